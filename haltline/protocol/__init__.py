@@ -1,0 +1,1 @@
+"""The shared words and pure rules. Nothing here does I/O."""

@@ -1,0 +1,16 @@
+"""Digests, which name stored contents and fingerprint requests. They are part of the ledger's format."""
+
+from hashlib import sha256
+
+import msgspec
+
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+def digest(data: bytes) -> str:
+    return sha256(data).hexdigest()[:32]
+
+
+def digest_of(*values: object) -> str:
+    """The digest of JSON values, whatever the order of their keys."""
+    return digest(_canonical(values))

@@ -1,0 +1,75 @@
+"""The errors that a person can act on. Any other exception is a bug."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from importlib.util import find_spec
+
+from haltline.protocol.results import Problem, UnitDetail
+
+
+class HaltlineError(Exception):
+    """The base of every error that haltline raises on purpose."""
+
+    exit_code = 2
+
+
+class Refused(HaltlineError):
+    """Bad usage, or a decision that the rules do not allow. Nothing was sent."""
+
+
+class PlanError(HaltlineError):
+    """The plan has mistakes, all listed in `problems`. Nothing was sent."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        self.problems = list(problems)
+        super().__init__("\n".join(f"{p.place}: {p.message} {p.hint}".rstrip() for p in problems))
+
+
+class Busy(HaltlineError):
+    """Another process is writing this workspace."""
+
+    exit_code = 4
+
+
+class StorageError(HaltlineError):
+    """The ledger or a file could not be written. `resume` goes on once that is mended."""
+
+    exit_code = 3
+
+
+class Unreachable(HaltlineError):
+    """The executor's server was lost during a run. `resume` collects what was in flight."""
+
+    exit_code = 3
+
+
+class Halted(HaltlineError):
+    """A single guarded request halted. `evidence` is what `inspect` would show."""
+
+    exit_code = 3
+
+    def __init__(self, evidence: UnitDetail) -> None:
+        self.evidence = evidence
+        found = evidence.fault
+        super().__init__(f"{found.kind} ({found.cause}): {found.message}" if found else evidence.state)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM. `result` is where things stand, if the command could finish what was in flight."""
+
+    def __init__(self, result: object) -> None:
+        self.result = result
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A "did you mean" hint, or nothing."""
+    close = get_close_matches(name, list(known), n=1)
+    return f'did you mean "{close[0]}"?' if close else ""
+
+
+def need_extra(extra: str, module: str, purpose: str) -> None:
+    if find_spec(module.partition(".")[0]) is None or find_spec(module) is None:
+        raise Refused(
+            f'{purpose} needs the "{extra}" extra. In a clone of haltline, run: pip install ".[{extra}]" '
+            f'(or: uv tool install ".[{extra}]", or: uv run --extra {extra} haltline ...)'
+        )

@@ -1,0 +1,244 @@
+"""Everything that the ledger can hold.
+
+These classes are the stored format. Names, tags and defaults never change, since a default is not written out.
+A new field needs a default. A new event needs a new format version.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from haltline.protocol.confidence import Sign
+from haltline.protocol.faults import Fault
+from haltline.protocol.work import Usage
+
+Origin = Literal["plan", "experiment", "revision", "fallback", "human", "trial"]
+Via = Literal["model", "experiment", "revision", "fallback", "human", "check"]
+Hold = Literal["approval", "undone", "put_back"]
+
+
+class Fingerprint(Struct, frozen=True, gc=False):
+    """What makes two requests the same. Made of the plan's values, so a release that rewords prompts lifts no halt."""
+
+    asked: str  # task, instructions, examples, schema, paths, tools
+    inputs: str  # the files shown, and upstream results
+    limits: str  # params, time limit, unwrap, structured, max_turns
+    model: str | None
+    max_tokens: int | None
+
+
+class Basis(Struct, frozen=True, gc=False):
+    """What a done unit rests on, and goes stale with."""
+
+    words: str
+    upstream: str
+    context: str  # names a stored map of path to digest
+
+
+class Approval(Struct, frozen=True):
+    """A person's word for one attempt."""
+
+    by: str
+    at: str
+    reason: str | None
+    changed: dict[str, str | int]
+    caveat: str | None
+
+
+class Change(Struct, frozen=True, omit_defaults=True):
+    """One file, by the digests of its bytes. None means that it does not exist."""
+
+    path: str
+    before: str | None
+    after: str | None
+    mode: int | None = None
+
+
+class BriefOutline(Struct, frozen=True, omit_defaults=True):
+    id: str
+    place: str
+    needs: list[str] = []
+    many: bool = False
+
+
+class _Event(Struct, frozen=True, omit_defaults=True, tag=str.lower, gc=False):
+    pass
+
+
+# About the plan
+
+
+class Opened(_Event, frozen=True):
+    """A process began to write. With no Closed after it, it still runs or it died."""
+
+    path: str | None
+
+
+class Closed(_Event, frozen=True):
+    pass
+
+
+class Outlined(_Event, frozen=True):
+    briefs: list[BriefOutline]
+
+
+class Listed(_Event, frozen=True):
+    """A for_each brief's items: a stored map of key to item, or None while they are not known."""
+
+    brief: str
+    items: str | None
+
+
+class Finished(_Event, frozen=True):
+    """Nothing is left to do, so the budget starts again."""
+
+
+class Restarted(_Event, frozen=True):
+    by: str
+
+
+# About one attempt
+
+
+class Started(_Event, frozen=True):
+    origin: Origin
+    request: Fingerprint
+    basis: Basis
+    role: str | None = None
+    prompt: tuple[str, ...] = ()
+    size: int = 0
+    least_tokens: int = 0
+    seen: dict[str, str] | None = None
+    continues: int | None = None  # the attempt whose conversation goes on
+    note: str | None = None  # what a revision or a re-ask was told
+    waives: bool = False  # escalated calls are told to the model
+    approval: Approval | None = None
+    step: int | None = None  # of the fallback chain
+    lifted_by: str | None = None
+    reply: str | None = None  # given, when no model is asked
+
+
+class Sent(_Event, frozen=True):
+    ticket: str
+    tokens: int  # the worst case, as reserved
+    usd: float | None = None
+    remote: bool = False
+
+
+class Received(_Event, frozen=True):
+    status: int | None = None
+    request_id: str | None = None
+    finish_reason: str | None = None
+    usage: Usage | None = None
+    usd: float | None = None
+    billed: bool = True
+    reply: str | None = None
+    turn: str | None = None
+    fault: Fault | None = None
+    sample: str | None = None
+    mark: int | None = None
+    thought: bool = False
+
+
+class Calling(_Event, frozen=True):
+    place: tuple[int, int]
+    tool: str
+    arguments: str
+
+
+class Called(_Event, frozen=True):
+    place: tuple[int, int]
+    tool: str
+    arguments: str
+    ok: bool
+    output: str
+    category: str | None = None
+    escalated: bool = False
+
+
+class Judged(_Event, frozen=True):
+    attempt: int
+    signs: tuple[Sign, ...] = ()
+    changes: tuple[Change, ...] = ()
+
+
+class Journalled(_Event, frozen=True):
+    """Files are about to change. Until RolledBack, Done or Held follows, recovery puts them back."""
+
+    changes: tuple[Change, ...]
+    folders: tuple[str, ...] = ()
+
+
+class RolledBack(_Event, frozen=True):
+    pass
+
+
+class Verified(_Event, frozen=True):
+    attempt: int
+    command: str
+    exit_code: int | None
+    output: str
+
+
+class Failed(_Event, frozen=True):
+    attempt: int
+    fault: Fault
+    judging: str | None = None
+
+
+class Suspended(_Event, frozen=True):
+    """The attempt was paused in good order, with nothing out, and goes on at the next resume."""
+
+
+class Dropped(_Event, frozen=True):
+    """The attempt is over, and the unit stays as it was."""
+
+
+# About one unit
+
+
+class Decided(_Event, frozen=True):
+    choice: Literal["accept", "done", "skip", "undo", "redo"]
+    by: str
+    note: str | None = None
+    attempt: int | None = None
+    verify: bool = True
+    reply: str | None = None
+
+
+class Done(_Event, frozen=True):
+    attempt: int
+    via: Via
+    changes: tuple[Change, ...] = ()
+    commit: bool = False
+    basis: Basis | None = None  # when the attempt was judged again on a newer one than it started with
+
+
+class Committed(_Event, frozen=True):
+    commit: str | None
+
+
+class Halted(_Event, frozen=True):
+    attempt: int
+    fault: Fault
+
+
+class Held(_Event, frozen=True):
+    attempt: int
+    why: Hold
+    judging: str | None = None
+
+
+class Skipped(_Event, frozen=True):
+    reason: str
+    by_person: bool = False
+
+
+class Retired(_Event, frozen=True):
+    pass
+
+
+PlanEvent = Opened | Closed | Outlined | Listed | Finished | Restarted
+AttemptEvent = Started | Sent | Received | Calling | Called | Judged | Journalled | RolledBack | Verified | Failed
+UnitEvent = Decided | Done | Committed | Halted | Held | Skipped | Retired
+Event = PlanEvent | AttemptEvent | Suspended | Dropped | UnitEvent

@@ -1,0 +1,127 @@
+"""Is this text a whole, valid reply?"""
+
+import json
+import re
+from functools import lru_cache
+from typing import Any
+
+import jsonschema_rs
+import msgspec
+
+from haltline.protocol import strict_json
+from haltline.protocol.faults import Faulted
+from haltline.protocol.work import Contract
+
+Steps = list[str | int]
+
+
+class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+    path: str
+    content: str | None = None
+    old: str | None = None
+    new: str | None = None
+    delete: bool = False
+
+
+class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
+    summary: str
+    files: list[Entry] | None = None
+    result: Any = None
+    blocked: str | None = None
+    verdict: str | None = None
+    findings: list[str] | None = None
+
+
+_FENCE_LINE = re.compile(r"(`{3,}+|~{3,}+)[\w-]*+[ \t]*+\r?\n")
+_THINK = re.compile(r"\s*+<(think|thinking|reasoning)>")
+
+
+def judge(text: str, contract: Contract) -> str:
+    """The reply's JSON text, without any wrapper that the brief allows. Raises Faulted."""
+    start, end = _unwrapped(text, contract.unwrap)
+    body = text[start:end]
+    try:
+        value = strict_json.parse(body)
+    except strict_json.NotJson as error:
+        cause, message = _why_not_json(body, error)
+        raise Faulted("invalid_json", cause, message, None if error.offset is None else start + error.offset) from None
+    if isinstance(value, dict) and isinstance(reason := value.get("blocked"), str) and reason.strip():
+        summary = value.get("summary")
+        return json.dumps({"summary": summary if isinstance(summary, str) else "", "blocked": reason})
+    found = violation(_envelope(contract.files, contract.review, contract.schema is not None), value)
+    if not found and contract.schema is not None and (inner := violation(contract.schema, value["result"])):
+        found = ["result", *inner[0]], inner[1], inner[2]
+    if found:
+        steps, keyword, message = found
+        place = strict_json.pointer(steps) or "the reply"
+        raise Faulted("invalid_schema", keyword, f"{place}: {message}", start + strict_json.locate(body, steps))
+    return body
+
+
+@lru_cache(maxsize=256)
+def validator(schema: str) -> jsonschema_rs.Validator:
+    """Raises ValueError for a schema that is not valid, or that refers to the network."""
+    return jsonschema_rs.validator_for(json.loads(schema), offline=True)
+
+
+def violation(schema: str, value: Any) -> tuple[Steps, str, str] | None:
+    """The first place where a value breaks a schema, the keyword that it breaks, and how."""
+    try:
+        validator(schema).validate(value)
+    except jsonschema_rs.ValidationError as error:
+        keyword = next((step for step in reversed(error.schema_path) if isinstance(step, str)), "schema")
+        return list(error.instance_path), keyword, error.message
+    return None
+
+
+@lru_cache
+def _envelope(files: bool, review: bool, result: bool) -> str:
+    text = {"type": "string"}
+
+    def shape(**keys: Any) -> dict[str, Any]:
+        keys = {"path": text, **keys}
+        return {"type": "object", "properties": keys, "required": list(keys), "additionalProperties": False}
+
+    edit = {"if": {"required": ["delete"]}, "then": shape(delete={"const": True}), "else": shape(old=text, new=text)}
+    is_whole = {"not": {"anyOf": [{"required": [key]} for key in ("old", "new", "delete")]}}
+    entry = {"type": "object", "if": is_whole, "then": shape(content=text), "else": edit}
+    keys: dict[str, Any] = {
+        "summary": text,
+        "files": {"type": "array" if files else ["array", "null"], "items": entry},
+        "result": True,
+        "blocked": {"type": ["string", "null"]},
+    }
+    if review:
+        keys |= {"verdict": {"enum": ["approve", "reject"]}, "findings": {"type": "array", "items": text}}
+    required = ["summary", *["files"] * files, *["result"] * result, *["verdict", "findings"] * review]
+    return json.dumps({"type": "object", "properties": keys, "required": required, "additionalProperties": False})
+
+
+def _unwrapped(text: str, unwrap: tuple[str, ...]) -> tuple[int, int]:
+    start, end = 0, len(text)
+    if "think" in unwrap and (tag := _THINK.match(text)) and (close := text.find(f"</{tag[1]}>")) >= 0:
+        start = close + len(tag[1]) + 3
+    if "fence" in unwrap:
+        first, last = end - len(text[start:].lstrip()), len(text.rstrip())
+        if (fence := _FENCE_LINE.match(text, first)) and text.endswith(fence[1], fence.end(), last):
+            return fence.end(), last - len(fence[1])
+    return start, end
+
+
+def _why_not_json(text: str, error: strict_json.NotJson) -> tuple[str, str]:
+    bare = text.strip()
+    if not bare:
+        return "empty", "the reply has no text"
+    if bare.startswith(("```", "~~~")):
+        return "fenced", "the reply starts with a code fence"
+    if _THINK.match(bare):
+        return "thinking", "the reply starts with a reasoning block"
+    if not bare.startswith(("{", "[")):
+        return "prose", "the reply starts with text that is not JSON"
+    if error.reason.startswith("trailing characters"):
+        return "prose", "text follows the JSON"
+    if error.reason.startswith("EOF"):
+        return "unfinished", f"the JSON stops early ({error.reason})"
+    if "duplicate key" in error.reason:
+        return "duplicate_key", error.reason
+    return "syntax", error.reason

@@ -1,0 +1,13 @@
+"""Sizes past which haltline refuses, quickly and by name."""
+
+MB = 1024 * 1024
+
+PLAN_BYTES = 16 * MB
+NESTING = 100
+YAML_NODES = 1_000_000
+UNITS = 1_000_000
+SHOWN_BYTES = 8 * MB
+REPLY_BYTES = 16 * MB
+TOOL_RESULT_BYTES = 1 * MB
+TEMPORAL_BYTES = 2_000_000  # under the server's 2 MiB, leaving room for its own wrapping
+SAMPLE_CHARS = 2000

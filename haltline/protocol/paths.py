@@ -1,0 +1,62 @@
+"""Which paths a unit may name, judged by their spelling alone."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_PROTECTED = {".git", ".haltline", "git~1"}
+_UNSPEAKABLE = re.compile(r"[\x00-\x1f\x7f\\]")
+
+
+def tidy(path: str) -> str:
+    """The path without `.` steps and doubled slashes. A folder keeps its last slash; the workspace is `./`."""
+    steps = [step for step in path.split("/") if step not in ("", ".")]
+    if not steps:
+        return "./"
+    return "/" * path.startswith("/") + "/".join(steps) + "/" * path.endswith("/")
+
+
+def fold(path: str) -> str:
+    """One spelling for all that a file system blind to case and accents' encoding takes for the same path."""
+    if path.isascii():
+        return path.lower()
+    return "".join(c for c in unicodedata.normalize("NFC", path).casefold() if unicodedata.category(c) != "Cf")
+
+
+def objection(path: str) -> str | None:
+    """Why no unit may read or write this path."""
+    steps = path.split("/")
+    if not path.strip():
+        return "is empty"
+    if _UNSPEAKABLE.search(path):
+        return "holds a backslash or a control character (separate folders with /)"
+    if path.startswith(("/", "~/")) or re.match(r"[A-Za-z]:/", path):
+        return "is absolute, and paths are relative to the workspace"
+    if ".." in steps:
+        return 'holds ".."'
+    if any(fold(step).rstrip(". ") in _PROTECTED for step in steps):
+        return "is inside .git or .haltline"
+    if any(len(step.encode(errors="replace")) > 255 for step in steps):
+        return "has a name longer than 255 bytes"
+    return None
+
+
+def covers(allowed: Iterable[str], path: str) -> bool:
+    """Whether a tidy path is one of these files, or lies below one of these folders."""
+    return any(entry in (path, "./") or (entry.endswith("/") and path.startswith(entry)) for entry in allowed)
+
+
+def is_glob(pattern: str) -> bool:
+    """Brackets are literal, so that `app/[id]/page.tsx` means itself."""
+    return "*" in pattern or "?" in pattern
+
+
+def fixed_part(pattern: str) -> str:
+    """The folder that holds all that a glob or a template can name; the path itself if it is neither."""
+    head, *rest = re.split(r"[*?]|\{\{\s*item\b", pattern, maxsplit=1)
+    return (head[: head.rfind("/") + 1] or "./") if rest else pattern
+
+
+def folders_above(path: str) -> list[str]:
+    steps = path.rstrip("/").split("/")[:-1]
+    return [] if path == "./" else ["./", *("/".join(steps[: n + 1]) + "/" for n in range(len(steps)))]

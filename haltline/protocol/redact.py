@@ -1,0 +1,96 @@
+"""Text made fit to keep and to show: no credentials, no personal identifiers, no live control characters."""
+
+import re
+
+from haltline.protocol.limits import SAMPLE_CHARS
+from haltline.protocol.secrets import Secrets
+
+MARK = "[redacted"
+
+# Every pattern either is bounded or can start only at the edge of a word, so matching takes linear time.
+_EDGE = r"(?:(?<![\w-])|(?<=\\[nrt]))"
+_PATTERNS = [
+    (label, re.compile(pattern))
+    for label, pattern in [
+        ("key", r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*+)"),
+        ("key", _EDGE + r"((?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza|xai-)[\w-]{16,})"),
+        ("key", _EDGE + r"((?:hf_|gsk_|npm_)[A-Za-z0-9]{30,}|(?:AKIA|ASIA)[A-Z0-9]{16})"),
+        ("key", _EDGE + r"(eyJ[\w-]{8,}+\.[\w-]{8,}+\.?[\w-]*+)"),
+        ("key", r"(?:Bearer|Authorization: Basic) ([\w.~+/=-]{16,})"),
+        ("key", r"""(?i:password|passwd|secret|token|api[_-]?key)\\?["']? ?[:=] ?\\?["']([^\s"'\\]{6,256})"""),
+        ("key", r"""(?:PASSWORD|SECRET|TOKEN|_KEY|password|api_?key|access_token)=([^\s"'\\&()]{8,256})"""),
+        ("key", r"://[^\s/:@]{0,64}+:([^\s/@]{1,256}+)@"),
+        ("email", r"(?<![\w.+%-])([\w.+%-]++@(?:[\w-]{1,63}+\.){1,8}[A-Za-z]{2,24})"),
+        ("phone", r"(?<![\w+])(\+\d{1,3}(?:[ ().-]{0,2}\d){8,12}|\(?\d{3}\)?[ .-]\d{3}[.-]\d{4})(?!\d)"),
+        ("number", r"(?<![\w-])(\d{3}-\d{2}-\d{4}|[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){3,7}(?: ?\d{1,3})?)(?![\w-])"),
+        ("card", r"(?<![\w.])([3-6]\d{3}(?:[ -]?\d){11,12})(?!\d)"),
+    ]
+]
+
+_HIDDEN = [*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029, *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
+_VISIBLE = {
+    code: f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}"
+    for code in [*_HIDDEN, *range(0xD800, 0xE000)]
+    if chr(code) not in "\n\t"
+}
+
+
+def visible(text: str) -> str:
+    """The text with whatever could steer a terminal spelled out. Line breaks and tabs stay."""
+    return text.translate(_VISIBLE)
+
+
+def redact(text: str, secrets: Secrets) -> str:
+    return _redact(text, secrets, 0)[0]
+
+
+def line(text: str, secrets: Secrets, size: int = 400) -> str:
+    """Redacted, on one line, and no longer than `size`."""
+    flat = visible(" ".join(redact(text, secrets)[: size * 4].split()))
+    return flat if len(flat) <= size else flat[: size - 3] + "..."
+
+
+def sample(text: str, secrets: Secrets, offset: int | None = None, size: int = SAMPLE_CHARS) -> tuple[str, int | None]:
+    """The redacted head, tail and surroundings of `offset`; and where that offset lies in them."""
+    text, at = _redact(text, secrets, offset or 0)
+    if len(text) <= size and len(shown := visible(text)) <= size:
+        return shown, None if offset is None else len(visible(text[:at]))
+    reach = (size - 100) // 2
+    while True:
+        windows = [(0, reach), (len(text) - reach, len(text))]
+        if offset is not None:
+            third = reach * 2 // 3
+            windows = [(0, third), (at - third // 2, at + third // 2), (len(text) - third, len(text))]
+        shown, mark, reached = "", None, 0
+        for start, end in sorted((max(0, start), min(len(text), end)) for start, end in windows):
+            if start > reached:
+                shown += f"\n... {start - reached:,} characters left out ...\n"
+            start = max(start, reached)
+            if offset is not None and mark is None and start <= at <= end:
+                mark = len(shown) + len(visible(text[start:at]))
+            shown += visible(text[start:end])
+            reached = max(reached, end)
+        if len(shown) <= size:
+            return shown, mark
+        reach //= 2  # spelling out control characters made it longer
+
+
+def _redact(text: str, secrets: Secrets, offset: int) -> tuple[str, int]:
+    spans = [(start, end, "key") for start, end, _, _ in secrets.spans(text)]
+    for label, pattern in _PATTERNS:
+        spans += [(*hit.span(1), label) for hit in pattern.finditer(text) if label != "card" or _luhn(hit[1])]
+    pieces, reached, moved = [], 0, offset
+    for start, end, label in sorted(spans):
+        if end > reached:
+            mark = f"{MARK} {label}]" if start >= reached else ""
+            start = max(start, reached)
+            pieces += [text[reached:start], mark]
+            if offset > start:
+                moved += len(mark) - (min(offset, end) - start)
+            reached = end
+    return "".join(pieces) + text[reached:], moved
+
+
+def _luhn(number: str) -> bool:
+    digits = [int(c) for c in reversed(number) if c.isdigit()]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0

@@ -1,0 +1,312 @@
+"""What commands return. `--json` prints these as they are, so their fields are promises."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from haltline.protocol.confidence import Sign
+from haltline.protocol.events import Approval, Origin, Via
+from haltline.protocol.faults import Fault
+from haltline.protocol.work import Usage
+
+UnitState = Literal["pending", "running", "held", "done", "halted", "skipped"]
+Priority = Literal["high", "medium", "low"]
+
+
+class Problem(Struct, frozen=True):
+    """A mistake in a plan, or with `warning`, a likely one."""
+
+    message: str
+    file: str
+    line: int | None = None
+    column: int | None = None
+    hint: str = ""
+    source: str = ""
+    warning: bool = False
+
+    @property
+    def place(self) -> str:
+        return ":".join(str(part) for part in (self.file, self.line, self.column) if part)
+
+
+class Spend(Struct, frozen=True):
+    """Totals of what was reported. `unreported` counts requests that may have been billed and reported nothing."""
+
+    requests: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost_usd: float | None = None
+    unreported: int = 0
+
+
+class Unit(Struct, frozen=True, gc=False):
+    id: str
+    state: UnitState
+    stale: bool = False
+    via: Via | None = None
+    used_fallback: bool = False
+    result: Any = None
+    fault: Fault | None = None
+    summary: str | None = None
+    reason: str | None = None  # why it is held, skipped or stale
+    failed_calls: int = 0
+    gaps: tuple[str, ...] = ()  # failed calls that the result was made without
+
+
+class Status(Struct, frozen=True):
+    plan: str
+    state: Literal["done", "halted", "incomplete", "running"]
+    usage: Spend
+    units: list[Unit]
+    stopped: Literal["interrupted", "budget", "streak", "rate_limit"] | None = None
+    notes: list[str] = []
+    next: list[str] = []
+
+
+class RequestEvidence(Struct, frozen=True):
+    status: int | None
+    request_id: str | None
+    at: str
+    seconds: float | None
+    may_be_billed: bool
+    usage: Usage | None
+    fault: Fault | None
+
+
+class CallEvidence(Struct, frozen=True):
+    tool: str
+    arguments: Any
+    ok: bool
+    tries: int
+    category: str | None
+    output: str
+
+
+class VerifyEvidence(Struct, frozen=True):
+    command: str
+    exit_code: int | None
+    output: str
+
+
+class Attempt(Struct, frozen=True):
+    origin: Origin
+    model: str | None
+    max_tokens: int | None
+    at: str
+    fault: Fault | None
+    confidence: float | None
+    signs: list[Sign]
+    finish_reason: str | None
+    usage: Usage | None
+    cost_usd: float | None
+    sample: str | None
+    sample_mark: int | None  # where in the sample the fault is
+    prompt: str | None  # a sample of the unit's own part of it
+    requests: list[RequestEvidence]
+    tool_calls: list[CallEvidence]
+    verify: VerifyEvidence | None
+    earlier_verifies: list[VerifyEvidence]
+    approval: Approval | None
+
+
+class Decision(Struct, frozen=True):
+    choice: str
+    by: str
+    at: str
+    note: str | None
+
+
+class Advice(Struct, frozen=True):
+    text: str
+    command: str
+
+
+class UnitDetail(Unit, frozen=True, kw_only=True):
+    place: str = ""
+    diagnosis: str = ""
+    next: list[str] = []
+    advice: list[Advice] = []
+    cures: dict[str, int] = {}  # what closed earlier halts with this cause, and how often
+    attempts: list[Attempt] = []
+    decisions: list[Decision] = []
+
+
+class Inspection(Struct, frozen=True):
+    units: list[UnitDetail]
+
+
+class Settled(Struct, frozen=True):
+    """The units that a decision was about, afterwards. `passed` says whether it worked for all of them."""
+
+    passed: bool
+    units: list[UnitDetail]
+    stopped: str | None = None
+    notes: list[str] = []
+
+
+class Proposal(Struct, frozen=True):
+    """What a person is asked to confirm. Costs are worst cases."""
+
+    action: str
+    units: list[str]
+    requests: int
+    cost_usd: float | None
+    notes: list[str] = []
+
+
+class Ticket(Struct, frozen=True):
+    unit: str
+    priority: Priority
+    kind: str
+    cause: str
+    message: str
+    opened: str
+
+
+class TicketGroup(Struct, frozen=True):
+    priority: Priority
+    kind: str
+    cause: str
+    units: list[str]
+    cures: dict[str, int]
+
+
+class Queue(Struct, frozen=True):
+    tickets: list[Ticket]
+    groups: list[TicketGroup]
+
+
+class Diff(Struct, frozen=True):
+    unit: str
+    applied: bool
+    attempt: int
+    diff: str
+
+
+class BriefCheck(Struct, frozen=True):
+    id: str
+    model: str | None
+    needs: list[str]
+    units: int | None  # None until the unit that lists them is done
+    to_do: int | None
+    output: str | None  # native or prompt
+    output_reason: str | None
+    files: list[str]
+    prompt_bytes: int
+    requests: int
+    cost_usd: float | None
+    prompt: str | None
+
+
+class Check(Struct, frozen=True):
+    plan: str
+    units: int
+    requests: int
+    cost_usd: float | None
+    briefs: list[BriefCheck]
+    warnings: list[Problem]
+
+
+class Rate(Struct, frozen=True):
+    group: str
+    attempts: int
+    halts: int
+    halt_rate: float
+    interval: tuple[float, float]
+    cost_usd: float | None
+    kinds: dict[str, int]
+
+
+class Share(Struct, frozen=True):
+    count: int
+    of: int
+
+
+class Stats(Struct, frozen=True):
+    by: str
+    rows: list[Rate]
+    by_prompt_size: list[Rate]
+    recovered_by_retry: Share
+    recovered_by_fallback: Share
+    escalated: Share
+    settled: Share
+    median_seconds_to_settle: float | None
+    spend: Spend
+    spend_on_halts: Spend
+    spend_on_experiments: Spend  # and on revisions and trials
+
+
+class Trial(Struct, frozen=True):
+    unit: str
+    rows: list[Rate]
+    conclusive: bool
+    conclusion: str
+    spend: Spend
+    stopped: str | None = None
+
+
+class Probe(Struct, frozen=True):
+    """What one model's provider did. None means that the probe could not tell."""
+
+    model: str
+    reachable: bool | None
+    key_accepted: bool | None
+    reports_usage: bool | None
+    reports_finish: bool | None
+    reports_truncation: bool | None
+    constrains_output: bool | None
+    notes: list[str]
+
+
+class Doctor(Struct, frozen=True):
+    healthy: bool
+    probes: list[Probe]
+    spend: Spend
+
+
+class Row(Struct, frozen=True):
+    """One line of an export."""
+
+    id: str
+    item: Any
+    state: UnitState
+    via: Via | None
+    stale: bool
+    fault: Fault | None
+    result: Any
+    gaps: tuple[str, ...]
+
+
+class Span(Struct, frozen=True):
+    unit: str
+    start: float
+    end: float
+    failed: bool
+    cost_usd: float | None
+    tokens: int
+
+
+class Overview(Struct, frozen=True):
+    """All that the HTML report shows."""
+
+    made: str
+    status: Status
+    stats: Stats
+    needs: dict[str, list[str]]
+    spans: list[Span]
+    details: list[UnitDetail]
+    diffs: dict[str, str]
+
+
+class Event(Struct, frozen=True, gc=False):
+    """Progress, as it happens. Later releases may add types."""
+
+    type: str
+    unit: str | None = None
+    text: str = ""
+    count: int = 0
+    usage: Usage | None = None
+    cost_usd: float | None = None

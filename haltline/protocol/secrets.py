@@ -1,0 +1,82 @@
+"""Configured credentials: finding them in text, whole or cut, and keeping them out of storage."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+SHORTEST = 8  # a shorter value is a stand-in such as "none", and would match ordinary words
+_FRAGMENT = 11  # every piece this long holds one of the probes below
+_AT_END = 5  # a text that was cut gives away less before it is hidden
+_MARK = re.compile(r"\[credential (\S+) (\d+):(\d+)\]")
+
+
+class Secrets:
+    def __init__(self, values: Mapping[str, str] | None = None) -> None:
+        self._values = {name: value for name, value in (values or {}).items() if len(value) >= SHORTEST}
+        for name, value in list(self._values.items()):
+            if (escaped := json.dumps(value)[1:-1]) != value:
+                self._values[f"{name}/json"] = escaped
+        self._probes = [
+            (name, value, at, value[at : at + SHORTEST])
+            for name, value in self._values.items()
+            for at in range(0, len(value) - SHORTEST + 1, 4)
+        ]
+        self._byte_probes = [probe.encode(errors="replace") for *_, probe in self._probes]
+
+    def suspects(self, data: bytes) -> bool:
+        """A quick test that is never wrong when it says no."""
+        return any(probe in data for probe in self._byte_probes)
+
+    def spans(self, text: str) -> list[tuple[int, int, str, int]]:
+        """Each (start, end, name, offset in the value), in order and without overlaps."""
+        found = set()
+        for name, value, at, probe in self._probes:
+            hit = text.find(probe)
+            while hit >= 0:
+                shift, low, high = hit - at, at, at + SHORTEST
+                if shift >= 0 and text.startswith(value, shift):
+                    low, high = 0, len(value)
+                while low > 0 and shift + low > 0 and text[shift + low - 1] == value[low - 1]:
+                    low -= 1
+                while high < len(value) and text[shift + high : shift + high + 1] == value[high]:
+                    high += 1
+                if high - low >= min(_FRAGMENT, len(value)):
+                    found.add((shift + low, shift + high, name, low))
+                hit = text.find(probe, hit + 1)
+        for name, value in self._values.items():
+            for size in range(_AT_END, min(_FRAGMENT, len(value))):
+                if text.endswith(value[:size]):
+                    found.add((len(text) - size, len(text), name, 0))
+        spans, reached = [], 0
+        for start, end, name, offset in sorted(found, key=lambda span: (span[0], -span[1])):
+            if end > reached:
+                skipped = max(0, reached - start)
+                spans.append((start + skipped, end, name, offset + skipped))
+                reached = end
+        return spans
+
+    def seal(self, text: str) -> str:
+        """Put in place of each credential a mark from which only its holder can restore it."""
+        pieces, reached = [], 0
+        for start, end, name, offset in self.spans(text):
+            pieces += [text[reached:start], f"[credential {name} {offset}:{offset + end - start}]"]
+            reached = end
+        return "".join(pieces) + text[reached:]
+
+    def unseal(self, text: str) -> str:
+        def restore(mark: re.Match[str]) -> str:
+            return self._values[mark[1]][int(mark[2]) : int(mark[3])] if mark[1] in self._values else mark[0]
+
+        return _MARK.sub(restore, text)
+
+
+def map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """A JSON value with every string in it changed, keys too."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {change(key): map_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_texts(item, change) for item in value]
+    return value
