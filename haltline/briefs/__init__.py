@@ -1,0 +1,1 @@
+"""YAML in, a validated Plan out, with mistakes by file and line."""

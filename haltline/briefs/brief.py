@@ -1,0 +1,185 @@
+"""One brief: merged with its role, and checked."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from haltline.briefs import expand
+from haltline.briefs.models import BriefKeys, ForEachKeys, RoleKeys
+from haltline.briefs.plan import Brief, place_of
+from haltline.briefs.providers import full_name, model_mistake
+from haltline.briefs.schemas import read_schema
+from haltline.briefs.source import Place, Unreadable, as_text
+from haltline.briefs.validate import validate
+from haltline.protocol import paths
+from haltline.protocol.errors import nearest
+from haltline.protocol.faults import STOP_KINDS, Faulted
+from haltline.protocol.judge import judge, violation
+from haltline.protocol.results import Problem
+from haltline.protocol.work import Contract, Provider
+
+PATH_KEYS = ("allowed_files", "context_files", "browse")
+_ID = re.compile(r"\w[\w.+-]*")
+_CHECK_KEYS = {"id", "needs", "verify", "only_if", "for_each", "key", "canary"}
+# haltline sets these itself, and its budget and its judging count on them.
+_OWN_PARAMS = {"model", "messages", "input", "system", "instructions", "stream", "stream_options", "tools", "n"}
+_OWN_PARAMS |= {"max_tokens", "max_completion_tokens", "max_output_tokens", "response_format", "background"}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a brief is read against. A name maps to None when its own definition has mistakes."""
+
+    root: Path
+    roles: Mapping[str, tuple[RoleKeys, Mapping[str, Any]] | None]
+    providers: Mapping[str, Provider] | None
+    servers: list[str] | None
+    problems: list[Problem]
+
+
+def read_brief(raw: Any, stem: str | None, place: Place, setting: Setting) -> Brief | None:
+    problems = setting.problems
+    name = (as_text(raw.get("id")) if isinstance(raw, Mapping) else None) or stem
+    where = f'brief "{name}"' if isinstance(name, str) else "this brief"
+    own, wrong = validate(BriefKeys, raw, where, place, problems)
+    if own is None or "id" in wrong:
+        return None
+    if not isinstance(name, str):
+        problems.append(place.problem('a brief written in place needs an "id"'))
+        return None
+    role, role_raw = setting.roles.get(own.role or "") or (None, {})
+    if own.role in setting.roles and role is None:
+        wrong |= {"model", "task"}
+    inherited = {key: getattr(role, key) for key in role.model_fields_set - own.model_fields_set} if role else {}
+    keys = _spelled_out(own.model_copy(update=inherited))
+    written = (raw, role_raw)
+
+    schema = text = None
+    if keys.output_schema is not None:
+        try:
+            schema, text = read_schema(setting.root, keys.output_schema, place_of(written, place, "output_schema"))
+        except Unreadable as error:
+            problems.append(error.problem)
+            wrong.add("output_schema")
+    for_each = keys.for_each
+    if isinstance(for_each, Mapping):
+        for_each = validate(ForEachKeys, for_each, f"the for_each of {where}", place, problems)[0] or []
+    elif not isinstance(for_each, list | str | None):
+        problems.append(place_of(written, place, "for_each").problem("for_each must be a list, a path or a mapping"))
+        for_each = []
+    sources = (keys.only_if and keys.only_if.source, isinstance(for_each, ForEachKeys) and for_each.source)
+    needs = tuple(dict.fromkeys([*keys.needs, *keys.reviews, *(source for source in sources if source)]))
+    contract = Contract(text, bool(keys.allowed_files), bool(keys.reviews), tuple(sorted(set(keys.unwrap))))
+    brief = Brief(name, keys, needs, schema, contract, for_each, place, written)
+
+    problems += _identity(brief, wrong, setting)
+    problems += _reach(brief, setting)
+    problems += _templates(brief)
+    if not wrong & {"output_schema", "allowed_files", "reviews"}:
+        problems += _examples(brief)
+        problems += _fallback(brief)
+    return brief
+
+
+def _spelled_out(keys: BriefKeys) -> BriefKeys:
+    update: dict[str, Any] = {key: [paths.tidy(path) for path in getattr(keys, key)] for key in PATH_KEYS}
+    update["model"] = keys.model and full_name(keys.model)
+    for key in ("task", "instructions"):  # blanks at the ends of lines are layout
+        if text := getattr(keys, key):
+            update[key] = "\n".join(line.rstrip() for line in text.strip().split("\n"))
+    if keys.fallback:
+        steps = [s.model_copy(update={"model": full_name(s.model)}) if s.model else s for s in keys.fallback.steps]
+        update["fallback"] = keys.fallback.model_copy(update={"steps": steps})
+    return keys.model_copy(update=update)
+
+
+def _identity(brief: Brief, wrong: set[str], setting: Setting) -> Iterator[Problem]:
+    keys, where = brief.keys, f'brief "{brief.id}"'
+    if not _ID.fullmatch(brief.id):
+        yield brief.at("id").problem(f'"{brief.id}" cannot be an id', "use letters, digits and . _ + -")
+    if "verify" in brief.written[0] and brief.written[0].keys() <= _CHECK_KEYS and (keys.verify or wrong):
+        return
+    if not keys.task and "task" not in wrong:
+        yield brief.at("task").problem(f'{where} needs a "task"', "only a check (id, needs, verify) has none")
+    if wrong & {"role", "model"} or (not keys.task and not keys.role):
+        return
+    if not keys.role:
+        hint = f"the roles are: {', '.join(setting.roles)}" if setting.roles else "with a model, any label will do"
+        yield brief.place.problem(f'{where} needs a "role"', hint)
+    elif keys.role not in setting.roles and (not keys.model or nearest(keys.role, setting.roles)):
+        hint = nearest(keys.role, setting.roles) or 'define it under "roles", or give the brief a "model"'
+        yield brief.at("role").problem(f'unknown role "{keys.role}"', hint, warning=bool(keys.model))
+    elif not keys.model:
+        yield brief.at("role").problem(f'neither {where} nor its role has a "model"', "write model: provider/name")
+
+
+def _reach(brief: Brief, setting: Setting) -> Iterator[Problem]:
+    """The models, tools and paths that a brief names."""
+    keys = brief.keys
+    for model in brief.models:
+        if setting.providers and (mistake := model_mistake(model, setting.providers)):
+            yield brief.at("model" if model == keys.model else "fallback").problem(*mistake)
+    for param in sorted(keys.params.keys() & _OWN_PARAMS):
+        hint = "use the brief's max_tokens" if param.startswith("max_") else ""
+        yield brief.at("params", param).problem(f'params cannot set "{param}", which haltline sets itself', hint)
+    for number, tool in enumerate(keys.tools):
+        server, _, name = tool.partition("/")
+        if not name:
+            yield brief.at("tools", number).problem(f'tool "{tool}" must be written server/tool, or server/*')
+        elif setting.servers is not None and server not in setting.servers:
+            hint = nearest(server, setting.servers) or 'define it under "mcp_servers"'
+            yield brief.at("tools", number).problem(f'unknown MCP server "{server}"', hint)
+    for key in PATH_KEYS:
+        for number, path in enumerate(getattr(keys, key)):
+            if objection := paths.objection(path):
+                yield brief.at(key, number).problem(f'"{path}" in {key} {objection}')
+            elif key != "context_files" and paths.is_glob(path):
+                hint = f'name each file, or the folder, as in "{paths.fixed_part(path)}"'
+                yield brief.at(key, number).problem(f"{key} takes exact paths, not globs", hint)
+
+
+def _templates(brief: Brief) -> Iterator[Problem]:
+    used = [key for key, template in expand.templates(brief) if expand.SLOT.search(template)]
+    if brief.for_each is None:
+        for key in dict.fromkeys(used):
+            yield brief.at(key).problem("with no for_each, {{ item }} stays as it is written", warning=True)
+        if brief.keys.key:
+            yield brief.at("key").problem('"key" names a field of the items of for_each, and there is no for_each')
+    elif not used and not brief.is_check:
+        hint = "write {{ item }} or {{ item.field }} in the task"
+        yield brief.at("task").problem("every item would be sent the same request", hint, warning=True)
+    elif brief.keys.verify and (mistake := expand.shell_mistake(brief.keys.verify.run)):
+        yield brief.at("verify").problem(mistake, 'read the item from the JSON file "$HALTLINE_ITEM"')
+
+
+def _examples(brief: Brief) -> Iterator[Problem]:
+    for number, example in enumerate(brief.keys.examples):
+        try:
+            judge(example.reply if isinstance(example.reply, str) else json.dumps(example.reply), brief.contract)
+        except Faulted as error:
+            message = f'example {number + 1} is not a valid reply for brief "{brief.id}": {error}'
+            yield brief.at("examples", number, "reply").problem(message)
+
+
+def _fallback(brief: Brief) -> Iterator[Problem]:
+    if not (fallback := brief.keys.fallback):
+        return
+    for number, kind in enumerate(fallback.when):
+        place = brief.at("fallback", "when", number)
+        if kind in ("interrupted", "internal_error", "bad_input"):
+            yield place.problem(f"there is no fallback from {kind}", "a person must look at it")
+        elif kind in STOP_KINDS and (brief.keys.allowed_files or brief.has_tools):
+            yield place.problem(f"a brief with allowed files or tools always halts on {kind}", "take it off the list")
+    for number, step in enumerate(fallback.steps):
+        place = brief.at("fallback", "steps", number)
+        if step.answer is None:
+            continue
+        if brief.keys.allowed_files or brief.keys.reviews:
+            yield place.problem("a predefined answer cannot stand in for a change to files, or for a review")
+        elif brief.contract.schema is None:
+            yield place.problem("a predefined answer needs an output_schema to fit")
+        elif broken := violation(brief.contract.schema, step.answer):
+            yield place.problem(f"the predefined answer does not fit output_schema: {broken[2]}")

@@ -1,0 +1,185 @@
+"""A brief and its items, made into units."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
+from typing import Any
+
+from msgspec import Struct
+
+from haltline.briefs.models import ForEachKeys
+from haltline.briefs.plan import Brief
+from haltline.briefs.source import Place
+from haltline.protocol import limits, paths
+from haltline.protocol.digest import digest_of
+from haltline.protocol.errors import nearest
+from haltline.protocol.results import Problem
+
+SLOT = re.compile(r"\{\{\s*item(?:\.([^{}\n]*?[^{}\s]))?\s*\}\}")
+_MOST_PROBLEMS = 20
+
+
+class Unit(Struct, frozen=True, gc=False):
+    id: str
+    brief: Brief
+    item: Any = None
+    allowed: tuple[str, ...] = ()
+    context: tuple[str, ...] = ()
+    browse: tuple[str, ...] = ()
+
+    @property
+    def task(self) -> str:
+        task = self.brief.keys.task or ""
+        return task if self.brief.for_each is None else _fill(task, self.brief, self.item)
+
+    @property
+    def command(self) -> str | None:
+        """`verify`, with each value quoted so that the shell takes it as text wherever it stands."""
+        verify = self.brief.keys.verify
+        if not verify or self.brief.for_each is None:
+            return verify.run if verify else None
+        quotes = _quotes_at_slots(verify.run)
+
+        def quoted(slot: re.Match[str]) -> str:
+            around = quotes[slot.start()]
+            return around + shlex.quote(text_of(_field(self.brief, self.item, slot[1]))) + around
+
+        return SLOT.sub(quoted, verify.run)
+
+
+def text_of(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def templates(brief: Brief) -> Iterator[tuple[str, str]]:
+    """Each text in which items are filled in, with its key."""
+    keys = brief.keys
+    yield from [("task", keys.task or ""), ("verify", keys.verify.run if keys.verify else "")]
+    for key in ("allowed_files", "context_files", "browse"):
+        yield from ((key, path) for path in getattr(keys, key))
+
+
+def fields_used(brief: Brief) -> list[str]:
+    named = [slot[1] for _, template in templates(brief) for slot in SLOT.finditer(template)]
+    return list(dict.fromkeys(name for name in (*named, brief.keys.key) if name))
+
+
+def single(brief: Brief) -> Unit:
+    keys = brief.keys
+    return Unit(brief.id, brief, None, tuple(keys.allowed_files), tuple(keys.context_files), tuple(keys.browse))
+
+
+def expand(brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place) -> tuple[list[Unit], list[Problem]]:
+    """`items` come with their lines in the file of `origin`, where they have any."""
+    base, fields = single(brief), fields_used(brief)
+    groups = (base.allowed, base.context, base.browse)
+    templated = any(SLOT.search(path) for group in groups for path in group)
+    units: list[Unit] = []
+    problems: list[Problem] = []
+    lines: dict[str, int] = {}
+    for number, (item, line) in enumerate(items, 1):
+        if number > limits.UNITS:
+            return [], [origin.problem(f'brief "{brief.id}" has more than the limit of {limits.UNITS:,} units')]
+        try:
+            for name in fields:
+                _field(brief, item, name)
+            key = _key(brief, item)
+            if key in lines:
+                first = f"on line {lines[key]}" if line else f"item {lines[key]}"
+                hint = "make the keys differ" if brief.keys.key else 'remove one, or name a field in "key"'
+                raise _Unfit(f'has the key "{key}", which is taken (first {first})', hint)
+            lines[key] = line or number
+            filled = [_paths(brief, item, group) for group in groups] if templated else groups
+            units.append(Unit(f"{brief.id}:{key}", brief, item, *filled))
+        except _Unfit as unfit:
+            place = Place(origin.file, line) if line else origin
+            problems.append(place.problem(f'item {number} of brief "{brief.id}" {unfit.args[0]}', unfit.args[1]))
+            if len(problems) == _MOST_PROBLEMS:
+                problems.append(origin.problem(f'the items of brief "{brief.id}" after that were not checked'))
+                break
+    return units, problems
+
+
+def shell_mistake(command: str) -> str | None:
+    """Why an item cannot be quoted safely in this command."""
+    slots = list(SLOT.finditer(command))
+    before = command[: slots[-1].start()] if slots else ""
+    if re.search(r"`|<<|\$\(\(|\$\{[^}]*$|\$'|(?:^|\s)#", before):
+        return "{{ item }} cannot be quoted safely after backquotes, <<, $((, ${, $' or a comment"
+    if any(command[: slot.start()].endswith(("\\", "$")) for slot in slots):
+        return "{{ item }} cannot be quoted safely right after a backslash or a $"
+    return None
+
+
+class _Unfit(Exception):
+    """What is wrong with an item, and a hint."""
+
+
+def _quotes_at_slots(command: str) -> dict[int, str]:
+    """The quote, if any, that is open where each slot starts."""
+    found, stack = {}, [""]
+    for token in re.finditer(rf"""{SLOT.pattern}|\\.?|\$\(|["'()]""", command, re.DOTALL):
+        text, top = token[0], stack[-1]
+        if text.startswith("{{"):
+            found[token.start()] = top
+        elif top == "'":
+            if text.endswith("'"):
+                stack.pop()
+        elif text == "$(" or (text == "(" and not top):
+            stack.append("")
+        elif text == top or (text == ")" and not top and len(stack) > 1):
+            stack.pop()
+        elif text in ("'", '"') and not top:
+            stack.append(text)
+    return found
+
+
+def _field(brief: Brief, item: Any, name: str | None) -> Any:
+    if name is None:
+        return item
+    if isinstance(item, str) and isinstance(brief.for_each, ForEachKeys) and brief.for_each.files:
+        file = PurePosixPath(item)
+        item = {"stem": file.stem, "dir": str(file.parent), "name": file.name}
+    if isinstance(item, dict) and name in item:
+        return item[name]
+    value = item
+    for step in name.split("."):
+        if not isinstance(value, dict):
+            raise _Unfit(f'has no field "{name}"', "it is a plain value, so write {{ item }}")
+        if step not in value:
+            raise _Unfit(f'has no field "{name}"', nearest(step, value) or f"it has: {', '.join(list(value)[:12])}")
+        value = value[step]
+    return value
+
+
+def _key(brief: Brief, item: Any) -> str:
+    value = _field(brief, item, brief.keys.key)
+    key = "" if isinstance(value, dict | list | None) else text_of(value)
+    if brief.keys.key:
+        if not (key := key.strip()):
+            raise _Unfit(f'has no plain value in its key field "{brief.keys.key}"', "give it a text or a number")
+    elif key != key.strip():
+        key = ""
+    longest = 80 if isinstance(brief.for_each, list | str) and not brief.keys.key else 400
+    return key if 0 < len(key) <= longest and key.isprintable() else digest_of(value)[:16]
+
+
+def _fill(template: str, brief: Brief, item: Any) -> str:
+    return SLOT.sub(lambda slot: text_of(_field(brief, item, slot[1])), template)
+
+
+def _paths(brief: Brief, item: Any, group: tuple[str, ...]) -> tuple[str, ...]:
+    """Rows are not trusted: what they fill in can name a file, but never widen a path to a folder or a glob."""
+    filled = []
+    for template in group:
+        path = _fill(template, brief, item)
+        values = [text_of(_field(brief, item, slot[1])) for slot in SLOT.finditer(template)]
+        widened = any(not value or paths.is_glob(value) for value in values)
+        if widened or paths.tidy(path).endswith("/") != template.endswith("/"):
+            raise _Unfit(f'would widen "{template}" to "{path}"', "a value in a path must be a plain name")
+        if objection := paths.objection(path):
+            raise _Unfit(f'makes the path "{path}", which {objection}', "")
+        filled.append(paths.tidy(path))
+    return tuple(filled)

@@ -1,0 +1,231 @@
+"""The keys of plans and briefs. `haltline schema` is made from these."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from haltline.briefs.source import as_text, plain
+from haltline.protocol.faults import Kind
+from haltline.protocol.work import Api
+
+Text = Annotated[str, BeforeValidator(as_text)]
+Name = Annotated[str, Field(min_length=1), BeforeValidator(as_text)]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Pointer = Annotated[str, Field(pattern=r"^(/.*)?$")]
+Count = Annotated[int, Field(ge=1, le=10**12)]
+Seconds = Annotated[float, Field(gt=0, le=10**7)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Score = Annotated[float, Field(ge=0, le=1)]
+Json = Annotated[Any, BeforeValidator(plain)]
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Names = Annotated[list[Name], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
+
+
+class Keys(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, value: Any) -> Any:
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        if isinstance(value, dict):
+            return {key: item for key, item in value.items() if item is not None or key not in known}
+        return value
+
+
+def _key(default: Any, description: str, **more: Any) -> Any:
+    return Field(default=default, description=description, **more)
+
+
+class PriceKeys(Keys):
+    input: Amount
+    output: Amount
+    cache_read: Amount | None = None
+    cache_write: Amount | None = None
+
+
+class ProviderKeys(Keys):
+    api: Api | None = _key(None, "The protocol. A built-in provider has its own.")
+    base_url: Name | None = None
+    key_env: Variable | None = _key(None, "The environment variable that holds the key.")
+    concurrency: Count | None = None
+    requests_per_minute: Annotated[float, Field(gt=0)] | None = None
+    prices: dict[str, PriceKeys] = _key({}, "Dollars per million tokens, by model.")
+    task_queue: Name | None = _key(None, "The Temporal task queue of this provider's workers.")
+
+
+class RetryKeys(Keys):
+    attempts: Count = _key(3, "Tries in all, for transport failures only.")
+    base_delay: Amount = 1
+    max_delay: Amount = 30
+    gateway: bool = _key(False, "Count gateway errors as transport failures.")
+
+
+class BudgetKeys(Keys):
+    usd: Amount | None = None
+    tokens: Annotated[int, Field(ge=0)] | None = None
+    requests: Annotated[int, Field(ge=0)] | None = None
+
+
+class ServerKeys(Keys):
+    command: Annotated[list[Text], Field(min_length=1)] | None = _key(None, "A program and its arguments.")
+    url: Name | None = _key(None, "A streamable HTTP endpoint.")
+    env: list[Variable] = _key([], "The environment variables that the command is given.")
+    key_env: Variable | None = _key(None, "The variable that holds a bearer token for the url.")
+    timeout: Seconds = _key(60, "Seconds for the start, and for each call.")
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError('needs either "command" or "url"')
+        return self
+
+
+class TemporalKeys(Keys):
+    address: Name | None = None
+    namespace: Name | None = None
+    task_queue: Name = "haltline"
+
+
+class ExecutorKeys(Keys):
+    temporal: TemporalKeys
+
+
+class VerifyKeys(Keys):
+    run: Name
+    timeout: Seconds = 600
+    exclusive: bool = _key(True, "With false, it may overlap others that are not exclusive.")
+    sandbox: bool = _key(False, "Run under bubblewrap: no network, and only the workspace writable.")
+
+
+class ExampleKeys(Keys):
+    task: Name
+    reply: Json
+
+
+class OnlyIfKeys(Keys):
+    source: Name = Field(alias="from")
+    path: Pointer = ""
+    values: Annotated[list[Any], BeforeValidator(_listed)] = Field(alias="in")
+
+
+class ForEachKeys(Keys):
+    files: Name | None = None
+    source: Name | None = Field(None, alias="from")
+    path: Pointer = ""
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.files is None) == (self.source is None) or (self.files and self.path):
+            raise ValueError('needs either "files", or "from" with a "path"')
+        return self
+
+
+class ConfidenceKeys(Keys):
+    accept: Score = 0.7
+    escalate: Score = 0.4
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.escalate > self.accept and "escalate" in self.model_fields_set:
+            raise ValueError('has "escalate" above "accept"')
+        return self
+
+
+class StepKeys(Keys):
+    model: Name | None = None
+    reask: Annotated[int, Field(ge=1, le=100)] | None = None
+    answer: Json = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if len(self.model_fields_set) != 1:
+            raise ValueError('needs exactly one of "model", "reask" and "answer"')
+        return self
+
+
+class FallbackKeys(Keys):
+    when: Annotated[list[Kind], BeforeValidator(_listed)] = ["transport_error", "refused", "low_confidence"]
+    steps: Annotated[list[StepKeys], Field(min_length=1)]
+
+
+def _command(value: Any) -> Any:
+    return value if isinstance(value, dict | list) else {"run": value}
+
+
+class RoleKeys(Keys):
+    """Defaults for the briefs that name the role."""
+
+    model: Name | None = _key(None, "provider/name")
+    task: Text | None = _key(None, "What to do. A brief with only id, needs and verify is a check.")
+    instructions: Text = _key("", "The system prompt.")
+    examples: list[ExampleKeys] = _key([], "Worked pairs, shown before the task.")
+    allowed_files: Names = _key([], "Exact paths that the unit may write; dir/ allows all below it.")
+    context_files: Names = _key([], "Paths or globs, shown read-only.")
+    needs: Names = _key([], "Briefs that must be done first. Their results go into the prompt.")
+    reviews: Names = _key([], "Briefs whose diffs this unit approves or rejects.")
+    output_schema: Any = _key(None, "A JSON Schema for the result, or the path of one.")
+    verify: Annotated[VerifyKeys, BeforeValidator(_command, json_schema_input_type=VerifyKeys | str)] | None = _key(
+        None, "A shell command that must pass."
+    )
+    max_tokens: Count = 8192
+    timeout: Seconds = _key(600, "Seconds for one request, start to end.")
+    params: dict[str, Json] = _key({}, "Passed to the provider as they are.")
+    structured: Literal["auto", "native", "prompt"] = "auto"
+    unwrap: Annotated[list[Literal["fence", "think"]], BeforeValidator(_listed)] = []
+    allow_no_change: bool = False
+    approve: bool = _key(False, "Hold a valid reply until a person accepts it.")
+    only_if: OnlyIfKeys | None = None
+    tools: Names = _key([], "server/tool, or server/*")
+    browse: Names = _key([], "Paths that the model may read, list and search.")
+    max_turns: Count = 20
+    confidence: ConfidenceKeys = Field(default_factory=ConfidenceKeys)
+    fallback: FallbackKeys | None = None
+    for_each: Any = _key(None, "A list; a .jsonl, .json, .yaml or .csv path; {files: GLOB}; or {from, path}.")
+    key: Name | None = _key(None, "The field that names each item.")
+    canary: Annotated[int, Field(ge=0)] = _key(1, "Items that must pass alone before the rest start.")
+
+
+class BriefKeys(RoleKeys):
+    """One piece of work."""
+
+    id: Name | None = _key(None, "Default: the brief file's name.")
+    role: Name | None = _key(None, "A name under roles, or a plain label when the brief gives its own model.")
+
+
+class PlanKeys(Keys):
+    """Settings, and the briefs to run."""
+
+    name: Name | None = _key(None, "What the ledger knows the plan by. Default: the file's path.")
+    providers: dict[str, ProviderKeys] = {}
+    roles: dict[str, RoleKeys] = {}
+    concurrency: Annotated[int, Field(ge=1, le=10_000)] = 4
+    on_halt: Literal["stop", "continue"] = "stop"
+    max_halt_streak: Count = 20
+    retry: RetryKeys = Field(default_factory=RetryKeys)
+    budget: BudgetKeys = Field(default_factory=BudgetKeys)
+    mcp_servers: dict[str, ServerKeys] = {}
+    notify: Names = _key([], "Apprise URLs, or the variables that hold them.")
+    executor: ExecutorKeys | None = None
+    briefs: Annotated[list[Any], BeforeValidator(_listed)] = _key([], "Paths, globs, or briefs written in place.")
+
+
+def json_schema(kind: Literal["plan", "brief"]) -> dict[str, Any]:
+    """For editors. A brief file may carry the plan's keys too."""
+    from pydantic.json_schema import models_json_schema
+
+    shapes = models_json_schema([(PlanKeys, "validation"), (BriefKeys, "validation")])[1]["$defs"]
+    plan = shapes.pop("PlanKeys")
+    entry = {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/BriefKeys"}]}
+    briefs = plan["properties"].pop("briefs")
+    if kind == "plan":
+        keys = {"briefs": {"description": briefs["description"], "type": ["array", "string"], "items": entry}}
+    else:
+        keys = shapes["BriefKeys"]["properties"]
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"haltline {kind}"}
+    return {**plan, **head, "properties": {**plan["properties"], **keys}, "$defs": shapes}

@@ -1,0 +1,84 @@
+"""A validated plan."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from haltline.briefs.models import BriefKeys, ForEachKeys, PlanKeys, StepKeys
+from haltline.briefs.source import Place, locate
+from haltline.protocol.results import Problem
+from haltline.protocol.work import Contract, Provider, Retry, Server, Temporal
+
+
+@dataclass(frozen=True, eq=False)
+class Brief:
+    id: str
+    keys: BriefKeys  # with its role's defaults filled in, models spelled in full, and paths tidied
+    needs: tuple[str, ...]  # including those that `reviews` and `from` imply
+    schema: Any
+    contract: Contract
+    for_each: list[Any] | str | ForEachKeys | None
+    place: Place
+    written: tuple[Mapping[str, Any], ...]  # the brief and its role, as they stand in their files
+
+    @property
+    def is_check(self) -> bool:
+        return self.keys.task is None
+
+    @property
+    def has_tools(self) -> bool:
+        return bool(self.keys.tools or self.keys.browse)
+
+    @cached_property
+    def steps(self) -> list[StepKeys]:
+        """The fallback chain, one entry for each attempt."""
+        declared = self.keys.fallback.steps if self.keys.fallback else []
+        return [step for step in declared for _ in range(step.reask or 1)]
+
+    @property
+    def models(self) -> list[str]:
+        return [model for model in (self.keys.model, *(step.model for step in self.steps)) if model]
+
+    def at(self, *steps: str | int) -> Place:
+        return place_of(self.written, self.place, *steps)
+
+
+def place_of(written: tuple[Mapping[str, Any], ...], default: Place, *steps: str | int) -> Place:
+    return next((locate(raw, steps, default) for raw in written if steps[0] in raw), default)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    name: str
+    path: str | None  # None for a plan built in Python
+    root: Path
+    keys: PlanKeys
+    providers: dict[str, Provider]
+    briefs: dict[str, Brief]  # in the one order: needs, then place in the plan
+    written: Mapping[str, Any]
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def is_broken(self) -> bool:
+        return any(not problem.warning for problem in self.problems)
+
+    @cached_property
+    def retry(self) -> Retry:
+        return Retry(**dict(self.keys.retry))
+
+    @cached_property
+    def servers(self) -> dict[str, Server]:
+        return {name: Server(**dict(keys)) for name, keys in self.keys.mcp_servers.items()}
+
+    @cached_property
+    def temporal(self) -> Temporal | None:
+        return Temporal(**dict(self.keys.executor.temporal)) if self.keys.executor else None
+
+    def provider_of(self, model: str) -> tuple[Provider, str]:
+        name, _, rest = model.partition("/")
+        return self.providers[name], rest
+
+    def at(self, *steps: str | int) -> Place:
+        return locate(self.written, steps, Place(self.path or self.name))

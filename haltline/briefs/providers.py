@@ -1,0 +1,82 @@
+"""The providers that a plan can name: the built-in ones, under the plan's own."""
+
+from collections.abc import Callable, Mapping
+from urllib.parse import urlsplit
+
+from msgspec import structs
+
+from haltline.briefs.models import ProviderKeys
+from haltline.briefs.source import Place
+from haltline.protocol.errors import nearest
+from haltline.protocol.results import Problem
+from haltline.protocol.work import Price, Provider
+
+BUILT_IN = {
+    provider.name: provider
+    for provider in [
+        Provider("anthropic", "anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
+        Provider("openai", "openai-responses", "https://api.openai.com/v1", "OPENAI_API_KEY"),
+        Provider("openrouter", "openai", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+        Provider("ollama", "openai", "http://127.0.0.1:11434/v1"),
+        Provider("local", "openai", concurrency=1, local=True),
+    ]
+}
+
+
+def resolve(
+    declared: Mapping[str, ProviderKeys], remote: bool, at: Callable[..., Place], problems: list[Problem]
+) -> dict[str, Provider]:
+    """With `remote`, workers hold the addresses, so the plan need not."""
+    providers = dict(BUILT_IN)
+    for name, keys in declared.items():
+        given = {key: getattr(keys, key) for key in keys.model_fields_set}
+        given["prices"] = {model: Price(**dict(price)) for model, price in keys.prices.items()}
+        if keys.base_url:  # a built-in key is for the built-in address alone
+            given = {"key_env": None, "local": False, **given}
+        providers[name] = structs.replace(BUILT_IN.get(name, Provider(name, "openai")), **given)
+        missing = [key for key in ("api", "base_url")[: 1 if remote else 2] if key not in given]
+        if name not in BUILT_IN and missing:
+            hint = "api is one of: anthropic, openai, openai-responses" if "api" in missing else ""
+            problems.append(at("providers", name).problem(f'provider "{name}" needs "{missing[0]}"', hint))
+        if "/" in name:
+            problems.append(at("providers", name).problem(f'the name of provider "{name}" cannot hold a slash'))
+        if keys.base_url and (wrong := url_mistake(keys.base_url) or _path_mistake(providers[name])):
+            place = at("providers", name, "base_url")
+            place = place._replace(source="") if "@" in keys.base_url else place
+            problems.append(place.problem(f'the base_url of "{name}" {wrong[0]}', wrong[1]))
+    return providers
+
+
+def url_mistake(url: str) -> tuple[str, str] | None:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
+    except ValueError:
+        usable = False
+    if not usable or " " in url:
+        return "is not an http or https address", "write it in full, as in http://127.0.0.1:8080/v1"
+    if parts.username or parts.password:
+        return "holds a credential", "put the key in a variable, and name that in key_env"
+    return None
+
+
+def _path_mistake(provider: Provider) -> tuple[str, str] | None:
+    endings = ["/v1/messages", "/v1"] if provider.api == "anthropic" else ["/chat/completions", "/responses"]
+    for ending in endings:
+        if (provider.base_url or "").rstrip("/").endswith(ending):
+            return f"ends in {ending}, which is added to it for each request", f"take off the {ending}"
+    return None
+
+
+def full_name(model: str) -> str:
+    return f"anthropic/{model}" if model.startswith("claude-") and "/" not in model else model
+
+
+def model_mistake(model: str, providers: Mapping[str, Provider]) -> tuple[str, str] | None:
+    name, _, rest = model.partition("/")
+    known = f"the providers are: {', '.join(providers)}"
+    if not rest:
+        return f'model "{model}" must be written provider/name', known
+    if name not in providers:
+        return f'unknown provider "{name}"', nearest(name, providers) or known
+    return None

@@ -1,0 +1,261 @@
+"""YAML in; values out that know their file and line.
+
+Only `true` and `false` are booleans, and only what JSON calls a number is one. Everything else stays text.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from haltline.protocol import limits
+from haltline.protocol.results import Problem
+
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?|-?(\.[0-9]+)")
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_PROSE_KEYS = ("task", "instructions")
+_QUOTE_IT = 'put the whole value in quotes, as in "{{ item }}"'
+
+
+class Place(NamedTuple):
+    file: str
+    line: int | None = None
+    column: int | None = None
+    source: str = ""
+
+    def problem(self, message: str, hint: str = "", *, warning: bool = False) -> Problem:
+        return Problem(message, self.file, self.line, self.column, hint, self.source[:400], warning)
+
+
+class Unreadable(Exception):
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+
+class Typed(float):
+    """A number that remembers how it was typed, for the places where `1.10` is a name."""
+
+    text: str
+
+
+class Map(dict[str, Any]):
+    place: Place
+    keys_at: dict[str, Place]
+    values_at: dict[str, Place]
+
+
+class Seq(list[Any]):
+    place: Place
+    values_at: list[Place]
+
+
+def locate(value: Any, steps: Sequence[str | int], default: Place, *, key: bool = False) -> Place:
+    """The place of the deepest value that exists along these steps."""
+    place = getattr(value, "place", default)
+    for number, step in enumerate(steps, 1):
+        if isinstance(value, Map) and isinstance(step, str) and step in value:
+            place = (value.keys_at if key and number == len(steps) else value.values_at)[step]
+        elif isinstance(value, Seq) and isinstance(step, int) and step < len(value):
+            place = value.values_at[step]
+        else:
+            break
+        value = value[step]
+    return place
+
+
+def plain(value: Any, *, as_typed: bool = False) -> Any:
+    """Ordinary JSON values. With `as_typed`, a number that would print differently stays the text that was typed."""
+    if isinstance(value, Typed):
+        return value.text if as_typed and value.text != repr(float(value)) else float(value)
+    if isinstance(value, dict):
+        return {key: plain(item, as_typed=as_typed) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, as_typed=as_typed) for item in value]
+    return value
+
+
+def as_text(value: Any) -> Any:
+    """A scalar as it was typed."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        return getattr(value, "text", str(value))
+    return value
+
+
+def read_bytes(root: Path, file: str, most: int | None = limits.PLAN_BYTES) -> bytes:
+    try:
+        with (root / file).open("rb") as stream:
+            data = stream.read(most and most + 1)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or str(error)
+        raise Unreadable(Place(file).problem(f"cannot read {file}: {reason.lower()}")) from None
+    if most and len(data) > most:
+        raise Unreadable(Place(file).problem(f"{file} is larger than the limit of {most // limits.MB} MB"))
+    return data
+
+
+def decode(data: bytes, file: str) -> str:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Unreadable(Place(file, line).problem(f"{file} is not UTF-8 text", "save it as UTF-8")) from None
+    if "\0" in text:
+        raise Unreadable(Place(file).problem(f"{file} holds NUL bytes, as UTF-16 does", "save it as UTF-8"))
+    return text
+
+
+def read_yaml(root: Path, file: str, problems: list[Problem]) -> Any:
+    """Mistakes that leave the rest readable go to `problems`. Any other raises Unreadable."""
+    return parse_yaml(decode(read_bytes(root, file), file), file, problems)
+
+
+def parse_yaml(text: str, file: str, problems: list[Problem]) -> Any:
+    reader = _Reader(text, file, problems)
+    try:
+        return reader.document()
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        if error.context_mark and ("stream" in str(error.problem) or "expected ':'" in str(error.problem)):
+            mark = error.context_mark
+        place = reader.place(mark)
+        raise Unreadable(place.problem(f"not valid YAML: {error.problem}", _hint(place.source))) from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise Unreadable(Place(file, line).problem(f"not valid YAML: {error.reason}", "remove it")) from None
+
+
+def _hint(source: str) -> str:
+    indent = source[: len(source) - len(source.lstrip())]
+    if "\t" in indent:
+        return "indent with spaces, not tabs"
+    if "\N{NO-BREAK SPACE}" in source:
+        return "the line has a no-break space; retype its spaces"
+    if "{{" in source:
+        return _QUOTE_IT
+    if re.search(r""": [*&@`%"']|: .*: |^\s*- [*&@`%]""", source):
+        return "put the whole value in quotes, or write it below a |"
+    return "check the indentation and the brackets here and just above"
+
+
+@dataclass
+class _Anchored:
+    value: Any
+    nodes: int
+    depth: int
+
+
+class _Reader:
+    def __init__(self, text: str, file: str, problems: list[Problem]) -> None:
+        self._file, self._problems = file, problems
+        self._lines = re.split("\r\n|[\n\r\x85\u2028\u2029]", text)
+        self._events: Iterator[Any] = iter(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+        self._anchors: dict[str, _Anchored] = {}
+        self._nodes = self._deepest = 0
+
+    def place(self, mark: Any) -> Place:
+        line = min(mark.line, len(self._lines) - 1)
+        return Place(self._file, line + 1, mark.column + 1, self._lines[line])
+
+    def document(self) -> Any:
+        found = None
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent) and (value := self._value(event, 0)) is not None:
+                if found is not None:
+                    hint = "remove the --- above, or list the parts under briefs:"
+                    raise Unreadable(self.place(event.start_mark).problem("a second YAML document starts here", hint))
+                found = value
+        return found
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            if not (anchored := self._anchors.get(event.anchor or "")):
+                hint = "if the * is meant as text, put the value in quotes"
+                raise Unreadable(self.place(event.start_mark).problem(f"*{event.anchor} names no anchor above", hint))
+            self._count(event, anchored.nodes, depth + anchored.depth)
+            return anchored.value
+        nodes, deepest, self._deepest = self._nodes, self._deepest, depth
+        self._count(event, 1, depth + (not isinstance(event, yaml.ScalarEvent)))
+        if event.tag:
+            hint = "to keep the ! as text, put the value in quotes"
+            self._problems.append(self.place(event.start_mark).problem("YAML tags are not allowed", hint))
+        if isinstance(event, yaml.ScalarEvent):
+            value = event.value if event.style else _scalar(event.value)
+        else:
+            value = (self._map if isinstance(event, yaml.MappingStartEvent) else self._seq)(depth + 1)
+            value.place = self.place(event.start_mark)
+        if event.anchor:
+            self._anchors[event.anchor] = _Anchored(value, self._nodes - nodes, self._deepest - depth)
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _count(self, event: Any, nodes: int, depth: int) -> None:
+        self._nodes, self._deepest = self._nodes + nodes, max(self._deepest, depth)
+        if depth > limits.NESTING:
+            raise Unreadable(self.place(event.start_mark).problem(f"nested deeper than the limit of {limits.NESTING}"))
+        if self._nodes > limits.YAML_NODES:
+            message = f"with its aliases expanded, the file passes the limit of {limits.YAML_NODES:,} nodes"
+            raise Unreadable(self.place(event.start_mark).problem(message, "keep long lists in a .jsonl or .csv file"))
+
+    def _seq(self, depth: int) -> Seq:
+        values = Seq()
+        values.values_at = []
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            values.append(self._value(event, depth))
+            values.values_at.append(self.place(event.start_mark))
+            self._warn_of_comment("", event)
+        return values
+
+    def _map(self, depth: int) -> Map:
+        values, merged = Map(), []
+        values.keys_at, values.values_at = {}, {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            place = self.place(event.start_mark)
+            if not isinstance(event, yaml.ScalarEvent):
+                raise Unreadable(place.problem("YAML reads this as a mapping, not as text", _hint(place.source)))
+            self._value(event, depth)
+            key, value = event.value, self._value(inner := next(self._events), depth)
+            self._warn_of_comment(key, inner)
+            if key == "<<" and not event.style:
+                merged += value if isinstance(value, Seq) else [value]
+                if not all(isinstance(each, Map) for each in merged):
+                    raise Unreadable(place.problem("<< merges a mapping, or a list of them"))
+            elif key in values:
+                first = values.keys_at[key].line
+                self._problems.append(place.problem(f'duplicate key "{key}"', f"it is also on line {first}; keep one"))
+            else:
+                values[key], values.keys_at[key] = value, place
+                values.values_at[key] = place if value is None else self.place(inner.start_mark)
+        for other in merged:
+            for key in [key for key in other if key not in values]:
+                values[key], values.keys_at[key] = other[key], other.keys_at[key]
+                values.values_at[key] = other.values_at[key]
+        return values
+
+    def _warn_of_comment(self, key: str, event: Any) -> None:
+        if isinstance(event, yaml.ScalarEvent) and not event.style and event.value and event.end_mark:
+            place = self.place(event.end_mark)
+            rest = place.source[event.end_mark.column :][:3]
+            if re.match(r" #" if key in _PROSE_KEYS else r" #\S", rest):
+                message = "YAML takes the rest of this line for a comment"
+                hint = "to keep it, put the value in quotes; for a comment, leave two spaces before the #"
+                self._problems.append(
+                    place._replace(column=event.end_mark.column + 2).problem(message, hint, warning=True)
+                )
+
+
+def _scalar(text: str) -> Any:
+    if text in _WORDS:
+        return _WORDS[text]
+    if not (number := _NUMBER.fullmatch(text)) or text == "-0" or math.isinf(float(text)):
+        return text
+    if not any(number.groups()):
+        return int(text)
+    typed = Typed(text)
+    typed.text = text
+    return typed
