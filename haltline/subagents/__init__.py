@@ -1,0 +1,1 @@
+"""An Assignment in, a Report out: providers, transport retries and tools."""

@@ -1,0 +1,62 @@
+"""Requests sent from this process."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+
+from haltline.protocol.faults import Faulted
+from haltline.protocol.results import Event
+from haltline.protocol.secrets import Secrets
+from haltline.protocol.work import Exchange, Heard, Provider, Request
+from haltline.subagents import clients
+from haltline.subagents.exchange import exchange
+from haltline.subagents.local import server
+
+
+class Direct:
+    """Clients and local servers start on first use, and end with `stack`."""
+
+    def __init__(
+        self,
+        providers: Mapping[str, Provider],
+        environ: Mapping[str, str],
+        secrets: Secrets,
+        root: str,
+        tell: Callable[[Event], None],
+        stack: AsyncExitStack,
+    ) -> None:
+        self._providers, self._environ, self._secrets = providers, environ, secrets
+        self._root, self._tell, self._stack = root, tell, stack
+        self._clients: dict[tuple[str, str], clients.Client | Faulted] = {}
+        self._starting = asyncio.Lock()
+
+    async def prepare(self, provider: str, model: str) -> None:
+        await self._client(provider, model)
+
+    def vet(self, request: Request) -> None:
+        """Any request can be sent from here."""
+
+    async def send(self, request: Request, ticket: str, heard: Heard) -> Exchange:
+        return await exchange(request, await self._client(request.provider, request.model), self._secrets, heard)
+
+    async def _client(self, name: str, model: str) -> clients.Client:
+        provider = self._providers[name]
+        slot = (name, model if provider.local else "")
+        if slot not in self._clients:
+            async with self._starting:
+                if slot not in self._clients:
+                    self._clients[slot] = await self._connect(provider, model)
+        if isinstance(found := self._clients[slot], Faulted):
+            raise found
+        return found
+
+    async def _connect(self, provider: Provider, model: str) -> clients.Client | Faulted:
+        url, key = provider.base_url, provider.key_env and self._environ.get(provider.key_env)
+        if url is None:
+            try:
+                url = await self._stack.enter_async_context(server.serving(model, self._root, self._tell))
+            except Faulted as error:
+                return error
+        client = clients.connect(provider.api, url, key)
+        self._stack.push_async_callback(client.close)
+        return client

@@ -1,0 +1,1 @@
+"""The built-in `local` provider: llama.cpp on this computer."""

@@ -1,0 +1,48 @@
+"""A local model server, run as a child process for the length of a command."""
+
+import asyncio
+import json
+import os
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+from haltline.protocol.faults import Faulted
+from haltline.protocol.results import Event
+
+
+@asynccontextmanager
+async def serving(model: str, root: str, tell: Callable[[Event], None]) -> AsyncIterator[str]:
+    """Yields the base URL. The child ends when its standard input closes, so it cannot outlive this process."""
+    env = {"OMP_WAIT_POLICY": "PASSIVE", **os.environ}  # threads that spin would stall on a busy CPU
+    with tempfile.TemporaryFile() as log:
+        child = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "haltline.subagents.local.child", model),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=log,
+            cwd=root,
+            env=env,
+            start_new_session=True,  # the first Ctrl-C lets requests finish
+        )
+        try:
+            assert child.stdout
+            said: dict[str, str] = {}
+            async for line in child.stdout:
+                said = json.loads(line)
+                if "progress" not in said:
+                    break
+                tell(Event("preparing", text=said["progress"], count=int(said["percent"])))
+            tell(Event("preparing"))
+            if "url" not in said:
+                log.seek(0)
+                last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                raise Faulted(
+                    "provider_error", "local_model", f"local/{model} did not start: {said.get('error', last)}"
+                )
+            yield said["url"]
+        finally:
+            with suppress(ProcessLookupError):
+                child.kill()
+            await child.communicate()

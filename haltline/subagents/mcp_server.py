@@ -1,0 +1,136 @@
+"""One MCP server, kept for the length of a command and started again if it dies."""
+
+import asyncio
+import json
+import tempfile
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from typing import IO, Any
+
+import httpx2
+import mcp
+from mcp import types
+from mcp.client.streamable_http import streamable_http_client
+
+from haltline.protocol.faults import Faulted
+from haltline.protocol.limits import REPLY_BYTES
+from haltline.protocol.work import Outcome, Server, Tool
+from haltline.subagents import outcomes
+
+
+class Connection:
+    def __init__(self, name: str, server: Server, environ: Mapping[str, str], root: str) -> None:
+        self._name, self._server, self._environ, self._root = name, server, environ, root
+        self._ready: asyncio.Future[mcp.ClientSession | str] | None = None
+        self._stop = asyncio.Event()
+        self._keepers: list[asyncio.Task[None]] = []
+        self._tools: list[Tool] = []
+
+    async def tools(self) -> list[Tool]:
+        if isinstance(session := await self._session(), str):
+            raise Faulted("tool_error", "server_start", session)
+        return self._tools
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> Outcome:
+        """Through the session, because the client above it can send a call again by itself."""
+        if isinstance(session := await self._session(), str):
+            return outcomes.failure("", [{"errorCategory": "transient", "description": session}])
+        stop = self._stop
+        try:
+            async with asyncio.timeout(self._server.timeout):
+                result = await session.call_tool(name, arguments)
+        except (TimeoutError, mcp.RequestTimeoutError):
+            return outcomes.unanswered(f"no answer within {self._server.timeout:g} s")
+        except mcp.MCPError as error:
+            if error.code == types.INVALID_PARAMS:
+                return outcomes.invalid(error.message)
+            if error.code != types.CONNECTION_CLOSED and not self._is_lost(error):
+                return outcomes.failure(error.message, [error.data])
+            stop.set()
+            return outcomes.unanswered(f'server "{self._name}" went away ({error.message})')
+        except Exception as error:
+            stop.set()
+            return outcomes.unanswered(f'server "{self._name}" gave no usable answer ({_innermost(error)})')
+        assert isinstance(result, types.CallToolResult)
+        text = "\n".join(map(_text, result.content))
+        if not result.content and result.structured_content is not None:
+            text = json.dumps(result.structured_content, ensure_ascii=False)
+        if result.is_error:
+            return outcomes.failure(text, [result.structured_content, result.meta])
+        return outcomes.success(text)
+
+    async def close(self) -> None:
+        self._stop.set()
+        if self._ready and not self._ready.done():
+            self._keepers[-1].cancel()
+        await asyncio.gather(*self._keepers, return_exceptions=True)
+
+    def _is_lost(self, error: mcp.MCPError) -> bool:
+        """Over HTTP, the SDK reports a gateway's failure as if the server had sent an internal error."""
+        synthetic = self._server.url is not None and error.code == types.INTERNAL_ERROR and error.data is None
+        return synthetic or isinstance(error, mcp.ConnectionClosedError | mcp.SessionNotFoundError)
+
+    async def _session(self) -> mcp.ClientSession | str:
+        """The live session, or why there is none."""
+        if self._ready is None or self._stop.is_set():
+            self._ready, self._stop = asyncio.get_running_loop().create_future(), asyncio.Event()
+            self._keepers.append(asyncio.create_task(self._keep(self._ready, self._stop)))
+        return await asyncio.shield(self._ready)
+
+    async def _keep(self, ready: asyncio.Future[mcp.ClientSession | str], stop: asyncio.Event) -> None:
+        """The SDK's contexts must be entered and left by one task, which outlives any one unit."""
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            try:
+                async with AsyncExitStack() as stack:
+                    async with asyncio.timeout(self._server.timeout):
+                        transport = await self._transport(stack, log)
+                        client = mcp.Client(transport, cache=None, validate_tool_results=False)
+                        await stack.enter_async_context(client)
+                        self._tools = await self._listed(client.session)
+                    ready.set_result(client.session)
+                    await stop.wait()
+            except Exception as error:
+                if not ready.done():
+                    log.seek(0)
+                    last_words = [line.strip() for line in log.readlines(2**20) if line.strip()][-1:]
+                    why = _innermost(error) or f"no answer within {self._server.timeout:g} s"
+                    ready.set_result("; it said: ".join([f'server "{self._name}" did not start: {why}', *last_words]))
+            finally:
+                stop.set()
+
+    async def _transport(self, stack: AsyncExitStack, log: IO[str]) -> Any:
+        server = self._server
+        if server.command:
+            env = {name: self._environ[name] for name in server.env if name in self._environ}
+            start = mcp.StdioServerParameters(
+                command=server.command[0], args=server.command[1:], env=env, cwd=self._root
+            )
+            return mcp.stdio_client(start, errlog=log)  # type: ignore[arg-type]
+        headers = {"Authorization": f"Bearer {self._environ[server.key_env]}"} if server.key_env else {}
+        http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=server.timeout + 5))
+        return streamable_http_client(server.url or "", http_client=http, max_sse_event_size=4 * REPLY_BYTES)
+
+    async def _listed(self, session: mcp.ClientSession) -> list[Tool]:
+        tools, cursor = [], None
+        while True:
+            page = await session.list_tools(params=types.PaginatedRequestParams(cursor=cursor) if cursor else None)
+            for tool in page.tools:
+                hints = tool.annotations or types.ToolAnnotations()
+                label, safe = f"{self._name}/{tool.name}", (bool(hints.read_only_hint), bool(hints.idempotent_hint))
+                tools.append(Tool(tool.name, label, tool.description or "", tool.input_schema, *safe))
+            if not (cursor := page.next_cursor):
+                return tools
+
+
+def _text(block: Any) -> str:
+    inner = getattr(block, "resource", block)
+    if isinstance(text := getattr(inner, "text", None), str):
+        return text
+    about = ", ".join(str(part) for part in (getattr(inner, "mime_type", None), getattr(inner, "uri", None)) if part)
+    return f"[left out: {block.type} content ({about}); only text is passed on]"
+
+
+def _innermost(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error).partition("\n")[0]

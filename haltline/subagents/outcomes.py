@@ -1,0 +1,70 @@
+"""Tool results, sorted into the categories that decide how each is treated."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from haltline.protocol.limits import MB, TOOL_RESULT_BYTES
+from haltline.protocol.work import Outcome, Tool
+
+_CATEGORIES = ("transient", "validation", "business", "permission")
+_FIELDS = ("errorCategory", "isRetryable", "description", "customerMessage")
+
+
+def success(text: str) -> Outcome:
+    return Outcome(True, bounded(text) if text.strip() else "(the call succeeded, and returned nothing)")
+
+
+def invalid(description: str) -> Outcome:
+    return _structured({"errorCategory": "validation", "isRetryable": False, "description": description})
+
+
+def unanswered(description: str) -> Outcome:
+    description += "; the call may or may not have taken effect"
+    return Outcome(False, json.dumps({"errorCategory": "no_answer", "description": description}), "no_answer", True)
+
+
+def failure(text: str, carriers: Iterable[Any] = ()) -> Outcome:
+    """A result with isError. Its fields may be in any of `carriers`, or in the text as JSON."""
+    parsed = None
+    with suppress(ValueError, RecursionError):  # a server's SDK may put words of its own before the JSON
+        parsed = json.JSONDecoder().raw_decode(text, text.index("{"))[0]
+    for carrier in (*carriers, parsed):
+        if isinstance(carrier, dict) and (category := str(carrier.get("errorCategory")).lower()) in _CATEGORIES:
+            fields = {key: value for key, value in carrier.items() if key in _FIELDS or carrier is parsed}
+            more = {"details": text} if carrier is not parsed and text not in ("", carrier.get("description")) else {}
+            return _structured({**fields, "errorCategory": category, **more})
+    return Outcome(False, bounded(text) or "the tool failed, and gave no reason")
+
+
+def may_retry(outcome: Outcome, tool: Tool) -> bool:
+    if outcome.category == "no_answer":
+        return tool.read_only or tool.idempotent
+    return outcome.category == "transient" and _fields(outcome).get("isRetryable") is not False
+
+
+def description(outcome: Outcome) -> str:
+    fields = _fields(outcome)
+    return str(fields.get("description") or fields.get("details") or outcome.output)
+
+
+def bounded(text: str) -> str:
+    data = text.encode(errors="replace")
+    if len(data) <= TOOL_RESULT_BYTES:
+        return data.decode()
+    kept = data[:TOOL_RESULT_BYTES].decode(errors="ignore")
+    return f"{kept}\n[cut: the result had {len(data):,} bytes, and the limit is {TOOL_RESULT_BYTES // MB} MB]"
+
+
+def _structured(fields: dict[str, Any]) -> Outcome:
+    category = fields["errorCategory"]
+    text = bounded(json.dumps(fields, ensure_ascii=False))
+    return Outcome(False, text, category, category in ("transient", "permission"))
+
+
+def _fields(outcome: Outcome) -> dict[str, Any]:
+    try:
+        return dict(json.loads(outcome.output))
+    except ValueError:  # it was cut
+        return {"isRetryable": False}

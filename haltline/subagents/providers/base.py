@@ -1,0 +1,99 @@
+"""What the three APIs have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from haltline.protocol.work import Request, Usage
+
+Ending = Literal["whole", "cut", "refused", "malformed", "schema"]
+Json = dict[str, Any]
+
+
+class Reader(ABC):
+    """Gathers one reply, from its events or in one piece. A shape that is not the API's raises."""
+
+    path: ClassVar[str]
+    endings: ClassVar[Mapping[str, Ending]]  # the finish reasons that are known
+
+    def __init__(self) -> None:
+        self.finish: str | None = None
+        self.error: Any = None
+        self.closed = False  # the stream said that it was over
+        self.thought = False
+        self.refusal = ""
+        self.size = 0  # characters of output so far
+
+    @staticmethod
+    @abstractmethod
+    def body(request: Request, host: str) -> Json: ...
+
+    @abstractmethod
+    def event(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def whole(self, body: Json) -> None: ...
+
+    @abstractmethod
+    def text(self) -> str: ...
+
+    @abstractmethod
+    def usage(self) -> Usage | None: ...
+
+    @abstractmethod
+    def calls(self) -> list[tuple[str, str, str]]:
+        """Each call's id, name and arguments, the last as unparsed text."""
+
+    @abstractmethod
+    def native(self, ids: list[str], arguments: list[Any]) -> Any:
+        """The turn as this API wants it back, given each call's id and parsed arguments."""
+
+
+def with_params(body: Json, params: Json) -> Json:
+    """Params go beside what haltline sets. Where both give a mapping, the keys of both are kept."""
+    merged = {**body, **params}
+    for key in body.keys() & params.keys():
+        if isinstance(body[key], dict) and isinstance(params[key], dict):
+            merged[key] = {**params[key], **body[key]}
+    return merged
+
+
+def count(source: Any, *steps: str) -> int | None:
+    for step in steps:
+        source = source.get(step) if isinstance(source, dict) else None
+    if isinstance(source, float) and source.is_integer():
+        source = int(source)
+    return source if type(source) is int and 0 <= source < 10**15 else None
+
+
+def openai_usage(reported: Any, sent: str, made: str) -> Usage | None:
+    usage = Usage(
+        count(reported, f"{sent}_tokens"),
+        count(reported, f"{made}_tokens"),
+        count(reported, f"{sent}_tokens_details", "cached_tokens"),
+        count(reported, f"{sent}_tokens_details", "cache_write_tokens"),
+        count(reported, f"{made}_tokens_details", "reasoning_tokens"),
+    )
+    return None if usage == Usage() else usage
+
+
+def openai_opening(request: Request) -> list[Json]:
+    prompt = request.prompt
+    messages = [{"role": "system", "content": prompt.system}]
+    for task, reply in prompt.examples:
+        messages += [{"role": "user", "content": task}, {"role": "assistant", "content": reply}]
+    return [*messages, {"role": "user", "content": "\n\n".join(filter(None, (prompt.shared, prompt.own)))}]
+
+
+def add_user_text(messages: list[Json], text: str) -> None:
+    """Some chat templates refuse two user messages in a row."""
+    if messages[-1].get("role") == "user":
+        messages[-1] = {"role": "user", "content": f"{messages[-1]['content']}\n\n{text}"}
+    else:
+        messages.append({"role": "user", "content": text})
+
+
+def joined(pieces: list[str]) -> str:
+    """A server may split a surrogate pair between two events."""
+    text = "".join(pieces)
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")

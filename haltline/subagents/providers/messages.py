@@ -1,0 +1,151 @@
+"""Anthropic's Messages API."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from haltline.protocol.work import Request, Turn, Usage
+from haltline.subagents.providers.base import Ending, Json, Reader, count, joined, with_params
+
+_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
+_FIELDS |= {"input_json_delta": "partial_json"}
+
+
+class Messages(Reader):
+    path = "/v1/messages"
+    endings: ClassVar[Mapping[str, Ending]] = {
+        "end_turn": "whole",
+        "stop_sequence": "whole",
+        "tool_use": "whole",
+        "max_tokens": "cut",
+        "model_context_window_exceeded": "cut",
+        "refusal": "refused",
+        "schema_enforcement_failed": "schema",
+    }
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._blocks: dict[int, tuple[Json, dict[str, list[str]]]] = {}
+        self._usage: Json = {}
+
+    @staticmethod
+    def body(request: Request, host: str) -> Json:
+        """The cache is marked after the system prompt, after shared context, and at the end of a conversation."""
+        prompt = request.prompt
+        messages: list[Json] = []
+        for task, reply in prompt.examples:
+            messages += [{"role": "user", "content": task}, {"role": "assistant", "content": [_text(reply)]}]
+        opening = [_text(prompt.own)]
+        if prompt.shared:
+            opening.insert(0, _cached(_text(prompt.shared)))
+        elif messages:
+            messages[-1]["content"] = [_cached(messages[-1]["content"][0])]
+        messages.append({"role": "user", "content": opening})
+        for each in request.rounds:
+            if each.turn is None:
+                messages[-1]["content"].append(_text(each.note))
+                continue
+            results = [
+                {"type": "tool_result", "tool_use_id": call.id, "content": out.output, "is_error": not out.ok}
+                for call, out in ((call, each.outcomes[n]) for n, call in enumerate(each.turn.calls))
+            ]
+            messages.append({"role": "assistant", "content": _said(each.turn, request)})
+            messages.append({"role": "user", "content": results})
+        body: Json = {"model": request.model, "max_tokens": request.max_tokens, "stream": True}
+        body |= {"system": [_cached(_text(prompt.system))], "messages": messages}
+        if request.tools:
+            messages[-1]["content"][-1] = _cached(messages[-1]["content"][-1])
+            body["tools"] = [
+                {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
+                for tool in request.tools
+            ]
+        if request.constraint:
+            body["output_config"] = {"format": {"type": "json_schema", "schema": request.constraint}}
+        return with_params(body, request.params)
+
+    def event(self, event: Json) -> None:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            delta = event["delta"]
+            if field := _FIELDS.get(delta["type"]):
+                self._blocks[event["index"]][1].setdefault(field, []).append(delta[field])
+                self.size += len(delta[field])
+        elif kind == "content_block_start":
+            self._open(event["index"], event["content_block"])
+        elif kind == "message_start":  # its count of output is only a start
+            self._usage = {**(event["message"].get("usage") or {}), "output_tokens": None}
+        elif kind == "message_delta":
+            self.finish = event["delta"].get("stop_reason") or self.finish
+            self._usage |= {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
+        elif kind == "message_stop":
+            self.closed = True
+        elif kind == "error" or event.get("error"):
+            self.error = event.get("error") or event
+        elif kind is None:
+            raise ValueError("an event has no type")
+
+    def whole(self, body: Json) -> None:
+        self._usage, self.finish = body.get("usage") or {}, body.get("stop_reason")
+        for index, block in enumerate(body["content"]):
+            self._open(index, block)
+
+    def text(self) -> str:
+        return "".join(block["text"] for block in self._content() if block["type"] == "text")
+
+    def usage(self) -> Usage | None:
+        fresh, read, written = (
+            count(self._usage, f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_")
+        )
+        sent = None if fresh is None else fresh + (read or 0) + (written or 0)
+        thinking = count(self._usage, "output_tokens_details", "thinking_tokens")
+        usage = Usage(sent, count(self._usage, "output_tokens"), read, written, thinking)
+        return None if usage == Usage() else usage
+
+    def calls(self) -> list[tuple[str, str, str]]:
+        return [
+            (block.get("id") or "", block["name"], block.get("partial_json") or json.dumps(block.get("input") or {}))
+            for block in self._content()
+            if block["type"] == "tool_use"
+        ]
+
+    def native(self, ids: list[str], arguments: list[Any]) -> Any:
+        calls, blocks = iter(zip(ids, arguments, strict=True)), []
+        for block in self._content():
+            streamed = block.pop("partial_json", None)
+            if block["type"] == "tool_use":
+                block["id"], given = next(calls)
+                block["input"] = given if isinstance(given, dict) else {}
+            elif streamed:
+                block["input"] = json.loads(streamed)
+            if block["type"] != "text" or block["text"].strip():  # the API refuses a blank text block
+                blocks.append(block)
+        return blocks
+
+    def _open(self, index: int, block: Json) -> None:
+        self._blocks[index] = (block, {})
+        self.size += len(block.get("text") or "")
+        self.thought |= block["type"] in ("thinking", "redacted_thinking")
+
+    def _content(self) -> list[Json]:
+        return [
+            block | {field: joined([block.get(field) or "", *pieces]) for field, pieces in deltas.items()}
+            for block, deltas in self._blocks.values()
+        ]
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _cached(block: Json) -> Json:
+    return {**block, "cache_control": {"type": "ephemeral"}}
+
+
+def _said(turn: Turn, request: Request) -> Any:
+    if turn.origin == request.origin:
+        return turn.native
+    calls = [
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": given if isinstance(given, dict) else {}}
+        for call, given in ((call, call.arguments) for call in turn.calls)
+    ]
+    return [_text(turn.text), *calls] if turn.text.strip() else calls

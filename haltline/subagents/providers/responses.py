@@ -1,0 +1,124 @@
+"""OpenAI's Responses API, with nothing stored at the provider."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from haltline.protocol.work import Request, Turn, Usage
+from haltline.subagents.providers.base import (
+    Ending,
+    Json,
+    Reader,
+    add_user_text,
+    joined,
+    openai_opening,
+    openai_usage,
+    with_params,
+)
+from haltline.subagents.providers.chat import told
+
+
+class Responses(Reader):
+    path = "/responses"
+    endings: ClassVar[Mapping[str, Ending]] = {
+        "completed": "whole",
+        "incomplete": "cut",
+        "max_output_tokens": "cut",
+        "max_messages": "cut",
+        "reasoning_deadline_exceeded": "cut",
+        "content_filter": "refused",
+    }
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._items: list[Json] = []
+        self._pieces: list[str] = []  # evidence for a stream that ends before its message does
+        self._usage: Any = None
+
+    @staticmethod
+    def body(request: Request, host: str) -> Json:
+        items = openai_opening(request)
+        for each in request.rounds:
+            if each.turn is None:
+                add_user_text(items, each.note)
+                continue
+            items += _said(each.turn, request)
+            for number, call in enumerate(each.turn.calls):
+                items.append(
+                    {"type": "function_call_output", "call_id": call.id, "output": told(each.outcomes[number])}
+                )
+        body: Json = {"model": request.model, "input": items, "max_output_tokens": request.max_tokens}
+        body |= {"stream": True, "store": False}
+        if request.tools:
+            body["tools"] = [
+                {
+                    "type": "function",
+                    "name": t.name,
+                    "description": t.description,
+                    "parameters": t.schema,
+                    "strict": False,
+                }
+                for t in request.tools
+            ]
+        if request.constraint:
+            body["text"] = {
+                "format": {"type": "json_schema", "name": "reply", "strict": True, "schema": request.constraint}
+            }
+        return with_params(body, request.params)
+
+    def event(self, event: Json) -> None:
+        kind = "error" if event.get("error") else event["type"]
+        if kind.endswith(".delta"):
+            self.size += len(event.get("delta") or "")
+            self.thought |= "reasoning" in kind
+            if kind == "response.output_text.delta":
+                self._pieces.append(event["delta"])
+        elif kind == "response.output_item.done":
+            self._items.append(event["item"])
+        elif kind in ("response.completed", "response.incomplete", "response.failed"):
+            self.closed = True
+            self.whole({"output": [], **event["response"]})
+        elif kind == "error":
+            self.error = event.get("error") or event
+
+    def whole(self, body: Json) -> None:
+        self._usage, self.error = body.get("usage"), body.get("error") or self.error
+        self.finish = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
+        if not self._items or len(body["output"]) > len(self._items):  # streamed items are the ones to send back
+            self._items = list(body["output"])
+        self.thought |= any(item["type"] == "reasoning" for item in self._items)
+        parts = [part for item in self._messages() for part in item["content"]]
+        self.refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
+
+    def text(self) -> str:
+        """The final answer is chosen by its phase, never by which message parses."""
+        messages = self._messages()
+        if not messages:
+            return joined(self._pieces)
+        final = [item for item in messages if item.get("phase") == "final_answer"]
+        final = final or [item for item in messages if item.get("phase") != "commentary"]
+        return joined([part["text"] for item in final for part in item["content"] if part["type"] == "output_text"])
+
+    def usage(self) -> Usage | None:
+        return openai_usage(self._usage, "input", "output")
+
+    def calls(self) -> list[tuple[str, str, str]]:
+        calls = [item for item in self._items if item["type"] == "function_call"]
+        return [(item.get("call_id") or "", item["name"], item.get("arguments") or "") for item in calls]
+
+    def native(self, ids: list[str], arguments: list[Any]) -> Any:
+        calls = iter(ids)
+        return [item | {"call_id": next(calls)} if item["type"] == "function_call" else item for item in self._items]
+
+    def _messages(self) -> list[Json]:
+        return [item for item in self._items if item["type"] == "message"]
+
+
+def _said(turn: Turn, request: Request) -> list[Json]:
+    if turn.origin == request.origin:
+        return list(turn.native)
+    calls: list[Json] = [
+        {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": json.dumps(call.arguments)}
+        for call in turn.calls
+    ]
+    return [{"role": "assistant", "content": turn.text}, *calls] if turn.text else calls

@@ -1,0 +1,166 @@
+"""Requests sent by workers: one workflow for each try, named by its ticket in the ledger."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+from temporalio.api.enums.v1 import PendingActivityState
+from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from haltline.protocol import limits
+from haltline.protocol.errors import HaltlineError, Refused, Unreachable
+from haltline.protocol.faults import Faulted, fault
+from haltline.protocol.secrets import Secrets
+from haltline.protocol.work import Exchange, Heard, Provider, Request, Temporal
+from haltline.subagents.temporal import shared
+
+_PING, _WATCH = 6.0, 3.0  # seconds that a worker has to answer; seconds between looks at a slow try
+_LOCAL_START = 3600.0  # a worker may have to download its model first
+_RPC = timedelta(seconds=20)
+_LOST = Exchange(
+    fault=fault("interrupted", "worker_lost", "the worker died with the request, which may have been billed")
+)
+
+Handle = WorkflowHandle[Any, bytes]
+
+
+class Remote:
+    def __init__(
+        self, settings: Temporal, providers: Mapping[str, Provider], environ: Mapping[str, str], secrets: Secrets
+    ) -> None:
+        self._settings, self._providers, self._environ, self._secrets = settings, providers, environ, secrets
+        self._client: Client | None = None
+        self._reached: set[str] = set()
+        self._pings: dict[str, tuple[float, asyncio.Task[bool]]] = {}
+
+    async def connect(self) -> Client:
+        self._client = self._client or await shared.connect(self._settings, self._environ)
+        return self._client
+
+    async def prepare(self, provider: str, model: str) -> None:
+        if (queue := self._queue(provider)) not in self._reached:
+            if not await self._has_worker(queue):
+                raise Refused(_no_worker(queue))
+            self._reached.add(queue)
+
+    def vet(self, request: Request) -> None:
+        data = msgspec.json.encode(request)
+        if self._secrets.suspects(data) and self._secrets.spans(data.decode()):
+            raise Faulted("bad_input", "credential", "the prompt holds a credential, which must not enter Temporal")
+        if len(data) > limits.TEMPORAL_BYTES * 0.9 and len(shared.pack(request)) > limits.TEMPORAL_BYTES:
+            raise Faulted("bad_input", "too_large", "the request is larger than Temporal's limit of 2 MB compressed")
+
+    async def send(self, request: Request, ticket: str, heard: Heard) -> Exchange:
+        client, queue = await self.connect(), self._queue(request.provider)
+        seconds = request.timeout + (_LOCAL_START if self._providers[request.provider].local else 60)
+        try:
+            with suppress(WorkflowAlreadyStartedError):
+                await client.start_workflow(
+                    shared.TRY,
+                    args=[shared.pack(request), seconds],
+                    id=_workflow_id(ticket),
+                    task_queue=queue,
+                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                    task_timeout=timedelta(seconds=5),
+                    rpc_timeout=_RPC,
+                )
+        except RPCError as error:
+            raise self._server_lost(error) from None
+        return await self.collect(request.provider, ticket)
+
+    async def collect(self, provider: str, ticket: str) -> Exchange:
+        """Raises if the server is lost, and the try can then be collected later."""
+        handle: Handle = (await self.connect()).get_workflow_handle(_workflow_id(ticket), result_type=bytes)
+        result = asyncio.create_task(handle.result())
+        try:
+            while not (await asyncio.wait([result], timeout=_WATCH))[0]:
+                if not await self._is_in_hand(handle) and not await self._has_worker(self._queue(provider)):
+                    return await self._abandon(handle)
+            return shared.unpack(result.result(), Exchange)
+        except WorkflowFailureError:
+            return await self._salvage(handle) or _LOST
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise self._server_lost(error) from None
+            message = "Temporal has no record of the request: it never started, or is past the retention period"
+            return Exchange(fault=fault("interrupted", "request_out", message))
+        finally:
+            result.cancel()
+            await asyncio.gather(result, return_exceptions=True)
+
+    def _queue(self, provider: str) -> str:
+        own = self._providers[provider].task_queue if provider in self._providers else None
+        return own or self._settings.task_queue
+
+    async def _is_in_hand(self, handle: Handle) -> bool:
+        """While a worker has the try, the server itself watches its heartbeats."""
+        pending = (await handle.describe(rpc_timeout=_RPC)).raw_description.pending_activities
+        return any(each.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED for each in pending)
+
+    async def _abandon(self, handle: Handle) -> Exchange:
+        """With no worker left, nothing would end the workflow, and a later worker would send it unasked."""
+        try:
+            await handle.terminate(reason="no worker is left", rpc_timeout=_RPC)
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:  # which means that it has just ended
+                raise
+        return await self._salvage(handle) or _LOST
+
+    async def _salvage(self, handle: Handle) -> Exchange | None:
+        """What the history shows of a workflow that did not complete."""
+        events = (await handle.fetch_history(rpc_timeout=_RPC)).events
+        for event in events:
+            if event.HasField("activity_task_completed_event_attributes"):
+                return shared.unpack(event.activity_task_completed_event_attributes.result.payloads[0].data, Exchange)
+        if any(event.HasField("activity_task_scheduled_event_attributes") for event in events):
+            return None
+        queue = events[0].workflow_execution_started_event_attributes.task_queue.name
+        return Exchange(billed=False, fault=fault("provider_error", "no_worker", _no_worker(queue)))
+
+    async def _has_worker(self, queue: str) -> bool:
+        """All who ask at about the same time share one ping."""
+        at, ping = self._pings.get(queue, (0.0, None))
+        if ping is None or (ping.done() and time.monotonic() - at > _PING + _WATCH):
+            ping = asyncio.create_task(self._ping(queue))
+            self._pings[queue] = (time.monotonic(), ping)
+        return await asyncio.shield(ping)
+
+    async def _ping(self, queue: str) -> bool:
+        client = await self.connect()
+        try:
+            await client.execute_workflow(
+                shared.PING,
+                id=f"haltline-ping-{uuid.uuid4().hex}",
+                task_queue=queue,
+                execution_timeout=timedelta(seconds=_PING),
+                task_timeout=timedelta(seconds=2),
+                rpc_timeout=_RPC,
+            )
+        except WorkflowFailureError:
+            return False
+        except RPCError as error:
+            raise self._server_lost(error) from None
+        return True
+
+    def _server_lost(self, error: RPCError) -> HaltlineError:
+        if self._reached:
+            return Unreachable(f"the Temporal server was lost ({error.message}). Once it is back: haltline resume")
+        if error.status in (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED):
+            return shared.no_server(self._settings.address or "its address", error)
+        return Refused(f"the Temporal server says: {error.message}")
+
+
+def _workflow_id(ticket: str) -> str:
+    return f"haltline-{ticket}"
+
+
+def _no_worker(queue: str) -> str:
+    return f'no worker answers on the task queue "{queue}". On a machine with the keys, run: haltline worker FILE'

@@ -1,0 +1,49 @@
+"""What a planner and its workers agree on: names, payloads, and how to reach the server."""
+
+import asyncio
+import zlib
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
+
+from haltline.protocol.errors import Refused
+from haltline.protocol.limits import REPLY_BYTES
+from haltline.protocol.work import Temporal
+
+T = TypeVar("T")
+
+# A change to what travels gets new names, so that an older worker never half understands a newer planner.
+TRY, PING = "haltline.try.v1", "haltline.ping.v1"
+HEARTBEAT_TIMEOUT = 12.0
+CONNECT_TIMEOUT = 5.0
+
+
+def pack(value: object) -> bytes:
+    return zlib.compress(msgspec.json.encode(value))
+
+
+def unpack(data: bytes, kind: type[T]) -> T:
+    return msgspec.json.decode(zlib.decompressobj().decompress(data, 16 * REPLY_BYTES), type=kind)
+
+
+async def connect(settings: Temporal, environ: Mapping[str, str]) -> Client:
+    """The plan's address and namespace win over TEMPORAL_* and Temporal's profiles, which give TLS and the API key."""
+    config: dict[str, Any] = {"target_host": "localhost:7233", "namespace": "default"}
+    try:
+        config |= ClientConfig.load_client_connect_config(override_env_vars=environ)
+        config |= {key: v for key, v in (("target_host", settings.address), ("namespace", settings.namespace)) if v}
+        quiet = Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="off")))
+        return await asyncio.wait_for(Client.connect(**config, runtime=quiet), CONNECT_TIMEOUT)
+    except (RuntimeError, ValueError, OSError) as error:
+        raise no_server(config["target_host"], error) from None
+
+
+def no_server(address: str, error: BaseException) -> Refused:
+    said = str(error).rpartition("message: ")[2].strip('")} ')[:200] or "no answer in time"
+    return Refused(
+        f"no Temporal server answers at {address} ({said}). For a trial, start one with: temporal server start-dev"
+    )

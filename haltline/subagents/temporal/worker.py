@@ -1,0 +1,108 @@
+"""A worker: it sends the tries on its queues, to the providers in its own file and with its own keys."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from datetime import timedelta
+
+import msgspec
+from temporalio import activity
+from temporalio.worker import Worker
+
+from haltline.protocol import limits, redact
+from haltline.protocol.faults import Fault, Faulted, fault
+from haltline.protocol.results import Event
+from haltline.protocol.secrets import Secrets, map_texts
+from haltline.protocol.work import Exchange, Provider, Request, Temporal
+from haltline.subagents.direct import Direct
+from haltline.subagents.temporal import shared
+from haltline.subagents.temporal.workflows import OneTry, Ping
+
+
+async def serve(
+    settings: Temporal,
+    providers: Mapping[str, Provider],
+    local_models: set[str],
+    concurrency: int,
+    environ: Mapping[str, str],
+    secrets: Secrets,
+    root: str,
+    tell: Callable[[Event], None],
+    stop: asyncio.Event,
+) -> None:
+    """Once `stop` is set, the tries in hand are finished and no more are taken."""
+    client = await shared.connect(settings, environ)
+    async with AsyncExitStack() as stack:
+        direct = Direct(providers, environ, secrets, root, tell, stack)
+        for provider in providers.values():
+            if not provider.local:  # importing an SDK would hold up heartbeats later
+                await direct.prepare(provider.name, "")
+
+        @activity.defn(name=shared.TRY)
+        async def one_try(packed: bytes) -> bytes:
+            beating = asyncio.create_task(_beat())
+            try:
+                request = shared.unpack(packed, Request)
+                answer, packed = _fit_to_travel(await _send(request, providers, local_models, direct, secrets), secrets)
+            finally:
+                beating.cancel()
+            outcome = answer.fault.kind if answer.fault else "answered"
+            tell(Event("notice", text=redact.line(f"{request.provider}/{request.model}: {outcome}", secrets)))
+            return packed
+
+        queues = sorted({provider.task_queue or settings.task_queue for provider in providers.values()})
+        for queue in queues:
+            worker = Worker(
+                client,
+                task_queue=queue,
+                workflows=[OneTry, Ping],
+                activities=[one_try],
+                max_concurrent_activities=concurrency,
+                max_cached_workflows=0,  # so that no workflow is tied to a worker that may die
+                disable_eager_activity_execution=True,
+                max_heartbeat_throttle_interval=timedelta(seconds=2),
+                graceful_shutdown_timeout=timedelta(hours=1),
+            )
+            await stack.enter_async_context(worker)
+        tell(Event("notice", text=f"Serving {', '.join(providers)} on {', '.join(queues)}, {concurrency} at a time."))
+        await stop.wait()
+
+
+async def _beat() -> None:
+    while True:
+        activity.heartbeat()
+        await asyncio.sleep(2)
+
+
+async def _send(
+    request: Request, providers: Mapping[str, Provider], local_models: set[str], direct: Direct, secrets: Secrets
+) -> Exchange:
+    provider = providers.get(request.provider)
+    try:
+        if provider is None or provider.api != request.api:
+            message = f'the worker\'s file has no provider "{request.provider}" with api {request.api}'
+            raise Faulted("provider_error", "worker", message)
+        if provider.local and request.model not in local_models:  # the name is a path to load, or a download
+            message = f"no role in the worker's file has the model {request.provider}/{request.model}"
+            raise Faulted("provider_error", "worker", message)
+        return await direct.send(request, "", lambda _: None)
+    except Faulted as error:
+        return Exchange(
+            billed=False, fault=fault(error.fault.kind, error.fault.cause, redact.line(str(error), secrets))
+        )
+
+
+def _fit_to_travel(answer: Exchange, secrets: Secrets) -> tuple[Exchange, bytes]:
+    """A reply that may not enter the history becomes a halt that keeps its usage."""
+    text = answer.reply or (msgspec.json.encode(answer.turn).decode() if answer.turn else "null")
+    failure: Fault
+    if map_texts(value := msgspec.json.decode(text), secrets.seal) != value:
+        failure = fault("gateway_error", "credential", "the reply holds one of the worker's credentials")
+    elif len(packed := shared.pack(answer)) > limits.TEMPORAL_BYTES:
+        failure = fault("invalid_json", "too_large", "the reply is larger than Temporal's limit of 2 MB compressed")
+    else:
+        return answer, packed
+    answer = msgspec.structs.replace(
+        answer, reply=None, turn=None, fault=failure, sample=redact.sample(text, secrets)[0]
+    )
+    return answer, shared.pack(answer)
