@@ -1,0 +1,1 @@
+"""What runs when, decisions by people, budgets and the workspace."""

@@ -1,0 +1,52 @@
+"""One commit for each done unit, of that unit's files and nothing else."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from haltline.planner import process
+from haltline.protocol.errors import Refused
+
+
+class GitError(Exception):
+    pass
+
+
+def require_repository(root: Path) -> None:
+    if not shutil.which("git"):
+        raise Refused("--commit needs git, which is not installed")
+    for asked in (["rev-parse", "--show-toplevel"], ["var", "GIT_AUTHOR_IDENT"], ["var", "GIT_COMMITTER_IDENT"]):
+        answer = subprocess.run(["git", *asked], cwd=root, capture_output=True, text=True, check=False)
+        if answer.returncode:
+            said = answer.stderr.strip().rpartition("\n")[2]
+            raise Refused(f"--commit needs a git repository, with user.name and user.email set. git says: {said}")
+
+
+async def commit(root: Path, env: Mapping[str, str], paths: Sequence[str], message: str) -> str | None:
+    """The commit's id, or None if git sees no change. Whatever else is staged stays staged."""
+
+    async def git(*args: str, expected: tuple[int, ...] = (0,)) -> tuple[int | None, str]:
+        code, output = await process.run(["git", "--literal-pathspecs", *args], root, env, 600)
+        if code not in expected:
+            raise GitError(output.strip() or f"git {args[0]} failed")
+        return code, output.strip()
+
+    changed, added = [], []
+    for path in paths:
+        state = (await git("status", "--porcelain", "--untracked-files=all", "--", path))[1]
+        if state and (os.path.lexists(root / path) or not state.startswith("A")):  # ignored files have no state
+            changed.append(path)
+            added += [path] * state.startswith("??")
+    if not changed:
+        return None
+    try:
+        if added:
+            await git("add", "--intent-to-add", "--", *added)
+        await git("commit", "--quiet", "--only", "--message", message, "--", *changed)
+    except GitError:
+        if added:
+            await git("rm", "--quiet", "--cached", "--ignore-unmatch", "--", *added)
+        raise
+    return (await git("rev-parse", "HEAD"))[1]

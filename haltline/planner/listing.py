@@ -1,0 +1,81 @@
+"""The units of each brief, wherever its items come from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from haltline.briefs import rows
+from haltline.briefs.expand import Unit, expand, fields_used, single
+from haltline.briefs.models import ForEachKeys
+from haltline.briefs.plan import Brief
+from haltline.briefs.source import Place, Unreadable
+from haltline.planner.files import Files, matches
+from haltline.protocol import paths, strict_json
+from haltline.protocol.results import Problem
+from haltline.runs.contents import Contents
+from haltline.runs.state import State
+
+
+@dataclass
+class Listing:
+    """While its items are not known, a brief stands as one unit under its own id."""
+
+    units: list[Unit]
+    known: bool = True
+    problems: list[Problem] = field(default_factory=list)
+
+
+def is_late(brief: Brief) -> bool:
+    """Whether the items can change while the plan runs."""
+    return isinstance(brief.for_each, ForEachKeys) and bool(brief.needs)
+
+
+def list_units(brief: Brief, files: Files, state: State, contents: Contents, *, needs_are_done: bool) -> Listing:
+    source, origin = brief.for_each, brief.at("for_each")
+    unknown = Listing([single(brief)], known=source is None)
+    items: Iterable[tuple[Any, int | None]]
+    try:
+        if source is None:
+            return unknown
+        if isinstance(source, list):
+            items = rows.from_list(source)
+        elif isinstance(source, str):
+            items, origin = rows.from_file(files.root, source, fields_used(brief), origin), Place(source)
+        elif source.files:
+            items = [(path, None) for path in _files(brief, source.files, files, state, origin)]
+            if not items and not needs_are_done:
+                return unknown
+        else:
+            unit = state.of(source.source or "")
+            if not (unit.done and (reply := unit.attempts[unit.done.attempt].reply)):
+                return unknown
+            items = [(item, None) for item in _from_result(contents.shown_reply(reply).result, source, origin)]
+        units, problems = expand(brief, items, origin)
+    except Unreadable as error:
+        units, problems = [], [error.problem]
+    return Listing(unknown.units, False, problems) if problems else Listing(units)
+
+
+def _files(brief: Brief, pattern: str, files: Files, state: State, place: Place) -> list[str]:
+    """As the brief found them: without the files that it made, and with those that it removed."""
+    if objection := paths.objection(pattern):
+        raise Unreadable(place.problem(f'"{pattern}" in for_each {objection}'))
+    pattern = paths.tidy(pattern)
+    own = {id_: unit for id_, unit in state.units.items() if id_.startswith(f"{brief.id}:")}
+    changes = [c for unit in own.values() if unit.done and not unit.withdrawn for c in unit.done.changes]
+    changes += [change for unit in own.values() if unit.journal for change in unit.journal.changes]
+    removed = {change.path for change in changes if change.after is None and matches(pattern, change.path)}
+    found = {*files.matching(pattern), *removed} - {change.path for change in changes if change.before is None}
+    if not found and not brief.needs:
+        raise Unreadable(place.problem(f'no file matches "{pattern}"', "paths start at the workspace"))
+    return sorted(found)
+
+
+def _from_result(result: Any, source: ForEachKeys, place: Place) -> list[Any]:
+    try:
+        found = strict_json.follow(result, source.path)
+    except LookupError:
+        found = None
+    if not isinstance(found, list):
+        raise Unreadable(place.problem(f'the result of "{source.source}" has no list at "{source.path}"'))
+    return found

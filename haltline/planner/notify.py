@@ -1,0 +1,101 @@
+"""Tell people about halts, through Apprise: the first at once, and later ones gathered into few messages."""
+
+import asyncio
+import threading
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+from haltline.planner.run import Run
+from haltline.protocol import events as ev
+
+_FIRST_GAP, _LONGEST_GAP = 30.0, 3600.0  # seconds between messages, doubling
+_PATIENCE = 15.0
+_LINES = 10
+
+
+class Notifier:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[str, str] = {}
+        self._news, self._ending = asyncio.Event(), asyncio.Event()
+        self._has_failed = False
+
+    async def __aenter__(self) -> None:
+        self._run.record.listeners.append(self._hear)
+        self._task = asyncio.create_task(self._deliver())
+
+    async def __aexit__(self, failed: type[BaseException] | None, *_: object) -> None:
+        self._ending.set()
+        self._news.set()
+        if failed is asyncio.CancelledError:
+            self._task.cancel()
+        await asyncio.gather(self._task, return_exceptions=True)
+
+    def _hear(self, unit: str, event: ev.Event) -> None:
+        if type(event) is ev.Halted:
+            group, said = f"{event.fault.kind} ({event.fault.cause})", f"{unit}: {event.fault.message}"
+        elif type(event) is ev.Held and event.why == "approval":
+            group, said = "waiting for approval", unit
+        elif type(event) is ev.Done and self._run.board.state.of(unit).ticket:
+            group, said = "given the predefined answer", unit
+        else:
+            return
+        self._counts[group] += 1
+        self._examples.setdefault(group, self._run.clean(said, 200))
+        self._news.set()
+
+    async def _deliver(self) -> None:
+        gap = _FIRST_GAP
+        while self._counts or not self._ending.is_set():
+            await self._news.wait()
+            self._news.clear()
+            if self._counts:
+                await self._send()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._ending.wait(), gap)
+                gap = min(2 * gap, _LONGEST_GAP)
+
+    async def _send(self) -> None:
+        run, total = self._run, self._counts.total()
+        title = run.clean(f"haltline: {total:,} unit{'s need' if total > 1 else ' needs'} a person in {run.plan.name}")
+        lines = [f"{n:,} x {group}. {self._examples[group]}" for group, n in self._counts.most_common(_LINES)]
+        self._counts, self._examples = Counter(), {}
+        body = "\n".join([*lines, "See: haltline queue"])
+        urls = [entry if "://" in entry else run.environ.get(entry, "") for entry in run.plan.keys.notify]
+        loop, over = asyncio.get_running_loop(), asyncio.Event()
+        failures = ["it did not answer in time"]
+
+        def send() -> None:
+            try:
+                failures[:] = _post(urls, _inert(title), _inert(body))
+            except Exception as error:
+                failures[:] = [type(error).__name__]
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(over.set)
+
+        threading.Thread(target=send, daemon=True).start()  # one that hangs must not keep the process alive
+        with suppress(TimeoutError):
+            await asyncio.wait_for(over.wait(), _PATIENCE)
+        if failures and not self._has_failed:
+            self._has_failed = True
+            run.notice(f"A notification was not delivered: {failures[0]}. The run goes on.")
+
+
+def _post(urls: list[str], title: str, body: str) -> list[str]:
+    import apprise
+
+    failures = []
+    for number, url in enumerate(urls, 1):
+        target: Any = apprise.Apprise()
+        if not url or not target.add(url):
+            failures.append(f"entry {number} of notify is not set, or is not an Apprise URL")
+        elif not target.notify(title=title, body=body, body_format=apprise.NotifyFormat.TEXT):
+            failures.append(f"entry {number} of notify could not be reached, or refused it")
+    return failures
+
+
+def _inert(text: str) -> str:
+    """A model's words must not mention a channel, or become a link, in a chat."""
+    return text.translate({ord(mark): f"{mark}\N{ZERO WIDTH SPACE}" for mark in "@<]"})

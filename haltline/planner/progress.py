@@ -1,0 +1,51 @@
+"""The ledger's events, as the progress that people and programs can follow."""
+
+import logging
+from collections.abc import Callable
+
+from haltline.planner.run import Run
+from haltline.protocol import events as ev
+from haltline.protocol.results import Event
+from haltline.runs.evidence import HOLDS
+from haltline.runs.state import TRIAL
+
+
+def shielded(listener: Callable[[Event], None] | None) -> Callable[[Event], None]:
+    """A listener that raises is logged and dropped. It must not cost a reply that is being paid for."""
+
+    def tell(event: Event) -> None:
+        nonlocal listener
+        try:
+            if listener:
+                listener(event)
+        except Exception:
+            listener = None
+            logging.getLogger("haltline").exception("on_event raised, and is not called again")
+
+    return tell
+
+
+def reporter(run: Run) -> Callable[[str, ev.Event], None]:
+    tell, state = run.tell, run.board.state
+
+    def report(unit: str, event: ev.Event) -> None:
+        if type(event) is ev.Sent:
+            attempt = state.of(unit).attempts[-1]
+            origin = "" if attempt.origin == "plan" else f" ({attempt.origin})"
+            tell(Event("sent", unit, f"{attempt.started.request.model}{origin}"))
+        elif type(event) is ev.Received:
+            tell(Event("received", unit, usage=event.usage, cost_usd=event.usd))
+        elif type(event) is ev.Done:
+            tell(Event("done", unit, "" if event.via in ("model", "check") else f"via {event.via}"))
+        elif type(event) is ev.Calling:
+            tell(Event("calling", unit, event.tool))
+        elif type(event) is ev.Failed and not unit.startswith(TRIAL):
+            tell(Event("failed", unit, f"{event.fault.kind} ({event.fault.cause}): {event.fault.message}"))
+        elif type(event) is ev.Halted:
+            tell(Event("halted", unit, f"{event.fault.kind} ({event.fault.cause}): {event.fault.message}"))
+        elif type(event) is ev.Held:
+            tell(Event("held", unit, HOLDS[event.why]))
+        elif type(event) is ev.Skipped:
+            tell(Event("skipped", unit, event.reason))
+
+    return report

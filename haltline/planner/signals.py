@@ -1,0 +1,63 @@
+"""Running a command to its end from ordinary code, with Ctrl-C and SIGTERM handled as promised."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import ExitStack
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from haltline.protocol.errors import Interrupted, Refused
+from haltline.protocol.results import Event
+
+T = TypeVar("T")
+
+_interrupt: ContextVar[asyncio.Event | None] = ContextVar("interrupt", default=None)
+
+
+def interrupt() -> asyncio.Event:
+    """What the first Ctrl-C sets. In a caller's own event loop nothing does, and cancelling is the way to stop."""
+    return _interrupt.get() or asyncio.Event()
+
+
+def run_to_end(work: Coroutine[Any, Any, T], tell: Callable[[Event], None] | None) -> T:
+    """The first Ctrl-C asks for a pause. A second one, SIGTERM or a lost terminal cancels. Both raise Interrupted."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        work.close()
+        raise Refused("an event loop is running here, so await the async form instead: arun for run, and so on")
+    asked = asyncio.Event()
+
+    async def main() -> T:
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task
+        _interrupt.set(asked)
+
+        def heard(number: int) -> None:
+            if number != signal.SIGINT or asked.is_set():
+                task.cancel()
+            elif tell:
+                tell(Event("notice", text="Finishing what is in flight. Press Ctrl-C again to abandon it."))
+            asked.set()
+
+        with ExitStack() as stack:
+            for name in (
+                ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+            ):
+                number = getattr(signal, name, None)
+                if number and not (name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN):  # under nohup
+                    was = signal.signal(number, lambda got, _: loop.call_soon_threadsafe(heard, got))
+                    stack.callback(signal.signal, number, was)
+            return await work
+
+    try:
+        result = asyncio.run(main())
+    except asyncio.CancelledError:
+        raise Interrupted(None) from None
+    if asked.is_set():
+        raise Interrupted(result)
+    return result
