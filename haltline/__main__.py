@@ -1,0 +1,3 @@
+from haltline.cli import main
+
+main()

@@ -1,0 +1,384 @@
+"""One function for each command. They return typed results, and never print.
+
+The names that `haltline` itself exports are the public API. The rest are here for the command line.
+The planner is imported inside each function, so that `haltline --help` and `import haltline` stay quick.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
+
+from haltline.protocol import results
+from haltline.protocol.errors import PlanError, Refused
+from haltline.protocol.results import Event, Proposal, Settled, Status
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from haltline.briefs import plan as plans
+    from haltline.planner.choose import Selection
+    from haltline.planner.run import Run
+    from haltline.planner.survey import Survey
+
+P = ParamSpec("P")
+T = TypeVar("T")
+M = TypeVar("M", bound="BaseModel")
+
+
+class Plan:
+    """A checked plan, bound to its workspace. `load` makes one."""
+
+    def __init__(self, checked: plans.Plan) -> None:
+        self._checked = checked
+
+    @property
+    def name(self) -> str:
+        return self._checked.name
+
+
+Location = str | os.PathLike[str]
+Source = Plan | Location | Mapping[str, Any] | None  # None is the plan that was last run in the workspace
+Units = str | Sequence[str] | None  # an id or a glob, or several ids
+Confirm = bool | Callable[[Proposal], bool]
+Listener = Callable[[Event], None] | None
+
+
+def _blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    @wraps(function)
+    def blocking(*args: P.args, **keys: P.kwargs) -> T:
+        from haltline.planner.signals import run_to_end
+
+        listener: Any = keys.get("on_event")
+        return run_to_end(function(*args, **keys), listener)
+
+    blocking.__name__ = blocking.__qualname__ = function.__name__.removeprefix("a")
+    return blocking
+
+
+def load(source: Location | Mapping[str, Any] = "plan.yaml", *, workspace: Location = ".") -> Plan:
+    """Read a plan from a file, or build one from a mapping with the same keys. Raises PlanError."""
+    plan = _plan(source, workspace)
+    if plan.is_broken:
+        raise PlanError(plan.problems)
+    return Plan(plan)
+
+
+async def arun(
+    plan: Source = "plan.yaml",
+    *,
+    workspace: Location = ".",
+    only: Sequence[str] = (),
+    limit: int | None = None,
+    redo: Sequence[str] = (),
+    fresh: bool = False,
+    resend: bool = False,
+    keep_going: bool = False,
+    commit: bool = False,
+    confirm: Confirm = False,
+    on_event: Listener = None,
+) -> Status:
+    """Finish what is not done, and redo what is stale. To redo more than ten units needs `confirm`."""
+    from haltline.planner.runner import Options, run_plan
+
+    options = Options(True, resend, keep_going, _several(only), limit, _several(redo), fresh, confirm)
+    async with _writing(plan, workspace, on_event, commit=commit) as opened:
+        return await run_plan(opened, options)
+
+
+async def aresume(
+    plan: Source = None,
+    *,
+    workspace: Location = ".",
+    only: Sequence[str] = (),
+    limit: int | None = None,
+    redo: Sequence[str] = (),
+    resend: bool = False,
+    keep_going: bool = False,
+    commit: bool = False,
+    confirm: Confirm = False,
+    on_event: Listener = None,
+) -> Status:
+    """Finish what is not done, as far as the stop rule allows. Done units are not paid for again."""
+    from haltline.planner.runner import Options, run_plan
+
+    options = Options(False, resend, keep_going, _several(only), limit, _several(redo), False, confirm)
+    async with _writing(plan, workspace, on_event, commit=commit) as opened:
+        return await run_plan(opened, options)
+
+
+async def aexperiment(
+    unit: Units = None,
+    *,
+    reason: str,
+    model: str | None = None,
+    max_tokens: int | None = None,
+    kind: str | None = None,
+    cause: str | None = None,
+    plan: Source = None,
+    workspace: Location = ".",
+    commit: bool = False,
+    confirm: Confirm = True,
+    on_event: Listener = None,
+) -> Settled:
+    """Make one attempt at each chosen halted unit, changing the model, the limit, or nothing."""
+    from haltline.planner import decisions
+
+    async with _writing(plan, workspace, on_event, commit=commit) as opened:
+        return await decisions.experiment(opened, _selection(unit, kind, cause), reason, model, max_tokens, confirm)
+
+
+async def arevise(
+    unit: Units = None,
+    *,
+    note: str | None = None,
+    kind: str | None = None,
+    cause: str | None = None,
+    plan: Source = None,
+    workspace: Location = ".",
+    commit: bool = False,
+    confirm: Confirm = True,
+    on_event: Listener = None,
+) -> Settled:
+    """Make one attempt that sees the unit's kept reply, what was wrong with it, and the note."""
+    from haltline.planner import decisions
+
+    async with _writing(plan, workspace, on_event, commit=commit) as opened:
+        return await decisions.revise(opened, _selection(unit, kind, cause), note, confirm)
+
+
+async def aresolve(
+    unit: Units,
+    choice: Literal["skip", "done", "accept", "continue"],
+    *,
+    note: str | None = None,
+    result: Any = None,
+    verify: bool = True,
+    attempt: int | None = None,
+    kind: str | None = None,
+    cause: str | None = None,
+    plan: Source = None,
+    workspace: Location = ".",
+    commit: bool = False,
+    confirm: Confirm = True,
+    on_event: Listener = None,
+) -> Settled:
+    """Settle units by a person's word. With `attempt`, accept only if the kept reply is still that attempt's."""
+    from haltline.planner import decisions
+
+    if choice not in ("skip", "done", "accept", "continue"):
+        raise Refused(f'"{choice}" is not one of skip, done, accept and continue')
+    if (result is not None and choice != "done") or ((not verify or attempt) and choice != "accept"):
+        raise Refused("a result goes only with --done; --no-verify and --attempt go only with --accept")
+    async with _writing(plan, workspace, on_event, sends=choice == "continue", commit=commit) as opened:
+        chosen = _selection(unit, kind, cause)
+        return await decisions.resolve(
+            opened, chosen, choice, note=note, result=result, verify=verify, shown=attempt, confirm=confirm
+        )
+
+
+async def aask(
+    result_type: type[M],
+    task: str,
+    *,
+    model: str,
+    instructions: str = "",
+    max_tokens: int = 8192,
+    params: Mapping[str, Any] | None = None,
+    providers: Mapping[str, Mapping[str, Any]] | None = None,
+) -> M:
+    """One guarded request. Returns the result as `result_type`, or raises Halted. Nothing is written to disk."""
+    from haltline.planner.ask import ask
+
+    brief = {"model": model, "task": task, "instructions": instructions, "max_tokens": max_tokens, "params": params}
+    return await ask(result_type, brief, providers)
+
+
+def status(plan: Source = None, *, workspace: Location = ".") -> Status:
+    """The plan at a glance. It works during a run, and while the plan's file is broken."""
+    with _surveying(plan, workspace) as survey:
+        return survey.status()
+
+
+def inspect(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.UnitDetail:
+    """One unit's evidence, diagnosis and next commands."""
+    with _surveying(plan, workspace, unit) as survey:
+        return survey.detail(unit, survey.find(unit))
+
+
+def diff(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.Diff:
+    """What a unit has changed, or what its kept reply would change."""
+    with _surveying(plan, workspace, unit) as survey:
+        survey.find(unit)
+        if found := survey.diff(unit):
+            return found
+    raise Refused(f"{unit} has no valid reply, so there is no change to show")
+
+
+def queue(plan: Source = None, *, workspace: Location = ".") -> results.Queue:
+    """The open tickets, by priority and grouped by cause."""
+    with _surveying(plan, workspace) as survey:
+        return survey.queue()
+
+
+def inspect_halted(plan: Source, workspace: Location) -> results.Inspection:
+    with _surveying(plan, workspace) as survey:
+        halted = ((name, unit) for name, _, unit in survey.units() if survey.state.of(name).state == "halted")
+        return results.Inspection([survey.detail(name, unit) for name, unit in halted])
+
+
+def check(plan: Source, workspace: Location) -> results.Check:
+    from haltline.planner.check import check
+
+    return check(_plan(plan, workspace))
+
+
+def stats(plan: Source, workspace: Location, by: str) -> results.Stats:
+    from haltline.runs.stats import stats
+
+    with _surveying(plan, workspace) as survey:
+        return stats(survey.state, by)
+
+
+def export(plan: Source, workspace: Location) -> list[results.Row]:
+    from haltline.planner.overview import rows
+
+    with _surveying(plan, workspace) as survey:
+        return list(rows(survey))
+
+
+def report(plan: Source, workspace: Location) -> results.Overview:
+    from haltline.planner.overview import overview
+
+    with _surveying(plan, workspace) as survey:
+        return overview(survey)
+
+
+def unit_ids(plan: Source, workspace: Location) -> Iterator[str]:
+    with _surveying(plan, workspace) as survey:
+        yield from (name for name, _, _ in survey.units())
+
+
+def init(workspace: Location, model: str | None) -> str:
+    from haltline.briefs.starter import write_starter
+
+    return write_starter(_root(workspace), model, os.environ)
+
+
+def schema(kind: Literal["plan", "brief"]) -> dict[str, Any]:
+    from haltline.briefs.models import json_schema
+
+    return json_schema(kind)
+
+
+def read_result(file: str, workspace: Location) -> Any:
+    from haltline.briefs.schemas import read_value
+    from haltline.briefs.source import Unreadable, plain
+
+    try:
+        return plain(read_value(_root(workspace), file))
+    except Unreadable as error:
+        raise PlanError([error.problem]) from None
+
+
+async def aundo(unit: str, plan: Source, workspace: Location, confirm: Confirm) -> Settled:
+    from haltline.planner.undo import undo
+
+    async with _writing(plan, workspace, None, sends=False) as opened:
+        return undo(opened, _selection(unit, None, None), confirm)
+
+
+async def atrial(
+    unit: str,
+    models: Sequence[str],
+    limits: Sequence[int],
+    repeat: int,
+    *,
+    plan: Source,
+    workspace: Location,
+    confirm: Confirm,
+    on_event: Listener,
+) -> results.Trial:
+    from haltline.planner.trial import trial
+
+    async with _writing(plan, workspace, on_event, sends=False) as opened:
+        return await trial(opened, unit, models, limits, repeat, confirm)
+
+
+async def adoctor(*, plan: Source, workspace: Location, confirm: Confirm, on_event: Listener) -> results.Doctor:
+    from haltline.planner.doctor import examine
+
+    async with _writing(plan, workspace, on_event, sends=False) as opened:
+        return await examine(opened, confirm)
+
+
+async def aworker(file: str, *, workspace: Location, on_event: Callable[[Event], None]) -> None:
+    from haltline.briefs.load import load
+    from haltline.planner.serving import serve
+    from haltline.planner.signals import interrupt
+
+    await serve(load(_root(workspace), file, needs_briefs=False), on_event, interrupt())
+
+
+run = _blocking(arun)
+resume = _blocking(aresume)
+experiment = _blocking(aexperiment)
+revise = _blocking(arevise)
+resolve = _blocking(aresolve)
+ask = _blocking(aask)
+undo = _blocking(aundo)
+trial = _blocking(atrial)
+doctor = _blocking(adoctor)
+worker = _blocking(aworker)
+
+
+def _root(workspace: Location) -> Path:
+    if not (root := Path(workspace).resolve()).is_dir():
+        raise Refused(f"the workspace {workspace} is not a folder")
+    return root
+
+
+def _several(patterns: Sequence[str]) -> Sequence[str]:
+    return [patterns] if isinstance(patterns, str) else patterns
+
+
+def _plan(source: Source, workspace: Location) -> plans.Plan:
+    from haltline.briefs.load import load
+    from haltline.planner.survey import last_plan
+
+    if isinstance(source, Plan):
+        return source._checked
+    root = _root(workspace)
+    return load(root, source if isinstance(source, Mapping) else os.fspath(source or last_plan(root)))
+
+
+def _selection(unit: Units, kind: str | None, cause: str | None) -> Selection:
+    from haltline.planner.choose import Selection
+
+    if unit is None or isinstance(unit, str):
+        return Selection(unit, kind, cause)
+    if not unit:
+        raise Refused("the list of units is empty")
+    return Selection(None, kind, cause, unit)
+
+
+def _surveying(source: Source, workspace: Location, about: str | None = None) -> AbstractContextManager[Survey]:
+    from haltline.planner.survey import surveying
+
+    if isinstance(source, Plan | Mapping):
+        plan = _plan(source, workspace)
+        return surveying(plan.root, plan, about)
+    return surveying(_root(workspace), os.fspath(source) if source else None, about)
+
+
+def _writing(
+    source: Source, workspace: Location, listener: Listener, *, sends: bool = True, commit: bool = False
+) -> AbstractAsyncContextManager[Run]:
+    from haltline.planner.signals import interrupt
+    from haltline.planner.writing import writing
+
+    return writing(_plan(source, workspace), listener, interrupt(), sends=sends, commit=commit)

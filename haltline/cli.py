@@ -1,0 +1,441 @@
+"""The commands: parse, call, show, and set the exit code. There are no rules here."""
+
+import gc
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import typer
+from typer import Argument, Option
+
+from haltline import api
+from haltline.protocol.errors import HaltlineError, Interrupted, PlanError, Refused
+from haltline.protocol.results import Settled, Status
+from haltline.views import evidence, export, github, measures, plans
+from haltline.views import status as glance
+from haltline.views.live import Progress
+from haltline.views.prompts import confirmer
+from haltline.views.text import command, console, say
+
+T = TypeVar("T")
+
+app = typer.Typer(
+    help="Run plans of model work. The first malformed reply halts, with its evidence kept, and you decide.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _complete(ctx: typer.Context, incomplete: str) -> list[str]:
+    try:
+        ids = api.unit_ids(ctx.params.get("plan"), ctx.find_root().params.get("directory") or ".")
+        return [name for name in ids if name.startswith(incomplete) and name.isprintable()][:500]
+    except HaltlineError:
+        return []
+
+
+PlanFile = Annotated[str | None, Argument(metavar="[PLAN]", help="A plan file, or one brief.", show_default=False)]
+Plan = Annotated[str | None, Option("--plan", metavar="FILE", help="Default: the plan last run here.")]
+Unit = Annotated[str, Argument(metavar="UNIT", autocompletion=_complete)]
+Units = Annotated[str | None, Argument(metavar="[UNIT]", help="An id, or a glob.", autocompletion=_complete)]
+Kind = Annotated[str | None, Option("--kind", help="Only units halted with this kind of fault.")]
+Cause = Annotated[str | None, Option("--cause", help="Only units halted with this cause.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
+Note = Annotated[str | None, Option("--note", help="Kept in the ledger.")]
+Commit = Annotated[bool, Option("--commit", help="Make a git commit of each done unit's files.")]
+Resend = Annotated[bool, Option("--resend", help="Send again what may have been billed already.")]
+KeepGoing = Annotated[bool, Option("--keep-going", help="Let units that do not need a halted one go on.")]
+Only = Annotated[list[str] | None, Option("--only", metavar="GLOB", help="Only these units.", autocompletion=_complete)]
+Limit = Annotated[int | None, Option("--limit", min=1, help="Start at most this many units.")]
+Redo = Annotated[list[str] | None, Option("--redo", metavar="UNIT", help="Do it again.", autocompletion=_complete)]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"haltline {version('haltline')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    directory: Annotated[Path | None, Option("-C", exists=True, file_okay=False, help="The workspace.")] = None,
+    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    if directory:
+        os.chdir(directory)
+
+
+@app.command()
+def run(
+    file: PlanFile = None,
+    plan: Annotated[str | None, Option("--plan", hidden=True)] = None,
+    resend: Resend = False,
+    keep_going: KeepGoing = False,
+    only: Only = None,
+    limit: Limit = None,
+    redo: Redo = None,
+    fresh: Annotated[bool, Option("--fresh", help="Start the plan over, abandoning its halts.")] = False,
+    commit: Commit = False,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Do what is not done, and redo what is stale. PLAN defaults to plan.yaml."""
+    keys: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or (), "fresh": fresh}
+    keys |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
+    _work(json, lambda on: api.run(file or plan or "plan.yaml", on_event=on, **keys), _ran, _run_code)
+
+
+@app.command()
+def resume(
+    file: PlanFile = None,
+    plan: Plan = None,
+    resend: Resend = False,
+    keep_going: KeepGoing = False,
+    only: Only = None,
+    limit: Limit = None,
+    redo: Redo = None,
+    commit: Commit = False,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Finish what is not done, never paying again for what is."""
+    keys: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or ()}
+    keys |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
+    _work(json, lambda on: api.resume(file or plan, on_event=on, **keys), _ran, _run_code)
+
+
+@app.command()
+def check(
+    file: PlanFile = None,
+    plan: Annotated[str | None, Option("--plan", hidden=True)] = None,
+    prompts: Annotated[bool, Option("--prompts", help="Show the first prompt of each brief.")] = False,
+    json: Json = False,
+) -> None:
+    """Validate a plan, and show what it would send and could cost."""
+    _ask(json, lambda: api.check(file or plan or "plan.yaml", "."), lambda out, c: plans.check(out, c, prompts=prompts))
+
+
+@app.command()
+def status(plan: Plan = None, json: Json = False) -> None:
+    """Show the plan at a glance."""
+    _ask(json, lambda: api.status(plan), glance.status)
+
+
+@app.command()
+def inspect(
+    unit: Annotated[
+        str | None, Argument(metavar="[UNIT]", help="Default: all halted.", autocompletion=_complete)
+    ] = None,
+    plan: Plan = None,
+    json: Json = False,
+) -> None:
+    """Show the evidence, the likely cause and the next commands."""
+    if unit is None:
+        _ask(json, lambda: api.inspect_halted(plan, "."), evidence.halted)
+    else:
+        _ask(json, lambda: api.inspect(unit, plan=plan), evidence.unit)
+
+
+@app.command()
+def experiment(
+    reason: Annotated[str, Option("--reason", help="What you want to find out.")],
+    unit: Units = None,
+    max_tokens: Annotated[int | None, Option("--max-tokens", min=1, max=10**12, help="Another limit.")] = None,
+    model: Annotated[str | None, Option("--model", help="Another model.")] = None,
+    kind: Kind = None,
+    cause: Cause = None,
+    plan: Plan = None,
+    commit: Commit = False,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Approve one attempt at a halted unit, changing at most one thing."""
+    keys: dict[str, Any] = {"kind": kind, "cause": cause, "plan": plan, "commit": commit, "confirm": confirmer(yes)}
+    keys |= {"reason": reason, "model": model, "max_tokens": max_tokens}
+    _work(json, lambda on: api.experiment(unit, on_event=on, **keys), evidence.settled, _passed)
+
+
+@app.command()
+def revise(
+    unit: Units = None,
+    note: Annotated[str | None, Option("--note", help="Shown to the model.")] = None,
+    kind: Kind = None,
+    cause: Cause = None,
+    plan: Plan = None,
+    commit: Commit = False,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Approve one attempt that sees its reply and what was wrong with it."""
+    keys: dict[str, Any] = {"kind": kind, "cause": cause, "plan": plan, "commit": commit, "confirm": confirmer(yes)}
+    _work(json, lambda on: api.revise(unit, note=note, on_event=on, **keys), evidence.settled, _passed)
+
+
+@app.command()
+def resolve(
+    unit: Units = None,
+    skip: Annotated[bool, Option("--skip", help="Go on without it and its dependants.")] = False,
+    done: Annotated[bool, Option("--done", help="It was done by hand. verify still runs.")] = False,
+    accept: Annotated[bool, Option("--accept", help="Apply the kept reply.")] = False,
+    go_on: Annotated[bool, Option("--continue", help="Let the model finish without the failed calls.")] = False,
+    result: Annotated[str | None, Option("--result", metavar="FILE", help="With --done: the result, as JSON.")] = None,
+    no_verify: Annotated[bool, Option("--no-verify", help="With --accept: do not run verify.")] = False,
+    attempt: Annotated[int | None, Option("--attempt", min=1, help="With --accept: only this attempt's reply.")] = None,
+    note: Note = None,
+    kind: Kind = None,
+    cause: Cause = None,
+    plan: Plan = None,
+    commit: Commit = False,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Settle a halted or held unit by your own word."""
+    flags: dict[Any, bool] = {"skip": skip, "done": done, "accept": accept, "continue": go_on}
+    keys: dict[str, Any] = {"kind": kind, "cause": cause, "plan": plan, "commit": commit, "confirm": confirmer(yes)}
+    keys |= {"note": note, "verify": not no_verify, "attempt": attempt}
+
+    def settle(on: Progress) -> Settled:
+        if sum(flags.values()) != 1:
+            raise Refused("choose one of --skip, --done, --accept and --continue")
+        given = api.read_result(result, ".") if result else None
+        return api.resolve(unit, max(flags, key=flags.__getitem__), result=given, on_event=on, **keys)
+
+    _work(json, settle, evidence.settled, lambda found: 0 if go_on and not found.stopped else _passed(found))
+
+
+@app.command()
+def queue(plan: Plan = None, json: Json = False) -> None:
+    """List the open tickets by priority, grouped by cause."""
+    _ask(json, lambda: api.queue(plan), glance.queue)
+
+
+@app.command()
+def review(plan: Plan = None, commit: Commit = False) -> None:
+    """Walk through the open tickets, and settle each with one key."""
+    from haltline.review import review
+
+    with _errors(json=False):
+        review(plan, commit)
+
+
+@app.command()
+def diff(unit: Unit, plan: Plan = None, json: Json = False) -> None:
+    """Show what a unit changed, or proposes to."""
+
+    def show(out: Any, found: Any) -> None:
+        what = "changes no file" if not found.diff else "is applied" if found.applied else "is not applied"
+        say(console("err"), (f"{found.unit}: attempt {found.attempt} {what}", "dim"))
+        evidence.diff(out, found)
+
+    _ask(json, lambda: api.diff(unit, plan=plan), show)
+
+
+@app.command()
+def undo(unit: Unit, plan: Plan = None, yes: Yes = False, json: Json = False) -> None:
+    """Take a unit's change back, unless its files have changed since."""
+    _work(json, lambda _: api.undo(unit, plan, ".", confirmer(yes)), evidence.settled, _passed)
+
+
+@app.command()
+def stats(
+    by: Annotated[Literal["model", "role", "kind", "brief"], Option("--by")] = "model",
+    plan: Plan = None,
+    json: Json = False,
+) -> None:
+    """Show halt rates, recovery and spend."""
+    _ask(json, lambda: api.stats(plan, ".", by), measures.stats)
+
+
+@app.command()
+def trial(
+    unit: Unit,
+    repeat: Annotated[int, Option("--repeat", min=1, max=100_000, help="Requests for each model and limit.")] = 10,
+    model: Annotated[list[str] | None, Option("--model", help="Give it once for each model.")] = None,
+    max_tokens: Annotated[
+        list[int] | None, Option("--max-tokens", min=1, max=10**12, help="Or for each limit.")
+    ] = None,
+    plan: Plan = None,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Measure a unit's halt rate on several models. Applies nothing."""
+    keys: dict[str, Any] = {"plan": plan, "workspace": ".", "confirm": confirmer(yes)}
+    _work(
+        json,
+        lambda on: api.trial(unit, model or (), max_tokens or (), repeat, on_event=on, **keys),
+        measures.trial,
+        lambda found: 3 if found.stopped else 0,
+    )
+
+
+@app.command()
+def report(
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE")] = Path("report.html"),
+    plan: Plan = None,
+    json: Json = False,
+) -> None:
+    """Write one HTML file that shows the whole run."""
+    from haltline.views import html
+
+    _ask(json, lambda: _save(output, html.report(api.report(plan, "."))), lambda out, _: say(out, f"Wrote {output}"))
+
+
+@app.command("export")
+def export_(
+    form: Annotated[Literal["jsonl", "csv"], Option("--format")] = "jsonl",
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Default: standard output.")] = None,
+    plan: Plan = None,
+) -> None:
+    """Print every unit's item and result."""
+    with _errors(json=False):
+        data = (export.as_csv if form == "csv" else export.as_jsonl)(api.export(plan, "."))
+        if output:  # Excel reads a CSV file as UTF-8 only after a byte order mark
+            _save(output, data, "utf-8-sig" if form == "csv" else "utf-8")
+        else:
+            sys.stdout.buffer.write(data.encode())
+
+
+@app.command()
+def demo(
+    model: Annotated[str, Option("--model", help="Default: a small one on this computer.")] = "local/smollm2",
+) -> None:
+    """Take a tour, on a real model, in a scratch folder. Needs no key."""
+    from haltline.demo import tour
+
+    with _errors(json=False):
+        raise typer.Exit(tour(model))
+
+
+@app.command()
+def init(
+    model: Annotated[str | None, Option("--model", help="Default: by the key that you have set.")] = None,
+    json: Json = False,
+) -> None:
+    """Write a starter plan that runs as it is."""
+
+    def show(out: Any, made: dict[str, str]) -> None:
+        say(out, f"Wrote plan.yaml, for {made['model']}, and plan.schema.json for your editor. Next:")
+        command(out, "haltline check")
+        command(out, "haltline run")
+
+    _ask(json, lambda: {"plan": "plan.yaml", "model": api.init(".", model)}, show)
+
+
+@app.command()
+def doctor(file: PlanFile = None, plan: Plan = None, yes: Yes = False, json: Json = False) -> None:
+    """Probe each of the plan's providers with two small requests."""
+    keys: dict[str, Any] = {"plan": file or plan, "workspace": ".", "confirm": confirmer(yes or not sys.stdin.isatty())}
+    _work(json, lambda on: api.doctor(on_event=on, **keys), measures.doctor, lambda found: 0 if found.healthy else 3)
+
+
+@app.command()
+def schema(
+    kind: Annotated[Literal["plan", "brief"], Argument(metavar="[plan|brief]")] = "plan",
+    json: Annotated[bool, Option("--json", hidden=True)] = True,
+) -> None:
+    """Print the JSON Schema of plan files or brief files, for editors."""
+    print(export.as_json(api.schema(kind), indent=True))
+
+
+@app.command()
+def worker(file: Annotated[str, Argument(metavar="FILE", help="Its executor and providers, as in a plan.")]) -> None:
+    """Send requests for planners on other machines, through Temporal."""
+    _work(False, lambda on: api.worker(file, workspace=".", on_event=on), lambda *_: None, lambda _: 0)
+
+
+def _ask(json: bool, question: Callable[[], T], show: Callable[[Any, T], None]) -> None:
+    with _errors(json=json):
+        _show(json, question(), show)
+
+
+def _work(json: bool, work: Callable[[Progress], T], show: Callable[[Any, T], None], code: Callable[[T], int]) -> None:
+    with _errors(json=json):
+        try:
+            with Progress() as progress:
+                found = work(progress)
+            ending = code(found)
+        except Interrupted as interrupted:
+            if interrupted.result is None:
+                raise
+            found, ending = interrupted.result, 130  # type: ignore[assignment]
+        if isinstance(found, Status):
+            _summarize_for_github(found)
+        _show(json, found, show)
+    raise typer.Exit(ending)
+
+
+def _show(json: bool, found: T, show: Callable[[Any, T], None]) -> None:
+    if json:
+        sys.stdout.buffer.write(export.as_json(found, indent=sys.stdout.isatty()).encode() + b"\n")
+    else:
+        show(console(), found)
+
+
+@contextmanager
+def _errors(*, json: bool) -> Iterator[None]:
+    try:
+        yield
+    except (HaltlineError, KeyboardInterrupt) as error:
+        code, message = (error.exit_code, str(error)) if isinstance(error, HaltlineError) else (130, "interrupted")
+        problems = error.problems if isinstance(error, PlanError) else []
+        if problems:
+            plans.problems(console("err"), problems)
+        else:
+            say(console("err"), ("error: ", "bold red") if code != 130 else "", message)
+        _show(json, {"error": {"exit_code": code, "message": message, "problems": problems}}, lambda *_: None)
+        raise typer.Exit(code) from None
+
+
+def _ran(out: Any, found: Status) -> None:
+    if out.is_terminal:
+        out.print()
+    glance.status(out, found)
+
+
+def _run_code(found: Status) -> int:
+    return 3 if found.stopped or any(unit.state in ("halted", "held") for unit in found.units) else 0
+
+
+def _passed(found: Settled) -> int:
+    return 0 if found.passed else 3
+
+
+def _save(file: Path, data: str, encoding: str = "utf-8", mode: str = "w") -> dict[str, str]:
+    try:
+        with file.open(mode, encoding=encoding, newline="") as stream:
+            stream.write(data)
+    except OSError as error:
+        raise Refused(f"cannot write {file}: {error.strerror}") from None
+    return {"output": str(file)}
+
+
+def _summarize_for_github(found: Status) -> None:
+    if file := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            _save(Path(file), github.summary(found), mode="a")
+        except Refused as error:
+            say(console("err"), f"warning: {error}")
+
+
+def main() -> None:
+    logging.getLogger().addHandler(logging.NullHandler())  # libraries log failures that are already evidence here
+    gc.set_threshold(50_000, 20, 100)  # a large run keeps many objects, and makes few cycles
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="haltline")
+    except Exception as error:
+        if os.environ.get("HALTLINE_DEBUG"):
+            raise
+        say(console("err"), ("error: ", "bold red"), f"this is a bug in haltline ({type(error).__name__}: {error}).")
+        say(console("err"), "What was recorded is safe. For a traceback to report, set HALTLINE_DEBUG=1.")
+        sys.exit(1)

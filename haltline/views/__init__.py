@@ -1,0 +1,1 @@
+"""Renderings of results, for terminals, pages and spreadsheets."""

@@ -1,0 +1,64 @@
+"""Every unit's item and result, as JSON lines or as CSV that is safe to open in a spreadsheet."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from haltline.protocol.redact import visible
+from haltline.protocol.results import Row
+
+_OWN = ("id", "item", "state", "via", "stale", "fault", "gaps")
+_RUNS = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def as_json(value: object, *, indent: bool = False) -> str:
+    """With an escape for each character that JSON allows bare and a terminal might obey."""
+    data = msgspec.json.encode(value)
+    encoded = (msgspec.json.format(data) if indent else data).decode()
+    return (
+        encoded
+        if encoded.isascii() and "\x7f" not in encoded
+        else _UNSAFE.sub(lambda c: f"\\u{ord(c[0]):04x}", encoded)
+    )
+
+
+def as_jsonl(rows: Sequence[Row]) -> str:
+    return "".join(f"{as_json(row)}\n" for row in rows)
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    """A field of the result is a column under its own name, or as result.NAME where that name is taken."""
+    records = [_record(row) for row in rows]
+    columns = list(dict.fromkeys(key for record in records for key in record if key not in _OWN))
+    items = [column for column in columns if column.startswith("item.")]
+    header = ["id", "item", *items, *_OWN[2:], *(column for column in columns if column not in items)]
+    out = io.StringIO()
+    writer = csv.writer(out)
+    writer.writerow(map(_cell, header))
+    writer.writerows([_cell(record.get(column)) for column in header] for record in records)
+    return out.getvalue()
+
+
+def _record(row: Row) -> dict[str, Any]:
+    fault = row.fault and f"{row.fault.kind} ({row.fault.cause})"
+    record = dict(zip(_OWN, (row.id, row.item, row.state, row.via, row.stale, fault, "; ".join(row.gaps)), strict=True))
+    if isinstance(row.item, dict):
+        record |= {f"item.{key}": value for key, value in row.item.items()}
+    if isinstance(row.result, dict):
+        for key, value in row.result.items():
+            record[f"result.{key}" if key in (*_OWN, "result") or key.startswith(("item.", "result.")) else key] = value
+    elif row.result is not None:
+        record["result"] = row.result
+    return record
+
+
+def _cell(value: Any) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else visible(json.dumps(value, ensure_ascii=False))
+    return "'" * bool(_RUNS.match(value)) + "\r".join(map(visible, value.split("\r")))

@@ -1,0 +1,36 @@
+"""A run's halts, as the Markdown of a GitHub Actions step summary."""
+
+import re
+from collections import Counter
+
+from haltline.protocol.redact import visible
+from haltline.protocol.results import Status
+from haltline.views.text import named, short, some, spent
+
+_GROUPS = 50
+
+
+def summary(status: Status) -> str:
+    counts = ", ".join(f"{n:,} {state}" for state, n in Counter(unit.state for unit in status.units).items())
+    lines = [
+        f"### haltline: {_code(status.plan)} is {status.state}",
+        "",
+        f"{counts}. Spent: {spent(status.usage)}.",
+        "",
+    ]
+    groups: dict[str, list[tuple[str, str]]] = {}
+    for unit in status.units:
+        if unit.fault:
+            groups.setdefault(named(unit.fault), []).append((unit.id, unit.fault.message))
+    for cause, halts in sorted(groups.items(), key=lambda group: -len(group[1]))[:_GROUPS]:
+        units = some([unit for unit, _ in halts], 5)
+        lines.append(f"- **{len(halts):,}** halted on {_code(cause)}: {_code(units)}. First: {_code(halts[0][1])}")
+    lines += [f"- {_code(note)}" for note in status.notes]
+    return "\n".join([*lines, "", ""])
+
+
+def _code(words: str) -> str:
+    """Nothing inside a code span is a link, a mention or HTML."""
+    flat = visible(short(words, 300))
+    fence = "`" * (1 + max(map(len, re.findall("`+", flat)), default=0))
+    return f"{fence} {flat} {fence}"

@@ -1,0 +1,50 @@
+"""The report: one HTML file that needs no network."""
+
+import secrets
+from collections import Counter
+
+import jinja2
+
+from haltline.protocol.redact import visible
+from haltline.protocol.results import Overview, UnitDetail
+from haltline.views import charts, export, measures, text
+
+
+def report(overview: Overview) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("haltline.views", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: visible(value) if type(value) is str else value,
+    )
+    helpers = (text.money, text.duration, text.spent, text.tokens, text.named, text.short, text.many, text.cured)
+    environment.filters |= {each.__name__: each for each in (*helpers, measures.share, export.as_json)}
+    groups: dict[tuple[int, str], list[UnitDetail]] = {}
+    for unit in overview.details:
+        groups.setdefault(_group(unit), []).append(unit)
+    nodes, edges = charts.graph(overview)
+    faults = (attempt.fault for unit in overview.details for attempt in unit.attempts if attempt.origin == "plan")
+    return environment.get_template("report.html").render(
+        o=overview,
+        counts=Counter(unit.state for unit in overview.status.units),
+        stale=sum(unit.stale for unit in overview.status.units),
+        nodes=nodes,
+        edges=edges,
+        node_size=(charts.NODE_WIDTH, charts.NODE_HEIGHT),
+        timeline=charts.timeline(overview.spans),
+        causes=Counter(text.named(fault) for fault in faults if fault).most_common(12),
+        groups=[(title, units) for (_, title), units in sorted(groups.items(), key=lambda g: (g[0][0], -len(g[1])))],
+        nonce=secrets.token_urlsafe(16),
+    )
+
+
+def _group(unit: UnitDetail) -> tuple[int, str]:
+    if unit.fault:
+        return 0, f"Halted on {text.named(unit.fault)}"
+    if unit.state == "held":
+        return 1, "Held for a person"
+    if first := next((attempt.fault for attempt in unit.attempts if attempt.fault), None):
+        return 2, f"Went on after {text.named(first)}"
+    return 3, "Changed files"

@@ -1,0 +1,37 @@
+"""Questions put to the person at the terminal."""
+
+import signal
+import sys
+from collections.abc import Callable
+
+from haltline.protocol.errors import Refused
+from haltline.protocol.results import Proposal
+from haltline.views import plans
+from haltline.views.text import console
+
+
+def confirmer(yes: bool) -> Callable[[Proposal], bool]:
+    """Shows what is proposed, and asks unless told not to."""
+
+    def confirm(proposal: Proposal) -> bool:
+        plans.proposal(console("err"), proposal)
+        if yes:
+            return True
+        if not sys.stdin.isatty():
+            raise Refused("there is no terminal to ask at. To approve this, add --yes. Nothing was sent.")
+        return (line("Go ahead? [y/N] ") or "").lower() in ("y", "yes")
+
+    return confirm
+
+
+def line(question: str) -> str | None:
+    """None after Ctrl-C or Ctrl-D."""
+    was = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        print(question, end="", file=sys.stderr, flush=True)
+        return input().strip()
+    except (KeyboardInterrupt, EOFError):
+        print(file=sys.stderr)
+        return None
+    finally:
+        signal.signal(signal.SIGINT, was)

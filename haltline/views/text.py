@@ -1,0 +1,132 @@
+"""What the terminal views share. Every string becomes plain Text, so nothing in it is markup or a control sequence."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from haltline.protocol.faults import Fault
+from haltline.protocol.redact import visible
+from haltline.protocol.results import Spend
+from haltline.protocol.work import Usage
+
+STYLES = {"done": "green", "halted": "red", "held": "yellow", "running": "cyan", "pending": "dim", "skipped": "dim"}
+STYLES |= {"incomplete": "yellow", "high": "red", "medium": "yellow", "low": "dim"}
+NOT_REPORTED = "not reported"
+
+Piece = str | tuple[str, str] | Text
+
+
+def console(stream: Literal["out", "err"] = "out") -> Console:
+    """In a pipe or a file, no line is wrapped."""
+    file = sys.stdout if stream == "out" else sys.stderr
+    return Console(
+        stderr=stream == "err", markup=False, highlight=False, emoji=False, width=None if file.isatty() else 4000
+    )
+
+
+def text(*pieces: Piece) -> Text:
+    made = Text()
+    for piece in pieces:
+        if isinstance(piece, Text):
+            made.append_text(piece)
+        else:
+            words, style = (piece, "") if isinstance(piece, str) else piece
+            made.append(visible(words), style)
+    return made
+
+
+def say(out: Console, *pieces: Piece, indent: int = 0) -> None:
+    for line in text(*pieces).wrap(out, max(20, out.width - indent)):
+        line.rstrip()
+        out.print(Text(" " * indent * bool(line.plain)) + line, soft_wrap=True)
+
+
+def command(out: Console, line: str, indent: int = 2) -> None:
+    """Never broken across lines, so that it can be copied."""
+    out.print(text(" " * indent, (line, "bold cyan")), soft_wrap=True)
+
+
+def field(out: Console, label: str, *pieces: Piece) -> None:
+    for number, line in enumerate(text(*pieces).wrap(out, max(20, out.width - 11))):
+        line.rstrip()
+        out.print(text((f"  {label if number == 0 else '':<9}", "dim"), line), soft_wrap=True)
+
+
+def table(out: Console, header: Sequence[str], rows: Iterable[Sequence[Piece]], right: Sequence[int] = ()) -> None:
+    """Only the last column gives way in a narrow terminal, unless nothing else will do."""
+    made = Table(box=None, show_header=any(header), header_style="dim", pad_edge=False)
+    for number, name in enumerate(header):
+        last = number == len(header) - 1
+        made.add_column(
+            name,
+            justify="right" if number in right else "left",
+            no_wrap=not last,
+            overflow="fold",
+            max_width=None if last else 48,
+        )
+    for row in rows:
+        made.add_row(*map(text, row))
+    out.print(Padding(made, (0, 0, 0, 2), expand=False))
+
+
+def state(word: str) -> tuple[str, str]:
+    return word, STYLES.get(word, "")
+
+
+def many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def money(usd: float) -> str:
+    return "$0" if not usd else f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}" if usd >= 0.0001 else "under $0.0001"
+
+
+def duration(seconds: float) -> str:
+    whole = round(seconds)
+    if whole < 60:
+        return f"{whole} s"
+    return f"{whole // 60} min {whole % 60} s" if whole < 3600 else f"{whole // 3600} h {whole % 3600 // 60} min"
+
+
+def short(words: str, most: int) -> str:
+    flat = " ".join(words.split())
+    return flat if len(flat) <= most else flat[: most - 3] + "..."
+
+
+def named(fault: Fault) -> str:
+    return f"{fault.kind} ({fault.cause})"
+
+
+def tokens(usage: Usage | Spend | None) -> str:
+    if usage is None or (usage.input_tokens is None and usage.output_tokens is None):
+        return NOT_REPORTED
+
+    def side(count: int | None, word: str, parts: dict[str, int | None]) -> str:
+        inside = ", ".join(f"{n:,} {name}" for name, n in parts.items() if n)
+        return f"{word}put {NOT_REPORTED}" if count is None else f"{count:,} {word}" + f" ({inside})" * bool(inside)
+
+    cached = {"from cache": usage.cache_read_tokens, "to cache": usage.cache_write_tokens}
+    made = side(usage.output_tokens, "out", {"reasoning": usage.reasoning_tokens})
+    return f"{side(usage.input_tokens, 'in', cached)}, {made}"
+
+
+def spent(spend: Spend) -> str:
+    if not spend.requests:
+        return "no requests"
+    cost = "cost not known" if spend.cost_usd is None else money(spend.cost_usd)
+    unknown = f"; {spend.unreported:,} may have been billed without reporting usage" * bool(spend.unreported)
+    return f"{many(spend.requests, 'request')}; tokens {tokens(spend)}; {cost}{unknown}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    rest = len(names) - most
+    return ", ".join(short(name, 40) for name in names[:most]) + f" and {rest:,} more" * (rest > 0)
+
+
+def cured(cures: dict[str, int]) -> str:
+    return "; ".join(f"{what} ({count:,})" for what, count in cures.items())
