@@ -177,7 +177,7 @@ def _paths(brief: Brief, item: Any, group: tuple[str, ...]) -> tuple[str, ...]:
         path = _fill(template, brief, item)
         values = [text_of(_field(brief, item, slot[1])) for slot in SLOT.finditer(template)]
         widened = any(not value or paths.is_glob(value) for value in values)
-        if widened or paths.tidy(path).endswith("/") != template.endswith("/"):
+        if widened or path.endswith("/.") or paths.tidy(path).endswith("/") != template.endswith("/"):
             raise _Unfit(f'would widen "{template}" to "{path}"', "a value in a path must be a plain name")
         if objection := paths.objection(path):
             raise _Unfit(f'makes the path "{path}", which {objection}', "")

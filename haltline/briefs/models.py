@@ -77,7 +77,8 @@ class ServerKeys(Keys):
     url: Name | None = _key(None, "A streamable HTTP endpoint.")
     env: list[Variable] = _key([], "The environment variables that the command is given.")
     key_env: Variable | None = _key(None, "The variable that holds a bearer token for the url.")
-    timeout: Seconds = _key(60, "Seconds for the start, and for each call.")
+    timeout: Seconds = _key(60, "Seconds for each call.")
+    start_timeout: Seconds = _key(30, "Seconds to start and list its tools.")
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:

@@ -17,6 +17,7 @@ from haltline.protocol.results import Problem
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?|-?(\.[0-9]+)")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_TOO_DEEP = f"nested deeper than the limit of {limits.NESTING}"
 _PROSE_KEYS = ("task", "instructions")
 _QUOTE_IT = 'put the whole value in quotes, as in "{{ item }}"'
 
@@ -124,6 +125,8 @@ def parse_yaml(text: str, file: str, problems: list[Problem]) -> Any:
         if error.context_mark and ("stream" in str(error.problem) or "expected ':'" in str(error.problem)):
             mark = error.context_mark
         place = reader.place(mark)
+        if "nesting depth" in str(error.problem):  # the scanner looks ahead, and can get there first
+            raise Unreadable(place.problem(_TOO_DEEP)) from None
         raise Unreadable(place.problem(f"not valid YAML: {error.problem}", _hint(place.source))) from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
@@ -138,7 +141,7 @@ def _hint(source: str) -> str:
         return "the line has a no-break space; retype its spaces"
     if "{{" in source:
         return _QUOTE_IT
-    if re.search(r""": [*&@`%"']|: .*: |^\s*- [*&@`%]""", source):
+    if re.search(r""": [*&@`%"']|: .*: |[-,\[] ?[*&@`%]""", source):
         return "put the whole value in quotes, or write it below a |"
     return "check the indentation and the brackets here and just above"
 
@@ -197,7 +200,7 @@ class _Reader:
     def _count(self, event: Any, nodes: int, depth: int) -> None:
         self._nodes, self._deepest = self._nodes + nodes, max(self._deepest, depth)
         if depth > limits.NESTING:
-            raise Unreadable(self.place(event.start_mark).problem(f"nested deeper than the limit of {limits.NESTING}"))
+            raise Unreadable(self.place(event.start_mark).problem(_TOO_DEEP))
         if self._nodes > limits.YAML_NODES:
             message = f"with its aliases expanded, the file passes the limit of {limits.YAML_NODES:,} nodes"
             raise Unreadable(self.place(event.start_mark).problem(message, "keep long lists in a .jsonl or .csv file"))

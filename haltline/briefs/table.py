@@ -15,7 +15,7 @@ Row = tuple[int, list[str]]
 
 
 def read_table(text: str, file: str, fields: Sequence[str]) -> Iterator[tuple[dict[str, str], int]]:
-    """The header is the first row that has all of `fields`; failing that, the first that is as wide as the table."""
+    """The header is the first row that has all of `fields`; failing that, the first that is clearly not a title."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     stated = re.match(r'"?sep=(.)"?\r?\n', text)
     text = "\n" + text[stated.end() :] if stated else text
@@ -38,6 +38,7 @@ def read_table(text: str, file: str, fields: Sequence[str]) -> Iterator[tuple[di
             hint = (
                 "remove it if it is a note" if len(cells) < width else f"put quotes around a value with {delimiter!r}"
             )
+            hint += f"; if line {head[0]} is a title, remove it" * (width == 1)
             raise Unreadable(Place(file, line).problem(message, hint))
         if cells == header:
             raise Unreadable(Place(file, line).problem("this row repeats the header", "remove it"))
@@ -72,12 +73,17 @@ def _layout(text: str, file: str, delimiter: str, fields: Sequence[str]) -> tupl
     if not rows:
         return (0, 0, 0), delimiter, 1
     widths = [_width(cells) for _, cells in rows]
-    usual = max(set(widths), key=lambda width: (widths.count(width), width))
     wanted = [n for n, (_, cells) in enumerate(rows) if fields and set(fields) <= {cell.strip() for cell in cells}]
-    # A title is a lone cell. Any wider row could be the header, so it is never passed over on a guess.
-    at = wanted[0] if wanted else next(n for n, width in enumerate(widths) if width > 1 or usual == 1)
+    # A lone cell may also head a table of one column. It is a title only if padded, or set off by a blank row.
+    wide = next((n for n, width in enumerate(widths) if width > 1), 0)
+    titled = wide and (len(rows[0][1]) > 1 or rows[wide][0] > rows[wide - 1][0] + 1)
+    at = wanted[0] if wanted else wide if titled else 0
     even = all(len(cells) >= widths[at] >= _width(cells) for _, cells in rows[at:])
-    return (bool(wanted), widths[at] > 1 and even, widths[at]), delimiter, rows[at][0]
+    return (
+        (bool(wanted), widths[at] > 1 and even, widths[at] > 1, -at, even if wanted else widths[wide]),
+        delimiter,
+        rows[at][0],
+    )
 
 
 def _width(cells: list[str]) -> int:

@@ -8,7 +8,9 @@ from haltline.protocol.secrets import Secrets
 MARK = "[redacted"
 
 # Every pattern either is bounded or can start only at the edge of a word, so matching takes linear time.
-_EDGE = r"(?:(?<![\w-])|(?<=\\[nrt]))"
+_EDGE = r"(?<![\w-])"
+_ESCAPED_BLANK = re.compile(r"\\[nrt]")
+_MARGIN = 50_000  # characters that are searched around each part of a sample; far more than any credential has
 _PATTERNS = [
     (label, re.compile(pattern))
     for label, pattern in [
@@ -46,13 +48,16 @@ def redact(text: str, secrets: Secrets) -> str:
 
 def line(text: str, secrets: Secrets, size: int = 400) -> str:
     """Redacted, on one line, and no longer than `size`."""
-    flat = visible(" ".join(redact(text, secrets)[: size * 4].split()))
+    flat = visible(" ".join(redact(text[:_MARGIN], secrets)[: size * 4].split()))
     return flat if len(flat) <= size else flat[: size - 3] + "..."
 
 
 def sample(text: str, secrets: Secrets, offset: int | None = None, size: int = SAMPLE_CHARS) -> tuple[str, int | None]:
     """The redacted head, tail and surroundings of `offset`; and where that offset lies in them."""
-    text, at = _redact(text, secrets, offset or 0)
+    at = offset or 0
+    early, late = (max(0, room - 2 * _MARGIN) for room in (at, len(text) - at))  # passed over, before and after
+    text = text[:_MARGIN] + text[_MARGIN + early : at + _MARGIN] + text[at + _MARGIN + late :]
+    text, at = _redact(text, secrets, at - early)
     if len(text) <= size and len(shown := visible(text)) <= size:
         return shown, None if offset is None else len(visible(text[:at]))
     reach = (size - 100) // 2
@@ -64,7 +69,8 @@ def sample(text: str, secrets: Secrets, offset: int | None = None, size: int = S
         shown, mark, reached = "", None, 0
         for start, end in sorted((max(0, start), min(len(text), end)) for start, end in windows):
             if start > reached:
-                shown += f"\n... {start - reached:,} characters left out ...\n"
+                gap = start - reached + (early if start <= at else late)
+                shown += f"\n... {gap:,} characters left out ...\n"
             start = max(start, reached)
             if offset is not None and mark is None and start <= at <= end:
                 mark = len(shown) + len(visible(text[start:at]))
@@ -77,8 +83,9 @@ def sample(text: str, secrets: Secrets, offset: int | None = None, size: int = S
 
 def _redact(text: str, secrets: Secrets, offset: int) -> tuple[str, int]:
     spans = [(start, end, "key") for start, end, _, _ in secrets.spans(text)]
+    spaced = _ESCAPED_BLANK.sub("  ", text)  # inside JSON, the n of a line break is not part of the next word
     for label, pattern in _PATTERNS:
-        spans += [(*hit.span(1), label) for hit in pattern.finditer(text) if label != "card" or _luhn(hit[1])]
+        spans += [(*hit.span(1), label) for hit in pattern.finditer(spaced) if label != "card" or _luhn(hit[1])]
     pieces, reached, moved = [], 0, offset
     for start, end, label in sorted(spans):
         if end > reached:

@@ -63,6 +63,7 @@ class Server(Struct, frozen=True):
     env: list[str]
     key_env: str | None
     timeout: float
+    start_timeout: float
 
 
 class Temporal(Struct, frozen=True):

@@ -82,7 +82,7 @@ class Connection:
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             try:
                 async with AsyncExitStack() as stack:
-                    async with asyncio.timeout(self._server.timeout):
+                    async with asyncio.timeout(self._server.start_timeout):
                         transport = await self._transport(stack, log)
                         client = mcp.Client(transport, cache=None, validate_tool_results=False)
                         await stack.enter_async_context(client)
@@ -93,7 +93,7 @@ class Connection:
                 if not ready.done():
                     log.seek(0)
                     last_words = [line.strip() for line in log.readlines(2**20) if line.strip()][-1:]
-                    why = _innermost(error) or f"no answer within {self._server.timeout:g} s"
+                    why = _innermost(error) or f"no answer within {self._server.start_timeout:g} s"
                     ready.set_result("; it said: ".join([f'server "{self._name}" did not start: {why}', *last_words]))
             finally:
                 stop.set()

@@ -128,7 +128,7 @@ class Progress:
             self._live.start()
 
     def _print(self, line: Text) -> None:
-        self._out.print(line, soft_wrap=True)
+        self._out.print(line, soft_wrap=not self._is_live)
 
     def _totals(self) -> Text:
         elapsed = time.monotonic() - self._began

@@ -1,0 +1,58 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from lab import APIS, Lab
+from project import KEY, Project
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+# What it takes to download a public model. No credential is among these.
+_FOR_THE_HUB = ("HF_HUB_", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "XDG_CACHE_HOME", "HOME", "HTTPS_PROXY", "https_proxy")
+HUB = {name: os.environ[name] for name in os.environ if name.startswith(_FOR_THE_HUB)}
+HUB |= {"PATH": PATH, "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if not name.startswith("PYTEST_")]:
+        monkeypatch.delenv(name)
+    for name, value in {
+        "PATH": PATH,
+        "HOME": str(tmp_path),
+        "LANG": "C.UTF-8",
+        "USER": "tester",
+        "LAB_KEY": KEY,
+    }.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def lab():
+    server = Lab()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def project(tmp_path, lab, monkeypatch):
+    (root := tmp_path / "work").mkdir()
+    monkeypatch.chdir(root)
+    made = Project(root, lab, "openai")
+    yield made
+    for child in made.children:
+        child.kill()
+        with child:
+            pass
+
+
+@pytest.fixture(params=APIS)
+def each_api(request, project):
+    project.api = request.param
+    return project

@@ -1,0 +1,35 @@
+"""A run that kills itself at its nth step. A step is the moment before or after a commit or a change to a file."""
+
+import itertools
+import os
+import signal
+
+import haltline
+from haltline.planner.workspace import Workspace
+from haltline.runs.ledger import Ledger
+
+
+def run_until(step, root, environ, command="run"):
+    os.environ.clear()
+    os.environ.update(environ)
+    steps = itertools.count()
+
+    def passing():
+        if next(steps) == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def watched(function):
+        def wrapper(self, *args):
+            if isinstance(self, Ledger) and not self._events:
+                return function(self)
+            passing()
+            function(self, *args)
+            return passing()
+
+        return wrapper
+
+    Ledger.commit, Workspace._stage, Workspace._swap = map(watched, (Ledger.commit, Workspace._stage, Workspace._swap))
+    if command == "undo":
+        haltline.api.undo("a", None, root, True)
+    else:
+        haltline.run(workspace=root)

@@ -1,0 +1,78 @@
+"""An MCP server that misbehaves on request. It lists one tool a page, and notes each call in calls.log."""
+
+import asyncio
+import json
+import os
+import sys
+from pathlib import Path
+
+import uvicorn
+from mcp import types
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+
+from haltline.tools import tool_error
+
+SAFE = types.ToolAnnotations(read_only_hint=True)
+SCHEMA = {"type": "object", "properties": {"do": {"type": "string"}}, "additionalProperties": False}
+TOOLS = [
+    types.Tool(name="act", input_schema=SCHEMA),
+    types.Tool(name="look", input_schema=SCHEMA, annotations=SAFE),
+    types.Tool(name="odd.name/with spaces" + "x" * 70, input_schema=SCHEMA),
+]
+
+
+def says(text, **keys):
+    return types.CallToolResult(content=[types.TextContent(type="text", text=text)], **keys)
+
+
+async def list_tools(_, params):
+    at = int(params.cursor) if params and params.cursor else 0
+    return types.ListToolsResult(tools=[TOOLS[at]], next_cursor=str(at + 1) if TOOLS[at + 1 :] else None)
+
+
+async def call_tool(_, params):
+    do = (params.arguments or {}).get("do", "nothing")
+    with Path("calls.log").open("a") as log:
+        print(do, file=log)
+    if Path("mended").exists():
+        return says(f"did {do}")
+    match do:
+        case "hang":
+            await asyncio.sleep(100)
+        case "die":
+            os._exit(1)
+        case "transient" | "validation" | "business" | "permission":
+            return tool_error(do, f"a {do} failure", customer_message="Words for the customer.")
+        case "final":
+            return tool_error("transient", "down for good", retryable=False)
+        case "meta":
+            return says("denied", is_error=True, meta={"errorCategory": "permission"})
+        case "prefixed":
+            return says(f"Error executing tool: {json.dumps({'errorCategory': 'permission'})}", is_error=True)
+        case "empty":
+            return types.CallToolResult(content=[])
+        case "huge":
+            return says("é" * 1_500_000)
+        case "image":
+            return types.CallToolResult(content=[types.ImageContent(type="image", data="AAAA", mime_type="image/png")])
+        case "environment":
+            return says(json.dumps(dict(os.environ)))
+        case "pid":
+            return says(str(os.getpid()))
+    return says(f"did {do}")
+
+
+server = Server("awkward", on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+async def over_stdio():
+    print("Starting up, on the wrong stream...", flush=True)
+    async with stdio_server() as streams:
+        await server.run(*streams, server.create_initialization_options())
+
+
+if sys.argv[1:]:
+    uvicorn.run(server.streamable_http_app(), fd=int(sys.argv[1]), log_level="critical")
+else:
+    asyncio.run(over_stdio())

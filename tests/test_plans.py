@@ -1,0 +1,244 @@
+"""Plans, schemas, rows and results as people type and save them."""
+
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from lab import Says, gives
+from project import question, rows
+
+import haltline
+from haltline.briefs.table import read_table
+
+BRIEF = "briefs:\n  - id: a\n    role: worker\n    task: Do <<a>>\n"
+
+
+def problems(project):
+    return project.json("check", code=2)["error"]["problems"]
+
+
+def items(project):
+    return [json.loads(line)["item"] for line in project.cli("export").splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("alowed_files: [x]", 'did you mean "allowed_files"'),
+        ("task: again", "duplicate key"),
+        ("verify: ! pytest", "tags are not allowed"),
+        ("verify: {run: x, timout: 1}", 'did you mean "timeout"'),
+        ("approve: yes", "must be true or false"),
+        ("max_tokens: 4,000", "whole number"),
+        ("max_tokens: 0", "greater than or equal to 1"),
+        ("structured: nativ", 'did you mean "native"'),
+        ("allowed_files: [{{ item }}]", "in quotes"),
+        ("instructions: {{ item }} and more", "in quotes"),
+        ("instructions: Note: be brief", "in quotes"),
+        ("context_files: [*.py]", "in quotes"),
+        ("\tmax_tokens: 1", "not tabs"),
+        ("needs: [a]", "cycle"),
+        ("model: lob/m", 'did you mean "lab"'),
+        ("model: gpt", "provider/name"),
+        ("concurrency: 3", "top of the plan"),
+        ("allowed_files: [../x]", '".."'),
+        ("allowed_files: [src/*.py]", "not globs"),
+        ("context_files: [plan.yml]", 'did you mean "plan.yaml"'),
+        ("params: {max_tokens: 9}", "sets itself"),
+        ("tools: [s/t]", "unknown MCP server"),
+        ("output_schema: {type: obect}", "not a valid JSON Schema"),
+        ('output_schema: {$ref: "http://127.0.0.1:9/s.json"}', "nothing is fetched"),
+        ("output_schema: absent.json", "does not exist"),
+        ("examples: [{task: t, reply: {files: []}}]", "not a valid reply"),
+        ("fallback: {steps: [{answer: 1}]}", "needs an output_schema"),
+        ("for_each: [x, x]", "is taken"),
+        ("for_each: rows.xlsx", "as CSV"),
+    ],
+)
+def test_a_mistake_is_named_at_its_line(project, line, words):
+    project.plan_text(BRIEF + (line if line.startswith("\t") else f"    {line}"))
+    (problem,) = (each for each in problems(project) if not each["warning"])
+    assert words in f"{problem['message']} {problem['hint']}" and problem["line"] == 5
+
+
+def test_every_mistake_is_reported_at_once(project, monkeypatch):
+    monkeypatch.setenv("LAB_KEY", "ends-with-a-newline\n")
+    project.write("b.yaml", "role: wrker\ntask: t\nneeds: [nobody]\ncontext_files: [absent]")
+    project.plan_text(f"concurency: 2\n{BRIEF}    aprove: true\n  - b.yaml\n  - none/*.yaml")
+    said = project.cli("run", code=2)
+    assert "7 errors" in said and all(place in said for place in ("plan.yaml:1:1", "plan.yaml:6:5", "b.yaml:4"))
+
+
+def test_a_key_typed_in_place_of_its_variable_is_not_shown(project):
+    project.write("plan.yaml", "providers:\n  openai: {key_env: sk-abc-123}\n" + BRIEF)
+    assert "sk-abc" not in project.cli("check", code=2)
+
+
+def test_a_hash_that_yaml_takes_for_a_comment_is_warned_of(project):
+    project.plan_text(BRIEF.replace("Do <<a>>", "Fix bug #12 now") + "    max_tokens: 9  # a real comment")
+    assert [(each["line"], each["column"]) for each in project.json("check")["warnings"]] == [(4, 19)]
+
+
+def test_yaml_words_stay_text(project, lab):
+    schema = "{properties: {on: {enum: [yes, no]}, v: {type: [string, null]}, w: {type: string, enum: [1.10]}}}"
+    listed = "[NO, 010, 1.10, 2026-01-02, 1_000, 12:30, 7, 0.5]"
+    project.plan_text(
+        f"briefs:\n- {{id: 1.10, role: worker, task: '{{{{ item }}}} <<a>>', for_each: {listed}, output_schema: {schema}}}"
+    )
+    lab.on("a", gives({"on": "no", "v": None, "w": "1.10"}))
+    status = haltline.run()
+    assert (status.state, status.units[0].id) == ("done", "1.10:NO")
+    assert items(project) == ["NO", "010", "1.10", "2026-01-02", "1_000", "12:30", 7, 0.5]
+
+
+def test_anchors_and_merges_work(project):
+    project.plan_text("briefs:\n- &base {id: a, role: worker, task: t, model: lab/x}\n- {<<: *base, id: b}")
+    assert [(each["id"], each["model"]) for each in project.json("check")["briefs"]] == [("a", "lab/x"), ("b", "lab/x")]
+
+
+def test_patterns_are_ecma_262(project, lab):
+    project.plan(rows([1, 2], output_schema={"type": "string", "pattern": r"^\p{Letter}+\d$"}))
+    lab.on("row", gives("ñ1"), gives("ñ\N{ARABIC-INDIC DIGIT ONE}"))
+    assert [unit.state for unit in haltline.run().units] == ["done", "halted"]
+
+
+SAVED = {
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "trailing-blanks": lambda text: (text.replace("\n", "  \n") + "\n\n").encode(),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16-bare": lambda text: text.encode("utf-16-le"),
+    "cp1252": lambda text: text.encode("cp1252"),
+}
+FILES = {
+    "b.yaml": "role: worker\ntask: |\n  Café {{ item.n }}\n  <<b>>\noutput_schema: s.json\nfor_each: r.jsonl\nkey: n\n",
+    "s.json": '{\n\t"enum": ["café"]\n}\n',
+    "r.jsonl": '{"n": "é"}\n',
+    "result.json": '"café"\n',
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+@pytest.mark.parametrize("file", FILES)
+def test_a_file_as_it_was_saved_reads_the_same_or_says_why_not(project, lab, file, way):
+    for name, text in FILES.items():
+        project.write(name, text)
+    project.plan("b.yaml")
+    lab.on("b", Says("no"))
+    haltline.run()
+    project.write(file, SAVED[way](FILES[file]))
+    done = ("resolve", "b:é", "--done", "--result", "result.json")
+    if way in ("utf-16", "utf-16-bare", "cp1252"):
+        said = project.cli(*done, code=2)
+        assert file in said and "save it as UTF-8" in said
+    else:
+        haltline.resume()
+        project.cli(*done)
+        assert (haltline.status().units[0].result, len(lab.seen())) == ("café", 1)
+
+
+ROWS = [{"id": "007", "text": "a, b;\nc"}, {"id": "8", "text": 'say "hi"'}]
+CLEAN = 'id,text\n007,"a, b;\nc"\n8,"say ""hi"""\n'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        'id;text\n007;"a, b;\nc"\n8;"say ""hi"""',
+        'sep=;\nid;text\n007;"a, b;\nc"\n8;"say ""hi"""',
+        'id\ttext\n007\t"a, b;\nc"\n8\tsay "hi"\n',
+        "Tickets, December\nExported by the help desk\n\n" + CLEAN,
+        'Tickets,,\n,,\nid,text,\n007,"a, b;\nc",\n,,\n8,"say ""hi""",\n\n',
+        'id , text\n007, "a, b;\nc"\n 8 , "say ""hi"""\n',
+    ],
+)
+def test_csv_as_people_save_it(project, text):
+    project.write("rows.csv", text)
+    project.plan(rows("rows.csv", key="id", task="{{ item.text }}"))
+    assert items(project) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        ("id,text\n1,a\n\n1,b\n", 4, "first on line 2"),
+        ("id,text\n1,a, b\n", 2, "3 fields"),
+        ("id,text\n1,a\nTotal\n", 3, "1 field"),
+        ('id,text\n1,a\n2,"open\n3,c\n', 3, "not valid CSV"),
+        ("id,text,text\n1,a,b\n", 1, "twice"),
+        ("id,text\n1,a\nid,text\n", 3, "repeats the header"),
+        ("id,Text\n1,a\n", 2, 'did you mean "Text"'),
+        ("id,text\n,a\n", 2, "key field"),
+    ],
+)
+def test_csv_that_is_ambiguous_is_refused_by_line(project, text, line, words):
+    project.write("rows.csv", text)
+    project.plan(rows("rows.csv", key="id", task="{{ item.text }}"))
+    first = problems(project)[0]
+    assert (first["file"], first["line"]) == ("rows.csv", line) and words in f"{first['message']} {first['hint']}"
+
+
+CELLS = st.text('a0,;\t|"\n é', max_size=6).map(lambda text: f"x{text}y")
+
+
+@given(st.lists(st.tuples(CELLS, CELLS), max_size=8), st.sampled_from(",;\t|"), st.sampled_from([(), ("a",)]))
+def test_any_table_that_a_writer_made_is_read_back(table, delimiter, fields):
+    csv.writer(out := io.StringIO(), delimiter=delimiter).writerows([("a", "b"), *table])
+    assert [tuple(item.values()) for item, _ in read_table(out.getvalue(), "f", fields)] == table
+
+
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-1, 3)
+    | st.sampled_from(["", "a", "a/b", "{{ item.x }}", "/", "*", "lab/m"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(
+            st.sampled_from(["run", "from", "in", "files", "steps", "type", "answer", "x"]), inner, max_size=2
+        )
+    ),
+    max_leaves=4,
+)
+
+
+@given(st.data())
+def test_no_value_under_any_key_is_a_crash(project, data):
+    from haltline.briefs.models import BriefKeys, PlanKeys
+
+    own, top = (
+        data.draw(st.dictionaries(st.sampled_from(list(keys.model_fields)), VALUES, max_size=n))
+        for keys, n in ((BriefKeys, 3), (PlanKeys, 1))
+    )
+    try:
+        checked = haltline.api.check({**project.head(briefs=[question("a") | own]), **top}, ".")
+    except haltline.PlanError as error:
+        assert any(not problem.warning for problem in error.problems)
+    else:
+        assert checked.briefs
+
+
+@given(st.text("ab:-[]{}&*!|>'\"#,?\n \t<", max_size=24))
+def test_no_yaml_text_is_a_crash(project, text):
+    project.write("plan.yaml", text)
+    with pytest.raises(haltline.PlanError):
+        haltline.load()
+
+
+def test_the_editors_schema_takes_the_starter_and_refuses_a_typo(project, monkeypatch):
+    import jsonschema
+    import yaml
+
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+    assert project.json("init")["model"].startswith("openai/")
+    assert project.json("check")["units"] == 1 and "not touched" in project.cli("init", code=2)
+    plan, valid = yaml.safe_load(project.read("plan.yaml")), jsonschema.Draft202012Validator
+    assert valid(json.loads(project.read("plan.schema.json"))).is_valid(plan)
+    is_brief = valid(json.loads(project.cli("schema", "brief"))).is_valid
+    assert is_brief(plan["briefs"][0]) and not is_brief({"alowed_files": []})

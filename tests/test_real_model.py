@@ -1,0 +1,80 @@
+"""A real model on real llama.cpp servers. It is downloaded once (720 MB), so only HALTLINE_TEST_ALL runs these."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+from conftest import HUB, PATH
+from project import EVERYTHING, is_alive, need, until
+
+import haltline
+
+pytestmark = [pytest.mark.xdist_group("model"), pytest.mark.skipif(not EVERYTHING, reason="needs HALTLINE_TEST_ALL=1")]
+
+
+@pytest.fixture(scope="module")
+def weights():
+    code = "from haltline.subagents.local.weights import obtain; print(obtain('smollm2', lambda *_: None))"
+    return subprocess.run(
+        [sys.executable, "-c", code], env=HUB, stdout=subprocess.PIPE, text=True, check=True
+    ).stdout.strip()
+
+
+@pytest.fixture(scope="module")
+def llama_server(weights, tmp_path_factory):
+    program = need(shutil.which("llama-server", path=PATH), "llama-server (conda-forge: llama.cpp)")
+    log = tmp_path_factory.mktemp("llama") / "log"
+    argv = [program, "-m", weights, "--host", "127.0.0.1", "--port", "0", "-c", "4096", "-np", "1", "--cache-ram", "0"]
+    with (
+        log.open("w") as out,
+        subprocess.Popen(argv, env={"OMP_WAIT_POLICY": "PASSIVE"}, stdout=out, stderr=out) as server,
+    ):
+        try:
+            yield until(lambda: re.search(r"listening on (http://127\.0\.0\.1:[1-9]\d*)", log.read_text()), 180)[1]
+        finally:
+            server.kill()
+
+
+@pytest.mark.parametrize("api", ["anthropic", "openai"])
+def test_a_real_pass_and_a_real_truncation(project, llama_server, api):
+    project.cli("init", "--model", "local/smollm2")
+    plan = yaml.safe_load(project.read("plan.yaml"))
+    plan["providers"] = {"real": {"api": api, "base_url": llama_server + "/v1" * (api == "openai")}}
+    plan["roles"]["implementer"] |= {"model": "real/smollm2", "max_tokens": 20}
+    (unit,) = haltline.run(plan).units
+    cut = haltline.inspect(unit.id, plan=plan).attempts[0]
+    assert (unit.fault.cause, cut.finish_reason, cut.usage.output_tokens) == (
+        "truncated",
+        {"openai": "length"}.get(api, "max_tokens"),
+        20,
+    )
+    (unit,) = haltline.experiment(unit.id, reason="limit", max_tokens=200, plan=plan).units
+    assert (unit.state, unit.attempts[1].verify.exit_code) == ("done", 0), unit
+    (probe,) = haltline.api.doctor(plan=plan, workspace=".", confirm=True, on_event=None).probes
+    assert probe.reports_truncation and probe.constrains_output == (api == "openai")
+
+
+def test_the_demo(project, weights):
+    child = project.start("demo", env={**os.environ, **HUB, "TMPDIR": str(project.root)})
+    said = child.communicate(timeout=900)[0]
+    assert child.returncode == 0 and "That took 3 requests" in said, said
+
+
+def test_the_local_server_dies_with_haltline(project, weights):
+    project.cli("init", "--model", f"local/{weights}")
+    run = project.start("run")
+    until(lambda: project.states() == {"count-words": "running"}, 180)
+    (server,) = subprocess.run(["pgrep", "-P", str(run.pid)], capture_output=True, text=True).stdout.split()
+    run.kill()
+    until(lambda: not is_alive(server), 20)
+
+
+def test_a_local_model_that_cannot_load_is_a_halt_with_no_request(project):
+    project.write("broken.gguf", "not a model")
+    project.cli("init", "--model", "local/broken.gguf")
+    status = haltline.run()
+    assert (status.units[0].fault.cause, status.usage.requests) == ("local_model", 0)

@@ -1,0 +1,171 @@
+"""Planners and workers, each a real process, around a real Temporal server."""
+
+import asyncio
+import base64
+import os
+import random
+import shutil
+import socket
+import subprocess
+import threading
+import zlib
+
+import pytest
+import yaml
+from conftest import PATH
+from lab import Says, gives, reply
+from project import KEY, need, question, rows, until
+
+import haltline
+
+pytestmark = pytest.mark.xdist_group("temporal")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    program = need(shutil.which("temporal", path=PATH), "the temporal program (conda-forge: temporalio-cli)")
+    home, port = tmp_path_factory.mktemp("temporal"), free_port()
+    ports = ["--port", port, "--http-port", free_port(), "--metrics-port", free_port()]
+    argv = [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", *map(str, ports)]
+    with (
+        (home / "log").open("w") as log,
+        subprocess.Popen(argv, env={"HOME": str(home)}, stdout=log, stderr=log) as server,
+    ):
+        try:
+            until(lambda: f"{port}" in (home / "log").read_text() or server.poll() is not None)
+            assert server.poll() is None, (home / "log").read_text()
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+class Fleet:
+    """The planner's plan has no key, and an address that no worker may use."""
+
+    def __init__(self, project, address, queue):
+        self.project, self.executor = project, {"temporal": {"address": address, "task_queue": queue}}
+
+    def plan(self, *briefs, provider=None, **keys):
+        lab = {"api": "openai", "base_url": f"{self.project.lab.url('openai')}/not-this", **(provider or {})}
+        self.project.plan(*briefs, executor=self.executor, providers={"lab": lab}, **keys)
+
+    def workers(self, *names, concurrency=2, **provider):
+        file = {
+            "executor": self.executor,
+            "providers": {"lab": self.project.provider(**provider)},
+            "concurrency": concurrency,
+        }
+        self.project.write("../worker.yaml", yaml.safe_dump(file))
+        env = {name: {**os.environ, "LAB_KEY": f"{KEY}-{name}"} for name in names}
+        started = {name: self.project.start("worker", "worker.yaml", cwd="..", env=env[name]) for name in names}
+        for worker in started.values():
+            assert "Serving lab" in worker.stdout.readline()
+        return started
+
+    def history(self):
+        """Every event of every workflow, with its payloads unpacked."""
+        from temporalio.client import Client
+
+        async def read():
+            client, found = await Client.connect(self.executor["temporal"]["address"]), b""
+            async for each in client.list_workflows():
+                for event in (await client.get_workflow_handle(each.id).fetch_history()).events:
+                    started, ended = (
+                        event.workflow_execution_started_event_attributes,
+                        event.activity_task_completed_event_attributes,
+                    )
+                    packed = [
+                        p.data for p in (*started.input.payloads, *ended.result.payloads) if p.data.startswith(b"x")
+                    ]
+                    found += event.SerializeToString() + b"".join(map(zlib.decompress, packed))
+            return found
+
+        return asyncio.run(read())
+
+
+@pytest.fixture
+def fleet(project, address, request, monkeypatch):
+    monkeypatch.delenv("LAB_KEY")
+    return Fleet(project, address, request.node.name)
+
+
+def sender(seen):
+    return seen.headers["authorization"].rpartition("-")[2]
+
+
+def test_a_plan_finishes_with_work_on_both_workers(fleet, lab):
+    fleet.workers("one", "two")
+    fleet.plan(rows(list(range(12))), concurrency=8)
+    lab.on("row", gives({}), lambda _: until(lambda: lab.peak >= 3) and gives({"n": 1}))
+    status = haltline.run()
+    assert (status.state, status.usage.requests, len(lab.seen())) == ("done", 12, 12)
+    assert set(map(sender, lab.seen())) == {"one", "two"}
+
+
+def test_bad_replies_cost_one_request_and_leave_nothing_raw_in_the_history(fleet, project, lab):
+    noise = base64.b64encode(random.Random(0).randbytes(2_400_000)).decode()
+    project.write("noise", noise)
+    fleet.workers("one", "two")
+    briefs = [question("prose"), question("echo"), question("long"), question("large", context_files=["noise"])]
+    fleet.plan(*briefs, on_halt="continue")
+    lab.on("prose", Says(f"findable {KEY}-one {KEY}-two someone@example.org"), gives({}))
+    lab.on("echo", lambda seen: gives({"key": seen.headers["authorization"]}))
+    lab.on("long", Says(reply(result={"noise": noise})))
+    haltline.run()
+    assert [project.fault(each["id"])[1] for each in briefs] == ["prose", "credential", "too_large", "too_large"]
+    assert (sorted(seen.tag for seen in lab.seen()), project.last("long").usage.output_tokens) == (
+        ["echo", "long", "prose"],
+        20,
+    )
+    history = until(lambda: b"findable" in (found := fleet.history()) and found)
+    assert KEY.encode() not in history and b"someone@" not in history
+
+
+@pytest.mark.parametrize("names", [("one", "two"), ("one",)])
+def test_a_killed_worker_is_an_interruption_and_nothing_is_sent_again(fleet, project, lab, names):
+    workers = fleet.workers(*names)
+    fleet.plan(question("a"))
+    lab.on("a", Says(after=threading.Event()), gives({}))
+    run = project.start("run")
+    workers[sender(until(lab.seen)[0])].kill()
+    assert (run.wait(60), project.fault("a")) == (3, ("interrupted", "worker_lost"))
+    fleet.workers("three")
+    assert (haltline.resume().state, len(lab.seen())) == ("halted", 1)
+    assert (haltline.resume(resend=True).state, len(lab.seen())) == ("done", 2)
+
+
+def test_a_killed_planner_collects_what_finished_meanwhile(fleet, project, lab):
+    workers = fleet.workers("one", "two")
+    fleet.plan(question("a"), question("b"))
+    release = threading.Event()
+    lab.on("a", gives({"n": 1}, after=release))
+    lab.on("b", Says("no", after=release))
+    run = project.start("run")
+    until(lambda: len(lab.seen()) == 2)
+    run.kill(), run.wait()
+    release.set()
+    assert "lab/m" in workers[sender(lab.seen()[0])].stdout.readline()
+    first, second = haltline.resume().units
+    assert (first.result, second.fault.cause, len(lab.seen())) == ({"n": 1}, "prose", 2)
+
+
+def test_a_provider_may_have_a_queue_of_its_own(fleet, project, lab):
+    fleet.workers("one", task_queue="its-own")
+    fleet.plan(question("a"))
+    said = project.cli("run", code=2)
+    assert "no worker answers" in said and "haltline worker" in said and project.states() == {"a": "pending"}
+    fleet.plan(question("a"), provider={"task_queue": "its-own"})
+    lab.on("a", gives({}))
+    assert haltline.run().state == "done"
+
+
+def test_no_server_is_said_with_how_to_start_one(project):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        project.plan(question("a"), executor={"temporal": {"address": f"127.0.0.1:{unused.getsockname()[1]}"}})
+        assert "temporal server start-dev" in project.cli("run", code=2)

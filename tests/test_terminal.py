@@ -1,0 +1,116 @@
+"""What happens at a real pseudo-terminal: questions, the live view, and review."""
+
+import os
+import sys
+
+import pexpect
+import pytest
+from lab import Says, gives, writes
+from project import brief, rows
+
+import haltline
+
+
+@pytest.fixture
+def terminal(project):
+    opened = []
+
+    def spawn(*args, **env):
+        env = {**os.environ, "TERM": "xterm-256color", **env}
+        opened.append(
+            pexpect.spawn(
+                sys.executable, ["-m", "haltline", *args], env=env, encoding="utf-8", timeout=60, dimensions=(50, 120)
+            )
+        )
+        opened[-1].delaybeforesend = 0.3
+        return opened[-1]
+
+    yield spawn
+    for each in opened:
+        each.close(force=True)
+
+
+def press(screen, key):
+    screen.expect("quit")
+    screen.send(key)
+
+
+def ends(screen):
+    screen.expect(pexpect.EOF)
+    screen.close()
+    return screen.exitstatus
+
+
+def test_review_settles_each_cause_with_one_key(project, lab, terminal):
+    briefs = [rows([1, 2, 3], canary=0), brief("red", verify="grep -q green red.txt"), brief("held", approve=True)]
+    project.plan(*briefs, on_halt="continue")
+    lab.on("row", lambda seen: gives({}) if seen.body["max_tokens"] > 300 else Says("{", end="cut"))
+    lab.on("red", writes({"red.txt": "red\n"}), writes({"red.txt": "green\n"}))
+    lab.on("held", writes({"held.txt": "proposed\x1b]0;title\x07\n"}))
+    haltline.run()
+    screen = terminal("review")
+    screen.expect("3 units")
+    press(screen, "x")
+    for question, answer in [(r"\[600\]", ""), ("Reason", "long rows"), ("Go ahead", "y")]:
+        screen.expect(question)
+        screen.sendline(answer)
+    screen.expect("verify_failed")
+    press(screen, "r")
+    screen.expect("A note")
+    screen.sendline("Make it green.")
+    screen.expect_exact("\x1b[32m+proposed\\x1b]0;title")
+    press(screen, "a")
+    screen.expect("The queue is empty")
+    assert (ends(screen), set(project.states().values())) == (0, {"done"})
+    assert "Make it green." in lab.seen("red")[1].text
+
+
+def test_review_edits_the_brief_goes_again_leaves_and_skips(project, lab, terminal):
+    project.plan(brief("a"), brief("b"), brief("c"), on_halt="continue")
+    lab.on("a", Says("no"), writes({"a.txt": "a"}))
+    lab.on("b", Says(""))
+    lab.on("c", Says("[]"))
+    haltline.run()
+    screen = terminal("review", EDITOR="sed -i.old 's/Work on <<a>>/Now <<a>>/'")
+    press(screen, "e")
+    screen.expect("go.again")
+    press(screen, "g")
+    press(screen, "l")
+    press(screen, "s")
+    screen.expect("1 ticket still open")
+    assert (ends(screen), project.states()) == (0, {"a": "done", "b": "halted", "c": "skipped"})
+
+
+def test_review_needs_a_terminal(project):
+    assert "needs a terminal" in project.cli("review", code=2)
+
+
+@pytest.mark.parametrize(("keys", "code", "requests"), [("n\n", 2, 1), ("\x03", 2, 1), ("y\n", 0, 2)])
+def test_an_experiment_asks_first(project, lab, terminal, keys, code, requests):
+    project.plan(brief("a"))
+    lab.on("a", Says("no"), writes({"a.txt": "a"}))
+    haltline.run()
+    screen = terminal("experiment", "a", "--reason", "chance?")
+    screen.expect("1 request.*Go ahead")
+    screen.send(keys)
+    assert (ends(screen), len(lab.seen())) == (code, requests)
+
+
+def test_the_live_view_shows_units_rate_spend_and_time_left(project, lab, terminal):
+    project.plan(rows(list(range(80))), providers={"lab": project.provider(prices={"m": {"input": 10, "output": 10}})})
+    lab.on("row", gives({}, after=0.15))
+    screen = terminal("run")
+    screen.expect(r"row:\d+ .*lab/m")
+    screen.expect(r"\d+/80  [\d.]+/s  \d+ s left  [\d,]+ tokens  \$0\.\d+")
+    assert ends(screen) == 0
+
+
+def test_the_shell_completes_unit_ids(project, lab, monkeypatch):
+    project.plan(rows(["north", "south"]))
+    for name, value in {
+        "_HALTLINE_COMPLETE": "complete_bash",
+        "COMP_WORDS": "haltline inspect row:n",
+        "COMP_CWORD": "2",
+    }.items():
+        monkeypatch.setenv(name, value)
+    assert project.start().communicate()[0].split() == ["row:north"]
