@@ -1,0 +1,89 @@
+"""Starting the server, and running and measuring one client in a scratch folder with a clean environment."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from peers import KEY, MODEL, Label
+
+HERE = Path(__file__).resolve().parent
+HALTLINE = [sys.executable, "-m", "haltline"]
+TICKET = "I was charged twice for order {} and nobody has answered my messages. Please refund one of the payments."
+
+
+@dataclass
+class Measured:
+    cpu: float
+    wall: float
+    megabytes: float
+    said: str
+
+
+class Bench:
+    def __init__(self, scratch, server):
+        self.scratch, self.server = Path(scratch), server
+        self.url = f"http://127.0.0.1:{int(server.stdout.readline())}"
+        self.env = {"PATH": os.defpath, "HOME": scratch, "LANG": "C.UTF-8", "BENCH_KEY": KEY}
+
+    def job(self, client, mode, units, concurrency, brief=None, **plan):
+        """A folder that holds the job, and the command that does it."""
+        folder, url = Path(tempfile.mkdtemp(dir=self.scratch)), f"{self.url}/{mode}"
+        rows = (json.dumps({"id": n, "text": TICKET.format(n)}) + "\n" for n in range(units))
+        (folder / "rows.jsonl").write_text("".join(rows))
+        if client != "haltline":
+            return folder, [sys.executable, str(HERE / "peers.py"), client, url, str(concurrency)]
+        keys = {"id": "row", "role": "classifier", "model": f"bench/{MODEL}", "max_tokens": 500, "key": "id"}
+        keys |= {"for_each": "rows.jsonl", "task": "Classify this ticket: {{ item.text }}"}
+        plan["providers"] = {"bench": {"api": "anthropic", "base_url": url, "key_env": "BENCH_KEY"}}
+        plan |= {
+            "concurrency": concurrency,
+            "briefs": [{**keys, "output_schema": Label.model_json_schema(), **(brief or {})}],
+        }
+        (folder / "plan.yaml").write_text(json.dumps(plan))
+        return folder, [*HALTLINE, "run"]
+
+    def start(self, folder, argv):
+        return subprocess.Popen(
+            argv, cwd=folder, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        )
+
+    def measure(self, folder, argv):
+        began = time.perf_counter()
+        with self.start(folder, argv) as child:
+            said = child.stdout.read()
+            usage = os.wait4(child.pid, 0)[2]
+        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+        return Measured(usage.ru_utime + usage.ru_stime, time.perf_counter() - began, peak, said.strip())
+
+    def clean_run(self, client, mode, units, concurrency, **keys):
+        """A run counts only if it sent one request for each unit, and every one passed."""
+        folder, argv = self.job(client, mode, units, concurrency, **keys)
+        measured = self.measure(folder, argv)
+        passed = f"{units:,} done" in measured.said if client == "haltline" else not measured.said
+        if self.requests() != units or not passed:
+            raise SystemExit(f"{client} did not do the job: {measured.said}")
+        return folder, measured
+
+    def requests(self):
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/count") as response:
+            return json.load(response)
+
+
+@contextmanager
+def bench():
+    argv = [sys.executable, str(HERE / "server.py")]
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        subprocess.Popen(argv, env={}, stdout=subprocess.PIPE, text=True) as server,
+    ):
+        try:
+            yield Bench(scratch, server)
+        finally:
+            server.kill()

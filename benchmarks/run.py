@@ -1,0 +1,153 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = [
+#     "haltline[temporal]",
+#     "instructor",
+#     "langchain-anthropic",
+#     "langgraph",
+#     "langgraph-checkpoint-sqlite",
+#     "pydantic-ai-slim[anthropic]",
+# ]
+# [tool.uv.sources]
+# haltline = { path = "..", editable = true }
+# ///
+"""haltline and its peers against one loopback server, in one run: uv run benchmarks/run.py [PART ...]"""
+
+import argparse
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from statistics import median
+
+from harness import HALTLINE, bench
+from peers import PEERS
+from server import MARK
+
+CLIENTS = ["haltline", *PEERS]
+
+
+def table(title, header, rows):
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def peers(b, repeats):
+    """Clients take turns within each repeat, so that a slow minute falls on all of them."""
+    samples = {client: [] for client in CLIENTS}
+    for client in CLIENTS:
+        b.clean_run(client, "ok-0", 1, 1)  # fills the bytecode cache
+    for _ in range(repeats):
+        for client in CLIENTS:
+            one, many = (b.clean_run(client, "ok-0", units, 50)[1] for units in (1, 3001))
+            slow = b.clean_run(client, "ok-500", 1000, 200)[1]
+            samples[client].append(((many.cpu - one.cpu) / 3, slow.wall, slow.megabytes))
+    found = {client: [median(column) for column in zip(*each, strict=True)] for client, each in samples.items()}
+    cpu, wall, _ = found["bare"]
+    rows = [
+        (n, f"{c:.2f}", f"{c / cpu:.2f}", f"{w:.1f}", f"{w / wall:.2f}", f"{m:.0f}") for n, (c, w, m) in found.items()
+    ]
+    table("Against the bare loop", ["client", "CPU per unit, ms", "ratio", "wall, s", "ratio", "memory, MB"], rows)
+
+
+def scale(b, repeats):
+    runs = {units: b.clean_run("haltline", "ok-0", units, 50) for units in (1, 10, 10_000, 100_000)}
+    cpu = {units: (runs[units][1].cpu - runs[1][1].cpu) / units * 1000 for units in (10_000, 100_000)}
+
+    def seconds(units, *argv):
+        return median(b.measure(runs[units][0], argv).wall for _ in range(2 * repeats + 1))
+
+    def size(folder):
+        return sum(file.stat().st_size for file in (folder / ".haltline").iterdir())
+
+    folder, argv = b.job("haltline", "ok-0", 1000, 50, brief={"context_files": ["guide.txt"]})
+    (folder / "guide.txt").write_text("x" * 20_000)
+    b.measure(folder, argv)
+    assert b.requests() == 1000
+    extra = size(folder) - size(b.clean_run("haltline", "ok-0", 1000, 50)[0])
+    sdk = seconds(10, sys.executable, "-c", "import anthropic")
+    inspect = [seconds(units, *HALTLINE, "inspect", f"row:{units - 1}") for units in (10, 100_000)]
+    rows = [
+        ("CPU per unit, 100,000 over 10,000", f"{cpu[100_000] / cpu[10_000]:.2f} ({cpu[100_000]:.2f} ms)"),
+        ("peak memory at 100,000", f"{runs[100_000][1].megabytes:.0f} MB"),
+        ("ledger for each unit", f"{size(runs[100_000][0]) / 100_000:,.0f} bytes"),
+        ("ledger added by 20 kB of context shared by 1,000 units", f"{extra / 1000:.0f} kB"),
+        ("--help over import anthropic", f"{seconds(10, *HALTLINE, '--help') / sdk:.2f} (of {sdk:.2f} s)"),
+        ("status over import anthropic", f"{seconds(10, *HALTLINE, 'status') / sdk:.2f}"),
+        ("inspect UNIT, 100,000 over 10", f"{inspect[1] / inspect[0]:.2f} ({inspect[1]:.2f} s)"),
+        ("status at 100,000", f"{b.measure(runs[100_000][0], [*HALTLINE, 'status']).wall:.1f} s"),
+    ]
+    table("At scale", ["measure", "result"], rows)
+
+
+def faults(b, _):
+    def one(client, mode):
+        folder, argv = b.job(client, mode, 1, 1)
+        said = b.measure(folder, argv).said
+        kept = any(MARK.encode() in file.read_bytes() for file in folder.rglob("*") if file.is_file())
+        return f"{b.requests()}, {'halts' if 'halted' in said else said or 'passes'}, {'on disk' if kept else 'not on disk'}"
+
+    def killed(client):
+        """Ten units, one at a time. The process is killed during the sixth request, and then run again."""
+        folder, argv = b.job(client, "stall-6", 10, 1)
+        with b.start(folder, argv) as child:
+            b.server.stdout.readline()
+            child.kill()
+        said = b.measure(folder, argv).said
+        return f"{b.requests() - 6}{', halts' if 'interrupted' in said else ''}"
+
+    rows = [
+        (c, *(one(c, mode) for mode in ("malformed", "cut", "gateway")), killed(c))
+        for c in CLIENTS
+        if c != "bare_aiohttp"
+    ]
+    header = ["client", "malformed reply", "cut reply", "504", "sent by a rerun after kill -9"]
+    table("Requests sent, what happens, and whether the failed reply is kept", header, rows)
+
+
+def temporal(b, _):
+    if not (program := shutil.which("temporal")):
+        return print("\nTemporal was not measured: the temporal program is not on PATH.")
+    with ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
+        port, http, metrics = (str(probe.getsockname()[1]) for probe in probes)
+    executor = {"temporal": {"address": f"127.0.0.1:{port}"}}
+    flags = ["--headless", "--ip", "127.0.0.1", "--port", port, "--http-port", http, "--metrics-port", metrics]
+    with ExitStack() as stack:
+
+        def serve(argv, ready, folder=b.scratch):
+            output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+            child = stack.enter_context(subprocess.Popen(argv, cwd=folder, env=b.env, **output))
+            stack.callback(child.kill)
+            next(line for line in child.stdout if ready in line)
+            drain = stack.enter_context(subprocess.Popen(["cat"], stdin=child.stdout, stdout=subprocess.DEVNULL))
+            stack.callback(drain.kill)
+
+        serve([program, "server", "start-dev", *flags], port)
+        for _ in range(2):
+            serve([*HALTLINE, "worker", "plan.yaml"], "Serving", b.job("haltline", "ok-0", 1, 25, executor=executor)[0])
+        rows = []
+        for name, keys in (("in process", {}), ("two workers", {"executor": executor})):
+            one, serial, wide = (
+                b.clean_run("haltline", "ok-0", n, c, **keys)[1] for n, c in ((1, 1), (201, 1), (1001, 50))
+            )
+            latency, rate = (serial.wall - one.wall) * 5, 1000 / (wide.wall - one.wall)
+            rows.append((name, f"{latency:.0f}", f"{rate:.0f}", f"{wide.cpu - one.cpu:.1f}"))
+    return table(
+        "Temporal", ["executor", "ms per unit, one at a time", "units/s, 50 at once", "planner CPU per unit, ms"], rows
+    )
+
+
+if __name__ == "__main__":
+    parts = {each.__name__: each for each in (peers, scale, faults, temporal)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of: {', '.join(parts)} (default: all)")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - parts.keys():
+        parser.error(f"there is no part {unknown.pop()}")
+    with bench() as opened:
+        for part in arguments.parts or parts:
+            parts[part](opened, arguments.repeats)
