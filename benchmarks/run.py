@@ -59,6 +59,13 @@ def scale(b, repeats):
     def seconds(units, *argv):
         return median(b.measure(runs[units][0], argv).wall for _ in range(2 * repeats + 1))
 
+    def one_more(folder):
+        with (folder / "rows.jsonl").open("a") as rows:
+            print('{"id": "new", "text": "Where is my order?"}', file=rows)
+        measured = b.measure(folder, [*HALTLINE, "resume"])
+        assert b.requests() == 1
+        return measured
+
     def size(folder):
         return sum(file.stat().st_size for file in (folder / ".haltline").iterdir())
 
@@ -72,6 +79,7 @@ def scale(b, repeats):
     rows = [
         ("CPU per unit, 100,000 over 10,000", f"{cpu[100_000] / cpu[10_000]:.2f} ({cpu[100_000]:.2f} ms)"),
         ("peak memory at 100,000", f"{runs[100_000][1].megabytes:.0f} MB"),
+        ("peak memory of a resume there, for one new row", f"{one_more(runs[100_000][0]).megabytes:.0f} MB"),
         ("ledger for each unit", f"{size(runs[100_000][0]) / 100_000:,.0f} bytes"),
         ("ledger added by 20 kB of context shared by 1,000 units", f"{extra / 1000:.0f} kB"),
         ("--help over import anthropic", f"{seconds(10, *HALTLINE, '--help') / sdk:.2f} (of {sdk:.2f} s)"),
@@ -87,7 +95,7 @@ def faults(b, _):
         folder, argv = b.job(client, mode, 1, 1)
         said = b.measure(folder, argv).said
         kept = any(MARK.encode() in file.read_bytes() for file in folder.rglob("*") if file.is_file())
-        return f"{b.requests()}, {'halts' if 'halted' in said else said or 'passes'}, {'on disk' if kept else 'not on disk'}"
+        return f"{b.requests()}, {'halts' if 'halted' in said else said or 'passes'}, {'not ' * (not kept)}on disk"
 
     def killed(client):
         """Ten units, one at a time. The process is killed during the sixth request, and then run again."""
@@ -96,7 +104,11 @@ def faults(b, _):
             b.server.stdout.readline()
             child.kill()
         said = b.measure(folder, argv).said
-        return f"{b.requests() - 6}{', halts' if 'interrupted' in said else ''}"
+        sent = b.requests() - 6
+        if "interrupted" not in said:
+            return sent
+        b.measure(folder, [*argv, "--resend"])
+        return f"{sent}, halts; {b.requests()} with --resend"
 
     rows = [
         (c, *(one(c, mode) for mode in ("malformed", "cut", "gateway")), killed(c))

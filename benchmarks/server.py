@@ -9,20 +9,20 @@ import socket
 
 from aiohttp import web
 
-RESULT = {"category": "billing", "urgent": False, "reason": "The customer was charged twice for order 4417 in March."}
 MARK = "left-as-evidence"
 counted = 0
 
 
 def message(body, mode):
     """Tool use for the clients that ask by a tool, the envelope for haltline, and the bare object for the rest."""
+    result = {"category": "billing", "urgent": False, "reason": f"The customer was charged twice for order {counted}."}
     payload = (
-        {"summary": "Classified the ticket.", "result": RESULT} if "summary" in str(body.get("system")) else RESULT
+        {"summary": "Classified the ticket.", "result": result} if "summary" in str(body.get("system")) else result
     )
     text, stop = json.dumps(payload), "end_turn"
     block = {"type": "text", "text": text}
     if tools := body.get("tools"):
-        block, stop = {"type": "tool_use", "id": "toolu_1", "name": tools[0]["name"], "input": RESULT}, "tool_use"
+        block, stop = {"type": "tool_use", "id": "toolu_1", "name": tools[0]["name"], "input": result}, "tool_use"
     if mode == "malformed":
         block, stop = {"type": "text", "text": f"Sure! It is about billing ({MARK})."}, "end_turn"
     if mode == "cut":

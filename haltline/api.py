@@ -201,7 +201,7 @@ async def aask(
 def status(plan: Source = None, *, workspace: Location = ".") -> Status:
     """The plan at a glance. It works during a run, and while the plan's file is broken."""
     with _surveying(plan, workspace) as survey:
-        return survey.status()
+        return survey.status(last=True)
 
 
 def inspect(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.UnitDetail:
@@ -227,7 +227,7 @@ def queue(plan: Source = None, *, workspace: Location = ".") -> results.Queue:
 
 def inspect_halted(plan: Source, workspace: Location) -> results.Inspection:
     with _surveying(plan, workspace) as survey:
-        halted = ((name, unit) for name, _, unit in survey.units() if survey.state.of(name).state == "halted")
+        halted = ((name, unit) for name, unit in survey.units() if survey.state.of(name).state == "halted")
         return results.Inspection([survey.detail(name, unit) for name, unit in halted])
 
 
@@ -260,7 +260,7 @@ def report(plan: Source, workspace: Location) -> results.Overview:
 
 def unit_ids(plan: Source, workspace: Location) -> Iterator[str]:
     with _surveying(plan, workspace) as survey:
-        yield from (name for name, _, _ in survey.units())
+        yield from (name for name, _ in survey.units())
 
 
 def init(workspace: Location, model: str | None) -> str:

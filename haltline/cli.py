@@ -385,7 +385,11 @@ def _errors(*, json: bool) -> Iterator[None]:
     try:
         yield
     except (HaltlineError, KeyboardInterrupt) as error:
-        code, message = (error.exit_code, str(error)) if isinstance(error, HaltlineError) else (130, "interrupted")
+        code, message = (
+            (error.exit_code, str(error))
+            if isinstance(error, HaltlineError)
+            else (130, "Interrupted. See: haltline status")
+        )
         problems = error.problems if isinstance(error, PlanError) else []
         if problems:
             plans.problems(console("err"), problems)

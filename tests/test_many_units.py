@@ -222,3 +222,17 @@ def test_shared_context_is_stored_once_and_status_fits_a_screen(project, lab):
     )
     haltline.run()
     assert project.stored().count(b"one-of-a-kind") == 1 and len(project.cli("status").splitlines()) <= 24
+
+
+def test_inspecting_one_row_agrees_with_status_whether_or_not_the_file_changed(project, lab):
+    project.write("rows.csv", "id,text\n1,a\n2,b\n")
+    project.plan(rows("rows.csv", key="id"))
+    lab.on("row", gives({}))
+    haltline.run()
+    assert not haltline.inspect("row:2").stale
+    project.write("rows.csv", "id,text\n1,a\n2,c\n")
+    assert (
+        [haltline.inspect(f"row:{n}").stale for n in (1, 2)]
+        == [u.stale for u in haltline.status().units]
+        == [False, True]
+    )

@@ -85,9 +85,8 @@ def test_a_hash_that_yaml_takes_for_a_comment_is_warned_of(project):
 def test_yaml_words_stay_text(project, lab):
     schema = "{properties: {on: {enum: [yes, no]}, v: {type: [string, null]}, w: {type: string, enum: [1.10]}}}"
     listed = "[NO, 010, 1.10, 2026-01-02, 1_000, 12:30, 7, 0.5]"
-    project.plan_text(
-        f"briefs:\n- {{id: 1.10, role: worker, task: '{{{{ item }}}} <<a>>', for_each: {listed}, output_schema: {schema}}}"
-    )
+    own = "id: 1.10, role: worker, task: '{{ item }} <<a>>'"
+    project.plan_text(f"briefs:\n- {{{own}, for_each: {listed}, output_schema: {schema}}}")
     lab.on("a", gives({"on": "no", "v": None, "w": "1.10"}))
     status = haltline.run()
     assert (status.state, status.units[0].id) == ("done", "1.10:NO")

@@ -234,7 +234,8 @@ def test_the_sandbox_has_no_network_and_writes_only_the_workspace(project, lab):
     need(not sandbox_mistake(project.root), "bubblewrap")
     project.git("init", "-q")
     reach = f"import socket; socket.create_connection(('127.0.0.1', {lab.server_port}), 2)"
-    script = f'touch inside "$TMPDIR/x" && grep -q 7 "$HALTLINE_RESULT" && ! touch ../outside && ! touch .git/x && ! ls .haltline/lock && ! python -c "{reach}"'
+    barred = ["touch ../outside", "touch .git/x", "ls .haltline/lock", f'python -c "{reach}"']
+    script = " && ! ".join(['touch inside "$TMPDIR/x" && grep -q 7 "$HALTLINE_RESULT"', *barred])
     project.plan(question("a", verify={"run": script, "sandbox": True}))
     lab.on("a", gives({"n": 7}))
     assert haltline.run().state == "done", project.last("a").verify

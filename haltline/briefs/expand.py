@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from msgspec import Struct
+from msgspec import json as json_codec
 
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Brief
@@ -19,15 +20,20 @@ from haltline.protocol.results import Problem
 
 SLOT = re.compile(r"\{\{\s*item(?:\.([^{}\n]*?[^{}\s]))?\s*\}\}")
 _MOST_PROBLEMS = 20
+_NESTED = (dict, list)
 
 
 class Unit(Struct, frozen=True, gc=False):
     id: str
     brief: Brief
-    item: Any = None
+    packed: bytes = b"null"  # the item as JSON, which takes less than half the memory
     allowed: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
     browse: tuple[str, ...] = ()
+
+    @property
+    def item(self) -> Any:
+        return json_codec.decode(self.packed)
 
     @property
     def task(self) -> str:
@@ -68,7 +74,7 @@ def fields_used(brief: Brief) -> list[str]:
 
 def single(brief: Brief) -> Unit:
     keys = brief.keys
-    return Unit(brief.id, brief, None, tuple(keys.allowed_files), tuple(keys.context_files), tuple(keys.browse))
+    return Unit(brief.id, brief, b"null", tuple(keys.allowed_files), tuple(keys.context_files), tuple(keys.browse))
 
 
 def expand(brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place) -> tuple[list[Unit], list[Problem]]:
@@ -83,6 +89,7 @@ def expand(brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place)
         if number > limits.UNITS:
             return [], [origin.problem(f'brief "{brief.id}" has more than the limit of {limits.UNITS:,} units')]
         try:
+            packed = _packed(item)
             for name in fields:
                 _field(brief, item, name)
             key = _key(brief, item)
@@ -92,7 +99,7 @@ def expand(brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place)
                 raise _Unfit(f'has the key "{key}", which is taken (first {first})', hint)
             lines[key] = line or number
             filled = [_paths(brief, item, group) for group in groups] if templated else groups
-            units.append(Unit(f"{brief.id}:{key}", brief, item, *filled))
+            units.append(Unit(f"{brief.id}:{key}", brief, packed, *filled))
         except _Unfit as unfit:
             place = Place(origin.file, line) if line else origin
             problems.append(place.problem(f'item {number} of brief "{brief.id}" {unfit.args[0]}', unfit.args[1]))
@@ -154,9 +161,16 @@ def _field(brief: Brief, item: Any, name: str | None) -> Any:
     return value
 
 
+def _packed(item: Any) -> bytes:
+    try:
+        return bytes(memoryview(json_codec.encode(item)))  # the copy is no larger than it has to be
+    except (TypeError, ValueError) as error:
+        raise _Unfit(f"is not a JSON value ({error})", "") from None
+
+
 def _key(brief: Brief, item: Any) -> str:
     value = _field(brief, item, brief.keys.key)
-    key = "" if isinstance(value, dict | list | None) else text_of(value)
+    key = "" if value is None or isinstance(value, _NESTED) else str(value) if type(value) is int else text_of(value)
     if brief.keys.key:
         if not (key := key.strip()):
             raise _Unfit(f'has no plain value in its key field "{brief.keys.key}"', "give it a text or a number")

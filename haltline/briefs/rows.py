@@ -1,5 +1,6 @@
 """The items of a for_each, from a list or a data file, each with its line."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,6 @@ def from_file(root: Path, file: str, fields: Sequence[str], named_at: Place) -> 
 
 def _lines(text: str, file: str) -> Items:
     # Not splitlines(), which also breaks at characters that a JSON string may hold.
-    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
-        if line.strip():
-            yield parse_json(line, file, number), number
+    for number, line in enumerate(re.finditer(r"([^\r\n]*)(?:\r\n?|\n|\Z)", text), 1):
+        if line[1].strip():
+            yield parse_json(line[1], file, number), number

@@ -8,7 +8,7 @@ from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner import inputs
 from haltline.planner.files import Files, matches
-from haltline.planner.listing import Listing, is_late, list_units
+from haltline.planner.listing import Listing, is_late, list_units, recall
 from haltline.planner.prompt import Frame
 from haltline.planner.upstream import Upstream
 from haltline.protocol import paths
@@ -34,6 +34,12 @@ class Board:
             ready = not is_late(brief) or not self.upstream(brief).waits_for
             self._listings[brief.id] = list_units(brief, self.files, self.state, self.contents, needs_are_done=ready)
         return self._listings[brief.id]
+
+    def narrow_to(self, name: str) -> None:
+        """Only this unit of its brief will be asked about, so the other rows may go unread."""
+        brief = self.plan.briefs.get(name.partition(":")[0])
+        if brief and (listing := recall(brief, name, self.files, self.state, self.contents)):
+            self._listings[brief.id] = listing
 
     def units(self) -> Iterator[Unit]:
         return (unit for brief in self.plan.briefs.values() for unit in self.listing(brief).units)

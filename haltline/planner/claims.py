@@ -19,6 +19,9 @@ _CLASHES = {
 }
 
 
+_NONE: frozenset[Claim] = frozenset()
+
+
 class Claimer:
     def __init__(self, plan: Plan) -> None:
         briefs = plan.briefs.values()
@@ -26,8 +29,8 @@ class Claimer:
         self._globs = {path for brief in briefs for path in brief.keys.context_files if _is_fixed_glob(path)}
 
     def claims(self, unit: Unit) -> frozenset[Claim]:
-        if not self._needed:
-            return frozenset()
+        if not (self._needed and (unit.allowed or unit.context or unit.browse)):
+            return _NONE
         found = set()
         for use, entries in (("write", unit.allowed), ("read", (*unit.context, *unit.browse))):
             for entry in entries:

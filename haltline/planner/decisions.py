@@ -40,6 +40,8 @@ async def experiment(
         state = run.board.state.of(unit.id)
         if state.state != "halted":
             return f"is {state.state}, and only a halted unit takes an experiment"
+        if state.open and state.open.reply:
+            return "has a reply that was recorded and not yet applied. Finish that with: haltline resume"
         if why := why_unsendable(run, unit):
             return why
         if rules.was_tried(state, rules.varied(assign.situation(run.board, unit).facts.request, model, max_tokens)):

@@ -1,5 +1,7 @@
 """The units of each brief, wherever its items come from."""
 
+import hashlib
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +13,7 @@ from haltline.briefs.plan import Brief
 from haltline.briefs.source import Place, Unreadable
 from haltline.planner.files import Files, matches
 from haltline.protocol import paths, strict_json
+from haltline.protocol.digest import digest_of
 from haltline.protocol.results import Problem
 from haltline.runs.contents import Contents
 from haltline.runs.state import State
@@ -23,6 +26,7 @@ class Listing:
     units: list[Unit]
     known: bool = True
     problems: list[Problem] = field(default_factory=list)
+    source: str | None = None
 
 
 def is_late(brief: Brief) -> bool:
@@ -33,6 +37,7 @@ def is_late(brief: Brief) -> bool:
 def list_units(brief: Brief, files: Files, state: State, contents: Contents, *, needs_are_done: bool) -> Listing:
     source, origin = brief.for_each, brief.at("for_each")
     unknown = Listing([single(brief)], known=source is None)
+    stamp = _stamp(brief, files)  # before the rows are read, so that a change meanwhile cannot hide behind it
     items: Iterable[tuple[Any, int | None]]
     try:
         if source is None:
@@ -53,7 +58,28 @@ def list_units(brief: Brief, files: Files, state: State, contents: Contents, *, 
         units, problems = expand(brief, items, origin)
     except Unreadable as error:
         units, problems = [], [error.problem]
-    return Listing(unknown.units, False, problems) if problems else Listing(units)
+    return Listing(unknown.units, False, problems) if problems else Listing(units, source=stamp)
+
+
+def recall(brief: Brief, name: str, files: Files, state: State, contents: Contents) -> Listing | None:
+    """A listing of just one unit, from the ledger, if the brief's data file is as it was when it was last listed."""
+    listed = state.listed.get(brief.id)
+    if not (listed and listed.items and listed.source) or brief.keys.allowed_files:  # others ask what those may write
+        return None
+    if listed.source != _stamp(brief, files) or not (packed := contents.shown_items(listed.items).get(name)):
+        return None
+    units, _ = expand(brief, [(json.loads(bytes(packed)), None)], brief.place)
+    return Listing(units) if units and b"[credential " not in units[0].packed else None
+
+
+def _stamp(brief: Brief, files: Files) -> str | None:
+    if not isinstance(brief.for_each, str):
+        return None
+    try:
+        with (files.root / brief.for_each).open("rb") as rows:
+            return digest_of(hashlib.file_digest(rows, "sha256").hexdigest(), fields_used(brief), brief.keys.key)
+    except (OSError, ValueError):
+        return None
 
 
 def _files(brief: Brief, pattern: str, files: Files, state: State, place: Place) -> list[str]:

@@ -1,5 +1,7 @@
 """The plan's outline in the ledger, by which its units can be listed while the YAML is broken."""
 
+from msgspec import Raw
+
 from haltline.briefs.plan import Brief
 from haltline.planner.run import Run
 from haltline.protocol import events as ev
@@ -27,10 +29,12 @@ def record_outline(run: Run) -> None:
 def record_items(run: Run, brief: Brief) -> None:
     """Also retires the units whose items are gone."""
     listing, state = run.board.listing(brief), run.board.state
-    items = {unit.id: unit.item for unit in listing.units}
+    if listing.source and brief.id in state.listed and state.listed[brief.id].source == listing.source:
+        return
+    items = {unit.id: Raw(unit.packed) for unit in listing.units}
     stored = run.board.contents.put_value(items) if listing.known else None
-    if brief.id not in state.listed or state.listed[brief.id] != stored:
-        run.record("", ev.Listed(brief.id, stored))
+    if state.listed.get(brief.id) != (listed := ev.Listed(brief.id, stored, listing.source)):
+        run.record("", listed)
     for name in _halted(state):
         if name.partition(":")[0] == brief.id and name not in items:
             run.record(name, ev.Retired())

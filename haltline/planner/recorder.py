@@ -1,4 +1,4 @@
-"""Events go into the ledger and into the state together. All that happens in one turn of the loop shares a commit."""
+"""Events go into the ledger and into the state together. One turn of the loop shares a time and a commit."""
 
 import asyncio
 import time
@@ -14,16 +14,15 @@ class Recorder:
     def __init__(self, ledger: Ledger, plan: str, state: State) -> None:
         self._ledger, self._plan, self._state = ledger, plan, state
         self._loop = asyncio.get_running_loop()
-        self._due = False
+        self._due, self._now = False, 0.0
         self._waiting: list[asyncio.Future[None]] = []
         self.listeners: list[Callable[[str, ev.Event], None]] = []
         self.on_failure: Callable[[StorageError], None] = lambda _: None
 
     def __call__(self, unit: str, event: ev.Event) -> None:
-        at = time.time()
-        self._state.apply(unit, at, event)
-        self._ledger.append(self._plan, unit, at, event)
         self._commit_soon()
+        self._state.apply(unit, self._now, event)
+        self._ledger.append(self._plan, unit, self._now, event)
         for listener in self.listeners:
             listener(unit, event)
 
@@ -38,7 +37,7 @@ class Recorder:
 
     def _commit_soon(self) -> None:
         if not self._due:
-            self._due = True
+            self._due, self._now = True, time.time()
             self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:

@@ -1,6 +1,5 @@
 """`run` and `resume`."""
 
-import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -53,14 +52,14 @@ async def run_plan(run: Run, options: Options) -> Status:
         run.record(name, ev.Decided("redo", choose.person()))
     for name in [name for name, unit in state.units.items() if unit.owes_commit]:
         await commit_if_owed(run, name)
-    halts = [name for name, unit in state.units.items() if unit.fault and selects(name)]
-    began = time.time()
+    before = {name: len(unit.attempts) for name, unit in state.units.items() if unit.fault and selects(name)}
     await drive(run, Scope(Mode(options.redo_stale, options.resend), options.keep_going, selects, options.limit))
-    status = conclude(run).status()
-    kept = sum(bool(state.of(name).fault) and state.of(name).attempts[-1].ended < began for name in halts)
+    kept = sum(bool(state.of(name).fault) and len(state.of(name).attempts) == count for name, count in before.items())
+    status = conclude(run).status(last=True)
     if kept and not run.stopped:
         run.notes.append(f"Nothing was sent for {kept:,} unit{'s' * (kept > 1)} whose halt is not lifted.")
-    return structs.replace(status, stopped=run.stopped if status.state != "done" else None, notes=run.notes)
+    nothing_left = run.stopped == "streak" and status.state == "done" and not any(unit.stale for unit in status.units)
+    return structs.replace(status, stopped=None if nothing_left else run.stopped, notes=run.notes)
 
 
 def conclude(run: Run) -> Survey:

@@ -32,7 +32,9 @@ def run_to_end(work: Coroutine[Any, Any, T], tell: Callable[[Event], None] | Non
         raise Refused("an event loop is running here, so await the async form instead: arun for run, and so on")
     asked = asyncio.Event()
 
-    async def main() -> T:
+    results: list[T] = []  # not the task's own result, of which asyncio.run would make a repr, however large
+
+    async def main() -> None:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         assert task
         _interrupt.set(asked)
@@ -52,12 +54,12 @@ def run_to_end(work: Coroutine[Any, Any, T], tell: Callable[[Event], None] | Non
                 if number and not (name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN):  # under nohup
                     was = signal.signal(number, lambda got, _: loop.call_soon_threadsafe(heard, got))
                     stack.callback(signal.signal, number, was)
-            return await work
+            results.append(await work)
 
     try:
-        result = asyncio.run(main())
+        asyncio.run(main())
     except asyncio.CancelledError:
         raise Interrupted(None) from None
     if asked.is_set():
-        raise Interrupted(result)
-    return result
+        raise Interrupted(results[0])
+    return results[0]

@@ -42,18 +42,17 @@ class Survey:
     notes: list[str] = field(default_factory=list)
     _cures: dict[tuple[str, str], dict[str, int]] = field(default_factory=dict)
 
-    def units(self, only: str | None = None) -> Iterator[tuple[str, Any, Unit | None]]:
-        """Each unit's id and item, in order; of one brief, or of all."""
+    def units(self, only: str | None = None) -> Iterator[tuple[str, Unit | None]]:
+        """Each unit in order, of one brief or of all. One that only the outline knows is just an id."""
         board, many = self.board, {brief.id for brief in self.state.outline if brief.many}
         for name in (name for name in self.briefs() if only in (None, name)):
-            stored = self.state.listed.get(name) if name in many else None
+            stored = self.state.listed[name].items if name in many & self.state.listed.keys() else None
             if board:
                 listing = board.listing(brief := board.plan.briefs[name])
                 if not (listing.problems and stored and not is_late(brief)):
-                    yield from ((unit.id, unit.item, unit) for unit in listing.units)
+                    yield from ((unit.id, unit) for unit in listing.units)
                     continue
-            items = self.contents.shown_value(stored) if stored else {name: None}
-            yield from ((each, item, None) for each, item in items.items())
+            yield from ((each, None) for each in (self.contents.shown_items(stored) if stored else [name]))
 
     def briefs(self) -> dict[str, list[str]]:
         """Each brief's id, and the ids that it needs."""
@@ -65,25 +64,34 @@ class Survey:
         stale = self.board.stale(unit) if self.board and unit else None
         return evidence.unit_view(name, self.state.of(name), self.contents, stale=stale, running=self.running)
 
-    def status(self) -> results.Status:
-        units = [self.view(name, unit) for name, _, unit in self.units()]
+    def status(self, *, last: bool = False) -> results.Status:
+        """If this is the `last` question, a done unit's record makes way for its view, so memory does not grow."""
+        since, needed = self.state.since, {name for needs in self.briefs().values() for name in needs}
+        attempts = (attempt for unit in self.state.units.values() for attempt in unit.attempts if attempt.at >= since)
+        spend = evidence.spend(each for attempt in attempts for each in attempt.tries)
+        units = []
+        for name, unit in self.units():
+            units.append(view := self.view(name, unit))
+            if (
+                last
+                and view.state == "done"
+                and name.partition(":")[0] not in needed
+                and self.state.of(name).is_at_rest
+            ):
+                del self.state.units[name]
         states = {unit.state for unit in units}
-        since = self.state.since
-        tries = (each for unit in self.state.units.values() for a in unit.attempts if a.at >= since for each in a.tries)
         state: Any = "done" if states <= {"done", "skipped"} else "halted" if "halted" in states else "incomplete"
         notes = list(self.notes)
         for brief in self.board.plan.briefs.values() if self.board else ():
             if self.board and not is_late(brief) and (problems := self.board.listing(brief).problems):
                 notes.append(f"The items of {brief.id} have a mistake, at {problems[0].place}. See: haltline check")
         hints = [] if self.running else [f"haltline {words}{self.flag}" for words in self._hints(units)]
-        return results.Status(
-            self.name, "running" if self.running else state, evidence.spend(tries), units, None, notes, hints
-        )
+        return results.Status(self.name, "running" if self.running else state, spend, units, None, notes, hints)
 
     def find(self, name: str) -> Unit | None:
         """Raises Refused if the plan has no such unit, and never had."""
         known = []
-        for each, _, unit in self.units(name.partition(":")[0]):
+        for each, unit in self.units(name.partition(":")[0]):
             if each == name:
                 return unit
             known.append(each)
@@ -140,7 +148,7 @@ class Survey:
         return results.Diff(name, applied, number + 1, diffs.unified(changes, self.contents.shown))
 
     def queue(self) -> results.Queue:
-        return tickets.queue(((name, self.state.of(name)) for name, _, _ in self.units()), self.ledger)
+        return tickets.queue(((name, self.state.of(name)) for name, _ in self.units()), self.ledger)
 
     def _hints(self, units: list[results.Unit]) -> Iterator[str]:
         halted = [unit for unit in units if unit.fault]
@@ -184,10 +192,12 @@ def surveying(root: Path, source: Plan | str | None, about: str | None = None) -
             state = State(ledger.read(name))  # who altered its files decides whether it is still done
         running = state.unclosed and last == name and ledger.has_live_writer()
         if not running:
-            recovery.close_lost(state, lambda unit, event: state.apply(unit, 0.0, event), collectable=True)
-            recovery.hold_what_was_put_back(state, files, lambda unit, event: state.apply(unit, 0.0, event))
+            recovery.close_lost(state, state.suppose, collectable=True)
+            recovery.hold_what_was_put_back(state, files, state.suppose)
         contents = Contents(ledger, secrets_of(plan, os.environ))
         survey = Survey(name, ledger, state, contents, Board(plan, state, contents) if plan else None, running)
+        if about and survey.board:
+            survey.board.narrow_to(about)
         if failure:
             survey.notes.append(
                 f"The plan cannot be read now ({failure.problems[0].place}), so this is its last outline."

@@ -87,6 +87,7 @@ class Listed(_Event, frozen=True):
 
     brief: str
     items: str | None
+    source: str | None = None  # the digest of the file that they came from, and of how it was read
 
 
 class Finished(_Event, frozen=True):

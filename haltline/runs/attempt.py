@@ -48,6 +48,7 @@ class Attempt(Struct, gc=False):
     decided: bool = False  # a person, not the plan, had it judged last
     passed: bool = False
     paused: bool = False
+    halted: bool = False  # its fault came before a person
 
     @property
     def origin(self) -> ev.Origin:

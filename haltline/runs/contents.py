@@ -72,6 +72,10 @@ class Contents:
     def shown_value(self, name: str) -> Any:
         return _json.decode(self.sealed(name))
 
+    def shown_items(self, name: str) -> dict[str, msgspec.Raw]:
+        """A stored map, with its values left as JSON."""
+        return _json.decode(self.sealed(name), type=dict[str, msgspec.Raw])
+
     def shown_reply(self, name: str) -> Reply:
         return _json.decode(self.sealed(name), type=Reply)
 

@@ -27,7 +27,7 @@ def spend(tries: Iterable[Try]) -> results.Spend:
     """The cost is known only if every request that reported its tokens had a price."""
     tries = list(tries)
     usage = total_usage(each.usage for each in tries)
-    whole = [each for each in tries if each.usage and None not in (each.usage.input_tokens, each.usage.output_tokens)]
+    whole = [each for each in tries if (used := each.usage) and None not in (used.input_tokens, used.output_tokens)]
     costs = [each.received.usd for each in whole if each.received and each.received.usd is not None]
     cost = round(sum(costs), 10) if costs and len(costs) == len(whole) else None
     unreported = sum(each.billed for each in tries) - sum(each.billed for each in whole)

@@ -1,12 +1,14 @@
 """The append-only SQLite file: its format, and events in and out."""
 
 import sqlite3
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused, StorageError
@@ -113,9 +115,11 @@ class Ledger:
         return self._home is not None and lock.is_held(self._home)
 
     def _records(self, query: str, *values: object) -> Iterator[Record]:
+        moment = 0.0
         for name, at, body in self._rows(query, *values):
+            moment = moment if at == moment else at  # one object for all the events of a commit
             try:
-                yield name, at, _decode(body)
+                yield name, moment, _shared(_decode(body))
             except msgspec.DecodeError as error:
                 raise _unreadable(error) from None
 
@@ -141,7 +145,10 @@ def for_writing(root: Path) -> Iterator[Ledger]:
                 (home / "ledger.db").touch(mode=0o600)
             db = stack.enter_context(closing(sqlite3.connect(home / "ledger.db", isolation_level=None, timeout=30)))
             is_new = not _format(db)
-            db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;" + _SCHEMA * is_new)
+            db.executescript(
+                "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-12000;"
+                "PRAGMA wal_autocheckpoint=8000;" + _SCHEMA * is_new
+            )
         except (OSError, sqlite3.OperationalError) as error:
             raise _unwritable(error) from error
         yield Ledger(db, home)
@@ -184,6 +191,24 @@ def _format(db: sqlite3.Connection) -> int:
             "Upgrade haltline. The ledger was not touched."
         )
     return found
+
+
+def _shared(event: ev.Event) -> ev.Event:
+    """What is the same for every unit of a brief is kept in memory once."""
+    if type(event) is ev.Started:
+        _intern(event.request, "inputs", "limits", "model")
+        _intern(event.basis, "upstream", "context")
+        _intern(event, "role")
+        force_setattr(event, "prompt", (*map(sys.intern, event.prompt[:-1]), *event.prompt[-1:]))
+    elif type(event) is ev.Received:
+        _intern(event, "finish_reason")
+    return event
+
+
+def _intern(struct: msgspec.Struct, *fields: str) -> None:
+    for field in fields:
+        if value := getattr(struct, field):
+            force_setattr(struct, field, sys.intern(value))
 
 
 def _tag(event: ev.Event) -> str | None:

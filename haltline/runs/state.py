@@ -47,6 +47,10 @@ class UnitState(Struct, gc=False):
         return self.halts[-1] if self.halts and self.halts[-1].closed is None else None
 
     @property
+    def is_at_rest(self) -> bool:
+        return not (self.open or self.journal or self.decision or self.ticket)
+
+    @property
     def kept(self) -> Attempt | None:
         """The attempt with the valid reply that a person can accept or revise."""
         if self.state in ("done", "held"):
@@ -80,7 +84,7 @@ class State:
     def __init__(self, records: Iterable[Record] = ()) -> None:
         self.units: dict[str, UnitState] = {}
         self.outline: list[ev.BriefOutline] = []
-        self.listed: dict[str, str | None] = {}
+        self.listed: dict[str, ev.Listed] = {}
         self.unclosed = False
         self.since = 0.0  # when the plan last started over
         self.charged = Charged()  # against the budget; a request still out counts at its worst case
@@ -90,8 +94,13 @@ class State:
     def of(self, unit: str) -> UnitState:
         return self.units.get(unit, _UNTOUCHED)
 
+    def suppose(self, name: str, event: ev.Event) -> None:
+        """Apply what the next writer will record, as of the unit's last known moment."""
+        self.apply(name, self.units[name].attempts[-1].ended, event)
+
     def apply(self, name: str, at: float, event: ev.Event) -> None:
-        if isinstance(event, ev.PlanEvent):
+        if not name:
+            assert isinstance(event, ev.PlanEvent)
             return self._apply_to_plan(at, event)
         unit = self.units.get(name) or self.units.setdefault(name, UnitState())
         match event:
@@ -144,9 +153,12 @@ class State:
                 if event.choice == "redo":
                     _start_over(unit, at, "redone", forget=unit.state != "skipped")
             case ev.Halted():
-                if not unit.ticket or unit.ticket.fault != event.fault:
+                if unit.ticket and unit.ticket.fault == event.fault:
+                    unit.ticket.attempt = event.attempt
+                else:
                     _close_ticket(unit, at, "another halt")
                     unit.halts += (Halt(event.fault, event.attempt, at),)
+                unit.attempts[event.attempt].halted = True
                 _settle(unit, "halted", unit.attempts[event.attempt])
                 unit.fault = event.fault
             case ev.Held():
@@ -165,7 +177,7 @@ class State:
             case ev.Committed():
                 unit.owes_commit = False
             case _:
-                assert_never(event)
+                raise ValueError(f"{event} is not about a unit")
         return None
 
     def _apply_to_plan(self, at: float, event: ev.PlanEvent) -> None:
@@ -175,7 +187,7 @@ class State:
             case ev.Outlined():
                 self.outline = event.briefs
             case ev.Listed():
-                self.listed[event.brief] = event.items
+                self.listed[event.brief] = event
             case ev.Finished():
                 self.charged = Charged()
             case ev.Restarted():

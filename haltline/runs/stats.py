@@ -49,8 +49,8 @@ def stats(state: State, by: str) -> Stats:
     sizes = _grouped((_size(a.started.size), a) for _, a in sorted(planned, key=lambda pair: pair[1].started.size))
 
     failed = [_chain(state, name, attempt) for name, attempt in planned if attempt.fault]
-    halted = {(name, halt.attempt) for name, unit in state.units.items() for halt in unit.halts}
-    escalated = sum(any((name, attempt.number) in halted for attempt in chain) for name, chain in failed)
+    answered = [chain[-1] for chain in failed if chain[1:] and chain[-1].passed]
+    escalated = sum(chain[-1].halted for chain in failed) + sum(not last.tries for last in answered)
     halts = [halt for unit in state.units.values() for halt in unit.halts]
     waits = [halt.closed - halt.opened for halt in halts if halt.closed and (halt.cured or halt.closed_by == "skipped")]
     retries = [outcome for _, attempt in everything if attempt.origin == "plan" for outcome in _retries(attempt)]
@@ -59,7 +59,7 @@ def stats(state: State, by: str) -> Stats:
         sorted(rows, key=lambda row: (-row.halt_rate, row.group)),
         [rate(size, each) for size, each in sizes.items()],
         recovered_by_retry=Share(sum(retries), len(retries)),
-        recovered_by_fallback=Share(sum(bool(c[1:] and c[-1].passed and c[-1].tries) for _, c in failed), len(failed)),
+        recovered_by_fallback=Share(sum(bool(last.tries) and not last.halted for last in answered), len(failed)),
         escalated=Share(escalated, len(failed)),
         settled=Share(len(waits), len(waits) + sum(halt.closed is None for halt in halts)),
         median_seconds_to_settle=round(statistics.median(waits), 1) if waits else None,
@@ -88,14 +88,14 @@ def _size(characters: int) -> str:
     )
 
 
-def _chain(state: State, name: str, first: Attempt) -> tuple[str, list[Attempt]]:
+def _chain(state: State, name: str, first: Attempt) -> list[Attempt]:
     """A planned attempt, and the fallback steps that followed it."""
     chain = [first]
     for attempt in state.units[name].attempts[first.number + 1 :]:
         if attempt.origin != "fallback":
             break
         chain.append(attempt)
-    return name, chain
+    return chain
 
 
 def _retries(attempt: Attempt) -> list[bool]:

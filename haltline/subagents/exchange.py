@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import sys
 import time
 from typing import Any
 
@@ -28,7 +29,8 @@ _KEPT = 64 * 1024  # of a stream's raw bytes, for evidence when it held no text
 _WRAPPED = 3 * limits.REPLY_BYTES  # a reply at its limit, once escaped
 _EVENT_FIELDS = (b"data:", b"event:", b":", b"id:", b"retry:")
 _TOO_LARGE = f"the reply is larger than the limit of {limits.REPLY_BYTES // limits.MB} MB"
-_loads = json.JSONDecoder().decode
+_PLAIN = re.compile(r"req_\w{1,60}|[a-z_]{1,32}", re.ASCII)
+_quickly = msgspec.json.Decoder().decode
 
 
 async def exchange(request: Request, client: Client, secrets: Secrets, heard: Heard) -> Exchange:
@@ -46,8 +48,8 @@ async def exchange(request: Request, client: Client, secrets: Secrets, heard: He
         failure = fault("gateway_error", "not_a_reply", f"HTTP {wire.status}, but the body is {what}")
         if wire.status is None:
             failure = fault("internal_error", "exception", f"{type(error).__name__}: {error}")
-    finish = redact.line(reader.finish, secrets, 80) if isinstance(reader.finish, str) else None
-    request_id = wire.request_id and redact.line(wire.request_id, secrets, 200)
+    finish = sys.intern(_word(reader.finish, secrets)) if isinstance(reader.finish, str) else None
+    request_id = wire.request_id and _word(wire.request_id, secrets)
     known = Exchange(wire.status, request_id, finish, reader.usage(), reply=reply, turn=turn, thought=reader.thought)
     if failure is None:
         return known
@@ -96,7 +98,7 @@ class _Wire:
             broken = self._broken(error)
         if self.status and self.status >= 300:
             raise _raised(failures.of_status(self.status, self.raw.decode(errors="replace")))
-        if broken and not (self.streamed and self.reader.finish):  # with its finish reason in, the reply is whole
+        if broken and not (self.reader.finish or self.reader.error):  # after either, the stream has said it all
             raise _raised(broken)
         if not self.streamed:
             self._read_whole()
@@ -139,8 +141,12 @@ class _Wire:
     def _take(self, data: bytes) -> None:
         if data == b"[DONE]":
             self.reader.closed = True
-        else:
-            self.reader.event(_loads(data.decode()))
+            return
+        try:
+            event = _quickly(data)
+        except msgspec.DecodeError:  # it refuses half a surrogate pair, whose other half may be in the next event
+            event = json.loads(data.decode())
+        self.reader.event(event)
 
     def _read_whole(self) -> None:
         body = json.loads(self.raw)
@@ -219,6 +225,11 @@ def _turn(request: Request, wire: _Wire, text: str, calls: list[tuple[str, str, 
         taken.add(made[-1].id)
     native = wire.reader.native([call.id for call in made], [call.arguments for call in made])
     return msgspec.json.decode(msgspec.json.encode(Turn(text, made, request.origin, native)), type=Turn)
+
+
+def _word(text: str, secrets: Secrets) -> str:
+    """An id or a finish reason. It comes with every reply, so a plain one is spared the search for patterns."""
+    return text if _PLAIN.fullmatch(text) and not secrets.suspects(text.encode()) else redact.line(text, secrets, 200)
 
 
 def _raised(failure: Fault) -> Faulted:
