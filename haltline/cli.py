@@ -349,7 +349,11 @@ def schema(
 @app.command()
 def worker(file: Annotated[str, Argument(metavar="FILE", help="Its executor and providers, as in a plan.")]) -> None:
     """Send requests for planners on other machines, through Temporal."""
-    _work(False, lambda on: api.worker(file, workspace=".", on_event=on), lambda *_: None, lambda _: 0)
+    with _errors(json=False), Progress() as progress:
+        try:
+            api.worker(file, workspace=".", on_event=progress)
+        except Interrupted:
+            raise typer.Exit(130) from None
 
 
 def _ask(json: bool, question: Callable[[], T], show: Callable[[Any, T], None]) -> None:

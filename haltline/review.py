@@ -118,7 +118,7 @@ def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> None:
             if key == "e":
                 _edit(case.first.place)
             elif key == "g":
-                api.resume(only=case.units, resend="--resend" in " ".join(case.first.next), **keys)
+                _go_again(case, keys)
             elif key == "r":
                 _revise(case, units, keys)
             elif key == "x":
@@ -133,14 +133,26 @@ def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> None:
         say(out, ("error: ", "bold red"), str(error))
 
 
+def _go_again(case: _Case, keys: dict[str, Any]) -> None:
+    resend = "--resend" in " ".join(case.first.next)
+    question = f"Send {many(len(case.units), 'unit')} again{', perhaps paying twice' * resend}? [y/N] "
+    if not case.units[1:] or prompts.agrees(question):
+        api.resume(only=case.units, resend=resend, **keys)
+
+
 def _revise(case: _Case, units: Any, keys: dict[str, Any]) -> None:
     if (note := prompts.line("A note for the model (Enter for none): ")) is None:
-        return
-    if case.first.fault and case.first.fault.kind == "rejected" or not case.first.attempts[-1].model:  # noqa: RUF021
-        units = [shlex.split(line)[2] for line in case.first.next if " revise " in line]  # the work, not its judge
-        keys = {**keys, "confirm": prompts.confirmer(yes=False)}
-        units = units if units[1:] else units[0]
-    _report(console(), api.revise(units, note=note or None, **keys))
+        return None
+    judged = [words[2] for words in map(shlex.split, case.first.next) if words[1] == "revise"]
+    if case.first.id in judged:
+        return _report(console(), api.revise(units, note=note or None, **keys))
+    keys["confirm"] = prompts.confirmer(yes=False)
+    for work in judged:  # a reviewer or a check is not itself revised
+        try:
+            _report(console(), api.revise(work, note=note or None, **keys))
+        except Refused as error:
+            say(console(), str(error))
+    return None
 
 
 def _experiment(case: _Case, units: Any, keys: dict[str, Any]) -> None:

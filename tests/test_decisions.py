@@ -166,6 +166,16 @@ def test_the_chain_stops_at_a_fault_that_it_does_not_list(project, lab):
     assert (project.fault("a")[0], len(lab.seen())) == ("invalid_json", 2)
 
 
+@pytest.mark.parametrize(("failure", "resend"), [(Raw(401), False), (Raw(504), True)])
+def test_a_fallback_that_got_no_reply_is_lifted_without_asking_the_first_model_again(project, lab, failure, resend):
+    project.plan(question("a", fallback={"steps": [{"model": "lab/other"}]}))
+    lab.on("a", REFUSAL, failure, gives({}))
+    haltline.run()
+    assert haltline.resume().state == ("halted" if resend else "done")
+    assert haltline.resume(resend=True).units[0].via == "fallback"
+    assert [seen.body["model"] for seen in lab.seen()] == ["m", "other", "other"]
+
+
 def test_predefined_answers_open_tickets_and_trip_the_brake(project, lab):
     project.plan(rows(list(range(30)), fallback={"steps": [{"answer": {"n": 0}}]}), max_halt_streak=3)
     lab.on("row", REFUSAL)

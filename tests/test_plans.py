@@ -34,6 +34,8 @@ def items(project):
         ("approve: yes", "must be true or false"),
         ("max_tokens: 4,000", "whole number"),
         ("max_tokens: 0", "greater than or equal to 1"),
+        ("structured: NATIVE", 'did you mean "native"'),
+        ('max_tokens: "60"', "without quotes"),
         ("structured: nativ", 'did you mean "native"'),
         ("allowed_files: [{{ item }}]", "in quotes"),
         ("instructions: {{ item }} and more", "in quotes"),
@@ -49,7 +51,7 @@ def items(project):
         ("context_files: [plan.yml]", 'did you mean "plan.yaml"'),
         ("params: {max_tokens: 9}", "sets itself"),
         ("tools: [s/t]", "unknown MCP server"),
-        ("output_schema: {type: obect}", "not a valid JSON Schema"),
+        ("output_schema: {type: obect}", "is not one of"),
         ('output_schema: {$ref: "http://127.0.0.1:9/s.json"}', "nothing is fetched"),
         ("output_schema: absent.json", "does not exist"),
         ("examples: [{task: t, reply: {files: []}}]", "not a valid reply"),
@@ -147,6 +149,7 @@ CLEAN = 'id,text\n007,"a, b;\nc"\n8,"say ""hi"""\n'
     "text",
     [
         CLEAN,
+        CLEAN.replace("id,text", "ID,Text"),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         'id;text\n007;"a, b;\nc"\n8;"say ""hi"""',
@@ -172,7 +175,7 @@ def test_csv_as_people_save_it(project, text):
         ('id,text\n1,a\n2,"open\n3,c\n', 3, "not valid CSV"),
         ("id,text,text\n1,a,b\n", 1, "twice"),
         ("id,text\n1,a\nid,text\n", 3, "repeats the header"),
-        ("id,Text\n1,a\n", 2, 'did you mean "Text"'),
+        ("id,txt\n1,a\n", 2, 'did you mean "txt"'),
         ("id,text\n,a\n", 2, "key field"),
     ],
 )
@@ -241,3 +244,19 @@ def test_the_editors_schema_takes_the_starter_and_refuses_a_typo(project, monkey
     assert valid(json.loads(project.read("plan.schema.json"))).is_valid(plan)
     is_brief = valid(json.loads(project.cli("schema", "brief"))).is_valid
     assert is_brief(plan["briefs"][0]) and not is_brief({"alowed_files": []})
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("```json\n1\n```", "code fence"),
+        ("// rows\n1", "no comments"),
+        ('{"n": NaN}', "write null"),
+        ("[\n1\n]", "name the file .json"),
+        ("{'n': 1}", "double quotes"),
+    ],
+)
+def test_what_only_looks_like_json_is_refused_with_its_cause(project, text, words):
+    project.write("rows.jsonl", text)
+    project.plan(rows("rows.jsonl"))
+    assert words in project.cli("check", code=2)

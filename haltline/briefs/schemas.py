@@ -10,6 +10,13 @@ from haltline.protocol.judge import validator
 from haltline.protocol.reply_schema import subschemas
 from haltline.protocol.results import Problem
 
+_HINTS: dict[str | tuple[str, ...], str] = {
+    ("//", "/*", "#"): "JSON has no comments",
+    ("NaN", "Infinity", "nan", "inf"): "JSON has no such number; write null",
+    ("'", "\N{LEFT DOUBLE QUOTATION MARK}"): "JSON takes only straight double quotes",
+    ("True", "False", "None"): "write true, false or null",
+}
+
 
 def parse_json(text: str, file: str, first_line: int = 1) -> Any:
     try:
@@ -19,7 +26,12 @@ def parse_json(text: str, file: str, first_line: int = 1) -> Any:
         start = before.rfind("\n") + 1
         source = text[start : start + 400].partition("\n")[0].rstrip()
         place = Place(file, first_line + before.count("\n"), len(before) - start + 1, source)
-        raise Unreadable(place.problem(f"not valid JSON: {error.reason}")) from None
+        rest = text[len(before) :]
+        hints = (hint for starts, hint in _HINTS.items() if rest.startswith(starts))
+        hint = next(hints, "") if text.strip() else "the file is empty"
+        if file.lower().endswith((".jsonl", ".ndjson")) and error.reason.startswith("EOF"):
+            hint = "each line must hold one whole item; for a list over many lines, name the file .json"
+        raise Unreadable(place.problem(f"not valid JSON: {error.reason}", hint)) from None
 
 
 def read_value(root: Path, file: str) -> Any:
@@ -72,5 +84,6 @@ def _explain(schema: Any, error: Exception) -> tuple[list[str | int], str]:
         return ["$schema"], message
     dialect = validators.validator_for(schema, Draft202012Validator)
     if best := exceptions.best_match(dialect(dialect.META_SCHEMA).iter_errors(schema)):
+        best = next((each for each in best.context or () if each.validator == "enum"), best)
         return list(best.absolute_path), f"at {strict_json.pointer(best.absolute_path) or 'its root'}, {best.message}"
     return list(getattr(error, "instance_path", [])), message

@@ -105,9 +105,13 @@ def decode(data: bytes, file: str) -> str:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise Unreadable(Place(file, line).problem(f"{file} is not UTF-8 text", "save it as UTF-8")) from None
+        raise Unreadable(
+            Place(file, line).problem(f"{file} is not UTF-8 text (UTF-16, or a code page?)", "save it as UTF-8")
+        ) from None
     if "\0" in text:
         raise Unreadable(Place(file).problem(f"{file} holds NUL bytes, as UTF-16 does", "save it as UTF-8"))
+    if text.lstrip().startswith("```"):
+        raise Unreadable(Place(file).problem(f"{file} starts with a Markdown code fence", "remove the ``` lines"))
     return text
 
 
@@ -127,18 +131,20 @@ def parse_yaml(text: str, file: str, problems: list[Problem]) -> Any:
         place = reader.place(mark)
         if "nesting depth" in str(error.problem):  # the scanner looks ahead, and can get there first
             raise Unreadable(place.problem(_TOO_DEEP)) from None
-        raise Unreadable(place.problem(f"not valid YAML: {error.problem}", _hint(place.source))) from None
+        raise Unreadable(
+            place.problem(f"not valid YAML: {error.problem}", _hint(place.source, reader.above(mark)))
+        ) from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise Unreadable(Place(file, line).problem(f"not valid YAML: {error.reason}", "remove it")) from None
 
 
-def _hint(source: str) -> str:
+def _hint(source: str, above: str = "") -> str:
     indent = source[: len(source) - len(source.lstrip())]
     if "\t" in indent:
         return "indent with spaces, not tabs"
-    if "\N{NO-BREAK SPACE}" in source:
-        return "the line has a no-break space; retype its spaces"
+    if "\N{NO-BREAK SPACE}" in source + above:
+        return "this line or the one above has a no-break space; retype its spaces"
     if "{{" in source:
         return _QUOTE_IT
     if re.search(r""": [*&@`%"']|: .*: |[-,\[] ?[*&@`%]""", source):
@@ -164,6 +170,9 @@ class _Reader:
     def place(self, mark: Any) -> Place:
         line = min(mark.line, len(self._lines) - 1)
         return Place(self._file, line + 1, mark.column + 1, self._lines[line])
+
+    def above(self, mark: Any) -> str:
+        return "".join(self._lines[max(0, mark.line - 1) : mark.line])
 
     def document(self) -> Any:
         found = None

@@ -24,7 +24,7 @@ def read_table(text: str, file: str, fields: Sequence[str]) -> Iterator[tuple[di
     rows = (row for row in _rows(text, file, delimiter) if row[0] >= first)
     if not (head := next(rows, None)):
         raise Unreadable(Place(file).problem(f"{file} is empty", "it needs a header row"))
-    header = [cell.strip() for cell in head[1]]
+    header, as_typed = _named(head[1], fields), [cell.strip() for cell in head[1]]
     named = [name for name in header if name]
     if twice := next((name for name in named if named.count(name) > 1), None):
         raise Unreadable(Place(file, head[0]).problem(f'the header has "{twice}" twice', "rename one column"))
@@ -40,7 +40,7 @@ def read_table(text: str, file: str, fields: Sequence[str]) -> Iterator[tuple[di
             )
             hint += f"; if line {head[0]} is a title, remove it" * (width == 1)
             raise Unreadable(Place(file, line).problem(message, hint))
-        if cells == header:
+        if cells == as_typed:
             raise Unreadable(Place(file, line).problem("this row repeats the header", "remove it"))
         item = {name: cell for name, cell in zip(header, cells, strict=False) if name}
         if not fields and any(cell and not name for name, cell in zip(header, cells, strict=False)):
@@ -73,7 +73,7 @@ def _layout(text: str, file: str, delimiter: str, fields: Sequence[str]) -> tupl
     if not rows:
         return (0, 0, 0), delimiter, 1
     widths = [_width(cells) for _, cells in rows]
-    wanted = [n for n, (_, cells) in enumerate(rows) if fields and set(fields) <= {cell.strip() for cell in cells}]
+    wanted = [n for n, (_, cells) in enumerate(rows) if fields and set(fields) <= set(_named(cells, fields))]
     # A lone cell may also head a table of one column. It is a title only if padded, or set off by a blank row.
     wide = next((n for n, width in enumerate(widths) if width > 1), 0)
     titled = wide and (len(rows[0][1]) > 1 or rows[wide][0] > rows[wide - 1][0] + 1)
@@ -84,6 +84,13 @@ def _layout(text: str, file: str, delimiter: str, fields: Sequence[str]) -> tupl
         delimiter,
         rows[at][0],
     )
+
+
+def _named(cells: list[str], fields: Sequence[str]) -> list[str]:
+    """A header. A name that differs from a field of the brief only by case is that field, unless both are there."""
+    names = [cell.strip() for cell in cells]
+    missing = {field.casefold(): field for field in fields if field not in names}
+    return [name if name in fields else missing.get(name.casefold(), name) for name in names]
 
 
 def _width(cells: list[str]) -> int:

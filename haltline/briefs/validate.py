@@ -62,6 +62,8 @@ def _explain(model: type[Keys], raw: Any, error: ErrorDetails, where: str, at: P
     elif kind in _EXPECTED:
         message = f"{subject} must be {_EXPECTED[kind]}, not {_described(given)}"
         hint = "put the whole value in quotes" if kind == "string_type" and isinstance(given, dict | list) else ""
+        if kind in ("int_type", "float_type") and isinstance(given, str):
+            hint = "write it in plain digits, without quotes or a unit"
     elif kind == "literal_error":
         choices = re.findall(r"'([^']+)'", error["ctx"]["expected"])
         message = f"{subject} cannot be {_described(given)}"

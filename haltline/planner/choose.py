@@ -1,5 +1,6 @@
 """Which units a command is about, and what a person is asked to confirm."""
 
+import fnmatch
 import getpass
 import re
 import time
@@ -13,6 +14,7 @@ from haltline.planner.prices import Prices
 from haltline.planner.rules import Send
 from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused, nearest
+from haltline.protocol.paths import is_glob
 from haltline.protocol.results import Proposal
 from haltline.runs import conversation, tickets
 from haltline.runs.evidence import moment
@@ -35,9 +37,11 @@ class Selection:
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     """Only * and ? are special. A brief's id stands for all of its units."""
-    globs = (re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".") for pattern in patterns)
-    match = re.compile("|".join(f"(?:{glob})" for glob in globs)).fullmatch
-    return lambda name: bool(match(name) or match(name.partition(":")[0]))
+    exact = set(patterns)
+    globs = [re.compile(fnmatch.translate(each.replace("[", "[[]"))).match for each in exact if is_glob(each)]
+    return lambda unit: any(
+        name in exact or any(glob(name) for glob in globs) for name in (unit, unit.partition(":")[0])
+    )
 
 
 def choose(board: Board, selection: Selection, objection: Callable[[Unit], str | None]) -> list[Unit]:

@@ -112,7 +112,7 @@ def advice(name: str, unit: UnitState, facts: Facts | None, place: str, reviewed
 
     failure, kept, found = unit.fault, unit.kept, []
     is_check = facts is not None and facts.request.model is None and not facts.fault
-    found += [say("Have the work mended, with what was found", "revise", other) for other in reviewed[:3]]
+    found += [say(f"Have {other} mended, with what was found", "revise", other) for other in reviewed[:3]]
     if kept and kept is unit.focus and failure.kind != "rejected":
         note = ["--note", "what it lacks"] if failure.kind in ("blocked", "no_work", "low_confidence") else []
         found.append(say("Show the model what was wrong, with one approved attempt", "revise", name, *note))

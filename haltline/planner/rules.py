@@ -109,7 +109,9 @@ def next_step(unit: UnitState, facts: Facts, mode: Mode, wish: Wish | None = Non
         return Apply(kept)
     if unit.state == "halted":
         last = unit.attempts[-1]
-        return _fallback(unit, last, facts, mode) if _same_but_model(last.started.request, facts.request) else None
+        if not _same_but_model(last.started.request, facts.request):
+            return None
+        return _step_again(unit, last, facts, mode) or _fallback(unit, last, facts, mode)
     assert barring.verdict
     return Close(ev.Halted(barring.number, barring.verdict))
 
@@ -195,6 +197,18 @@ def _fallback(unit: UnitState, failed: Attempt, facts: Facts, mode: Mode) -> Sen
         if step.reask or not (barring := bar(unit, request)) or may_resend(barring, mode):
             return Send("fallback", request, failed.number, step=number)
     return None
+
+
+def _step_again(unit: UnitState, last: Attempt, facts: Facts, mode: Mode) -> Send | None:
+    """A step of the fallback chain that got no reply is lifted as any other such halt is."""
+    step, request = last.started.step, last.started.request
+    if step is None or step >= len(facts.steps) or not (last.verdict and request.model):
+        return None
+    if (lift := lifted_by(last.verdict)) != "resume" and not may_resend(last, mode):
+        return None
+    answered = (each for each in reversed(unit.attempts) if each.verdict and lifted_by(each.verdict) == "change")
+    about = next(answered, None) if last.started.note else None
+    return Send("fallback", request, last.number, about, step=step, lifted_by=lift)
 
 
 def _conversation(unit: UnitState, request: ev.Fingerprint) -> int | None:

@@ -38,7 +38,7 @@ async def run_plan(run: Run, options: Options) -> Status:
     board, state = run.board, run.board.state
     if not state.units:
         others = [name for name in run.ledger.plans() if name != run.plan.name]
-        known = f" This workspace has run: {', '.join(others[-5:])}. To keep a history, set that as the plan's name."
+        known = f" If it was renamed, set its old name in it. This workspace has run: {', '.join(others[-5:])}"
         run.notice(f"Starting {run.plan.name}, a plan with no history here.{known * bool(others)}")
     selects = _selector(run, options)
     redone = {unit.id: unit for pattern in options.redo for unit in _to_redo(run, pattern)}
@@ -95,7 +95,7 @@ def _selector(run: Run, options: Options) -> Callable[[str], bool]:
         return lambda _: True
     board = run.board
     selects = choose.matcher(options.only)
-    for pattern in options.only:
+    for pattern in set(options.only) - {unit.id for unit in board.units()}:
         brief = run.plan.briefs.get(pattern.partition(":")[0])
         if not (brief and is_late(brief)):
             choose.choose(board, choose.Selection(pattern), lambda _: None)

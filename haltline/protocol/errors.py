@@ -22,7 +22,7 @@ class PlanError(HaltlineError):
 
     def __init__(self, problems: Sequence[Problem]) -> None:
         self.problems = list(problems)
-        super().__init__("\n".join(f"{p.place}: {p.message} {p.hint}".rstrip() for p in problems))
+        super().__init__("\n".join(f"{p.place}: {p.message}" + f"; {p.hint}" * bool(p.hint) for p in problems))
 
 
 class Busy(HaltlineError):
@@ -63,8 +63,9 @@ class Interrupted(KeyboardInterrupt):
 
 def nearest(name: str, known: Iterable[str]) -> str:
     """A "did you mean" hint, or nothing."""
-    close = get_close_matches(name, list(known), n=1)
-    return f'did you mean "{close[0]}"?' if close else ""
+    spelled = {each.casefold(): each for each in known}
+    close = get_close_matches(name.casefold(), spelled, n=1)
+    return f'did you mean "{spelled[close[0]]}"?' if close else ""
 
 
 def need_extra(extra: str, module: str, purpose: str) -> None:

@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from haltline.protocol.results import Overview, Span
 
@@ -85,10 +85,13 @@ def timeline(spans: list[Span]) -> Timeline | None:
         round(end * scale): 118 - 116 * total / (totals[-1] or 1)
         for (_, end, _), total in zip(ended, totals, strict=True)
     }
-    line = " ".join(f"{x},{y:.1f}" for x, y in [(0, 118.0), *heights.items()])
+    corners = pairwise([(0, 118.0), *heights.items()])
+    line = "0,118 " + " ".join(f"{x},{was:.1f} {x},{y:.1f}" for (_, was), (x, y) in corners)
     shown = marks or _bins(placed, seconds)
     height = max(mark.y + mark.height for mark in shown)
-    return Timeline(shown, [at * scale for at in breaks], height, seconds, not marks, line, totals[-1], in_dollars)
+    return Timeline(
+        shown, [at * scale for at in breaks], height, seconds, not marks, line, round(totals[-1], 10), in_dollars
+    )
 
 
 def _bars(placed: list[tuple[float, float, Span]], scale: float) -> list[Mark] | None:

@@ -3,12 +3,13 @@
 import json
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 
 from rich.cells import cell_len
 from rich.console import Console
 
 from haltline.protocol.redact import visible
-from haltline.protocol.results import Advice, Attempt, Diff, Inspection, Settled, UnitDetail
+from haltline.protocol.results import Advice, Attempt, CallEvidence, Diff, Inspection, Settled, UnitDetail
 from haltline.views.text import (
     NOT_REPORTED,
     command,
@@ -171,7 +172,9 @@ def _attempt(out: Console, number: int, attempt: Attempt) -> None:
         field(out, "sign", (f"-{sign.points:g} {sign.name}", "yellow"), f": {sign.detail}")
     if attempt.signs:
         field(out, "score", f"{attempt.confidence:g} (a heuristic, not a probability)")
-    if attempt.sample is not None:
+    if attempt.sample and attempt.confidence is not None and (attempt.verify or not attempt.fault):
+        field(out, "sample", short(attempt.sample, 240))  # the reply was valid, and `diff` shows it better
+    elif attempt.sample is not None:
         _sample(out, attempt.sample, attempt.sample_mark)
     if attempt.tool_calls:
         field(
@@ -186,7 +189,7 @@ def _attempt(out: Console, number: int, attempt: Attempt) -> None:
                 short(json.dumps(call.arguments, ensure_ascii=False), 28 if out.width < 120 else 48),
                 str(call.tries),
                 ("ok", "green") if call.ok else (call.category or "error", "red"),
-                short(call.output, 2 * room),
+                short(_gist(call), 2 * room),
             )
             for call in attempt.tool_calls[-_CALLS:]
         )
@@ -198,6 +201,12 @@ def _attempt(out: Console, number: int, attempt: Attempt) -> None:
         if lines and verify.exit_code != 0:
             more = [f"... {len(lines) - _VERIFY_LINES} earlier lines, in --json ..."] * (len(lines) > _VERIFY_LINES)
             field(out, "output", "\n".join(more + lines[-_VERIFY_LINES:]))
+
+
+def _gist(call: CallEvidence) -> str:
+    with suppress(ValueError, LookupError, TypeError):
+        return str(json.loads(call.output)["description"]) if call.category else call.output
+    return call.output
 
 
 def _sample(out: Console, sample: str, mark: int | None) -> None:

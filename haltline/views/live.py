@@ -104,7 +104,8 @@ class Progress:
             return
         row = self._rows.get(unit)
         took = f"  {time.monotonic() - row.began:.1f} s" + f", {row.tokens:,} tokens" * bool(row.tokens) if row else ""
-        about = "  ".join(filter(None, ("" if event.type == "measured" else unit, short(event.text, 200))))
+        room = max(30, min(200, self._out.width - 12 - len(unit) - len(took)))
+        about = "  ".join(filter(None, ("" if event.type == "measured" else unit, short(event.text, room))))
         self._print(text((f"{event.type:<9}", state(event.type)[1]), about, (took, "dim")))
 
     def _prepares(self, event: Event) -> None:

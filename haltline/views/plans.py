@@ -49,15 +49,14 @@ def check(out: Console, checked: Check, *, prompts: bool) -> None:
             field(out, "after", some(brief.needs, 8))
         if brief.output:
             how = (
-                "constrained by the provider"
-                if brief.output == "native"
-                else f"schema in the prompt: {brief.output_reason}"
+                "constrained by the provider" if brief.output == "native" else f"not constrained: {brief.output_reason}"
             )
             field(out, "output", f"{brief.output}, {how}")
         if brief.requests:
             shown = f", showing {some(brief.files, 5)}" if brief.files else ""
             field(out, "prompt", f"up to {brief.prompt_bytes:,} bytes{shown}")
-            field(out, "at most", _worst(brief.requests, brief.cost_usd))
+            unbounded = " (what tools return has no bound, except by a budget)" * (brief.requests > (brief.to_do or 0))
+            field(out, "at most", _worst(brief.requests, brief.cost_usd), unbounded)
         if prompts and brief.prompt:
             field(out, "text", brief.prompt)
     out.print()

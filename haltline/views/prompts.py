@@ -19,9 +19,13 @@ def confirmer(yes: bool) -> Callable[[Proposal], bool]:
             return True
         if not sys.stdin.isatty():
             raise Refused("there is no terminal to ask at. To approve this, add --yes. Nothing was sent.")
-        return (line("Go ahead? [y/N] ") or "").lower() in ("y", "yes")
+        return agrees("Go ahead? [y/N] ")
 
     return confirm
+
+
+def agrees(question: str) -> bool:
+    return (line(question) or "").lower() in ("y", "yes")
 
 
 def line(question: str) -> str | None:

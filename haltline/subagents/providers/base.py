@@ -66,33 +66,6 @@ def count(source: Any, *steps: str) -> int | None:
     return source if type(source) is int and 0 <= source < 10**15 else None
 
 
-def openai_usage(reported: Any, sent: str, made: str) -> Usage | None:
-    usage = Usage(
-        count(reported, f"{sent}_tokens"),
-        count(reported, f"{made}_tokens"),
-        count(reported, f"{sent}_tokens_details", "cached_tokens"),
-        count(reported, f"{sent}_tokens_details", "cache_write_tokens"),
-        count(reported, f"{made}_tokens_details", "reasoning_tokens"),
-    )
-    return None if usage == Usage() else usage
-
-
-def openai_opening(request: Request) -> list[Json]:
-    prompt = request.prompt
-    messages = [{"role": "system", "content": prompt.system}]
-    for task, reply in prompt.examples:
-        messages += [{"role": "user", "content": task}, {"role": "assistant", "content": reply}]
-    return [*messages, {"role": "user", "content": "\n\n".join(filter(None, (prompt.shared, prompt.own)))}]
-
-
-def add_user_text(messages: list[Json], text: str) -> None:
-    """Some chat templates refuse two user messages in a row."""
-    if messages[-1].get("role") == "user":
-        messages[-1] = {"role": "user", "content": f"{messages[-1]['content']}\n\n{text}"}
-    else:
-        messages.append({"role": "user", "content": text})
-
-
 def joined(pieces: list[str]) -> str:
     """A server may split a surrogate pair between two events."""
     text = "".join(pieces)

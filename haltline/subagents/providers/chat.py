@@ -4,17 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from haltline.protocol.work import Outcome, Request, Turn, Usage
-from haltline.subagents.providers.base import (
-    Ending,
-    Json,
-    Reader,
-    add_user_text,
-    joined,
-    openai_opening,
-    openai_usage,
-    with_params,
-)
+from haltline.protocol.work import Request, Turn, Usage
+from haltline.subagents.providers.base import Ending, Json, Reader, joined, with_params
+from haltline.subagents.providers.openai_style import conversation, usage_of
 
 
 class Chat(Reader):
@@ -41,14 +33,9 @@ class Chat(Reader):
 
     @staticmethod
     def body(request: Request, host: str) -> Json:
-        messages = openai_opening(request)
-        for each in request.rounds:
-            if each.turn is None:
-                add_user_text(messages, each.note)
-                continue
-            messages.append(_said(each.turn, request))
-            for number, call in enumerate(each.turn.calls):
-                messages.append({"role": "tool", "tool_call_id": call.id, "content": told(each.outcomes[number])})
+        messages = conversation(
+            request, _said, lambda call, text: {"role": "tool", "tool_call_id": call, "content": text}
+        )
         # OpenAI's reasoning models refuse the older name, and some compatible servers ignore the newer one.
         limit = "max_completion_tokens" if host.endswith((".openai.com", ".azure.com")) else "max_tokens"
         body: Json = {"model": request.model, "messages": messages, limit: request.max_tokens}
@@ -79,7 +66,7 @@ class Chat(Reader):
         return joined(self._text)
 
     def usage(self) -> Usage | None:
-        return openai_usage(self._usage, "prompt", "completion")
+        return usage_of(self._usage, "prompt", "completion")
 
     def calls(self) -> list[tuple[str, str, str]]:
         return [(call.get("id") or "", call["name"], joined(pieces)) for call, pieces in self._calls]
@@ -140,17 +127,12 @@ class Chat(Reader):
         self.size += len(known[1][-1])
 
 
-def told(outcome: Outcome) -> str:
-    """These APIs have no flag for a failed call, so the text says it."""
-    return outcome.output if outcome.ok else f"The call failed: {outcome.output}"
-
-
 def _call(name: str, tool: str, arguments: Any) -> Json:
     return {"id": name, "type": "function", "function": {"name": tool, "arguments": json.dumps(arguments)}}
 
 
-def _said(turn: Turn, request: Request) -> Any:
+def _said(turn: Turn, request: Request) -> list[Json]:
     if turn.origin == request.origin:
-        return turn.native
+        return [turn.native]
     calls = [_call(call.id, call.name, call.arguments) for call in turn.calls]
-    return {"role": "assistant", "content": turn.text or None, "tool_calls": calls}
+    return [{"role": "assistant", "content": turn.text or None, "tool_calls": calls}]

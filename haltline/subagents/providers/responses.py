@@ -5,17 +5,8 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from haltline.protocol.work import Request, Turn, Usage
-from haltline.subagents.providers.base import (
-    Ending,
-    Json,
-    Reader,
-    add_user_text,
-    joined,
-    openai_opening,
-    openai_usage,
-    with_params,
-)
-from haltline.subagents.providers.chat import told
+from haltline.subagents.providers.base import Ending, Json, Reader, joined, with_params
+from haltline.subagents.providers.openai_style import conversation, usage_of
 
 
 class Responses(Reader):
@@ -37,16 +28,9 @@ class Responses(Reader):
 
     @staticmethod
     def body(request: Request, host: str) -> Json:
-        items = openai_opening(request)
-        for each in request.rounds:
-            if each.turn is None:
-                add_user_text(items, each.note)
-                continue
-            items += _said(each.turn, request)
-            for number, call in enumerate(each.turn.calls):
-                items.append(
-                    {"type": "function_call_output", "call_id": call.id, "output": told(each.outcomes[number])}
-                )
+        items = conversation(
+            request, _said, lambda call, text: {"type": "function_call_output", "call_id": call, "output": text}
+        )
         body: Json = {"model": request.model, "input": items, "max_output_tokens": request.max_tokens}
         body |= {"stream": True, "store": False}
         if request.tools:
@@ -100,7 +84,7 @@ class Responses(Reader):
         return joined([part["text"] for item in final for part in item["content"] if part["type"] == "output_text"])
 
     def usage(self) -> Usage | None:
-        return openai_usage(self._usage, "input", "output")
+        return usage_of(self._usage, "input", "output")
 
     def calls(self) -> list[tuple[str, str, str]]:
         calls = [item for item in self._items if item["type"] == "function_call"]
