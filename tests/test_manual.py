@@ -74,8 +74,8 @@ def test_python(project, lab, manual, monkeypatch, capsys, page, block):
     project.plan(question("a", task="Find it."))
     lab.on("", *[Says("{", end="cut")] * ("experiment" in block), model)
     exec(compile(block, page.name, "exec"), {"__name__": "manual"})
-    printed = capsys.readouterr().out
-    assert "print(" not in block or printed.count("A-17") == (2 if "for_each" in block else 1) or printed == "done 1\n"
+    printed = capsys.readouterr().out.splitlines()
+    assert "print(" not in block or printed[-1] in ("A-17", str([{"number": "A-17"}] * 2), "done 1")
 
 
 @pytest.mark.parametrize(("page", "block"), every("yaml"))
@@ -110,7 +110,7 @@ def test_every_key_and_command_is_in_the_manual():
 def test_examples_are_valid(project, monkeypatch, folder):
     """Those that work in another project's checkout get empty files in place of that project's."""
     shutil.copytree(folder, project.root, dirs_exist_ok=True)
-    for path in re.findall(r"[\w/]+\.py\b", project.read("plan.yaml")):
+    for path in re.findall(r"[\w/]+\.py\b", project.read("plan.yaml").replace("*.py", "any.py")):
         if not (project.root / path).exists():
             project.write(path, "")
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")

@@ -1,5 +1,6 @@
-"""A real model on real llama.cpp servers. It is downloaded once (720 MB), so only HALTLINE_TEST_ALL runs these."""
+"""A real model on real llama.cpp servers. Models are downloaded once (1 GB), so only HALTLINE_TEST_ALL runs these."""
 
+import json
 import os
 import re
 import shutil
@@ -9,7 +10,7 @@ import sys
 import pytest
 import yaml
 from conftest import HUB, PATH
-from project import EVERYTHING, is_alive, need, until
+from project import EVERYTHING, REPOSITORY, is_alive, need, until
 
 import haltline
 
@@ -78,3 +79,12 @@ def test_a_local_model_that_cannot_load_is_a_halt_with_no_request(project):
     project.cli("init", "--model", "local/broken.gguf")
     status = haltline.run()
     assert (status.units[0].fault.cause, status.usage.requests) == ("local_model", 0)
+
+
+def test_the_manuals_trial(project, weights):
+    shutil.copytree(REPOSITORY / "examples/trial", project.root / "examples/trial")
+    command = re.search(r"^\$ haltline (.* trial .*)", (REPOSITORY / "docs/measuring.md").read_text(), re.MULTILINE)[1]
+    child = project.start(
+        *command.split(), "--repeat", "1", "--json", env={**os.environ, **HUB}, stderr=subprocess.DEVNULL
+    )
+    assert [row["attempts"] for row in json.loads(child.communicate(timeout=900)[0])["rows"]] == [1, 1]
