@@ -91,7 +91,9 @@ def run(
     """Do what is not done, and redo what is stale. PLAN defaults to plan.yaml."""
     keys: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or (), "fresh": fresh}
     keys |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
-    _work(json, lambda on: api.run(file or plan or "plan.yaml", on_event=on, **keys), _ran, _run_code)
+    _work(
+        json, lambda on: api.run(file or plan or "plan.yaml", on_event=on, **keys), _ran, _ending(bool(only or limit))
+    )
 
 
 @app.command()
@@ -110,7 +112,7 @@ def resume(
     """Finish what is not done, never paying again for what is."""
     keys: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or ()}
     keys |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
-    _work(json, lambda on: api.resume(file or plan, on_event=on, **keys), _ran, _run_code)
+    _work(json, lambda on: api.resume(file or plan, on_event=on, **keys), _ran, _ending(bool(only or limit)))
 
 
 @app.command()
@@ -409,8 +411,10 @@ def _ran(out: Any, found: Status) -> None:
     glance.status(out, found)
 
 
-def _run_code(found: Status) -> int:
-    return 3 if found.stopped or any(unit.state in ("halted", "held") for unit in found.units) else 0
+def _ending(narrowed: bool) -> Callable[[Status], int]:
+    """Pending units are no failure only when the run was narrowed."""
+    fine = ("done", "skipped", "pending") if narrowed else ("done", "skipped")
+    return lambda found: 3 if found.stopped or any(unit.state not in fine for unit in found.units) else 0
 
 
 def _passed(found: Settled) -> int:

@@ -89,6 +89,10 @@ def test_work_done_by_hand_is_verified_reviewable_and_never_undone(project, lab)
     project.write("a.txt", "right")
     project.cli("resolve", "a", "--done")
     assert "+right" in haltline.diff("a").diff and "by hand" in project.cli("undo", "a", code=2)
+    lab.on("a", writes({"a.txt": "right again"}))
+    haltline.run(redo=["a"])
+    project.cli("undo", "a")
+    assert project.read("a.txt") == "right"
 
 
 def test_skipping_skips_dependants_at_once_and_redo_brings_them_back(project, lab):

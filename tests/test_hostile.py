@@ -273,3 +273,23 @@ def test_a_sample_says_truly_how_much_it_left_out(offset):
     sample, _ = redact.sample("x" * 10**6, SECRETS, offset)
     gaps = [int(line.split()[1].replace(",", "")) for line in sample.splitlines() if line.startswith("...")]
     assert sample.count("x") + sum(gaps) == 10**6
+
+
+def test_of_a_secret_url_only_the_opaque_parts_are_hidden():
+    urls = {
+        "DB": "postgresql://shop:correct-horse@db.example.com/customers",
+        "HOOK": "https://hooks.example.com/services/T0aB1cD2eF3",
+    }
+    secrets = Secrets(urls)
+    sealed = secrets.seal(" ".join(urls.values()))
+    assert (
+        "correct-horse" not in sealed
+        and "T0aB1cD2eF3" not in sealed
+        and secrets.unseal(sealed) == " ".join(urls.values())
+    )
+    ordinary = "postgresql://localhost/customers and https://hooks.example.com/services"
+    assert secrets.seal(ordinary) == ordinary
+
+
+def test_a_reply_that_is_cut_inside_a_key_shows_none_of_it():
+    assert redact.sample(f"the key is {KEY[:7]}", SECRETS)[0] == "the key is [redacted key]"

@@ -171,6 +171,14 @@ def test_a_try_that_may_be_billed_stays_charged_at_its_worst(project, lab, step,
     assert len(lab.seen()) == requests
 
 
+def test_a_budget_that_stops_a_redo_is_not_a_finished_run(project, lab):
+    project.plan(question("a"))
+    lab.on("a", gives({}))
+    haltline.run()
+    project.plan(question("a", instructions="New."), budget={"requests": 0})
+    assert project.json("run", code=3)["stopped"] == "budget"
+
+
 def test_the_budget_covers_experiments_and_starts_again_when_the_plan_is_finished(project, lab):
     project.plan(question("a"), budget={"requests": 1})
     lab.on("a", Says("no"), gives({}))

@@ -6,8 +6,8 @@ from typing import Any, Literal
 from haltline.briefs.expand import Unit
 from haltline.briefs.providers import full_name, model_mistake
 from haltline.planner import assess, assign, choose, preflight, rules
-from haltline.planner.apply import proposed
 from haltline.planner.choose import Confirm, Selection
+from haltline.planner.landing import proposed
 from haltline.planner.loop import drive
 from haltline.planner.rules import Mode, Wish
 from haltline.planner.run import Run

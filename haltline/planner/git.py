@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from haltline.planner import process
+from haltline.planner.run import Run
+from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused
 
 
@@ -24,7 +26,23 @@ def require_repository(root: Path) -> None:
             raise Refused(f"--commit needs a git repository, with user.name and user.email set. git says: {said}")
 
 
-async def commit(root: Path, env: Mapping[str, str], paths: Sequence[str], message: str) -> str | None:
+async def commit_if_owed(run: Run, unit: str) -> None:
+    state = run.board.state.of(unit)
+    if not (state.owes_commit and state.done and state.focus and state.focus.reply):
+        return
+    summary = run.clean(run.board.contents.shown_reply(state.focus.reply).summary, 2000)
+    subject = f"{unit}: {summary}"
+    message = subject if len(subject) <= 72 else f"{subject[:69]}...\n\n{summary}"
+    files = [c.path for c in state.done.changes if run.board.files.digest(c.path) == c.after]  # none edited since
+    try:
+        async with run.git:
+            await run.record.durable()
+            run.record(unit, ev.Committed(await _commit(run.plan.root, run.child_environ, files, message)))
+    except GitError as error:
+        run.notes.append(run.clean(f"{unit} is done, but git did not commit it; resume tries again. git: {error}", 600))
+
+
+async def _commit(root: Path, env: Mapping[str, str], paths: Sequence[str], message: str) -> str | None:
     """The commit's id, or None if git sees no change. Whatever else is staged stays staged."""
 
     async def git(*args: str, expected: tuple[int, ...] = (0,)) -> tuple[int | None, str]:

@@ -7,8 +7,8 @@ from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.planner import assign, choose
-from haltline.planner.apply import commit_if_owed
 from haltline.planner.choose import Confirm
+from haltline.planner.git import commit_if_owed
 from haltline.planner.listing import is_late
 from haltline.planner.loop import drive
 from haltline.planner.rules import Mode, Send

@@ -82,7 +82,7 @@ def sample(text: str, secrets: Secrets, offset: int | None = None, size: int = S
 
 
 def _redact(text: str, secrets: Secrets, offset: int) -> tuple[str, int]:
-    spans = [(start, end, "key") for start, end, _, _ in secrets.spans(text)]
+    spans = [(start, end, "key") for start, end, _, _ in secrets.spans(text, may_be_cut=True)]
     spaced = _ESCAPED_BLANK.sub("  ", text)  # inside JSON, the n of a line break is not part of the next word
     for label, pattern in _PATTERNS:
         spans += [(*hit.span(1), label) for hit in pattern.finditer(spaced) if label != "card" or _luhn(hit[1])]

@@ -15,6 +15,10 @@ class Secrets:
     def __init__(self, values: Mapping[str, str] | None = None) -> None:
         self._values = {name: value for name, value in (values or {}).items() if len(value) >= SHORTEST}
         for name, value in list(self._values.items()):
+            if "://" in value:  # its scheme and host are in ordinary text too, so only its opaque parts are secrets
+                del self._values[name]
+                self._values |= {f"{name}/{n}": part for n, part in enumerate(_opaque_parts(value))}
+        for name, value in list(self._values.items()):
             if (escaped := json.dumps(value)[1:-1]) != value:
                 self._values[f"{name}/json"] = escaped
         self._probes = [
@@ -28,7 +32,7 @@ class Secrets:
         """A quick test that is never wrong when it says no."""
         return any(probe in data for probe in self._byte_probes)
 
-    def spans(self, text: str) -> list[tuple[int, int, str, int]]:
+    def spans(self, text: str, *, may_be_cut: bool = False) -> list[tuple[int, int, str, int]]:
         """Each (start, end, name, offset in the value), in order and without overlaps."""
         found = set()
         for name, value, at, probe in self._probes:
@@ -44,7 +48,7 @@ class Secrets:
                 if high - low >= min(_FRAGMENT, len(value)):
                     found.add((shift + low, shift + high, name, low))
                 hit = text.find(probe, hit + 1)
-        for name, value in self._values.items():
+        for name, value in self._values.items() if may_be_cut else ():
             for size in range(_AT_END, min(_FRAGMENT, len(value))):
                 if text.endswith(value[:size]):
                     found.add((len(text) - size, len(text), name, 0))
@@ -69,6 +73,15 @@ class Secrets:
             return self._values[mark[1]][int(mark[2]) : int(mark[3])] if mark[1] in self._values else mark[0]
 
         return _MARK.sub(restore, text)
+
+
+def _opaque_parts(url: str) -> list[str]:
+    """What stands before an @, and each later piece that does not read as a word or an address."""
+    login, _, rest = url.partition("://")[2].rpartition("@")
+    pieces = (
+        piece for piece in re.split(r"[/:?&=#]", rest) if not re.fullmatch(r"[a-z_-]{1,20}|[\w-]+(\.[a-z\d-]+)+", piece)
+    )
+    return [part for part in (*login.split(":")[-1:], *pieces) if len(part) >= SHORTEST]
 
 
 def map_texts(value: Any, change: Callable[[str], str]) -> Any:
