@@ -137,7 +137,7 @@ class Handler(BaseHTTPRequestHandler):
         pieces = raw.body if isinstance(raw.body, list) else [raw.body]
         pieces = [json.dumps(piece) if isinstance(piece, dict) else piece for piece in pieces]
         pieces = [piece.encode() if isinstance(piece, str) else piece for piece in pieces]
-        self.send_response(raw.status)
+        self.send_response_only(raw.status)
         length = raw.length or sum(map(len, pieces))
         for name, value in {"content-type": "application/json", "x-request-id": "req-7", **raw.headers}.items():
             self.send_header(name, value)
@@ -146,7 +146,7 @@ class Handler(BaseHTTPRequestHandler):
         for piece in pieces:
             self.wfile.write(piece)
             time.sleep(raw.drip)
-        self.close_connection = raw.length is not None
+        self.close_connection |= raw.length is not None
 
 
 def _halves(text):

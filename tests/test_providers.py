@@ -131,6 +131,13 @@ def test_a_refused_connection_is_not_billed(project):
     assert [each.may_be_billed for each in project.last("a").requests] == [False] * 3
 
 
+def test_connections_to_llama_cpp_are_not_kept_for_another_request(project, lab):
+    project.plan(brief("a"))
+    lab.on("a", Raw(503, "", {"server": "llama.cpp"}), GOOD)
+    haltline.run()
+    assert [seen.headers.get("connection") == "close" for seen in lab.seen()] == [False, True]
+
+
 def test_keep_alives_do_not_extend_the_deadline(project, lab):
     project.plan(brief("a", timeout=0.3), retry={"attempts": 2, "base_delay": 0})
     lab.on("a", Raw(200, [": still here\n\n"] * 500, drip=0.02))

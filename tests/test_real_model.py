@@ -56,7 +56,7 @@ def test_a_real_pass_and_a_real_truncation(project, llama_server, api):
     (unit,) = haltline.experiment(unit.id, reason="limit", max_tokens=200, plan=plan).units
     assert (unit.state, unit.attempts[1].verify.exit_code) == ("done", 0), unit
     (probe,) = haltline.api.doctor(plan=plan, workspace=".", confirm=True, on_event=None).probes
-    assert probe.reports_truncation and probe.constrains_output == (api == "openai")
+    assert probe.reports_usage and bool(probe.constrains_output) == (api == "openai")
 
 
 def test_the_demo(project, weights):

@@ -1,5 +1,6 @@
 """Two small requests for each model of a plan, to learn what its provider really does."""
 
+import asyncio
 import json
 import secrets
 
@@ -68,6 +69,7 @@ async def _probe(run: Run, name: str, model: str, constrained: Request, cut: Req
                 *unknown[2:],
                 [failure.message],
             )
+        await asyncio.sleep(0.3)  # a probe is never retried, so let a server that drops its connection do so first
         second = await _ask(run, name, model, cut)
     except (Faulted, Refused) as error:
         return Probe(model, False, *unknown[1:], [run.clean(str(error))])

@@ -43,12 +43,19 @@ def connect(api: Api, base_url: str, key: str | None) -> Client:
         sdk.organization = sdk.project = sdk.admin_api_key = None
         omit = openai.omit
     sdk._custom_headers = {}  # read from *_CUSTOM_HEADERS, which no argument turns off
-    options = {} if key else {"headers": {"Authorization": omit, "X-Api-Key": omit}}
+    headers = {} if key else {"Authorization": omit, "X-Api-Key": omit}
 
     async def post(path: str, body: bytes) -> httpx2.Response:
         response: httpx2.Response = await sdk.post(
-            path, cast_to=httpx2.Response, content=body, options=options, stream=True, stream_cls=_unparsed
+            path,
+            cast_to=httpx2.Response,
+            content=body,
+            options={"headers": dict(headers)},
+            stream=True,
+            stream_cls=_unparsed,
         )
+        if response.headers.get("server") == "llama.cpp":  # it drops a connection after a stream, and does not say so
+            headers["Connection"] = "close"
         return response
 
     return Client(host, post, sdk.close)
