@@ -71,7 +71,9 @@ def table(out: Console, header: Sequence[str], rows: Iterable[Sequence[Piece]], 
         )
     for row in rows:
         made.add_row(*map(text, row))
-    out.print(Padding(made, (0, 0, 0, 2), expand=False))
+    with out.capture() as drawn:
+        out.print(Padding(made, (0, 0, 0, 2), expand=False))
+    out.file.write("".join(f"{line.rstrip()}\n" for line in drawn.get().split("\n")[:-1]))
 
 
 def state(word: str) -> tuple[str, str]:
