@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from haltline.briefs.plan import Plan
 from haltline.briefs.providers import BUILT_IN
-from haltline.protocol.secrets import Secrets
+from haltline.protocol.secrets import SHORTEST, Secrets
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CRED|AUTH|DSN|URL|COOKIE|_PAT$", re.IGNORECASE)
 _ALWAYS = {"ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS", "ANTHROPIC_IDENTITY_TOKEN", "OPENAI_ADMIN_KEY"}
@@ -31,7 +31,7 @@ def secrets_of(plan: Plan | None, environ: Mapping[str, str]) -> Secrets:
 def without_credentials(plan: Plan, environ: Mapping[str, str]) -> dict[str, str]:
     """The environment for `verify` and git: no provider's key, under its own name or any other."""
     names = _ALWAYS | {provider.key_env for provider in plan.providers.values() if provider.key_env}
-    keys = [key for name in names if len(key := environ.get(name, "").strip()) >= 8]
+    keys = [key for name in names if len(key := environ.get(name, "").strip()) >= SHORTEST]
     return {name: value for name, value in environ.items() if name not in names and not any(k in value for k in keys)}
 
 

@@ -107,9 +107,9 @@ def _entries(plan: Plan) -> Iterator[tuple[Any, str | None, Place]]:
 
 
 def _in_order(briefs: dict[str, Brief], problems: list[Problem]) -> dict[str, Brief]:
-    unread = {Path(problem.file).stem for problem in problems}
+    known = briefs.keys() | {Path(problem.file).stem for problem in problems}  # a brief that could not be read too
     for brief in briefs.values():
-        for name in (name for name in brief.needs if name not in briefs.keys() | unread):
+        for name in (name for name in brief.needs if name not in known):
             key = next((key for key in ("needs", "reviews") if name in getattr(brief.keys, key)), None)
             place = brief.at(key, getattr(brief.keys, key).index(name)) if key else brief.place
             hint = "name the brief, not one of its items" if ":" in name else nearest(name, briefs)

@@ -38,8 +38,8 @@ class Keys(BaseModel):
         return value
 
 
-def _key(default: Any, description: str, **more: Any) -> Any:
-    return Field(default=default, description=description, **more)
+def _key(default: Any, description: str) -> Any:
+    return Field(default=default, description=description)
 
 
 class PriceKeys(Keys):

@@ -6,7 +6,7 @@ from haltline.planner.landing import land
 from haltline.planner.rules import Apply
 from haltline.planner.run import Run
 from haltline.protocol import events as ev
-from haltline.protocol.faults import Faulted, fault
+from haltline.protocol.faults import Faulted
 from haltline.protocol.judge import Reply
 
 _VIA: dict[ev.Origin, ev.Via] = {
@@ -44,8 +44,7 @@ async def apply(run: Run, name: str, now: Situation, step: Apply) -> bool:
                 await run.record.durable()
                 await git.commit_if_owed(run, name)
     except Faulted as error:
-        failure = fault(error.fault.kind, error.fault.cause, run.clean(error.fault.message, 600))
-        run.record(name, ev.Failed(attempt.number, failure, now.facts.judging))
+        run.record(name, ev.Failed(attempt.number, run.clean_fault(error.fault), now.facts.judging))
         return False
     return True
 

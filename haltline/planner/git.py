@@ -45,15 +45,15 @@ async def commit_if_owed(run: Run, unit: str) -> None:
 async def _commit(root: Path, env: Mapping[str, str], paths: Sequence[str], message: str) -> str | None:
     """The commit's id, or None if git sees no change. Whatever else is staged stays staged."""
 
-    async def git(*args: str, expected: tuple[int, ...] = (0,)) -> tuple[int | None, str]:
+    async def git(*args: str) -> str:
         code, output = await process.run(["git", "--literal-pathspecs", *args], root, env, 600)
-        if code not in expected:
+        if code != 0:
             raise GitError(output.strip() or f"git {args[0]} failed")
-        return code, output.strip()
+        return output.strip()
 
     changed, added = [], []
     for path in paths:
-        state = (await git("status", "--porcelain", "--untracked-files=all", "--", path))[1]
+        state = await git("status", "--porcelain", "--untracked-files=all", "--", path)
         if state and (os.path.lexists(root / path) or not state.startswith("A")):  # ignored files have no state
             changed.append(path)
             added += [path] * state.startswith("??")
@@ -67,4 +67,4 @@ async def _commit(root: Path, env: Mapping[str, str], paths: Sequence[str], mess
         if added:
             await git("rm", "--quiet", "--cached", "--ignore-unmatch", "--", *added)
         raise
-    return (await git("rev-parse", "HEAD"))[1]
+    return await git("rev-parse", "HEAD")

@@ -8,6 +8,7 @@ from typing import Any
 
 from haltline.planner.run import Run
 from haltline.protocol import events as ev
+from haltline.protocol.faults import named
 
 _FIRST_GAP, _LONGEST_GAP = 30.0, 3600.0  # seconds between messages, doubling
 _PATIENCE = 15.0
@@ -35,7 +36,7 @@ class Notifier:
 
     def _hear(self, unit: str, event: ev.Event) -> None:
         if type(event) is ev.Halted:
-            group, said = f"{event.fault.kind} ({event.fault.cause})", f"{unit}: {event.fault.message}"
+            group, said = named(event.fault), f"{unit}: {event.fault.message}"
         elif type(event) is ev.Held and event.why == "approval":
             group, said = "waiting for approval", unit
         elif type(event) is ev.Done and self._run.board.state.of(unit).ticket:
@@ -43,7 +44,8 @@ class Notifier:
         else:
             return
         self._counts[group] += 1
-        self._examples.setdefault(group, self._run.clean(said, 200))
+        if group not in self._examples:
+            self._examples[group] = self._run.clean(said, 200)
         self._news.set()
 
     async def _deliver(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from haltline.planner.run import Run
 from haltline.protocol import events as ev
+from haltline.protocol.faults import named
 from haltline.protocol.results import Event
 from haltline.runs.evidence import HOLDS
 from haltline.runs.state import TRIAL
@@ -40,9 +41,9 @@ def reporter(run: Run) -> Callable[[str, ev.Event], None]:
         elif type(event) is ev.Calling:
             tell(Event("calling", unit, event.tool))
         elif type(event) is ev.Failed and not unit.startswith(TRIAL):
-            tell(Event("failed", unit, f"{event.fault.kind} ({event.fault.cause}): {event.fault.message}"))
+            tell(Event("failed", unit, f"{named(event.fault)}: {event.fault.message}"))
         elif type(event) is ev.Halted:
-            tell(Event("halted", unit, f"{event.fault.kind} ({event.fault.cause}): {event.fault.message}"))
+            tell(Event("halted", unit, f"{named(event.fault)}: {event.fault.message}"))
         elif type(event) is ev.Held:
             tell(Event("held", unit, HOLDS[event.why]))
         elif type(event) is ev.Skipped:

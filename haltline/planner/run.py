@@ -16,6 +16,7 @@ from haltline.planner.recorder import Recorder
 from haltline.planner.turns import Turns
 from haltline.planner.workspace import Workspace
 from haltline.protocol import redact
+from haltline.protocol.faults import Fault, fault
 from haltline.protocol.results import Event
 from haltline.protocol.work import Sender
 from haltline.runs.ledger import Ledger
@@ -72,6 +73,9 @@ class Run:
 
     def clean(self, text: str, size: int = 400) -> str:
         return redact.line(text, self.board.contents.secrets, size)
+
+    def clean_fault(self, failure: Fault) -> Fault:
+        return fault(failure.kind, failure.cause, self.clean(failure.message, 600))
 
     async def sleep_until(self, moment: float) -> None:
         """Or until the first Ctrl-C."""

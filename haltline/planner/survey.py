@@ -46,7 +46,7 @@ class Survey:
         """Each unit in order, of one brief or of all. One that only the outline knows is just an id."""
         board, many = self.board, {brief.id for brief in self.state.outline if brief.many}
         for name in (name for name in self.briefs() if only in (None, name)):
-            stored = self.state.listed[name].items if name in many & self.state.listed.keys() else None
+            stored = self.state.listed[name].items if name in many and name in self.state.listed else None
             if board:
                 listing = board.listing(brief := board.plan.briefs[name])
                 if not (listing.problems and stored and not is_late(brief)):

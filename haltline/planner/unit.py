@@ -10,7 +10,7 @@ from haltline.planner.gate import Gate
 from haltline.planner.rules import Apply, Close, Give, Mode, Send, Wish, next_step
 from haltline.planner.run import Run
 from haltline.protocol import events as ev
-from haltline.protocol.faults import Fault, fault
+from haltline.protocol.faults import Fault
 from haltline.protocol.judge import Reply
 from haltline.runs import conversation
 from haltline.runs.attempt import Attempt
@@ -121,7 +121,7 @@ def _give(run: Run, name: str, now: assign.Situation, step: Give) -> None:
 def fail(run: Run, name: str, failure: Fault) -> None:
     """Record the fault of the unit's latest attempt."""
     number = len(run.board.state.of(name).attempts) - 1
-    run.record(name, ev.Failed(number, fault(failure.kind, failure.cause, run.clean(failure.message, 600))))
+    run.record(name, ev.Failed(number, run.clean_fault(failure)))
 
 
 def _feedback(run: Run, unit: Unit, state: UnitState, about: Attempt, wish: Wish | None) -> str:

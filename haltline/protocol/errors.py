@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from importlib.util import find_spec
 
+from haltline.protocol.faults import named
 from haltline.protocol.results import Problem, UnitDetail
 
 
@@ -51,7 +52,7 @@ class Halted(HaltlineError):
     def __init__(self, evidence: UnitDetail) -> None:
         self.evidence = evidence
         found = evidence.fault
-        super().__init__(f"{found.kind} ({found.cause}): {found.message}" if found else evidence.state)
+        super().__init__(f"{named(found)}: {found.message}" if found else evidence.state)
 
 
 class Interrupted(KeyboardInterrupt):

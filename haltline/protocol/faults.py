@@ -56,6 +56,10 @@ def fault(kind: Kind, cause: str, message: str) -> Fault:
     return Fault(kind, cause, STOP_RULE[kind].category, message)
 
 
+def named(failure: Fault) -> str:
+    return f"{failure.kind} ({failure.cause})"
+
+
 def lifted_by(failure: Fault) -> Lift:
     return STOP_RULE[failure.kind].lifted_by
 

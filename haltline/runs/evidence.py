@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from haltline.protocol import confidence, redact, results
 from haltline.protocol import events as ev
+from haltline.protocol.limits import SAMPLE_CHARS
 from haltline.protocol.secrets import map_texts
 from haltline.protocol.work import total_usage
 from haltline.runs.attempt import Attempt, Try
@@ -62,7 +63,7 @@ def unit_view(name: str, unit: UnitState, contents: Contents, *, stale: str | No
 def attempt_view(unit: UnitState, attempt: Attempt, contents: Contents) -> results.Attempt:
     started, last, secrets = attempt.started, attempt.last, contents.secrets
 
-    def sampled(name: str, size: int = 2000) -> str:
+    def sampled(name: str, size: int = SAMPLE_CHARS) -> str:
         return redact.sample(contents.shown(name), secrets, size=size)[0]
 
     def called(call: ev.Calling | ev.Called, tries: int) -> results.CallEvidence:

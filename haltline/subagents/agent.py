@@ -88,11 +88,12 @@ async def _run_calls(at: int, request: Request, assignment: Assignment, gate: Ga
         if index in this.outcomes:
             continue
         tool, place = tools.get(call.name), (at, index)
-        if tool is None or (outcome := _objection(call, tool, request.rounds)):
-            if tool is None:
-                outcome = outcomes.invalid(f'there is no tool "{call.name}"; the tools are: {", ".join(tools)}')
-            assert outcome
-            gate.settle(place, tool.label if tool else call.name, call, outcome)
+        if tool is None:
+            outcome = outcomes.invalid(f'there is no tool "{call.name}"; the tools are: {", ".join(tools)}')
+            gate.settle(place, call.name, call, outcome)
+        elif objection := _objection(call, tool, request.rounds):
+            outcome = objection
+            gate.settle(place, tool.label, call, outcome)
         elif tool in assignment.builtin_tools:
             outcome = await gate.call(place, tool.label, call, None)
         else:
@@ -101,7 +102,6 @@ async def _run_calls(at: int, request: Request, assignment: Assignment, gate: Ga
                 if tried == assignment.retry.attempts or not outcomes.may_retry(outcome, tool):
                     break
                 await gate.wait(backoff(assignment.retry, tried, random.random()), f"{tool.label} failed")
-            assert outcome
             escalated += [(tool.label, outcome)] * outcome.escalated
         this.outcomes[index] = outcome
     if not escalated:

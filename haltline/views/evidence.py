@@ -8,6 +8,7 @@ from contextlib import suppress
 from rich.cells import cell_len
 from rich.console import Console
 
+from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Advice, Attempt, CallEvidence, Diff, Inspection, Settled, UnitDetail
 from haltline.views.text import (
@@ -17,7 +18,6 @@ from haltline.views.text import (
     field,
     many,
     money,
-    named,
     say,
     short,
     some,

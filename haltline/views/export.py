@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Row
 
@@ -46,7 +47,7 @@ def as_csv(rows: Sequence[Row]) -> str:
 
 
 def _record(row: Row) -> dict[str, Any]:
-    fault = row.fault and f"{row.fault.kind} ({row.fault.cause})"
+    fault = row.fault and named(row.fault)
     record = dict(zip(_OWN, (row.id, row.item, row.state, row.via, row.stale, fault, "; ".join(row.gaps)), strict=True))
     if isinstance(row.item, dict):
         record |= {f"item.{key}": value for key, value in row.item.items()}

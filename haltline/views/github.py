@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 
+from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Status
-from haltline.views.text import named, short, some, spent
+from haltline.views.text import short, some, spent
 
 _GROUPS = 50
 

@@ -5,6 +5,7 @@ from collections import Counter
 
 import jinja2
 
+from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Overview, UnitDetail
 from haltline.views import charts, export, measures, text
@@ -19,7 +20,7 @@ def report(overview: Overview) -> str:
         lstrip_blocks=True,
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
-    helpers = (text.money, text.duration, text.spent, text.tokens, text.named, text.short, text.many, text.cured)
+    helpers = (text.money, text.duration, text.spent, text.tokens, named, text.short, text.many, text.cured)
     environment.filters |= {each.__name__: each for each in (*helpers, measures.share, export.as_json)}
     groups: dict[tuple[int, str], list[UnitDetail]] = {}
     for unit in overview.details:
@@ -34,7 +35,7 @@ def report(overview: Overview) -> str:
         edges=edges,
         node_size=(charts.NODE_WIDTH, charts.NODE_HEIGHT),
         timeline=charts.timeline(overview.spans),
-        causes=Counter(text.named(fault) for fault in faults if fault).most_common(12),
+        causes=Counter(named(fault) for fault in faults if fault).most_common(12),
         groups=[(title, units) for (_, title), units in sorted(groups.items(), key=lambda g: (g[0][0], -len(g[1])))],
         nonce=secrets.token_urlsafe(16),
     )
@@ -42,9 +43,9 @@ def report(overview: Overview) -> str:
 
 def _group(unit: UnitDetail) -> tuple[int, str]:
     if unit.fault:
-        return 0, f"Halted on {text.named(unit.fault)}"
+        return 0, f"Halted on {named(unit.fault)}"
     if unit.state == "held":
         return 1, "Held for a person"
     if first := next((attempt.fault for attempt in unit.attempts if attempt.fault), None):
-        return 2, f"Went on after {text.named(first)}"
+        return 2, f"Went on after {named(first)}"
     return 3, "Changed files"

@@ -9,7 +9,6 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from haltline.protocol.faults import Fault
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Spend
 from haltline.protocol.work import Usage
@@ -98,10 +97,6 @@ def duration(seconds: float) -> str:
 def short(words: str, most: int) -> str:
     flat = " ".join(words.split())
     return flat if len(flat) <= most else flat[: most - 3] + "..."
-
-
-def named(fault: Fault) -> str:
-    return f"{fault.kind} ({fault.cause})"
 
 
 def tokens(usage: Usage | Spend | None) -> str:
