@@ -1,6 +1,6 @@
 """Everything that the ledger can hold.
 
-These classes are the stored format. Names, tags and defaults never change, since a default is not written out.
+These classes are the stored format. Their tags, field names and defaults never change (a default is not written out).
 A new field needs a default. A new event needs a new format version.
 """
 
@@ -61,28 +61,28 @@ class BriefOutline(Struct, frozen=True, omit_defaults=True):
     many: bool = False
 
 
-class _Event(Struct, frozen=True, omit_defaults=True, tag=str.lower, gc=False):
+class _Event(Struct, frozen=True, omit_defaults=True, gc=False):
     pass
 
 
 # About the plan
 
 
-class Opened(_Event, frozen=True):
+class Opened(_Event, frozen=True, tag="opened"):
     """A process began to write. With no Closed after it, it still runs or it died."""
 
     path: str | None
 
 
-class Closed(_Event, frozen=True):
+class Closed(_Event, frozen=True, tag="closed"):
     pass
 
 
-class Outlined(_Event, frozen=True):
+class Outlined(_Event, frozen=True, tag="outlined"):
     briefs: list[BriefOutline]
 
 
-class Listed(_Event, frozen=True):
+class Listed(_Event, frozen=True, tag="listed"):
     """A for_each brief's items: a stored map of key to item, or None while they are not known."""
 
     brief: str
@@ -90,18 +90,18 @@ class Listed(_Event, frozen=True):
     source: str | None = None  # the digest of the file that they came from, and of how it was read
 
 
-class Finished(_Event, frozen=True):
+class Finished(_Event, frozen=True, tag="finished"):
     """Nothing is left to do, so the budget starts again."""
 
 
-class Restarted(_Event, frozen=True):
+class Restarted(_Event, frozen=True, tag="restarted"):
     by: str
 
 
 # About one attempt
 
 
-class Started(_Event, frozen=True):
+class Started(_Event, frozen=True, tag="started"):
     origin: Origin
     request: Fingerprint
     basis: Basis
@@ -119,14 +119,14 @@ class Started(_Event, frozen=True):
     reply: str | None = None  # given, when no model is asked
 
 
-class Sent(_Event, frozen=True):
+class Sent(_Event, frozen=True, tag="sent"):
     ticket: str
     tokens: int  # the worst case, as reserved
     usd: float | None = None
     remote: bool = False
 
 
-class Received(_Event, frozen=True):
+class Received(_Event, frozen=True, tag="received"):
     status: int | None = None
     request_id: str | None = None
     finish_reason: str | None = None
@@ -141,13 +141,13 @@ class Received(_Event, frozen=True):
     thought: bool = False
 
 
-class Calling(_Event, frozen=True):
+class Calling(_Event, frozen=True, tag="calling"):
     place: tuple[int, int]
     tool: str
     arguments: str
 
 
-class Called(_Event, frozen=True):
+class Called(_Event, frozen=True, tag="called"):
     place: tuple[int, int]
     tool: str
     arguments: str
@@ -157,48 +157,48 @@ class Called(_Event, frozen=True):
     escalated: bool = False
 
 
-class Judged(_Event, frozen=True):
+class Judged(_Event, frozen=True, tag="judged"):
     attempt: int
     signs: tuple[Sign, ...] = ()
     changes: tuple[Change, ...] = ()
 
 
-class Journalled(_Event, frozen=True):
+class Journalled(_Event, frozen=True, tag="journalled"):
     """Files are about to change. Until RolledBack, Done or Held follows, recovery puts them back."""
 
     changes: tuple[Change, ...]
     folders: tuple[str, ...] = ()
 
 
-class RolledBack(_Event, frozen=True):
+class RolledBack(_Event, frozen=True, tag="rolledback"):
     pass
 
 
-class Verified(_Event, frozen=True):
+class Verified(_Event, frozen=True, tag="verified"):
     attempt: int
     command: str
     exit_code: int | None
     output: str
 
 
-class Failed(_Event, frozen=True):
+class Failed(_Event, frozen=True, tag="failed"):
     attempt: int
     fault: Fault
     judging: str | None = None
 
 
-class Suspended(_Event, frozen=True):
+class Suspended(_Event, frozen=True, tag="suspended"):
     """The attempt was paused in good order, with nothing out, and goes on at the next resume."""
 
 
-class Dropped(_Event, frozen=True):
+class Dropped(_Event, frozen=True, tag="dropped"):
     """The attempt is over, and the unit stays as it was."""
 
 
 # About one unit
 
 
-class Decided(_Event, frozen=True):
+class Decided(_Event, frozen=True, tag="decided"):
     choice: Literal["accept", "done", "skip", "undo", "redo"]
     by: str
     note: str | None = None
@@ -207,7 +207,7 @@ class Decided(_Event, frozen=True):
     reply: str | None = None
 
 
-class Done(_Event, frozen=True):
+class Done(_Event, frozen=True, tag="done"):
     attempt: int
     via: Via
     changes: tuple[Change, ...] = ()
@@ -215,27 +215,27 @@ class Done(_Event, frozen=True):
     basis: Basis | None = None  # when the attempt was judged again on a newer one than it started with
 
 
-class Committed(_Event, frozen=True):
+class Committed(_Event, frozen=True, tag="committed"):
     commit: str | None
 
 
-class Halted(_Event, frozen=True):
+class Halted(_Event, frozen=True, tag="halted"):
     attempt: int
     fault: Fault
 
 
-class Held(_Event, frozen=True):
+class Held(_Event, frozen=True, tag="held"):
     attempt: int
     why: Hold
     judging: str | None = None
 
 
-class Skipped(_Event, frozen=True):
+class Skipped(_Event, frozen=True, tag="skipped"):
     reason: str
     by_person: bool = False
 
 
-class Retired(_Event, frozen=True):
+class Retired(_Event, frozen=True, tag="retired"):
     pass
 
 
