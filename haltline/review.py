@@ -13,9 +13,10 @@ from rich.console import Console
 from haltline import api
 from haltline.protocol.errors import HaltlineError, PlanError, Refused
 from haltline.protocol.results import Diff, Settled, TicketGroup, UnitDetail
+from haltline.protocol.wording import many
 from haltline.views import evidence, plans, prompts
 from haltline.views.live import Progress
-from haltline.views.text import Piece, command, console, many, say, some, state
+from haltline.views.text import Piece, command, console, say, some, state
 
 _DIFF_LINES = 40
 _LINE_AWARE = ("vi", "vim", "nvim", "nano", "emacs", "micro", "kak")

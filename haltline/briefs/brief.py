@@ -15,11 +15,12 @@ from haltline.briefs.schemas import read_schema
 from haltline.briefs.source import Place, Unreadable, as_text
 from haltline.briefs.validate import validate
 from haltline.protocol import paths
+from haltline.protocol.config import Provider
 from haltline.protocol.errors import nearest
 from haltline.protocol.faults import STOP_KINDS, Faulted
-from haltline.protocol.judge import judge, violation
+from haltline.protocol.messages import Contract
+from haltline.protocol.reply.judge import judge, violation
 from haltline.protocol.results import Problem
-from haltline.protocol.work import Contract, Provider
 
 PATH_KEYS = ("allowed_files", "context_files", "browse")
 _ID = re.compile(r"\w[\w.+-]*")

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from haltline.briefs.source import as_text, plain
+from haltline.protocol.config import Api
 from haltline.protocol.faults import Kind
-from haltline.protocol.work import Api
 
 Text = Annotated[str, BeforeValidator(as_text)]
 Name = Annotated[str, Field(min_length=1), BeforeValidator(as_text)]

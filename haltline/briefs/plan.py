@@ -8,8 +8,9 @@ from typing import Any
 
 from haltline.briefs.models import BriefKeys, ForEachKeys, PlanKeys, StepKeys
 from haltline.briefs.source import Place, locate
+from haltline.protocol.config import Provider, Retry, Server, Temporal
+from haltline.protocol.messages import Contract
 from haltline.protocol.results import Problem
-from haltline.protocol.work import Contract, Provider, Retry, Server, Temporal
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,9 @@ from msgspec import structs
 
 from haltline.briefs.models import ProviderKeys
 from haltline.briefs.source import Place
+from haltline.protocol.config import Price, Provider
 from haltline.protocol.errors import nearest
 from haltline.protocol.results import Problem
-from haltline.protocol.work import Price, Provider
 
 BUILT_IN = {
     provider.name: provider

@@ -6,8 +6,8 @@ from typing import Any
 
 from haltline.briefs.source import Place, Unreadable, as_text, decode, locate, parse_yaml, plain, read_bytes
 from haltline.protocol import strict_json
-from haltline.protocol.judge import validator
-from haltline.protocol.reply_schema import subschemas
+from haltline.protocol.reply.judge import validator
+from haltline.protocol.reply.schema import subschemas
 from haltline.protocol.results import Problem
 
 _HINTS: dict[str | tuple[str, ...], str] = {

@@ -7,7 +7,7 @@ from haltline.planner.rules import Apply
 from haltline.planner.run import Run
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Faulted
-from haltline.protocol.judge import Reply
+from haltline.protocol.reply.judge import Reply
 
 _VIA: dict[ev.Origin, ev.Via] = {
     "plan": "model",

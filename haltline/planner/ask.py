@@ -17,7 +17,7 @@ from haltline.planner.writing import writing
 from haltline.protocol import strict_json
 from haltline.protocol.errors import Halted
 from haltline.protocol.faults import fault
-from haltline.protocol.judge import Reply
+from haltline.protocol.reply.judge import Reply
 
 M = TypeVar("M", bound=BaseModel)
 

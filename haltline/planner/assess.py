@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 from haltline.briefs.expand import Unit
 from haltline.planner.edits import edited
-from haltline.protocol import confidence, paths
 from haltline.protocol import events as ev
+from haltline.protocol import paths
 from haltline.protocol.faults import Faulted
-from haltline.protocol.judge import Reply
+from haltline.protocol.reply import confidence
+from haltline.protocol.reply.judge import Reply
 from haltline.runs.attempt import Attempt
 from haltline.runs.contents import Contents
 

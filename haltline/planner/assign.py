@@ -11,11 +11,11 @@ from haltline.planner.board import Board
 from haltline.planner.rules import Facts
 from haltline.planner.upstream import Upstream
 from haltline.protocol import events as ev
-from haltline.protocol.confidence import least_tokens
 from haltline.protocol.digest import digest_of
 from haltline.protocol.faults import Faulted
-from haltline.protocol.reply_schema import reply_schema
-from haltline.protocol.work import Assignment, Prompt, Request, Round
+from haltline.protocol.messages import Assignment, Prompt, Request, Round
+from haltline.protocol.reply.confidence import least_tokens
+from haltline.protocol.reply.schema import reply_schema
 
 
 @dataclass(slots=True)

@@ -8,8 +8,8 @@ from haltline.planner.edits import as_shown
 from haltline.planner.files import Files, as_text
 from haltline.protocol import paths
 from haltline.protocol.faults import Faulted
-from haltline.protocol.work import Outcome, Tool
-from haltline.subagents import outcomes
+from haltline.protocol.messages import Tool, ToolResult
+from haltline.subagents.tools import results as tool_results
 
 _LINES, _FILES, _HITS = 2000, 1000, 200
 
@@ -45,17 +45,19 @@ class _Invalid(Exception):
     pass
 
 
-def browse(files: Files, named: Sequence[str], tool: str, arguments: dict[str, Any]) -> Outcome:
+def browse(files: Files, named: Sequence[str], tool: str, arguments: dict[str, Any]) -> ToolResult:
     scope = [f"{path}/" if (files.root / path).is_dir() and not path.endswith("/") else path for path in named]
     try:
         if tool == "read_file":
-            return outcomes.success(_read(files, scope, **arguments))
+            return tool_results.success(_read(files, scope, **arguments))
         found = _listed(files, scope, arguments.get("path") or "./")
         if tool == "list_files":
-            return outcomes.success(_at_most(found, _FILES, "files") or "There are no files there.")
-        return outcomes.success(_at_most(_hits(files, found, arguments["query"]), _HITS, "lines") or "No line matches.")
+            return tool_results.success(_at_most(found, _FILES, "files") or "There are no files there.")
+        return tool_results.success(
+            _at_most(_hits(files, found, arguments["query"]), _HITS, "lines") or "No line matches."
+        )
     except (_Invalid, Faulted) as error:
-        return outcomes.invalid(str(error))
+        return tool_results.invalid(str(error))
 
 
 def _inside(files: Files, scope: list[str], given: str) -> str:

@@ -16,7 +16,7 @@ from haltline.planner.schedule import Scope
 from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused
 from haltline.protocol.faults import Faulted
-from haltline.protocol.judge import Reply, violation
+from haltline.protocol.reply.judge import Reply, violation
 from haltline.protocol.results import Proposal, Settled
 from haltline.runs import tickets
 

@@ -12,12 +12,13 @@ from haltline.planner.unit import fail
 from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused
 from haltline.protocol.faults import Faulted
-from haltline.protocol.reply_schema import reply_schema
+from haltline.protocol.messages import Contract, Exchange, Prompt, Request
+from haltline.protocol.ports import Paused
+from haltline.protocol.reply.schema import reply_schema
 from haltline.protocol.results import Doctor, Event, Probe, Proposal
-from haltline.protocol.work import Contract, Exchange, Paused, Prompt, Request
 from haltline.runs.evidence import spend
 from haltline.runs.state import TRIAL
-from haltline.subagents.exchange import READERS
+from haltline.subagents.senders.exchange import CODECS
 
 # The prompt does not mention this, so only constrained output can produce it.
 _UNGUESSABLE = {"type": "string", "enum": ["quartz-4417"]}
@@ -84,7 +85,7 @@ async def _probe(run: Run, name: str, model: str, constrained: Request, cut: Req
         constrains, notes = False, [f"It refuses constrained output ({failure.message}). Set structured: prompt."]
     elif constrains is False:
         notes.append("It silently ignores constrained output. Replies are still judged here, and an example helps.")
-    says_cut = READERS[cut.api].endings.get(second.finish_reason or "") == "cut"
+    says_cut = CODECS[cut.api].endings.get(second.finish_reason or "") == "cut"
     was_cut = second.fault is not None and second.fault.cause == "truncated"
     if was_cut and not says_cut:
         notes.append(f'It calls a cut reply "{second.finish_reason}". haltline tells by the count of tokens.')
@@ -100,5 +101,5 @@ async def _ask(run: Run, name: str, model: str, request: Request) -> Exchange:
     if answer.fault:
         fail(run, name, answer.fault)
     run.record(name, ev.Dropped())
-    run.tell(Event("left", name))
+    run.emit(Event("left", name))
     return answer

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from haltline.protocol import paths
 from haltline.protocol.faults import Faulted
-from haltline.protocol.judge import Entry
+from haltline.protocol.reply.judge import Entry
 
 BOM = "\N{ZERO WIDTH NO-BREAK SPACE}"
 

@@ -8,8 +8,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from haltline.planner.browse import browse
 from haltline.planner.run import Pace, Run
 from haltline.protocol import events as ev
+from haltline.protocol.messages import Call, Exchange, Request, ToolResult
+from haltline.protocol.ports import Paused
 from haltline.protocol.results import Event
-from haltline.protocol.work import Call, Exchange, Outcome, Paused, Request
 from haltline.runs.contents import Contents
 
 
@@ -40,7 +41,7 @@ class Gate:
             run.requests_out += 1
             try:
                 await run.record.durable()
-                answer = await run.sender.send(request, ticket, lambda n: run.tell(Event("receiving", unit, count=n)))
+                answer = await run.sender.send(request, ticket, lambda n: run.emit(Event("receiving", unit, count=n)))
             finally:
                 run.requests_out -= 1
                 run.answered.set()
@@ -52,8 +53,8 @@ class Gate:
         return answer
 
     async def call(
-        self, place: tuple[int, int], label: str, call: Call, run: Callable[[], Awaitable[Outcome]] | None
-    ) -> Outcome:
+        self, place: tuple[int, int], label: str, call: Call, run: Callable[[], Awaitable[ToolResult]] | None
+    ) -> ToolResult:
         self._check()
         self.start()
         whole = self._run
@@ -67,7 +68,7 @@ class Gate:
         self.settle(place, label, call, outcome)
         return outcome
 
-    def settle(self, place: tuple[int, int], label: str, call: Call, outcome: Outcome) -> None:
+    def settle(self, place: tuple[int, int], label: str, call: Call, outcome: ToolResult) -> None:
         self.start()
         contents = self._run.board.contents
         arguments, output = contents.put_value(call.arguments), contents.put_text(outcome.output)
@@ -77,7 +78,7 @@ class Gate:
         self._run.record(self._unit, called)
 
     async def wait(self, seconds: float, reason: str) -> None:
-        self._run.tell(Event("retrying", self._unit, f"{reason}; trying again in {seconds:.1f} s"))
+        self._run.emit(Event("retrying", self._unit, f"{reason}; trying again in {seconds:.1f} s"))
         await self._run.sleep_until(time.monotonic() + seconds)
 
     def start(self) -> None:

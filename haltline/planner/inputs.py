@@ -9,9 +9,9 @@ import msgspec
 from haltline.planner import prompt
 from haltline.planner.files import Files, as_text
 from haltline.protocol import limits
-from haltline.protocol.confidence import least_tokens
 from haltline.protocol.digest import digest
 from haltline.protocol.faults import Faulted
+from haltline.protocol.reply.confidence import least_tokens
 
 
 @dataclass

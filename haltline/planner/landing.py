@@ -12,7 +12,7 @@ from haltline.planner.verify import verify
 from haltline.protocol import events as ev
 from haltline.protocol.digest import digest
 from haltline.protocol.faults import Faulted
-from haltline.protocol.judge import Reply
+from haltline.protocol.reply.judge import Reply
 from haltline.protocol.results import Event
 from haltline.runs import diffs
 from haltline.runs.attempt import Attempt
@@ -71,7 +71,7 @@ async def _verify(
     written = [change.path for change in changes]
     before, began = _snapshot(run, unit, written), time.time() - 0.05
     modes = {path: files.mode(path) for path in before}
-    run.tell(Event("verifying", unit.id))
+    run.emit(Event("verifying", unit.id))
     await run.record.durable()
     try:
         code, output = await verify(unit, reply.result, files.root, run.child_environ)

@@ -36,13 +36,13 @@ async def drive(run: Run, scope: Scope) -> None:
         while not failures:
             for job in finished:
                 schedule.finish(job)
-                run.tell(Event("left", job.unit.id))
+                run.emit(Event("left", job.unit.id))
                 if schedule.streak >= run.plan.keys.max_halt_streak:
                     run.stop("streak", f"{schedule.streak} units in a row did not pass, so the run stopped.")
             finished.clear()
             if total != schedule.total:
                 total = schedule.total
-                run.tell(Event("total", count=min(total, scope.limit or total)))
+                run.emit(Event("total", count=min(total, scope.limit or total)))
             while len(running) < run.plan.keys.concurrency and not (run.stopped or run.interrupt.is_set()):
                 if (ready := schedule.take()) is None:
                     break

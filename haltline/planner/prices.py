@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 
 from haltline.briefs.plan import Plan
-from haltline.protocol.work import Price, Provider, Request, Usage
+from haltline.protocol.config import Price, Provider
+from haltline.protocol.messages import Request, Usage
 
 _HIDDEN_PROMPT = 1000  # tokens that a provider may add to explain tools or a schema to its model
 

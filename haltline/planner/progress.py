@@ -14,7 +14,7 @@ from haltline.runs.state import TRIAL
 def shielded(listener: Callable[[Event], None] | None) -> Callable[[Event], None]:
     """A listener that raises is logged and dropped. It must not cost a reply that is being paid for."""
 
-    def tell(event: Event) -> None:
+    def emit(event: Event) -> None:
         nonlocal listener
         try:
             if listener:
@@ -23,30 +23,30 @@ def shielded(listener: Callable[[Event], None] | None) -> Callable[[Event], None
             listener = None
             logging.getLogger("haltline").exception("on_event raised, and is not called again")
 
-    return tell
+    return emit
 
 
 def reporter(run: Run) -> Callable[[str, ev.Event], None]:
-    tell, state = run.tell, run.board.state
+    emit, state = run.emit, run.board.state
 
     def report(unit: str, event: ev.Event) -> None:
         if type(event) is ev.Sent:
             attempt = state.of(unit).attempts[-1]
             origin = "" if attempt.origin == "plan" else f" ({attempt.origin})"
-            tell(Event("sent", unit, f"{attempt.started.request.model}{origin}"))
+            emit(Event("sent", unit, f"{attempt.started.request.model}{origin}"))
         elif type(event) is ev.Received:
-            tell(Event("received", unit, usage=event.usage, cost_usd=event.usd))
+            emit(Event("received", unit, usage=event.usage, cost_usd=event.usd))
         elif type(event) is ev.Done:
-            tell(Event("done", unit, "" if event.via in ("model", "check") else f"via {event.via}"))
+            emit(Event("done", unit, "" if event.via in ("model", "check") else f"via {event.via}"))
         elif type(event) is ev.Calling:
-            tell(Event("calling", unit, event.tool))
+            emit(Event("calling", unit, event.tool))
         elif type(event) is ev.Failed and not unit.startswith(TRIAL):
-            tell(Event("failed", unit, f"{named(event.fault)}: {event.fault.message}"))
+            emit(Event("failed", unit, f"{named(event.fault)}: {event.fault.message}"))
         elif type(event) is ev.Halted:
-            tell(Event("halted", unit, f"{named(event.fault)}: {event.fault.message}"))
+            emit(Event("halted", unit, f"{named(event.fault)}: {event.fault.message}"))
         elif type(event) is ev.Held:
-            tell(Event("held", unit, HOLDS[event.why]))
+            emit(Event("held", unit, HOLDS[event.why]))
         elif type(event) is ev.Skipped:
-            tell(Event("skipped", unit, event.reason))
+            emit(Event("skipped", unit, event.reason))
 
     return report

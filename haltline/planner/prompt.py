@@ -8,9 +8,9 @@ from typing import Any
 from haltline.briefs.plan import Brief
 from haltline.planner.edits import as_shown
 from haltline.protocol import redact
+from haltline.protocol.config import Provider
 from haltline.protocol.faults import Fault
-from haltline.protocol.reply_schema import Dialect, obstacle
-from haltline.protocol.work import Provider
+from haltline.protocol.reply.schema import Dialect, obstacle
 
 
 @dataclass

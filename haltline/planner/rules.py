@@ -6,9 +6,9 @@ from typing import Any
 from msgspec import Struct, structs
 
 from haltline.briefs.models import StepKeys
-from haltline.protocol import confidence
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, Kind, Lift, lifted_by
+from haltline.protocol.reply import confidence
 from haltline.runs.attempt import Attempt
 from haltline.runs.state import UnitState
 

@@ -17,10 +17,10 @@ from haltline.planner.turns import Turns
 from haltline.planner.workspace import Workspace
 from haltline.protocol import redact
 from haltline.protocol.faults import Fault, fault
+from haltline.protocol.ports import Sender
 from haltline.protocol.results import Event
-from haltline.protocol.work import Sender
 from haltline.runs.ledger import Ledger
-from haltline.subagents.toolbox import Toolbox
+from haltline.subagents.tools.toolbox import Toolbox
 
 Stop = Literal["interrupted", "budget", "streak", "rate_limit"]
 
@@ -46,7 +46,7 @@ class Run:
     toolbox: Toolbox
     prices: Prices
     environ: Mapping[str, str]
-    tell: Callable[[Event], None]
+    emit: Callable[[Event], None]
     interrupt: asyncio.Event  # the first Ctrl-C
     commit: bool = False
     stopped: Stop | None = None  # no new unit starts
@@ -69,7 +69,7 @@ class Run:
             self.notes.append(note)
 
     def notice(self, text: str) -> None:
-        self.tell(Event("notice", text=self.clean(text, 1000)))
+        self.emit(Event("notice", text=self.clean(text, 1000)))
 
     def clean(self, text: str, size: int = 400) -> str:
         return redact.line(text, self.board.contents.secrets, size)

@@ -12,7 +12,7 @@ from haltline.protocol.errors import need_extra
 from haltline.protocol.results import Event
 
 
-async def serve(plan: Plan, tell: Callable[[Event], None], stop: asyncio.Event) -> None:
+async def serve(plan: Plan, emit: Callable[[Event], None], stop: asyncio.Event) -> None:
     """A worker serves the providers that its file declares, or that its roles and briefs name, and no other."""
     environ, problems = dict(os.environ), list(plan.problems)
     roles = (role.get("model") for role in (plan.written.get("roles") or {}).values() if isinstance(role, dict))
@@ -35,8 +35,8 @@ async def serve(plan: Plan, tell: Callable[[Event], None], stop: asyncio.Event) 
     need_extra("temporal", "temporalio", "A worker")
     if any(provider.local for provider in providers.values()):
         need_extra("local", "xllamacpp", "The local provider")
-    from haltline.subagents.temporal import worker
+    from haltline.subagents.senders.temporal import worker
 
     local = {model.partition("/")[2] for model in models if model.startswith("local/")}
     secrets, root = secrets_of(plan, environ), str(plan.root)
-    await worker.serve(plan.temporal, providers, local, plan.keys.concurrency, environ, secrets, root, tell, stop)
+    await worker.serve(plan.temporal, providers, local, plan.keys.concurrency, environ, secrets, root, emit, stop)

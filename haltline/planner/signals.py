@@ -21,7 +21,7 @@ def interrupt() -> asyncio.Event:
     return _interrupt.get() or asyncio.Event()
 
 
-def run_to_end(work: Coroutine[Any, Any, T], tell: Callable[[Event], None] | None) -> T:
+def run_to_end(work: Coroutine[Any, Any, T], emit: Callable[[Event], None] | None) -> T:
     """The first Ctrl-C asks for a pause. A second one, SIGTERM or a lost terminal cancels. Both raise Interrupted."""
     try:
         asyncio.get_running_loop()
@@ -42,8 +42,8 @@ def run_to_end(work: Coroutine[Any, Any, T], tell: Callable[[Event], None] | Non
         def heard(number: int) -> None:
             if number != signal.SIGINT or asked.is_set():
                 task.cancel()
-            elif tell:
-                tell(Event("notice", text="Finishing what is in flight. Press Ctrl-C again to abandon it."))
+            elif emit:
+                emit(Event("notice", text="Finishing what is in flight. Press Ctrl-C again to abandon it."))
             asked.set()
 
         with ExitStack() as stack:

@@ -47,15 +47,15 @@ async def trial(
     label = f"{TRIAL}{secrets.token_hex(3)}"
     tries = {f"{label}/{n + 1}": arm for n, (_, arm) in enumerate(product(range(repeat), arms))}
     left = iter(tries.items())
-    run.tell(Event("total", count=len(tries)))
+    run.emit(Event("total", count=len(tries)))
 
     async def work() -> None:
         for each, arm in left:
             await advance(run, unit, Mode(), arms[arm], lambda: not run.stopped, each)
             made = run.board.state.of(each).attempts
             if made and (made[0].fault or made[0].reply):
-                run.tell(Event("measured", each, f"{arm}: {made[0].fault.kind if made[0].fault else 'valid'}"))
-            run.tell(Event("left", each))
+                run.emit(Event("measured", each, f"{arm}: {made[0].fault.kind if made[0].fault else 'valid'}"))
+            run.emit(Event("left", each))
 
     workers = {asyncio.create_task(work()) for _ in range(run.plan.keys.concurrency)}
     try:

@@ -11,7 +11,7 @@ from haltline.planner.rules import Apply, Close, Give, Mode, Send, Wish, next_st
 from haltline.planner.run import Run
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault
-from haltline.protocol.judge import Reply
+from haltline.protocol.reply.judge import Reply
 from haltline.runs import conversation
 from haltline.runs.attempt import Attempt
 from haltline.runs.state import UnitState

@@ -9,9 +9,9 @@ from haltline.briefs.plan import Brief
 from haltline.briefs.source import as_text, plain
 from haltline.planner import prompt
 from haltline.protocol import strict_json
-from haltline.protocol.confidence import least_tokens
 from haltline.protocol.digest import digest_of
-from haltline.protocol.judge import Reply
+from haltline.protocol.reply.confidence import least_tokens
+from haltline.protocol.reply.judge import Reply
 from haltline.runs import diffs
 from haltline.runs.contents import Contents
 from haltline.runs.state import State, UnitState

@@ -18,14 +18,14 @@ from haltline.planner.run import Run
 from haltline.planner.workspace import Workspace
 from haltline.protocol import events as ev
 from haltline.protocol.errors import StorageError
+from haltline.protocol.ports import Sender
 from haltline.protocol.results import Event
-from haltline.protocol.work import Sender
 from haltline.runs import ledger as ledgers
 from haltline.runs.contents import Contents
 from haltline.runs.ledger import Ledger
 from haltline.runs.state import State
-from haltline.subagents.direct import Direct
-from haltline.subagents.toolbox import Toolbox
+from haltline.subagents.senders.direct import Direct
+from haltline.subagents.tools.toolbox import Toolbox
 
 
 @asynccontextmanager
@@ -38,7 +38,7 @@ async def writing(
     commit: bool = False,
     in_memory: bool = False,
 ) -> AsyncIterator[Run]:
-    tell = progress.shielded(listener)
+    emit = progress.shielded(listener)
     environ = dict(os.environ)
     secrets = secrets_of(plan, environ)
     if plan.is_broken:
@@ -61,9 +61,9 @@ async def writing(
         problems = preflight.find_problems(board, environ, sends=sends)
         preflight.require_sound(problems)
         root = str(plan.root)
-        sender: Sender = Direct(plan.providers, environ, secrets, root, tell, stack)
+        sender: Sender = Direct(plan.providers, environ, secrets, root, emit, stack)
         toolbox = Toolbox(plan.servers, environ, root, stack)
-        run = Run(plan, ledger, board, record, workspace, sender, toolbox, Prices(plan), environ, tell, interrupt)
+        run = Run(plan, ledger, board, record, workspace, sender, toolbox, Prices(plan), environ, emit, interrupt)
         run.left_alone, run.commit = left_alone, commit
         for problem in problems if sends else ():
             run.notice(f"warning: {problem.place}: {problem.message}" + f"; {problem.hint}" * bool(problem.hint))
@@ -87,7 +87,7 @@ async def writing(
 
 async def _use_workers(run: Run) -> None:
     """Also collects what the workers have finished since the last planner ended."""
-    from haltline.subagents.temporal.planner_side import Remote
+    from haltline.subagents.senders.temporal.planner_side import Remote
 
     assert run.plan.temporal
     remote = run.sender = Remote(run.plan.temporal, run.plan.providers, run.environ, run.board.contents.secrets)

@@ -8,9 +8,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from haltline.protocol.confidence import Sign
 from haltline.protocol.faults import Fault
-from haltline.protocol.work import Usage
+from haltline.protocol.messages import Usage
+from haltline.protocol.reply.confidence import Sign
 
 Origin = Literal["plan", "experiment", "revision", "fallback", "human", "trial"]
 Via = Literal["model", "experiment", "revision", "fallback", "human", "check"]

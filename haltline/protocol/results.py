@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from haltline.protocol.confidence import Sign
 from haltline.protocol.events import Approval, Origin, Via
 from haltline.protocol.faults import Fault
-from haltline.protocol.work import Usage
+from haltline.protocol.messages import Usage
+from haltline.protocol.reply.confidence import Sign
 
 UnitState = Literal["pending", "running", "held", "done", "halted", "skipped"]
 Priority = Literal["high", "medium", "low"]

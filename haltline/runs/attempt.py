@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault
-from haltline.protocol.work import Usage, total_usage
+from haltline.protocol.messages import Usage, total_usage
 
 
 class Try(Struct, gc=False):

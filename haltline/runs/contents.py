@@ -10,7 +10,7 @@ import msgspec
 
 from haltline.protocol.digest import digest
 from haltline.protocol.errors import Refused
-from haltline.protocol.judge import Reply
+from haltline.protocol.reply.judge import Reply
 from haltline.protocol.secrets import Secrets, map_texts
 from haltline.runs.ledger import Ledger
 

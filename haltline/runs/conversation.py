@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from haltline.protocol import events as ev
-from haltline.protocol.work import Outcome, Round, Turn
+from haltline.protocol.messages import Round, ToolResult, Turn
 from haltline.runs.attempt import Attempt
 from haltline.runs.contents import Contents
 
@@ -42,8 +42,8 @@ def _begin(rounds: list[Round], note: str | None, waives: bool) -> None:
     while rounds and rounds[-1].turn is None:  # words that led to no turn are not part of the conversation
         rounds.pop()
     if waives and rounds:
-        last = rounds[-1].outcomes
-        last.update({index: Outcome(each.ok, each.output, each.category) for index, each in last.items()})
+        last = rounds[-1].results
+        last.update({index: ToolResult(each.ok, each.output, each.category) for index, each in last.items()})
     _reopen(rounds)
     if note:
         rounds.append(Round(note=note))
@@ -52,11 +52,11 @@ def _begin(rounds: list[Round], note: str | None, waives: bool) -> None:
 def _reopen(rounds: list[Round]) -> None:
     """A call that escalated has no outcome that the model may see, so it is made again."""
     for each in rounds:
-        each.outcomes = {index: outcome for index, outcome in each.outcomes.items() if not outcome.escalated}
+        each.results = {index: outcome for index, outcome in each.results.items() if not outcome.escalated}
 
 
 def _replay(rounds: list[Round], attempt: Attempt, contents: Contents) -> None:
     turns = (each.received.turn for each in attempt.tries if each.received)
     rounds += [Round(contents.exact_value(turn, Turn)) for turn in turns if turn]
     for (at, index), call in attempt.outcomes().items():
-        rounds[at].outcomes[index] = Outcome(call.ok, contents.exact_text(call.output), call.category, call.escalated)
+        rounds[at].results[index] = ToolResult(call.ok, contents.exact_text(call.output), call.category, call.escalated)

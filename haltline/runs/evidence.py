@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from haltline.protocol import confidence, redact, results
 from haltline.protocol import events as ev
+from haltline.protocol import redact, results
 from haltline.protocol.limits import SAMPLE_CHARS
+from haltline.protocol.messages import total_usage
+from haltline.protocol.reply import confidence
 from haltline.protocol.secrets import map_texts
-from haltline.protocol.work import total_usage
 from haltline.runs.attempt import Attempt, Try
 from haltline.runs.contents import Contents
 from haltline.runs.conversation import calls_of

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from haltline.protocol import confidence
+from haltline.protocol.reply import confidence
 from haltline.protocol.results import Priority, Queue, Ticket, TicketGroup
 from haltline.runs.evidence import HOLDS, moment
 from haltline.runs.ledger import Ledger

@@ -7,23 +7,13 @@ from functools import partial
 
 from msgspec import structs
 
+from haltline.protocol.config import Retry
 from haltline.protocol.faults import Fault, Faulted, fault
-from haltline.protocol.judge import violation
-from haltline.protocol.work import (
-    Assignment,
-    Call,
-    Exchange,
-    Gate,
-    Outcome,
-    Paused,
-    Report,
-    Request,
-    Retry,
-    Round,
-    Tool,
-)
-from haltline.subagents import outcomes
-from haltline.subagents.toolbox import Toolbox
+from haltline.protocol.messages import Assignment, Call, Exchange, Report, Request, Round, Tool, ToolResult
+from haltline.protocol.ports import Gate, Paused
+from haltline.protocol.reply.judge import violation
+from haltline.subagents.tools import results as tool_results
+from haltline.subagents.tools.toolbox import Toolbox
 
 
 async def work(assignment: Assignment, gate: Gate, toolbox: Toolbox) -> Report:
@@ -83,13 +73,13 @@ async def _run_calls(at: int, request: Request, assignment: Assignment, gate: Ga
     this = request.rounds[at]
     assert this.turn
     tools = {tool.name: tool for tool in request.tools}
-    escalated: list[tuple[str, Outcome]] = []
+    escalated: list[tuple[str, ToolResult]] = []
     for index, call in enumerate(this.turn.calls):
-        if index in this.outcomes:
+        if index in this.results:
             continue
         tool, place = tools.get(call.name), (at, index)
         if tool is None:
-            outcome = outcomes.invalid(f'there is no tool "{call.name}"; the tools are: {", ".join(tools)}')
+            outcome = tool_results.invalid(f'there is no tool "{call.name}"; the tools are: {", ".join(tools)}')
             gate.settle(place, call.name, call, outcome)
         elif objection := _objection(call, tool, request.rounds):
             outcome = objection
@@ -99,30 +89,32 @@ async def _run_calls(at: int, request: Request, assignment: Assignment, gate: Ga
         else:
             for tried in range(1, assignment.retry.attempts + 1):
                 outcome = await gate.call(place, tool.label, call, partial(toolbox.call, tool, call.arguments))
-                if tried == assignment.retry.attempts or not outcomes.may_retry(outcome, tool):
+                if tried == assignment.retry.attempts or not tool_results.may_retry(outcome, tool):
                     break
                 await gate.wait(backoff(assignment.retry, tried, random.random()), f"{tool.label} failed")
             escalated += [(tool.label, outcome)] * outcome.escalated
-        this.outcomes[index] = outcome
+        this.results[index] = outcome
     if not escalated:
         return None
     label, first = escalated[0]
     others = f" (and {len(escalated) - 1} more)" * (len(escalated) > 1)
-    return fault("tool_error", first.category or "unknown", f"{label} failed{others}: {outcomes.description(first)}")
+    return fault(
+        "tool_error", first.category or "unknown", f"{label} failed{others}: {tool_results.description(first)}"
+    )
 
 
-def _objection(call: Call, tool: Tool, rounds: list[Round]) -> Outcome | None:
+def _objection(call: Call, tool: Tool, rounds: list[Round]) -> ToolResult | None:
     """Why this call goes back to the model without being made."""
     if not isinstance(call.arguments, dict):
-        return outcomes.invalid("the arguments must be a JSON object")
+        return tool_results.invalid("the arguments must be a JSON object")
     try:
         broken = violation(json.dumps(tool.schema), call.arguments)
     except ValueError:
         broken = None  # the server's schema is not valid, so only the server can judge
     if broken:
-        return outcomes.invalid(f"at /{'/'.join(map(str, broken[0]))}: {broken[2]}")
+        return tool_results.invalid(f"at /{'/'.join(map(str, broken[0]))}: {broken[2]}")
     for each in rounds:
-        for index, outcome in each.outcomes.items():
+        for index, outcome in each.results.items():
             earlier = each.turn.calls[index] if each.turn else None
             same = earlier and (earlier.name, earlier.arguments) == (call.name, call.arguments)
             if same and outcome.category == "validation":

@@ -11,12 +11,12 @@ from rich.console import Console
 from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Advice, Attempt, CallEvidence, Diff, Inspection, Settled, UnitDetail
+from haltline.protocol.wording import many
 from haltline.views.text import (
     NOT_REPORTED,
     command,
     cured,
     field,
-    many,
     money,
     say,
     short,

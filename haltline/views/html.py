@@ -8,6 +8,7 @@ import jinja2
 from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Overview, UnitDetail
+from haltline.protocol.wording import many
 from haltline.views import charts, export, measures, text
 
 
@@ -20,7 +21,7 @@ def report(overview: Overview) -> str:
         lstrip_blocks=True,
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
-    helpers = (text.money, text.duration, text.spent, text.tokens, named, text.short, text.many, text.cured)
+    helpers = (text.money, text.duration, text.spent, text.tokens, named, text.short, many, text.cured)
     environment.filters |= {each.__name__: each for each in (*helpers, measures.share, export.as_json)}
     groups: dict[tuple[int, str], list[UnitDetail]] = {}
     for unit in overview.details:

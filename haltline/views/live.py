@@ -9,7 +9,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from haltline.protocol.results import Event
-from haltline.views.text import console, duration, many, money, short, state, text
+from haltline.protocol.wording import many
+from haltline.views.text import console, duration, money, short, state, text
 
 _ROWS = 8
 _FEW = 50  # up to this many units, each gets its own lines

@@ -8,7 +8,8 @@ from rich.console import Console
 
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Check, Problem, Proposal
-from haltline.views.text import field, many, money, say, some, text
+from haltline.protocol.wording import many
+from haltline.views.text import field, money, say, some, text
 
 
 def problems(out: Console, found: Sequence[Problem]) -> None:

@@ -8,7 +8,8 @@ from rich.text import Text
 
 from haltline.protocol.faults import named
 from haltline.protocol.results import Queue, Status, Unit
-from haltline.views.text import Piece, command, cured, many, say, short, some, spent, state, table, text
+from haltline.protocol.wording import many
+from haltline.views.text import Piece, command, cured, say, short, some, spent, state, table, text
 
 _ROWS, _GROUPS = 12, 4
 _ORDER = ("done", "running", "halted", "held", "pending", "skipped")

@@ -9,9 +9,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from haltline.protocol.messages import Usage
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Spend
-from haltline.protocol.work import Usage
+from haltline.protocol.wording import many
 
 STYLES = {"done": "green", "halted": "red", "held": "yellow", "running": "cyan", "pending": "dim", "skipped": "dim"}
 STYLES |= {"incomplete": "yellow", "high": "red", "medium": "yellow", "low": "dim"}
@@ -77,10 +78,6 @@ def table(out: Console, header: Sequence[str], rows: Iterable[Sequence[Piece]], 
 
 def state(word: str) -> tuple[str, str]:
     return word, STYLES.get(word, "")
-
-
-def many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def money(usd: float) -> str:

@@ -13,7 +13,7 @@ from haltline.protocol.results import Event
 
 
 @asynccontextmanager
-async def serving(model: str, root: str, tell: Callable[[Event], None]) -> AsyncIterator[str]:
+async def serving(model: str, root: str, emit: Callable[[Event], None]) -> AsyncIterator[str]:
     """Yields the base URL. The child ends when its standard input closes, so it cannot outlive this process."""
     env = {"OMP_WAIT_POLICY": "PASSIVE", **os.environ}  # threads that spin would stall on a busy CPU
     with tempfile.TemporaryFile() as log:
@@ -33,8 +33,8 @@ async def serving(model: str, root: str, tell: Callable[[Event], None]) -> Async
                 said = json.loads(line)
                 if "progress" not in said:
                     break
-                tell(Event("preparing", text=said["progress"], count=int(said["percent"])))
-            tell(Event("preparing"))
+                emit(Event("preparing", text=said["progress"], count=int(said["percent"])))
+            emit(Event("preparing"))
             if "url" not in said:
                 log.seek(0)
                 last = log.read().decode(errors="replace").strip().rpartition("\n")[2]

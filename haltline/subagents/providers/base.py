@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
-from haltline.protocol.work import Request, Usage
+from haltline.protocol.messages import Request, Usage
 
 Ending = Literal["whole", "cut", "refused", "malformed", "schema"]
 Json = dict[str, Any]
 
 
-class Reader(ABC):
+class Codec(ABC):
     """Gathers one reply, from its events or in one piece. A shape that is not the API's raises."""
 
     path: ClassVar[str]

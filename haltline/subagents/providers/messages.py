@@ -4,14 +4,14 @@ import json
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from haltline.protocol.work import Request, Turn, Usage
-from haltline.subagents.providers.base import Ending, Json, Reader, count, joined, with_params
+from haltline.protocol.messages import Request, Turn, Usage
+from haltline.subagents.providers.base import Codec, Ending, Json, count, joined, with_params
 
 _FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
 _FIELDS |= {"input_json_delta": "partial_json"}
 
 
-class Messages(Reader):
+class Messages(Codec):
     path = "/v1/messages"
     endings: ClassVar[Mapping[str, Ending]] = {
         "end_turn": "whole",
@@ -47,7 +47,7 @@ class Messages(Reader):
                 continue
             results = [
                 {"type": "tool_result", "tool_use_id": call.id, "content": out.output, "is_error": not out.ok}
-                for call, out in ((call, each.outcomes[n]) for n, call in enumerate(each.turn.calls))
+                for call, out in ((call, each.results[n]) for n, call in enumerate(each.turn.calls))
             ]
             messages.append({"role": "assistant", "content": _said(each.turn, request)})
             messages.append({"role": "user", "content": results})

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from haltline.protocol.work import Request, Turn, Usage
+from haltline.protocol.messages import Request, Turn, Usage
 from haltline.subagents.providers.base import Json, count
 
 
@@ -31,7 +31,7 @@ def conversation(
         if each.turn:
             messages += said(each.turn, request)
             for number, call in enumerate(each.turn.calls):
-                outcome = each.outcomes[number]  # there is no flag for a failed call, so the text says it
+                outcome = each.results[number]  # there is no flag for a failed call, so the text says it
                 messages.append(answered(call.id, "The call failed: " * (not outcome.ok) + outcome.output))
         elif messages[-1].get("role") == "user":  # some chat templates refuse two in a row
             messages[-1]["content"] += f"\n\n{each.note}"

@@ -4,12 +4,12 @@ import json
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from haltline.protocol.work import Request, Turn, Usage
-from haltline.subagents.providers.base import Ending, Json, Reader, joined, with_params
+from haltline.protocol.messages import Request, Turn, Usage
+from haltline.subagents.providers.base import Codec, Ending, Json, joined, with_params
 from haltline.subagents.providers.openai_style import conversation, usage_of
 
 
-class Responses(Reader):
+class Responses(Codec):
     path = "/responses"
     endings: ClassVar[Mapping[str, Ending]] = {
         "completed": "whole",

@@ -14,7 +14,7 @@ from project import KEY, brief, is_alive, need, question, until
 import haltline
 from haltline.planner.edits import edited
 from haltline.planner.verify import sandbox_mistake
-from haltline.protocol.judge import Entry
+from haltline.protocol.reply.judge import Entry
 
 
 def edit(path, old, new):

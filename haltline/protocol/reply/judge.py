@@ -10,7 +10,7 @@ import msgspec
 
 from haltline.protocol import strict_json
 from haltline.protocol.faults import Faulted
-from haltline.protocol.work import Contract
+from haltline.protocol.messages import Contract
 
 Steps = list[str | int]
 

@@ -6,26 +6,26 @@ from contextlib import suppress
 from typing import Any
 
 from haltline.protocol.limits import MB, TOOL_RESULT_BYTES
-from haltline.protocol.work import Outcome, Tool
+from haltline.protocol.messages import Tool, ToolResult
 
 _CATEGORIES = ("transient", "validation", "business", "permission")
 _FIELDS = ("errorCategory", "isRetryable", "description", "customerMessage")
 
 
-def success(text: str) -> Outcome:
-    return Outcome(True, bounded(text) if text.strip() else "(the call succeeded, and returned nothing)")
+def success(text: str) -> ToolResult:
+    return ToolResult(True, bounded(text) if text.strip() else "(the call succeeded, and returned nothing)")
 
 
-def invalid(description: str) -> Outcome:
+def invalid(description: str) -> ToolResult:
     return _structured({"errorCategory": "validation", "isRetryable": False, "description": description})
 
 
-def unanswered(description: str) -> Outcome:
+def unanswered(description: str) -> ToolResult:
     description += "; the call may or may not have taken effect"
-    return Outcome(False, json.dumps({"errorCategory": "no_answer", "description": description}), "no_answer", True)
+    return ToolResult(False, json.dumps({"errorCategory": "no_answer", "description": description}), "no_answer", True)
 
 
-def failure(text: str, carriers: Iterable[Any] = ()) -> Outcome:
+def failure(text: str, carriers: Iterable[Any] = ()) -> ToolResult:
     """A result with isError. Its fields may be in any of `carriers`, or in the text as JSON."""
     parsed = None
     with suppress(ValueError, RecursionError):  # a server's SDK may put words of its own before the JSON
@@ -35,16 +35,16 @@ def failure(text: str, carriers: Iterable[Any] = ()) -> Outcome:
             fields = {key: value for key, value in carrier.items() if key in _FIELDS or carrier is parsed}
             more = {"details": text} if carrier is not parsed and text not in ("", carrier.get("description")) else {}
             return _structured({**fields, "errorCategory": category, **more})
-    return Outcome(False, bounded(text) or "the tool failed, and gave no reason")
+    return ToolResult(False, bounded(text) or "the tool failed, and gave no reason")
 
 
-def may_retry(outcome: Outcome, tool: Tool) -> bool:
+def may_retry(outcome: ToolResult, tool: Tool) -> bool:
     if outcome.category == "no_answer":
         return tool.read_only or tool.idempotent
     return outcome.category == "transient" and _fields(outcome).get("isRetryable") is not False
 
 
-def description(outcome: Outcome) -> str:
+def description(outcome: ToolResult) -> str:
     fields = _fields(outcome)
     return str(fields.get("description") or fields.get("details") or outcome.output)
 
@@ -57,13 +57,13 @@ def bounded(text: str) -> str:
     return f"{kept}\n[cut: the result had {len(data):,} bytes, and the limit is {TOOL_RESULT_BYTES // MB} MB]"
 
 
-def _structured(fields: dict[str, Any]) -> Outcome:
+def _structured(fields: dict[str, Any]) -> ToolResult:
     category = fields["errorCategory"]
     text = bounded(json.dumps(fields, ensure_ascii=False))
-    return Outcome(False, text, category, category in ("transient", "permission"))
+    return ToolResult(False, text, category, category in ("transient", "permission"))
 
 
-def _fields(outcome: Outcome) -> dict[str, Any]:
+def _fields(outcome: ToolResult) -> dict[str, Any]:
     try:
         return dict(json.loads(outcome.output))
     except ValueError:  # it was cut

@@ -5,11 +5,10 @@ import io
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 from lab import Raw, Says, gives, reply, writes
-from project import brief, question, rows
+from project import REPOSITORY, brief, question, rows
 
 import haltline
 from haltline.runs.stats import wilson
@@ -71,7 +70,7 @@ def test_a_trial_says_when_it_cannot_conclude(project, lab, repeat, conclusive):
 
 
 def test_a_trial_stays_inside_the_budget_and_refuses_tools_with_effects(project, lab):
-    server = {"command": [sys.executable, str(Path(__file__).parent / "servers/awkward.py")]}
+    server = {"command": [sys.executable, str(REPOSITORY / "tests/servers/awkward.py")]}
     project.plan(question("a"), question("b", tools=["s/*"]), budget={"requests": 3}, mcp_servers={"s": server})
     lab.on("a", gives({}))
     assert project.json("trial", "a", "--yes", code=3)["stopped"] == "budget" and len(lab.seen()) == 3

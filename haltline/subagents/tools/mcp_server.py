@@ -12,10 +12,11 @@ import mcp
 from mcp import types
 from mcp.client.streamable_http import streamable_http_client
 
+from haltline.protocol.config import Server
 from haltline.protocol.faults import Faulted
 from haltline.protocol.limits import REPLY_BYTES
-from haltline.protocol.work import Outcome, Server, Tool
-from haltline.subagents import outcomes
+from haltline.protocol.messages import Tool, ToolResult
+from haltline.subagents.tools import results as tool_results
 
 
 class Connection:
@@ -31,33 +32,33 @@ class Connection:
             raise Faulted("tool_error", "server_start", session)
         return self._tools
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> Outcome:
+    async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """Through the session, because the client above it can send a call again by itself."""
         if isinstance(session := await self._session(), str):
-            return outcomes.failure("", [{"errorCategory": "transient", "description": session}])
+            return tool_results.failure("", [{"errorCategory": "transient", "description": session}])
         stop = self._stop
         try:
             async with asyncio.timeout(self._server.timeout):
                 result = await session.call_tool(name, arguments)
         except (TimeoutError, mcp.RequestTimeoutError):
-            return outcomes.unanswered(f"no answer within {self._server.timeout:g} s")
+            return tool_results.unanswered(f"no answer within {self._server.timeout:g} s")
         except mcp.MCPError as error:
             if error.code == types.INVALID_PARAMS:
-                return outcomes.invalid(error.message)
+                return tool_results.invalid(error.message)
             if error.code != types.CONNECTION_CLOSED and not self._is_lost(error):
-                return outcomes.failure(error.message, [error.data])
+                return tool_results.failure(error.message, [error.data])
             stop.set()
-            return outcomes.unanswered(f'server "{self._name}" went away ({error.message})')
+            return tool_results.unanswered(f'server "{self._name}" went away ({error.message})')
         except Exception as error:
             stop.set()
-            return outcomes.unanswered(f'server "{self._name}" gave no usable answer ({_innermost(error)})')
+            return tool_results.unanswered(f'server "{self._name}" gave no usable answer ({_innermost(error)})')
         assert isinstance(result, types.CallToolResult)
         text = "\n".join(map(_text, result.content))
         if not result.content and result.structured_content is not None:
             text = json.dumps(result.structured_content, ensure_ascii=False)
         if result.is_error:
-            return outcomes.failure(text, [result.structured_content, result.meta])
-        return outcomes.success(text)
+            return tool_results.failure(text, [result.structured_content, result.meta])
+        return tool_results.success(text)
 
     async def close(self) -> None:
         self._stop.set()

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
+from haltline.protocol.config import Server
 from haltline.protocol.digest import digest
 from haltline.protocol.errors import nearest
 from haltline.protocol.faults import Faulted
-from haltline.protocol.work import Outcome, Server, Tool
+from haltline.protocol.messages import Tool, ToolResult
 
 if TYPE_CHECKING:
-    from haltline.subagents.mcp_server import Connection
+    from haltline.subagents.tools.mcp_server import Connection
 
 
 class Toolbox:
@@ -37,13 +38,13 @@ class Toolbox:
             offered |= {tool.label: structs.replace(tool, name=wire_name(server, tool.name)) for tool in chosen}
         return [*builtin, *offered.values()]
 
-    async def call(self, tool: Tool, arguments: dict[str, Any]) -> Outcome:
+    async def call(self, tool: Tool, arguments: dict[str, Any]) -> ToolResult:
         server, _, name = tool.label.partition("/")
         return await self._connection(server).call(name, arguments)
 
     def _connection(self, name: str) -> "Connection":
         if name not in self._connections:
-            from haltline.subagents.mcp_server import Connection
+            from haltline.subagents.tools.mcp_server import Connection
 
             self._connections[name] = Connection(name, self._servers[name], self._environ, self._root)
             self._stack.push_async_callback(self._connections[name].close)

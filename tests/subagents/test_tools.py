@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 import yaml
@@ -15,7 +14,7 @@ from project import KEY, REPOSITORY, is_alive, question, until
 
 import haltline
 
-SERVER = [sys.executable, str(Path(__file__).parent / "servers/awkward.py")]
+SERVER = [sys.executable, str(REPOSITORY / "tests/servers/awkward.py")]
 FINISH = gives({})
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from haltline.protocol.work import Usage
+from haltline.protocol.messages import Usage
 
 
 class Sign(Struct, frozen=True):

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from lab import Raw
 
+from haltline.protocol.messages import Contract, Prompt, Request, Tool
 from haltline.protocol.secrets import Secrets
-from haltline.protocol.work import Contract, Prompt, Request, Tool
-from haltline.subagents import clients, exchange
+from haltline.subagents.senders import clients, exchange
 
 FILE = os.environ.get("HALTLINE_RECORDED_REPLIES")
 

@@ -12,7 +12,7 @@ from project import brief, question, rows, until
 import haltline
 from haltline.briefs.load import load
 from haltline.planner.prices import Prices
-from haltline.protocol.work import Usage
+from haltline.protocol.messages import Usage
 
 
 def item(seen):

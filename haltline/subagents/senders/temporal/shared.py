@@ -10,9 +10,9 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
+from haltline.protocol.config import Temporal
 from haltline.protocol.errors import Refused
 from haltline.protocol.limits import REPLY_BYTES
-from haltline.protocol.work import Temporal
 
 T = TypeVar("T")
 

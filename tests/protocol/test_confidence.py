@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from haltline.protocol.confidence import placeholder, score, signs
+from haltline.protocol.reply.confidence import placeholder, score, signs
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 
+from haltline.protocol.config import Provider
 from haltline.protocol.faults import Faulted
+from haltline.protocol.messages import Exchange, Request
+from haltline.protocol.ports import OnProgress
 from haltline.protocol.results import Event
 from haltline.protocol.secrets import Secrets
-from haltline.protocol.work import Exchange, Heard, Provider, Request
-from haltline.subagents import clients
-from haltline.subagents.exchange import exchange
 from haltline.subagents.local import server
+from haltline.subagents.senders import clients
+from haltline.subagents.senders.exchange import exchange
 
 
 class Direct:
@@ -22,11 +24,11 @@ class Direct:
         environ: Mapping[str, str],
         secrets: Secrets,
         root: str,
-        tell: Callable[[Event], None],
+        emit: Callable[[Event], None],
         stack: AsyncExitStack,
     ) -> None:
         self._providers, self._environ, self._secrets = providers, environ, secrets
-        self._root, self._tell, self._stack = root, tell, stack
+        self._root, self._emit, self._stack = root, emit, stack
         self._clients: dict[tuple[str, str], clients.Client | Faulted] = {}
         self._starting = asyncio.Lock()
 
@@ -36,8 +38,8 @@ class Direct:
     def vet(self, request: Request) -> None:
         """Any request can be sent from here."""
 
-    async def send(self, request: Request, ticket: str, heard: Heard) -> Exchange:
-        return await exchange(request, await self._client(request.provider, request.model), self._secrets, heard)
+    async def send(self, request: Request, request_key: str, on_progress: OnProgress) -> Exchange:
+        return await exchange(request, await self._client(request.provider, request.model), self._secrets, on_progress)
 
     async def _client(self, name: str, model: str) -> clients.Client:
         provider = self._providers[name]
@@ -54,7 +56,7 @@ class Direct:
         url, key = provider.base_url, provider.key_env and self._environ.get(provider.key_env)
         if url is None:
             try:
-                url = await self._stack.enter_async_context(server.serving(model, self._root, self._tell))
+                url = await self._stack.enter_async_context(server.serving(model, self._root, self._emit))
             except Faulted as error:
                 return error
         client = clients.connect(provider.api, url, key)

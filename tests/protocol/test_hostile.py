@@ -14,10 +14,10 @@ from project import KEY, brief, question, rows
 import haltline
 from haltline.protocol import redact, strict_json
 from haltline.protocol.faults import Faulted
-from haltline.protocol.judge import judge
 from haltline.protocol.limits import MB
+from haltline.protocol.messages import Contract
+from haltline.protocol.reply.judge import judge
 from haltline.protocol.secrets import Secrets
-from haltline.protocol.work import Contract
 from haltline.subagents.providers.sse import Splitter
 
 SECRETS = Secrets({"LAB_KEY": KEY})
@@ -112,13 +112,15 @@ HOSTILE = [
 HOSTILE += [" ", "\x1b", "<think>", "```", "{", "I ", "# ...", KEY[:9], KEY]
 LINEAR = """
 import sys
-from haltline.protocol import confidence, faults, judge, redact, secrets, work
+from haltline.protocol.reply import confidence
+from haltline.protocol.reply import judge
+from haltline.protocol import faults, messages, redact, secrets
 for piece in sys.argv[2:]:
     text = piece * (400_000 // len(piece))
     assert len(redact.sample(text, secrets.Secrets({"K": sys.argv[1]}), len(text) // 2)[0]) <= 2000
     confidence.signs(text, None, 0, [("f", "gone", text)])
     try:
-        judge.judge(text, work.Contract(unwrap=("fence", "think")))
+        judge.judge(text, messages.Contract(unwrap=("fence", "think")))
     except faults.Faulted:
         pass
 """

@@ -1,4 +1,4 @@
-"""Requests sent by workers: one workflow for each try, named by its ticket in the ledger."""
+"""Requests sent by workers: one workflow for each try, named by its request key in the ledger."""
 
 import asyncio
 import time
@@ -16,11 +16,13 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from haltline.protocol import limits
+from haltline.protocol.config import Provider, Temporal
 from haltline.protocol.errors import HaltlineError, Refused, Unreachable
 from haltline.protocol.faults import Faulted, fault
+from haltline.protocol.messages import Exchange, Request
+from haltline.protocol.ports import OnProgress
 from haltline.protocol.secrets import Secrets
-from haltline.protocol.work import Exchange, Heard, Provider, Request, Temporal
-from haltline.subagents.temporal import shared
+from haltline.subagents.senders.temporal import shared
 
 _PING, _WATCH = 6.0, 3.0  # seconds that a worker has to answer; seconds between looks at a slow try
 _LOCAL_START = 3600.0  # a worker may have to download its model first
@@ -58,7 +60,7 @@ class Remote:
         if len(data) > limits.TEMPORAL_BYTES * 0.9 and len(shared.pack(request)) > limits.TEMPORAL_BYTES:
             raise Faulted("bad_input", "too_large", "the request is larger than Temporal's limit of 2 MB compressed")
 
-    async def send(self, request: Request, ticket: str, heard: Heard) -> Exchange:
+    async def send(self, request: Request, request_key: str, on_progress: OnProgress) -> Exchange:
         client, queue = await self.connect(), self._queue(request.provider)
         seconds = request.timeout + (_LOCAL_START if self._providers[request.provider].local else 60)
         try:
@@ -66,7 +68,7 @@ class Remote:
                 await client.start_workflow(
                     shared.TRY,
                     args=[shared.pack(request), seconds],
-                    id=_workflow_id(ticket),
+                    id=_workflow_id(request_key),
                     task_queue=queue,
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                     task_timeout=timedelta(seconds=5),
@@ -74,11 +76,11 @@ class Remote:
                 )
         except RPCError as error:
             raise self._server_lost(error) from None
-        return await self.collect(request.provider, ticket)
+        return await self.collect(request.provider, request_key)
 
-    async def collect(self, provider: str, ticket: str) -> Exchange:
+    async def collect(self, provider: str, request_key: str) -> Exchange:
         """Raises if the server is lost, and the try can then be collected later."""
-        handle: Handle = (await self.connect()).get_workflow_handle(_workflow_id(ticket), result_type=bytes)
+        handle: Handle = (await self.connect()).get_workflow_handle(_workflow_id(request_key), result_type=bytes)
         result = asyncio.create_task(handle.result())
         try:
             while not (await asyncio.wait([result], timeout=_WATCH))[0]:
@@ -158,8 +160,8 @@ class Remote:
         return Refused(f"the Temporal server says: {error.message}")
 
 
-def _workflow_id(ticket: str) -> str:
-    return f"haltline-{ticket}"
+def _workflow_id(request_key: str) -> str:
+    return f"haltline-{request_key}"
 
 
 def _no_worker(queue: str) -> str:

@@ -4,17 +4,17 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 from typing import get_args
 
 import pytest
 from lab import gives
+from project import REPOSITORY
 
 import haltline
 from haltline.protocol import events
 from haltline.runs.ledger import FORMAT
 
-STORED = Path(__file__).with_name("stored")
+STORED = REPOSITORY / "tests/stored"
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))

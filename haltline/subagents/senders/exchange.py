@@ -10,19 +10,21 @@ from typing import Any
 import msgspec
 
 from haltline.protocol import limits, redact, strict_json
+from haltline.protocol.config import Api
 from haltline.protocol.faults import Fault, Faulted, fault
-from haltline.protocol.judge import judge
+from haltline.protocol.messages import Call, Exchange, Request, Turn
+from haltline.protocol.ports import OnProgress
+from haltline.protocol.reply.judge import judge
 from haltline.protocol.secrets import Secrets
-from haltline.protocol.work import Api, Call, Exchange, Heard, Request, Turn
-from haltline.subagents.clients import Client, status_of
 from haltline.subagents.providers import failures
-from haltline.subagents.providers.base import Reader
+from haltline.subagents.providers.base import Codec
 from haltline.subagents.providers.chat import Chat
 from haltline.subagents.providers.messages import Messages
 from haltline.subagents.providers.responses import Responses
 from haltline.subagents.providers.sse import Splitter
+from haltline.subagents.senders.clients import Client, status_of
 
-READERS: dict[Api, type[Reader]] = {"anthropic": Messages, "openai": Chat, "openai-responses": Responses}
+CODECS: dict[Api, type[Codec]] = {"anthropic": Messages, "openai": Chat, "openai-responses": Responses}
 
 _MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _KEPT = 64 * 1024  # of a stream's raw bytes, for evidence when it held no text
@@ -33,10 +35,10 @@ _PLAIN = re.compile(r"req_\w{1,60}|[a-z_]{1,32}", re.ASCII)
 _quickly = msgspec.json.Decoder().decode
 
 
-async def exchange(request: Request, client: Client, secrets: Secrets, heard: Heard) -> Exchange:
+async def exchange(request: Request, client: Client, secrets: Secrets, on_progress: OnProgress) -> Exchange:
     """Whatever the provider does, this returns. Only cancellation is raised."""
-    wire = _Wire(request, heard)
-    reader = wire.reader
+    wire = _Wire(request, on_progress)
+    codec = wire.codec
     reply = turn = failure = offset = None
     try:
         await wire.receive(client)
@@ -48,9 +50,9 @@ async def exchange(request: Request, client: Client, secrets: Secrets, heard: He
         failure = fault("gateway_error", "not_a_reply", f"HTTP {wire.status}, but the body is {what}")
         if wire.status is None:
             failure = fault("internal_error", "exception", f"{type(error).__name__}: {error}")
-    finish = sys.intern(_word(reader.finish, secrets)) if isinstance(reader.finish, str) else None
+    finish = sys.intern(_word(codec.finish, secrets)) if isinstance(codec.finish, str) else None
     request_id = wire.request_id and _word(wire.request_id, secrets)
-    known = Exchange(wire.status, request_id, finish, reader.usage(), reply=reply, turn=turn, thought=reader.thought)
+    known = Exchange(wire.status, request_id, finish, codec.usage(), reply=reply, turn=turn, thought=codec.thought)
     if failure is None:
         return known
     sample, mark = redact.sample(wire.evidence(), secrets, offset)
@@ -67,9 +69,9 @@ async def exchange(request: Request, client: Client, secrets: Secrets, heard: He
 class _Wire:
     """What came back for one request."""
 
-    def __init__(self, request: Request, heard: Heard) -> None:
-        self._request, self._heard = request, heard
-        self.reader = READERS[request.api]()
+    def __init__(self, request: Request, on_progress: OnProgress) -> None:
+        self._request, self._on_progress = request, on_progress
+        self.codec = CODECS[request.api]()
         self.status: int | None = None
         self.request_id: str | None = None
         self.retry_after: float | None = None
@@ -79,11 +81,11 @@ class _Wire:
         self._last_output = 0.0
 
     async def receive(self, client: Client) -> None:
-        body = msgspec.json.encode(self.reader.body(self._request, client.host))
+        body = msgspec.json.encode(self.codec.body(self._request, client.host))
         broken: Fault | None = None
         try:
             async with asyncio.timeout(self._request.timeout):
-                response = await client.post(self.reader.path, body)
+                response = await client.post(self.codec.path, body)
                 try:
                     self.status, headers = status_of(response), response.headers
                     self.request_id = headers.get("request-id") or headers.get("x-request-id")
@@ -98,39 +100,39 @@ class _Wire:
             broken = self._broken(error)
         if self.status and self.status >= 300:
             raise _raised(failures.of_status(self.status, self.raw.decode(errors="replace")))
-        if broken and not (self.reader.finish or self.reader.error):  # after either, the stream has said it all
+        if broken and not (self.codec.finish or self.codec.error):  # after either, the stream has said it all
             raise _raised(broken)
         if not self.streamed:
             self._read_whole()
 
     def evidence(self) -> str:
         try:
-            said = self.culprit or self.reader.text() or self.reader.refusal
-            said = said or "\n".join(arguments for *_, arguments in self.reader.calls())
+            said = self.culprit or self.codec.text() or self.codec.refusal
+            said = said or "\n".join(arguments for *_, arguments in self.codec.calls())
         except _MISSHAPEN:
             said = ""
-        known_end = isinstance(self.reader.finish, str) and self.reader.finish in self.reader.endings
-        return said if said or (known_end and not self.reader.error) else self.raw.decode(errors="replace")
+        known_end = isinstance(self.codec.finish, str) and self.codec.finish in self.codec.endings
+        return said if said or (known_end and not self.codec.error) else self.raw.decode(errors="replace")
 
     async def _read(self, chunks: Any) -> None:
-        reader, splitter = self.reader, Splitter()
+        codec, splitter = self.codec, Splitter()
         async for chunk in chunks:
             if not self.streamed or len(self.raw) < _KEPT:
                 self.raw += chunk
             if self.streamed is None and len(start := bytes(self.raw.lstrip(b"\xef\xbb\xbf \t\r\n"))) > 6:
                 self.streamed, chunk = start.startswith(_EVENT_FIELDS), start  # content types are often wrong
             if self.streamed:
-                size = reader.size
+                size = codec.size
                 for data in splitter.feed(chunk):
                     self._take(data)
-                if reader.size > size:
+                if codec.size > size:
                     self._last_output = time.monotonic()
-                    self._heard(reader.size)
+                    self._on_progress(codec.size)
             elif self.streamed is None:
                 self.raw[:] = start
             elif self.status and self.status >= 300 and len(self.raw) > limits.MB:
                 return
-            if reader.size > limits.REPLY_BYTES or max(splitter.waiting, len(self.raw)) > _WRAPPED:
+            if codec.size > limits.REPLY_BYTES or max(splitter.waiting, len(self.raw)) > _WRAPPED:
                 raise Faulted("invalid_json", "too_large", _TOO_LARGE)
         if self.streamed and (data := splitter.rest()):
             try:
@@ -140,21 +142,21 @@ class _Wire:
 
     def _take(self, data: bytes) -> None:
         if data == b"[DONE]":
-            self.reader.closed = True
+            self.codec.closed = True
             return
         try:
             event = _quickly(data)
         except msgspec.DecodeError:  # it refuses half a surrogate pair, whose other half may be in the next event
             event = json.loads(data.decode())
-        self.reader.event(event)
+        self.codec.event(event)
 
     def _read_whole(self) -> None:
         body = json.loads(self.raw)
-        self.reader.closed, self.reader.error = True, body.get("error")
+        self.codec.closed, self.codec.error = True, body.get("error")
         try:
-            self.reader.whole(body)
+            self.codec.whole(body)
         except _MISSHAPEN:
-            if not self.reader.error:
+            if not self.codec.error:
                 raise
 
     def _broken(self, error: BaseException) -> Fault:
@@ -178,21 +180,21 @@ class _Wire:
 
 
 def _conclude(request: Request, wire: _Wire) -> tuple[str | None, Turn | None]:
-    reader = wire.reader
-    finish, usage, text = reader.finish, reader.usage(), reader.text()
-    if reader.error:
+    codec = wire.codec
+    finish, usage, text = codec.finish, codec.usage(), codec.text()
+    if codec.error:
         in_stream = bool(wire.streamed) and finish != "error"
-        raise _raised(failures.of_error_object(reader.error, in_stream=in_stream))
-    if finish is None and not reader.closed:
+        raise _raised(failures.of_error_object(codec.error, in_stream=in_stream))
+    if finish is None and not codec.closed:
         raise Faulted("transport_error", "stream_cut", "the stream ended before its finish reason")
-    ending = reader.endings.get(finish or "")
-    if ending == "refused" or reader.refusal:
+    ending = codec.endings.get(finish or "")
+    if ending == "refused" or codec.refusal:
         cause = "content_filter" if finish == "content_filter" else "refusal"
-        raise Faulted("refused", cause, reader.refusal or f'the provider ended the reply with "{finish}"')
+        raise Faulted("refused", cause, codec.refusal or f'the provider ended the reply with "{finish}"')
     if ending is None:
         said = f'the finish reason "{finish}" is not known to be good' if finish else "the reply has no finish reason"
         raise Faulted("gateway_error", "finish_reason", said)
-    calls = reader.calls()
+    calls = codec.calls()
     if ending == "cut" or (usage and (usage.output_tokens or 0) >= request.max_tokens):
         reached = f"the output reached max_tokens ({request.max_tokens:,})"
         wire.culprit = calls[-1][2] if calls else None
@@ -223,7 +225,7 @@ def _turn(request: Request, wire: _Wire, text: str, calls: list[tuple[str, str, 
         usable = re.fullmatch(r"[\w-]{1,64}", given, re.ASCII) and given not in taken
         made.append(Call(given if usable else f"call_{len(request.rounds)}_{number}_", name, arguments))
         taken.add(made[-1].id)
-    native = wire.reader.native([call.id for call in made], [call.arguments for call in made])
+    native = wire.codec.native([call.id for call in made], [call.arguments for call in made])
     return msgspec.json.decode(msgspec.json.encode(Turn(text, made, request.origin, native)), type=Turn)
 
 

@@ -1,13 +1,12 @@
-"""What passes between the planner and a subagent."""
+"""What passes between the planner and a subagent. All of it is plain data, which can travel to a worker."""
 
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Literal, Protocol
+from collections.abc import Iterable
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from haltline.protocol.config import Api, Retry
 from haltline.protocol.faults import Fault
-
-Api = Literal["anthropic", "openai", "openai-responses"]
 
 
 class Usage(Struct, frozen=True, gc=False):
@@ -25,51 +24,6 @@ def total_usage(usages: Iterable[Usage | None]) -> Usage | None:
     reported = [usage for usage in usages if usage]
     columns = ([n for usage in reported if (n := getattr(usage, name)) is not None] for name in Usage.__struct_fields__)
     return Usage(*(sum(column) if column else None for column in columns)) if reported else None
-
-
-class Price(Struct, frozen=True):
-    """Dollars per million tokens."""
-
-    input: float
-    output: float
-    cache_read: float | None = None
-    cache_write: float | None = None
-
-
-class Provider(Struct, frozen=True):
-    name: str
-    api: Api
-    base_url: str | None = None  # None for `local`, whose server gets its port when it starts
-    key_env: str | None = None
-    concurrency: int | None = None
-    requests_per_minute: float | None = None
-    prices: dict[str, Price] = {}
-    task_queue: str | None = None
-    local: bool = False
-
-
-class Retry(Struct, frozen=True):
-    attempts: int
-    base_delay: float
-    max_delay: float
-    gateway: bool
-
-
-class Server(Struct, frozen=True):
-    """An MCP server."""
-
-    command: list[str] | None
-    url: str | None
-    env: list[str]
-    key_env: str | None
-    timeout: float
-    start_timeout: float
-
-
-class Temporal(Struct, frozen=True):
-    address: str | None
-    namespace: str | None
-    task_queue: str
 
 
 class Tool(Struct, frozen=True):
@@ -96,7 +50,7 @@ class Turn(Struct, frozen=True):
     native: Any
 
 
-class Outcome(Struct, frozen=True):
+class ToolResult(Struct, frozen=True):
     """How a tool call ended. With `escalated`, a person decides whether the model hears of it."""
 
     ok: bool
@@ -109,7 +63,7 @@ class Round(Struct):
     """One step of a conversation: a turn and the outcomes of its calls so far, or words from the planner."""
 
     turn: Turn | None = None
-    outcomes: dict[int, Outcome] = {}
+    results: dict[int, ToolResult] = field(default_factory=dict, name="outcomes")  # the name that workers know
     note: str = ""
 
 
@@ -180,36 +134,3 @@ class Report(Struct, frozen=True):
 
     fault: Fault | None = None
     paused: bool = False
-
-
-class Paused(Exception):
-    """Raised by the Gate when nothing more may leave."""
-
-
-Heard = Callable[[int], None]  # told how many characters of a reply have arrived
-
-
-class Sender(Protocol):
-    async def prepare(self, provider: str, model: str) -> None:
-        """Do what must come before a first request, outside its deadline. Raises Faulted."""
-
-    def vet(self, request: Request) -> None:
-        """Raises Faulted for a request that cannot go this way."""
-
-    async def send(self, request: Request, ticket: str, heard: Heard) -> Exchange: ...
-
-
-class Gate(Protocol):
-    """All that a subagent does to the world passes here, and is on record first."""
-
-    async def request(self, request: Request) -> Exchange: ...
-
-    async def call(
-        self, place: tuple[int, int], label: str, call: Call, run: Callable[[], Awaitable[Outcome]] | None
-    ) -> Outcome:
-        """Make one try of the call at this (round, index). Without `run`, it is one of the planner's own tools."""
-
-    def settle(self, place: tuple[int, int], label: str, call: Call, outcome: Outcome) -> None:
-        """Record an outcome that the subagent reached without a try."""
-
-    async def wait(self, seconds: float, reason: str) -> None: ...

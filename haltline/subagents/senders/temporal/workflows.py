@@ -5,7 +5,7 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-from haltline.subagents.temporal.shared import HEARTBEAT_TIMEOUT, PING, TRY
+from haltline.subagents.senders.temporal.shared import HEARTBEAT_TIMEOUT, PING, TRY
 
 
 @workflow.defn(name=TRY, sandboxed=False)

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from haltline.protocol.work import Api
+from haltline.protocol.config import Api
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,14 @@ from temporalio import activity
 from temporalio.worker import Worker
 
 from haltline.protocol import limits, redact
+from haltline.protocol.config import Provider, Temporal
 from haltline.protocol.faults import Fault, Faulted, fault
+from haltline.protocol.messages import Exchange, Request
 from haltline.protocol.results import Event
 from haltline.protocol.secrets import Secrets, map_texts
-from haltline.protocol.work import Exchange, Provider, Request, Temporal
-from haltline.subagents.direct import Direct
-from haltline.subagents.temporal import shared
-from haltline.subagents.temporal.workflows import OneTry, Ping
+from haltline.subagents.senders.direct import Direct
+from haltline.subagents.senders.temporal import shared
+from haltline.subagents.senders.temporal.workflows import OneTry, Ping
 
 
 async def serve(
@@ -27,13 +28,13 @@ async def serve(
     environ: Mapping[str, str],
     secrets: Secrets,
     root: str,
-    tell: Callable[[Event], None],
+    emit: Callable[[Event], None],
     stop: asyncio.Event,
 ) -> None:
     """Once `stop` is set, the tries in hand are finished and no more are taken."""
     client = await shared.connect(settings, environ)
     async with AsyncExitStack() as stack:
-        direct = Direct(providers, environ, secrets, root, tell, stack)
+        direct = Direct(providers, environ, secrets, root, emit, stack)
         for provider in providers.values():
             if not provider.local:  # importing an SDK would hold up heartbeats later
                 await direct.prepare(provider.name, "")
@@ -47,7 +48,7 @@ async def serve(
             finally:
                 beating.cancel()
             outcome = answer.fault.kind if answer.fault else "answered"
-            tell(Event("notice", text=redact.line(f"{request.provider}/{request.model}: {outcome}", secrets)))
+            emit(Event("notice", text=redact.line(f"{request.provider}/{request.model}: {outcome}", secrets)))
             return packed
 
         queues = sorted({provider.task_queue or settings.task_queue for provider in providers.values()})
@@ -64,7 +65,7 @@ async def serve(
                 graceful_shutdown_timeout=timedelta(hours=1),
             )
             await stack.enter_async_context(worker)
-        tell(Event("notice", text=f"Serving {', '.join(providers)} on {', '.join(queues)}, {concurrency} at a time."))
+        emit(Event("notice", text=f"Serving {', '.join(providers)} on {', '.join(queues)}, {concurrency} at a time."))
         await stop.wait()
 
 

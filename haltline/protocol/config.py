@@ -1,0 +1,52 @@
+"""A plan's settings, in the plain form in which subagents get them."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Api = Literal["anthropic", "openai", "openai-responses"]
+
+
+class Price(Struct, frozen=True):
+    """Dollars per million tokens."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+
+class Provider(Struct, frozen=True):
+    name: str
+    api: Api
+    base_url: str | None = None  # None for `local`, whose server gets its port when it starts
+    key_env: str | None = None
+    concurrency: int | None = None
+    requests_per_minute: float | None = None
+    prices: dict[str, Price] = {}
+    task_queue: str | None = None
+    local: bool = False
+
+
+class Retry(Struct, frozen=True):
+    attempts: int
+    base_delay: float
+    max_delay: float
+    gateway: bool
+
+
+class Server(Struct, frozen=True):
+    """An MCP server."""
+
+    command: list[str] | None
+    url: str | None
+    env: list[str]
+    key_env: str | None
+    timeout: float
+    start_timeout: float
+
+
+class Temporal(Struct, frozen=True):
+    address: str | None
+    namespace: str | None
+    task_queue: str

@@ -1,0 +1,39 @@
+"""What the planner and a subagent ask of each other: a Gate on one side, and a Sender on the other."""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from haltline.protocol.messages import Call, Exchange, Request, ToolResult
+
+
+class Paused(Exception):
+    """Raised by the Gate when nothing more may leave."""
+
+
+OnProgress = Callable[[int], None]  # told how many characters of a reply have arrived
+
+
+class Sender(Protocol):
+    async def prepare(self, provider: str, model: str) -> None:
+        """Do what must come before a first request, outside its deadline. Raises Faulted."""
+
+    def vet(self, request: Request) -> None:
+        """Raises Faulted for a request that cannot go this way."""
+
+    async def send(self, request: Request, request_key: str, on_progress: OnProgress) -> Exchange: ...
+
+
+class Gate(Protocol):
+    """All that a subagent does to the world passes here, and is on record first."""
+
+    async def request(self, request: Request) -> Exchange: ...
+
+    async def call(
+        self, place: tuple[int, int], label: str, call: Call, run: Callable[[], Awaitable[ToolResult]] | None
+    ) -> ToolResult:
+        """Make one try of the call at this (round, index). Without `run`, it is one of the planner's own tools."""
+
+    def settle(self, place: tuple[int, int], label: str, call: Call, outcome: ToolResult) -> None:
+        """Record an outcome that the subagent reached without a try."""
+
+    async def wait(self, seconds: float, reason: str) -> None: ...

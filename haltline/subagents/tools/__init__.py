@@ -1,0 +1,1 @@
+"""Tools that a model may call: MCP servers, and how their results are treated."""
