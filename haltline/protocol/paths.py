@@ -13,7 +13,9 @@ def tidy(path: str) -> str:
     steps = [step for step in path.split("/") if step not in ("", ".")]
     if not steps:
         return "./"
-    return "/" * path.startswith("/") + "/".join(steps) + "/" * path.endswith("/")
+    leading = "/" if path.startswith("/") else ""
+    trailing = "/" if path.endswith("/") else ""
+    return leading + "/".join(steps) + trailing
 
 
 def fold(path: str) -> str:
@@ -54,9 +56,14 @@ def is_glob(pattern: str) -> bool:
 def fixed_part(pattern: str) -> str:
     """The folder that holds all that a glob or a template can name; the path itself if it is neither."""
     head, *rest = re.split(r"[*?]|\{\{\s*item\b", pattern, maxsplit=1)
-    return (head[: head.rfind("/") + 1] or "./") if rest else pattern
+    if not rest:
+        return pattern
+    return head[: head.rfind("/") + 1] or "./"
 
 
 def folders_above(path: str) -> list[str]:
-    steps = path.rstrip("/").split("/")[:-1]
-    return [] if path == "./" else ["./", *("/".join(steps[: n + 1]) + "/" for n in range(len(steps)))]
+    """From the workspace down to the folder that holds this path."""
+    if path == "./":
+        return []
+    steps = path.rstrip("/").split("/")
+    return ["./", *("/".join(steps[:depth]) + "/" for depth in range(1, len(steps)))]

@@ -54,23 +54,22 @@ def line(text: str, secrets: Secrets, size: int = 400) -> str:
 
 def sample(text: str, secrets: Secrets, offset: int | None = None, size: int = SAMPLE_CHARS) -> tuple[str, int | None]:
     """The redacted head, tail and surroundings of `offset`; and where that offset lies in them."""
+    # A long text is cut down before it is searched, with a margin around each part that can be shown.
     at = offset or 0
-    early, late = (max(0, room - 2 * _MARGIN) for room in (at, len(text) - at))  # passed over, before and after
-    text = text[:_MARGIN] + text[_MARGIN + early : at + _MARGIN] + text[at + _MARGIN + late :]
-    text, at = _redact(text, secrets, at - early)
+    cut_before = max(0, at - 2 * _MARGIN)
+    cut_after = max(0, len(text) - at - 2 * _MARGIN)
+    text = text[:_MARGIN] + text[_MARGIN + cut_before : at + _MARGIN] + text[at + _MARGIN + cut_after :]
+    text, at = _redact(text, secrets, at - cut_before)
     if len(text) <= size and len(shown := visible(text)) <= size:
-        return shown, None if offset is None else len(visible(text[:at]))
+        mark = None if offset is None else len(visible(text[:at]))
+        return shown, mark
     reach = (size - 100) // 2
     while True:
-        windows = [(0, reach), (len(text) - reach, len(text))]
-        if offset is not None:
-            third = reach * 2 // 3
-            windows = [(0, third), (at - third // 2, at + third // 2), (len(text) - third, len(text))]
         shown, mark, reached = "", None, 0
-        for start, end in sorted((max(0, start), min(len(text), end)) for start, end in windows):
+        for start, end in _windows(len(text), reach, None if offset is None else at):
             if start > reached:
-                gap = start - reached + (early if start <= at else late)
-                shown += f"\n... {gap:,} characters left out ...\n"
+                already_cut = cut_before if start <= at else cut_after
+                shown += f"\n... {start - reached + already_cut:,} characters left out ...\n"
             start = max(start, reached)
             if offset is not None and mark is None and start <= at <= end:
                 mark = len(shown) + len(visible(text[start:at]))
@@ -81,7 +80,18 @@ def sample(text: str, secrets: Secrets, offset: int | None = None, size: int = S
         reach //= 2  # spelling out control characters made it longer
 
 
+def _windows(length: int, reach: int, at: int | None) -> list[tuple[int, int]]:
+    """The start and end of each part of a sample, in order. Together they hold up to twice `reach` characters."""
+    if at is None:
+        windows = [(0, reach), (length - reach, length)]
+    else:
+        third = reach * 2 // 3
+        windows = [(0, third), (at - third // 2, at + third // 2), (length - third, length)]
+    return sorted((max(0, start), min(length, end)) for start, end in windows)
+
+
 def _redact(text: str, secrets: Secrets, offset: int) -> tuple[str, int]:
+    """The redacted text, and the place in it to which `offset` has moved."""
     spans = [(start, end, "key") for start, end, _, _ in secrets.spans(text, may_be_cut=True)]
     spaced = _ESCAPED_BLANK.sub("  ", text)  # inside JSON, the n of a line break is not part of the next word
     for label, pattern in _PATTERNS:
@@ -99,5 +109,8 @@ def _redact(text: str, secrets: Secrets, offset: int) -> tuple[str, int]:
 
 
 def _luhn(number: str) -> bool:
+    """Whether the last digit checks the others, as it does in every card number."""
     digits = [int(c) for c in reversed(number) if c.isdigit()]
-    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+    doubled = [2 * digit for digit in digits[1::2]]
+    total = sum(digits[::2]) + sum(value // 10 + value % 10 for value in doubled)
+    return total % 10 == 0

@@ -2,13 +2,15 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 SHORTEST = 8  # a shorter value is a stand-in such as "none", and would match ordinary words
 _FRAGMENT = 11  # every piece this long holds one of the probes below
 _AT_END = 5  # a text that was cut gives away less before it is hidden
 _MARK = re.compile(r"\[credential (\S+) (\d+):(\d+)\]")
+
+Span = tuple[int, int, str, int]  # start and end in the text, the credential's name, and the offset in its value
 
 
 class Secrets:
@@ -32,13 +34,20 @@ class Secrets:
         """A quick test that is never wrong when it says no."""
         return any(probe in data for probe in self._byte_probes)
 
-    def spans(self, text: str, *, may_be_cut: bool = False) -> list[tuple[int, int, str, int]]:
-        """Each (start, end, name, offset in the value), in order and without overlaps."""
-        found = set()
+    def spans(self, text: str, *, may_be_cut: bool = False) -> list[Span]:
+        """Where the text holds a credential or a piece of one, in order and without overlaps."""
+        found = set(self._fragments(text))
+        if may_be_cut:
+            found.update(self._cut_off(text))
+        return _without_overlaps(found)
+
+    def _fragments(self, text: str) -> Iterator[Span]:
+        """Each hit of a probe, grown both ways for as long as the text agrees with the credential."""
         for name, value, at, probe in self._probes:
             hit = text.find(probe)
             while hit >= 0:
-                shift, low, high = hit - at, at, at + SHORTEST
+                shift = hit - at  # where the whole value would start in the text
+                low, high = at, at + SHORTEST  # the part of the value that is known to match
                 if shift >= 0 and text.startswith(value, shift):
                     low, high = 0, len(value)
                 while low > 0 and shift + low > 0 and text[shift + low - 1] == value[low - 1]:
@@ -46,19 +55,15 @@ class Secrets:
                 while high < len(value) and text[shift + high : shift + high + 1] == value[high]:
                     high += 1
                 if high - low >= min(_FRAGMENT, len(value)):
-                    found.add((shift + low, shift + high, name, low))
+                    yield shift + low, shift + high, name, low
                 hit = text.find(probe, hit + 1)
-        for name, value in self._values.items() if may_be_cut else ():
+
+    def _cut_off(self, text: str) -> Iterator[Span]:
+        """The start of a credential at the very end of the text, too short for the probes."""
+        for name, value in self._values.items():
             for size in range(_AT_END, min(_FRAGMENT, len(value))):
                 if text.endswith(value[:size]):
-                    found.add((len(text) - size, len(text), name, 0))
-        spans, reached = [], 0
-        for start, end, name, offset in sorted(found, key=lambda span: (span[0], -span[1])):
-            if end > reached:
-                skipped = max(0, reached - start)
-                spans.append((start + skipped, end, name, offset + skipped))
-                reached = end
-        return spans
+                    yield len(text) - size, len(text), name, 0
 
     def seal(self, text: str) -> str:
         """Put in place of each credential a mark from which only its holder can restore it."""
@@ -70,18 +75,31 @@ class Secrets:
 
     def unseal(self, text: str) -> str:
         def restore(mark: re.Match[str]) -> str:
-            return self._values[mark[1]][int(mark[2]) : int(mark[3])] if mark[1] in self._values else mark[0]
+            name, start, end = mark.groups()
+            if name not in self._values:
+                return mark[0]
+            return self._values[name][int(start) : int(end)]
 
         return _MARK.sub(restore, text)
+
+
+def _without_overlaps(found: Iterable[Span]) -> list[Span]:
+    spans, reached = [], 0
+    for start, end, name, offset in sorted(found, key=lambda span: (span[0], -span[1])):
+        if end > reached:
+            skipped = max(0, reached - start)
+            spans.append((start + skipped, end, name, offset + skipped))
+            reached = end
+    return spans
 
 
 def _opaque_parts(url: str) -> list[str]:
     """What stands before an @, and each later piece that does not read as a word or an address."""
     login, _, rest = url.partition("://")[2].rpartition("@")
-    pieces = (
-        piece for piece in re.split(r"[/:?&=#]", rest) if not re.fullmatch(r"[a-z_-]{1,20}|[\w-]+(\.[a-z\d-]+)+", piece)
-    )
-    return [part for part in (*login.split(":")[-1:], *pieces) if len(part) >= SHORTEST]
+    password = login.split(":")[-1]
+    word_or_address = r"[a-z_-]{1,20}|[\w-]+(\.[a-z\d-]+)+"
+    pieces = [piece for piece in re.split(r"[/:?&=#]", rest) if not re.fullmatch(word_or_address, piece)]
+    return [part for part in (password, *pieces) if len(part) >= SHORTEST]
 
 
 def map_texts(value: Any, change: Callable[[str], str]) -> Any:

@@ -29,15 +29,23 @@ def parse(text: str) -> Any:
     try:
         value = jiter.from_json(data, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
     except ValueError as error:
-        found = _POSITION.fullmatch(str(error))
-        if not found:
-            raise NotJson(str(error)) from None
-        reason = found[1].replace("recursion limit exceeded", f"nested deeper than the limit of {NESTING}")
-        rest = data.split(b"\n", int(found[2]) - 1)[-1]
-        offset = len(data[: max(0, len(data) - len(rest) + int(found[3]) - 1)].decode(errors="ignore"))
-        raise NotJson(reason, len(text) if reason.startswith("EOF") else offset) from None
+        raise _not_json(str(error), text, data) from None
     _check([value], 0)
     return value
+
+
+def _not_json(message: str, text: str, data: bytes) -> NotJson:
+    """The parser gives a line and a column in bytes, which become an offset in characters."""
+    found = _POSITION.fullmatch(message)
+    if not found:
+        return NotJson(message)
+    reason = found[1].replace("recursion limit exceeded", f"nested deeper than the limit of {NESTING}")
+    if reason.startswith("EOF"):
+        return NotJson(reason, len(text))
+    line, column = int(found[2]), int(found[3])
+    line_start = len(data) - len(data.split(b"\n", line - 1)[-1])
+    before = data[: max(0, line_start + column - 1)]
+    return NotJson(reason, len(before.decode(errors="ignore")))
 
 
 def _check(values: Iterable[Any], depth: int) -> None:
@@ -72,18 +80,23 @@ def locate(text: str, steps: Sequence[str | int]) -> int:
     """Where in a valid JSON text the value at these steps begins."""
     read = json.JSONDecoder().raw_decode
 
-    def skip(at: int) -> int:
-        return gap.end() if (gap := _BETWEEN.match(text, at)) else at
+    def skip_gap(at: int) -> int:
+        gap = _BETWEEN.match(text, at)
+        return gap.end() if gap else at
 
-    at = skip(0)
+    def skip_value(at: int) -> int:
+        _, end = read(text, at)
+        return skip_gap(end)
+
+    at = skip_gap(0)
     for step in steps:
-        in_list, at = text[at] == "[", skip(at + 1)
-        for _ in range(int(step) if in_list else 0):
-            at = skip(read(text, at)[1])
-        while not in_list:
-            key, end = read(text, at)
-            at = skip(end)
-            if key == str(step):
-                break
-            at = skip(read(text, at)[1])
+        in_list = text[at] == "["
+        at = skip_gap(at + 1)
+        if in_list:
+            for _ in range(int(step)):
+                at = skip_value(at)
+        else:
+            while read(text, at)[0] != str(step):
+                at = skip_value(skip_value(at))  # another key, and its value
+            at = skip_value(at)
     return at

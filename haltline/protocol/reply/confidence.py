@@ -64,12 +64,12 @@ def least_tokens(text: str) -> int:
 def signs(summary: str, usage: Usage | None, least: int, edits: Iterable[tuple[str, str, str]]) -> list[Sign]:
     """`least` is the fewest tokens that the prompt can have had; `edits` are (path, text before, text after)."""
     found = []
-    own = _QUOTED.sub("_", summary[:4000].replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")).strip()
-    if not own:
+    unquoted = _QUOTED.sub("_", summary[:4000].replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")).strip()
+    if not unquoted:
         found.append(Sign("empty_summary", 0.25, "the summary is empty"))
-    if marker := _ERROR.match(own):
+    if marker := _ERROR.match(unquoted):
         found.append(Sign("error_marker", 0.4, f'the summary starts with "{marker[1]}"'))
-    if refusal := _REFUSAL.search(own):
+    if refusal := _REFUSAL.search(unquoted):
         found.append(Sign("refusal", 0.5, f'the summary says "{refusal[1]}"'))
     if usage and usage.output_tokens == 0:
         found.append(Sign("zero_output", 0.2, "the provider reported 0 output tokens"))
@@ -84,9 +84,17 @@ def signs(summary: str, usage: Usage | None, least: int, edits: Iterable[tuple[s
 
 def placeholder(before: str, after: str) -> str | None:
     """A new line that says "the rest is unchanged", in a file that lost lines."""
-    old, new = ({line.strip() for line in text.splitlines()} - {""} for text in (before, after))
-    stubs = (line for line in sorted(new - old) if len(line) < 200 and _PLACEHOLDER.fullmatch(line))
-    return next(stubs, None) if old - new else None
+    old, new = _distinct_lines(before), _distinct_lines(after)
+    if old <= new:
+        return None
+    for line in sorted(new - old):
+        if len(line) < 200 and _PLACEHOLDER.fullmatch(line):
+            return line
+    return None
+
+
+def _distinct_lines(text: str) -> set[str]:
+    return {line.strip() for line in text.splitlines()} - {""}
 
 
 def score(found: Iterable[Sign]) -> float:

@@ -44,18 +44,37 @@ def judge(text: str, contract: Contract) -> str:
         value = strict_json.parse(body)
     except strict_json.NotJson as error:
         cause, message = _why_not_json(body, error)
-        raise Faulted("invalid_json", cause, message, None if error.offset is None else start + error.offset) from None
-    if isinstance(value, dict) and isinstance(reason := value.get("blocked"), str) and reason.strip():
-        summary = value.get("summary")
-        return json.dumps({"summary": summary if isinstance(summary, str) else "", "blocked": reason})
-    found = violation(_envelope(contract.files, contract.review, contract.schema is not None), value)
-    if not found and contract.schema is not None and (inner := violation(contract.schema, value["result"])):
-        found = ["result", *inner[0]], inner[1], inner[2]
-    if found:
+        offset = None if error.offset is None else start + error.offset
+        raise Faulted("invalid_json", cause, message, offset) from None
+    if blocked := _as_blocked(value):
+        return blocked
+    if found := _contract_violation(value, contract):
         steps, keyword, message = found
         place = strict_json.pointer(steps) or "the reply"
         raise Faulted("invalid_schema", keyword, f"{place}: {message}", start + strict_json.locate(body, steps))
     return body
+
+
+def _as_blocked(value: Any) -> str | None:
+    """A reply that says why it is blocked need not fit the contract. Only its summary and its reason are kept."""
+    if not isinstance(value, dict):
+        return None
+    reason = value.get("blocked")
+    if not isinstance(reason, str) or not reason.strip():
+        return None
+    summary = value.get("summary")
+    return json.dumps({"summary": summary if isinstance(summary, str) else "", "blocked": reason})
+
+
+def _contract_violation(value: Any, contract: Contract) -> tuple[Steps, str, str] | None:
+    """The envelope is checked first, and then the result inside it."""
+    found = violation(_envelope(contract.files, contract.review, contract.schema is not None), value)
+    if found or contract.schema is None:
+        return found
+    if found := violation(contract.schema, value["result"]):
+        steps, keyword, message = found
+        return ["result", *steps], keyword, message
+    return None
 
 
 @lru_cache(maxsize=256)
@@ -91,19 +110,29 @@ def _envelope(files: bool, review: bool, result: bool) -> str:
         "result": True,
         "blocked": {"type": ["string", "null"]},
     }
+    required = ["summary"]
+    if files:
+        required.append("files")
+    if result:
+        required.append("result")
     if review:
         keys |= {"verdict": {"enum": ["approve", "reject"]}, "findings": {"type": "array", "items": text}}
-    required = ["summary", *["files"] * files, *["result"] * result, *["verdict", "findings"] * review]
+        required += ["verdict", "findings"]
     return json.dumps({"type": "object", "properties": keys, "required": required, "additionalProperties": False})
 
 
 def _unwrapped(text: str, unwrap: tuple[str, ...]) -> tuple[int, int]:
+    """Where the reply starts and ends, inside the wrappers that the brief allows."""
     start, end = 0, len(text)
-    if "think" in unwrap and (tag := _THINK.match(text)) and (close := text.find(f"</{tag[1]}>")) >= 0:
-        start = close + len(tag[1]) + 3
+    if "think" in unwrap and (opening := _THINK.match(text)):
+        closing = f"</{opening[1]}>"
+        if closing in text:
+            start = text.index(closing) + len(closing)
     if "fence" in unwrap:
-        first, last = end - len(text[start:].lstrip()), len(text.rstrip())
-        if (fence := _FENCE_LINE.match(text, first)) and text.endswith(fence[1], fence.end(), last):
+        first = end - len(text[start:].lstrip())
+        last = len(text.rstrip())
+        fence = _FENCE_LINE.match(text, first)
+        if fence and text.endswith(fence[1], fence.end(), last):
             return fence.end(), last - len(fence[1])
     return start, end
 

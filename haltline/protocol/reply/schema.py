@@ -101,7 +101,10 @@ def obstacle(result: Any, dialect: Dialect) -> str | None:
 def _hosted_obstacle(schema: dict[str, Any], dialect: Dialect) -> str | None:
     kinds = schema.get("type", [])
     properties = schema.get("properties", {})
-    if not schema.keys() & ({"type", "anyOf", "$ref"} | ({"enum", "const"} if dialect == "anthropic" else set())):
+    gives_a_type = {"type", "anyOf", "$ref"}
+    if dialect == "anthropic":
+        gives_a_type |= {"enum", "const"}
+    if not schema.keys() & gives_a_type:
         return 'a value with no "type"'
     if "$ref" in schema and schema.keys() - {"$ref", "$defs"}:
         return "keywords beside a $ref"
