@@ -1,4 +1,17 @@
-"""One attempt: turns, transport retries and tool calls, all through the Gate."""
+"""One attempt at a unit: a conversation with the model, from its first request to a reply or a fault.
+
+`_converse` repeats two steps. It runs the calls of the model's last turn that have no result yet, and then it sends
+the conversation so far. The answer is a new turn of tool calls, which goes round again, or a reply or a fault, which
+ends the attempt. Calls come first so that a conversation that was stopped part way goes on by the same path as a new
+one, and no call that has a result is made again.
+
+Every request, tool call and wait goes through the Gate, where the planner paces, budgets and records it. So this
+module stores nothing, and the Gate can end the attempt between any two steps by raising Paused.
+
+Only two things are repeated here: a request that failed in transport (or at a gateway, if the plan says so), and a
+tool call that failed in a way that is safe to repeat. A bad reply is never asked for again. It ends the attempt, and
+the planner or a person decides what follows.
+"""
 
 import json
 import random
@@ -7,11 +20,13 @@ from functools import partial
 
 from msgspec import structs
 
+from haltline.protocol import strict_json
 from haltline.protocol.config import Retry
 from haltline.protocol.faults import Fault, Faulted, fault
 from haltline.protocol.messages import Assignment, Call, Exchange, Report, Request, Round, Tool, ToolResult
 from haltline.protocol.ports import Gate, Paused
 from haltline.protocol.reply.judge import violation
+from haltline.protocol.wording import many
 from haltline.subagents.tools import results as tool_results
 from haltline.subagents.tools.toolbox import Toolbox
 
@@ -25,9 +40,10 @@ async def work(assignment: Assignment, gate: Gate, toolbox: Toolbox) -> Report:
         return Report(paused=True)
 
 
-def backoff(retry: Retry, tried: int, jitter: float) -> float:
-    """Seconds to wait after this many tries. `jitter` runs from 0 to 1."""
-    return min(retry.max_delay, retry.base_delay * 2.0 ** min(tried - 1, 60)) * (0.5 + jitter / 2)
+def backoff(retry: Retry, failures: int, jitter: float) -> float:
+    """Seconds to wait after this many failures in a row. `jitter` runs from 0 to 1."""
+    delay = min(retry.max_delay, retry.base_delay * 2.0 ** min(failures - 1, 60))
+    return delay * (0.5 + jitter / 2)
 
 
 async def _converse(assignment: Assignment, gate: Gate, toolbox: Toolbox) -> Fault | None:
@@ -41,66 +57,92 @@ async def _converse(assignment: Assignment, gate: Gate, toolbox: Toolbox) -> Fau
             return fault("turn_limit", "max_turns", f"the model was still calling tools after {len(turns)} replies")
         if turns and (escalation := await _run_calls(turns[-1], request, assignment, gate, toolbox)):
             return escalation
-        answer = await _ask(request, assignment.retry, gate)
+        answer = await _request_with_retries(request, assignment.retry, gate)
         if answer.turn is None:
             return answer.fault
         rounds.append(Round(answer.turn))
 
 
-async def _ask(request: Request, retry: Retry, gate: Gate) -> Exchange:
-    tried = 0
+async def _request_with_retries(request: Request, retry: Retry, gate: Gate) -> Exchange:
+    sent = 0
     while True:
-        answer, tried = await gate.request(request), tried + 1
+        answer = await gate.request(request)
+        sent += 1
         failure = answer.fault
-        if failure is None or failure.cause == "deadline":  # the next try would be as long
+        if failure is None or not _is_retryable(failure, retry):
             return answer
-        if failure.kind != "transport_error" and not (retry.gateway and failure.kind == "gateway_error"):
-            return answer
-        asked = answer.retry_after or 0.0
-        if asked > retry.max_delay:
-            when = f"{datetime.now().astimezone() + timedelta(seconds=asked):%Y-%m-%d %H:%M:%S %Z}"
-            ending = f"it asks for a wait of {asked:,.0f} s, more than max_delay, so resume after {when}"
-        elif tried >= retry.attempts:
-            ending = f"tried {tried} time{'s' * (tried > 1)}"
-        else:
-            await gate.wait(max(asked, backoff(retry, tried, random.random())), failure.message)
-            continue
-        return structs.replace(answer, fault=fault("transport_error", failure.cause, f"{failure.message}; {ending}"))
+        retry_after = answer.retry_after or 0.0
+        if why := _why_give_up(retry, sent, retry_after):
+            return structs.replace(answer, fault=fault("transport_error", failure.cause, f"{failure.message}; {why}"))
+        await gate.wait(max(retry_after, backoff(retry, sent, random.random())), failure.message)
 
 
-async def _run_calls(at: int, request: Request, assignment: Assignment, gate: Gate, toolbox: Toolbox) -> Fault | None:
-    """Give each call of a round an outcome. One that escalates does not stop the others."""
-    this = request.rounds[at]
-    assert this.turn
+def _is_retryable(failure: Fault, retry: Retry) -> bool:
+    if failure.cause == "deadline":  # the next request would take as long
+        return False
+    if failure.kind == "gateway_error":
+        return retry.gateway
+    return failure.kind == "transport_error"
+
+
+def _why_give_up(retry: Retry, sent: int, retry_after: float) -> str | None:
+    if retry_after > retry.max_delay:
+        when = f"{datetime.now().astimezone() + timedelta(seconds=retry_after):%Y-%m-%d %H:%M:%S %Z}"
+        return f"it asks for a wait of {retry_after:,.0f} s, more than max_delay, so resume after {when}"
+    if sent >= retry.attempts:
+        return f"tried {many(sent, 'time')}"
+    return None
+
+
+async def _run_calls(
+    round_number: int, request: Request, assignment: Assignment, gate: Gate, toolbox: Toolbox
+) -> Fault | None:
+    """Give each call of a round a tool result. One that escalates does not stop the others."""
+    current = request.rounds[round_number]
+    assert current.turn
     tools = {tool.name: tool for tool in request.tools}
     escalated: list[tuple[str, ToolResult]] = []
-    for index, call in enumerate(this.turn.calls):
-        if index in this.results:
+    for index, call in enumerate(current.turn.calls):
+        if index in current.results:
             continue
-        tool, place = tools.get(call.name), (at, index)
+        tool = tools.get(call.name)
+        place = (round_number, index)
         if tool is None:
-            outcome = tool_results.invalid(f'there is no tool "{call.name}"; the tools are: {", ".join(tools)}')
-            gate.settle(place, call.name, call, outcome)
+            result = tool_results.invalid(f'there is no tool "{call.name}"; the tools are: {", ".join(tools)}')
+            gate.settle(place, call.name, call, result)
         elif objection := _objection(call, tool, request.rounds):
-            outcome = objection
-            gate.settle(place, tool.label, call, outcome)
+            result = objection
+            gate.settle(place, tool.label, call, result)
         elif tool in assignment.builtin_tools:
-            outcome = await gate.call(place, tool.label, call, None)
+            result = await gate.call(place, tool.label, call, None)
         else:
-            for tried in range(1, assignment.retry.attempts + 1):
-                outcome = await gate.call(place, tool.label, call, partial(toolbox.call, tool, call.arguments))
-                if tried == assignment.retry.attempts or not tool_results.may_retry(outcome, tool):
-                    break
-                await gate.wait(backoff(assignment.retry, tried, random.random()), f"{tool.label} failed")
-            escalated += [(tool.label, outcome)] * outcome.escalated
-        this.results[index] = outcome
+            result = await _call_with_retries(place, tool, call, assignment.retry, gate, toolbox)
+            if result.escalated:
+                escalated.append((tool.label, result))
+        current.results[index] = result
+    return _escalation(escalated)
+
+
+async def _call_with_retries(
+    place: tuple[int, int], tool: Tool, call: Call, retry: Retry, gate: Gate, toolbox: Toolbox
+) -> ToolResult:
+    made = 0
+    while True:
+        result = await gate.call(place, tool.label, call, partial(toolbox.call, tool, call.arguments))
+        made += 1
+        if made >= retry.attempts or not tool_results.may_retry(result, tool):
+            return result
+        await gate.wait(backoff(retry, made, random.random()), f"{tool.label} failed")
+
+
+def _escalation(escalated: list[tuple[str, ToolResult]]) -> Fault | None:
+    """One fault for all of a round's escalated calls, each given with its tool's label."""
     if not escalated:
         return None
     label, first = escalated[0]
-    others = f" (and {len(escalated) - 1} more)" * (len(escalated) > 1)
-    return fault(
-        "tool_error", first.category or "unknown", f"{label} failed{others}: {tool_results.description(first)}"
-    )
+    others = f" (and {len(escalated) - 1} more)" if len(escalated) > 1 else ""
+    message = f"{label} failed{others}: {tool_results.description(first)}"
+    return fault("tool_error", first.category or "unknown", message)
 
 
 def _objection(call: Call, tool: Tool, rounds: list[Round]) -> ToolResult | None:
@@ -112,11 +154,18 @@ def _objection(call: Call, tool: Tool, rounds: list[Round]) -> ToolResult | None
     except ValueError:
         broken = None  # the server's schema is not valid, so only the server can judge
     if broken:
-        return tool_results.invalid(f"at /{'/'.join(map(str, broken[0]))}: {broken[2]}")
+        steps, _, message = broken
+        return tool_results.invalid(f"at {strict_json.pointer(steps) or '/'}: {message}")
+    return _earlier_rejection(call, rounds)
+
+
+def _earlier_rejection(call: Call, rounds: list[Round]) -> ToolResult | None:
+    """The result of the same call, if it has been found invalid before."""
     for each in rounds:
-        for index, outcome in each.results.items():
-            earlier = each.turn.calls[index] if each.turn else None
-            same = earlier and (earlier.name, earlier.arguments) == (call.name, call.arguments)
-            if same and outcome.category == "validation":
-                return outcome
+        if each.turn is None:
+            continue
+        for index, result in each.results.items():
+            earlier = each.turn.calls[index]
+            if result.category == "validation" and (earlier.name, earlier.arguments) == (call.name, call.arguments):
+                return result
     return None

@@ -28,20 +28,20 @@ async def serving(model: str, root: str, emit: Callable[[Event], None]) -> Async
         )
         try:
             assert child.stdout
-            said: dict[str, str] = {}
+            report: dict[str, str] = {}
             async for line in child.stdout:
-                said = json.loads(line)
-                if "progress" not in said:
+                report = json.loads(line)
+                if "progress" not in report:
                     break
-                emit(Event("preparing", text=said["progress"], count=int(said["percent"])))
+                emit(Event("preparing", text=report["progress"], count=int(report["percent"])))
             emit(Event("preparing"))
-            if "url" not in said:
+            if "url" not in report:
                 log.seek(0)
-                last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
                 raise Faulted(
-                    "provider_error", "local_model", f"local/{model} did not start: {said.get('error', last)}"
+                    "provider_error", "local_model", f"local/{model} did not start: {report.get('error', last_line)}"
                 )
-            yield said["url"]
+            yield report["url"]
         finally:
             with suppress(ProcessLookupError):
                 child.kill()

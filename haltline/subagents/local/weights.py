@@ -48,11 +48,16 @@ def _download(repository: str, file: str, progress: Progress) -> Path:
 
         def __init__(self, *args: Any, **keys: Any) -> None:
             super().__init__(*args, **{**keys, "disable": True})  # type: ignore[no-untyped-call,unused-ignore]
-            self.size, self.got, self.percent = keys.get("total") or 0, keys.get("initial") or 0, -1
+            self.size = keys.get("total") or 0
+            self.received = keys.get("initial") or 0
+            self.percent = -1
 
         def update(self, n: float | None = 1) -> None:
-            self.got += n or 0
-            if self.size > 10**7 and (percent := int(100 * self.got / self.size)) != self.percent:
+            self.received += n or 0
+            if self.size <= 10**7:
+                return
+            percent = int(100 * self.received / self.size)
+            if percent != self.percent:
                 self.percent = percent
                 progress(f"downloading {repository} ({self.size / 10**6:,.0f} MB, once)", percent)
 

@@ -20,7 +20,7 @@ class Codec(ABC):
         self.finish: str | None = None
         self.error: Any = None
         self.closed = False  # the stream said that it was over
-        self.thought = False
+        self.thought = False  # the model reasoned before it answered
         self.refusal = ""
         self.size = 0  # characters of output so far
 
@@ -58,7 +58,8 @@ def with_params(body: Json, params: Json) -> Json:
     return merged
 
 
-def count(source: Any, *steps: str) -> int | None:
+def token_count(source: Any, *steps: str) -> int | None:
+    """The number at these keys, or None if it is missing or cannot be a count."""
     for step in steps:
         source = source.get(step) if isinstance(source, dict) else None
     if isinstance(source, float) and source.is_integer():
@@ -69,4 +70,6 @@ def count(source: Any, *steps: str) -> int | None:
 def joined(pieces: list[str]) -> str:
     """A server may split a surrogate pair between two events."""
     text = "".join(pieces)
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")

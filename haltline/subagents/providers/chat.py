@@ -2,11 +2,20 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from haltline.protocol.messages import Request, Turn, Usage
+from haltline.protocol.messages import Request, Tool, Turn, Usage
 from haltline.subagents.providers.base import Codec, Ending, Json, joined, with_params
 from haltline.subagents.providers.openai_style import conversation, usage_of
+
+
+@dataclass
+class _PartialCall:
+    """A tool call, as much of it as has arrived."""
+
+    fields: Json = field(default_factory=dict)
+    arguments: list[str] = field(default_factory=list)
 
 
 class Chat(Codec):
@@ -27,24 +36,19 @@ class Chat(Codec):
         self._text: list[str] = []
         self._reasoning: dict[str, list[str]] = {}
         self._details: list[Json] = []
-        self._calls: list[tuple[Json, list[str]]] = []
-        self._by_index: dict[Any, tuple[Json, list[str]]] = {}
+        self._calls: list[_PartialCall] = []
+        self._by_index: dict[Any, _PartialCall] = {}
         self._usage: Any = None
 
     @staticmethod
     def body(request: Request, host: str) -> Json:
-        messages = conversation(
-            request, _said, lambda call, text: {"role": "tool", "tool_call_id": call, "content": text}
-        )
+        messages = conversation(request, _write_turn, _write_result)
         # OpenAI's reasoning models refuse the older name, and some compatible servers ignore the newer one.
         limit = "max_completion_tokens" if host.endswith((".openai.com", ".azure.com")) else "max_tokens"
         body: Json = {"model": request.model, "messages": messages, limit: request.max_tokens}
         body |= {"stream": True, "stream_options": {"include_usage": True}}
         if request.tools:
-            body["tools"] = [
-                {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.schema}}
-                for t in request.tools
-            ]
+            body["tools"] = [_write_tool(tool) for tool in request.tools]
         if request.constraint:
             schema = {"name": "reply", "strict": True, "schema": request.constraint}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
@@ -55,12 +59,13 @@ class Chat(Codec):
         self.error = event.get("error") or self.error
         if not event.keys() & {"choices", "usage", "error"}:
             raise ValueError("an event has no choices")
-        for choice in (event.get("choices") or [])[:1]:
-            self._take(choice, choice.get("delta") or {}, streamed=True)
+        if choices := event.get("choices"):
+            choice = choices[0]
+            self._read_choice(choice, choice.get("delta") or {}, streamed=True)
 
     def whole(self, body: Json) -> None:
         self._usage, choice = body.get("usage"), body["choices"][0]
-        self._take(choice, choice["message"], streamed=False)
+        self._read_choice(choice, choice["message"], streamed=False)
 
     def text(self) -> str:
         return joined(self._text)
@@ -69,24 +74,29 @@ class Chat(Codec):
         return usage_of(self._usage, "prompt", "completion")
 
     def calls(self) -> list[tuple[str, str, str]]:
-        return [(call.get("id") or "", call["name"], joined(pieces)) for call, pieces in self._calls]
+        return [(call.fields.get("id") or "", call.fields["name"], joined(call.arguments)) for call in self._calls]
 
     def native(self, ids: list[str], arguments: list[Any]) -> Any:
-        calls = [
-            _call(name, call["name"], given) | {key: call[key] for key in call.keys() & {"extra_content"}}
-            for (call, _), name, given in zip(self._calls, ids, arguments, strict=True)
-        ]
-        message = {"role": "assistant", "content": self.text() or None, "tool_calls": calls}
+        calls = []
+        for call, call_id, parsed in zip(self._calls, ids, arguments, strict=True):
+            written = _write_call(call_id, call.fields["name"], parsed)
+            if "extra_content" in call.fields:
+                written["extra_content"] = call.fields["extra_content"]
+            calls.append(written)
+        message: Json = {"role": "assistant", "content": self.text() or None, "tool_calls": calls}
         if "reasoning_content" in self._reasoning:
             message["reasoning_content"] = joined(self._reasoning["reasoning_content"])
-        return message | ({"reasoning_details": self._details} if self._details else {})
+        if self._details:
+            message["reasoning_details"] = self._details
+        return message
 
-    def _take(self, choice: Json, message: Json, *, streamed: bool) -> None:
+    def _read_choice(self, choice: Json, message: Json, *, streamed: bool) -> None:
         self.finish = choice.get("finish_reason") or self.finish
         self.error = choice.get("error") or self.error
         content = message.get("content")
         if isinstance(content, list):
-            self.thought |= any(part["type"] == "thinking" for part in content)
+            if any(part["type"] == "thinking" for part in content):
+                self.thought = True
             content = "".join(part["text"] for part in content if part["type"] == "text")
         if content:
             self._text.append(content)
@@ -95,44 +105,60 @@ class Chat(Codec):
             return
         self.refusal += message.get("refusal") or ""
         for key in ("reasoning_content", "reasoning"):
-            if isinstance(piece := message.get(key), str) and piece:
+            piece = message.get(key)
+            if piece and isinstance(piece, str):
                 self._reasoning.setdefault(key, []).append(piece)
-                self.size, self.thought = self.size + len(piece), True
+                self.size += len(piece)
+                self.thought = True
         for detail in message.get("reasoning_details") or []:
-            self._take_detail(detail, streamed)
+            self._read_reasoning(detail, streamed)
         for call in message.get("tool_calls") or []:
-            self._take_call(call, streamed)
+            self._read_call(call, streamed)
 
-    def _take_detail(self, detail: Json, streamed: bool) -> None:
+    def _read_reasoning(self, detail: Json, streamed: bool) -> None:
         """A block of reasoning streams in pieces, with its signature in the last one."""
         self.thought = True
         last = self._details[-1] if streamed and self._details else {}
-        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
-        if field and all(last.get(key) == detail.get(key) for key in ("type", "index")):
-            text = (last.get(field) or "") + (detail.get(field) or "")
-            last |= {key: value for key, value in detail.items() if value} | {field: text}
+        text_key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+        if text_key and all(last.get(key) == detail.get(key) for key in ("type", "index")):
+            text = (last.get(text_key) or "") + (detail.get(text_key) or "")
+            last.update({key: value for key, value in detail.items() if value})
+            last[text_key] = text
         else:
             self._details.append(detail)
 
-    def _take_call(self, call: Json, streamed: bool) -> None:
-        function, index = call.get("function") or {}, call.get("index")
-        known = self._by_index.get(index) if streamed else None
-        if known is None or (call.get("id") and known[0].get("id") not in (None, call["id"])):
-            known = self._by_index[index] = ({}, [])  # some servers number every call 0
-            self._calls.append(known)
-        given = {"id": call.get("id"), "name": function.get("name"), "extra_content": call.get("extra_content")}
-        known[0].update({key: value for key, value in given.items() if value})
+    def _read_call(self, delta: Json, streamed: bool) -> None:
+        function = delta.get("function") or {}
+        index, call_id = delta.get("index"), delta.get("id")
+        call = self._by_index.get(index) if streamed else None
+        # Some servers number every call 0, so a new id also starts a new call.
+        if call is None or (call_id and call.fields.get("id") not in (None, call_id)):
+            call = self._by_index[index] = _PartialCall()
+            self._calls.append(call)
+        given = {"id": call_id, "name": function.get("name"), "extra_content": delta.get("extra_content")}
+        call.fields.update({key: value for key, value in given.items() if value})
         piece = function.get("arguments") or ""
-        known[1].append(piece if isinstance(piece, str) else json.dumps(piece))
-        self.size += len(known[1][-1])
+        if not isinstance(piece, str):
+            piece = json.dumps(piece)
+        call.arguments.append(piece)
+        self.size += len(piece)
 
 
-def _call(name: str, tool: str, arguments: Any) -> Json:
-    return {"id": name, "type": "function", "function": {"name": tool, "arguments": json.dumps(arguments)}}
+def _write_tool(tool: Tool) -> Json:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+    return {"type": "function", "function": function}
 
 
-def _said(turn: Turn, request: Request) -> list[Json]:
+def _write_call(call_id: str, name: str, arguments: Any) -> Json:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+
+
+def _write_result(call_id: str, output: str) -> Json:
+    return {"role": "tool", "tool_call_id": call_id, "content": output}
+
+
+def _write_turn(turn: Turn, request: Request) -> list[Json]:
     if turn.origin == request.origin:
         return [turn.native]
-    calls = [_call(call.id, call.name, call.arguments) for call in turn.calls]
+    calls = [_write_call(call.id, call.name, call.arguments) for call in turn.calls]
     return [{"role": "assistant", "content": turn.text or None, "tool_calls": calls}]

@@ -35,12 +35,10 @@ MALFORMED_OUTPUT = ("failed to parse tool call", "failed to parse input at pos",
 
 
 def of_status(status: int, body: str) -> Fault:
-    error: Any = None
-    with suppress(ValueError, RecursionError):
-        error = json.loads(body)
-        error = error[0] if isinstance(error, list) and error else error
-        error = error.get("error") or error if isinstance(error, dict) else None
-    message = f"HTTP {status}" + (f": {said}" if (said := _said(error)) else "")
+    error = _error_in(body)
+    message = f"HTTP {status}"
+    if detail := _message_of(error):
+        message += f": {detail}"
     if status in _GATEWAY:
         return fault("gateway_error", f"http_{status}", message)
     if found := _by_code(error, message):
@@ -56,11 +54,13 @@ def of_status(status: int, body: str) -> Fault:
 
 def of_error_object(error: Any, *, in_stream: bool) -> Fault:
     """An error that came under a 200. `in_stream` is false if a finish reason came with it."""
-    message = f"an error inside a 200: {_said(error) or 'no message'}"
+    message = f"an error inside a 200: {_message_of(error) or 'no message'}"
     if found := _by_code(error, message):
         return found
-    if in_stream and (cause := next((_IN_STREAM[code] for code in _codes(error) if code in _IN_STREAM), None)):
-        return fault("transport_error", cause, message)
+    if in_stream:
+        for code in _codes(error):
+            if code in _IN_STREAM:
+                return fault("transport_error", _IN_STREAM[code], message)
     return fault("gateway_error", "error_object", message)
 
 
@@ -73,11 +73,13 @@ def is_billed(status: int, failure: Fault) -> bool:
 def retry_after(headers: Mapping[str, str]) -> float | None:
     for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
-            if 0 <= (seconds := float(headers[name]) / scale) < 10**9:
+            seconds = float(headers[name]) / scale
+            if 0 <= seconds < 10**9:
                 return seconds
     with suppress(KeyError, ValueError, OverflowError):
         when = parsedate_to_datetime(headers["retry-after"])
-        return min(10**9, max(0.0, (when.replace(tzinfo=when.tzinfo or UTC) - datetime.now(UTC)).total_seconds()))
+        wait = when.replace(tzinfo=when.tzinfo or UTC) - datetime.now(UTC)
+        return min(10**9, max(0.0, wait.total_seconds()))
     return None
 
 
@@ -87,9 +89,8 @@ def _by_code(error: Any, message: str) -> Fault | None:
             return fault("provider_error", "quota", message)
         if code in _CODES:
             kind, cause = _CODES[code]
-            with suppress(KeyError, TypeError, ValueError, RecursionError):
-                json.loads(error["failed_generation"])  # it parsed, so the schema is what it broke
-                kind = "invalid_schema" if kind == "invalid_json" else kind
+            if kind == "invalid_json" and _is_json(error.get("failed_generation")):
+                kind = "invalid_schema"  # it parsed, so the schema is what it broke
             return fault(kind, cause, message)
     if any(words in message.lower() for words in MALFORMED_OUTPUT):
         return fault("invalid_json", "provider_reported", message)
@@ -104,6 +105,29 @@ def _codes(error: Any) -> list[str]:
     return [str(code) for code in given if code is not None]
 
 
-def _said(error: Any) -> str:
-    said = error.get("message") or error.get("detail") if isinstance(error, dict) else error
-    return said if isinstance(said, str) else ""
+def _error_in(body: str) -> Any:
+    """Providers send the error bare, under "error", or as the first item of a list."""
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError):
+        return None
+    if isinstance(document, list) and document:
+        document = document[0]
+    if not isinstance(document, dict):
+        return None
+    return document.get("error") or document
+
+
+def _is_json(text: Any) -> bool:
+    try:
+        json.loads(text)
+    except (TypeError, ValueError, RecursionError):
+        return False
+    return True
+
+
+def _message_of(error: Any) -> str:
+    message = error
+    if isinstance(error, dict):
+        message = error.get("message") or error.get("detail")
+    return message if isinstance(message, str) else ""

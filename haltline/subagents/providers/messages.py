@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from haltline.protocol.messages import Request, Turn, Usage
-from haltline.subagents.providers.base import Codec, Ending, Json, count, joined, with_params
+from haltline.protocol.messages import Call, Request, ToolResult, Turn, Usage
+from haltline.subagents.providers.base import Codec, Ending, Json, joined, token_count, with_params
 
 _FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
 _FIELDS |= {"input_json_delta": "partial_json"}
@@ -25,34 +25,16 @@ class Messages(Codec):
 
     def __init__(self) -> None:
         super().__init__()
+        # By index: each block as it was opened, and the pieces that have come since for each of its fields.
         self._blocks: dict[int, tuple[Json, dict[str, list[str]]]] = {}
         self._usage: Json = {}
 
     @staticmethod
     def body(request: Request, host: str) -> Json:
         """The cache is marked after the system prompt, after shared context, and at the end of a conversation."""
-        prompt = request.prompt
-        messages: list[Json] = []
-        for task, reply in prompt.examples:
-            messages += [{"role": "user", "content": task}, {"role": "assistant", "content": [_text(reply)]}]
-        opening = [_text(prompt.own)]
-        if prompt.shared:
-            opening.insert(0, _cached(_text(prompt.shared)))
-        elif messages:
-            messages[-1]["content"] = [_cached(messages[-1]["content"][0])]
-        messages.append({"role": "user", "content": opening})
-        for each in request.rounds:
-            if each.turn is None:
-                messages[-1]["content"].append(_text(each.note))
-                continue
-            results = [
-                {"type": "tool_result", "tool_use_id": call.id, "content": out.output, "is_error": not out.ok}
-                for call, out in ((call, each.results[n]) for n, call in enumerate(each.turn.calls))
-            ]
-            messages.append({"role": "assistant", "content": _said(each.turn, request)})
-            messages.append({"role": "user", "content": results})
+        messages = _conversation(request)
         body: Json = {"model": request.model, "max_tokens": request.max_tokens, "stream": True}
-        body |= {"system": [_cached(_text(prompt.system))], "messages": messages}
+        body |= {"system": [_cached(_text(request.prompt.system))], "messages": messages}
         if request.tools:
             messages[-1]["content"][-1] = _cached(messages[-1]["content"][-1])
             body["tools"] = [
@@ -68,7 +50,8 @@ class Messages(Codec):
         if kind == "content_block_delta":
             delta = event["delta"]
             if field := _FIELDS.get(delta["type"]):
-                self._blocks[event["index"]][1].setdefault(field, []).append(delta[field])
+                _, pieces = self._blocks[event["index"]]
+                pieces.setdefault(field, []).append(delta[field])
                 self.size += len(delta[field])
         elif kind == "content_block_start":
             self._open(event["index"], event["content_block"])
@@ -93,12 +76,12 @@ class Messages(Codec):
         return "".join(block["text"] for block in self._content() if block["type"] == "text")
 
     def usage(self) -> Usage | None:
-        fresh, read, written = (
-            count(self._usage, f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_")
-        )
-        sent = None if fresh is None else fresh + (read or 0) + (written or 0)
-        thinking = count(self._usage, "output_tokens_details", "thinking_tokens")
-        usage = Usage(sent, count(self._usage, "output_tokens"), read, written, thinking)
+        uncached = token_count(self._usage, "input_tokens")
+        read = token_count(self._usage, "cache_read_input_tokens")
+        written = token_count(self._usage, "cache_creation_input_tokens")
+        sent = None if uncached is None else uncached + (read or 0) + (written or 0)
+        thinking = token_count(self._usage, "output_tokens_details", "thinking_tokens")
+        usage = Usage(sent, token_count(self._usage, "output_tokens"), read, written, thinking)
         return None if usage == Usage() else usage
 
     def calls(self) -> list[tuple[str, str, str]]:
@@ -114,7 +97,7 @@ class Messages(Codec):
             streamed = block.pop("partial_json", None)
             if block["type"] == "tool_use":
                 block["id"], given = next(calls)
-                block["input"] = given if isinstance(given, dict) else {}
+                block["input"] = _as_input(given)
             elif streamed:
                 block["input"] = json.loads(streamed)
             if block["type"] != "text" or block["text"].strip():  # the API refuses a blank text block
@@ -124,7 +107,8 @@ class Messages(Codec):
     def _open(self, index: int, block: Json) -> None:
         self._blocks[index] = (block, {})
         self.size += len(block.get("text") or "")
-        self.thought |= block["type"] in ("thinking", "redacted_thinking")
+        if block["type"] in ("thinking", "redacted_thinking"):
+            self.thought = True
 
     def _content(self) -> list[Json]:
         return [
@@ -141,11 +125,41 @@ def _cached(block: Json) -> Json:
     return {**block, "cache_control": {"type": "ephemeral"}}
 
 
-def _said(turn: Turn, request: Request) -> Any:
+def _conversation(request: Request) -> list[Json]:
+    prompt = request.prompt
+    messages: list[Json] = []
+    for task, reply in prompt.examples:
+        messages += [{"role": "user", "content": task}, {"role": "assistant", "content": [_text(reply)]}]
+    opening = [_text(prompt.own)]
+    if prompt.shared:
+        opening.insert(0, _cached(_text(prompt.shared)))
+    elif messages:
+        messages[-1]["content"] = [_cached(messages[-1]["content"][0])]
+    messages.append({"role": "user", "content": opening})
+    for each in request.rounds:
+        if each.turn is None:
+            messages[-1]["content"].append(_text(each.note))
+            continue
+        results = [_write_result(call, each.results[number]) for number, call in enumerate(each.turn.calls)]
+        messages.append({"role": "assistant", "content": _write_turn(each.turn, request)})
+        messages.append({"role": "user", "content": results})
+    return messages
+
+
+def _write_result(call: Call, result: ToolResult) -> Json:
+    return {"type": "tool_result", "tool_use_id": call.id, "content": result.output, "is_error": not result.ok}
+
+
+def _write_turn(turn: Turn, request: Request) -> Any:
     if turn.origin == request.origin:
         return turn.native
     calls = [
-        {"type": "tool_use", "id": call.id, "name": call.name, "input": given if isinstance(given, dict) else {}}
-        for call, given in ((call, call.arguments) for call in turn.calls)
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": _as_input(call.arguments)}
+        for call in turn.calls
     ]
     return [_text(turn.text), *calls] if turn.text.strip() else calls
+
+
+def _as_input(arguments: Any) -> Json:
+    """The API takes only an object as the input of a call."""
+    return arguments if isinstance(arguments, dict) else {}

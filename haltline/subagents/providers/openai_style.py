@@ -4,24 +4,25 @@ from collections.abc import Callable
 from typing import Any
 
 from haltline.protocol.messages import Request, Turn, Usage
-from haltline.subagents.providers.base import Json, count
+from haltline.subagents.providers.base import Json, token_count
 
 
-def usage_of(reported: Any, sent: str, made: str) -> Usage | None:
+def usage_of(reported: Any, input_name: str, output_name: str) -> Usage | None:
+    """The two APIs report the same counts, under their own names for input and output."""
     usage = Usage(
-        count(reported, f"{sent}_tokens"),
-        count(reported, f"{made}_tokens"),
-        count(reported, f"{sent}_tokens_details", "cached_tokens"),
-        count(reported, f"{sent}_tokens_details", "cache_write_tokens"),
-        count(reported, f"{made}_tokens_details", "reasoning_tokens"),
+        token_count(reported, f"{input_name}_tokens"),
+        token_count(reported, f"{output_name}_tokens"),
+        token_count(reported, f"{input_name}_tokens_details", "cached_tokens"),
+        token_count(reported, f"{input_name}_tokens_details", "cache_write_tokens"),
+        token_count(reported, f"{output_name}_tokens_details", "reasoning_tokens"),
     )
     return None if usage == Usage() else usage
 
 
 def conversation(
-    request: Request, said: Callable[[Turn, Request], list[Json]], answered: Callable[[str, str], Json]
+    request: Request, write_turn: Callable[[Turn, Request], list[Json]], write_result: Callable[[str, str], Json]
 ) -> list[Json]:
-    """`said` writes a turn of the model's, and `answered` the result of the call with some id."""
+    """`write_turn` writes a turn of the model's, and `write_result` the tool result of the call with some id."""
     prompt = request.prompt
     messages: list[Json] = [{"role": "system", "content": prompt.system}]
     for task, reply in prompt.examples:
@@ -29,10 +30,11 @@ def conversation(
     messages.append({"role": "user", "content": "\n\n".join(filter(None, (prompt.shared, prompt.own)))})
     for each in request.rounds:
         if each.turn:
-            messages += said(each.turn, request)
+            messages += write_turn(each.turn, request)
             for number, call in enumerate(each.turn.calls):
-                outcome = each.results[number]  # there is no flag for a failed call, so the text says it
-                messages.append(answered(call.id, "The call failed: " * (not outcome.ok) + outcome.output))
+                result = each.results[number]  # there is no flag for a failed call, so the text says it
+                output = result.output if result.ok else f"The call failed: {result.output}"
+                messages.append(write_result(call.id, output))
         elif messages[-1].get("role") == "user":  # some chat templates refuse two in a row
             messages[-1]["content"] += f"\n\n{each.note}"
         else:

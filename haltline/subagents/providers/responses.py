@@ -28,21 +28,19 @@ class Responses(Codec):
 
     @staticmethod
     def body(request: Request, host: str) -> Json:
-        items = conversation(
-            request, _said, lambda call, text: {"type": "function_call_output", "call_id": call, "output": text}
-        )
+        items = conversation(request, _write_turn, _write_result)
         body: Json = {"model": request.model, "input": items, "max_output_tokens": request.max_tokens}
         body |= {"stream": True, "store": False}
         if request.tools:
             body["tools"] = [
                 {
                     "type": "function",
-                    "name": t.name,
-                    "description": t.description,
-                    "parameters": t.schema,
+                    "name": tool.name,
+                    "description": tool.description,
+                    "parameters": tool.schema,
                     "strict": False,
                 }
-                for t in request.tools
+                for tool in request.tools
             ]
         if request.constraint:
             body["text"] = {
@@ -54,7 +52,8 @@ class Responses(Codec):
         kind = "error" if event.get("error") else event["type"]
         if kind.endswith(".delta"):
             self.size += len(event.get("delta") or "")
-            self.thought |= "reasoning" in kind
+            if "reasoning" in kind:
+                self.thought = True
             if kind == "response.output_text.delta":
                 self._pieces.append(event["delta"])
         elif kind == "response.output_item.done":
@@ -66,11 +65,13 @@ class Responses(Codec):
             self.error = event.get("error") or event
 
     def whole(self, body: Json) -> None:
-        self._usage, self.error = body.get("usage"), body.get("error") or self.error
+        self._usage = body.get("usage")
+        self.error = body.get("error") or self.error
         self.finish = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
         if not self._items or len(body["output"]) > len(self._items):  # streamed items are the ones to send back
             self._items = list(body["output"])
-        self.thought |= any(item["type"] == "reasoning" for item in self._items)
+        if any(item["type"] == "reasoning" for item in self._items):
+            self.thought = True
         parts = [part for item in self._messages() for part in item["content"]]
         self.refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
 
@@ -98,7 +99,11 @@ class Responses(Codec):
         return [item for item in self._items if item["type"] == "message"]
 
 
-def _said(turn: Turn, request: Request) -> list[Json]:
+def _write_result(call_id: str, output: str) -> Json:
+    return {"type": "function_call_output", "call_id": call_id, "output": output}
+
+
+def _write_turn(turn: Turn, request: Request) -> list[Json]:
     if turn.origin == request.origin:
         return list(turn.native)
     calls: list[Json] = [

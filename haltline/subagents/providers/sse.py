@@ -3,7 +3,7 @@
 
 class Splitter:
     def __init__(self) -> None:
-        self._line: list[bytes] = []
+        self._unfinished_line: list[bytes] = []
         self._data: list[bytes] = []
         self._after_cr = False
         self.waiting = 0  # bytes of the event that is not yet whole
@@ -12,15 +12,18 @@ class Splitter:
         """The data of each event that this chunk completes."""
         if not chunk:
             return []
-        skip = self._after_cr and chunk.startswith(b"\n")
+        lines = chunk.splitlines()
+        if self._after_cr and chunk.startswith(b"\n"):  # the second half of a line break that is already counted
+            del lines[0]
         self._after_cr = chunk.endswith(b"\r")
-        lines = chunk[skip:].splitlines()
-        rest = lines.pop() if lines and not chunk.endswith((b"\n", b"\r")) else b""
-        if lines and self._line:
-            lines[0] = b"".join([*self._line, lines[0]])
-            self._line = []
+        rest = b""
+        if not chunk.endswith((b"\n", b"\r")):
+            rest = lines.pop()
+        if lines and self._unfinished_line:
+            lines[0] = b"".join([*self._unfinished_line, lines[0]])
+            self._unfinished_line = []
         if rest:
-            self._line.append(rest)
+            self._unfinished_line.append(rest)
         self.waiting += len(chunk)
         events = []
         for line in lines:

@@ -48,12 +48,14 @@ class Direct:
             async with self._starting:
                 if slot not in self._clients:
                     self._clients[slot] = await self._connect(provider, model)
-        if isinstance(found := self._clients[slot], Faulted):
-            raise found
-        return found
+        client = self._clients[slot]
+        if isinstance(client, Faulted):  # a local model that did not start is not started again
+            raise client
+        return client
 
     async def _connect(self, provider: Provider, model: str) -> clients.Client | Faulted:
-        url, key = provider.base_url, provider.key_env and self._environ.get(provider.key_env)
+        key = self._environ.get(provider.key_env) if provider.key_env else None
+        url = provider.base_url
         if url is None:
             try:
                 url = await self._stack.enter_async_context(server.serving(model, self._root, self._emit))

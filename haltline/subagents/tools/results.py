@@ -31,22 +31,31 @@ def failure(text: str, carriers: Iterable[Any] = ()) -> ToolResult:
     with suppress(ValueError, RecursionError):  # a server's SDK may put words of its own before the JSON
         parsed = json.JSONDecoder().raw_decode(text, text.index("{"))[0]
     for carrier in (*carriers, parsed):
-        if isinstance(carrier, dict) and (category := str(carrier.get("errorCategory")).lower()) in _CATEGORIES:
-            fields = {key: value for key, value in carrier.items() if key in _FIELDS or carrier is parsed}
-            more = {"details": text} if carrier is not parsed and text not in ("", carrier.get("description")) else {}
-            return _structured({**fields, "errorCategory": category, **more})
+        if not isinstance(carrier, dict):
+            continue
+        category = str(carrier.get("errorCategory")).lower()
+        if category not in _CATEGORIES:
+            continue
+        is_in_text = carrier is parsed
+        if is_in_text:
+            fields = dict(carrier)
+        else:
+            fields = {key: value for key, value in carrier.items() if key in _FIELDS}
+            if text and text != carrier.get("description"):
+                fields["details"] = text
+        return _structured({**fields, "errorCategory": category})
     return ToolResult(False, bounded(text) or "the tool failed, and gave no reason")
 
 
-def may_retry(outcome: ToolResult, tool: Tool) -> bool:
-    if outcome.category == "no_answer":
+def may_retry(result: ToolResult, tool: Tool) -> bool:
+    if result.category == "no_answer":
         return tool.read_only or tool.idempotent
-    return outcome.category == "transient" and _fields(outcome).get("isRetryable") is not False
+    return result.category == "transient" and _fields(result).get("isRetryable") is not False
 
 
-def description(outcome: ToolResult) -> str:
-    fields = _fields(outcome)
-    return str(fields.get("description") or fields.get("details") or outcome.output)
+def description(result: ToolResult) -> str:
+    fields = _fields(result)
+    return str(fields.get("description") or fields.get("details") or result.output)
 
 
 def bounded(text: str) -> str:
@@ -63,8 +72,8 @@ def _structured(fields: dict[str, Any]) -> ToolResult:
     return ToolResult(False, text, category, category in ("transient", "permission"))
 
 
-def _fields(outcome: ToolResult) -> dict[str, Any]:
+def _fields(result: ToolResult) -> dict[str, Any]:
     try:
-        return dict(json.loads(outcome.output))
+        return dict(json.loads(result.output))
     except ValueError:  # it was cut
         return {"isRetryable": False}

@@ -11,6 +11,7 @@ from haltline.protocol.config import Server
 from haltline.protocol.digest import digest
 from haltline.protocol.errors import nearest
 from haltline.protocol.faults import Faulted
+from haltline.protocol.ids import ToolId
 from haltline.protocol.messages import Tool, ToolResult
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class Toolbox:
         """Raises Faulted if a server does not start, or lacks a tool."""
         offered: dict[str, Tool] = {}
         for entry in wanted:
-            server, _, name = entry.partition("/")
+            server, name = ToolId.parse(entry)
             listed = await self._connection(server).tools()
             chosen = [tool for tool in listed if name in ("*", tool.name)]
             if not chosen:
@@ -39,7 +40,7 @@ class Toolbox:
         return [*builtin, *offered.values()]
 
     async def call(self, tool: Tool, arguments: dict[str, Any]) -> ToolResult:
-        server, _, name = tool.label.partition("/")
+        server, name = ToolId.parse(tool.label)
         return await self._connection(server).call(name, arguments)
 
     def _connection(self, name: str) -> "Connection":
@@ -56,4 +57,6 @@ def wire_name(server: str, tool: str) -> str:
     name = f"{server}__{tool}"
     if re.fullmatch(r"[A-Za-z][\w-]{0,63}", name, re.ASCII) and "__" not in f"{server}_":
         return name
-    return f"t{digest(f'{server}/{tool}'.encode())[:8]}-{re.sub(r'[^A-Za-z0-9-]+', '_', tool)[-54:]}"
+    unique = digest(str(ToolId(server, tool)).encode())[:8]
+    readable = re.sub(r"[^A-Za-z0-9-]+", "_", tool)[-54:]
+    return f"t{unique}-{readable}"

@@ -1,1 +1,1 @@
-"""Tries sent through Temporal, by workers on other machines."""
+"""Requests sent through Temporal, by workers on other machines."""

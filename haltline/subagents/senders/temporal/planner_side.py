@@ -1,4 +1,4 @@
-"""Requests sent by workers: one workflow for each try, named by its request key in the ledger."""
+"""Requests sent by workers: one workflow for each, named by its request key in the ledger."""
 
 import asyncio
 import time
@@ -24,9 +24,10 @@ from haltline.protocol.ports import OnProgress
 from haltline.protocol.secrets import Secrets
 from haltline.subagents.senders.temporal import shared
 
-_PING, _WATCH = 6.0, 3.0  # seconds that a worker has to answer; seconds between looks at a slow try
+_PING = 6.0  # seconds that a worker has to answer
+_WATCH = 3.0  # seconds between looks at a slow request
 _LOCAL_START = 3600.0  # a worker may have to download its model first
-_RPC = timedelta(seconds=20)
+_RPC_TIMEOUT = timedelta(seconds=20)
 _LOST = Exchange(
     fault=fault("interrupted", "worker_lost", "the worker died with the request, which may have been billed")
 )
@@ -48,7 +49,8 @@ class Remote:
         return self._client
 
     async def prepare(self, provider: str, model: str) -> None:
-        if (queue := self._queue(provider)) not in self._reached:
+        queue = self._queue(provider)
+        if queue not in self._reached:
             if not await self._has_worker(queue):
                 raise Refused(_no_worker(queue))
             self._reached.add(queue)
@@ -66,27 +68,29 @@ class Remote:
         try:
             with suppress(WorkflowAlreadyStartedError):
                 await client.start_workflow(
-                    shared.TRY,
+                    shared.REQUEST,
                     args=[shared.pack(request), seconds],
                     id=_workflow_id(request_key),
                     task_queue=queue,
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                     task_timeout=timedelta(seconds=5),
-                    rpc_timeout=_RPC,
+                    rpc_timeout=_RPC_TIMEOUT,
                 )
         except RPCError as error:
             raise self._server_lost(error) from None
         return await self.collect(request.provider, request_key)
 
     async def collect(self, provider: str, request_key: str) -> Exchange:
-        """Raises if the server is lost, and the try can then be collected later."""
+        """Raises if the server is lost, and the request can then be collected later."""
         handle: Handle = (await self.connect()).get_workflow_handle(_workflow_id(request_key), result_type=bytes)
         result = asyncio.create_task(handle.result())
         try:
-            while not (await asyncio.wait([result], timeout=_WATCH))[0]:
-                if not await self._is_in_hand(handle) and not await self._has_worker(self._queue(provider)):
+            while True:
+                await asyncio.wait([result], timeout=_WATCH)
+                if result.done():
+                    return shared.unpack(result.result(), Exchange)
+                if not await self._is_with_worker(handle) and not await self._has_worker(self._queue(provider)):
                     return await self._abandon(handle)
-            return shared.unpack(result.result(), Exchange)
         except WorkflowFailureError:
             return await self._salvage(handle) or _LOST
         except RPCError as error:
@@ -102,15 +106,15 @@ class Remote:
         own = self._providers[provider].task_queue if provider in self._providers else None
         return own or self._settings.task_queue
 
-    async def _is_in_hand(self, handle: Handle) -> bool:
-        """While a worker has the try, the server itself watches its heartbeats."""
-        pending = (await handle.describe(rpc_timeout=_RPC)).raw_description.pending_activities
+    async def _is_with_worker(self, handle: Handle) -> bool:
+        """While a worker has the request, the server itself watches its heartbeats."""
+        pending = (await handle.describe(rpc_timeout=_RPC_TIMEOUT)).raw_description.pending_activities
         return any(each.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED for each in pending)
 
     async def _abandon(self, handle: Handle) -> Exchange:
         """With no worker left, nothing would end the workflow, and a later worker would send it unasked."""
         try:
-            await handle.terminate(reason="no worker is left", rpc_timeout=_RPC)
+            await handle.terminate(reason="no worker is left", rpc_timeout=_RPC_TIMEOUT)
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:  # which means that it has just ended
                 raise
@@ -118,7 +122,7 @@ class Remote:
 
     async def _salvage(self, handle: Handle) -> Exchange | None:
         """What the history shows of a workflow that did not complete."""
-        events = (await handle.fetch_history(rpc_timeout=_RPC)).events
+        events = (await handle.fetch_history(rpc_timeout=_RPC_TIMEOUT)).events
         for event in events:
             if event.HasField("activity_task_completed_event_attributes"):
                 return shared.unpack(event.activity_task_completed_event_attributes.result.payloads[0].data, Exchange)
@@ -144,7 +148,7 @@ class Remote:
                 task_queue=queue,
                 execution_timeout=timedelta(seconds=_PING),
                 task_timeout=timedelta(seconds=2),
-                rpc_timeout=_RPC,
+                rpc_timeout=_RPC_TIMEOUT,
             )
         except WorkflowFailureError:
             return False

@@ -17,7 +17,8 @@ from haltline.protocol.limits import REPLY_BYTES
 T = TypeVar("T")
 
 # A change to what travels gets new names, so that an older worker never half understands a newer planner.
-TRY, PING = "haltline.try.v1", "haltline.ping.v1"
+REQUEST = "haltline.try.v1"
+PING = "haltline.ping.v1"
 HEARTBEAT_TIMEOUT = 12.0
 CONNECT_TIMEOUT = 5.0
 
@@ -35,7 +36,10 @@ async def connect(settings: Temporal, environ: Mapping[str, str]) -> Client:
     config: dict[str, Any] = {"target_host": "localhost:7233", "namespace": "default"}
     try:
         config |= ClientConfig.load_client_connect_config(override_env_vars=environ)
-        config |= {key: v for key, v in (("target_host", settings.address), ("namespace", settings.namespace)) if v}
+        if settings.address:
+            config["target_host"] = settings.address
+        if settings.namespace:
+            config["namespace"] = settings.namespace
         quiet = Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="off")))
         return await asyncio.wait_for(Client.connect(**config, runtime=quiet), CONNECT_TIMEOUT)
     except (RuntimeError, ValueError, OSError) as error:
@@ -43,7 +47,7 @@ async def connect(settings: Temporal, environ: Mapping[str, str]) -> Client:
 
 
 def no_server(address: str, error: BaseException) -> Refused:
-    said = str(error).rpartition("message: ")[2].strip('")} ')[:200] or "no answer in time"
+    detail = str(error).rpartition("message: ")[2].strip('")} ')[:200] or "no answer in time"
     return Refused(
-        f"no Temporal server answers at {address} ({said}). For a trial, start one with: temporal server start-dev"
+        f"no Temporal server answers at {address} ({detail}). For a trial, start one with: temporal server start-dev"
     )

@@ -1,4 +1,4 @@
-"""A worker: it sends the tries on its queues, to the providers in its own file and with its own keys."""
+"""A worker: it sends the requests on its queues, to the providers in its own file and with its own keys."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -11,13 +11,13 @@ from temporalio.worker import Worker
 
 from haltline.protocol import limits, redact
 from haltline.protocol.config import Provider, Temporal
-from haltline.protocol.faults import Fault, Faulted, fault
+from haltline.protocol.faults import Faulted, fault
 from haltline.protocol.messages import Exchange, Request
 from haltline.protocol.results import Event
 from haltline.protocol.secrets import Secrets, map_texts
 from haltline.subagents.senders.direct import Direct
 from haltline.subagents.senders.temporal import shared
-from haltline.subagents.senders.temporal.workflows import OneTry, Ping
+from haltline.subagents.senders.temporal.workflows import OneRequest, Ping
 
 
 async def serve(
@@ -31,7 +31,7 @@ async def serve(
     emit: Callable[[Event], None],
     stop: asyncio.Event,
 ) -> None:
-    """Once `stop` is set, the tries in hand are finished and no more are taken."""
+    """Once `stop` is set, the requests in hand are finished and no more are taken."""
     client = await shared.connect(settings, environ)
     async with AsyncExitStack() as stack:
         direct = Direct(providers, environ, secrets, root, emit, stack)
@@ -39,25 +39,26 @@ async def serve(
             if not provider.local:  # importing an SDK would hold up heartbeats later
                 await direct.prepare(provider.name, "")
 
-        @activity.defn(name=shared.TRY)
-        async def one_try(packed: bytes) -> bytes:
-            beating = asyncio.create_task(_beat())
+        @activity.defn(name=shared.REQUEST)
+        async def one_request(packed: bytes) -> bytes:
+            heartbeat = asyncio.create_task(_heartbeat())
             try:
                 request = shared.unpack(packed, Request)
-                answer, packed = _fit_to_travel(await _send(request, providers, local_models, direct, secrets), secrets)
+                answer = await _send(request, providers, local_models, direct, secrets)
+                answer, packed_answer = _fit_to_travel(answer, secrets)
             finally:
-                beating.cancel()
-            outcome = answer.fault.kind if answer.fault else "answered"
-            emit(Event("notice", text=redact.line(f"{request.provider}/{request.model}: {outcome}", secrets)))
-            return packed
+                heartbeat.cancel()
+            ending = answer.fault.kind if answer.fault else "answered"
+            emit(Event("notice", text=redact.line(f"{request.provider}/{request.model}: {ending}", secrets)))
+            return packed_answer
 
         queues = sorted({provider.task_queue or settings.task_queue for provider in providers.values()})
         for queue in queues:
             worker = Worker(
                 client,
                 task_queue=queue,
-                workflows=[OneTry, Ping],
-                activities=[one_try],
+                workflows=[OneRequest, Ping],
+                activities=[one_request],
                 max_concurrent_activities=concurrency,
                 max_cached_workflows=0,  # so that no workflow is tied to a worker that may die
                 disable_eager_activity_execution=True,
@@ -69,7 +70,7 @@ async def serve(
         await stop.wait()
 
 
-async def _beat() -> None:
+async def _heartbeat() -> None:
     while True:
         activity.heartbeat()
         await asyncio.sleep(2)
@@ -94,16 +95,16 @@ async def _send(
 
 
 def _fit_to_travel(answer: Exchange, secrets: Secrets) -> tuple[Exchange, bytes]:
-    """A reply that may not enter the history becomes a halt that keeps its usage."""
-    text = answer.reply or (msgspec.json.encode(answer.turn).decode() if answer.turn else "null")
-    failure: Fault
-    if map_texts(value := msgspec.json.decode(text), secrets.seal) != value:
+    """The answer, and its packed form. A reply that may not enter the history becomes a halt that keeps its usage."""
+    text = answer.reply or msgspec.json.encode(answer.turn).decode()
+    value = msgspec.json.decode(text)
+    if map_texts(value, secrets.seal) != value:
         failure = fault("gateway_error", "credential", "the reply holds one of the worker's credentials")
-    elif len(packed := shared.pack(answer)) > limits.TEMPORAL_BYTES:
-        failure = fault("invalid_json", "too_large", "the reply is larger than Temporal's limit of 2 MB compressed")
     else:
-        return answer, packed
-    answer = msgspec.structs.replace(
-        answer, reply=None, turn=None, fault=failure, sample=redact.sample(text, secrets)[0]
-    )
+        packed = shared.pack(answer)
+        if len(packed) <= limits.TEMPORAL_BYTES:
+            return answer, packed
+        failure = fault("invalid_json", "too_large", "the reply is larger than Temporal's limit of 2 MB compressed")
+    sample, _ = redact.sample(text, secrets)
+    answer = msgspec.structs.replace(answer, reply=None, turn=None, fault=failure, sample=sample)
     return answer, shared.pack(answer)

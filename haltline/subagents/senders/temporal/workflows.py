@@ -5,15 +5,15 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-from haltline.subagents.senders.temporal.shared import HEARTBEAT_TIMEOUT, PING, TRY
+from haltline.subagents.senders.temporal.shared import HEARTBEAT_TIMEOUT, PING, REQUEST
 
 
-@workflow.defn(name=TRY, sandboxed=False)
-class OneTry:
+@workflow.defn(name=REQUEST, sandboxed=False)
+class OneRequest:
     @workflow.run
     async def run(self, request: bytes, seconds: float) -> bytes:
         answer: bytes = await workflow.execute_activity(
-            TRY,
+            REQUEST,
             request,
             result_type=bytes,
             start_to_close_timeout=timedelta(seconds=seconds),
