@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from haltline.briefs import expand
+from haltline.briefs.models import PATH_KEYS as PATH_KEYS
 from haltline.briefs.models import BriefKeys, ForEachKeys, RoleKeys
 from haltline.briefs.plan import Brief, place_of
 from haltline.briefs.providers import full_name, model_mistake
@@ -18,11 +19,11 @@ from haltline.protocol import paths
 from haltline.protocol.config import Provider
 from haltline.protocol.errors import nearest
 from haltline.protocol.faults import STOP_KINDS, Faulted
+from haltline.protocol.ids import ToolId
 from haltline.protocol.messages import Contract
 from haltline.protocol.reply.judge import judge, violation
 from haltline.protocol.results import Problem
 
-PATH_KEYS = ("allowed_files", "context_files", "browse")
 _ID = re.compile(r"\w[\w.+-]*")
 _CHECK_KEYS = {"id", "needs", "verify", "only_if", "for_each", "key", "canary"}
 # haltline sets these itself, and its budget and its judging count on them.
@@ -31,7 +32,7 @@ _OWN_PARAMS |= {"max_tokens", "max_completion_tokens", "max_output_tokens", "res
 
 
 @dataclass(frozen=True)
-class Setting:
+class PlanContext:
     """What a brief is read against. A name maps to None when its own definition has mistakes."""
 
     root: Path
@@ -41,9 +42,11 @@ class Setting:
     problems: list[Problem]
 
 
-def read_brief(raw: Any, stem: str | None, place: Place, setting: Setting) -> Brief | None:
-    problems = setting.problems
-    name = (as_text(raw.get("id")) if isinstance(raw, Mapping) else None) or stem
+def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanContext) -> Brief | None:
+    """Mistakes go to `context.problems`. None means that too little is right to make a brief of."""
+    problems = context.problems
+    given_id = as_text(raw.get("id")) if isinstance(raw, Mapping) else None
+    name = given_id or default_id
     where = f'brief "{name}"' if isinstance(name, str) else "this brief"
     own, wrong = validate(BriefKeys, raw, where, place, problems)
     if own is None or "id" in wrong:
@@ -51,90 +54,119 @@ def read_brief(raw: Any, stem: str | None, place: Place, setting: Setting) -> Br
     if not isinstance(name, str):
         problems.append(place.problem('a brief written in place needs an "id"'))
         return None
-    role, role_raw = setting.roles.get(own.role or "") or (None, {})
-    if own.role in setting.roles and role is None:
+    role, role_raw = context.roles.get(own.role or "") or (None, {})
+    if own.role in context.roles and role is None:
         wrong |= {"model", "task"}
-    inherited = {key: getattr(role, key) for key in role.model_fields_set - own.model_fields_set} if role else {}
-    keys = _spelled_out(own.model_copy(update=inherited))
+    keys = _normalized(_with_role(own, role))
     written = (raw, role_raw)
 
-    schema = text = None
+    schema = schema_text = None
     if keys.output_schema is not None:
+        schema_place = place_of(written, place, "output_schema")
         try:
-            schema, text = read_schema(setting.root, keys.output_schema, place_of(written, place, "output_schema"))
+            schema, schema_text = read_schema(context.root, keys.output_schema, schema_place)
         except Unreadable as error:
             problems.append(error.problem)
             wrong.add("output_schema")
     for_each = keys.for_each
     if isinstance(for_each, Mapping):
-        for_each = validate(ForEachKeys, for_each, f"the for_each of {where}", place, problems)[0] or []
+        for_each_keys, _ = validate(ForEachKeys, for_each, f"the for_each of {where}", place, problems)
+        for_each = for_each_keys or []
     elif not isinstance(for_each, list | str | None):
         problems.append(place_of(written, place, "for_each").problem("for_each must be a list, a path or a mapping"))
         for_each = []
-    sources = (keys.only_if and keys.only_if.source, isinstance(for_each, ForEachKeys) and for_each.source)
-    needs = tuple(dict.fromkeys([*keys.needs, *keys.reviews, *(source for source in sources if source)]))
-    contract = Contract(text, bool(keys.allowed_files), bool(keys.reviews), tuple(sorted(set(keys.unwrap))))
-    brief = Brief(name, keys, needs, schema, contract, for_each, place, written)
+    contract = Contract(schema_text, bool(keys.allowed_files), bool(keys.reviews), tuple(sorted(set(keys.unwrap))))
+    brief = Brief(name, keys, _all_needs(keys, for_each), schema, contract, for_each, place, written)
 
-    problems += _identity(brief, wrong, setting)
-    problems += _reach(brief, setting)
-    problems += _templates(brief)
+    problems += _check_basics(brief, wrong, context)
+    problems += _check_models(brief, context.providers)
+    problems += _check_tools(brief, context.servers)
+    problems += _check_paths(brief)
+    problems += _check_templates(brief)
     if not wrong & {"output_schema", "allowed_files", "reviews"}:
-        problems += _examples(brief)
-        problems += _fallback(brief)
+        problems += _check_examples(brief)
+        problems += _check_fallback(brief)
     return brief
 
 
-def _spelled_out(keys: BriefKeys) -> BriefKeys:
+def _with_role(own: BriefKeys, role: RoleKeys | None) -> BriefKeys:
+    if role is None:
+        return own
+    inherited = role.model_fields_set - own.model_fields_set
+    return own.model_copy(update={key: getattr(role, key) for key in inherited})
+
+
+def _all_needs(keys: BriefKeys, for_each: object) -> tuple[str, ...]:
+    needs = [*keys.needs, *keys.reviews]
+    if keys.only_if:
+        needs.append(keys.only_if.source)
+    if isinstance(for_each, ForEachKeys) and for_each.source:
+        needs.append(for_each.source)
+    return tuple(dict.fromkeys(needs))
+
+
+def _normalized(keys: BriefKeys) -> BriefKeys:
     update: dict[str, Any] = {key: [paths.tidy(path) for path in getattr(keys, key)] for key in PATH_KEYS}
     update["model"] = keys.model and full_name(keys.model)
     for key in ("task", "instructions"):  # blanks at the ends of lines are layout
         if text := getattr(keys, key):
             update[key] = "\n".join(line.rstrip() for line in text.strip().split("\n"))
     if keys.fallback:
-        steps = [s.model_copy(update={"model": full_name(s.model)}) if s.model else s for s in keys.fallback.steps]
+        steps = []
+        for step in keys.fallback.steps:
+            if step.model:
+                step = step.model_copy(update={"model": full_name(step.model)})
+            steps.append(step)
         update["fallback"] = keys.fallback.model_copy(update={"steps": steps})
     return keys.model_copy(update=update)
 
 
-def _identity(brief: Brief, wrong: set[str], setting: Setting) -> Iterator[Problem]:
+def _check_basics(brief: Brief, wrong: set[str], context: PlanContext) -> Iterator[Problem]:
+    """Its id; and, unless it is a check, its task, its role and that it has a model."""
     keys, where = brief.keys, f'brief "{brief.id}"'
     if not _ID.fullmatch(brief.id):
         yield brief.at("id").problem(f'"{brief.id}" cannot be an id', "use letters, digits and . _ + -")
-    if "verify" in brief.written[0] and brief.written[0].keys() <= _CHECK_KEYS and (keys.verify or wrong):
+    own_keys = brief.written[0].keys()
+    is_check = "verify" in own_keys and own_keys <= _CHECK_KEYS
+    if is_check and (keys.verify or wrong):
         return
     if not keys.task and "task" not in wrong:
         yield brief.at("task").problem(f'{where} needs a "task"', "only a check (id, needs, verify) has none")
     if wrong & {"role", "model"} or (not keys.task and not keys.role):
         return
     if not keys.role:
-        hint = f"the roles are: {', '.join(setting.roles)}" if setting.roles else "with a model, any label will do"
+        hint = f"the roles are: {', '.join(context.roles)}" if context.roles else "with a model, any label will do"
         yield brief.place.problem(f'{where} needs a "role"', hint)
-    elif keys.role not in setting.roles and (not keys.model or nearest(keys.role, setting.roles)):
-        hint = nearest(keys.role, setting.roles) or 'define it under "roles", or give the brief a "model"'
+    elif keys.role not in context.roles and (not keys.model or nearest(keys.role, context.roles)):
+        hint = nearest(keys.role, context.roles) or 'define it under "roles", or give the brief a "model"'
         yield brief.at("role").problem(f'unknown role "{keys.role}"', hint, warning=bool(keys.model))
     elif not keys.model:
         yield brief.at("role").problem(f'neither {where} nor its role has a "model"', "write model: provider/name")
 
 
-def _reach(brief: Brief, setting: Setting) -> Iterator[Problem]:
-    """The models, tools and paths that a brief names."""
+def _check_models(brief: Brief, providers: Mapping[str, Provider] | None) -> Iterator[Problem]:
     keys = brief.keys
     for model in brief.models:
-        if setting.providers and (mistake := model_mistake(model, setting.providers)):
+        if providers and (mistake := model_mistake(model, providers)):
             yield brief.at("model" if model == keys.model else "fallback").problem(*mistake)
     for param in sorted(keys.params.keys() & _OWN_PARAMS):
         hint = "use the brief's max_tokens" if param.startswith("max_") else ""
         yield brief.at("params", param).problem(f'params cannot set "{param}", which haltline sets itself', hint)
-    for number, tool in enumerate(keys.tools):
-        server, _, name = tool.partition("/")
+
+
+def _check_tools(brief: Brief, servers: list[str] | None) -> Iterator[Problem]:
+    for number, tool in enumerate(brief.keys.tools):
+        server, name = ToolId.parse(tool)
         if not name:
             yield brief.at("tools", number).problem(f'tool "{tool}" must be written server/tool, or server/*')
-        elif setting.servers is not None and server not in setting.servers:
-            hint = nearest(server, setting.servers) or 'define it under "mcp_servers"'
+        elif servers is not None and server not in servers:
+            hint = nearest(server, servers) or 'define it under "mcp_servers"'
             yield brief.at("tools", number).problem(f'unknown MCP server "{server}"', hint)
+
+
+def _check_paths(brief: Brief) -> Iterator[Problem]:
     for key in PATH_KEYS:
-        for number, path in enumerate(getattr(keys, key)):
+        for number, path in enumerate(getattr(brief.keys, key)):
             if objection := paths.objection(path):
                 yield brief.at(key, number).problem(f'"{path}" in {key} {objection}')
             elif key != "context_files" and paths.is_glob(path):
@@ -142,7 +174,7 @@ def _reach(brief: Brief, setting: Setting) -> Iterator[Problem]:
                 yield brief.at(key, number).problem(f"{key} takes exact paths, not globs", hint)
 
 
-def _templates(brief: Brief) -> Iterator[Problem]:
+def _check_templates(brief: Brief) -> Iterator[Problem]:
     used = [key for key, template in expand.templates(brief) if expand.SLOT.search(template)]
     if brief.for_each is None:
         for key in dict.fromkeys(used):
@@ -156,7 +188,7 @@ def _templates(brief: Brief) -> Iterator[Problem]:
         yield brief.at("verify").problem(mistake, 'read the item from the JSON file "$HALTLINE_ITEM"')
 
 
-def _examples(brief: Brief) -> Iterator[Problem]:
+def _check_examples(brief: Brief) -> Iterator[Problem]:
     for number, example in enumerate(brief.keys.examples):
         try:
             judge(example.reply if isinstance(example.reply, str) else json.dumps(example.reply), brief.contract)
@@ -165,8 +197,9 @@ def _examples(brief: Brief) -> Iterator[Problem]:
             yield brief.at("examples", number, "reply").problem(message)
 
 
-def _fallback(brief: Brief) -> Iterator[Problem]:
-    if not (fallback := brief.keys.fallback):
+def _check_fallback(brief: Brief) -> Iterator[Problem]:
+    fallback = brief.keys.fallback
+    if not fallback:
         return
     for number, kind in enumerate(fallback.when):
         place = brief.at("fallback", "when", number)
@@ -183,4 +216,5 @@ def _fallback(brief: Brief) -> Iterator[Problem]:
         elif brief.contract.schema is None:
             yield place.problem("a predefined answer needs an output_schema to fit")
         elif broken := violation(brief.contract.schema, step.answer):
-            yield place.problem(f"the predefined answer does not fit output_schema: {broken[2]}")
+            _, _, message = broken
+            yield place.problem(f"the predefined answer does not fit output_schema: {message}")

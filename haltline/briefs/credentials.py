@@ -18,7 +18,8 @@ def _variables(plan: Plan) -> Iterator[str]:
     yield from (entry for entry in plan.keys.notify if "://" not in entry)
     for server in plan.servers.values():
         yield from (name for name in server.env if _SECRET_NAME.search(name))
-        yield from [server.key_env] if server.key_env else []
+        if server.key_env:
+            yield server.key_env
 
 
 def secrets_of(plan: Plan | None, environ: Mapping[str, str]) -> Secrets:
@@ -31,7 +32,8 @@ def secrets_of(plan: Plan | None, environ: Mapping[str, str]) -> Secrets:
 def without_credentials(plan: Plan, environ: Mapping[str, str]) -> dict[str, str]:
     """The environment for `verify` and git: no provider's key, under its own name or any other."""
     names = _ALWAYS | {provider.key_env for provider in plan.providers.values() if provider.key_env}
-    keys = [key for name in names if len(key := environ.get(name, "").strip()) >= SHORTEST]
+    values = (environ.get(name, "").strip() for name in names)
+    keys = [value for value in values if len(value) >= SHORTEST]
     return {name: value for name, value in environ.items() if name not in names and not any(k in value for k in keys)}
 
 

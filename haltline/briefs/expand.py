@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec import json as json_codec
 
-from haltline.briefs.models import ForEachKeys
+from haltline.briefs.models import PATH_KEYS, ForEachKeys
 from haltline.briefs.plan import Brief
 from haltline.briefs.source import Place
 from haltline.protocol import limits, paths
@@ -44,8 +44,10 @@ class Unit(Struct, frozen=True, gc=False):
     def command(self) -> str | None:
         """`verify`, with each value quoted so that the shell takes it as text wherever it stands."""
         verify = self.brief.keys.verify
-        if not verify or self.brief.for_each is None:
-            return verify.run if verify else None
+        if not verify:
+            return None
+        if self.brief.for_each is None:
+            return verify.run
         quotes = _quotes_at_slots(verify.run)
 
         def quoted(slot: re.Match[str]) -> str:
@@ -62,9 +64,11 @@ def text_of(value: Any) -> str:
 def templates(brief: Brief) -> Iterator[tuple[str, str]]:
     """Each text in which items are filled in, with its key."""
     keys = brief.keys
-    yield from [("task", keys.task or ""), ("verify", keys.verify.run if keys.verify else "")]
-    for key in ("allowed_files", "context_files", "browse"):
-        yield from ((key, path) for path in getattr(keys, key))
+    yield "task", keys.task or ""
+    yield "verify", keys.verify.run if keys.verify else ""
+    for key in PATH_KEYS:
+        for path in getattr(keys, key):
+            yield key, path
 
 
 def fields_used(brief: Brief) -> list[str]:
@@ -84,7 +88,7 @@ def expand(brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place)
     templated = any(SLOT.search(path) for group in groups for path in group)
     units: list[Unit] = []
     problems: list[Problem] = []
-    lines: dict[str, int] = {}
+    first_seen: dict[str, int] = {}  # each key's line, or its item's number where there are no lines
     for number, (item, line) in enumerate(items, 1):
         if number > limits.UNITS:
             return [], [origin.problem(f'brief "{brief.id}" has more than the limit of {limits.UNITS:,} units')]
@@ -93,16 +97,16 @@ def expand(brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place)
             for name in fields:
                 _field(brief, item, name)
             key = _key(brief, item)
-            if key in lines:
-                first = f"on line {lines[key]}" if line else f"item {lines[key]}"
+            if key in first_seen:
+                first = f"on line {first_seen[key]}" if line else f"item {first_seen[key]}"
                 hint = "make the keys differ" if brief.keys.key else 'remove one, or name a field in "key"'
-                raise _Unfit(f'has the key "{key}", which is taken (first {first})', hint)
-            lines[key] = line or number
+                raise _BadItem(f'has the key "{key}", which is taken (first {first})', hint)
+            first_seen[key] = line or number
             filled = [_paths(brief, item, group) for group in groups] if templated else groups
             units.append(Unit(f"{brief.id}:{key}", brief, packed, *filled))
-        except _Unfit as unfit:
+        except _BadItem as error:
             place = Place(origin.file, line) if line else origin
-            problems.append(place.problem(f'item {number} of brief "{brief.id}" {unfit.args[0]}', unfit.args[1]))
+            problems.append(place.problem(f'item {number} of brief "{brief.id}" {error.message}', error.hint))
             if len(problems) == _MOST_PROBLEMS:
                 problems.append(origin.problem(f'the items of brief "{brief.id}" after that were not checked'))
                 break
@@ -120,25 +124,28 @@ def shell_mistake(command: str) -> str | None:
     return None
 
 
-class _Unfit(Exception):
+class _BadItem(Exception):
     """What is wrong with an item, and a hint."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        self.message, self.hint = message, hint
 
 
 def _quotes_at_slots(command: str) -> dict[int, str]:
     """The quote, if any, that is open where each slot starts."""
     found, stack = {}, [""]
     for token in re.finditer(rf"""{SLOT.pattern}|\\.?|\$\(|["'()]""", command, re.DOTALL):
-        text, top = token[0], stack[-1]
+        text, open_quote = token[0], stack[-1]
         if text.startswith("{{"):
-            found[token.start()] = top
-        elif top == "'":
+            found[token.start()] = open_quote
+        elif open_quote == "'":
             if text.endswith("'"):
                 stack.pop()
-        elif text == "$(" or (text == "(" and not top):
+        elif text == "$(" or (text == "(" and not open_quote):
             stack.append("")
-        elif text == top or (text == ")" and not top and len(stack) > 1):
+        elif text == open_quote or (text == ")" and not open_quote and len(stack) > 1):
             stack.pop()
-        elif text in ("'", '"') and not top:
+        elif text in ("'", '"') and not open_quote:
             stack.append(text)
     return found
 
@@ -154,9 +161,9 @@ def _field(brief: Brief, item: Any, name: str | None) -> Any:
     value = item
     for step in name.split("."):
         if not isinstance(value, dict):
-            raise _Unfit(f'has no field "{name}"', "it is a plain value, so write {{ item }}")
+            raise _BadItem(f'has no field "{name}"', "it is a plain value, so write {{ item }}")
         if step not in value:
-            raise _Unfit(f'has no field "{name}"', nearest(step, value) or f"it has: {', '.join(list(value)[:12])}")
+            raise _BadItem(f'has no field "{name}"', nearest(step, value) or f"it has: {', '.join(list(value)[:12])}")
         value = value[step]
     return value
 
@@ -165,19 +172,27 @@ def _packed(item: Any) -> bytes:
     try:
         return bytes(memoryview(json_codec.encode(item)))  # the copy is no larger than it has to be
     except (TypeError, ValueError) as error:
-        raise _Unfit(f"is not a JSON value ({error})", "") from None
+        raise _BadItem(f"is not a JSON value ({error})") from None
 
 
 def _key(brief: Brief, item: Any) -> str:
-    value = _field(brief, item, brief.keys.key)
-    key = "" if value is None or isinstance(value, _NESTED) else str(value) if type(value) is int else text_of(value)
-    if brief.keys.key:
-        if not (key := key.strip()):
-            raise _Unfit(f'has no plain value in its key field "{brief.keys.key}"', "give it a text or a number")
-    elif key != key.strip():
+    """What names an item in its unit's id: its own text if that is short and printable, and otherwise a digest."""
+    key_field = brief.keys.key
+    value = _field(brief, item, key_field)
+    if value is None or isinstance(value, _NESTED):
         key = ""
-    longest = 80 if isinstance(brief.for_each, list | str) and not brief.keys.key else 400
-    return key if 0 < len(key) <= longest and key.isprintable() else digest_of(value)[:16]
+    elif type(value) is int:
+        key = str(value)  # the same as text_of gives, and quicker
+    else:
+        key = text_of(value)
+    if key_field:
+        key = key.strip()
+        if not key:
+            raise _BadItem(f'has no plain value in its key field "{key_field}"', "give it a text or a number")
+    longest = 80 if isinstance(brief.for_each, list | str) and not key_field else 400
+    if 0 < len(key) <= longest and key.isprintable() and key == key.strip():
+        return key
+    return digest_of(value)[:16]
 
 
 def _fill(template: str, brief: Brief, item: Any) -> str:
@@ -192,8 +207,8 @@ def _paths(brief: Brief, item: Any, group: tuple[str, ...]) -> tuple[str, ...]:
         values = [text_of(_field(brief, item, slot[1])) for slot in SLOT.finditer(template)]
         widened = any(not value or paths.is_glob(value) for value in values)
         if widened or path.endswith("/.") or paths.tidy(path).endswith("/") != template.endswith("/"):
-            raise _Unfit(f'would widen "{template}" to "{path}"', "a value in a path must be a plain name")
+            raise _BadItem(f'would widen "{template}" to "{path}"', "a value in a path must be a plain name")
         if objection := paths.objection(path):
-            raise _Unfit(f'makes the path "{path}", which {objection}', "")
+            raise _BadItem(f'makes the path "{path}", which {objection}')
         filled.append(paths.tidy(path))
     return tuple(filled)

@@ -3,23 +3,26 @@
 import glob
 import heapq
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
 from haltline.briefs import providers
-from haltline.briefs.brief import Setting, read_brief
+from haltline.briefs.brief import PlanContext, read_brief
 from haltline.briefs.models import BriefKeys, PlanKeys, RoleKeys
 from haltline.briefs.plan import Brief, Plan
 from haltline.briefs.source import Map, Place, Unreadable, locate, plain, read_yaml
 from haltline.briefs.validate import validate
 from haltline.protocol.errors import PlanError, nearest
+from haltline.protocol.ids import UnitId
 from haltline.protocol.paths import is_glob
 from haltline.protocol.results import Problem
 
 _PLAN_KEYS = PlanKeys.model_fields.keys()
+
+_Entry = tuple[Any, str | None, Place]  # a brief as it is written, its id if it gives none, and its place
 
 
 def load(root: Path, source: str | Mapping[str, Any], *, needs_briefs: bool = True) -> Plan:
@@ -27,45 +30,72 @@ def load(root: Path, source: str | Mapping[str, Any], *, needs_briefs: bool = Tr
     problems: list[Problem] = []
     path = Path(os.path.relpath(root / source, root)).as_posix() if isinstance(source, str) else None
     top = Place(path or "<plan>")
-    if path and not (root / path).exists():
-        hint = nearest(path, (file.name for file in root.glob("*.y*ml"))) or "write one with: haltline init"
-        raise PlanError([top.problem(f"there is no {path} in {root}", hint)])
-    try:
-        raw = read_yaml(root, path, problems) if path else plain(dict(source))  # type: ignore[arg-type]
-    except Unreadable as error:
-        raise PlanError([*problems, error.problem]) from None
+    raw = _read_file(root, path, problems) if path else plain(dict(source))  # type: ignore[arg-type]
     if not isinstance(raw, dict):
         hint = 'it needs "briefs:" with a list below it, or the keys of one brief'
         raise PlanError([top.problem("the file is empty" if raw is None else "this is not a plan", hint)])
 
-    alone = "briefs" not in raw and bool(raw.keys() & BriefKeys.model_fields.keys())
-    own = _only(raw, [key for key in raw if (key in _PLAN_KEYS or not alone) and key != "roles"])
-    keys, wrong = validate(PlanKeys, own, "the plan", top, problems)
+    # A file can be one brief, with any of the plan's keys beside its own.
+    is_one_brief = "briefs" not in raw and bool(raw.keys() & BriefKeys.model_fields.keys())
+    brief_keys = [key for key in raw if key not in _PLAN_KEYS] if is_one_brief else []
+    plan_keys = [key for key in raw if key not in brief_keys and key != "roles"]
+    keys, wrong = validate(PlanKeys, _only(raw, plan_keys), "the plan", top, problems)
     keys = keys or PlanKeys()
     plan = Plan(keys.name or path or "python", path, root, keys, {}, {}, raw, problems)
     known = providers.resolve(keys.providers, keys.executor is not None, plan.at, problems)
-    for name, server in keys.mcp_servers.items():
-        if server.url and (mistake := providers.url_mistake(server.url)):
-            problems.append(plan.at("mcp_servers", name).problem(f'the url of "{name}" {mistake[0]}', mistake[1]))
-    servers = None if "mcp_servers" in wrong else list(keys.mcp_servers)
-    setting = Setting(root, _roles(plan), None if "providers" in wrong else known, servers, problems)
+    problems += _check_servers(plan)
+    context = PlanContext(
+        root=root,
+        roles=_roles(plan),
+        providers=None if "providers" in wrong else known,
+        servers=None if "mcp_servers" in wrong else list(keys.mcp_servers),
+        problems=problems,
+    )
 
-    stem = Path(path).stem if path else "task"
-    entries = [(_only(raw, [key for key in raw if key not in _PLAN_KEYS]), stem, top)] if alone else _entries(plan)
-    briefs: dict[str, Brief] = {}
-    for entry, default_id, place in entries:
-        if not (brief := read_brief(entry, default_id, getattr(entry, "place", place), setting)):
-            continue
-        if first := briefs.get(brief.id):
-            hint = f"the first is at {first.place.file}:{first.place.line}"
-            problems.append(brief.at("id").problem(f'a second brief has the id "{brief.id}"', hint))
-        briefs.setdefault(brief.id, brief)
+    if is_one_brief:
+        default_id = Path(path).stem if path else "task"
+        briefs = _read_briefs([(_only(raw, brief_keys), default_id, top)], context)
+    else:
+        briefs = _read_briefs(_entries(plan), context)
     if needs_briefs and not briefs and not plan.is_broken:
         problems.append(plan.at("briefs").problem("the plan has no briefs", 'list them under "briefs:"'))
+    _check_references(briefs, problems)
     return replace(plan, providers=known, briefs=_in_order(briefs, problems))
 
 
+def _read_file(root: Path, path: str, problems: list[Problem]) -> Any:
+    if not (root / path).exists():
+        hint = nearest(path, (file.name for file in root.glob("*.y*ml"))) or "write one with: haltline init"
+        raise PlanError([Place(path).problem(f"there is no {path} in {root}", hint)])
+    try:
+        return read_yaml(root, path, problems)
+    except Unreadable as error:
+        raise PlanError([*problems, error.problem]) from None
+
+
+def _check_servers(plan: Plan) -> Iterator[Problem]:
+    for name, server in plan.keys.mcp_servers.items():
+        if server.url and (mistake := providers.url_mistake(server.url)):
+            message, hint = mistake
+            yield plan.at("mcp_servers", name).problem(f'the url of "{name}" {message}', hint)
+
+
+def _read_briefs(entries: Iterable[_Entry], context: PlanContext) -> dict[str, Brief]:
+    briefs: dict[str, Brief] = {}
+    for raw, default_id, place in entries:
+        brief = read_brief(raw, default_id, getattr(raw, "place", place), context)
+        if brief is None:
+            continue
+        if first := briefs.get(brief.id):
+            hint = f"the first is at {first.place.file}:{first.place.line}"
+            context.problems.append(brief.at("id").problem(f'a second brief has the id "{brief.id}"', hint))
+        else:
+            briefs[brief.id] = brief
+    return briefs
+
+
 def _only(raw: dict[str, Any], keys: list[str]) -> dict[str, Any]:
+    """These keys of a mapping, which still know their places."""
     if not isinstance(raw, Map):
         return {key: raw[key] for key in keys}
     part = Map({key: raw[key] for key in keys})
@@ -85,7 +115,7 @@ def _roles(plan: Plan) -> dict[str, tuple[RoleKeys, Mapping[str, Any]] | None]:
     return roles
 
 
-def _entries(plan: Plan) -> Iterator[tuple[Any, str | None, Place]]:
+def _entries(plan: Plan) -> Iterator[_Entry]:
     seen = {plan.path}
     for number, entry in enumerate(plan.keys.briefs):
         place = plan.at("briefs", number)
@@ -96,7 +126,9 @@ def _entries(plan: Plan) -> Iterator[tuple[Any, str | None, Place]]:
         files = sorted(map(os.path.normpath, glob.glob(pattern, root_dir=plan.root, recursive=True)))  # noqa: PTH207
         if not files:
             plan.problems.append(place.problem(f'no brief file matches "{entry}"', "paths start at the workspace"))
-        for file in (file for file in files if file not in seen):
+        for file in files:
+            if file in seen:
+                continue
             seen.add(file)
             try:
                 raw = read_yaml(plan.root, file, plan.problems)
@@ -106,22 +138,40 @@ def _entries(plan: Plan) -> Iterator[tuple[Any, str | None, Place]]:
                 yield raw, Path(file).stem, locate(raw, (), Place(file))
 
 
-def _in_order(briefs: dict[str, Brief], problems: list[Problem]) -> dict[str, Brief]:
+def _check_references(briefs: dict[str, Brief], problems: list[Problem]) -> None:
     known = briefs.keys() | {Path(problem.file).stem for problem in problems}  # a brief that could not be read too
     for brief in briefs.values():
-        for name in (name for name in brief.needs if name not in known):
-            key = next((key for key in ("needs", "reviews") if name in getattr(brief.keys, key)), None)
-            place = brief.at(key, getattr(brief.keys, key).index(name)) if key else brief.place
-            hint = "name the brief, not one of its items" if ":" in name else nearest(name, briefs)
-            problems.append(place.problem(f'brief "{brief.id}" needs "{name}", and no brief has that id', hint))
-        for key, reads in (("only_if", brief.keys.only_if), ("for_each", brief.for_each)):
-            source = briefs.get(getattr(reads, "source", None) or "")
-            if source and source.for_each is not None:
-                message = f'{key} reads one unit, and "{source.id}" makes many'
-                problems.append(brief.at(key).problem(message, "gather them in a brief that needs it, and read that"))
-            elif source and source.keys.output_schema is None:
-                message = f'{key} reads the result of "{source.id}", which has no output_schema'
-                problems.append(brief.at(key).problem(message))
+        problems += [_unknown_need(brief, name, briefs) for name in brief.needs if name not in known]
+        problems += _check_sources(brief, briefs)
+
+
+def _unknown_need(brief: Brief, name: str, briefs: dict[str, Brief]) -> Problem:
+    if name in brief.keys.needs:
+        place = brief.at("needs", brief.keys.needs.index(name))
+    elif name in brief.keys.reviews:
+        place = brief.at("reviews", brief.keys.reviews.index(name))
+    else:
+        place = brief.place
+    names_an_item = UnitId.parse(name).brief != name
+    hint = "name the brief, not one of its items" if names_an_item else nearest(name, briefs)
+    return place.problem(f'brief "{brief.id}" needs "{name}", and no brief has that id', hint)
+
+
+def _check_sources(brief: Brief, briefs: dict[str, Brief]) -> Iterator[Problem]:
+    """The briefs that `from` names must each have one result to read."""
+    for key, value in (("only_if", brief.keys.only_if), ("for_each", brief.for_each)):
+        source = briefs.get(getattr(value, "source", None) or "")
+        if source is None:
+            continue
+        if source.for_each is not None:
+            message = f'{key} reads one unit, and "{source.id}" makes many'
+            yield brief.at(key).problem(message, "gather them in a brief that needs it, and read that")
+        elif source.keys.output_schema is None:
+            yield brief.at(key).problem(f'{key} reads the result of "{source.id}", which has no output_schema')
+
+
+def _in_order(briefs: dict[str, Brief], problems: list[Problem]) -> dict[str, Brief]:
+    """Each brief after those that it needs, and otherwise as they stand in the plan."""
     sorter = TopologicalSorter({name: [n for n in brief.needs if n in briefs] for name, brief in briefs.items()})
     try:
         sorter.prepare()
@@ -129,12 +179,12 @@ def _in_order(briefs: dict[str, Brief], problems: list[Problem]) -> dict[str, Br
         cycle = error.args[1][::-1]
         problems.append(briefs[cycle[0]].at("needs").problem(f"needs form a cycle: {' -> '.join(cycle)}"))
         return briefs
-    places = {name: number for number, name in enumerate(briefs)}
+    positions = {name: number for number, name in enumerate(briefs)}
     ready: list[tuple[int, str]] = []
     ordered = {}
     while sorter.is_active():
         for name in sorter.get_ready():
-            heapq.heappush(ready, (places[name], name))
+            heapq.heappush(ready, (positions[name], name))
         _, name = heapq.heappop(ready)
         ordered[name] = briefs[name]
         sorter.done(name)

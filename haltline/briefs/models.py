@@ -8,6 +8,8 @@ from haltline.briefs.source import as_text, plain
 from haltline.protocol.config import Api
 from haltline.protocol.faults import Kind
 
+PATH_KEYS = ("allowed_files", "context_files", "browse")
+
 Text = Annotated[str, BeforeValidator(as_text)]
 Name = Annotated[str, Field(min_length=1), BeforeValidator(as_text)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -220,7 +222,8 @@ def json_schema(kind: Literal["plan", "brief"]) -> dict[str, Any]:
     """For editors. A brief file may carry the plan's keys too."""
     from pydantic.json_schema import models_json_schema
 
-    shapes = models_json_schema([(PlanKeys, "validation"), (BriefKeys, "validation")])[1]["$defs"]
+    _, document = models_json_schema([(PlanKeys, "validation"), (BriefKeys, "validation")])
+    shapes = document["$defs"]
     plan = shapes.pop("PlanKeys")
     entry = {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/BriefKeys"}]}
     briefs = plan["properties"].pop("briefs")

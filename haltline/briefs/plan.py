@@ -9,6 +9,7 @@ from typing import Any
 from haltline.briefs.models import BriefKeys, ForEachKeys, PlanKeys, StepKeys
 from haltline.briefs.source import Place, locate
 from haltline.protocol.config import Provider, Retry, Server, Temporal
+from haltline.protocol.ids import ModelId
 from haltline.protocol.messages import Contract
 from haltline.protocol.results import Problem
 
@@ -78,8 +79,8 @@ class Plan:
         return Temporal(**dict(self.keys.executor.temporal)) if self.keys.executor else None
 
     def provider_of(self, model: str) -> tuple[Provider, str]:
-        name, _, rest = model.partition("/")
-        return self.providers[name], rest
+        provider, name = ModelId.parse(model)
+        return self.providers[provider], name
 
     def at(self, *steps: str | int) -> Place:
         return locate(self.written, steps, Place(self.path or self.name))

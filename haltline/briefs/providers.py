@@ -1,6 +1,6 @@
 """The providers that a plan can name: the built-in ones, under the plan's own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from urllib.parse import urlsplit
 
 from msgspec import structs
@@ -9,6 +9,7 @@ from haltline.briefs.models import ProviderKeys
 from haltline.briefs.source import Place
 from haltline.protocol.config import Price, Provider
 from haltline.protocol.errors import nearest
+from haltline.protocol.ids import ModelId
 from haltline.protocol.results import Problem
 
 BUILT_IN = {
@@ -29,22 +30,39 @@ def resolve(
     """With `remote`, workers hold the addresses, so the plan need not."""
     providers = dict(BUILT_IN)
     for name, keys in declared.items():
-        given = {key: getattr(keys, key) for key in keys.model_fields_set}
-        given["prices"] = {model: Price(**dict(price)) for model, price in keys.prices.items()}
-        if keys.base_url:  # a built-in key is for the built-in address alone
-            given = {"key_env": None, "local": False, **given}
-        providers[name] = structs.replace(BUILT_IN.get(name, Provider(name, "openai")), **given)
-        missing = [key for key in ("api", "base_url")[: 1 if remote else 2] if key not in given]
-        if name not in BUILT_IN and missing:
-            hint = "api is one of: anthropic, openai, openai-responses" if "api" in missing else ""
-            problems.append(at("providers", name).problem(f'provider "{name}" needs "{missing[0]}"', hint))
-        if "/" in name:
-            problems.append(at("providers", name).problem(f'the name of provider "{name}" cannot hold a slash'))
-        if keys.base_url and (wrong := url_mistake(keys.base_url) or _path_mistake(providers[name])):
-            place = at("providers", name, "base_url")
-            place = place._replace(source="") if "@" in keys.base_url else place
-            problems.append(place.problem(f'the base_url of "{name}" {wrong[0]}', wrong[1]))
+        providers[name] = _provider(name, keys)
+        problems += _check_provider(providers[name], keys, remote, at)
     return providers
+
+
+def _provider(name: str, keys: ProviderKeys) -> Provider:
+    given = {key: getattr(keys, key) for key in keys.model_fields_set}
+    given["prices"] = {model: Price(**dict(price)) for model, price in keys.prices.items()}
+    if keys.base_url:  # a built-in key is for the built-in address alone
+        given = {"key_env": None, "local": False, **given}
+    return structs.replace(BUILT_IN.get(name, Provider(name, "openai")), **given)
+
+
+def _check_provider(
+    provider: Provider, keys: ProviderKeys, remote: bool, at: Callable[..., Place]
+) -> Iterator[Problem]:
+    name = provider.name
+    place = at("providers", name)
+    if name not in BUILT_IN:
+        if keys.api is None:
+            yield place.problem(f'provider "{name}" needs "api"', "api is one of: anthropic, openai, openai-responses")
+        elif keys.base_url is None and not remote:
+            yield place.problem(f'provider "{name}" needs "base_url"')
+    if "/" in name:
+        yield place.problem(f'the name of provider "{name}" cannot hold a slash')
+    if not keys.base_url:
+        return
+    if mistake := url_mistake(keys.base_url) or _path_mistake(provider):
+        message, hint = mistake
+        place = at("providers", name, "base_url")
+        if "@" in keys.base_url:  # the line may hold a credential, so it is not quoted
+            place = place._replace(source="")
+        yield place.problem(f'the base_url of "{name}" {message}', hint)
 
 
 def url_mistake(url: str) -> tuple[str, str] | None:
@@ -69,14 +87,16 @@ def _path_mistake(provider: Provider) -> tuple[str, str] | None:
 
 
 def full_name(model: str) -> str:
-    return f"anthropic/{model}" if model.startswith("claude-") and "/" not in model else model
+    if model.startswith("claude-") and "/" not in model:
+        return str(ModelId("anthropic", model))
+    return model
 
 
 def model_mistake(model: str, providers: Mapping[str, Provider]) -> tuple[str, str] | None:
-    name, _, rest = model.partition("/")
+    provider, name = ModelId.parse(model)
     known = f"the providers are: {', '.join(providers)}"
-    if not rest:
+    if not name:
         return f'model "{model}" must be written provider/name', known
-    if name not in providers:
-        return f'unknown provider "{name}"', nearest(name, providers) or known
+    if provider not in providers:
+        return f'unknown provider "{provider}"', nearest(provider, providers) or known
     return None

@@ -14,7 +14,8 @@ Items = Iterator[tuple[Any, int | None]]
 
 def from_list(values: list[Any]) -> Items:
     for number, value in enumerate(values):
-        yield plain(value, as_typed=True), values.values_at[number].line if isinstance(values, Seq) else None
+        line = values.values_at[number].line if isinstance(values, Seq) else None
+        yield plain(value, as_typed=True), line
 
 
 def from_file(root: Path, file: str, fields: Sequence[str], named_at: Place) -> Items:

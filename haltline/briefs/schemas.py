@@ -22,16 +22,25 @@ def parse_json(text: str, file: str, first_line: int = 1) -> Any:
     try:
         return strict_json.parse(text)
     except strict_json.NotJson as error:
-        before = text[: len(text.rstrip()) if error.offset == len(text) else error.offset or 0]
-        start = before.rfind("\n") + 1
-        source = text[start : start + 400].partition("\n")[0].rstrip()
-        place = Place(file, first_line + before.count("\n"), len(before) - start + 1, source)
-        rest = text[len(before) :]
-        hints = (hint for starts, hint in _HINTS.items() if rest.startswith(starts))
-        hint = next(hints, "") if text.strip() else "the file is empty"
-        if file.lower().endswith((".jsonl", ".ndjson")) and error.reason.startswith("EOF"):
-            hint = "each line must hold one whole item; for a list over many lines, name the file .json"
+        offset = error.offset or 0
+        if offset == len(text):  # point at the end of what is written, not at the blank lines after it
+            offset = len(text.rstrip())
+        line_start = text.rfind("\n", 0, offset) + 1
+        source = text[line_start : line_start + 400].partition("\n")[0].rstrip()
+        place = Place(file, first_line + text.count("\n", 0, offset), offset - line_start + 1, source)
+        hint = _json_hint(text, offset, file, error.reason)
         raise Unreadable(place.problem(f"not valid JSON: {error.reason}", hint)) from None
+
+
+def _json_hint(text: str, offset: int, file: str, reason: str) -> str:
+    if file.lower().endswith((".jsonl", ".ndjson")) and reason.startswith("EOF"):
+        return "each line must hold one whole item; for a list over many lines, name the file .json"
+    if not text.strip():
+        return "the file is empty"
+    for starts, hint in _HINTS.items():
+        if text.startswith(starts, offset):
+            return hint
+    return ""
 
 
 def read_value(root: Path, file: str) -> Any:
@@ -41,8 +50,9 @@ def read_value(root: Path, file: str) -> Any:
         return parse_json(text, file)
     problems: list[Problem] = []
     value = parse_yaml(text, file, problems)
-    if mistake := next((problem for problem in problems if not problem.warning), None):
-        raise Unreadable(mistake)
+    for problem in problems:
+        if not problem.warning:
+            raise Unreadable(problem)
     return value
 
 
@@ -55,23 +65,30 @@ def read_schema(root: Path, given: Any, place: Place) -> tuple[Any, str]:
     if not isinstance(given, dict | bool):
         raise Unreadable(place.problem("output_schema must be a JSON Schema, or the path of one"))
     for each in subschemas(given):
-        if isinstance(each.get("required"), list):
-            each["required"][:] = map(as_text, each["required"])
-        if each.get("type") == "string" and isinstance(each.get("enum"), list):
-            each["enum"][:] = map(as_text, each["enum"])
-        if each.get("type") == "string" and "const" in each:
-            each["const"] = as_text(each["const"])
-        if isinstance(each.get("type"), list):  # in YAML, the bare word null is not the text "null"
-            each["type"][:] = ["null" if kind is None else kind for kind in each["type"]]
-        elif each.get("type", "") is None:
-            each["type"] = "null"
+        _restore_text(each)
     schema = plain(given)
     try:
-        validator(text := json.dumps(schema, allow_nan=False))
+        text = json.dumps(schema, allow_nan=False)
+        validator(text)
     except (ValueError, TypeError) as error:
         steps, message = _explain(schema, error)
         raise Unreadable(locate(given, steps, place).problem(f"not a valid JSON Schema: {message}")) from None
     return schema, text
+
+
+def _restore_text(schema: dict[str, Any]) -> None:
+    """YAML reads a bare 1, true or null as a value. Where a schema can only mean text, it becomes text again."""
+    if isinstance(schema.get("required"), list):
+        schema["required"][:] = map(as_text, schema["required"])
+    if schema.get("type") == "string":
+        if isinstance(schema.get("enum"), list):
+            schema["enum"][:] = map(as_text, schema["enum"])
+        if "const" in schema:
+            schema["const"] = as_text(schema["const"])
+    if isinstance(schema.get("type"), list):
+        schema["type"][:] = ["null" if kind is None else kind for kind in schema["type"]]
+    elif "type" in schema and schema["type"] is None:
+        schema["type"] = "null"
 
 
 def _explain(schema: Any, error: Exception) -> tuple[list[str | int], str]:

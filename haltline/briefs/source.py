@@ -59,7 +59,8 @@ def locate(value: Any, steps: Sequence[str | int], default: Place, *, key: bool 
     place = getattr(value, "place", default)
     for number, step in enumerate(steps, 1):
         if isinstance(value, Map) and isinstance(step, str) and step in value:
-            place = (value.keys_at if key and number == len(steps) else value.values_at)[step]
+            wants_key = key and number == len(steps)
+            place = value.keys_at[step] if wants_key else value.values_at[step]
         elif isinstance(value, Seq) and isinstance(step, int) and step < len(value):
             place = value.values_at[step]
         else:
@@ -91,7 +92,7 @@ def as_text(value: Any) -> Any:
 def read_bytes(root: Path, file: str, most: int | None = limits.PLAN_BYTES) -> bytes:
     try:
         with (root / file).open("rb") as stream:
-            data = stream.read(most and most + 1)
+            data = stream.read(most + 1 if most else None)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or str(error)
         raise Unreadable(Place(file).problem(f"cannot read {file}: {reason.lower()}")) from None
@@ -121,19 +122,18 @@ def read_yaml(root: Path, file: str, problems: list[Problem]) -> Any:
 
 
 def parse_yaml(text: str, file: str, problems: list[Problem]) -> Any:
-    reader = _Reader(text, file, problems)
+    parser = _Parser(text, file, problems)
     try:
-        return reader.document()
+        return parser.document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         if error.context_mark and ("stream" in str(error.problem) or "expected ':'" in str(error.problem)):
             mark = error.context_mark
-        place = reader.place(mark)
+        place = parser.place(mark)
         if "nesting depth" in str(error.problem):  # the scanner looks ahead, and can get there first
             raise Unreadable(place.problem(_TOO_DEEP)) from None
-        raise Unreadable(
-            place.problem(f"not valid YAML: {error.problem}", _hint(place.source, reader.above(mark)))
-        ) from None
+        hint = _hint(place.source, parser.above(mark))
+        raise Unreadable(place.problem(f"not valid YAML: {error.problem}", hint)) from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise Unreadable(Place(file, line).problem(f"not valid YAML: {error.reason}", "remove it")) from None
@@ -159,7 +159,7 @@ class _Anchored:
     depth: int
 
 
-class _Reader:
+class _Parser:
     def __init__(self, text: str, file: str, problems: list[Problem]) -> None:
         self._file, self._problems = file, problems
         self._lines = re.split("\r\n|[\n\r\x85\u2028\u2029]", text)
@@ -177,37 +177,50 @@ class _Reader:
     def document(self) -> Any:
         found = None
         for event in self._events:
-            if isinstance(event, yaml.NodeEvent) and (value := self._value(event, 0)) is not None:
-                if found is not None:
-                    hint = "remove the --- above, or list the parts under briefs:"
-                    raise Unreadable(self.place(event.start_mark).problem("a second YAML document starts here", hint))
-                found = value
+            if not isinstance(event, yaml.NodeEvent):
+                continue
+            value = self._value(event, 0)
+            if value is None:
+                continue
+            if found is not None:
+                hint = "remove the --- above, or list the parts under briefs:"
+                raise Unreadable(self.place(event.start_mark).problem("a second YAML document starts here", hint))
+            found = value
         return found
 
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
-            if not (anchored := self._anchors.get(event.anchor or "")):
-                hint = "if the * is meant as text, put the value in quotes"
-                raise Unreadable(self.place(event.start_mark).problem(f"*{event.anchor} names no anchor above", hint))
-            self._count(event, anchored.nodes, depth + anchored.depth)
-            return anchored.value
-        nodes, deepest, self._deepest = self._nodes, self._deepest, depth
-        self._count(event, 1, depth + (not isinstance(event, yaml.ScalarEvent)))
+            return self._alias(event, depth)
+        # An anchor keeps its value's own size and depth, so that each alias to it counts in full against the limits.
+        nodes_before, deepest_before = self._nodes, self._deepest
+        self._deepest = depth
+        is_scalar = isinstance(event, yaml.ScalarEvent)
+        self._count(event, 1, depth if is_scalar else depth + 1)
         if event.tag:
             hint = "to keep the ! as text, put the value in quotes"
             self._problems.append(self.place(event.start_mark).problem("YAML tags are not allowed", hint))
-        if isinstance(event, yaml.ScalarEvent):
+        if is_scalar:
             value = event.value if event.style else _scalar(event.value)
         else:
-            value = (self._map if isinstance(event, yaml.MappingStartEvent) else self._seq)(depth + 1)
+            is_mapping = isinstance(event, yaml.MappingStartEvent)
+            value = self._map(depth + 1) if is_mapping else self._seq(depth + 1)
             value.place = self.place(event.start_mark)
         if event.anchor:
-            self._anchors[event.anchor] = _Anchored(value, self._nodes - nodes, self._deepest - depth)
-        self._deepest = max(deepest, self._deepest)
+            self._anchors[event.anchor] = _Anchored(value, self._nodes - nodes_before, self._deepest - depth)
+        self._deepest = max(deepest_before, self._deepest)
         return value
 
+    def _alias(self, event: Any, depth: int) -> Any:
+        anchored = self._anchors.get(event.anchor or "")
+        if not anchored:
+            hint = "if the * is meant as text, put the value in quotes"
+            raise Unreadable(self.place(event.start_mark).problem(f"*{event.anchor} names no anchor above", hint))
+        self._count(event, anchored.nodes, depth + anchored.depth)
+        return anchored.value
+
     def _count(self, event: Any, nodes: int, depth: int) -> None:
-        self._nodes, self._deepest = self._nodes + nodes, max(self._deepest, depth)
+        self._nodes += nodes
+        self._deepest = max(self._deepest, depth)
         if depth > limits.NESTING:
             raise Unreadable(self.place(event.start_mark).problem(_TOO_DEEP))
         if self._nodes > limits.YAML_NODES:
@@ -230,9 +243,11 @@ class _Reader:
             place = self.place(event.start_mark)
             if not isinstance(event, yaml.ScalarEvent):
                 raise Unreadable(place.problem("YAML reads this as a mapping, not as text", _hint(place.source)))
-            self._value(event, depth)
-            key, value = event.value, self._value(inner := next(self._events), depth)
-            self._warn_of_comment(key, inner)
+            self._value(event, depth)  # a key counts as a node too, and may have an anchor or a tag
+            key = event.value
+            value_event = next(self._events)
+            value = self._value(value_event, depth)
+            self._warn_of_comment(key, value_event)
             if key == "<<" and not event.style:
                 merged += value if isinstance(value, Seq) else [value]
                 if not all(isinstance(each, Map) for each in merged):
@@ -242,7 +257,7 @@ class _Reader:
                 self._problems.append(place.problem(f'duplicate key "{key}"', f"it is also on line {first}; keep one"))
             else:
                 values[key], values.keys_at[key] = value, place
-                values.values_at[key] = place if value is None else self.place(inner.start_mark)
+                values.values_at[key] = place if value is None else self.place(value_event.start_mark)
         for other in merged:
             for key in [key for key in other if key not in values]:
                 values[key], values.keys_at[key] = other[key], other.keys_at[key]
@@ -264,7 +279,8 @@ class _Reader:
 def _scalar(text: str) -> Any:
     if text in _WORDS:
         return _WORDS[text]
-    if not (number := _NUMBER.fullmatch(text)) or text == "-0" or math.isinf(float(text)):
+    number = _NUMBER.fullmatch(text)
+    if not number or text == "-0" or math.isinf(float(text)):
         return text
     if not any(number.groups()):
         return int(text)

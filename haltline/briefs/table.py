@@ -5,47 +5,68 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 from haltline.briefs.source import Place, Unreadable
+from haltline.protocol.wording import many
 
 _DELIMITERS = ",;\t|"
 _HEAD = 30  # rows that are looked at to find the header
 
-Row = tuple[int, list[str]]
+Row = tuple[int, list[str]]  # the line that it starts on, and its cells
+
+
+class _Layout(NamedTuple):
+    """One way to read the file."""
+
+    delimiter: str
+    header_line: int
+    fit: tuple[int, ...]  # compared in order; the greatest is the best
 
 
 def read_table(text: str, file: str, fields: Sequence[str]) -> Iterator[tuple[dict[str, str], int]]:
     """The header is the first row that has all of `fields`; failing that, the first that is clearly not a title."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    stated = re.match(r'"?sep=(.)"?\r?\n', text)
-    text = "\n" + text[stated.end() :] if stated else text
-    layouts = [_layout(text, file, delimiter, fields) for delimiter in (stated[1] if stated else _DELIMITERS)]
-    _, delimiter, first = max(layouts, key=lambda layout: layout[0])
-    rows = (row for row in _rows(text, file, delimiter) if row[0] >= first)
-    if not (head := next(rows, None)):
+    delimiters = _DELIMITERS
+    if stated := re.match(r'"?sep=(.)"?\r?\n', text):
+        delimiters = stated[1]
+        text = "\n" + text[stated.end() :]  # a blank line in its place keeps the line numbers
+    layouts = [_layout(text, file, delimiter, fields) for delimiter in delimiters]
+    delimiter, first_line, _ = max(layouts, key=lambda layout: layout.fit)
+    rows = (row for row in _rows(text, file, delimiter) if row[0] >= first_line)
+    first_row = next(rows, None)
+    if first_row is None:
         raise Unreadable(Place(file).problem(f"{file} is empty", "it needs a header row"))
-    header, as_typed = _named(head[1], fields), [cell.strip() for cell in head[1]]
-    named = [name for name in header if name]
-    if twice := next((name for name in named if named.count(name) > 1), None):
-        raise Unreadable(Place(file, head[0]).problem(f'the header has "{twice}" twice', "rename one column"))
+    header_line, header_cells = first_row
+    header_place = Place(file, header_line)
+    header = _column_names(header_cells, fields)
+    _refuse_repeated_names(header, header_place)
+    header_as_typed = [cell.strip() for cell in header_cells]
     width = _width(header)
     for line, cells in rows:
         cells = [cell.strip() for cell in cells]
         if len(cells) < width or _width(cells) > width:
-            message = (
-                f"this row has {len(cells)} field{'s' * (len(cells) > 1)}, and the header on line {head[0]} has {width}"
-            )
-            hint = (
-                "remove it if it is a note" if len(cells) < width else f"put quotes around a value with {delimiter!r}"
-            )
-            hint += f"; if line {head[0]} is a title, remove it" * (width == 1)
-            raise Unreadable(Place(file, line).problem(message, hint))
-        if cells == as_typed:
+            raise _wrong_width(Place(file, line), len(cells), header_line, width, delimiter)
+        if cells == header_as_typed:
             raise Unreadable(Place(file, line).problem("this row repeats the header", "remove it"))
         item = {name: cell for name, cell in zip(header, cells, strict=False) if name}
         if not fields and any(cell and not name for name, cell in zip(header, cells, strict=False)):
-            raise Unreadable(Place(file, head[0]).problem("a column with values has no name", "name it in the header"))
+            raise Unreadable(header_place.problem("a column with values has no name", "name it in the header"))
         yield item, line
+
+
+def _refuse_repeated_names(header: list[str], place: Place) -> None:
+    for name in header:
+        if name and header.count(name) > 1:
+            raise Unreadable(place.problem(f'the header has "{name}" twice', "rename one column"))
+
+
+def _wrong_width(place: Place, found: int, header_line: int, width: int, delimiter: str) -> Unreadable:
+    message = f"this row has {many(found, 'field')}, and the header on line {header_line} has {width}"
+    hint = "remove it if it is a note" if found < width else f"put quotes around a value with {delimiter!r}"
+    if width == 1:
+        hint += f"; if line {header_line} is a title, remove it"
+    return Unreadable(place.problem(message, hint))
 
 
 def _rows(text: str, file: str, delimiter: str) -> Iterator[Row]:
@@ -62,31 +83,58 @@ def _rows(text: str, file: str, delimiter: str) -> Iterator[Row]:
         raise Unreadable(Place(file, line).problem(f"not valid CSV: {error}", hint)) from None
 
 
-def _layout(text: str, file: str, delimiter: str, fields: Sequence[str]) -> tuple[tuple[int, ...], str, int]:
-    """How well this delimiter fits, and the line of the header under it."""
+def _layout(text: str, file: str, delimiter: str, fields: Sequence[str]) -> _Layout:
+    """Where the header is under this delimiter, and how well the first rows fit it."""
+    rows = _first_rows(text, file, delimiter)
+    if not rows:
+        return _Layout(delimiter, header_line=1, fit=(0, 0, 0))
+    widths = [_width(cells) for _, cells in rows]
+    first_wide = next((index for index, width in enumerate(widths) if width > 1), 0)
+    with_fields = _first_with_fields(rows, fields)
+    if with_fields is not None:
+        header = with_fields
+    elif _is_below_a_title(rows, first_wide):
+        header = first_wide
+    else:
+        header = 0
+    has_fields = with_fields is not None
+    has_columns = widths[header] > 1
+    is_even = all(len(cells) >= widths[header] >= _width(cells) for _, cells in rows[header:])
+    tie_break = is_even if has_fields else widths[first_wide]
+    header_line, _ = rows[header]
+    return _Layout(delimiter, header_line, fit=(has_fields, has_columns and is_even, has_columns, -header, tie_break))
+
+
+def _first_rows(text: str, file: str, delimiter: str) -> list[Row]:
     rows: list[Row] = []
     try:
         for row in islice(_rows(text, file, delimiter), _HEAD):
             rows.append(row)
     except Unreadable:
         pass  # reported when the table is read, if this delimiter still fits best
-    if not rows:
-        return (0, 0, 0), delimiter, 1
-    widths = [_width(cells) for _, cells in rows]
-    wanted = [n for n, (_, cells) in enumerate(rows) if fields and set(fields) <= set(_named(cells, fields))]
-    # A lone cell may also head a table of one column. It is a title only if padded, or set off by a blank row.
-    wide = next((n for n, width in enumerate(widths) if width > 1), 0)
-    titled = wide and (len(rows[0][1]) > 1 or rows[wide][0] > rows[wide - 1][0] + 1)
-    at = wanted[0] if wanted else wide if titled else 0
-    even = all(len(cells) >= widths[at] >= _width(cells) for _, cells in rows[at:])
-    return (
-        (bool(wanted), widths[at] > 1 and even, widths[at] > 1, -at, even if wanted else widths[wide]),
-        delimiter,
-        rows[at][0],
-    )
+    return rows
 
 
-def _named(cells: list[str], fields: Sequence[str]) -> list[str]:
+def _first_with_fields(rows: list[Row], fields: Sequence[str]) -> int | None:
+    if not fields:
+        return None
+    for index, (_, cells) in enumerate(rows):
+        if set(fields) <= set(_column_names(cells, fields)):
+            return index
+    return None
+
+
+def _is_below_a_title(rows: list[Row], index: int) -> bool:
+    """A lone cell may also head a table of one column. It is a title only if padded, or set off by a blank row."""
+    if index == 0:
+        return False
+    _, top_cells = rows[0]
+    line, _ = rows[index]
+    line_above, _ = rows[index - 1]
+    return len(top_cells) > 1 or line > line_above + 1
+
+
+def _column_names(cells: list[str], fields: Sequence[str]) -> list[str]:
     """A header. A name that differs from a field of the brief only by case is that field, unless both are there."""
     names = [cell.strip() for cell in cells]
     missing = {field.casefold(): field for field in fields if field not in names}

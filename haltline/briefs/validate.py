@@ -32,56 +32,76 @@ def validate(model: type[K], raw: Any, where: str, place: Place, problems: list[
         errors = failure.errors()
     wrong = set()
     for error in errors:
-        problem, meant = _explain(model, raw, error, where, place)
+        steps = error["loc"]
+        names = [step for step in steps if isinstance(step, str)]
+        if steps:
+            wrong.add(str(steps[0]))
+        if error["type"] == "extra_forbidden":
+            problem = _unknown_key(model, names, where, locate(raw, steps, place, key=True))
+            if len(names) == 1:  # the key that was meant is not reported as missing too
+                wrong.update(re.findall(r'mean "(\w+)"', problem.hint))
+        else:
+            problem = _wrong_value(error, names, where, locate(raw, steps, place))
         problems.append(problem)
-        wrong |= {str(step) for step in error["loc"][:1]} | meant
     try:
         return model.model_validate({key: value for key, value in raw.items() if key not in wrong}), wrong
     except (ValidationError, AttributeError):
         return None, wrong
 
 
-def _explain(model: type[Keys], raw: Any, error: ErrorDetails, where: str, at: Place) -> tuple[Problem, set[str]]:
-    steps, kind, given = error["loc"], error["type"], error["input"]
-    names = [step for step in steps if isinstance(step, str)]
-    subject = f'"{".".join(names)}" in {where}' if names else where
-    inside = f'"{".".join(names[:-1])}" of {where}' if names[1:] else where
-    place = locate(raw, steps, at, key=kind == "extra_forbidden")
-    if kind == "extra_forbidden":
-        known = _known_keys(model, names[:-1])
-        hint = nearest(names[-1], known) or f"the keys here are: {', '.join(known)}"
-        if not names[1:] and names[0] in PlanKeys.model_fields and model is not PlanKeys:
-            hint = "it belongs at the top of the plan"
-        elif not names[1:] and names[0] in BriefKeys.model_fields and model is PlanKeys:
-            hint = "it belongs in a brief or a role"
-        meant = set(re.findall(r'mean "(\w+)"', hint)) if not names[1:] else set()
-        return place.problem(f'unknown key "{names[-1]}" in {inside}', hint), meant
-    hint = ""
-    if kind == "missing":
-        message = f'{inside} needs "{names[-1]}"'
-    elif kind in _EXPECTED:
-        message = f"{subject} must be {_EXPECTED[kind]}, not {_described(given)}"
-        hint = "put the whole value in quotes" if kind == "string_type" and isinstance(given, dict | list) else ""
-        if kind in ("int_type", "float_type") and isinstance(given, str):
-            hint = "write it in plain digits, without quotes or a unit"
-    elif kind == "literal_error":
-        choices = re.findall(r"'([^']+)'", error["ctx"]["expected"])
-        message = f"{subject} cannot be {_described(given)}"
-        hint = nearest(str(given), choices) or f"choose from: {', '.join(choices)}"
-    elif kind == "string_pattern_mismatch" and names[-1] == "path":
-        message, hint = f"{subject} must be a JSON pointer", f'did you mean "/{given}"?'
-    elif kind == "string_pattern_mismatch":  # the value may be the key itself, so the line is not quoted
-        message, place = f"{subject} must be the name of an environment variable", place._replace(source="")
+def _unknown_key(model: type[Keys], names: list[str], where: str, place: Place) -> Problem:
+    *parents, key = names
+    if not parents and key in PlanKeys.model_fields and model is not PlanKeys:
+        hint = "it belongs at the top of the plan"
+    elif not parents and key in BriefKeys.model_fields and model is PlanKeys:
+        hint = "it belongs in a brief or a role"
     else:
-        said = error["msg"].removeprefix("Value error, ")
-        message = f"{subject} {re.sub(r'^(Input|String|List|Value) should', 'should', said)}"
-    return place.problem(message, hint), set()
+        known = _known_keys(model, parents)
+        hint = nearest(key, known) or f"the keys here are: {', '.join(known)}"
+    return place.problem(f'unknown key "{key}" in {_container(parents, where)}', hint)
+
+
+def _wrong_value(error: ErrorDetails, names: list[str], where: str, place: Place) -> Problem:
+    kind, given = error["type"], error["input"]
+    subject = f'"{".".join(names)}" in {where}' if names else where
+    if kind == "missing":
+        return place.problem(f'{_container(names[:-1], where)} needs "{names[-1]}"')
+    if kind in _EXPECTED:
+        return place.problem(f"{subject} must be {_EXPECTED[kind]}, not {_described(given)}", _type_hint(kind, given))
+    if kind == "literal_error":
+        choices = re.findall(r"'([^']+)'", error["ctx"]["expected"])
+        hint = nearest(str(given), choices) or f"choose from: {', '.join(choices)}"
+        return place.problem(f"{subject} cannot be {_described(given)}", hint)
+    if kind == "string_pattern_mismatch" and names[-1] == "path":
+        return place.problem(f"{subject} must be a JSON pointer", f'did you mean "/{given}"?')
+    if kind == "string_pattern_mismatch":  # the value may be the key itself, so the line is not quoted
+        return place._replace(source="").problem(f"{subject} must be the name of an environment variable")
+    message = error["msg"].removeprefix("Value error, ")
+    message = re.sub(r"^(Input|String|List|Value) should", "should", message)
+    return place.problem(f"{subject} {message}")
+
+
+def _container(parents: list[str], where: str) -> str:
+    """The mapping that holds a key, in words."""
+    return f'"{".".join(parents)}" of {where}' if parents else where
+
+
+def _type_hint(kind: str, given: Any) -> str:
+    if kind == "string_type" and isinstance(given, dict | list):
+        return "put the whole value in quotes"
+    if kind in ("int_type", "float_type") and isinstance(given, str):
+        return "write it in plain digits, without quotes or a unit"
+    return ""
 
 
 def _described(value: Any) -> str:
-    if isinstance(value, dict | list):
-        return "a mapping" if isinstance(value, dict) else "a list"
-    return "nothing" if value is None else f'"{str(as_text(value))[:40]}"'
+    if isinstance(value, dict):
+        return "a mapping"
+    if isinstance(value, list):
+        return "a list"
+    if value is None:
+        return "nothing"
+    return f'"{str(as_text(value))[:40]}"'
 
 
 def _known_keys(model: type[Keys], names: list[str]) -> list[str]:
@@ -94,4 +114,7 @@ def _known_keys(model: type[Keys], names: list[str]) -> list[str]:
 def _model_in(annotation: Any) -> type[Keys] | None:
     if isinstance(annotation, type) and issubclass(annotation, Keys):
         return annotation
-    return next(filter(None, map(_model_in, get_args(annotation))), None)
+    for argument in get_args(annotation):
+        if model := _model_in(argument):
+            return model
+    return None
