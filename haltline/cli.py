@@ -6,17 +6,19 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import typer
+from rich.console import Console
 from typer import Argument, Option
 
 from haltline import api
 from haltline.protocol.errors import HaltlineError, Interrupted, PlanError, Refused
-from haltline.protocol.results import Settled, Status
+from haltline.protocol.results import Diff, Settled, Status
 from haltline.views import evidence, export, github, measures, plans
-from haltline.views import status as glance
+from haltline.views import status as status_view
 from haltline.views.live import Progress
 from haltline.views.prompts import confirmer
 from haltline.views.text import command, console, say
@@ -89,11 +91,10 @@ def run(
     json: Json = False,
 ) -> None:
     """Do what is not done, and redo what is stale. PLAN defaults to plan.yaml."""
-    keys: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or (), "fresh": fresh}
-    keys |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
-    _work(
-        json, lambda on: api.run(file or plan or "plan.yaml", on_event=on, **keys), _ran, _ending(bool(only or limit))
-    )
+    options: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or (), "fresh": fresh}
+    options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
+    exit_code = partial(_run_exit_code, narrowed=bool(only or limit))
+    _work(json, lambda emit: api.run(file or plan or "plan.yaml", on_event=emit, **options), _show_run, exit_code)
 
 
 @app.command()
@@ -110,9 +111,10 @@ def resume(
     json: Json = False,
 ) -> None:
     """Finish what is not done, never paying again for what is."""
-    keys: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or ()}
-    keys |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
-    _work(json, lambda on: api.resume(file or plan, on_event=on, **keys), _ran, _ending(bool(only or limit)))
+    options: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or ()}
+    options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
+    exit_code = partial(_run_exit_code, narrowed=bool(only or limit))
+    _work(json, lambda emit: api.resume(file or plan, on_event=emit, **options), _show_run, exit_code)
 
 
 @app.command()
@@ -123,13 +125,13 @@ def check(
     json: Json = False,
 ) -> None:
     """Validate a plan, and show what it would send and could cost."""
-    _ask(json, lambda: api.check(file or plan or "plan.yaml", "."), lambda out, c: plans.check(out, c, prompts=prompts))
+    _query(json, lambda: api.check(file or plan or "plan.yaml", "."), partial(plans.check, prompts=prompts))
 
 
 @app.command()
 def status(plan: Plan = None, json: Json = False) -> None:
     """Show the plan at a glance."""
-    _ask(json, lambda: api.status(plan), glance.status)
+    _query(json, lambda: api.status(plan), status_view.status)
 
 
 @app.command()
@@ -142,9 +144,9 @@ def inspect(
 ) -> None:
     """Show the evidence, the likely cause and the next commands."""
     if unit is None:
-        _ask(json, lambda: api.inspect_halted(plan, "."), evidence.halted)
+        _query(json, lambda: api.inspect_halted(plan, "."), evidence.halted)
     else:
-        _ask(json, lambda: api.inspect(unit, plan=plan), evidence.unit)
+        _query(json, lambda: api.inspect(unit, plan=plan), evidence.unit)
 
 
 @app.command()
@@ -161,9 +163,9 @@ def experiment(
     json: Json = False,
 ) -> None:
     """Approve one attempt at a halted unit, changing at most one thing."""
-    keys: dict[str, Any] = {"kind": kind, "cause": cause, "plan": plan, "commit": commit, "confirm": confirmer(yes)}
-    keys |= {"reason": reason, "model": model, "max_tokens": max_tokens}
-    _work(json, lambda on: api.experiment(unit, on_event=on, **keys), evidence.settled, _passed)
+    options: dict[str, Any] = {"kind": kind, "cause": cause, "plan": plan, "commit": commit, "confirm": confirmer(yes)}
+    options |= {"reason": reason, "model": model, "max_tokens": max_tokens}
+    _work(json, lambda emit: api.experiment(unit, on_event=emit, **options), evidence.settled, _settled_exit_code)
 
 
 @app.command()
@@ -178,8 +180,10 @@ def revise(
     json: Json = False,
 ) -> None:
     """Approve one attempt that sees its reply and what was wrong with it."""
-    keys: dict[str, Any] = {"kind": kind, "cause": cause, "plan": plan, "commit": commit, "confirm": confirmer(yes)}
-    _work(json, lambda on: api.revise(unit, note=note, on_event=on, **keys), evidence.settled, _passed)
+    options: dict[str, Any] = {"kind": kind, "cause": cause, "plan": plan, "commit": commit, "confirm": confirmer(yes)}
+    _work(
+        json, lambda emit: api.revise(unit, note=note, on_event=emit, **options), evidence.settled, _settled_exit_code
+    )
 
 
 @app.command()
@@ -202,22 +206,28 @@ def resolve(
 ) -> None:
     """Settle a halted or held unit by your own word."""
     flags: dict[Any, bool] = {"skip": skip, "done": done, "accept": accept, "continue": go_on}
-    keys: dict[str, Any] = {"kind": kind, "cause": cause, "plan": plan, "commit": commit, "confirm": confirmer(yes)}
-    keys |= {"note": note, "verify": not no_verify, "attempt": attempt}
+    options: dict[str, Any] = {"kind": kind, "cause": cause, "plan": plan, "commit": commit, "confirm": confirmer(yes)}
+    options |= {"note": note, "verify": not no_verify, "attempt": attempt}
 
-    def settle(on: Progress) -> Settled:
-        if sum(flags.values()) != 1:
+    def settle(emit: Progress) -> Settled:
+        chosen = [choice for choice, is_set in flags.items() if is_set]
+        if len(chosen) != 1:
             raise Refused("choose one of --skip, --done, --accept and --continue")
         given = api.read_result(result, ".") if result else None
-        return api.resolve(unit, max(flags, key=flags.__getitem__), result=given, on_event=on, **keys)
+        return api.resolve(unit, chosen[0], result=given, on_event=emit, **options)
 
-    _work(json, settle, evidence.settled, lambda found: 0 if go_on and not found.stopped else _passed(found))
+    def exit_code(found: Settled) -> int:
+        if go_on and not found.stopped:
+            return 0
+        return _settled_exit_code(found)
+
+    _work(json, settle, evidence.settled, exit_code)
 
 
 @app.command()
 def queue(plan: Plan = None, json: Json = False) -> None:
     """List the open tickets by priority, grouped by cause."""
-    _ask(json, lambda: api.queue(plan), glance.queue)
+    _query(json, lambda: api.queue(plan), status_view.queue)
 
 
 @app.command()
@@ -233,18 +243,23 @@ def review(plan: Plan = None, commit: Commit = False) -> None:
 def diff(unit: Unit, plan: Plan = None, json: Json = False) -> None:
     """Show what a unit changed, or proposes to."""
 
-    def show(out: Any, found: Any) -> None:
-        what = "changes no file" if not found.diff else "is applied" if found.applied else "is not applied"
+    def show(out: Console, found: Diff) -> None:
+        if not found.diff:
+            what = "changes no file"
+        elif found.applied:
+            what = "is applied"
+        else:
+            what = "is not applied"
         say(console("err"), (f"{found.unit}: attempt {found.attempt} {what}", "dim"))
         evidence.diff(out, found)
 
-    _ask(json, lambda: api.diff(unit, plan=plan), show)
+    _query(json, lambda: api.diff(unit, plan=plan), show)
 
 
 @app.command()
 def undo(unit: Unit, plan: Plan = None, yes: Yes = False, json: Json = False) -> None:
     """Take a unit's change back, unless its files have changed since."""
-    _work(json, lambda _: api.undo(unit, plan, ".", confirmer(yes)), evidence.settled, _passed)
+    _work(json, lambda _: api.undo(unit, plan, ".", confirmer(yes)), evidence.settled, _settled_exit_code)
 
 
 @app.command()
@@ -254,7 +269,7 @@ def stats(
     json: Json = False,
 ) -> None:
     """Show halt rates, recovery and spend."""
-    _ask(json, lambda: api.stats(plan, ".", by), measures.stats)
+    _query(json, lambda: api.stats(plan, ".", by), measures.stats)
 
 
 @app.command()
@@ -270,10 +285,10 @@ def trial(
     json: Json = False,
 ) -> None:
     """Measure a unit's halt rate on several models. Applies nothing."""
-    keys: dict[str, Any] = {"plan": plan, "workspace": ".", "confirm": confirmer(yes)}
+    options: dict[str, Any] = {"plan": plan, "workspace": ".", "confirm": confirmer(yes)}
     _work(
         json,
-        lambda on: api.trial(unit, model or (), max_tokens or (), repeat, on_event=on, **keys),
+        lambda emit: api.trial(unit, model or (), max_tokens or (), repeat, on_event=emit, **options),
         measures.trial,
         lambda found: 3 if found.stopped else 0,
     )
@@ -288,7 +303,7 @@ def report(
     """Write one HTML file that shows the whole run."""
     from haltline.views import html
 
-    _ask(json, lambda: _save(output, html.report(api.report(plan, "."))), lambda out, _: say(out, f"Wrote {output}"))
+    _query(json, lambda: _save(output, html.report(api.report(plan, "."))), lambda out, _: say(out, f"Wrote {output}"))
 
 
 @app.command("export")
@@ -299,7 +314,8 @@ def export_(
 ) -> None:
     """Print every unit's item and result."""
     with _errors(json=False):
-        data = (export.as_csv if form == "csv" else export.as_jsonl)(api.export(plan, "."))
+        rows = api.export(plan, ".")
+        data = export.as_csv(rows) if form == "csv" else export.as_jsonl(rows)
         if output:  # Excel reads a CSV file as UTF-8 only after a byte order mark
             _save(output, data, "utf-8-sig" if form == "csv" else "utf-8")
         else:
@@ -324,19 +340,25 @@ def init(
 ) -> None:
     """Write a starter plan that runs as it is."""
 
-    def show(out: Any, made: dict[str, str]) -> None:
+    def show(out: Console, made: dict[str, str]) -> None:
         say(out, f"Wrote plan.yaml, for {made['model']}, and plan.schema.json for your editor. Next:")
         command(out, "haltline check")
         command(out, "haltline run")
 
-    _ask(json, lambda: {"plan": "plan.yaml", "model": api.init(".", model)}, show)
+    _query(json, lambda: {"plan": "plan.yaml", "model": api.init(".", model)}, show)
 
 
 @app.command()
 def doctor(file: PlanFile = None, plan: Plan = None, yes: Yes = False, json: Json = False) -> None:
     """Probe each of the plan's providers with two small requests."""
-    keys: dict[str, Any] = {"plan": file or plan, "workspace": ".", "confirm": confirmer(yes or not sys.stdin.isatty())}
-    _work(json, lambda on: api.doctor(on_event=on, **keys), measures.doctor, lambda found: 0 if found.healthy else 3)
+    confirm = confirmer(yes or not sys.stdin.isatty())
+    options: dict[str, Any] = {"plan": file or plan, "workspace": ".", "confirm": confirm}
+    _work(
+        json,
+        lambda emit: api.doctor(on_event=emit, **options),
+        measures.doctor,
+        lambda found: 0 if found.healthy else 3,
+    )
 
 
 @app.command()
@@ -358,32 +380,40 @@ def worker(file: Annotated[str, Argument(metavar="FILE", help="Its executor and 
             raise typer.Exit(130) from None
 
 
-def _ask(json: bool, question: Callable[[], T], show: Callable[[Any, T], None]) -> None:
+def _query(json: bool, query: Callable[[], T], show: Callable[[Console, T], None]) -> None:
+    """A command that sends nothing, and so has no progress to show."""
     with _errors(json=json):
-        _show(json, question(), show)
+        _show(json, query(), show)
 
 
-def _work(json: bool, work: Callable[[Progress], T], show: Callable[[Any, T], None], code: Callable[[T], int]) -> None:
+def _work(
+    json: bool, work: Callable[[Progress], T], show: Callable[[Console, T], None], exit_code: Callable[[T], int]
+) -> None:
+    """A command that shows progress. If it is interrupted, what it did until then is still shown."""
     with _errors(json=json):
         try:
             with Progress() as progress:
                 found = work(progress)
-            ending = code(found)
+            code = exit_code(found)
         except Interrupted as interrupted:
             if interrupted.result is None:
                 raise
-            found, ending = interrupted.result, 130  # type: ignore[assignment]
+            found, code = interrupted.result, 130  # type: ignore[assignment]
         if isinstance(found, Status):
             _summarize_for_github(found)
         _show(json, found, show)
-    raise typer.Exit(ending)
+    raise typer.Exit(code)
 
 
-def _show(json: bool, found: T, show: Callable[[Any, T], None]) -> None:
+def _show(json: bool, found: T, show: Callable[[Console, T], None]) -> None:
     if json:
-        sys.stdout.buffer.write(export.as_json(found, indent=sys.stdout.isatty()).encode() + b"\n")
+        _print_json(found)
     else:
         show(console(), found)
+
+
+def _print_json(value: object) -> None:
+    sys.stdout.buffer.write(export.as_json(value, indent=sys.stdout.isatty()).encode() + b"\n")
 
 
 @contextmanager
@@ -391,33 +421,37 @@ def _errors(*, json: bool) -> Iterator[None]:
     try:
         yield
     except (HaltlineError, KeyboardInterrupt) as error:
-        code, message = (
-            (error.exit_code, str(error))
-            if isinstance(error, HaltlineError)
-            else (130, "Interrupted. See: haltline status")
-        )
+        if isinstance(error, HaltlineError):
+            code, message = error.exit_code, str(error)
+        else:
+            code, message = 130, "Interrupted. See: haltline status"
         problems = error.problems if isinstance(error, PlanError) else []
         if problems:
             plans.problems(console("err"), problems)
+        elif code == 130:
+            say(console("err"), message)
         else:
-            say(console("err"), ("error: ", "bold red") if code != 130 else "", message)
-        _show(json, {"error": {"exit_code": code, "message": message, "problems": problems}}, lambda *_: None)
+            say(console("err"), ("error: ", "bold red"), message)
+        if json:
+            _print_json({"error": {"exit_code": code, "message": message, "problems": problems}})
         raise typer.Exit(code) from None
 
 
-def _ran(out: Any, found: Status) -> None:
+def _show_run(out: Console, found: Status) -> None:
     if out.is_terminal:
         out.print()
-    glance.status(out, found)
+    status_view.status(out, found)
 
 
-def _ending(narrowed: bool) -> Callable[[Status], int]:
+def _run_exit_code(found: Status, *, narrowed: bool) -> int:
     """Pending units are no failure only when the run was narrowed."""
     fine = ("done", "skipped", "pending") if narrowed else ("done", "skipped")
-    return lambda found: 3 if found.stopped or any(unit.state not in fine for unit in found.units) else 0
+    if found.stopped or any(unit.state not in fine for unit in found.units):
+        return 3
+    return 0
 
 
-def _passed(found: Settled) -> int:
+def _settled_exit_code(found: Settled) -> int:
     return 0 if found.passed else 3
 
 

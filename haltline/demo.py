@@ -8,65 +8,93 @@ import sys
 import tempfile
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 from haltline import api
 from haltline.protocol.errors import need_extra
+from haltline.protocol.results import Status
 from haltline.views.text import console, say, text
 
-_STOPS = [
-    (
+
+class _Step(NamedTuple):
+    narration: str
+    args: list[str]
+    exit_code: int
+    states: dict[str, str] | None = None  # of every unit, afterwards
+
+
+_STEPS = [
+    _Step(
         "The plan has two briefs for the model, and a check. One brief has too few tokens, on purpose.",
         ["run"],
         3,
         {"count": "done", "shout": "halted", "together": "pending"},
     ),
-    ("One unit passed its test. The other halted at its first bad reply. Here is why:", ["inspect", "shout"], 0, None),
-    (
+    _Step("One unit passed its test. The other halted at its first bad reply. Here is why:", ["inspect", "shout"], 0),
+    _Step(
         "Nothing was retried, and resume will not send the same request again:",
         ["resume"],
         3,
         {"count": "done", "shout": "halted", "together": "pending"},
     ),
-    (
+    _Step(
         "So you test the guess, with one approved attempt that changes one thing:",
         ["experiment", "shout", "--max-tokens", "400", "--reason", "limit too low?", "--yes"],
         0,
         {"count": "done", "shout": "done", "together": "pending"},
     ),
-    (
+    _Step(
         "Now the rest can go on, and nothing that is done is paid for again:",
         ["resume"],
         0,
         {"count": "done", "shout": "done", "together": "done"},
     ),
-    ("This is what the model wrote:", ["diff", "shout"], 0, None),
+    _Step("This is what the model wrote:", ["diff", "shout"], 0),
 ]
 
 
 def tour(model: str) -> int:
     """The exit code: 0 only if everything happened as told."""
-    if is_local := model.startswith("local/"):
+    is_local = model.startswith("local/")
+    if is_local:
         need_extra("local", "xllamacpp", "The demo's local model")
-    out, folder = console(), Path(tempfile.mkdtemp(prefix="haltline-demo-"))
-    plan = files("haltline").joinpath("demo.yaml").read_text("utf-8")
-    plan = plan.replace("@PARAMS@", "\n    params: {temperature: 0}" * is_local).replace("@MODEL@", json.dumps(model))
-    (folder / "plan.yaml").write_text(plan, "utf-8")
-    env = {**os.environ, "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])}
+    out = console()
+    folder = Path(tempfile.mkdtemp(prefix="haltline-demo-"))
+    (folder / "plan.yaml").write_text(_plan_text(model, is_local), "utf-8")
     say(out, (f"A tour of haltline on {model}, in {folder}", "bold"))
-    for words, args, code, states in _STOPS:
-        say(out, "\n", (words, "bold"))
-        out.print(text(("$ ", "dim"), (f"haltline {shlex.join(args)}", "bold cyan")), soft_wrap=True)
+    for step in _STEPS:
+        say(out, "\n", (step.narration, "bold"))
+        out.print(text(("$ ", "dim"), (f"haltline {shlex.join(step.args)}", "bold cyan")), soft_wrap=True)
         out.file.flush()
-        with subprocess.Popen([sys.executable, "-P", "-m", "haltline", *args], cwd=folder, env=env) as child:
-            ended = child.wait()
-        if ended in (2, 130):
-            return ended
+        exit_code = _run(step.args, folder)
+        if exit_code in (2, 130):
+            return exit_code
         status = api.status(workspace=folder)
-        faults = {unit.fault.cause for unit in status.units if unit.fault}
-        if ended != code or faults - {"truncated"} or (states and states != {u.id: u.state for u in status.units}):
+        if not _went_as_told(step, exit_code, status):
             say(out, ("\nThat is not what the tour expected, so it ends here. The evidence is kept:", "bold red"))
             say(out, f"haltline -C {shlex.quote(str(folder))} inspect", indent=2)
             return 3
     say(out, (f"\nThat took {status.usage.requests} requests, all on record. The files are still in {folder}.", "bold"))
     say(out, "To start a plan of your own: haltline init")
     return 0
+
+
+def _plan_text(model: str, is_local: bool) -> str:
+    params = "\n    params: {temperature: 0}" if is_local else ""
+    plan = files("haltline").joinpath("demo.yaml").read_text("utf-8")
+    return plan.replace("@PARAMS@", params).replace("@MODEL@", json.dumps(model))
+
+
+def _run(args: list[str], folder: Path) -> int:
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    command = [sys.executable, "-P", "-m", "haltline", *args]
+    with subprocess.Popen(command, cwd=folder, env={**os.environ, "PATH": path}) as child:
+        return child.wait()
+
+
+def _went_as_told(step: _Step, exit_code: int, status: Status) -> bool:
+    if exit_code != step.exit_code:
+        return False
+    if any(unit.fault and unit.fault.cause != "truncated" for unit in status.units):
+        return False
+    return step.states is None or step.states == {unit.id: unit.state for unit in status.units}

@@ -4,8 +4,10 @@ import heapq
 from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from haltline.protocol.results import Overview, Span
+from haltline.views import groups
 
 WIDTH = 1000
 NODE_WIDTH, NODE_HEIGHT = 190, 56
@@ -46,75 +48,110 @@ class Timeline:
     in_dollars: bool
 
 
+class _Placed(NamedTuple):
+    """An attempt on the timeline's own clock, which starts at 0 and leaves out long pauses."""
+
+    start: float
+    end: float
+    span: Span
+
+
 def graph(overview: Overview) -> tuple[list[Node], list[tuple[Node, Node]]]:
     """Each brief stands one column to the right of the last that it needs."""
-    states: dict[str, Counter[str]] = {name: Counter() for name in overview.needs}
-    for unit in overview.status.units:
-        states[unit.id.partition(":")[0]][unit.state] += 1
+    units = groups.by_brief(overview.status.units)
     columns: dict[str, int] = {}
     filled: Counter[int] = Counter()
     nodes = {}
     for name, needs in overview.needs.items():
         column = columns[name] = 1 + max((columns[need] for need in needs), default=-1)
-        counts = [(state, states[name][state]) for state in _STATES if states[name][state]]
-        x, y = 2 + column * (NODE_WIDTH + 50), 2 + filled[column] * (NODE_HEIGHT + 14)
-        nodes[name] = Node(name, x, y, counts[0][0] if counts else "done", counts, states[name].total())
+        states: Counter[str] = Counter(unit.state for unit in units.get(name, []))
+        counts = [(state, states[state]) for state in _STATES if states[state]]
+        most_pressing = counts[0][0] if counts else "done"
+        x = 2 + column * (NODE_WIDTH + 50)
+        y = 2 + filled[column] * (NODE_HEIGHT + 14)
+        nodes[name] = Node(name, x, y, most_pressing, counts, states.total())
         filled[column] += 1
-    return list(nodes.values()), [
-        (nodes[need], nodes[name]) for name, needs in overview.needs.items() for need in needs
-    ]
+    edges = [(nodes[need], nodes[name]) for name, needs in overview.needs.items() for need in needs]
+    return list(nodes.values()), edges
 
 
 def timeline(spans: list[Span]) -> Timeline | None:
     if not spans:
         return None
-    placed, breaks, shift, reached = [], [], spans[0].start, spans[0].start
+    placed, breaks, seconds = _without_pauses(spans)
+    scale = WIDTH / seconds
+    bars = _bars(placed, scale) if len(placed) <= _BARS else None
+    marks = bars or _bins(placed, seconds)
+    all_priced = all(span.cost_usd is not None for span in spans if span.tokens)
+    in_dollars = all_priced and any(span.cost_usd for span in spans)
+    points, total = _spend_line(placed, scale, in_dollars)
+    return Timeline(
+        marks=marks,
+        breaks=[at * scale for at in breaks],
+        height=max(mark.y + mark.height for mark in marks),
+        seconds=seconds,
+        is_binned=not bars,
+        spend=points,
+        spend_total=round(total, 10),
+        in_dollars=in_dollars,
+    )
+
+
+def _without_pauses(spans: list[Span]) -> tuple[list[_Placed], list[float], float]:
+    """The attempts, the times at which a pause was left out, and the seconds that remain."""
+    placed, breaks = [], []
+    shift = reached = spans[0].start
     for span in spans:
         if span.start - reached > _IDLE:
             breaks.append(reached - shift)
             shift += span.start - reached
         reached = max(reached, span.end)
-        placed.append((span.start - shift, span.end - shift, span))
-    seconds = max(reached - shift, 0.001)
-    scale = WIDTH / seconds
-    marks = _bars(placed, scale) if len(placed) <= _BARS else None
-    in_dollars = any(span.cost_usd for span in spans) and all(s.cost_usd is not None for s in spans if s.tokens)
-    ended = sorted(placed, key=lambda each: each[1])
-    totals = list(accumulate((span.cost_usd or 0.0) if in_dollars else span.tokens for _, _, span in ended))
-    heights = {
-        round(end * scale): 118 - 116 * total / (totals[-1] or 1)
-        for (_, end, _), total in zip(ended, totals, strict=True)
-    }
+        placed.append(_Placed(span.start - shift, span.end - shift, span))
+    return placed, breaks, max(reached - shift, 0.001)
+
+
+def _spend_line(placed: list[_Placed], scale: float, in_dollars: bool) -> tuple[str, float]:
+    """The points of a line that steps up as each attempt ends, and the total that it reaches."""
+    ended = sorted(placed, key=lambda each: each.end)
+    totals = list(accumulate(_spend(each.span, in_dollars) for each in ended))
+    top = totals[-1] or 1
+    heights = {round(each.end * scale): 118 - 116 * total / top for each, total in zip(ended, totals, strict=True)}
     corners = pairwise([(0, 118.0), *heights.items()])
-    line = "0,118 " + " ".join(f"{x},{was:.1f} {x},{y:.1f}" for (_, was), (x, y) in corners)
-    shown = marks or _bins(placed, seconds)
-    height = max(mark.y + mark.height for mark in shown)
-    return Timeline(
-        shown, [at * scale for at in breaks], height, seconds, not marks, line, round(totals[-1], 10), in_dollars
-    )
+    steps = " ".join(f"{x},{previous_y:.1f} {x},{y:.1f}" for (_, previous_y), (x, y) in corners)
+    return f"0,118 {steps}", totals[-1]
 
 
-def _bars(placed: list[tuple[float, float, Span]], scale: float) -> list[Mark] | None:
-    lanes: list[tuple[float, int]] = []
+def _spend(span: Span, in_dollars: bool) -> float:
+    if in_dollars:
+        return span.cost_usd or 0.0
+    return span.tokens
+
+
+def _bars(placed: list[_Placed], scale: float) -> list[Mark] | None:
+    """A bar for each attempt, in the lane that has been free for longest. None if that takes too many lanes."""
+    lanes: list[tuple[float, int]] = []  # a heap of when each lane is free, and its number
     marks = []
     for start, end, span in placed:
-        lane = heapq.heappop(lanes)[1] if lanes and lanes[0][0] <= start else len(lanes)
+        if lanes and lanes[0][0] <= start:
+            _, lane = heapq.heappop(lanes)
+        else:
+            lane = len(lanes)
         heapq.heappush(lanes, (end, lane))
-        title = f"{span.unit}: {end - start:.1f} s"
-        marks.append(
-            Mark(min(start * scale, WIDTH - 3), lane * 18, max(3, (end - start) * scale - 1), 14, span.failed, title)
-        )
+        x = min(start * scale, WIDTH - 3)
+        width = max(3, (end - start) * scale - 1)
+        marks.append(Mark(x, lane * 18, width, 14, span.failed, f"{span.unit}: {end - start:.1f} s"))
     return marks if len(lanes) <= _LANES else None
 
 
-def _bins(placed: list[tuple[float, float, Span]], seconds: float) -> list[Mark]:
+def _bins(placed: list[_Placed], seconds: float) -> list[Mark]:
+    """The attempts that ended in each hundredth of the time, with the passed stacked on the failed."""
     counts = Counter((min(99, int(100 * end / seconds)), span.failed) for _, end, span in placed)
     scale = 120 / max(counts[at, False] + counts[at, True] for at in range(100))
+    heights = {key: max(2.0, count * scale) for key, count in counts.items()}
     marks = []
     for (at, failed), count in counts.items():
-        height = max(2.0, count * scale)
-        below = 0 if failed or not counts[at, True] else max(2.0, counts[at, True] * scale)
-        marks.append(
-            Mark(at * 10, 124 - below - height, 9, height, failed, f"{count:,} {'failed' if failed else 'passed'}")
-        )
+        height = heights[at, failed]
+        below = 0 if failed else heights.get((at, True), 0)
+        ending = "failed" if failed else "passed"
+        marks.append(Mark(at * 10, 124 - below - height, 9, height, failed, f"{count:,} {ending}"))
     return marks

@@ -2,22 +2,24 @@
 
 import json
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
 from rich.cells import cell_len
 from rich.console import Console
 
-from haltline.protocol.faults import named
+from haltline.protocol.faults import Fault, named
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Advice, Attempt, CallEvidence, Diff, Inspection, Settled, UnitDetail
 from haltline.protocol.wording import many
+from haltline.views import groups
 from haltline.views.text import (
     NOT_REPORTED,
     command,
+    cost,
     cured,
     field,
-    money,
     say,
     short,
     some,
@@ -44,12 +46,8 @@ def unit(out: Console, found: UnitDetail, *, advice: bool = True) -> None:
             say(out, ("Earlier    ", "bold"), (f"{_title(number, earlier)}: {ending}", "dim"))
         _attempt(out, len(found.attempts), found.attempts[-1])
     for decision in found.decisions:
-        field(
-            out,
-            "decided",
-            f"{decision.choice}, by {decision.by} at {decision.at}",
-            f": {decision.note}" * bool(decision.note),
-        )
+        note = f": {decision.note}" if decision.note else ""
+        field(out, "decided", f"{decision.choice}, by {decision.by} at {decision.at}", note)
     if found.diagnosis or found.cures:
         out.print()
         say(out, ("Diagnosis", "bold"))
@@ -61,40 +59,32 @@ def unit(out: Console, found: UnitDetail, *, advice: bool = True) -> None:
 
 
 def headline(out: Console, found: UnitDetail) -> None:
-    about = named(found.fault) if found.fault else f"via {found.via}" if found.via else ""
-    reason = f"stale: {found.reason}" if found.stale else found.reason or ""
-    pieces = [
-        text(piece)
-        for piece in ((found.id, "bold"), state(found.state), about, (reason, "yellow"), (found.place, "dim"))
-    ]
-    say(out, text("  ").join(piece for piece in pieces if piece.plain))
+    pieces = [text((found.id, "bold")), text(state(found.state))]
+    if found.fault:
+        pieces.append(text(named(found.fault)))
+    elif found.via:
+        pieces.append(text(f"via {found.via}"))
+    if found.stale:
+        pieces.append(text((f"stale: {found.reason}", "yellow")))
+    elif found.reason:
+        pieces.append(text((found.reason, "yellow")))
+    if found.place:
+        pieces.append(text((found.place, "dim")))
+    say(out, text("  ").join(pieces))
 
 
 def halted(out: Console, found: Inspection) -> None:
-    groups: dict[tuple[str, str], list[UnitDetail]] = {}
-    for each in found.units:
-        if each.fault:
-            groups.setdefault((each.fault.kind, each.fault.cause), []).append(each)
-    if not groups:
+    causes = groups.by_cause(found.units)
+    if not causes:
         say(out, "No unit is halted.")
-    largest = sorted(groups.items(), key=lambda group: -len(group[1]))
-    for number, ((kind, cause), (first, *others)) in enumerate(largest[:_GROUPS]):
+    for number, (fault, units) in enumerate(causes[:_GROUPS]):
         if number:
             out.print()
-        if others:
-            ids = some([each.id for each in (first, *others)], 4)
-            say(out, (f"{len(others) + 1:,} units halted on {kind} ({cause})", "bold red"), f": {ids}. The first:\n")
-        unit(out, first, advice=not others)
-        if others:
-            alike = shlex.join(["--kind", kind, "--cause", cause])
-            _advice(
-                out,
-                [
-                    Advice(a.text, a.command.replace(f" {shlex.quote(first.id)} ", f" {alike} ", 1))
-                    for a in first.advice
-                ],
-            )
-    if rest := largest[_GROUPS:]:
+        if len(units) == 1:
+            unit(out, units[0])
+        else:
+            _halted_group(out, fault, units)
+    if rest := causes[_GROUPS:]:
         say(out, f"\n{many(len(rest), 'other cause')} can be seen with: haltline queue")
 
 
@@ -102,21 +92,10 @@ def settled(out: Console, found: Settled) -> None:
     if len(found.units) == 1 and not found.passed:
         unit(out, found.units[0])
     else:
-        for each in found.units[:10]:
-            headline(out, each)
-        if rest := found.units[10:]:
-            states = [each.state for each in rest]
-            say(out, "and ", ", ".join(f"{states.count(word):,} more {word}" for word in dict.fromkeys(states)))
-        last = [each.attempts[-1] for each in found.units if each.attempts and each.state == "done"]
-        for caveat in {each.approval.caveat for each in last if each.approval and each.approval.caveat}:
-            say(out, (caveat, "yellow"))
-        waits = any(each.state in ("halted", "held") for each in found.units)
+        _headlines(out, found.units)
+        _caveats(out, found.units)
         say(out, ("Next:", "dim"))
-        for line in (
-            found.units[0].next[:2]
-            if waits and len(found.units) == 1
-            else ["haltline review" if waits else "haltline resume"]
-        ):
+        for line in _next_commands(found.units):
             command(out, line)
     for note in found.notes:
         say(out, (note, "yellow"))
@@ -132,9 +111,45 @@ def diff(out: Console, found: Diff) -> None:
         out.print(text((line.removesuffix("\r"), style)), soft_wrap=True)
 
 
+def _halted_group(out: Console, fault: Fault, units: list[UnitDetail]) -> None:
+    """The first unit's evidence, with its advice turned into commands for the whole group."""
+    first = units[0]
+    ids = some([each.id for each in units], 4)
+    say(out, (f"{len(units):,} units halted on {named(fault)}", "bold red"), f": {ids}. The first:\n")
+    unit(out, first, advice=False)
+    one = f" {shlex.quote(first.id)} "
+    all_alike = f" {shlex.join(['--kind', fault.kind, '--cause', fault.cause])} "
+    _advice(out, [Advice(each.text, each.command.replace(one, all_alike, 1)) for each in first.advice])
+
+
+def _headlines(out: Console, units: Sequence[UnitDetail]) -> None:
+    for each in units[:10]:
+        headline(out, each)
+    if rest := Counter(each.state for each in units[10:]):
+        say(out, "and ", ", ".join(f"{count:,} more {word}" for word, count in rest.items()))
+
+
+def _caveats(out: Console, units: Sequence[UnitDetail]) -> None:
+    approvals = [each.attempts[-1].approval for each in units if each.attempts and each.state == "done"]
+    for caveat in {approval.caveat for approval in approvals if approval and approval.caveat}:
+        say(out, (caveat, "yellow"))
+
+
+def _next_commands(units: Sequence[UnitDetail]) -> list[str]:
+    if not any(each.state in ("halted", "held") for each in units):
+        return ["haltline resume"]
+    if len(units) == 1:
+        return units[0].next[:2]
+    return ["haltline review"]
+
+
 def _title(number: int, attempt: Attempt) -> str:
-    origin = "" if attempt.origin == "plan" else f" ({attempt.origin})"
-    return f"attempt {number}{origin}" + (f", {attempt.model}" if attempt.model else "")
+    title = f"attempt {number}"
+    if attempt.origin != "plan":
+        title += f" ({attempt.origin})"
+    if attempt.model:
+        title += f", {attempt.model}"
+    return title
 
 
 def _result(out: Console, found: UnitDetail) -> None:
@@ -146,28 +161,12 @@ def _result(out: Console, found: UnitDetail) -> None:
 
 
 def _attempt(out: Console, number: int, attempt: Attempt) -> None:
-    requests = attempt.requests
-    statuses = ", ".join(str(each.status or "no response") for each in requests[-6:])
-    sent = f", {many(len(requests), 'request')}, {'HTTP ' * any(each.status for each in requests)}{statuses}"
-    say(out, ("Evidence   ", "bold"), _title(number, attempt), sent if requests else ", no request")
-    if approval := attempt.approval:
-        changed = "".join(f", {key} {value}" for key, value in approval.changed.items())
-        field(out, "approved", f"by {approval.by}{changed}", f": {approval.reason}" * bool(approval.reason))
-        if approval.caveat and not attempt.fault:
-            field(out, "caveat", (approval.caveat, "yellow"))
+    say(out, ("Evidence   ", "bold"), f"{_title(number, attempt)}, {_requests_sent(attempt)}")
+    _approval(out, attempt)
     if attempt.fault and attempt.origin != "plan":
         field(out, "fault", (named(attempt.fault), "red"), f": {attempt.fault.message}")
-    if requests:
-        cost = "cost not known" if attempt.cost_usd is None else money(attempt.cost_usd)
-        field(out, "finish", attempt.finish_reason or NOT_REPORTED)
-        field(out, "tokens", f"{tokens(attempt.usage)} (limit {attempt.max_tokens or 0:,}); {cost}")
-        billed = sum(each.may_be_billed and each.usage is None for each in requests)
-        field(
-            out,
-            "request",
-            f"id {requests[-1].request_id or NOT_REPORTED}",
-            f"; {billed} may have been billed" * bool(billed),
-        )
+    if attempt.requests:
+        _usage(out, attempt)
     for sign in attempt.signs:
         field(out, "sign", (f"-{sign.points:g} {sign.name}", "yellow"), f": {sign.detail}")
     if attempt.signs:
@@ -177,53 +176,102 @@ def _attempt(out: Console, number: int, attempt: Attempt) -> None:
     elif attempt.sample is not None:
         _sample(out, attempt.sample, attempt.sample_mark)
     if attempt.tool_calls:
-        field(
-            out,
-            "calls",
-            f"{len(attempt.tool_calls)}, of which {sum(not call.ok for call in attempt.tool_calls)} failed",
+        _tool_calls(out, attempt.tool_calls)
+    _verify(out, attempt)
+
+
+def _requests_sent(attempt: Attempt) -> str:
+    requests = attempt.requests
+    if not requests:
+        return "no request"
+    statuses = ", ".join(str(each.status or "no response") for each in requests[-6:])
+    if any(each.status for each in requests):
+        statuses = f"HTTP {statuses}"
+    return f"{many(len(requests), 'request')}, {statuses}"
+
+
+def _approval(out: Console, attempt: Attempt) -> None:
+    approval = attempt.approval
+    if not approval:
+        return
+    changed = "".join(f", {key} {value}" for key, value in approval.changed.items())
+    reason = f": {approval.reason}" if approval.reason else ""
+    field(out, "approved", f"by {approval.by}{changed}{reason}")
+    if approval.caveat and not attempt.fault:
+        field(out, "caveat", (approval.caveat, "yellow"))
+
+
+def _usage(out: Console, attempt: Attempt) -> None:
+    field(out, "finish", attempt.finish_reason or NOT_REPORTED)
+    field(out, "tokens", f"{tokens(attempt.usage)} (limit {attempt.max_tokens or 0:,}); {cost(attempt.cost_usd)}")
+    about = f"id {attempt.requests[-1].request_id or NOT_REPORTED}"
+    unreported = [each for each in attempt.requests if each.may_be_billed and each.usage is None]
+    if unreported:
+        about += f"; {len(unreported)} may have been billed"
+    field(out, "request", about)
+
+
+def _tool_calls(out: Console, calls: Sequence[CallEvidence]) -> None:
+    failed = [call for call in calls if not call.ok]
+    field(out, "calls", f"{len(calls)}, of which {len(failed)} failed")
+    arguments_room = 28 if out.width < 120 else 48
+    output_room = 2 * max(20, min(100, out.width - 70))
+    rows = (
+        (
+            short(call.tool, 28),
+            short(json.dumps(call.arguments, ensure_ascii=False), arguments_room),
+            str(call.tries),
+            ("ok", "green") if call.ok else (call.category or "error", "red"),
+            short(_gist(call), output_room),
         )
-        room = max(20, min(100, out.width - 70))
-        rows = (
-            (
-                short(call.tool, 28),
-                short(json.dumps(call.arguments, ensure_ascii=False), 28 if out.width < 120 else 48),
-                str(call.tries),
-                ("ok", "green") if call.ok else (call.category or "error", "red"),
-                short(_gist(call), 2 * room),
-            )
-            for call in attempt.tool_calls[-_CALLS:]
-        )
-        table(out, ["tool", "arguments", "tries", "outcome", "output"], rows, right=[2])
-    if verify := attempt.verify:
-        ending = "timed out" if verify.exit_code is None else f"exit {verify.exit_code}"
-        field(out, "verify", verify.command, (f"  ({ending})", "green" if verify.exit_code == 0 else "red"))
-        lines = verify.output.replace("\\x0d\n", "\n").rstrip().splitlines()
-        if lines and verify.exit_code != 0:
-            more = [f"... {len(lines) - _VERIFY_LINES} earlier lines, in --json ..."] * (len(lines) > _VERIFY_LINES)
-            field(out, "output", "\n".join(more + lines[-_VERIFY_LINES:]))
+        for call in calls[-_CALLS:]
+    )
+    table(out, ["tool", "arguments", "tries", "outcome", "output"], rows, right=[2])
+
+
+def _verify(out: Console, attempt: Attempt) -> None:
+    verify = attempt.verify
+    if not verify:
+        return
+    passed = verify.exit_code == 0
+    ending = "timed out" if verify.exit_code is None else f"exit {verify.exit_code}"
+    field(out, "verify", verify.command, (f"  ({ending})", "green" if passed else "red"))
+    lines = verify.output.replace("\\x0d\n", "\n").rstrip().splitlines()
+    if passed or not lines:
+        return
+    if len(lines) > _VERIFY_LINES:
+        lines = [f"... {len(lines) - _VERIFY_LINES} earlier lines, in --json ...", *lines[-_VERIFY_LINES:]]
+    field(out, "output", "\n".join(lines))
 
 
 def _gist(call: CallEvidence) -> str:
-    with suppress(ValueError, LookupError, TypeError):
-        return str(json.loads(call.output)["description"]) if call.category else call.output
+    """The description in a structured failure, and otherwise the whole output."""
+    if call.category:
+        with suppress(ValueError, LookupError, TypeError):
+            return str(json.loads(call.output)["description"])
     return call.output
 
 
 def _sample(out: Console, sample: str, mark: int | None) -> None:
     if not sample:
-        return field(out, "sample", ("(no text)", "dim"))
-    room = min(100, out.width - 20)
-    if mark is None or len(sample) > room or "\n" in sample:
+        field(out, "sample", ("(no text)", "dim"))
+        return
+    if mark is None:
         field(out, "sample", sample)
-    if mark is not None:
-        label = "sample" if len(sample) <= room and "\n" not in sample else "where"
-        before, after = (part.replace("\n", "\\n").replace("\t", " ") for part in (sample[:mark], sample[mark:]))
-        if label == "where":
-            before = before[-room * 2 // 3 :]
-            after = after[: room - len(before)]
-        out.print(text((f"  {label:<9}", "dim"), before, (after[:1], "bold red"), after[1:]), soft_wrap=True)
-        out.print(text(" " * (11 + cell_len(before)), ("^ here" if after else "^ it ends", "red")), soft_wrap=True)
-    return None
+        return
+    room = min(100, out.width - 20)
+    before, after = (part.replace("\n", "\\n").replace("\t", " ") for part in (sample[:mark], sample[mark:]))
+    if len(sample) <= room and "\n" not in sample:
+        _point_between(out, "sample", before, after)
+    else:
+        field(out, "sample", sample)
+        before = before[-room * 2 // 3 :]
+        _point_between(out, "where", before, after[: room - len(before)])
+
+
+def _point_between(out: Console, label: str, before: str, after: str) -> None:
+    out.print(text((f"  {label:<9}", "dim"), before, (after[:1], "bold red"), after[1:]), soft_wrap=True)
+    out.print(text(" " * (11 + cell_len(before)), ("^ here" if after else "^ it ends", "red")), soft_wrap=True)
 
 
 def _advice(out: Console, advice: Sequence[Advice]) -> None:
@@ -231,5 +279,8 @@ def _advice(out: Console, advice: Sequence[Advice]) -> None:
         out.print()
         say(out, ("Next", "bold"))
     for number, each in enumerate(advice):
-        say(out, f"Or {each.text[0].lower()}{each.text[1:]}:" if number else f"{each.text}:", indent=2)
+        words = each.text
+        if number > 0:
+            words = f"Or {words[0].lower()}{words[1:]}"
+        say(out, f"{words}:", indent=2)
         command(out, each.command, 4)

@@ -13,8 +13,8 @@ from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Row
 
-_OWN = ("id", "item", "state", "via", "stale", "fault", "gaps")
-_RUNS = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_OWN_COLUMNS = ("id", "item", "state", "via", "stale", "fault", "gaps")
+_FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -22,11 +22,9 @@ def as_json(value: object, *, indent: bool = False) -> str:
     """With an escape for each character that JSON allows bare and a terminal might obey."""
     data = msgspec.json.encode(value)
     encoded = (msgspec.json.format(data) if indent else data).decode()
-    return (
-        encoded
-        if encoded.isascii() and "\x7f" not in encoded
-        else _UNSAFE.sub(lambda c: f"\\u{ord(c[0]):04x}", encoded)
-    )
+    if encoded.isascii() and "\x7f" not in encoded:
+        return encoded
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded)
 
 
 def as_jsonl(rows: Sequence[Row]) -> str:
@@ -36,9 +34,9 @@ def as_jsonl(rows: Sequence[Row]) -> str:
 def as_csv(rows: Sequence[Row]) -> str:
     """A field of the result is a column under its own name, or as result.NAME where that name is taken."""
     records = [_record(row) for row in rows]
-    columns = list(dict.fromkeys(key for record in records for key in record if key not in _OWN))
+    columns = list(dict.fromkeys(key for record in records for key in record if key not in _OWN_COLUMNS))
     items = [column for column in columns if column.startswith("item.")]
-    header = ["id", "item", *items, *_OWN[2:], *(column for column in columns if column not in items)]
+    header = ["id", "item", *items, *_OWN_COLUMNS[2:], *(column for column in columns if column not in items)]
     out = io.StringIO()
     writer = csv.writer(out)
     writer.writerow(map(_cell, header))
@@ -48,18 +46,26 @@ def as_csv(rows: Sequence[Row]) -> str:
 
 def _record(row: Row) -> dict[str, Any]:
     fault = row.fault and named(row.fault)
-    record = dict(zip(_OWN, (row.id, row.item, row.state, row.via, row.stale, fault, "; ".join(row.gaps)), strict=True))
+    own_values = (row.id, row.item, row.state, row.via, row.stale, fault, "; ".join(row.gaps))
+    record = dict(zip(_OWN_COLUMNS, own_values, strict=True))
     if isinstance(row.item, dict):
         record |= {f"item.{key}": value for key, value in row.item.items()}
     if isinstance(row.result, dict):
         for key, value in row.result.items():
-            record[f"result.{key}" if key in (*_OWN, "result") or key.startswith(("item.", "result.")) else key] = value
+            is_taken = key in (*_OWN_COLUMNS, "result") or key.startswith(("item.", "result."))
+            column = f"result.{key}" if is_taken else key
+            record[column] = value
     elif row.result is not None:
         record["result"] = row.result
     return record
 
 
 def _cell(value: Any) -> str:
+    if value is None:
+        return ""
     if not isinstance(value, str):
-        return "" if value is None else visible(json.dumps(value, ensure_ascii=False))
-    return "'" * bool(_RUNS.match(value)) + "\r".join(map(visible, value.split("\r")))
+        return visible(json.dumps(value, ensure_ascii=False))
+    cell = "\r".join(map(visible, value.split("\r")))
+    if _FORMULA_START.match(value):  # after an apostrophe, a spreadsheet takes it as text
+        return f"'{cell}"
+    return cell

@@ -6,6 +6,7 @@ from collections import Counter
 from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Status
+from haltline.views import groups
 from haltline.views.text import short, some, spent
 
 _GROUPS = 50
@@ -19,13 +20,10 @@ def summary(status: Status) -> str:
         f"{counts}. Spent: {spent(status.usage)}.",
         "",
     ]
-    groups: dict[str, list[tuple[str, str]]] = {}
-    for unit in status.units:
-        if unit.fault:
-            groups.setdefault(named(unit.fault), []).append((unit.id, unit.fault.message))
-    for cause, halts in sorted(groups.items(), key=lambda group: -len(group[1]))[:_GROUPS]:
-        units = some([unit for unit, _ in halts], 5)
-        lines.append(f"- **{len(halts):,}** halted on {_code(cause)}: {_code(units)}. First: {_code(halts[0][1])}")
+    for fault, units in groups.by_cause(status.units)[:_GROUPS]:
+        ids = some([unit.id for unit in units], 5)
+        cause = named(fault)
+        lines.append(f"- **{len(units):,}** halted on {_code(cause)}: {_code(ids)}. First: {_code(fault.message)}")
     lines += [f"- {_code(note)}" for note in status.notes]
     return "\n".join([*lines, "", ""])
 

@@ -23,9 +23,6 @@ def report(overview: Overview) -> str:
     )
     helpers = (text.money, text.duration, text.spent, text.tokens, named, text.short, many, text.cured)
     environment.filters |= {each.__name__: each for each in (*helpers, measures.share, export.as_json)}
-    groups: dict[tuple[int, str], list[UnitDetail]] = {}
-    for unit in overview.details:
-        groups.setdefault(_group(unit), []).append(unit)
     nodes, edges = charts.graph(overview)
     faults = (attempt.fault for unit in overview.details for attempt in unit.attempts if attempt.origin == "plan")
     return environment.get_template("report.html").render(
@@ -37,16 +34,26 @@ def report(overview: Overview) -> str:
         node_size=(charts.NODE_WIDTH, charts.NODE_HEIGHT),
         timeline=charts.timeline(overview.spans),
         causes=Counter(named(fault) for fault in faults if fault).most_common(12),
-        groups=[(title, units) for (_, title), units in sorted(groups.items(), key=lambda g: (g[0][0], -len(g[1])))],
+        groups=_sections(overview.details),
         nonce=secrets.token_urlsafe(16),
     )
 
 
-def _group(unit: UnitDetail) -> tuple[int, str]:
+def _sections(units: list[UnitDetail]) -> list[tuple[str, list[UnitDetail]]]:
+    """The units under their titles: the most pressing first, and among equals the largest."""
+    sections: dict[tuple[int, str], list[UnitDetail]] = {}
+    for unit in units:
+        sections.setdefault(_rank_and_title(unit), []).append(unit)
+    ordered = sorted(sections, key=lambda key: (key[0], -len(sections[key])))
+    return [(title, sections[rank, title]) for rank, title in ordered]
+
+
+def _rank_and_title(unit: UnitDetail) -> tuple[int, str]:
     if unit.fault:
         return 0, f"Halted on {named(unit.fault)}"
     if unit.state == "held":
         return 1, "Held for a person"
-    if first := next((attempt.fault for attempt in unit.attempts if attempt.fault), None):
-        return 2, f"Went on after {named(first)}"
+    for attempt in unit.attempts:
+        if attempt.fault:
+            return 2, f"Went on after {named(attempt.fault)}"
     return 3, "Changed files"

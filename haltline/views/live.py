@@ -14,7 +14,7 @@ from haltline.views.text import console, duration, money, short, state, text
 
 _ROWS = 8
 _FEW = 50  # up to this many units, each gets its own lines
-_PULSE = 10.0  # seconds between plain lines of totals
+_TOTALS_EVERY = 10.0  # seconds between plain lines of totals
 _ENDINGS = ("done", "halted", "held", "skipped", "measured")
 
 
@@ -37,9 +37,9 @@ class Progress:
         self._endings: Counter[str] = Counter()
         self._failures: dict[str, str] = {}
         self._preparing: Event | None = None
-        self._total = self._left = self._requests = self._tokens = 0
+        self._total = self._finished = self._requests = self._tokens = 0
         self._cost: float | None = 0.0
-        self._began = self._pulsed = time.monotonic()
+        self._began = self._totals_printed = time.monotonic()
 
     def __enter__(self) -> Self:
         return self
@@ -54,67 +54,92 @@ class Progress:
             if row := self._rows.get(unit):
                 row.characters = event.count
         elif kind in ("sent", "calling", "verifying", "retrying"):
-            self._acts(unit, event)
+            self._on_activity(unit, event)
         elif kind == "received":
-            self._received(unit, event)
+            self._on_received(unit, event)
         elif kind == "left":
-            self._left += 1
-            self._rows.pop(unit, None)
-            self._failures.pop(unit, None)
-            if not self._is_live and self._total > _FEW and time.monotonic() - self._pulsed > _PULSE:
-                self._pulsed = time.monotonic()
-                self._print(self._totals())
+            self._on_left(unit)
         elif kind in _ENDINGS:
-            self._ends(unit, event)
+            self._on_ending(unit, event)
         elif kind == "failed":
             self._failures[unit] = event.text
         elif kind == "total":
             self._total = event.count
         elif kind == "preparing":
-            self._prepares(event)
+            self._on_preparing(event)
         elif kind == "notice":
             self._print(text((event.text, "yellow" if event.text.startswith("warning") else "dim")))
 
-    def _acts(self, unit: str, event: Event) -> None:
-        doing = {"sent": event.text, "calling": f"calling {event.text}", "verifying": "verifying"}.get(
-            event.type, event.text
-        )
+    def _on_activity(self, unit: str, event: Event) -> None:
+        if event.type == "calling":
+            doing = f"calling {event.text}"
+        elif event.type == "verifying":
+            doing = "verifying"
+        else:
+            doing = event.text
         if not (self._rows or self._requests):
             self._began = time.monotonic()
         row = self._rows.setdefault(unit, _Row(doing))
         row.doing, row.characters = doing, 0
-        self._requests += event.type == "sent"
+        if event.type == "sent":
+            self._requests += 1
         self._start()
-        if self._total <= _FEW:
-            if failure := self._failures.pop(unit, None):
-                self._print(text(("failed   ", "yellow"), f"{unit}  {failure}"))
-            if event.type == "retrying" or (not self._is_live and event.type == "sent" and not unit.startswith("/")):
-                self._print(text((f"{event.type:<9}", "dim"), f"{unit}  {event.text}"))
-
-    def _received(self, unit: str, event: Event) -> None:
-        if usage := event.usage:
-            used = (usage.input_tokens or 0) + (usage.output_tokens or 0)
-            self._tokens += used
-            self._cost = None if self._cost is None or event.cost_usd is None else self._cost + event.cost_usd
-            if row := self._rows.get(unit):
-                row.tokens += used
-
-    def _ends(self, unit: str, event: Event) -> None:
-        self._endings[event.type] += 1
-        if self._total > _FEW and (event.type != "halted" or self._endings["halted"] > 10):
+        if self._total > _FEW:
             return
-        row = self._rows.get(unit)
-        took = f"  {time.monotonic() - row.began:.1f} s" + f", {row.tokens:,} tokens" * bool(row.tokens) if row else ""
-        room = max(30, min(200, self._out.width - 12 - len(unit) - len(took)))
-        about = "  ".join(filter(None, ("" if event.type == "measured" else unit, short(event.text, room))))
-        self._print(text((f"{event.type:<9}", state(event.type)[1]), about, (took, "dim")))
+        if failure := self._failures.pop(unit, None):
+            self._print(text(("failed   ", "yellow"), f"{unit}  {failure}"))
+        is_logged = event.type == "sent" and not self._is_live and not unit.startswith("/")
+        if is_logged or event.type == "retrying":
+            self._print(text((f"{event.type:<9}", "dim"), f"{unit}  {event.text}"))
 
-    def _prepares(self, event: Event) -> None:
-        was, self._preparing = self._preparing, event if event.text else None
+    def _on_received(self, unit: str, event: Event) -> None:
+        usage = event.usage
+        if not usage:
+            return
+        used = (usage.input_tokens or 0) + (usage.output_tokens or 0)
+        self._tokens += used
+        if self._cost is None or event.cost_usd is None:
+            self._cost = None
+        else:
+            self._cost += event.cost_usd
+        if row := self._rows.get(unit):
+            row.tokens += used
+
+    def _on_left(self, unit: str) -> None:
+        self._finished += 1
+        self._rows.pop(unit, None)
+        self._failures.pop(unit, None)
+        if not self._is_live and self._total > _FEW and time.monotonic() - self._totals_printed > _TOTALS_EVERY:
+            self._totals_printed = time.monotonic()
+            self._print(self._totals())
+
+    def _on_ending(self, unit: str, event: Event) -> None:
+        self._endings[event.type] += 1
+        is_early_halt = event.type == "halted" and self._endings["halted"] <= 10
+        if self._total > _FEW and not is_early_halt:
+            return
+        took = ""
+        if row := self._rows.get(unit):
+            took = f"  {time.monotonic() - row.began:.1f} s"
+            if row.tokens:
+                took += f", {row.tokens:,} tokens"
+        room = max(30, min(200, self._out.width - 12 - len(unit) - len(took)))
+        name = "" if event.type == "measured" else unit
+        about = "  ".join(part for part in (name, short(event.text, room)) if part)
+        _, style = state(event.type)
+        self._print(text((f"{event.type:<9}", style), about, (took, "dim")))
+
+    def _on_preparing(self, event: Event) -> None:
+        """An event with no text means that the preparing is over."""
+        previous = self._preparing
+        self._preparing = event if event.text else None
         self._start()
-        is_news = not was or (was.text, was.count // 25) != (event.text, event.count // 25)
-        if event.text and is_news and not self._is_live:
-            self._print(text(event.text, f": {event.count}%" * (event.count > 0)))
+        if self._is_live or not event.text:
+            return
+        if previous and previous.text == event.text and previous.count // 25 == event.count // 25:
+            return  # plain lines come once in each quarter of the way
+        percent = f": {event.count}%" if event.count > 0 else ""
+        self._print(text(event.text, percent))
 
     def _start(self) -> None:
         if self._is_live and not self._live:
@@ -134,45 +159,54 @@ class Progress:
 
     def _totals(self) -> Text:
         elapsed = time.monotonic() - self._began
-        parts = [f"{self._left:,}/{self._total:,}"] if self._total else []
-        parts += [f"{self._endings['halted']:,} halted"] * bool(self._endings["halted"])
-        if self._total > _FEW and self._left > 1 and elapsed > 1:
-            rate = self._left / elapsed
-            parts += [f"{rate:,.1f}/s" if rate >= 1 else f"{rate * 60:.1f}/min"]
-            parts += [f"{duration(max(0, self._total - self._left) / rate)} left"]
+        parts = []
+        if self._total:
+            parts.append(f"{self._finished:,}/{self._total:,}")
+        if self._endings["halted"]:
+            parts.append(f"{self._endings['halted']:,} halted")
+        if self._total > _FEW and self._finished > 1 and elapsed > 1:
+            rate = self._finished / elapsed
+            parts.append(f"{rate:,.1f}/s" if rate >= 1 else f"{rate * 60:.1f}/min")
+            parts.append(f"{duration(max(0, self._total - self._finished) / rate)} left")
         else:
-            parts += [many(self._requests, "request")]
-        parts += [f"{self._tokens:,} tokens"] * bool(self._tokens) + ([money(self._cost)] if self._cost else [])
+            parts.append(many(self._requests, "request"))
+        if self._tokens:
+            parts.append(f"{self._tokens:,} tokens")
+        if self._cost:
+            parts.append(money(self._cost))
         return text("  ".join(parts))
 
     def _render(self) -> RenderableType:
         now, rows = time.monotonic(), list(self._rows.items())
         lines = []
         if preparing := self._preparing:
-            bar = text(_bar(preparing.count / 100), f" {preparing.count:>3}% ") if preparing.count >= 0 else text()
-            lines.append(text(bar, preparing.text))
-        spinner = "|/-\\"[int(now * 6) % 4]
-        for unit, row in rows[:_ROWS]:
-            heard = [f"{row.tokens:,} tokens"] * bool(row.tokens) + [f"{row.characters:,} characters"] * bool(
-                row.characters
-            )
-            name = "" if unit.startswith("/") else f"{short(unit, 30)}  "
-            lines.append(
-                text(
-                    (f"{spinner} ", "cyan"),
-                    name,
-                    (f"{now - row.began:.0f} s  ", "dim"),
-                    f"{row.doing}  ",
-                    (", ".join(heard), "dim"),
-                )
-            )
+            lines.append(_preparing_line(preparing))
+        lines += [_unit_line(unit, row, now) for unit, row in rows[:_ROWS]]
         if len(rows) > _ROWS:
             lines.append(text((f"  and {len(rows) - _ROWS:,} more", "dim")))
         if self._requests or rows:
-            lines.append(text(_bar(self._left / max(1, self._total)), " ", self._totals()))
+            lines.append(text(_bar(self._finished / max(1, self._total)), " ", self._totals()))
         for line in lines:
             line.no_wrap, line.overflow = True, "ellipsis"
         return Group(*lines)
+
+
+def _preparing_line(event: Event) -> Text:
+    if event.count < 0:  # how far it has come is not known
+        return text(event.text)
+    return text(_bar(event.count / 100), f" {event.count:>3}% ", event.text)
+
+
+def _unit_line(unit: str, row: _Row, now: float) -> Text:
+    spinner = "|/-\\"[int(now * 6) % 4]
+    name = "" if unit.startswith("/") else f"{short(unit, 30)}  "
+    received = []
+    if row.tokens:
+        received.append(f"{row.tokens:,} tokens")
+    if row.characters:
+        received.append(f"{row.characters:,} characters")
+    seconds = f"{now - row.began:.0f} s  "
+    return text((f"{spinner} ", "cyan"), name, (seconds, "dim"), f"{row.doing}  ", (", ".join(received), "dim"))
 
 
 def _bar(share: float) -> Text:

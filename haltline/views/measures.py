@@ -14,13 +14,15 @@ def stats(out: Console, found: Stats) -> None:
     if len(found.by_prompt_size) > 1:
         say(out, ("\nBy size of prompt", "bold"))
         _rates(out, "characters", found.by_prompt_size)
-    wait = found.median_seconds_to_settle
+    settled = share(found.settled)
+    if found.median_seconds_to_settle is not None:
+        settled += f", in a median of {duration(found.median_seconds_to_settle)}"
     say(out, ("\nRecovery", "bold"))
     rows = [
         ("transport failures recovered by retry", share(found.recovered_by_retry)),
         ("faults recovered by fallback", share(found.recovered_by_fallback)),
         ("faults escalated to a person", share(found.escalated)),
-        ("halts settled", share(found.settled) + ("" if wait is None else f", in a median of {duration(wait)}")),
+        ("halts settled", settled),
     ]
     table(out, ["", ""], rows)
     say(out, ("\nSpend", "bold"))
@@ -60,7 +62,8 @@ def share(part: Share) -> str:
 
 def _rates(out: Console, name: str, rows: Sequence[Rate]) -> None:
     if not rows:
-        return say(out, ("There are none yet.", "dim"), indent=2)
+        say(out, ("There are none yet.", "dim"), indent=2)
+        return
     cells = (
         (
             row.group,
@@ -72,4 +75,4 @@ def _rates(out: Console, name: str, rows: Sequence[Rate]) -> None:
         )
         for row in rows
     )
-    return table(out, [name, "halts", "rate", "95% interval", "cost", "mostly"], cells, right=[1, 2, 3, 4])
+    table(out, [name, "halts", "rate", "95% interval", "cost", "mostly"], cells, right=[1, 2, 3, 4])

@@ -18,7 +18,7 @@ def confirmer(yes: bool) -> Callable[[Proposal], bool]:
         if yes:
             return True
         if not sys.stdin.isatty():
-            raise Refused("there is no terminal to ask at. To approve this, add --yes. Nothing was sent.")
+            raise Refused("there is no terminal to ask at. To approve this, add --yes. Nothing previous_handler sent.")
         return agrees("Go ahead? [y/N] ")
 
     return confirm
@@ -30,7 +30,7 @@ def agrees(question: str) -> bool:
 
 def line(question: str) -> str | None:
     """None after Ctrl-C or Ctrl-D."""
-    was = signal.signal(signal.SIGINT, signal.default_int_handler)
+    previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         print(question, end="", file=sys.stderr, flush=True)
         return input().strip()
@@ -38,4 +38,4 @@ def line(question: str) -> str | None:
         print(file=sys.stderr)
         return None
     finally:
-        signal.signal(signal.SIGINT, was)
+        signal.signal(signal.SIGINT, previous_handler)

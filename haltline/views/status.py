@@ -9,7 +9,8 @@ from rich.text import Text
 from haltline.protocol.faults import named
 from haltline.protocol.results import Queue, Status, Unit
 from haltline.protocol.wording import many
-from haltline.views.text import Piece, command, cured, say, short, some, spent, state, table, text
+from haltline.views import groups
+from haltline.views.text import STYLES, Piece, command, cured, say, short, some, spent, state, table, text
 
 _ROWS, _GROUPS = 12, 4
 _ORDER = ("done", "running", "halted", "held", "pending", "skipped")
@@ -18,18 +19,10 @@ _ORDER = ("done", "running", "halted", "held", "pending", "skipped")
 def status(out: Console, found: Status) -> None:
     units = found.units
     say(out, (found.plan, "bold"), "  ", state(found.state), "  ", _counts(units))
-    briefs: dict[str, list[Unit]] = {}
-    for unit in units:
-        briefs.setdefault(unit.id.partition(":")[0], []).append(unit)
-    room = out.width - 16 - min(48, max((len(unit.id) for unit in units[:_ROWS]), default=0))
     if len(units) <= _ROWS:
-        table(out, ["", "", ""], ((unit.id, state(unit.state), _about(unit, max(room, 30))) for unit in units))
+        _unit_rows(out, units)
     else:
-        pressing = sorted(briefs, key=lambda name: all(unit.state in ("done", "skipped") for unit in briefs[name]))
-        listed = set(pressing[: _ROWS - 4])
-        table(out, ["", ""], ((name, _counts(each)) for name, each in briefs.items() if name in listed))
-        if rest := len(briefs) - len(listed):
-            say(out, (f"and {rest:,} more briefs", "dim"), indent=2)
+        _brief_rows(out, units)
         _causes(out, units)
     say(out, ("Spent: ", "dim"), spent(found.usage))
     for note in found.notes[:5]:
@@ -42,7 +35,8 @@ def status(out: Console, found: Status) -> None:
 
 def queue(out: Console, found: Queue) -> None:
     if not found.tickets:
-        return say(out, "The queue is empty.")
+        say(out, "The queue is empty.")
+        return
     say(out, (f"{many(len(found.tickets), 'open ticket')}, with {many(len(found.groups), 'cause')}", "bold"))
     rows: list[Sequence[Piece]] = []
     for group in found.groups:
@@ -51,12 +45,28 @@ def queue(out: Console, found: Queue) -> None:
         rows.append((state(group.priority), f"{len(group.units):,}", group.kind, group.cause, about))
     table(out, ["priority", "count", "kind", "cause", "units"], rows, right=[1])
     say(out, ("Settle them, one key for each cause:", "dim"))
-    return command(out, "haltline review")
+    command(out, "haltline review")
+
+
+def _unit_rows(out: Console, units: Sequence[Unit]) -> None:
+    id_width = min(48, max((len(unit.id) for unit in units), default=0))
+    room = max(30, out.width - 16 - id_width)
+    table(out, ["", "", ""], ((unit.id, state(unit.state), _about(unit, room)) for unit in units))
+
+
+def _brief_rows(out: Console, units: Sequence[Unit]) -> None:
+    """If not all briefs fit, those with work left are the ones shown."""
+    briefs = groups.by_brief(units)
+    unsettled_first = sorted(briefs, key=lambda name: all(unit.state in ("done", "skipped") for unit in briefs[name]))
+    listed = set(unsettled_first[: _ROWS - _GROUPS])
+    table(out, ["", ""], ((name, _counts(members)) for name, members in briefs.items() if name in listed))
+    if rest := len(briefs) - len(listed):
+        say(out, (f"and {rest:,} more briefs", "dim"), indent=2)
 
 
 def _counts(units: Sequence[Unit]) -> Text:
     states: Counter[str] = Counter(unit.state for unit in units)
-    parts = [text((f"{count:,} {word}", state(word)[1])) for word in _ORDER if (count := states.get(word))]
+    parts = [text((f"{states[word]:,} {word}", STYLES[word])) for word in _ORDER if states[word]]
     marks = {
         "stale": sum(unit.stale for unit in units),
         "by fallback": sum(unit.used_fallback for unit in units),
@@ -64,33 +74,46 @@ def _counts(units: Sequence[Unit]) -> Text:
         "with gaps": sum(bool(unit.gaps) for unit in units),
     }
     marked = ", ".join(f"{count:,} {word}" for word, count in marks.items() if count)
-    return text(Text(", ").join(parts) if parts else "no units", (f" ({marked})" if marked else "", "yellow"))
+    line = Text(", ").join(parts) if parts else text("no units")
+    if marked:
+        return text(line, (f" ({marked})", "yellow"))
+    return line
 
 
 def _about(unit: Unit, room: int) -> Text:
     if unit.fault:
         return text(short(f"{named(unit.fault)}: {unit.fault.message}", 2 * room))
-    marks = [f"stale: {unit.reason}"] if unit.stale else [unit.reason] if unit.reason else []
-    marks += [f"via {unit.via}"] * (unit.via not in (None, "model", "check"))
-    marks += (
-        [f"without {some(unit.gaps, 1)}"]
-        if unit.gaps
-        else [many(unit.failed_calls, "failed call")] * bool(unit.failed_calls)
-    )
-    said = "; ".join(marks)
-    summary = short(unit.summary or "", min(room, 100) - len(said) - 2) if min(room, 100) - len(said) > 20 else ""
-    return text((said, "yellow"), "  " * bool(said and summary), (summary, "dim"))
+    remarks = "; ".join(_remarks(unit))
+    room_left = min(room, 100) - len(remarks)
+    summary = short(unit.summary or "", room_left - 2) if room_left > 20 else ""
+    gap = "  " if remarks and summary else ""
+    return text((remarks, "yellow"), gap, (summary, "dim"))
+
+
+def _remarks(unit: Unit) -> list[str]:
+    remarks = []
+    if unit.stale:
+        remarks.append(f"stale: {unit.reason}")
+    elif unit.reason:
+        remarks.append(unit.reason)
+    if unit.via not in (None, "model", "check"):
+        remarks.append(f"via {unit.via}")
+    if unit.gaps:
+        remarks.append(f"without {some(unit.gaps, 1)}")
+    elif unit.failed_calls:
+        remarks.append(many(unit.failed_calls, "failed call"))
+    return remarks
 
 
 def _causes(out: Console, units: Sequence[Unit]) -> None:
-    groups: dict[str, list[str]] = {}
-    for unit in units:
-        if unit.fault:
-            groups.setdefault(named(unit.fault), []).append(unit.id)
-    largest = sorted(groups.items(), key=lambda group: -len(group[1]))
-    if largest:
-        say(out, ("Halted on:", "dim"))
-        rows = ((f"{len(ids):,}", (cause, "red"), some(ids, 1)) for cause, ids in largest[:_GROUPS])
-        table(out, ["", "", ""], rows, right=[0])
-    if rest := largest[_GROUPS:]:
+    causes = groups.by_cause(units)
+    if not causes:
+        return
+    say(out, ("Halted on:", "dim"))
+    rows = (
+        (f"{len(halted):,}", (named(fault), "red"), some([unit.id for unit in halted], 1))
+        for fault, halted in causes[:_GROUPS]
+    )
+    table(out, ["", "", ""], rows, right=[0])
+    if rest := causes[_GROUPS:]:
         say(out, (f"and {many(len(rest), 'other cause')}", "dim"), indent=2)

@@ -30,20 +30,23 @@ def console(stream: Literal["out", "err"] = "out") -> Console:
 
 
 def text(*pieces: Piece) -> Text:
-    made = Text()
+    result = Text()
     for piece in pieces:
         if isinstance(piece, Text):
-            made.append_text(piece)
+            result.append_text(piece)
+        elif isinstance(piece, str):
+            result.append(visible(piece))
         else:
-            words, style = (piece, "") if isinstance(piece, str) else piece
-            made.append(visible(words), style)
-    return made
+            words, style = piece
+            result.append(visible(words), style)
+    return result
 
 
 def say(out: Console, *pieces: Piece, indent: int = 0) -> None:
     for line in text(*pieces).wrap(out, max(20, out.width - indent)):
         line.rstrip()
-        out.print(Text(" " * indent * bool(line.plain)) + line, soft_wrap=True)
+        margin = " " * indent if line.plain else ""
+        out.print(Text(margin) + line, soft_wrap=True)
 
 
 def command(out: Console, line: str, indent: int = 2) -> None:
@@ -59,10 +62,10 @@ def field(out: Console, label: str, *pieces: Piece) -> None:
 
 def table(out: Console, header: Sequence[str], rows: Iterable[Sequence[Piece]], right: Sequence[int] = ()) -> None:
     """Only the last column gives way in a narrow terminal, unless nothing else will do."""
-    made = Table(box=None, show_header=any(header), header_style="dim", pad_edge=False)
+    grid = Table(box=None, show_header=any(header), header_style="dim", pad_edge=False)
     for number, name in enumerate(header):
         last = number == len(header) - 1
-        made.add_column(
+        grid.add_column(
             name,
             justify="right" if number in right else "left",
             no_wrap=not last,
@@ -70,9 +73,9 @@ def table(out: Console, header: Sequence[str], rows: Iterable[Sequence[Piece]], 
             max_width=None if last else 48,
         )
     for row in rows:
-        made.add_row(*map(text, row))
+        grid.add_row(*map(text, row))
     with out.capture() as drawn:
-        out.print(Padding(made, (0, 0, 0, 2), expand=False))
+        out.print(Padding(grid, (0, 0, 0, 2), expand=False))
     out.file.write("".join(f"{line.rstrip()}\n" for line in drawn.get().split("\n")[:-1]))
 
 
@@ -81,14 +84,26 @@ def state(word: str) -> tuple[str, str]:
 
 
 def money(usd: float) -> str:
-    return "$0" if not usd else f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}" if usd >= 0.0001 else "under $0.0001"
+    if not usd:
+        return "$0"
+    if usd >= 1:
+        return f"${usd:,.2f}"
+    if usd >= 0.0001:
+        return f"${usd:.4f}"
+    return "under $0.0001"
+
+
+def cost(usd: float | None) -> str:
+    return "cost not known" if usd is None else money(usd)
 
 
 def duration(seconds: float) -> str:
     whole = round(seconds)
     if whole < 60:
         return f"{whole} s"
-    return f"{whole // 60} min {whole % 60} s" if whole < 3600 else f"{whole // 3600} h {whole % 3600 // 60} min"
+    if whole < 3600:
+        return f"{whole // 60} min {whole % 60} s"
+    return f"{whole // 3600} h {whole % 3600 // 60} min"
 
 
 def short(words: str, most: int) -> str:
@@ -99,27 +114,36 @@ def short(words: str, most: int) -> str:
 def tokens(usage: Usage | Spend | None) -> str:
     if usage is None or (usage.input_tokens is None and usage.output_tokens is None):
         return NOT_REPORTED
-
-    def side(count: int | None, word: str, parts: dict[str, int | None]) -> str:
-        inside = ", ".join(f"{n:,} {name}" for name, n in parts.items() if n)
-        return f"{word}put {NOT_REPORTED}" if count is None else f"{count:,} {word}" + f" ({inside})" * bool(inside)
-
     cached = {"from cache": usage.cache_read_tokens, "to cache": usage.cache_write_tokens}
-    made = side(usage.output_tokens, "out", {"reasoning": usage.reasoning_tokens})
-    return f"{side(usage.input_tokens, 'in', cached)}, {made}"
+    tokens_in = _token_count(usage.input_tokens, "in", cached)
+    tokens_out = _token_count(usage.output_tokens, "out", {"reasoning": usage.reasoning_tokens})
+    return f"{tokens_in}, {tokens_out}"
+
+
+def _token_count(count: int | None, direction: Literal["in", "out"], parts: dict[str, int | None]) -> str:
+    if count is None:
+        return f"{direction}put {NOT_REPORTED}"
+    words = f"{count:,} {direction}"
+    if breakdown := ", ".join(f"{part:,} {name}" for name, part in parts.items() if part):
+        words += f" ({breakdown})"
+    return words
 
 
 def spent(spend: Spend) -> str:
     if not spend.requests:
         return "no requests"
-    cost = "cost not known" if spend.cost_usd is None else money(spend.cost_usd)
-    unknown = f"; {spend.unreported:,} may have been billed without reporting usage" * bool(spend.unreported)
-    return f"{many(spend.requests, 'request')}; tokens {tokens(spend)}; {cost}{unknown}"
+    words = f"{many(spend.requests, 'request')}; tokens {tokens(spend)}; {cost(spend.cost_usd)}"
+    if spend.unreported:
+        words += f"; {spend.unreported:,} may have been billed without reporting usage"
+    return words
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
-    rest = len(names) - most
-    return ", ".join(short(name, 40) for name in names[:most]) + f" and {rest:,} more" * (rest > 0)
+    """The first few names, and how many more there are."""
+    words = ", ".join(short(name, 40) for name in names[:most])
+    if len(names) > most:
+        words += f" and {len(names) - most:,} more"
+    return words
 
 
 def cured(cures: dict[str, int]) -> str:
