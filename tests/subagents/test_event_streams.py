@@ -1,0 +1,17 @@
+"""Splitting a stream of bytes into server-sent events."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from haltline.subagents.providers.sse import Splitter
+
+
+@given(st.lists(st.text("aé{: ", min_size=1, max_size=5), max_size=5), st.sampled_from(["\n", "\r\n", "\r"]), st.data())
+def test_events_do_not_depend_on_where_the_chunks_end(events, ending, data):
+    stream = "".join(f": ping{ending}event: e{ending}data: {event}{ending * 2}" for event in events).encode()
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(stream)), max_size=6)))
+    splitter = Splitter()
+    got = [
+        each for low, high in zip([0, *cuts], [*cuts, None], strict=True) for each in splitter.feed(stream[low:high])
+    ]
+    assert [each.decode() for each in got] == events and not splitter.rest()
