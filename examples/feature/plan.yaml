@@ -1,6 +1,7 @@
-# A change across several files, with tests and a reviewer. It is written for a clone of toolz
-# (github.com/pytoolz/toolz), with pytest installed. Copy it there, and: haltline run --commit
-name: sumby
+# A feature for the small shop in this folder: one unit writes the code, one writes its tests, one reviews both,
+# and a check runs all the tests. It needs pytest and ANTHROPIC_API_KEY. In a copy of this folder:
+#   haltline run
+name: discount
 roles:
   implementer:
     model: anthropic/claude-sonnet-4-5
@@ -13,25 +14,30 @@ briefs:
   - id: code
     role: implementer
     task: |
-      Add sumby(key, value, seq) to toolz.recipes. It sums value(item) for each key(item), and returns a dict.
-      As in countby, key and value may be indexes. Give it a docstring with an example, and export it.
-    allowed_files: [toolz/recipes.py, toolz/curried/__init__.py]
-    browse: [toolz/]
-    verify: python -m pytest -q --doctest-modules toolz/recipes.py toolz/tests/test_curried.py
+      Add discounted(lines, percent) to shop/cart.py, and export it from the package. It returns the total less that
+      percentage, rounded down to a whole cent. A percentage outside 0 to 100 is a ValueError.
+      Give it a docstring with an example.
+    allowed_files: [shop/cart.py, shop/__init__.py]
+    browse: [tests/]
+    # The model writes the docstring's example, so one case of our own comes first.
+    verify: |
+      python -c "from shop import Line, discounted; assert discounted([Line('lamp', 999)], 10) == 899" &&
+      python -m pytest -q
 
   - id: tests
     role: implementer
-    task: Add tests of sumby.
+    task: Add tests of discounted, each with "discount" in its name.
     needs: [code]
-    allowed_files: [toolz/tests/test_recipes.py]
-    context_files: [toolz/recipes.py]
-    verify: python -m pytest -q toolz/tests/test_recipes.py
+    allowed_files: [tests/test_cart.py]
+    context_files: [shop/cart.py]
+    # pytest fails if no test has this word in its name.
+    verify: python -m pytest -q tests/test_cart.py -k discount
 
   - id: review
     role: reviewer
-    task: Review the new sumby(key, value, seq), whose key and value may be functions or indexes, and its tests.
+    task: Review the new discounted(lines, percent) and its tests. It must round down, and refuse a percentage outside 0 to 100.
     reviews: [code, tests]
 
   - id: suite
     needs: [review]
-    verify: python -m pytest -q toolz
+    verify: python -m pytest -q

@@ -1,0 +1,3 @@
+from shop.cart import Line, total
+
+__all__ = ["Line", "total"]
