@@ -1,87 +1,192 @@
-"""The manual's commands and Python run, its plans are valid, and its links lead somewhere."""
+"""The manual tells the truth: its commands and Python print what it shows, and its examples run to the end."""
 
+import json
+import os
 import re
+import shlex
 import shutil
-import subprocess
 
 import pytest
-import yaml
+from conftest import HUB
 from lab import Says, reply
 from msgspec import structs
-from project import REPOSITORY, question
+from project import EVERYTHING, REPOSITORY, question
 
 import haltline
 from haltline.briefs import providers
 from haltline.briefs.load import load
+from haltline.protocol.config import Price
 
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
-PRICE = {"price.py": "def with_tax(cents):\n    return (cents * 121 + 50) // 100\n"}
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
-def every(language):
-    return [
-        pytest.param(page, block, id=f"{page.stem}-{n}")
-        for page in PAGES
-        for n, block in enumerate(blocks(page, language))
-    ]
+DOCS = REPOSITORY / "docs"
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(DOCS.glob("*.md"))]
+NEW_PLAN = "# plan.yaml"
+MORE_PLAN = "# Add this to the end of plan.yaml"
 
 
-def model(seen):
-    """Does each of the manual's tasks."""
-    if "verdict" in seen.text:
-        return Says(reply(verdict="approve", findings=[]))
-    if "with_tax" in seen.text:
-        return Says(reply(PRICE))
-    return Says(reply(result={"order": "A-17"} if "in this ticket" in seen.text else {"number": "A-17"}))
+def blocks(page):
+    """The language and the text of each fenced block, in order."""
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def says(summary, files=None, usage=(412, 58), **keys):
+    return Says(reply(files, summary=summary, **keys), usage=usage)
+
+
+def order(**result):
+    return says("Found the order.", result=result, usage=(236, 21))
 
 
 @pytest.fixture
-def manual(project, lab):
-    """The built-in anthropic provider, at this test's own server."""
-    project.api = "anthropic"
-    lab.on("", model)
-    return {"anthropic": project.provider()}
+def scripted(project, lab, monkeypatch):
+    """Point the built-in providers at this test's own server, so that plans run exactly as they are written."""
+    anthropic = structs.replace(providers.BUILT_IN["anthropic"], base_url=lab.url("anthropic"), key_env="LAB_KEY")
+    local = structs.replace(
+        providers.BUILT_IN["local"], base_url=lab.url("openai"), local=False, prices={"smollm2": Price(0, 0)}
+    )
+    monkeypatch.setitem(providers.BUILT_IN, "anthropic", anthropic)
+    monkeypatch.setitem(providers.BUILT_IN, "local", local)
+    return lambda *replies: lab.on("", *replies)
 
 
-@pytest.mark.parametrize(("page", "block"), [each for each in every("sh") if each.values[1].startswith("haltline")])
-def test_commands(project, lab, manual, page, block):
-    plans = [
-        each
-        for where in (page, REPOSITORY / "docs/plans.md")
-        for each in blocks(where, "yaml")
-        if "# plan.yaml" in each
-    ]
-    project.write("plan.yaml", plans[0] + yaml.safe_dump({"providers": manual}))
-    project.write("tickets.csv", "id,text\n1,a\n2,b\n3,c\n")
+# Commands
+
+PRICE = says("Added with_tax.", {"price.py": "def with_tax(cents):\n    return (cents * 121 + 50) // 100\n"})
+WRONG_PRICE = says("Added with_tax.", {"price.py": "def with_tax(cents):\n    return cents * 21 // 100\n"})
+APPROVAL = says("It uses whole numbers only.", verdict="approve", findings=[], usage=(530, 27))
+CUT = Says('{"summary": "Added with_tax.", "files": [{"path": "price.py", "con', end="cut", usage=(412, 4000))
+STOCK_CALLS = [("stock", {"warehouse": name, "sku": "LAMP-9"}) for name in ("north", "centre", "south")]
+COUNT_WORDS = "def count_words(text):\n    words = text.split()\n    return len(words)\n"
+
+# What the model replies on each page that has commands, in order. The last reply repeats.
+REPLIES = {
+    "README.md": [PRICE],
+    "plans.md": [PRICE, APPROVAL],
+    "halts.md": [WRONG_PRICE, PRICE, APPROVAL],
+    "workspace.md": [PRICE, APPROVAL],
+    "many-units.md": [order(order="A-1007"), order(order="B-2210"), order(order=None)],
+    "measuring.md": [CUT, PRICE, APPROVAL],
+    "tools.md": [
+        Says(calls=STOCK_CALLS, usage=(655, 142)),
+        says("Counted two warehouses of three.", result={"units": 12, "not_counted": ["south"]}, usage=(931, 44)),
+    ],
+    # These three are what local/smollm2 replied.
+    "tutorial.md": [
+        says("Added count_words.", {"count_words.py": COUNT_WORDS}, usage=(441, 55)),
+        Says('{"summary": "Added shout.", "files": [{"path": "shout.py",', end="cut", usage=(430, 20)),
+        says("Added shout.", {"shout.py": "def shout(text):\n    return text.upper()\n"}, usage=(430, 42)),
+    ],
+}
+
+
+def commands_in(language, block):
+    """Each haltline command of a block, with the output shown for it. An `sh` block shows none."""
+    if language == "sh":
+        return [(line, None) for line in block.splitlines() if line.startswith("haltline ")]
+    if language == "console":
+        return re.findall(r"^\$ (haltline .*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE)
+    return []
+
+
+def follow(page, project, run):
+    """Do as a reader of the page does. Yield each command with what the page shows and what it printed."""
+    shop = next(block for _, block in blocks(DOCS / "plans.md") if block.startswith(NEW_PLAN))
+    project.write("plan.yaml", shop)  # for pages that have no plan of their own
+    for language, block in blocks(page):
+        if block.startswith(NEW_PLAN):
+            project.write("plan.yaml", block)
+        elif block.startswith(MORE_PLAN):
+            project.write("plan.yaml", project.read("plan.yaml") + block.partition("\n")[2])
+        elif language == "csv":
+            project.write("tickets.csv", block)
+        for command, shown in commands_in(language, block):
+            if "examples/trial" in command:  # its counts are random; the tests of the real model run it
+                continue
+            os.chdir(project.root)  # an earlier -C has moved this process
+            printed = run(*shlex.split(command, comments=True)[1:], code=3 if "# exits 3" in command else 0)
+            if shown is not None:
+                yield command, shown, printed
+
+
+def steady(output):
+    """Output without what differs between runs: times, request ids, and the start of a local model."""
+    output = re.sub(r"^(downloading|converting|loading) .*\n", "", output, flags=re.MULTILINE)
+    output = re.sub(r"^  request  id .*\n", "", output, flags=re.MULTILINE)
+    output = re.sub(r"\b[\d.]+ m?s\b", "TIME", output)
+    output = re.sub(r"up to [\d,]+ bytes", "SIZE", output)  # a real local server is sent a different schema
+    output = re.sub(r"Traceback .*?AssertionError", "TRACEBACK", output, flags=re.DOTALL)  # varies with the Python
+    return [line.rstrip() for line in output.splitlines()]
+
+
+def prepare(project):
+    shutil.copytree(REPOSITORY / "examples/stock", project.root / "examples/stock")
     project.git("init", "-q")
     project.git("config", "user.name", "Test")
     project.git("config", "user.email", "test@example.invalid")
-    if "exits 3" in block:
-        lab.on("", Says("{", end="cut"), model)
-    for line in block.splitlines():
-        done = subprocess.run(line, shell=True, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-        assert done.returncode == (3 if "exits 3" in line else 0), f"{line}\n{done.stdout}{done.stderr}"
 
 
-@pytest.mark.parametrize(("page", "block"), every("python"))
-def test_python(project, lab, manual, monkeypatch, capsys, page, block):
-    keys = {"base_url": manual["anthropic"]["base_url"], "key_env": "LAB_KEY"}
-    monkeypatch.setitem(providers.BUILT_IN, "anthropic", structs.replace(providers.BUILT_IN["anthropic"], **keys))
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if any(commands_in(*block) for block in blocks(page))], ids=lambda page: page.name
+)
+def test_commands_print_what_the_page_shows(project, scripted, page):
+    prepare(project)
+    scripted(*REPLIES[page.name])
+    for command, shown, printed in follow(page, project, project.cli):
+        assert steady(printed) == steady(shown), command
+
+
+@pytest.mark.xdist_group("model")
+@pytest.mark.skipif(not EVERYTHING, reason="needs HALTLINE_TEST_ALL=1")
+def test_the_tutorial_on_the_real_model(project):
+    def run(*args, code):
+        child = project.start(*args, env={**os.environ, **HUB, "PYTHONUNBUFFERED": "1"})
+        printed = child.communicate(timeout=900)[0]
+        assert child.returncode == code, printed
+        return printed
+
+    outputs = {command: printed for command, _, printed in follow(DOCS / "tutorial.md", project, run)}
+    # Another processor may word a reply differently, so only the story is compared.
+    assert "invalid_json (truncated)" in outputs["haltline inspect shout"]
+    assert [(unit.id, unit.via) for unit in haltline.status().units] == [("count", "model"), ("shout", "experiment")]
+
+
+# Python
+
+# What the model replies to each program, by its page and its place there.
+PROGRAM_REPLIES = {
+    "python-1": [order(number="A-17")],
+    "python-2": [order(number="A-17"), CUT, order(number="B-2")],
+    "python-3": [order(number="A-17")],
+    "tools-1": [],
+}
+
+
+def programs():
+    """Each Python block, with the block after it, which shows its output."""
+    for page in PAGES:
+        found = blocks(page)
+        places = [place for place, (language, _) in enumerate(found) if language == "python"]
+        for number, place in enumerate(places, 1):
+            name = f"{page.stem}-{number}"
+            yield pytest.param(name, found[place][1], found[place + 1][1], id=name)
+
+
+@pytest.mark.parametrize(("name", "program", "shown"), list(programs()))
+def test_python_prints_what_the_page_shows(project, scripted, capsys, name, program, shown):
     project.plan(question("a", task="Find it."))
-    lab.on("", *[Says("{", end="cut")] * ("experiment" in block), model)
-    exec(compile(block, page.name, "exec"), {"__name__": "manual"})
-    printed = capsys.readouterr().out.splitlines()
-    assert "print(" not in block or printed[-1] in ("A-17", str([{"number": "A-17"}] * 2), "done 1")
+    scripted(*PROGRAM_REPLIES[name])
+    exec(compile(program, name, "exec"), {"__name__": "manual"})
+    assert capsys.readouterr().out == shown
 
 
-@pytest.mark.parametrize(("page", "block"), every("yaml"))
-def test_plans(project, page, block):
-    project.write("plan.yaml", block)
-    assert load(project.root, "plan.yaml", needs_briefs=False).problems == []
+# Plans, links and names
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_plans_are_valid(project, page):
+    for language, block in blocks(page):
+        if language == "yaml" and not block.startswith(MORE_PLAN):
+            project.write("plan.yaml", block)
+            assert load(project.root, "plan.yaml", needs_briefs=False).problems == [], block
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -89,8 +194,9 @@ def test_links(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists(), target
-        headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else [""]
-        assert anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
 
 
 def test_every_key_and_command_is_in_the_manual():
@@ -98,21 +204,147 @@ def test_every_key_and_command_is_in_the_manual():
 
     text = "".join(page.read_text() for page in PAGES)
     names = {line.rpartition(".")[2] for line in keys()} | {line.split()[-1] for line in commands()}
-    assert {name for name in names if not re.search(rf"(?<![\w-]){name}\b", text)} <= {
-        "-h",
-        "-y",
-        "-o",
-        "--show-completion",
-    }
+    missing = {name for name in names if not re.search(rf"(?<![\w-]){name}\b", text)}
+    assert missing <= {"-h", "-y", "-o", "--show-completion"}
 
 
-@pytest.mark.parametrize("folder", sorted((REPOSITORY / "examples").iterdir()), ids=lambda folder: folder.name)
-def test_examples_are_valid(project, monkeypatch, folder):
-    """Those that work in another project's checkout get empty files in place of that project's."""
-    shutil.copytree(folder, project.root, dirs_exist_ok=True)
-    for path in re.findall(r"[\w/]+\.py\b", project.read("plan.yaml").replace("*.py", "any.py")):
-        if not (project.root / path).exists():
-            project.write(path, "")
+# The examples
+
+EXAMPLE_UNITS = {
+    "extraction": 8,
+    "feature": 4,
+    "pickup": 3,
+    "stock": 1,
+    "trial": 1,
+    "typing": 3,
+}
+
+
+def copy_example(project, name):
+    leftovers = shutil.ignore_patterns(".*", "__pycache__")
+    shutil.copytree(REPOSITORY / "examples" / name, project.root, ignore=leftovers, dirs_exist_ok=True)
+
+
+def edit(path, old, new):
+    return {"path": path, "old": old, "new": new}
+
+
+@pytest.mark.parametrize("name", sorted(folder.name for folder in (REPOSITORY / "examples").iterdir()))
+def test_examples_are_valid(project, monkeypatch, name):
+    copy_example(project, name)
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
     checked = haltline.api.check("plan.yaml", ".")
-    assert checked.units and not checked.warnings
+    assert (checked.units, checked.warnings) == (EXAMPLE_UNITS[name], [])
+
+
+def discount_code(formula):
+    last_line = "    return sum(line.cents * line.quantity for line in lines)\n"
+    function = f"""
+
+def discounted(lines: list[Line], percent: int) -> int:
+    '''The total, less a percentage.
+
+    >>> discounted([Line("lamp", 1000)], 10)
+    900
+    '''
+    if not 0 <= percent <= 100:
+        raise ValueError(percent)
+    return {formula}
+"""
+    return says(
+        "Added discounted.",
+        [
+            edit("shop/cart.py", last_line, last_line + function),
+            edit("shop/__init__.py", "Line, total", "Line, discounted, total"),
+        ],
+    )
+
+
+def discount_test(name):
+    test = f"from shop import Line, discounted, total\n\n\ndef {name}():\n    assert discounted([], 5) == 0\n"
+    return says("Added a test.", [edit("tests/test_cart.py", "from shop import Line, total\n", test)])
+
+
+ROUNDS_DOWN = discount_code("total(lines) * (100 - percent) // 100")
+ROUNDS_UP = discount_code("total(lines) - total(lines) * percent // 100")
+
+
+def test_the_feature_example_runs_to_the_end(project, scripted):
+    copy_example(project, "feature")
+    scripted(ROUNDS_DOWN, discount_test("test_discount_of_nothing"), APPROVAL)
+    assert haltline.run().state == "done"
+    # Two tests and a docstring were there already.
+    assert "5 passed" in project.last("suite").verify.output
+
+
+@pytest.mark.parametrize(
+    ("replies", "unit", "kind"),
+    [
+        ([ROUNDS_UP], "code", "verify_failed"),
+        ([ROUNDS_DOWN, discount_test("helper")], "tests", "verify_failed"),
+        (
+            [ROUNDS_DOWN, discount_test("test_discount"), says("No.", verdict="reject", findings=["101 is untested."])],
+            "review",
+            "rejected",
+        ),
+    ],
+    ids=["wrong code", "no new test", "rejected"],
+)
+def test_the_feature_example_halts_on_bad_work(project, scripted, replies, unit, kind):
+    copy_example(project, "feature")
+    scripted(*replies)
+    haltline.run()
+    assert project.fault(unit)[0] == kind
+    assert project.states()["suite"] == "pending"
+    assert ("discounted" in project.read("shop/cart.py")) == (unit != "code")
+
+
+def slug_types(returns):
+    return says("Added types.", [edit("texttools/slugs.py", "(title):", f"(title: str) -> {returns}:")])
+
+
+def word_types(*more_edits):
+    typed = edit("texttools/words.py", "(text, limit=3):", "(text: str, limit: int = 3) -> list[str]:")
+    return says("Added types.", [typed, *more_edits])
+
+
+def test_the_typing_example_runs_to_the_end_after_one_reask(project, lab, scripted):
+    copy_example(project, "typing")
+    scripted(slug_types("int"), slug_types("str"), word_types())
+    assert [(unit.id, unit.via) for unit in haltline.run().units] == [
+        ("annotate:texttools/slugs.py", "fallback"),
+        ("annotate:texttools/words.py", "model"),
+        ("suite", "check"),
+    ]
+    assert "Incompatible return value type" in lab.seen()[1].text
+    assert "2 passed" in project.last("suite").verify.output
+
+
+def test_the_typing_example_halts_on_a_reply_that_adds_no_types(project, lab, scripted):
+    copy_example(project, "typing")
+    scripted(says("It needs no change.", []))
+    haltline.run()
+    assert project.fault("annotate:texttools/slugs.py")[0] == "verify_failed"
+    assert "missing a type annotation" in project.last("annotate:texttools/slugs.py").verify.output
+    assert len(lab.seen()) == 2
+
+
+def test_the_typing_example_halts_on_a_change_of_behaviour(project, scripted):
+    copy_example(project, "typing")
+    scripted(slug_types("str"), word_types(edit("texttools/words.py", ".most_common(limit)", ".most_common()")))
+    haltline.run()
+    assert project.fault("suite")[0] == "verify_failed"
+    assert "FAILED tests/test_texttools.py::test_most_common" in project.last("suite").verify.output
+
+
+def test_the_extraction_example_halts_on_an_order_that_was_made_up(project, scripted):
+    def first_number(seen):
+        ticket = json.dumps(seen.body["messages"][-1])
+        numbers = re.findall(r"\b[A-Z]-\d{4}\b", ticket)
+        return order(order=numbers[0] if numbers else "Z-9999")
+
+    copy_example(project, "extraction")
+    scripted(first_number)
+    unfinished = [unit.id for unit in haltline.run().units if unit.state != "done"]
+    assert unfinished == ["ticket:006"]
+    assert project.fault("ticket:006")[0] == "verify_failed"
