@@ -15,6 +15,7 @@ from peers import KEY, MODEL, Label
 
 HERE = Path(__file__).resolve().parent
 HALTLINE = [sys.executable, "-m", "haltline"]
+RSS_UNIT = 1 if sys.platform == "darwin" else 1024  # ru_maxrss counts bytes on macOS, and kibibytes elsewhere
 TICKET = "I was charged twice for order {} and nobody has answered my messages. Please refund one of the payments."
 
 
@@ -28,24 +29,32 @@ class Measured:
 
 class Bench:
     def __init__(self, scratch, server):
-        self.scratch, self.server = Path(scratch), server
+        self.scratch = Path(scratch)
+        self.server = server
         self.url = f"http://127.0.0.1:{int(server.stdout.readline())}"
         self.env = {"PATH": os.defpath, "HOME": scratch, "LANG": "C.UTF-8", "BENCH_KEY": KEY}
 
     def job(self, client, mode, units, concurrency, brief=None, **plan):
         """A folder that holds the job, and the command that does it."""
-        folder, url = Path(tempfile.mkdtemp(dir=self.scratch)), f"{self.url}/{mode}"
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        url = f"{self.url}/{mode}"
         rows = (json.dumps({"id": n, "text": TICKET.format(n)}) + "\n" for n in range(units))
         (folder / "rows.jsonl").write_text("".join(rows))
         if client != "haltline":
             return folder, [sys.executable, str(HERE / "peers.py"), client, url, str(concurrency)]
-        keys = {"id": "row", "role": "classifier", "model": f"bench/{MODEL}", "max_tokens": 500, "key": "id"}
-        keys |= {"for_each": "rows.jsonl", "task": "Classify this ticket: {{ item.text }}"}
-        plan["providers"] = {"bench": {"api": "anthropic", "base_url": url, "key_env": "BENCH_KEY"}}
-        plan |= {
-            "concurrency": concurrency,
-            "briefs": [{**keys, "output_schema": Label.model_json_schema(), **(brief or {})}],
+        keys = {
+            "id": "row",
+            "role": "classifier",
+            "model": f"bench/{MODEL}",
+            "max_tokens": 500,
+            "key": "id",
+            "for_each": "rows.jsonl",
+            "task": "Classify this ticket: {{ item.text }}",
+            "output_schema": Label.model_json_schema(),
         }
+        plan["providers"] = {"bench": {"api": "anthropic", "base_url": url, "key_env": "BENCH_KEY"}}
+        plan["concurrency"] = concurrency
+        plan["briefs"] = [keys | (brief or {})]
         (folder / "plan.yaml").write_text(json.dumps(plan))
         return folder, [*HALTLINE, "run"]
 
@@ -59,20 +68,25 @@ class Bench:
         with self.start(folder, argv) as child:
             said = child.stdout.read()
             usage = os.wait4(child.pid, 0)[2]
-        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+        peak = usage.ru_maxrss * RSS_UNIT / 1e6
         return Measured(usage.ru_utime + usage.ru_stime, time.perf_counter() - began, peak, said.strip())
 
     def clean_run(self, client, mode, units, concurrency, **keys):
         """A run counts only if it sent one request for each unit, and every one passed."""
         folder, argv = self.job(client, mode, units, concurrency, **keys)
         measured = self.measure(folder, argv)
-        passed = f"{units:,} done" in measured.said if client == "haltline" else not measured.said
+        # A peer prints only what went wrong.
+        passed = not measured.said
+        if client == "haltline":
+            passed = f"{units:,} done" in measured.said
         if self.requests() != units or not passed:
             raise SystemExit(f"{client} did not do the job: {measured.said}")
         return folder, measured
 
     def requests(self):
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/count") as response:
+        """How many requests the server has had since this was last asked."""
+        without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with without_proxy.open(f"{self.url}/count") as response:
             return json.load(response)
 
 

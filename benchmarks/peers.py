@@ -77,7 +77,9 @@ async def langgraph(url, stack):
 
     async def node(state):
         label = await model.ainvoke(asked(state["row"]))
-        return {"label": label and label.model_dump()}
+        if label is None:
+            return {"label": None}
+        return {"label": label.model_dump()}
 
     is_rerun = Path("checkpoints.db").exists()
     saver = await stack.enter_async_context(AsyncSqliteSaver.from_conn_string("checkpoints.db"))
@@ -85,8 +87,10 @@ async def langgraph(url, stack):
 
     async def classify(row):
         config = {"configurable": {"thread_id": str(row["id"])}}
-        if is_rerun and "label" in (values := (await graph.aget_state(config)).values):
-            return values["label"]
+        if is_rerun:
+            saved = await graph.aget_state(config)
+            if "label" in saved.values:
+                return saved.values["label"]
         return (await graph.ainvoke({"row": row}, config))["label"]
 
     return classify

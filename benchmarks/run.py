@@ -29,35 +29,45 @@ CLIENTS = ["haltline", *PEERS]
 
 
 def table(title, header, rows):
-    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    print(f"\n{title}\n")
+    print(f"| {' | '.join(header)} |")
+    print(f"|{'|'.join('---' for _ in header)}|")
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def ms_per_unit(seconds, units):
+    return seconds / units * 1000
 
 
 def peers(b, repeats):
     """Clients take turns within each repeat, so that a slow minute falls on all of them."""
     samples = {client: [] for client in CLIENTS}
     for client in CLIENTS:
-        b.clean_run(client, "ok-0", 1, 1)  # fills the bytecode cache
+        b.clean_run(client, "ok-0", units=1, concurrency=1)  # fills the bytecode cache
     for _ in range(repeats):
         for client in CLIENTS:
-            one, many = (b.clean_run(client, "ok-0", units, 50)[1] for units in (1, 3001))
-            slow = b.clean_run(client, "ok-500", 1000, 200)[1]
-            samples[client].append(((many.cpu - one.cpu) / 3, slow.wall, slow.megabytes))
-    found = {client: [median(column) for column in zip(*each, strict=True)] for client, each in samples.items()}
-    cpu, wall, _ = found["bare"]
+            _, one = b.clean_run(client, "ok-0", units=1, concurrency=50)
+            _, many = b.clean_run(client, "ok-0", units=3001, concurrency=50)
+            _, slow = b.clean_run(client, "ok-500", units=1000, concurrency=200)
+            samples[client].append((ms_per_unit(many.cpu - one.cpu, 3000), slow.wall, slow.megabytes))
+    medians = {client: [median(column) for column in zip(*each, strict=True)] for client, each in samples.items()}
+    bare_cpu, bare_wall, _ = medians["bare"]
     rows = [
-        (n, f"{c:.2f}", f"{c / cpu:.2f}", f"{w:.1f}", f"{w / wall:.2f}", f"{m:.0f}") for n, (c, w, m) in found.items()
+        (client, f"{cpu:.2f}", f"{cpu / bare_cpu:.2f}", f"{wall:.1f}", f"{wall / bare_wall:.2f}", f"{megabytes:.0f}")
+        for client, (cpu, wall, megabytes) in medians.items()
     ]
     table("Against the bare loop", ["client", "CPU per unit, ms", "ratio", "wall, s", "ratio", "memory, MB"], rows)
 
 
 def scale(b, repeats):
-    runs = {units: b.clean_run("haltline", "ok-0", units, 50) for units in (1, 10, 10_000, 100_000)}
-    cpu = {units: (runs[units][1].cpu - runs[1][1].cpu) / units * 1000 for units in (10_000, 100_000)}
+    folders, runs = {}, {}
+    for units in (1, 10, 10_000, 100_000):
+        folders[units], runs[units] = b.clean_run("haltline", "ok-0", units, concurrency=50)
+    cpu = {units: ms_per_unit(runs[units].cpu - runs[1].cpu, units) for units in (10_000, 100_000)}
 
     def seconds(units, *argv):
-        return median(b.measure(runs[units][0], argv).wall for _ in range(2 * repeats + 1))
+        return median(b.measure(folders[units], argv).wall for _ in range(2 * repeats + 1))
 
     def one_more(folder):
         with (folder / "rows.jsonl").open("a") as rows:
@@ -69,37 +79,45 @@ def scale(b, repeats):
     def size(folder):
         return sum(file.stat().st_size for file in (folder / ".haltline").iterdir())
 
-    folder, argv = b.job("haltline", "ok-0", 1000, 50, brief={"context_files": ["guide.txt"]})
+    folder, argv = b.job("haltline", "ok-0", units=1000, concurrency=50, brief={"context_files": ["guide.txt"]})
     (folder / "guide.txt").write_text("x" * 20_000)
     b.measure(folder, argv)
     assert b.requests() == 1000
-    extra = size(folder) - size(b.clean_run("haltline", "ok-0", 1000, 50)[0])
+    without_context, _ = b.clean_run("haltline", "ok-0", units=1000, concurrency=50)
+    extra = size(folder) - size(without_context)
     sdk = seconds(10, sys.executable, "-c", "import anthropic")
     inspect = [seconds(units, *HALTLINE, "inspect", f"row:{units - 1}") for units in (10, 100_000)]
     rows = [
         ("CPU per unit, 100,000 over 10,000", f"{cpu[100_000] / cpu[10_000]:.2f} ({cpu[100_000]:.2f} ms)"),
-        ("peak memory at 100,000", f"{runs[100_000][1].megabytes:.0f} MB"),
-        ("peak memory of a resume there, for one new row", f"{one_more(runs[100_000][0]).megabytes:.0f} MB"),
-        ("ledger for each unit", f"{size(runs[100_000][0]) / 100_000:,.0f} bytes"),
+        ("peak memory at 100,000", f"{runs[100_000].megabytes:.0f} MB"),
+        ("peak memory of a resume there, for one new row", f"{one_more(folders[100_000]).megabytes:.0f} MB"),
+        ("ledger for each unit", f"{size(folders[100_000]) / 100_000:,.0f} bytes"),
         ("ledger added by 20 kB of context shared by 1,000 units", f"{extra / 1000:.0f} kB"),
         ("--help over import anthropic", f"{seconds(10, *HALTLINE, '--help') / sdk:.2f} (of {sdk:.2f} s)"),
         ("status over import anthropic", f"{seconds(10, *HALTLINE, 'status') / sdk:.2f}"),
         ("inspect UNIT, 100,000 over 10", f"{inspect[1] / inspect[0]:.2f} ({inspect[1]:.2f} s)"),
-        ("status at 100,000", f"{b.measure(runs[100_000][0], [*HALTLINE, 'status']).wall:.1f} s"),
+        ("status at 100,000", f"{b.measure(folders[100_000], [*HALTLINE, 'status']).wall:.1f} s"),
     ]
     table("At scale", ["measure", "result"], rows)
 
 
 def faults(b, _):
     def one(client, mode):
-        folder, argv = b.job(client, mode, 1, 1)
+        folder, argv = b.job(client, mode, units=1, concurrency=1)
         said = b.measure(folder, argv).said
         kept = any(MARK.encode() in file.read_bytes() for file in folder.rglob("*") if file.is_file())
-        return f"{b.requests()}, {'halts' if 'halted' in said else said or 'passes'}, {'not ' * (not kept)}on disk"
+        if "halted" in said:
+            outcome = "halts"
+        elif said:
+            outcome = said
+        else:
+            outcome = "passes"
+        evidence = "on disk" if kept else "not on disk"
+        return f"{b.requests()}, {outcome}, {evidence}"
 
     def killed(client):
         """Ten units, one at a time. The process is killed during the sixth request, and then run again."""
-        folder, argv = b.job(client, "stall-6", 10, 1)
+        folder, argv = b.job(client, "stall-6", units=10, concurrency=1)
         with b.start(folder, argv) as child:
             b.server.stdout.readline()
             child.kill()
@@ -111,9 +129,9 @@ def faults(b, _):
         return f"{sent}, halts; {b.requests()} with --resend"
 
     rows = [
-        (c, *(one(c, mode) for mode in ("malformed", "cut", "gateway")), killed(c))
-        for c in CLIENTS
-        if c != "bare_aiohttp"
+        (client, one(client, "malformed"), one(client, "cut"), one(client, "gateway"), killed(client))
+        for client in CLIENTS
+        if client != "bare_aiohttp"
     ]
     header = ["client", "malformed reply", "cut reply", "504", "sent by a rerun after kill -9"]
     table("Requests sent, what happens, and whether the failed reply is kept", header, rows)
@@ -121,7 +139,8 @@ def faults(b, _):
 
 def temporal(b, _):
     if not (program := shutil.which("temporal")):
-        return print("\nTemporal was not measured: the temporal program is not on PATH.")
+        print("\nTemporal was not measured: the temporal program is not on PATH.")
+        return
     with ExitStack() as stack:
         probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
         port, http, metrics = (str(probe.getsockname()[1]) for probe in probes)
@@ -139,17 +158,19 @@ def temporal(b, _):
 
         serve([program, "server", "start-dev", *flags], port)
         for _ in range(2):
-            serve([*HALTLINE, "worker", "plan.yaml"], "Serving", b.job("haltline", "ok-0", 1, 25, executor=executor)[0])
+            folder, _ = b.job("haltline", "ok-0", units=1, concurrency=25, executor=executor)
+            serve([*HALTLINE, "worker", "plan.yaml"], "Serving", folder)
         rows = []
         for name, keys in (("in process", {}), ("two workers", {"executor": executor})):
-            one, serial, wide = (
-                b.clean_run("haltline", "ok-0", n, c, **keys)[1] for n, c in ((1, 1), (201, 1), (1001, 50))
-            )
-            latency, rate = (serial.wall - one.wall) * 5, 1000 / (wide.wall - one.wall)
-            rows.append((name, f"{latency:.0f}", f"{rate:.0f}", f"{wide.cpu - one.cpu:.1f}"))
-    return table(
-        "Temporal", ["executor", "ms per unit, one at a time", "units/s, 50 at once", "planner CPU per unit, ms"], rows
-    )
+            _, one = b.clean_run("haltline", "ok-0", units=1, concurrency=1, **keys)
+            _, serial = b.clean_run("haltline", "ok-0", units=201, concurrency=1, **keys)
+            _, wide = b.clean_run("haltline", "ok-0", units=1001, concurrency=50, **keys)
+            latency = ms_per_unit(serial.wall - one.wall, 200)
+            rate = 1000 / (wide.wall - one.wall)
+            cpu = ms_per_unit(wide.cpu - one.cpu, 1000)
+            rows.append((name, f"{latency:.0f}", f"{rate:.0f}", f"{cpu:.1f}"))
+    header = ["executor", "ms per unit, one at a time", "units/s, 50 at once", "planner CPU per unit, ms"]
+    table("Temporal", header, rows)
 
 
 if __name__ == "__main__":

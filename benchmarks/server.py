@@ -13,21 +13,28 @@ MARK = "left-as-evidence"
 counted = 0
 
 
-def message(body, mode):
-    """Tool use for the clients that ask by a tool, the envelope for haltline, and the bare object for the rest."""
-    result = {"category": "billing", "urgent": False, "reason": f"The customer was charged twice for order {counted}."}
-    payload = (
-        {"summary": "Classified the ticket.", "result": result} if "summary" in str(body.get("system")) else result
-    )
-    text, stop = json.dumps(payload), "end_turn"
-    block = {"type": "text", "text": text}
-    if tools := body.get("tools"):
-        block, stop = {"type": "tool_use", "id": "toolu_1", "name": tools[0]["name"], "input": result}, "tool_use"
+def content(body, mode):
+    """The reply's one block, and its stop reason.
+
+    Clients that ask by a tool get tool use, haltline gets its envelope, and the rest get the bare object.
+    """
     if mode == "malformed":
-        block, stop = {"type": "text", "text": f"Sure! It is about billing ({MARK})."}, "end_turn"
+        return {"type": "text", "text": f"Sure! It is about billing ({MARK})."}, "end_turn"
+    result = {"category": "billing", "urgent": False, "reason": f"The customer was charged twice for order {counted}."}
+    if tools := body.get("tools"):
+        call = {"type": "tool_use", "id": "toolu_1", "name": tools[0]["name"]}
+        if mode == "cut":
+            return call | {"input": {"category": MARK}}, "max_tokens"
+        return call | {"input": result}, "tool_use"
     if mode == "cut":
-        partial = {"input": {"category": MARK}} if tools else {"text": f'{{"summary": "{MARK}'}
-        block, stop = block | partial, "max_tokens"
+        return {"type": "text", "text": f'{{"summary": "{MARK}'}, "max_tokens"
+    if "summary" in str(body.get("system")):
+        result = {"summary": "Classified the ticket.", "result": result}
+    return {"type": "text", "text": json.dumps(result)}, "end_turn"
+
+
+def message(body, mode):
+    block, stop = content(body, mode)
     head = {"id": "msg_1", "type": "message", "role": "assistant", "model": body["model"], "stop_sequence": None}
     return {**head, "content": [block], "stop_reason": stop, "usage": {"input_tokens": 200, "output_tokens": 40}}
 
@@ -35,15 +42,16 @@ def message(body, mode):
 def events(whole):
     """About two tokens to a delta."""
     (block,) = whole["content"]
-    is_text = block["type"] == "text"
-    raw = block["text"] if is_text else json.dumps(block["input"])
+    if block["type"] == "text":
+        raw = block["text"]
+        empty_block = block | {"text": ""}
+        kind, key = "text_delta", "text"
+    else:
+        raw = json.dumps(block["input"])
+        empty_block = block | {"input": {}}
+        kind, key = "input_json_delta", "partial_json"
     yield {"type": "message_start", "message": {**whole, "content": [], "stop_reason": None}}
-    yield {
-        "type": "content_block_start",
-        "index": 0,
-        "content_block": block | ({"text": ""} if is_text else {"input": {}}),
-    }
-    kind, key = ("text_delta", "text") if is_text else ("input_json_delta", "partial_json")
+    yield {"type": "content_block_start", "index": 0, "content_block": empty_block}
     for at in range(0, len(raw), 8):
         yield {"type": "content_block_delta", "index": 0, "delta": {"type": kind, key: raw[at : at + 8]}}
     yield {"type": "content_block_stop", "index": 0}
