@@ -183,7 +183,7 @@ class Model:
             raise Refusal("there is no valid reply to revise")
         self._require_needs(unit)
         draft = self._draft(unit)
-        if self._same_question(unit.kept.draft, draft):
+        if unit.kept.origin != "human" and self._same_question(unit.kept.draft, draft):
             # The model and the limit that gave the reply also revise it.
             draft = draft.with_keys(unit.kept.draft.values_of(["model", "max_tokens"]))
         self._settle_approved(unit, self._send(unit, "revision", draft, revises=unit.kept.result))
