@@ -23,13 +23,8 @@ HUB |= {"PATH": PATH, "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
 def clean_environment(monkeypatch, tmp_path):
     for name in [name for name in os.environ if not name.startswith("PYTEST_")]:
         monkeypatch.delenv(name)
-    for name, value in {
-        "PATH": PATH,
-        "HOME": str(tmp_path),
-        "LANG": "C.UTF-8",
-        "USER": "tester",
-        "LAB_KEY": KEY,
-    }.items():
+    clean = {"PATH": PATH, "HOME": str(tmp_path), "LANG": "C.UTF-8", "USER": "tester", "LAB_KEY": KEY}
+    for name, value in clean.items():
         monkeypatch.setenv(name, value)
 
 
@@ -42,14 +37,14 @@ def lab():
 
 @pytest.fixture
 def project(tmp_path, lab, monkeypatch):
-    (root := tmp_path / "work").mkdir()
+    root = tmp_path / "work"
+    root.mkdir()
     monkeypatch.chdir(root)
     made = Project(root, lab, "openai")
     yield made
     for child in made.children:
-        child.kill()
-        with child:
-            pass
+        with child:  # closes its pipes and waits for it
+            child.kill()
 
 
 @pytest.fixture(params=APIS)

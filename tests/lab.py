@@ -53,12 +53,16 @@ class Seen:
     headers: dict
     text: str
     at: float
+    path: str
 
 
 def reply(files=None, **keys):
     if isinstance(files, dict):
         files = [{"path": path, "content": content} for path, content in files.items()]
-    return json.dumps({"summary": "Did the work.", **({} if files is None else {"files": files}), **keys})
+    body = {"summary": "Did the work."}
+    if files is not None:
+        body["files"] = files
+    return json.dumps(body | keys)
 
 
 def writes(files, **keys):
@@ -70,7 +74,16 @@ def gives(result, **keys):
 
 
 def sse(*events):
-    return "".join(f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n" for event in events)
+    return "".join(f"data: {_as_json(event)}\n\n" for event in events)
+
+
+def _as_json(value):
+    """A text stays as it is, so that a test can send what is not JSON."""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _as_bytes(piece):
+    return piece if isinstance(piece, bytes) else _as_json(piece).encode()
 
 
 class Lab(ThreadingHTTPServer):
@@ -84,7 +97,8 @@ class Lab(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def url(self, api):
-        return f"http://127.0.0.1:{self.server_port}{'' if api == 'anthropic' else '/v1'}"
+        address = f"http://127.0.0.1:{self.server_port}"
+        return address if api == "anthropic" else f"{address}/v1"
 
     def on(self, tag, *steps):
         self.scripts[tag] = list(steps)
@@ -108,21 +122,23 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def do_POST(self):
-        lab, text = self.server, self.rfile.read(int(self.headers["content-length"])).decode()
+        lab = self.server
+        text = self.rfile.read(int(self.headers["content-length"])).decode()
         api = {"messages": "anthropic", "responses": "openai-responses"}.get(self.path.rpartition("/")[2], "openai")
         tag = re.search(r"<<([\w-]+)>>", text)
         headers = {name.lower(): value for name, value in self.headers.items()}
-        seen = Seen(tag[1] if tag else "", api, json.loads(text), headers, text, time.monotonic())
+        seen = Seen(tag[1] if tag else "", api, json.loads(text), headers, text, time.monotonic(), self.path)
         with lab.guard:
             lab.log.append(seen)
             script = lab.scripts.get(seen.tag) or [Raw(418)]
-            step = script.pop(0) if script[1:] else script[0]
+            step = script.pop(0) if len(script) > 1 else script[0]
             lab.open += 1
             lab.peak = max(lab.peak, lab.open)
         try:
-            step = step(seen) if callable(step) else step
+            if callable(step):
+                step = step(seen)
             if isinstance(step, Says):
-                step.after.wait(90) if isinstance(step.after, threading.Event) else time.sleep(step.after)
+                _wait(step.after)
                 step = Raw(200, STREAMS[api](seen, step), {"content-type": "text/event-stream"})
         finally:
             with lab.guard:
@@ -130,13 +146,13 @@ class Handler(BaseHTTPRequestHandler):
         if step is RESET:
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.close_connection = True
-            return self.connection.close()
-        return self.send(step)
+            self.connection.close()
+        else:
+            self.send(step)
 
     def send(self, raw):
         pieces = raw.body if isinstance(raw.body, list) else [raw.body]
-        pieces = [json.dumps(piece) if isinstance(piece, dict) else piece for piece in pieces]
-        pieces = [piece.encode() if isinstance(piece, str) else piece for piece in pieces]
+        pieces = [_as_bytes(piece) for piece in pieces]
         self.send_response_only(raw.status)
         length = raw.length or sum(map(len, pieces))
         for name, value in {"content-type": "application/json", "x-request-id": "req-7", **raw.headers}.items():
@@ -146,88 +162,113 @@ class Handler(BaseHTTPRequestHandler):
         for piece in pieces:
             self.wfile.write(piece)
             time.sleep(raw.drip)
-        self.close_connection |= raw.length is not None
+        if raw.length is not None:
+            self.close_connection = True
+
+
+def _wait(after):
+    if isinstance(after, threading.Event):
+        after.wait(90)
+    else:
+        time.sleep(after)
 
 
 def _halves(text):
-    return [text[: len(text) // 2], text[len(text) // 2 :]] if text else []
+    if not text:
+        return []
+    middle = len(text) // 2
+    return [text[:middle], text[middle:]]
 
 
 def _calls(seen, says):
+    """The id, the tool's whole name and the arguments of each call."""
     offered = [tool.get("function", tool)["name"] for tool in seen.body.get("tools", [])]
     depth = len(seen.body.get("messages") or seen.body["input"])
     for number, (ending, arguments) in enumerate(says.calls):
         name = next((tool for tool in offered if tool.endswith(ending)), ending)
-        yield f"id_{depth}_{number}", name, arguments if isinstance(arguments, str) else json.dumps(arguments)
+        yield f"id_{depth}_{number}", name, _as_json(arguments)
 
 
 def _word(seen, says):
-    end = "calls" if says.calls and says.end == "ok" else says.end
+    """The API's own word for how the reply ended."""
+    end = says.end
+    if says.calls and end == "ok":
+        end = "calls"
     return WORDS[seen.api].get(end, end)
 
 
+def _usage(says, input_name, output_name):
+    if says.usage is None:
+        return None
+    return {input_name: says.usage[0], output_name: says.usage[1]}
+
+
+def _message_blocks(seen, says):
+    """Each content block of a Messages reply, with its deltas."""
+    if says.thinking:
+        thought = {"type": "thinking_delta", "thinking": says.thinking}
+        signature = {"type": "signature_delta", "signature": "signed-1"}
+        yield {"type": "thinking"}, [thought, signature]
+    if says.text:
+        yield {"type": "text", "text": ""}, [{"type": "text_delta", "text": half} for half in _halves(says.text)]
+    for id_, name, arguments in _calls(seen, says):
+        deltas = [{"type": "input_json_delta", "partial_json": half} for half in _halves(arguments)]
+        yield {"type": "tool_use", "id": id_, "name": name, "input": {}}, deltas
+
+
 def _messages(seen, says):
-    sent = {"usage": {"input_tokens": says.usage[0], "output_tokens": 1}} if says.usage else {}
-    events = [{"type": "message_start", "message": {"content": [], **sent}}]
-    blocks = [({"type": "thinking"}, [("thinking", says.thinking), ("signature", "signed-1")])] * bool(says.thinking)
-    blocks += [({"type": "text", "text": ""}, [("text", half) for half in _halves(says.text)])] * bool(says.text)
-    for id_, name, raw in _calls(seen, says):
-        block = {"type": "tool_use", "id": id_, "name": name, "input": {}}
-        blocks.append((block, [("partial_json", half) for half in _halves(raw)]))
-    for index, (block, deltas) in enumerate(blocks):
+    message = {"content": []}
+    if says.usage:
+        message["usage"] = {"input_tokens": says.usage[0], "output_tokens": 1}
+    events = [{"type": "message_start", "message": message}]
+    for index, (block, deltas) in enumerate(_message_blocks(seen, says)):
         events.append({"type": "content_block_start", "index": index, "content_block": block})
-        for key, piece in deltas:
-            delta = {"type": f"{key.replace('partial', 'input')}_delta", key: piece}
-            events.append({"type": "content_block_delta", "index": index, "delta": delta})
+        events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
     if says.end:
-        made = {"usage": {"output_tokens": says.usage[1]}} if says.usage else {}
-        events += [
-            {"type": "message_delta", "delta": {"stop_reason": _word(seen, says)}, **made},
-            {"type": "message_stop"},
-        ]
+        ending = {"type": "message_delta", "delta": {"stop_reason": _word(seen, says)}}
+        if says.usage:
+            ending["usage"] = {"output_tokens": says.usage[1]}
+        events += [ending, {"type": "message_stop"}]
     return sse(*events)
 
 
 def _chat(seen, says):
-    deltas = [{"reasoning_details": [{"type": "reasoning.text", "text": says.thinking}]}] * bool(says.thinking)
-    deltas += [{"reasoning_details": [{"type": "reasoning.text", "signature": "signed-1"}]}] * bool(says.thinking)
+    deltas = [{"role": "assistant"}]
+    if says.thinking:
+        deltas.append({"reasoning_details": [{"type": "reasoning.text", "text": says.thinking}]})
+        deltas.append({"reasoning_details": [{"type": "reasoning.text", "signature": "signed-1"}]})
     deltas += [{"content": half} for half in _halves(says.text)]
-    for index, (id_, name, raw) in enumerate(_calls(seen, says)):
+    for index, (id_, name, arguments) in enumerate(_calls(seen, says)):
         deltas.append({"tool_calls": [{"index": index, "id": id_, "function": {"name": name}}]})
-        deltas += [{"tool_calls": [{"index": index, "function": {"arguments": half}}]} for half in _halves(raw)]
-    events = [{"choices": [{"delta": delta}]} for delta in [{"role": "assistant"}, *deltas]]
+        deltas += [{"tool_calls": [{"index": index, "function": {"arguments": half}}]} for half in _halves(arguments)]
+    events = [{"choices": [{"delta": delta}]} for delta in deltas]
     if says.end:
-        usage = says.usage and dict(zip(("prompt_tokens", "completion_tokens"), says.usage, strict=True))
         events += [
             {"choices": [{"delta": {}, "finish_reason": _word(seen, says)}]},
-            {"choices": [], "usage": usage},
+            {"choices": [], "usage": _usage(says, "prompt_tokens", "completion_tokens")},
             "[DONE]",
         ]
     return sse(*events)
 
 
 def _responses(seen, says):
-    items = [{"type": "reasoning", "summary": [], "encrypted_content": "signed-1"}] * bool(says.thinking)
-    items += [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": says.text}]}] * bool(
-        says.text
-    )
-    items += [
-        {"type": "function_call", "call_id": i, "name": name, "arguments": raw} for i, name, raw in _calls(seen, says)
-    ]
-    events = [
-        {"type": "response.created"},
-        *({"type": "response.output_text.delta", "delta": h} for h in _halves(says.text)),
-    ]
+    items = []
+    if says.thinking:
+        items.append({"type": "reasoning", "summary": [], "encrypted_content": "signed-1"})
+    if says.text:
+        items.append({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": says.text}]})
+    for id_, name, arguments in _calls(seen, says):
+        items.append({"type": "function_call", "call_id": id_, "name": name, "arguments": arguments})
+    events = [{"type": "response.created"}]
+    events += [{"type": "response.output_text.delta", "delta": half} for half in _halves(says.text)]
     if says.end:
-        word = _word(seen, says)
-        ending = (
-            {"status": word}
-            if says.end not in ("cut", "filtered")
-            else {"status": "incomplete", "incomplete_details": {"reason": word}}
-        )
-        usage = says.usage and dict(zip(("input_tokens", "output_tokens"), says.usage, strict=True))
-        kind = "response.incomplete" if ending["status"] == "incomplete" else "response.completed"
-        events.append({"type": kind, "response": {**ending, "output": items, "usage": usage}})
+        if says.end in ("cut", "filtered"):
+            response = {"status": "incomplete", "incomplete_details": {"reason": _word(seen, says)}}
+        else:
+            response = {"status": _word(seen, says)}
+        response |= {"output": items, "usage": _usage(says, "input_tokens", "output_tokens")}
+        kind = "response.incomplete" if response["status"] == "incomplete" else "response.completed"
+        events.append({"type": kind, "response": response})
     return sse(*events)
 
 

@@ -22,9 +22,11 @@ EVERYTHING = bool(os.environ.get("HALTLINE_TEST_ALL"))
 
 def need(found, what):
     """Skip a test whose program is missing, except where everything is to be tested."""
-    if not found:
-        (pytest.fail if EVERYTHING else pytest.skip)(f"needs {what}")
-    return found
+    if found:
+        return found
+    if EVERYTHING:
+        pytest.fail(f"needs {what}")
+    pytest.skip(f"needs {what}")
 
 
 def brief(name, **keys):
@@ -54,7 +56,10 @@ def is_alive(pid):
 
 class Project:
     def __init__(self, root, lab, api):
-        self.root, self.lab, self.api, self.children = root, lab, api, []
+        self.root = root
+        self.lab = lab
+        self.api = api
+        self.children = []  # processes to end when the test is over
 
     def provider(self, **keys):
         return {"api": self.api, "base_url": self.lab.url(self.api), "key_env": "LAB_KEY", **keys}
@@ -74,7 +79,10 @@ class Project:
         (self.root / path).write_bytes(content.encode() if isinstance(content, str) else content)
 
     def read(self, path):
-        return (self.root / path).read_bytes().decode() if (self.root / path).exists() else None
+        file = self.root / path
+        if not file.exists():
+            return None
+        return file.read_bytes().decode()
 
     def states(self):
         return {unit.id: unit.state for unit in haltline.status().units}

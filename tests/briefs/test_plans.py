@@ -61,7 +61,8 @@ def items(project):
     ],
 )
 def test_a_mistake_is_named_at_its_line(project, line, words):
-    project.plan_text(BRIEF + (line if line.startswith("\t") else f"    {line}"))
+    indent = "" if line.startswith("\t") else "    "
+    project.plan_text(BRIEF + indent + line)
     (problem,) = (each for each in problems(project) if not each["warning"])
     assert words in f"{problem['message']} {problem['hint']}" and problem["line"] == 5
 
@@ -75,8 +76,9 @@ def test_every_mistake_is_reported_at_once(project, monkeypatch):
 
 
 def test_a_key_typed_in_place_of_its_variable_is_not_shown(project):
-    project.write("plan.yaml", "providers:\n  openai: {key_env: sk-abc-123}\n" + BRIEF)
-    assert "sk-abc" not in project.cli("check", code=2)
+    project.plan(question("a"), providers={"lab": project.provider(key_env="sk-abc-123")})
+    said = project.cli("check", code=2)
+    assert "key_env" in said and "sk-abc" not in said
 
 
 def test_a_hash_that_yaml_takes_for_a_comment_is_warned_of(project):
@@ -104,15 +106,13 @@ def test_patterns_are_ecma_262(project, lab):
     project.plan(rows([1, 2], output_schema={"type": "string", "pattern": r"^\p{Letter}+\d$"}))
     lab.on("row", gives("ñ1"), gives("ñ\N{ARABIC-INDIC DIGIT ONE}"))
     assert [unit.state for unit in haltline.run().units] == ["done", "halted"]
+    assert project.fault("row:2") == ("invalid_schema", "pattern")
 
 
-SAVED = {
+READABLE = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "trailing-blanks": lambda text: (text.replace("\n", "  \n") + "\n\n").encode(),
-    "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16-bare": lambda text: text.encode("utf-16-le"),
-    "cp1252": lambda text: text.encode("cp1252"),
 }
 FILES = {
     "b.yaml": "role: worker\ntask: |\n  Café {{ item.n }}\n  <<b>>\noutput_schema: s.json\nfor_each: r.jsonl\nkey: n\n",
@@ -122,23 +122,33 @@ FILES = {
 }
 
 
-@pytest.mark.parametrize("way", SAVED)
-@pytest.mark.parametrize("file", FILES)
-def test_a_file_as_it_was_saved_reads_the_same_or_says_why_not(project, lab, file, way):
+SETTLE = ("resolve", "b:é", "--done", "--result", "result.json")
+
+
+@pytest.fixture
+def halted_on_clean_files(project, lab):
     for name, text in FILES.items():
         project.write(name, text)
     project.plan("b.yaml")
     lab.on("b", Says("no"))
     haltline.run()
-    project.write(file, SAVED[way](FILES[file]))
-    done = ("resolve", "b:é", "--done", "--result", "result.json")
-    if way in ("utf-16", "utf-16-bare", "cp1252"):
-        said = project.cli(*done, code=2)
-        assert file in said and "save it as UTF-8" in said
-    else:
-        haltline.resume()
-        project.cli(*done)
-        assert (haltline.status().units[0].result, len(lab.seen())) == ("café", 1)
+
+
+@pytest.mark.parametrize("way", READABLE)
+@pytest.mark.parametrize("file", FILES)
+def test_a_file_as_it_was_saved_reads_the_same(project, lab, halted_on_clean_files, file, way):
+    project.write(file, READABLE[way](FILES[file]))
+    haltline.resume()
+    project.cli(*SETTLE)
+    assert (haltline.status().units[0].result, len(lab.seen())) == ("café", 1)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("file", FILES)
+def test_a_file_in_another_encoding_is_refused_by_name(project, halted_on_clean_files, file, encoding):
+    project.write(file, FILES[file].encode(encoding))
+    said = project.cli(*SETTLE, code=2)
+    assert file in said and "save it as UTF-8" in said
 
 
 ROWS = [{"id": "007", "text": "a, b;\nc"}, {"id": "8", "text": 'say "hi"'}]
@@ -191,7 +201,8 @@ CELLS = st.text('a0,;\t|"\n é', max_size=6).map(lambda text: f"x{text}y")
 
 @given(st.lists(st.tuples(CELLS, CELLS), max_size=8), st.sampled_from(",;\t|"), st.sampled_from([(), ("a",)]))
 def test_any_table_that_a_writer_made_is_read_back(table, delimiter, fields):
-    csv.writer(out := io.StringIO(), delimiter=delimiter).writerows([("a", "b"), *table])
+    out = io.StringIO()
+    csv.writer(out, delimiter=delimiter).writerows([("a", "b"), *table])
     assert [tuple(item.values()) for item, _ in read_table(out.getvalue(), "f", fields)] == table
 
 
@@ -214,10 +225,9 @@ VALUES = st.recursive(
 def test_no_value_under_any_key_is_a_crash(project, data):
     from haltline.briefs.models import BriefKeys, PlanKeys
 
-    own, top = (
-        data.draw(st.dictionaries(st.sampled_from(list(keys.model_fields)), VALUES, max_size=n))
-        for keys, n in ((BriefKeys, 3), (PlanKeys, 1))
-    )
+    own = data.draw(st.dictionaries(st.sampled_from(list(BriefKeys.model_fields)), VALUES, max_size=3))
+    top = data.draw(st.dictionaries(st.sampled_from(list(PlanKeys.model_fields)), VALUES, max_size=1))
+    # Some of these plans are valid and some are not. Any other exception fails the test.
     try:
         checked = haltline.api.check({**project.head(briefs=[question("a") | own]), **top}, ".")
     except haltline.PlanError as error:
@@ -240,10 +250,12 @@ def test_the_editors_schema_takes_the_starter_and_refuses_a_typo(project, monkey
     monkeypatch.setenv("OPENAI_API_KEY", "dummy")
     assert project.json("init")["model"].startswith("openai/")
     assert project.json("check")["units"] == 1 and "not touched" in project.cli("init", code=2)
-    plan, valid = yaml.safe_load(project.read("plan.yaml")), jsonschema.Draft202012Validator
-    assert valid(json.loads(project.read("plan.schema.json"))).is_valid(plan)
-    is_brief = valid(json.loads(project.cli("schema", "brief"))).is_valid
-    assert is_brief(plan["briefs"][0]) and not is_brief({"alowed_files": []})
+    plan = yaml.safe_load(project.read("plan.yaml"))
+    is_plan = jsonschema.Draft202012Validator(json.loads(project.read("plan.schema.json"))).is_valid
+    is_brief = jsonschema.Draft202012Validator(json.loads(project.cli("schema", "brief"))).is_valid
+    starter = plan["briefs"][0]
+    assert is_plan(plan) and not is_plan(plan | {"concurency": 2})
+    assert is_brief(starter) and not is_brief(starter | {"alowed_files": []})
 
 
 @pytest.mark.parametrize(

@@ -13,21 +13,32 @@ import haltline
 REFUSAL = Says(reply(summary="I'm sorry, but I can't help with that.", result={}))
 
 
+def cut_at_the_roles_limit(seen):
+    if seen.body["max_tokens"] > 300:
+        return gives({})
+    return Says("{", end="cut")
+
+
 def test_a_failed_revision_takes_nothing_from_a_done_unit(project, lab):
     project.plan(brief("a", verify="grep -q good a.txt"))
     lab.on("a", writes({"a.txt": "good"}), writes({"a.txt": "bad"}), writes({"a.txt": "good and better"}))
     haltline.run()
     project.cli("revise", "a", "--yes", code=3)
     assert (project.states(), project.read("a.txt")) == ({"a": "done"}, "good")
-    assert haltline.revise("a", note="More.").passed and "new file" in haltline.diff("a").diff
+    assert haltline.revise("a", note="More.").passed
+    assert project.read("a.txt") == "good and better"
+    assert "new file" in haltline.diff("a").diff
 
 
 def test_a_revision_is_told_the_real_output_not_the_redacted_one(project, lab):
-    project.plan(brief("a", verify="echo expected someone@example.org; false"))
+    # The command is told too, so the address must stand only in its output.
+    project.plan(brief("a", verify="printf 'expected someone@%s' example.org; false"))
     lab.on("a", writes({"a.txt": "x"}))
     haltline.run()
     haltline.revise("a")
-    assert "[redacted email]" in project.last("a").verify.output and "redacted" not in lab.seen()[1].text
+    assert project.last("a").verify.output == "expected [redacted email]"
+    assert "expected someone@example.org" in lab.seen()[1].text
+    assert "redacted" not in lab.seen()[1].text
 
 
 def test_a_failed_check_is_told_to_the_unit_that_is_revised(project, lab):
@@ -109,26 +120,24 @@ def test_skipping_skips_dependants_at_once_and_redo_brings_them_back(project, la
 def test_a_decision_on_many_is_confirmed_once_with_its_count_and_cost(project, lab):
     priced = {"lab": project.provider(prices={"m": {"input": 1, "output": 1000}})}
     project.plan(rows(list("uvwxyz"), canary=0), on_halt="continue", providers=priced)
-    lab.on(
-        "row",
-        lambda seen: (
-            gives({}) if seen.body["max_tokens"] > 300 else Says("no", end="ok" if "[z]" in seen.text else "cut")
-        ),
-    )
+    lab.on("row", lambda seen: Says("no") if "[z]" in seen.text else cut_at_the_roles_limit(seen))
     haltline.run()
     assert "--yes" in project.cli("resolve", "row:*", "--skip", code=2)
     assert "invalid_json (prose)" in project.cli("resolve", "--cause", "typo", "--skip", "--yes", code=2)
     asked = []
-    haltline.experiment(
-        "row:*", cause="truncated", max_tokens=1000, reason="r", confirm=lambda p: asked.append(p) or True
-    )
+
+    def agree(proposal):
+        asked.append(proposal)
+        return True
+
+    haltline.experiment("row:*", cause="truncated", max_tokens=1000, reason="r", confirm=agree)
     assert [(len(each.units), each.requests, round(each.cost_usd)) for each in asked] == [(5, 5, 5)]
     assert [name for name, state in project.states().items() if state == "halted"] == ["row:z"]
 
 
 def test_the_queue_groups_by_cause_and_recalls_cures(project, lab):
     project.plan(rows(list(range(100)), canary=0), on_halt="continue", max_halt_streak=200)
-    lab.on("row", lambda seen: gives({}) if seen.body["max_tokens"] > 300 else Says("{", end="cut"))
+    lab.on("row", cut_at_the_roles_limit)
     haltline.run()
     haltline.experiment("row:7", reason="r", max_tokens=900)
     (group,) = haltline.queue().groups
@@ -146,19 +155,22 @@ def test_each_sign_is_shown_with_its_points(project, lab):
     assert (len(lab.seen()), haltline.queue().tickets[0].priority) == (1, "high")
 
 
-@pytest.mark.parametrize(("reported", "state"), [(2048, "halted"), (45_000, "done"), (0, "done")])
-def test_a_prompt_that_the_server_dropped_is_not_green(project, lab, reported, state):
+@pytest.mark.parametrize(
+    ("reported", "state", "diagnosed"), [(2048, "halted", True), (45_000, "done", False), (0, "done", False)]
+)
+def test_a_prompt_that_the_server_dropped_is_not_green(project, lab, reported, state, diagnosed):
     project.write("long.md", "some words " * 18_000)
     project.plan(question("a", context_files=["long.md"]))
     lab.on("a", gives({}, usage=(reported, 9)))
     assert haltline.run().state == state
-    assert ("dropped part of the prompt" in haltline.inspect("a").diagnosis) == (state == "halted")
+    assert ("dropped part of the prompt" in haltline.inspect("a").diagnosis) is diagnosed
 
 
 def test_a_declared_fix_loop_is_bounded(project, lab):
     project.plan(brief("a", verify="cat a.txt; false", fallback={"when": ["verify_failed"], "steps": [{"reask": 2}]}))
     lab.on("a", *(writes({"a.txt": f"try-{n}"}) for n in range(9)))
-    haltline.run(), haltline.resume()
+    haltline.run()
+    haltline.resume()
     assert [attempt.origin for attempt in haltline.inspect("a").attempts] == ["plan", "fallback", "fallback"]
     assert "try-1" in lab.seen()[2].text and len(lab.seen()) == 3
 
@@ -170,12 +182,12 @@ def test_the_chain_stops_at_a_fault_that_it_does_not_list(project, lab):
     assert (project.fault("a")[0], len(lab.seen())) == ("invalid_json", 2)
 
 
-@pytest.mark.parametrize(("failure", "resend"), [(Raw(401), False), (Raw(504), True)])
-def test_a_fallback_that_got_no_reply_is_lifted_without_asking_the_first_model_again(project, lab, failure, resend):
+@pytest.mark.parametrize(("failure", "resumed"), [(Raw(401), "done"), (Raw(504), "halted")])
+def test_a_fallback_that_got_no_reply_is_lifted_without_asking_the_first_model_again(project, lab, failure, resumed):
     project.plan(question("a", fallback={"steps": [{"model": "lab/other"}]}))
     lab.on("a", REFUSAL, failure, gives({}))
     haltline.run()
-    assert haltline.resume().state == ("halted" if resend else "done")
+    assert haltline.resume().state == resumed
     assert haltline.resume(resend=True).units[0].via == "fallback"
     assert [seen.body["model"] for seen in lab.seen()] == ["m", "other", "other"]
 
@@ -184,11 +196,9 @@ def test_predefined_answers_open_tickets_and_trip_the_brake(project, lab):
     project.plan(rows(list(range(30)), fallback={"steps": [{"answer": {"n": 0}}]}), max_halt_streak=3)
     lab.on("row", REFUSAL)
     status = haltline.run()
-    assert (status.stopped, sum(unit.used_fallback for unit in status.units), len(haltline.queue().tickets)) == (
-        "streak",
-        3,
-        3,
-    )
+    assert status.stopped == "streak"
+    assert sum(unit.used_fallback for unit in status.units) == 3
+    assert len(haltline.queue().tickets) == 3
     haltline.resolve("row:*", "accept")
     assert not haltline.queue().tickets
 
@@ -205,7 +215,9 @@ def hook():
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.messages, server.status, server.url = [], 200, f"json://127.0.0.1:{server.server_port}/private-path"
+        server.messages = []
+        server.status = 200
+        server.url = f"json://127.0.0.1:{server.server_port}/private-path"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -217,8 +229,11 @@ def test_a_storm_of_halts_makes_few_sanitized_notifications(project, lab, hook, 
     lab.on("row", Says(json.dumps({"blocked": f"@everyone <b>{KEY}</b>"})))
     haltline.run()
     said = json.dumps(hook.messages)
-    assert 1 <= len(hook.messages) <= 2 and sum(int(each["message"].split()[0]) for each in hook.messages) == 60
-    assert KEY not in said and "@everyone" not in said and b"private-path" not in project.stored()
+    first, rest = (int(each["message"].split()[0]) for each in hook.messages)
+    assert first + rest == 60
+    assert "everyone" in said and "@everyone" not in said
+    assert KEY not in said
+    assert b"private-path" not in project.stored()
 
 
 def test_a_notification_that_fails_is_said_once_and_fails_nothing(project, lab, hook):

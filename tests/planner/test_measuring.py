@@ -29,13 +29,8 @@ def test_stats_count_planned_attempts_and_how_faults_ended(project, lab):
         question("fell", fallback={"steps": [{"model": "lab/other"}]}),
         question("stuck", context_files=["long"]),
     ]
-    project.plan(
-        *briefs,
-        on_halt="continue",
-        providers={
-            "lab": project.provider(prices={"m": {"input": 1e4, "output": 0}, "other": {"input": 0, "output": 0}})
-        },
-    )
+    prices = {"m": {"input": 1e4, "output": 0}, "other": {"input": 0, "output": 0}}
+    project.plan(*briefs, on_halt="continue", providers={"lab": project.provider(prices=prices)})
     lab.on("retried", Raw(503), gives({}))
     lab.on("fell", lambda seen: gives({}) if seen.body["model"] == "other" else Raw(503))
     lab.on("stuck", Says("no"), gives({}))
@@ -51,10 +46,8 @@ def test_stats_count_planned_attempts_and_how_faults_ended(project, lab):
     assert shares == [(1, 2), (1, 2), (1, 2), (1, 1)]
     assert [stats[name]["cost_usd"] for name in ("spend", "spend_on_halts", "spend_on_experiments")] == [5, 1, 3]
     assert [(row["group"], row["halts"]) for row in stats["by_prompt_size"]] == [("under 2k", 1), ("2k to 8k", 1)]
-    assert {row["group"]: row["halts"] for row in project.json("stats", "--by", "kind")["rows"]} == {
-        "invalid_json": 1,
-        "transport_error": 1,
-    }
+    by_kind = project.json("stats", "--by", "kind")["rows"]
+    assert {row["group"]: row["halts"] for row in by_kind} == {"invalid_json": 1, "transport_error": 1}
     assert "2/3" in project.cli("stats", "--by", "role")
 
 
@@ -84,13 +77,11 @@ def test_an_export_puts_each_item_beside_its_result_and_runs_nothing(project, la
     project.cli("export", "--format", "csv", "--output", "out.csv")
     (row,) = csv.DictReader(io.StringIO(project.read("out.csv").removeprefix("\ufeff")))
     assert (row["id"], row["state"], row["item.n"], row["item.id"]) == ("row:007", "done", "'@SUM(1)", "007")
-    assert [row[key] for key in ("result.id", "'=cmd", "n", "list", "result.state")] == [
-        "' =1+1",
-        "'\t-2",
-        "-2",
-        '["é"]',
-        "a,\nb",
-    ]
+    results = {"result.id": "' =1+1", "'=cmd": "'\t-2", "n": "-2", "list": '["é"]', "result.state": "a,\nb"}
+    assert {column: row[column] for column in results} == results
+
+
+PROBED = ["reachable", "key_accepted", "reports_usage", "reports_finish", "reports_truncation", "constrains_output"]
 
 
 def honest(seen):
@@ -112,7 +103,8 @@ def test_doctor_tells_what_a_provider_really_does(each_api, lab, step, answers, 
     each_api.plan(brief("a"))
     lab.on("", step)
     (probe,) = each_api.json("doctor", code=code)["probes"]
-    assert list(probe.values())[1:7] == answers and haltline.status().usage.requests == len(lab.seen())
+    assert [probe[name] for name in PROBED] == answers
+    assert haltline.status().usage.requests == len(lab.seen())
     assert "Two requests to each model" in each_api.cli("doctor", code=code)
 
 
@@ -146,13 +138,11 @@ def test_spans_reach_a_collector_without_any_text(project, lab, monkeypatch):
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         haltline.run()
         server.shutdown()
-    spans = [
-        s
-        for body in bodies
-        for r in ExportTraceServiceRequest.FromString(body).resource_spans
-        for scope in r.scope_spans
-        for s in scope.spans
-    ]
+    spans = []
+    for body in bodies:
+        for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
+            for scope in resource.scope_spans:
+                spans += scope.spans
     assert [span.name for span in spans] == [
         "chat m",
         "execute_tool read_file",

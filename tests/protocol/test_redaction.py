@@ -28,12 +28,17 @@ def leaks(text):
 @given(TEXTS, st.integers(0, 5000))
 def test_a_sample_is_short_inert_and_holds_no_piece_of_a_secret(text, offset):
     sample, mark = redact.sample(text, SECRETS, min(offset, len(text)))
-    assert not leaks(sample) and len(sample) <= 2000 and sample == redact.visible(sample) and 0 <= mark <= len(sample)
+    assert not leaks(sample)
+    assert len(sample) <= 2000
+    assert sample == redact.visible(sample)
+    assert 0 <= mark <= len(sample)
 
 
 @given(TEXTS)
 def test_sealing_hides_a_secret_and_loses_nothing(text):
-    assert not leaks(sealed := SECRETS.seal(text)) and SECRETS.unseal(sealed) == text
+    sealed = SECRETS.seal(text)
+    assert not leaks(sealed)
+    assert SECRETS.unseal(sealed) == text
 
 
 @settings(max_examples=15)
@@ -63,12 +68,8 @@ def test_no_piece_of_a_secret_is_stored_or_shown(project, lab, text, where):
     lab.on("a", steps[where])
     shown = project.cli("run", "--fresh", code=0 if where == "result" else 3)
     project.cli("report")
-    shown += (
-        project.cli("inspect", "a")
-        + project.cli("inspect", "a", "--json")
-        + project.cli("export")
-        + project.cli("queue")
-    )
+    for command in (["inspect", "a"], ["inspect", "a", "--json"], ["export"], ["queue"]):
+        shown += project.cli(*command)
     assert not leaks(shown + project.read("report.html") + project.stored().decode("latin-1"))
 
 
@@ -82,21 +83,22 @@ def test_work_that_holds_a_credential_is_applied_exactly(project, lab):
 
 
 @pytest.mark.parametrize(
-    "secret",
+    ("secret", "label"),
     [
-        "sk-proj-" + "Ab1" * 9,
-        "AKIA" + "ABCD2345" * 2,
-        "eyJhbGciOiJI.eyJzdWIiOiIx.c2lnbmF0dXJl",
-        "first.last+tag@mail.example.org",
-        "+34 600 123 456",
-        "(555) 010-4477",
-        "4111 1111 1111 1111",
-        "GB82 WEST 1234 5698 7654 32",
-        "078-05-1120",
+        ("sk-proj-" + "Ab1" * 9, "key"),
+        ("AKIA" + "ABCD2345" * 2, "key"),
+        ("eyJhbGciOiJI.eyJzdWIiOiIx.c2lnbmF0dXJl", "key"),
+        ("first.last+tag@mail.example.org", "email"),
+        ("+34 600 123 456", "phone"),
+        ("(555) 010-4477", "phone"),
+        ("4111 1111 1111 1111", "card"),
+        ("GB82 WEST 1234 5698 7654 32", "number"),
+        ("078-05-1120", "number"),
     ],
 )
-def test_common_credentials_and_identifiers_are_redacted(secret):
-    assert secret not in redact.redact(f'{{"text": "see\\n{secret}" }} and {secret}.', Secrets())
+def test_common_credentials_and_identifiers_are_redacted_whole(secret, label):
+    text = f'{{"text": "see\\n{secret}" }} and {secret}.'
+    assert redact.redact(text, Secrets()) == text.replace(secret, f"[redacted {label}]")
 
 
 def test_ordinary_text_is_not_redacted():
@@ -118,11 +120,8 @@ def test_of_a_secret_url_only_the_opaque_parts_are_hidden():
     }
     secrets = Secrets(urls)
     sealed = secrets.seal(" ".join(urls.values()))
-    assert (
-        "correct-horse" not in sealed
-        and "T0aB1cD2eF3" not in sealed
-        and secrets.unseal(sealed) == " ".join(urls.values())
-    )
+    assert "correct-horse" not in sealed and "T0aB1cD2eF3" not in sealed
+    assert secrets.unseal(sealed) == " ".join(urls.values())
     ordinary = "postgresql://localhost/customers and https://hooks.example.com/services"
     assert secrets.seal(ordinary) == ordinary
 

@@ -21,9 +21,12 @@ JSON = st.recursive(
 
 @given(JSON, st.sampled_from([None, 2]), st.data())
 def test_a_pointer_and_its_place_name_the_same_value(value, indent, data):
-    text, steps, inner = json.dumps(value, indent=indent, ensure_ascii=False), [], value
+    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    steps = []
+    inner = value
     while isinstance(inner, dict | list) and inner:
-        steps.append(data.draw(st.sampled_from(list(inner) if isinstance(inner, dict) else range(len(inner)))))
+        choices = list(inner) if isinstance(inner, dict) else range(len(inner))
+        steps.append(data.draw(st.sampled_from(choices)))
         inner = inner[steps[-1]]
     assert strict_json.follow(strict_json.parse(text), strict_json.pointer(steps)) == inner
     assert json.JSONDecoder().raw_decode(text, strict_json.locate(text, steps))[0] == inner
@@ -33,5 +36,7 @@ def test_a_pointer_and_its_place_name_the_same_value(value, indent, data):
 def test_no_part_of_a_reply_passes_for_the_whole(value, data):
     whole, contract = reply(result=value), Contract("true", unwrap=("fence", "think"))
     assert judge(f"<think>{{}}</think>\n```json\n{whole}\n```", contract).strip() == whole
-    with pytest.raises(Faulted):
-        judge(whole[: data.draw(st.integers(0, len(whole) - 1))], contract)
+    part = whole[: data.draw(st.integers(0, len(whole) - 1))]
+    with pytest.raises(Faulted) as raised:
+        judge(part, contract)
+    assert raised.value.fault.kind == "invalid_json"

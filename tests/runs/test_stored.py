@@ -45,7 +45,10 @@ def test_it_opens_whole(project, stored):
     for unit, expected in json.loads((stored / "expected.json").read_text()).items():
         assert holds(project.json("inspect", unit), expected), unit
     assert "+committed" in haltline.diff("file").diff
-    project.cli("report"), project.cli("stats"), project.cli("queue")
+    project.cli("report")
+    assert "+committed" in project.read("report.html")
+    assert project.json("stats")["rows"]
+    assert {"halted", "held"} <= {ticket["unit"] for ticket in project.json("queue")["tickets"]}
 
 
 def test_it_resumes_and_pays_for_nothing_twice(project, lab, stored):

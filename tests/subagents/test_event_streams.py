@@ -1,5 +1,7 @@
 """Splitting a stream of bytes into server-sent events."""
 
+from itertools import pairwise
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,7 +13,7 @@ def test_events_do_not_depend_on_where_the_chunks_end(events, ending, data):
     stream = "".join(f": ping{ending}event: e{ending}data: {event}{ending * 2}" for event in events).encode()
     cuts = sorted(data.draw(st.lists(st.integers(0, len(stream)), max_size=6)))
     splitter = Splitter()
-    got = [
-        each for low, high in zip([0, *cuts], [*cuts, None], strict=True) for each in splitter.feed(stream[low:high])
-    ]
+    got = []
+    for start, end in pairwise([0, *cuts, len(stream)]):
+        got += splitter.feed(stream[start:end])
     assert [each.decode() for each in got] == events and not splitter.rest()

@@ -66,13 +66,13 @@ HALTS = {
 
 @pytest.mark.parametrize("case", HALTS)
 def test_the_first_fault_halts_after_one_request(each_api, lab, case):
-    step, *expected = HALTS[case]
+    step, kind, cause = HALTS[case]
     each_api.plan(brief("a"))
     lab.on("a", step, GOOD)
     haltline.run()
-    assert list(each_api.fault("a")) == expected
+    assert each_api.fault("a") == (kind, cause)
     assert (len(lab.seen()), each_api.read("a.txt")) == (1, None)
-    assert expected[0] in each_api.cli("inspect")
+    assert kind in each_api.cli("inspect")
 
 
 @pytest.mark.parametrize(
@@ -189,6 +189,7 @@ def test_nothing_from_the_environment_reaches_the_wire(each_api, lab, monkeypatc
     assert haltline.run().state == "done"
     keyed, keyless = (lab.seen(tag)[0].headers for tag in "ab")
     assert KEY in str(keyed) and "leaked" not in str(keyed) + str(keyless)
+    assert not any("leaked" in seen.path for seen in lab.seen())
     assert not keyless.keys() & {"authorization", "x-api-key"}
 
 
@@ -201,7 +202,15 @@ def test_params_and_the_constraint_travel_together(each_api, lab):
     held = {"anthropic": "output_config", "openai": "response_format", "openai-responses": "text"}[each_api.api]
     assert (body["temperature"], body["output_config"]["effort"], body["text"]["verbosity"]) == (0.5, "low", "low")
     assert '"enum": ["a.txt"]' in json.dumps(body[held]) and body["stream"]
-    assert body.get("store", False) is False
+
+
+def test_the_responses_api_is_told_to_store_nothing(project, lab):
+    """It stores a response unless the request says not to."""
+    project.api = "openai-responses"
+    project.plan(brief("a"))
+    lab.on("a", GOOD)
+    haltline.run()
+    assert lab.seen()[0].body["store"] is False
 
 
 def test_a_refusal_of_native_output_is_not_downgraded(project, lab):
@@ -242,8 +251,8 @@ def test_an_error_inside_the_choice_applies_nothing_and_keeps_the_evidence(proje
     assert project.read("a.txt") is None
 
 
-@pytest.mark.parametrize(("final", "state"), [(GOOD.text, "done"), ("All done!", "halted")])
-def test_the_final_message_is_chosen_by_its_phase(project, lab, final, state):
+@pytest.mark.parametrize(("final", "state", "written"), [(GOOD.text, "done", "done\n"), ("All done!", "halted", None)])
+def test_the_final_message_is_chosen_by_its_phase(project, lab, final, state, written):
     project.api = "openai-responses"
     project.plan(brief("a"))
     said = {"final_answer": final, "commentary": reply({"a.txt": "aside"})}
@@ -252,7 +261,7 @@ def test_the_final_message_is_chosen_by_its_phase(project, lab, final, state):
         for phase, t in said.items()
     ]
     lab.on("a", Raw(200, {"status": "completed", "output": output}))
-    assert (haltline.run().state, project.read("a.txt")) == (state, "done\n" if state == "done" else None)
+    assert (haltline.run().state, project.read("a.txt")) == (state, written)
 
 
 def test_thinking_that_used_the_limit_up_is_named(each_api, lab):
@@ -278,7 +287,12 @@ def test_references_resolve_as_sent_and_as_judged(each_api, lab):
     lab.on("a", gives(wrong))
     assert "/result/next/line/n" in haltline.run().units[0].fault.message
     body = lab.seen()[0].body
-    sent = (body.get("output_config") or body.get("text") or {}).get("format") or body["response_format"]["json_schema"]
+    if each_api.api == "anthropic":
+        sent = body["output_config"]["format"]
+    elif each_api.api == "openai":
+        sent = body["response_format"]["json_schema"]
+    else:
+        sent = body["text"]["format"]
     valid = jsonschema.Draft202012Validator(sent["schema"]).is_valid
     assert valid({"summary": "", "blocked": None, "result": {"next": {"line": {"n": 1}}}})
     assert not valid({"summary": "", "blocked": None, "result": wrong})

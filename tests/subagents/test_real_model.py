@@ -40,23 +40,22 @@ def llama_server(weights, tmp_path_factory):
             server.kill()
 
 
-@pytest.mark.parametrize("api", ["anthropic", "openai"])
-def test_a_real_pass_and_a_real_truncation(project, llama_server, api):
+@pytest.mark.parametrize(
+    ("api", "path", "finish_reason", "constrains"),
+    [("anthropic", "", "max_tokens", False), ("openai", "/v1", "length", True)],
+)
+def test_a_real_pass_and_a_real_truncation(project, llama_server, api, path, finish_reason, constrains):
     project.cli("init", "--model", "local/smollm2")
     plan = yaml.safe_load(project.read("plan.yaml"))
-    plan["providers"] = {"real": {"api": api, "base_url": llama_server + "/v1" * (api == "openai")}}
+    plan["providers"] = {"real": {"api": api, "base_url": llama_server + path}}
     plan["roles"]["implementer"] |= {"model": "real/smollm2", "max_tokens": 20}
     (unit,) = haltline.run(plan).units
     cut = haltline.inspect(unit.id, plan=plan).attempts[0]
-    assert (unit.fault.cause, cut.finish_reason, cut.usage.output_tokens) == (
-        "truncated",
-        {"openai": "length"}.get(api, "max_tokens"),
-        20,
-    )
+    assert (unit.fault.cause, cut.finish_reason, cut.usage.output_tokens) == ("truncated", finish_reason, 20)
     (unit,) = haltline.experiment(unit.id, reason="limit", max_tokens=200, plan=plan).units
     assert (unit.state, unit.attempts[1].verify.exit_code) == ("done", 0), unit
     (probe,) = haltline.api.doctor(plan=plan, workspace=".", confirm=True, on_event=None).probes
-    assert probe.reports_usage and bool(probe.constrains_output) == (api == "openai")
+    assert (probe.reports_usage, probe.constrains_output) == (True, constrains)
 
 
 def test_the_demo(project, weights):

@@ -72,17 +72,17 @@ class Fleet:
         from temporalio.client import Client
 
         async def read():
-            client, found = await Client.connect(self.executor["temporal"]["address"]), b""
-            async for each in client.list_workflows():
-                for event in (await client.get_workflow_handle(each.id).fetch_history()).events:
-                    started, ended = (
-                        event.workflow_execution_started_event_attributes,
-                        event.activity_task_completed_event_attributes,
-                    )
-                    packed = [
-                        p.data for p in (*started.input.payloads, *ended.result.payloads) if p.data.startswith(b"x")
-                    ]
-                    found += event.SerializeToString() + b"".join(map(zlib.decompress, packed))
+            client = await Client.connect(self.executor["temporal"]["address"])
+            found = b""
+            async for workflow in client.list_workflows():
+                history = await client.get_workflow_handle(workflow.id).fetch_history()
+                for event in history.events:
+                    found += event.SerializeToString()
+                    inputs = event.workflow_execution_started_event_attributes.input.payloads
+                    results = event.activity_task_completed_event_attributes.result.payloads
+                    for payload in (*inputs, *results):
+                        if payload.data.startswith(b"x"):  # zlib's first byte
+                            found += zlib.decompress(payload.data)
             return found
 
         return asyncio.run(read())
@@ -101,7 +101,12 @@ def sender(seen):
 def test_a_plan_finishes_with_work_on_both_workers(fleet, lab):
     fleet.workers("one", "two")
     fleet.plan(rows(list(range(12))), concurrency=8)
-    lab.on("row", gives({}), lambda _: until(lambda: lab.peak >= 3) and gives({"n": 1}))
+
+    def once_one_worker_is_not_enough(_):
+        until(lambda: lab.peak >= 3)
+        return gives({"n": 1})
+
+    lab.on("row", gives({}), once_one_worker_is_not_enough)
     status = haltline.run()
     assert (status.state, status.usage.requests, len(lab.seen())) == ("done", 12, 12)
     assert set(map(sender, lab.seen())) == {"one", "two"}
@@ -118,11 +123,10 @@ def test_bad_replies_cost_one_request_and_leave_nothing_raw_in_the_history(fleet
     lab.on("long", Says(reply(result={"noise": noise})))
     haltline.run()
     assert [project.fault(each["id"])[1] for each in briefs] == ["prose", "credential", "too_large", "too_large"]
-    assert (sorted(seen.tag for seen in lab.seen()), project.last("long").usage.output_tokens) == (
-        ["echo", "long", "prose"],
-        20,
-    )
-    history = until(lambda: b"findable" in (found := fleet.history()) and found)
+    assert sorted(seen.tag for seen in lab.seen()) == ["echo", "long", "prose"]
+    assert project.last("long").usage.output_tokens == 20
+    until(lambda: b"findable" in fleet.history())
+    history = fleet.history()
     assert KEY.encode() not in history and b"someone@" not in history
 
 
@@ -147,7 +151,8 @@ def test_a_killed_planner_collects_what_finished_meanwhile(fleet, project, lab):
     lab.on("b", Says("no", after=release))
     run = project.start("run")
     until(lambda: len(lab.seen()) == 2)
-    run.kill(), run.wait()
+    run.kill()
+    run.wait()
     release.set()
     assert "lab/m" in workers[sender(lab.seen()[0])].stdout.readline()
     first, second = haltline.resume().units

@@ -23,6 +23,7 @@ def act(*things, tool="act", **keys):
 
 
 def with_server(project, server=None, **keys):
+    """Write the plan. Returns a function that counts the calls that the server has had."""
     project.plan(question("a", **{"tools": ["s/*"], **keys}), mcp_servers={"s": server or {"command": SERVER}})
     return lambda: Counter((project.read("calls.log") or "").split())
 
@@ -57,9 +58,8 @@ def test_a_conversation_can_move_to_another_api(project, lab):
     haltline.run()
     assert haltline.experiment("a", reason="r", model="other/m").passed
     call, output = lab.seen()[-1].body["input"][-2:]
-    assert (call["call_id"], output["output"]) == (output["call_id"], "the-notes") and "signed" not in lab.seen()[
-        -1
-    ].text
+    assert (call["call_id"], output["output"]) == (output["call_id"], "the-notes")
+    assert "signed" not in lab.seen()[-1].text
 
 
 def test_continue_tells_the_model_what_failed_and_marks_the_gap(project, lab):
@@ -81,13 +81,15 @@ def test_odd_results_are_marked_and_odd_names_are_mapped(project, lab, monkeypat
     lab.on("a", Says(calls=act("huge", "image", "environment", "pid").calls + odd), FINISH)
     assert haltline.run().state == "done"
     huge, image, environment, pid, nothing, *refused = (m["content"] for m in lab.seen()[1].body["messages"][-8:])
-    assert len(huge.encode()) < 1_050_000 and "[cut:" in huge and "image/png" in image and nothing == "did nothing"
+    assert 1_000_000 <= len(huge.encode()) < 1_050_000 and "[cut:" in huge
+    assert "image/png" in image
+    assert nothing == "did nothing"
     assert json.loads(environment)["NAMED"] == "given" and "withheld" not in environment and KEY not in environment
     assert all("validation" in each for each in refused) and calls().total() == 5
     names = [tool["function"]["name"] for tool in lab.seen()[0].body["tools"]]
     assert len(names) == 3 and all(len(name) <= 64 and " " not in name for name in names)
     assert "response_format" not in lab.seen()[0].body and "no tool call" in project.cli("check")
-    until(lambda: not is_alive(pid), 10)
+    until(lambda: not is_alive(int(pid)), 10)
 
 
 @pytest.mark.parametrize(("tool", "do", "tries"), [("act", "hang", 1), ("look", "hang", 3), ("look", "die", 3)])
@@ -115,7 +117,9 @@ def test_only_the_named_tools_are_offered_or_callable(project, lab):
     calls = with_server(project, tools=["s/look"])
     lab.on("a", act("one", tool="s__act"), FINISH)
     haltline.run()
-    assert (len(lab.seen()[0].body["tools"]), calls()) == (1, {})
+    assert [tool["function"]["name"] for tool in lab.seen()[0].body["tools"]] == ["s__look"]
+    assert [call.category for call in project.last("a").tool_calls] == ["validation"]
+    assert calls() == {}
 
 
 @pytest.mark.parametrize(
@@ -138,7 +142,8 @@ def test_after_a_kill_only_the_unfinished_call_is_made_again(project, lab):
     lab.on("a", act("one", "hang"), FINISH)
     run = project.start("run")
     until(lambda: calls()["hang"])
-    run.kill(), run.wait()
+    run.kill()
+    run.wait()
     project.write("mended", "")
     haltline.resume()
     assert project.fault("a") == ("interrupted", "call_out")

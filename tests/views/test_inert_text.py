@@ -9,10 +9,8 @@ def test_text_from_a_model_steers_no_terminal(project, lab):
     project.plan(question("a"), rows({"from": "a", "path": "/rows"}))
     lab.on("a", Says(reply(summary=evil, result={"rows": [evil]})))
     lab.on("row", gives({evil: evil}))
-    shown = (
-        project.cli("run")
-        + project.cli("inspect", "a")
-        + project.cli("status", "--json")
-        + project.cli("export", "--format", "csv")
-    )
-    assert not set(shown) & set("\x1b\x9b\u202e") and "[red]:smile:" in shown
+    commands = [["run"], ["inspect", "a"], ["status", "--json"], ["export", "--format", "csv"]]
+    for command in commands:
+        shown = project.cli(*command)
+        assert not set(shown) & set("\x1b\x9b\u202e"), command
+        assert "[red]:smile:" in shown, command

@@ -28,15 +28,13 @@ def test_the_report_works_offline_in_light_and_dark(project, lab, count):
     haltline.run()
     project.cli("report", "--output", "r.html")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=QUIET) as browser:
-        page, fetched, errors = browser.new_context(offline=True).new_page(), [], []
+        page = browser.new_context(offline=True).new_page()
+        fetched, errors = [], []
         page.on("request", lambda request: fetched.append(request.url))
         page.on("console", lambda message: errors.append(message.text))
         page.goto((project.root / "r.html").as_uri())
-        assert [node.get_attribute("class") for node in page.locator("#graph g").all()] == [
-            "halted",
-            "halted",
-            "pending",
-        ]
+        states = [node.get_attribute("class") for node in page.locator("#graph g").all()]
+        assert states == ["halted", "halted", "pending"]
         assert page.locator("#timeline rect").count() > 1 and page.locator(".unit").count() == count // 5 + 1
         assert page.locator(".unit:visible").count() == min(25, count // 5)
         page.fill("input", "row:17")

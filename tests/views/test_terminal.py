@@ -17,13 +17,11 @@ def terminal(project):
 
     def spawn(*args, **env):
         env = {**os.environ, "TERM": "xterm-256color", **env}
-        opened.append(
-            pexpect.spawn(
-                sys.executable, ["-m", "haltline", *args], env=env, encoding="utf-8", timeout=60, dimensions=(50, 120)
-            )
-        )
-        opened[-1].delaybeforesend = 0.3
-        return opened[-1]
+        argv = ["-m", "haltline", *args]
+        screen = pexpect.spawn(sys.executable, argv, env=env, encoding="utf-8", timeout=60, dimensions=(50, 120))
+        screen.delaybeforesend = 0.3
+        opened.append(screen)
+        return screen
 
     yield spawn
     for each in opened:
@@ -107,10 +105,7 @@ def test_the_live_view_shows_units_rate_spend_and_time_left(project, lab, termin
 
 def test_the_shell_completes_unit_ids(project, lab, monkeypatch):
     project.plan(rows(["north", "south"]))
-    for name, value in {
-        "_HALTLINE_COMPLETE": "complete_bash",
-        "COMP_WORDS": "haltline inspect row:n",
-        "COMP_CWORD": "2",
-    }.items():
-        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("_HALTLINE_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", "haltline inspect row:n")
+    monkeypatch.setenv("COMP_CWORD", "2")
     assert project.start().communicate()[0].split() == ["row:north"]
