@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from haltline.briefs import plan as plans
-    from haltline.planner.choose import Selection
-    from haltline.planner.run import Run
-    from haltline.planner.survey import Survey
+    from haltline.planner.commands.query import PlanReader
+    from haltline.planner.commands.select import Selection
+    from haltline.planner.engine.parts import Engine
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -51,7 +51,7 @@ Listener = Callable[[Event], None] | None
 def _blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     @wraps(function)
     def blocking(*args: P.args, **keys: P.kwargs) -> T:
-        from haltline.planner.signals import run_to_end
+        from haltline.planner.engine.signals import run_to_end
 
         listener: Any = keys.get("on_event")
         return run_to_end(function(*args, **keys), listener)
@@ -83,11 +83,11 @@ async def arun(
     on_event: Listener = None,
 ) -> Status:
     """Finish what is not done, and redo what is stale. To redo more than ten units needs `confirm`."""
-    from haltline.planner.runner import Options, run_plan
+    from haltline.planner.commands.run import Options, run_plan
 
     options = Options(True, resend, keep_going, _several(only), limit, _several(redo), fresh, confirm)
-    async with _writing(plan, workspace, on_event, commit=commit) as opened:
-        return await run_plan(opened, options)
+    async with _writing(plan, workspace, on_event, commit=commit) as engine:
+        return await run_plan(engine, options)
 
 
 async def aresume(
@@ -104,11 +104,11 @@ async def aresume(
     on_event: Listener = None,
 ) -> Status:
     """Finish what is not done, as far as the stop rule allows. Done units are not paid for again."""
-    from haltline.planner.runner import Options, run_plan
+    from haltline.planner.commands.run import Options, run_plan
 
     options = Options(False, resend, keep_going, _several(only), limit, _several(redo), False, confirm)
-    async with _writing(plan, workspace, on_event, commit=commit) as opened:
-        return await run_plan(opened, options)
+    async with _writing(plan, workspace, on_event, commit=commit) as engine:
+        return await run_plan(engine, options)
 
 
 async def aexperiment(
@@ -126,10 +126,10 @@ async def aexperiment(
     on_event: Listener = None,
 ) -> Settled:
     """Make one attempt at each chosen halted unit, changing the model, the limit, or nothing."""
-    from haltline.planner import decisions
+    from haltline.planner.commands import approve
 
-    async with _writing(plan, workspace, on_event, commit=commit) as opened:
-        return await decisions.experiment(opened, _selection(unit, kind, cause), reason, model, max_tokens, confirm)
+    async with _writing(plan, workspace, on_event, commit=commit) as engine:
+        return await approve.experiment(engine, _selection(unit, kind, cause), reason, model, max_tokens, confirm)
 
 
 async def arevise(
@@ -145,10 +145,10 @@ async def arevise(
     on_event: Listener = None,
 ) -> Settled:
     """Make one attempt that sees the unit's kept reply, what was wrong with it, and the note."""
-    from haltline.planner import decisions
+    from haltline.planner.commands import approve
 
-    async with _writing(plan, workspace, on_event, commit=commit) as opened:
-        return await decisions.revise(opened, _selection(unit, kind, cause), note, confirm)
+    async with _writing(plan, workspace, on_event, commit=commit) as engine:
+        return await approve.revise(engine, _selection(unit, kind, cause), note, confirm)
 
 
 async def aresolve(
@@ -168,17 +168,17 @@ async def aresolve(
     on_event: Listener = None,
 ) -> Settled:
     """Settle units by a person's word. With `attempt`, accept only if the kept reply is still that attempt's."""
-    from haltline.planner import decisions
+    from haltline.planner.commands.resolve import Resolution, resolve
 
     if choice not in ("skip", "done", "accept", "continue"):
         raise Refused(f'"{choice}" is not one of skip, done, accept and continue')
-    if (result is not None and choice != "done") or ((not verify or attempt) and choice != "accept"):
+    has_stray_result = result is not None and choice != "done"
+    has_stray_options = (not verify or attempt) and choice != "accept"
+    if has_stray_result or has_stray_options:
         raise Refused("a result goes only with --done; --no-verify and --attempt go only with --accept")
-    async with _writing(plan, workspace, on_event, sends=choice == "continue", commit=commit) as opened:
-        chosen = _selection(unit, kind, cause)
-        return await decisions.resolve(
-            opened, chosen, choice, note=note, result=result, verify=verify, shown=attempt, confirm=confirm
-        )
+    async with _writing(plan, workspace, on_event, sends=choice == "continue", commit=commit) as engine:
+        resolution = Resolution(choice, note, result, verify, seen_attempt=attempt)
+        return await resolve(engine, _selection(unit, kind, cause), resolution, confirm)
 
 
 async def aask(
@@ -192,7 +192,7 @@ async def aask(
     providers: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> M:
     """One guarded request. Returns the result as `result_type`, or raises Halted. Nothing is written to disk."""
-    from haltline.planner.ask import ask
+    from haltline.planner.commands.ask import ask
 
     brief = {"model": model, "task": task, "instructions": instructions, "max_tokens": max_tokens, "params": params}
     return await ask(result_type, brief, providers)
@@ -200,39 +200,48 @@ async def aask(
 
 def status(plan: Source = None, *, workspace: Location = ".") -> Status:
     """The plan at a glance. It works during a run, and while the plan's file is broken."""
-    with _surveying(plan, workspace) as survey:
-        return survey.status(last=True)
+    with _reading(plan, workspace) as reader:
+        return reader.final_status()
 
 
 def inspect(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.UnitDetail:
     """One unit's evidence, diagnosis and next commands."""
-    with _surveying(plan, workspace, unit) as survey:
-        return survey.detail(unit, survey.find(unit))
+    with _reading(plan, workspace, unit) as reader:
+        return reader.detail(unit, reader.find(unit))
 
 
 def diff(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.Diff:
     """What a unit has changed, or what its kept reply would change."""
-    with _surveying(plan, workspace, unit) as survey:
-        survey.find(unit)
-        if found := survey.diff(unit):
+    with _reading(plan, workspace, unit) as reader:
+        reader.find(unit)
+        if found := reader.diff(unit):
             return found
     raise Refused(f"{unit} has no valid reply, so there is no change to show")
 
 
 def queue(plan: Source = None, *, workspace: Location = ".") -> results.Queue:
     """The open tickets, by priority and grouped by cause."""
-    with _surveying(plan, workspace) as survey:
-        return survey.queue()
+    with _reading(plan, workspace) as reader:
+        return reader.queue()
 
 
 def inspect_halted(plan: Source, workspace: Location) -> results.Inspection:
-    with _surveying(plan, workspace) as survey:
-        halted = ((name, unit) for name, unit in survey.units() if survey.state.of(name).state == "halted")
-        return results.Inspection([survey.detail(name, unit) for name, unit in halted])
+    with _reading(plan, workspace) as reader:
+        halted = ((name, unit) for name, unit in reader.units() if reader.state.of(name).state == "halted")
+        return results.Inspection([reader.detail(name, unit) for name, unit in halted])
+
+
+def suggestions(unit: str | None, plan: Source, workspace: Location = ".") -> list[results.Suggestion]:
+    """The commands in `next`, for one unit or for the whole plan, with what each of them does."""
+    with _reading(plan, workspace, unit) as reader:
+        if unit is None:
+            return reader.plan_suggestions(reader.final_status().units)
+        found = reader.find(unit)
+        return reader.suggestions(reader.view(unit, found), found)
 
 
 def check(plan: Source, workspace: Location) -> results.Check:
-    from haltline.planner.check import check
+    from haltline.planner.commands.check import check
 
     return check(_plan(plan, workspace))
 
@@ -240,27 +249,27 @@ def check(plan: Source, workspace: Location) -> results.Check:
 def stats(plan: Source, workspace: Location, by: str) -> results.Stats:
     from haltline.runs.stats import stats
 
-    with _surveying(plan, workspace) as survey:
-        return stats(survey.state, by)
+    with _reading(plan, workspace) as reader:
+        return stats(reader.state, by)
 
 
 def export(plan: Source, workspace: Location) -> list[results.Row]:
-    from haltline.planner.overview import rows
+    from haltline.planner.commands.overview import rows
 
-    with _surveying(plan, workspace) as survey:
-        return list(rows(survey))
+    with _reading(plan, workspace) as reader:
+        return list(rows(reader))
 
 
 def report(plan: Source, workspace: Location) -> results.Overview:
-    from haltline.planner.overview import overview
+    from haltline.planner.commands.overview import overview
 
-    with _surveying(plan, workspace) as survey:
-        return overview(survey)
+    with _reading(plan, workspace) as reader:
+        return overview(reader)
 
 
 def unit_ids(plan: Source, workspace: Location) -> Iterator[str]:
-    with _surveying(plan, workspace) as survey:
-        yield from (name for name, _ in survey.units())
+    with _reading(plan, workspace) as reader:
+        yield from (name for name, _ in reader.units())
 
 
 def init(workspace: Location, model: str | None) -> str:
@@ -286,10 +295,10 @@ def read_result(file: str, workspace: Location) -> Any:
 
 
 async def aundo(unit: str, plan: Source, workspace: Location, confirm: Confirm) -> Settled:
-    from haltline.planner.undo import undo
+    from haltline.planner.commands.undo import undo
 
-    async with _writing(plan, workspace, None, sends=False) as opened:
-        return undo(opened, _selection(unit, None, None), confirm)
+    async with _writing(plan, workspace, None, sends=False) as engine:
+        return await undo(engine, _selection(unit, None, None), confirm)
 
 
 async def atrial(
@@ -303,23 +312,23 @@ async def atrial(
     confirm: Confirm,
     on_event: Listener,
 ) -> results.Trial:
-    from haltline.planner.trial import trial
+    from haltline.planner.commands.trial import trial
 
-    async with _writing(plan, workspace, on_event, sends=False) as opened:
-        return await trial(opened, unit, models, limits, repeat, confirm)
+    async with _writing(plan, workspace, on_event, sends=False) as engine:
+        return await trial(engine, unit, models, limits, repeat, confirm)
 
 
 async def adoctor(*, plan: Source, workspace: Location, confirm: Confirm, on_event: Listener) -> results.Doctor:
-    from haltline.planner.doctor import examine
+    from haltline.planner.commands.doctor import examine
 
-    async with _writing(plan, workspace, on_event, sends=False) as opened:
-        return await examine(opened, confirm)
+    async with _writing(plan, workspace, on_event, sends=False) as engine:
+        return await examine(engine, confirm)
 
 
 async def aworker(file: str, *, workspace: Location, on_event: Callable[[Event], None]) -> None:
     from haltline.briefs.load import load
-    from haltline.planner.serving import serve
-    from haltline.planner.signals import interrupt
+    from haltline.planner.commands.worker import serve
+    from haltline.planner.engine.signals import interrupt
 
     await serve(load(_root(workspace), file, needs_briefs=False), on_event, interrupt())
 
@@ -348,7 +357,7 @@ def _several(patterns: Sequence[str]) -> Sequence[str]:
 
 def _plan(source: Source, workspace: Location) -> plans.Plan:
     from haltline.briefs.load import load
-    from haltline.planner.survey import last_plan
+    from haltline.planner.commands.reading import last_plan
 
     if isinstance(source, Plan):
         return source._checked
@@ -357,7 +366,7 @@ def _plan(source: Source, workspace: Location) -> plans.Plan:
 
 
 def _selection(unit: Units, kind: str | None, cause: str | None) -> Selection:
-    from haltline.planner.choose import Selection
+    from haltline.planner.commands.select import Selection
 
     if unit is None or isinstance(unit, str):
         return Selection(unit, kind, cause)
@@ -366,19 +375,19 @@ def _selection(unit: Units, kind: str | None, cause: str | None) -> Selection:
     return Selection(None, kind, cause, unit)
 
 
-def _surveying(source: Source, workspace: Location, about: str | None = None) -> AbstractContextManager[Survey]:
-    from haltline.planner.survey import surveying
+def _reading(source: Source, workspace: Location, about: str | None = None) -> AbstractContextManager[PlanReader]:
+    from haltline.planner.commands.reading import open_reader
 
     if isinstance(source, Plan | Mapping):
         plan = _plan(source, workspace)
-        return surveying(plan.root, plan, about)
-    return surveying(_root(workspace), os.fspath(source) if source else None, about)
+        return open_reader(plan.root, plan, about)
+    return open_reader(_root(workspace), os.fspath(source) if source else None, about)
 
 
 def _writing(
     source: Source, workspace: Location, listener: Listener, *, sends: bool = True, commit: bool = False
-) -> AbstractAsyncContextManager[Run]:
-    from haltline.planner.signals import interrupt
-    from haltline.planner.writing import writing
+) -> AbstractAsyncContextManager[Engine]:
+    from haltline.planner.engine.open import open_engine
+    from haltline.planner.engine.signals import interrupt
 
-    return writing(_plan(source, workspace), listener, interrupt(), sends=sends, commit=commit)
+    return open_engine(_plan(source, workspace), listener, interrupt(), sends=sends, commit=commit)

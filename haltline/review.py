@@ -12,7 +12,7 @@ from rich.console import Console
 
 from haltline import api
 from haltline.protocol.errors import HaltlineError, PlanError, Refused
-from haltline.protocol.results import Diff, Settled, TicketGroup, UnitDetail
+from haltline.protocol.results import Action, Diff, Settled, Suggestion, TicketGroup, UnitDetail
 from haltline.protocol.wording import many
 from haltline.views import evidence, plans, prompts
 from haltline.views.live import Progress
@@ -27,6 +27,14 @@ class _Case:
     units: list[str]
     first: UnitDetail
     diff: Diff | None
+    suggestions: list[Suggestion]
+
+    @property
+    def is_group(self) -> bool:
+        return len(self.units) > 1
+
+    def suggested(self, *actions: Action) -> list[Suggestion]:
+        return [each for each in self.suggestions if each.action in actions]
 
 
 def review(plan: str | None, commit: bool) -> None:
@@ -38,7 +46,8 @@ def review(plan: str | None, commit: bool) -> None:
     while group := _next(plan, left):
         units = [unit for unit in group.units if unit not in left]
         # A held change is accepted only after its own diff was seen.
-        units = units[:1] if units[0] in singly or group.kind == "held" else units
+        if units[0] in singly or group.kind == "held":
+            units = units[:1]
         case = _show(out, plan, group, units)
         while (key := _choose(out, case)) == "d" and case.diff:
             evidence.diff(out, case.diff)
@@ -52,8 +61,9 @@ def review(plan: str | None, commit: bool) -> None:
             _act(out, key, case, {"plan": plan, "commit": commit})
     remaining = len(api.queue(plan).tickets)
     say(out, f"\n{many(remaining, 'ticket')} still open." if remaining else "\nThe queue is empty.")
-    for line in (line for line in api.status(plan).next if line.split()[1] in ("resume", "run")):
-        command(out, line)
+    for suggestion in api.suggestions(None, plan):
+        if suggestion.action in ("resume", "resend", "run"):
+            command(out, suggestion.command)
 
 
 def _next(plan: str | None, left: set[str]) -> TicketGroup | None:
@@ -68,7 +78,7 @@ def _show(out: Console, plan: str | None, group: TicketGroup, units: list[str]) 
         diff = None
     out.print()
     out.rule(style="dim")
-    about = f"  {many(len(units), 'unit')}: {some(units)}. The first:" if units[1:] else ""
+    about = f"  {many(len(units), 'unit')}: {some(units)}. The first:" if len(units) > 1 else ""
     say(out, state(group.priority), (f"  {group.kind} ({group.cause})", "bold"), about, "\n")
     if first.state == "held":
         evidence.headline(out, first)
@@ -77,25 +87,11 @@ def _show(out: Console, plan: str | None, group: TicketGroup, units: list[str]) 
     if diff and diff.diff and not diff.applied and (first.state == "held" or diff.diff.count("\n") <= _DIFF_LINES):
         out.print()
         evidence.diff(out, diff)
-    return _Case(units, first, diff)
+    return _Case(units, first, diff, api.suggestions(first.id, plan))
 
 
 def _choose(out: Console, case: _Case) -> str:
-    offered = " ".join(case.first.next)
-    keys = {
-        "a": "accept" * ("--accept" in offered),
-        "r": "revise" * (" revise " in offered),
-        "c": "continue" * ("--continue" in offered),
-        "g": "go again" * (case.first.state == "halted" and _goes_again(case)),
-        "x": "experiment" * (case.first.state == "halted" and any(each.model for each in case.first.attempts)),
-        "e": "edit brief",
-        "d": "diff" * bool(case.diff and case.diff.diff),
-        "s": "skip",
-        "o": "one by one" * bool(case.units[1:]),
-        "l": "leave",
-        "q": "quit",
-    }
-    keys = {key: word for key, word in keys.items() if word}
+    keys = _keys_offered(case)
     menu: list[Piece] = [piece for key, word in keys.items() for piece in ((key, "bold cyan"), f"\xa0{word}  ")]
     say(out, "\n", *menu)
     while (key := typer.getchar().lower()) not in keys:
@@ -105,17 +101,31 @@ def _choose(out: Console, case: _Case) -> str:
     return key
 
 
-def _goes_again(case: _Case) -> bool:
-    """Whether a resume would do anything for it, with no edit first."""
-    return any(each.command.split()[1] == "resume" and not each.text.endswith("then") for each in case.first.advice)
+def _keys_offered(case: _Case) -> dict[str, str]:
+    is_halted = case.first.state == "halted"
+    needs_no_edit = any(not each.after_edit for each in case.suggested("resume", "resend"))
+    choices = [
+        ("a", "accept", case.suggested("accept")),
+        ("r", "revise", case.suggested("revise")),
+        ("c", "continue", case.suggested("continue")),
+        ("g", "go again", is_halted and needs_no_edit),
+        ("x", "experiment", is_halted and any(attempt.model for attempt in case.first.attempts)),
+        ("e", "edit brief", True),
+        ("d", "diff", case.diff and case.diff.diff),
+        ("s", "skip", True),
+        ("o", "one by one", case.is_group),
+        ("l", "leave", True),
+        ("q", "quit", True),
+    ]
+    return {key: word for key, word, is_offered in choices if is_offered}
 
 
 def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> None:
     """For one unit, the key is the approval. For several, the count and the cost are confirmed."""
-    units: Any = case.units if case.units[1:] else case.units[0]
+    units: Any = case.units if case.is_group else case.units[0]
     try:
         with Progress() as progress:
-            keys = {**where, "on_event": progress, "confirm": prompts.confirmer(yes=not case.units[1:])}
+            keys = {**where, "on_event": progress, "confirm": prompts.confirmer(yes=not case.is_group)}
             if key == "e":
                 _edit(case.first.place)
             elif key == "g":
@@ -126,7 +136,7 @@ def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> None:
                 _experiment(case, units, keys)
             else:
                 choice: Any = {"a": "accept", "s": "skip", "c": "continue"}[key]
-                seen = case.diff.attempt if key == "a" and case.diff and not case.units[1:] else None
+                seen = case.diff.attempt if key == "a" and case.diff and not case.is_group else None
                 _report(out, api.resolve(units, choice, attempt=seen, **keys))
     except PlanError as error:
         plans.problems(out, error.problems)
@@ -135,16 +145,17 @@ def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> None:
 
 
 def _go_again(case: _Case, keys: dict[str, Any]) -> None:
-    resend = "--resend" in " ".join(case.first.next)
-    question = f"Send {many(len(case.units), 'unit')} again{', perhaps paying twice' * resend}? [y/N] "
-    if not case.units[1:] or prompts.agrees(question):
+    resend = bool(case.suggested("resend"))
+    warning = ", perhaps paying twice" if resend else ""
+    question = f"Send {many(len(case.units), 'unit')} again{warning}? [y/N] "
+    if not case.is_group or prompts.agrees(question):
         api.resume(only=case.units, resend=resend, **keys)
 
 
 def _revise(case: _Case, units: Any, keys: dict[str, Any]) -> None:
     if (note := prompts.line("A note for the model (Enter for none): ")) is None:
         return None
-    judged = [words[2] for words in map(shlex.split, case.first.next) if words[1] == "revise"]
+    judged = [each.unit for each in case.suggested("revise")]
     if case.first.id in judged:
         return _report(console(), api.revise(units, note=note or None, **keys))
     keys["confirm"] = prompts.confirmer(yes=False)
@@ -157,17 +168,16 @@ def _revise(case: _Case, units: Any, keys: dict[str, Any]) -> None:
 
 
 def _experiment(case: _Case, units: Any, keys: dict[str, Any]) -> None:
-    hinted = (words for words in map(shlex.split, case.first.next) if "--max-tokens" in words)
-    default = next((words[words.index("--max-tokens") + 1] for words in hinted), "")
+    default = next((str(each.max_tokens) for each in case.suggested("experiment") if each.max_tokens), "")
     change = prompts.line(f"Change what? A number is max_tokens, a name is a model [{default or 'nothing'}]: ")
     if change is None or (reason := prompts.line("Reason: ")) is None:
         return
     change = (change or default).removeprefix("nothing")
-    limit = int(change) if change.isdecimal() else None
-    _report(
-        console(),
-        api.experiment(units, reason=reason, max_tokens=limit, model=None if limit else change or None, **keys),
-    )
+    if change.isdecimal():
+        settled = api.experiment(units, reason=reason, max_tokens=int(change), **keys)
+    else:
+        settled = api.experiment(units, reason=reason, model=change or None, **keys)
+    _report(console(), settled)
 
 
 def _report(out: Console, settled: Settled) -> None:

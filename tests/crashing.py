@@ -5,7 +5,7 @@ import os
 import signal
 
 import haltline
-from haltline.planner.workspace import Workspace
+from haltline.planner.workspace.write import Writer
 from haltline.runs.ledger import Ledger
 
 
@@ -28,7 +28,7 @@ def run_until(step, root, environ, command="run"):
 
         return wrapper
 
-    Ledger.commit, Workspace._stage, Workspace._swap = map(watched, (Ledger.commit, Workspace._stage, Workspace._swap))
+    Ledger.commit, Writer._stage, Writer._swap = map(watched, (Ledger.commit, Writer._stage, Writer._swap))
     if command == "undo":
         haltline.api.undo("a", None, root, True)
     else:

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from haltline.briefs import expand
-from haltline.briefs.models import PATH_KEYS as PATH_KEYS
-from haltline.briefs.models import BriefKeys, ForEachKeys, RoleKeys
+from haltline.briefs.models import PATH_KEYS, BriefKeys, ForEachKeys, RoleKeys
 from haltline.briefs.plan import Brief, place_of
 from haltline.briefs.providers import full_name, model_mistake
 from haltline.briefs.schemas import read_schema

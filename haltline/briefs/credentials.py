@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from haltline.briefs.plan import Plan
 from haltline.briefs.providers import BUILT_IN
+from haltline.protocol.errors import Mistake
 from haltline.protocol.secrets import SHORTEST, Secrets
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CRED|AUTH|DSN|URL|COOKIE|_PAT$", re.IGNORECASE)
@@ -37,10 +38,10 @@ def without_credentials(plan: Plan, environ: Mapping[str, str]) -> dict[str, str
     return {name: value for name, value in environ.items() if name not in names and not any(k in value for k in keys)}
 
 
-def key_mistake(variable: str, environ: Mapping[str, str]) -> tuple[str, str] | None:
+def key_mistake(variable: str, environ: Mapping[str, str]) -> Mistake | None:
     key = environ.get(variable)
     if not key:
-        return f"{variable} is not set", f"export {variable}=..."
+        return Mistake(f"{variable} is not set", f"export {variable}=...")
     if not re.fullmatch(r"[!-~]+", key):
-        return f"{variable} holds a space, a line break or a character outside ASCII", "set it to the bare key"
+        return Mistake(f"{variable} holds a space, a line break or a character outside ASCII", "set it to the bare key")
     return None

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from importlib.util import find_spec
+from typing import NamedTuple
 
 from haltline.protocol.faults import named
 from haltline.protocol.results import Problem, UnitDetail
@@ -23,7 +24,7 @@ class PlanError(HaltlineError):
 
     def __init__(self, problems: Sequence[Problem]) -> None:
         self.problems = list(problems)
-        super().__init__("\n".join(f"{p.place}: {p.message}" + f"; {p.hint}" * bool(p.hint) for p in problems))
+        super().__init__("\n".join(problem.one_line for problem in problems))
 
 
 class Busy(HaltlineError):
@@ -69,9 +70,23 @@ def nearest(name: str, known: Iterable[str]) -> str:
     return f'did you mean "{spelled[close[0]]}"?' if close else ""
 
 
+class Mistake(NamedTuple):
+    message: str
+    hint: str
+
+
+def missing_extra(extra: str, module: str, purpose: str) -> Mistake | None:
+    """What to say if the module, which this extra installs, is not there."""
+    package = module.partition(".")[0]  # looking for a module inside a missing package would raise
+    if find_spec(package) and find_spec(module):
+        return None
+    return Mistake(
+        f'{purpose} needs the "{extra}" extra',
+        f'In a clone of haltline, run: pip install ".[{extra}]" '
+        f'(or: uv tool install ".[{extra}]", or: uv run --extra {extra} haltline ...)',
+    )
+
+
 def need_extra(extra: str, module: str, purpose: str) -> None:
-    if find_spec(module.partition(".")[0]) is None or find_spec(module) is None:
-        raise Refused(
-            f'{purpose} needs the "{extra}" extra. In a clone of haltline, run: pip install ".[{extra}]" '
-            f'(or: uv tool install ".[{extra}]", or: uv run --extra {extra} haltline ...)'
-        )
+    if missing := missing_extra(extra, module, purpose):
+        raise Refused(f"{missing.message}. {missing.hint}")

@@ -6,7 +6,7 @@ A new field needs a default. A new event needs a new format version.
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from haltline.protocol.faults import Fault
 from haltline.protocol.messages import Usage
@@ -120,7 +120,7 @@ class Started(_Event, frozen=True, tag="started"):
 
 
 class Sent(_Event, frozen=True, tag="sent"):
-    ticket: str
+    request_key: str = field(name="ticket")  # names the request to a worker
     tokens: int  # the worst case, as reserved
     usd: float | None = None
     remote: bool = False
@@ -243,3 +243,5 @@ PlanEvent = Opened | Closed | Outlined | Listed | Finished | Restarted
 AttemptEvent = Started | Sent | Received | Calling | Called | Judged | Journalled | RolledBack | Verified | Failed
 UnitEvent = Decided | Done | Committed | Halted | Held | Skipped | Retired
 Event = PlanEvent | AttemptEvent | Suspended | Dropped | UnitEvent
+
+Record = tuple[str, float, Event]  # the unit's id ("" for the plan), when, and what

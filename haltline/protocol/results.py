@@ -11,6 +11,9 @@ from haltline.protocol.reply.confidence import Sign
 
 UnitState = Literal["pending", "running", "held", "done", "halted", "skipped"]
 Priority = Literal["high", "medium", "low"]
+Action = Literal[
+    "inspect", "review", "diff", "run", "redo", "resume", "resend", "revise", "experiment", "accept", "continue", "skip"
+]  # fmt: skip
 
 
 class Problem(Struct, frozen=True):
@@ -27,6 +30,11 @@ class Problem(Struct, frozen=True):
     @property
     def place(self) -> str:
         return ":".join(str(part) for part in (self.file, self.line, self.column) if part)
+
+    @property
+    def one_line(self) -> str:
+        said = f"{self.place}: {self.message}"
+        return f"{said}; {self.hint}" if self.hint else said
 
 
 class Spend(Struct, frozen=True):
@@ -122,6 +130,17 @@ class Decision(Struct, frozen=True):
 class Advice(Struct, frozen=True):
     text: str
     command: str
+
+
+class Suggestion(Struct, frozen=True):
+    """A piece of advice with its meaning spelled out, for haltline's own screens. It is never printed as JSON."""
+
+    action: Action
+    text: str
+    command: str
+    unit: str | None = None  # the unit that the command names
+    max_tokens: int | None = None  # for an experiment
+    after_edit: bool = False  # the command does nothing until the brief or a file is changed
 
 
 class UnitDetail(Unit, frozen=True, kw_only=True):

@@ -3,12 +3,12 @@
 from msgspec import Struct
 
 from haltline.protocol import events as ev
-from haltline.protocol.faults import Fault
+from haltline.protocol.faults import Fault, Lift, lifted_by
 from haltline.protocol.messages import Usage, total_usage
 
 
-class Try(Struct, gc=False):
-    """One request."""
+class SentRequest(Struct, gc=False):
+    """One request, with its answer once that is on record."""
 
     sent: ev.Sent
     at: float
@@ -21,6 +21,7 @@ class Try(Struct, gc=False):
 
     @property
     def billed(self) -> bool:
+        """Whether it may have been billed."""
         return self.received is None or self.received.billed
 
     @property
@@ -29,7 +30,9 @@ class Try(Struct, gc=False):
         usage = self.usage
         if self.received and usage and usage.input_tokens is not None and usage.output_tokens is not None:
             return usage.input_tokens + usage.output_tokens, self.received.usd or 0.0
-        return (self.sent.tokens, self.sent.usd or 0.0) if self.billed else (0, 0.0)
+        if self.billed:
+            return self.sent.tokens, self.sent.usd or 0.0
+        return 0, 0.0
 
 
 class Attempt(Struct, gc=False):
@@ -37,14 +40,14 @@ class Attempt(Struct, gc=False):
     started: ev.Started
     at: float
     ended: float
-    reply: str | None
-    tries: tuple[Try, ...] = ()
+    reply: str | None  # the digest of its valid reply
+    requests: tuple[SentRequest, ...] = ()
     calls: tuple[ev.Calling | ev.Called, ...] = ()
     judged: ev.Judged | None = None
     verifies: tuple[ev.Verified, ...] = ()
-    fault: Fault | None = None  # the first, which stays in evidence whatever follows
-    verdict: Fault | None = None  # the latest, or None once the reply has passed
-    judging: str | None = None  # the fingerprint of the rules behind that verdict
+    first_fault: Fault | None = None  # it stays in evidence whatever follows
+    latest_fault: Fault | None = None  # None once the reply has passed
+    judging: str | None = None  # the digest of the settings under which it was last judged
     decided: bool = False  # a person, not the plan, had it judged last
     passed: bool = False
     paused: bool = False
@@ -55,21 +58,33 @@ class Attempt(Struct, gc=False):
         return self.started.origin
 
     @property
-    def usage(self) -> Usage | None:
-        return self.tries[0].usage if len(self.tries) == 1 else total_usage(each.usage for each in self.tries)
+    def lifted_by(self) -> Lift | None:
+        """What it takes to go on after its fault, if it has one."""
+        return lifted_by(self.latest_fault) if self.latest_fault else None
 
     @property
-    def last(self) -> ev.Received | None:
-        return self.tries[-1].received if self.tries else None
+    def usage(self) -> Usage | None:
+        if len(self.requests) == 1:
+            return self.requests[0].usage
+        return total_usage(request.usage for request in self.requests)
+
+    @property
+    def last_received(self) -> ev.Received | None:
+        return self.requests[-1].received if self.requests else None
 
     @property
     def request_is_out(self) -> bool:
-        return bool(self.tries) and self.tries[-1].received is None
+        return bool(self.requests) and self.requests[-1].received is None
+
+    @property
+    def is_with_a_worker(self) -> bool:
+        """Such a request outlives the process that sent it, and its answer can be collected later."""
+        return self.request_is_out and self.requests[-1].sent.remote
 
     @property
     def call_is_out(self) -> bool:
         return bool(self.calls) and isinstance(self.calls[-1], ev.Calling)
 
-    def outcomes(self) -> dict[tuple[int, int], ev.Called]:
-        """The last outcome of each call."""
+    def call_results(self) -> dict[tuple[int, int], ev.Called]:
+        """The last result of each tool call, by its place in the conversation."""
         return {call.place: call for call in self.calls if isinstance(call, ev.Called)}

@@ -1,7 +1,8 @@
 """Prompts, replies, turns and files, stored verbatim and once, by digest.
 
-A configured credential is stored as a mark that names its variable. Work that goes on from a content gets the
-value back from the environment, and whatever is only shown keeps the mark.
+A configured credential is stored as a mark that names its variable, and the content is then "sealed". Work that goes
+on from a content reads it `verbatim`, which takes the value back from the environment. Whatever is only shown reads it
+`sealed`, and keeps the mark.
 """
 
 from typing import Any, TypeVar
@@ -46,37 +47,37 @@ class Contents:
         self._ledger.put(name, stored, stored != data)
         return name
 
-    def exact(self, name: str) -> bytes:
+    def verbatim(self, name: str) -> bytes:
         data, sealed = self._ledger.get(name)
         if sealed:
             data = self.secrets.unseal(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
             _check(name, data)
         return data
 
-    def exact_value(self, name: str, kind: type[T]) -> T:
+    def verbatim_value(self, name: str, kind: type[T]) -> T:
         data, sealed = self._ledger.get(name)
         if sealed:
             data = _json.encode(map_texts(_json.decode(data), self.secrets.unseal))
             _check(name, data)
         return _json.decode(data, type=kind)
 
-    def exact_text(self, name: str) -> str:
-        return self.exact(name).decode(errors="replace")
+    def verbatim_text(self, name: str) -> str:
+        return self.verbatim(name).decode(errors="replace")
 
     def sealed(self, name: str) -> bytes:
         return self._ledger.get(name)[0]
 
-    def shown(self, name: str) -> str:
+    def sealed_text(self, name: str) -> str:
         return self.sealed(name).decode(errors="replace")
 
-    def shown_value(self, name: str) -> Any:
+    def sealed_value(self, name: str) -> Any:
         return _json.decode(self.sealed(name))
 
-    def shown_items(self, name: str) -> dict[str, msgspec.Raw]:
+    def sealed_items(self, name: str) -> dict[str, msgspec.Raw]:
         """A stored map, with its values left as JSON."""
         return _json.decode(self.sealed(name), type=dict[str, msgspec.Raw])
 
-    def shown_reply(self, name: str) -> Reply:
+    def sealed_reply(self, name: str) -> Reply:
         return _json.decode(self.sealed(name), type=Reply)
 
 

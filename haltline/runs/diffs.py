@@ -31,8 +31,10 @@ def combined(earlier: Iterable[Change], later: Iterable[Change]) -> tuple[Change
     whole = {change.path: change for change in earlier}
     for change in later:
         first = whole.get(change.path)
-        joins = first and first.after == change.before
-        whole[change.path] = Change(change.path, first.before, change.after, first.mode) if first and joins else change
+        if first and first.after == change.before:
+            whole[change.path] = Change(change.path, first.before, change.after, first.mode)
+        else:
+            whole[change.path] = change
     return tuple(change for change in whole.values() if change.before != change.after)
 
 

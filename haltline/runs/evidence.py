@@ -3,57 +3,73 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+from msgspec import structs
+
 from haltline.protocol import events as ev
 from haltline.protocol import redact, results
 from haltline.protocol.limits import SAMPLE_CHARS
 from haltline.protocol.messages import total_usage
 from haltline.protocol.reply import confidence
 from haltline.protocol.secrets import map_texts
-from haltline.runs.attempt import Attempt, Try
+from haltline.runs.attempt import Attempt, SentRequest
 from haltline.runs.contents import Contents
 from haltline.runs.conversation import calls_of
-from haltline.runs.state import UnitState
+from haltline.runs.history import UnitHistory
 
 HOLDS: dict[ev.Hold, str] = {
     "approval": "its reply waits for approval",
     "undone": "its change was undone",
     "put_back": "its files were put back as they were",
 }
+_VERIFY_CHARS = 8000
 
 
 def moment(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def spend(tries: Iterable[Try]) -> results.Spend:
+def spend(attempts: Iterable[Attempt]) -> results.Spend:
     """The cost is known only if every request that reported its tokens had a price."""
-    tries = list(tries)
-    usage = total_usage(each.usage for each in tries)
-    whole = [each for each in tries if (used := each.usage) and None not in (used.input_tokens, used.output_tokens)]
-    costs = [each.received.usd for each in whole if each.received and each.received.usd is not None]
-    cost = round(sum(costs), 10) if costs and len(costs) == len(whole) else None
-    unreported = sum(each.billed for each in tries) - sum(each.billed for each in whole)
-    counts = {name: getattr(usage, name) for name in usage.__struct_fields__} if usage else {}
-    return results.Spend(len(tries), **counts, cost_usd=cost, unreported=unreported)
+    requests = [request for attempt in attempts for request in attempt.requests]
+    costs: list[float | None] = []
+    unreported = 0
+    for request in requests:
+        usage = request.usage
+        if request.received and usage and usage.input_tokens is not None and usage.output_tokens is not None:
+            costs.append(request.received.usd)
+        elif request.billed:
+            unreported += 1
+    priced = [cost for cost in costs if cost is not None]
+    cost = round(sum(priced), 10) if priced and len(priced) == len(costs) else None
+    total = total_usage(request.usage for request in requests)
+    counts = structs.asdict(total) if total else {}
+    return results.Spend(len(requests), **counts, cost_usd=cost, unreported=unreported)
 
 
-def unit_view(name: str, unit: UnitState, contents: Contents, *, stale: str | None, running: bool) -> results.Unit:
-    state: results.UnitState = "running" if running and unit.open and not unit.open.paused else unit.state
-    reason = HOLDS[unit.hold] if unit.hold else unit.skip.reason if unit.skip else stale
-    failed = []
-    if unit.focus and (unit.focus.calls or unit.focus.started.continues is not None):
-        failed = [call for call, _ in calls_of(unit.conversation) if isinstance(call, ev.Called) and not call.ok]
-    if unit.state != "done" or not (unit.done and unit.focus and unit.focus.reply):
-        return results.Unit(name, state, bool(stale), fault=unit.fault, reason=reason, failed_calls=len(failed))
-    reply = contents.shown_reply(unit.focus.reply)
-    gaps = [f"{call.tool} {contents.shown(call.arguments)}" for call in failed if call.escalated]
+def unit_view(
+    unit_id: str, history: UnitHistory, contents: Contents, *, stale: str | None, running: bool
+) -> results.Unit:
+    """`stale` says why it is stale. `running` is whether some process is running its plan."""
+    state: results.UnitState = history.state
+    if running and history.open_attempt and not history.open_attempt.paused:
+        state = "running"
+    reason = stale
+    if history.hold:
+        reason = HOLDS[history.hold]
+    elif history.skip:
+        reason = history.skip.reason
+    current, failed = history.current, _failed_calls(history)
+    if history.state != "done" or not (history.done and current and current.reply):
+        return results.Unit(unit_id, state, bool(stale), fault=history.fault, reason=reason, failed_calls=len(failed))
+    reply = contents.sealed_reply(current.reply)
+    gaps = [f"{call.tool} {contents.sealed_text(call.arguments)}" for call in failed if call.escalated]
     return results.Unit(
-        name,
+        unit_id,
         state,
         bool(stale),
-        unit.done.via,
-        unit.focus.origin == "fallback",
-        reply.result,
+        via=history.done.via,
+        used_fallback=current.origin == "fallback",
+        result=reply.result,
         summary=reply.summary,
         reason=reason,
         failed_calls=len(failed),
@@ -61,45 +77,59 @@ def unit_view(name: str, unit: UnitState, contents: Contents, *, stale: str | No
     )
 
 
-def attempt_view(unit: UnitState, attempt: Attempt, contents: Contents) -> results.Attempt:
-    started, last, secrets = attempt.started, attempt.last, contents.secrets
-
-    def sampled(name: str, size: int = SAMPLE_CHARS) -> str:
-        return redact.sample(contents.shown(name), secrets, size=size)[0]
-
-    def called(call: ev.Calling | ev.Called, tries: int) -> results.CallEvidence:
-        arguments = map_texts(contents.shown_value(call.arguments), lambda text: redact.line(text, secrets))
-        if isinstance(call, ev.Calling):
-            return results.CallEvidence(call.tool, arguments, False, tries, "no_answer", "no outcome was recorded")
-        return results.CallEvidence(call.tool, arguments, call.ok, tries, call.category, sampled(call.output))
-
-    verifies = [results.VerifyEvidence(v.command, v.exit_code, sampled(v.output, 8000)) for v in attempt.verifies]
+def attempt_view(history: UnitHistory, attempt: Attempt, contents: Contents) -> results.Attempt:
+    started, last = attempt.started, attempt.last_received
+    verifies = [
+        results.VerifyEvidence(each.command, each.exit_code, _sample(contents, each.output, _VERIFY_CHARS))
+        for each in attempt.verifies
+    ]
     signs = attempt.judged.signs if attempt.judged else ()
+    sample = last.sample if last else None
+    if attempt.reply and attempt.requests:
+        sample = _sample(contents, attempt.reply)
     return results.Attempt(
         origin=started.origin,
         model=started.request.model,
         max_tokens=started.request.max_tokens,
         at=moment(attempt.at),
-        fault=attempt.fault,
-        confidence=confidence.score(signs) if attempt.judged and attempt.tries else None,
-        signs=[confidence.Sign(sign.name, sign.points, redact.line(sign.detail, secrets)) for sign in signs],
+        fault=attempt.first_fault,
+        confidence=confidence.score(signs) if attempt.judged and attempt.requests else None,
+        signs=[confidence.Sign(sign.name, sign.points, redact.line(sign.detail, contents.secrets)) for sign in signs],
         finish_reason=last.finish_reason if last else None,
         usage=attempt.usage,
-        cost_usd=spend(attempt.tries).cost_usd,
-        sample=sampled(attempt.reply) if attempt.reply and attempt.tries else last.sample if last else None,
+        cost_usd=spend([attempt]).cost_usd,
+        sample=sample,
         sample_mark=last.mark if last else None,
-        prompt=sampled(started.prompt[-1]) if started.prompt else None,
-        requests=[_request(each) for each in attempt.tries],
-        tool_calls=[called(*each) for each in calls_of(unit.lineage(attempt.number))],
+        prompt=_sample(contents, started.prompt[-1]) if started.prompt else None,
+        requests=[_request_view(request) for request in attempt.requests],
+        tool_calls=[_call_view(call, tries, contents) for call, tries in calls_of(history.lineage(attempt.number))],
         verify=verifies[-1] if verifies else None,
         earlier_verifies=verifies[:-1],
         approval=started.approval,
     )
 
 
-def _request(each: Try) -> results.RequestEvidence:
-    got = each.received or ev.Received()
-    seconds = None if each.ended is None else round(each.ended - each.at, 3)
+def _failed_calls(history: UnitHistory) -> list[ev.Called]:
+    current = history.current
+    if current is None or (not current.calls and current.started.continues is None):
+        return []
+    return [call for call, _ in calls_of(history.conversation) if isinstance(call, ev.Called) and not call.ok]
+
+
+def _sample(contents: Contents, name: str, size: int = SAMPLE_CHARS) -> str:
+    return redact.sample(contents.sealed_text(name), contents.secrets, size=size)[0]
+
+
+def _call_view(call: ev.Calling | ev.Called, tries: int, contents: Contents) -> results.CallEvidence:
+    arguments = map_texts(contents.sealed_value(call.arguments), lambda text: redact.line(text, contents.secrets))
+    if isinstance(call, ev.Calling):
+        return results.CallEvidence(call.tool, arguments, False, tries, "no_answer", "no outcome was recorded")
+    return results.CallEvidence(call.tool, arguments, call.ok, tries, call.category, _sample(contents, call.output))
+
+
+def _request_view(request: SentRequest) -> results.RequestEvidence:
+    answer = request.received or ev.Received()
+    seconds = None if request.ended is None else round(request.ended - request.at, 3)
     return results.RequestEvidence(
-        got.status, got.request_id, moment(each.at), seconds, each.billed, got.usage, got.fault
+        answer.status, answer.request_id, moment(request.at), seconds, request.billed, answer.usage, answer.fault
     )

@@ -17,8 +17,18 @@ from haltline.runs import lock
 FORMAT = 1
 HOME = ".haltline"
 
-Record = tuple[str, float, ev.Event]  # the unit ("" for the plan), when, and what
-
+_SETTINGS = """
+PRAGMA journal_mode=WAL;
+PRAGMA synchronous=FULL;
+PRAGMA cache_size=-12000;
+PRAGMA wal_autocheckpoint=8000;
+"""
+_APPEND_ONLY = "".join(
+    f"CREATE TRIGGER no_{verb}_of_{table} BEFORE {verb} ON {table} "
+    "BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END;"
+    for table in ("events", "contents")
+    for verb in ("update", "delete")
+)
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE events (
@@ -27,14 +37,7 @@ CREATE TABLE events (
 CREATE INDEX events_by_unit ON events (plan, unit);
 CREATE INDEX events_by_tag ON events (tag) WHERE tag IS NOT NULL;
 CREATE TABLE contents (digest TEXT PRIMARY KEY, sealed INTEGER NOT NULL, data BLOB NOT NULL);
-{
-    "".join(
-        f"CREATE TRIGGER no_{verb}_of_{table} BEFORE {verb} ON {table} "
-        "BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END;"
-        for table in ("events", "contents")
-        for verb in ("update", "delete")
-    )
-}
+{_APPEND_ONLY}
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -80,10 +83,10 @@ class Ledger:
             raise Refused(f"the ledger is damaged: content {digest} is missing")
         return row[2], bool(row[1])
 
-    def read(self, plan: str) -> Iterator[Record]:
+    def read(self, plan: str) -> Iterator[ev.Record]:
         return self._records("SELECT unit, at, body FROM events WHERE +plan = ? ORDER BY seq", plan)
 
-    def read_some(self, plan: str, units: Sequence[str], briefs: Sequence[str] = ()) -> Iterator[Record]:
+    def read_some(self, plan: str, units: Sequence[str], briefs: Sequence[str] = ()) -> Iterator[ev.Record]:
         """The events of the plan itself, of these units, and of all units of these briefs."""
         spans = [(unit, unit) for unit in {"", *units, *briefs}]
         spans += [(f"{brief}:", f"{brief}:\U0010ffff") for brief in briefs]
@@ -114,10 +117,11 @@ class Ledger:
     def has_live_writer(self) -> bool:
         return self._home is not None and lock.is_held(self._home)
 
-    def _records(self, query: str, *values: object) -> Iterator[Record]:
+    def _records(self, query: str, *values: object) -> Iterator[ev.Record]:
         moment = 0.0
         for name, at, body in self._rows(query, *values):
-            moment = moment if at == moment else at  # one object for all the events of a commit
+            if at != moment:  # the events of one commit share one object for their time
+                moment = at
             try:
                 yield name, moment, _shared(_decode(body))
             except msgspec.DecodeError as error:
@@ -145,10 +149,9 @@ def for_writing(root: Path) -> Iterator[Ledger]:
                 (home / "ledger.db").touch(mode=0o600)
             db = stack.enter_context(closing(sqlite3.connect(home / "ledger.db", isolation_level=None, timeout=30)))
             is_new = not _format(db)
-            db.executescript(
-                "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-12000;"
-                "PRAGMA wal_autocheckpoint=8000;" + _SCHEMA * is_new
-            )
+            db.executescript(_SETTINGS)
+            if is_new:
+                db.executescript(_SCHEMA)
         except (OSError, sqlite3.OperationalError) as error:
             raise _unwritable(error) from error
         yield Ledger(db, home)

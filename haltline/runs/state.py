@@ -1,74 +1,19 @@
 """The state of a plan, as a pure fold of the ledger's events."""
 
 from collections.abc import Iterable
-from typing import Literal, assert_never
+from typing import assert_never
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from haltline.protocol import events as ev
-from haltline.protocol.faults import Fault
-from haltline.runs.attempt import Attempt, Try
-from haltline.runs.ledger import Record
+from haltline.protocol.ids import UnitId
+from haltline.runs.attempt import Attempt, SentRequest
+from haltline.runs.history import RecordedState, TicketRecord, UnitHistory
 
+PLAN = ""  # stands in place of a unit's id, for an event about the whole plan
 TRIAL = "/trial/"  # starts the id of each try of a trial, which no brief's id can
 
-
-class Halt(Struct, gc=False):
-    """A ticket: open until something closes it."""
-
-    fault: Fault
-    attempt: int
-    opened: float
-    closed: float | None = None
-    closed_by: str | None = None
-    cured: bool = False
-
-
-class UnitState(Struct, gc=False):
-    state: Literal["pending", "held", "done", "halted", "skipped"] = "pending"
-    attempts: tuple[Attempt, ...] = ()
-    floor: int = 0  # attempts before this one were set aside by --redo or --fresh
-    open: Attempt | None = None
-    focus: Attempt | None = None  # the attempt that the state is about
-    fault: Fault | None = None
-    done: ev.Done | None = None  # the latest, whatever the state is now
-    done_at: float = 0.0
-    hold: ev.Hold | None = None
-    skip: ev.Skipped | None = None
-    journal: ev.Journalled | None = None
-    decision: ev.Decided | None = None  # made, and not yet carried out
-    decisions: tuple[tuple[float, ev.Decided], ...] = ()
-    halts: tuple[Halt, ...] = ()
-    owes_commit: bool = False
-    withdrawn: bool = False  # the changes in `done` are no longer in the files
-
-    @property
-    def ticket(self) -> Halt | None:
-        return self.halts[-1] if self.halts and self.halts[-1].closed is None else None
-
-    @property
-    def is_at_rest(self) -> bool:
-        return not (self.open or self.journal or self.decision or self.ticket)
-
-    @property
-    def kept(self) -> Attempt | None:
-        """The attempt with the valid reply that a person can accept or revise."""
-        if self.state in ("done", "held"):
-            return self.focus
-        first = self.floor if self.done is None else max(self.floor, self.done.attempt + (not self.withdrawn))
-        return next((each for each in reversed(self.attempts[first:]) if each.reply and each.tries), None)
-
-    @property
-    def conversation(self) -> list[Attempt]:
-        """The attempt in focus, after those whose conversation it went on from."""
-        return self.lineage(self.focus.number if self.focus else None)
-
-    def lineage(self, number: int | None) -> list[Attempt]:
-        chain = []
-        while number is not None:
-            chain.append(self.attempts[number])
-            number = chain[-1].started.continues
-        return chain[::-1]
+_UNTOUCHED = UnitHistory()
 
 
 class Charged(Struct):
@@ -77,113 +22,48 @@ class Charged(Struct):
     usd: float = 0.0
 
 
-_UNTOUCHED = UnitState()
-
-
 class State:
-    def __init__(self, records: Iterable[Record] = ()) -> None:
-        self.units: dict[str, UnitState] = {}
+    def __init__(self, records: Iterable[ev.Record] = ()) -> None:
+        self.units: dict[str, UnitHistory] = {}
+        self.halted: dict[str, set[str]] = {}  # the halted units, for each brief that has any
         self.outline: list[ev.BriefOutline] = []
         self.listed: dict[str, ev.Listed] = {}
-        self.unclosed = False
+        self.unclosed = False  # its last writer is still at work, or died
         self.since = 0.0  # when the plan last started over
         self.charged = Charged()  # against the budget; a request still out counts at its worst case
-        for unit, at, event in records:
-            self.apply(unit, at, event)
+        for unit_id, at, event in records:
+            self.apply(unit_id, at, event)
 
-    def of(self, unit: str) -> UnitState:
-        return self.units.get(unit, _UNTOUCHED)
+    def of(self, unit_id: str) -> UnitHistory:
+        return self.units.get(unit_id, _UNTOUCHED)
 
-    def suppose(self, name: str, event: ev.Event) -> None:
-        """Apply what the next writer will record, as of the unit's last known moment."""
-        self.apply(name, self.units[name].attempts[-1].ended, event)
-
-    def apply(self, name: str, at: float, event: ev.Event) -> None:
-        if not name:
+    def apply(self, unit_id: str, at: float, event: ev.Event) -> None:
+        if unit_id == PLAN:
             assert isinstance(event, ev.PlanEvent)
-            return self._apply_to_plan(at, event)
-        unit = self.units.get(name) or self.units.setdefault(name, UnitState())
-        match event:
-            case ev.Started():
-                unit.open = Attempt(len(unit.attempts), event, at, at, event.reply)
-                unit.attempts += (unit.open,)
-                if event.origin in ("plan", "fallback"):
-                    unit.state, unit.fault, unit.hold, unit.skip = "pending", None, None, None
-            case ev.Sent():
-                unit.attempts[-1].tries += (Try(event, at),)
-                unit.attempts[-1].paused = False
-                self.charged.requests += 1
-                self._charge(unit.attempts[-1].tries[-1], 1)
-            case ev.Received():
-                attempt = unit.attempts[-1]
-                self._charge(last := attempt.tries[-1], -1)
-                last.received, last.ended, attempt.ended, attempt.reply = event, at, at, event.reply
-                self._charge(last, 1)
-            case ev.Judged():
-                unit.attempts[event.attempt].judged = event
-            case ev.Done():
-                attempt = _pass(unit, event.attempt, at)
-                _close_ticket(unit, at, _cure(unit, attempt), cured=True)
-                if attempt.origin == "fallback" and not attempt.tries and not unit.decision:  # a predefined answer
-                    cause = unit.attempts[attempt.number - 1]
-                    unit.halts += (Halt(cause.fault, cause.number, at),) if cause.fault else ()
-                _settle(unit, "done", attempt)
-                unit.done, unit.done_at, unit.owes_commit, unit.withdrawn = event, at, event.commit, False
-            case ev.Calling() | ev.Called():
-                unit.attempts[-1].calls += (event,)
-                unit.attempts[-1].paused = False
-            case ev.Suspended():
-                unit.attempts[-1].paused = True
-            case ev.Journalled():
-                unit.journal = event
-            case ev.RolledBack():
-                unit.journal = None
-            case ev.Verified():
-                unit.attempts[event.attempt].verifies += (event,)
-            case ev.Failed():
-                unit.open = attempt = unit.attempts[event.attempt]
-                attempt.fault, attempt.verdict = attempt.fault or event.fault, event.fault
-                attempt.judging, attempt.decided, attempt.ended = event.judging, unit.decision is not None, at
-                unit.decision = None
-            case ev.Dropped():
-                unit.open = unit.decision = None
-            case ev.Decided():
-                unit.decisions += ((at, event),)
-                unit.decision = event
-                if event.choice == "redo":
-                    _start_over(unit, at, "redone", forget=unit.state != "skipped")
-            case ev.Halted():
-                if unit.ticket and unit.ticket.fault == event.fault:
-                    unit.ticket.attempt = event.attempt
-                else:
-                    _close_ticket(unit, at, "another halt")
-                    unit.halts += (Halt(event.fault, event.attempt, at),)
-                unit.attempts[event.attempt].halted = True
-                _settle(unit, "halted", unit.attempts[event.attempt])
-                unit.fault = event.fault
-            case ev.Held():
-                attempt = _pass(unit, event.attempt, at)
-                _close_ticket(unit, at, _cure(unit, attempt), cured=True)
-                _settle(unit, "held", attempt)
-                unit.hold, unit.withdrawn = event.why, unit.withdrawn or event.why != "approval"
-                unit.owes_commit, attempt.judging = False, event.judging
-            case ev.Skipped():
-                _close_ticket(unit, at, "skipped")
-                _settle(unit, "skipped", None)
-                unit.skip = event
-            case ev.Retired():
-                _close_ticket(unit, at, "left the plan")
-                _settle(unit, "pending", None)
-            case ev.Committed():
-                unit.owes_commit = False
-            case _:
-                raise ValueError(f"{event} is not about a unit")
-        return None
+            self._apply_to_plan(at, event)
+            return
+        history = self.units.get(unit_id)
+        if history is None:
+            history = self.units[unit_id] = UnitHistory()
+        was_halted = history.state == "halted"
+        self._apply_to_unit(history, at, event)
+        if was_halted != (history.state == "halted"):
+            self._index_halt(unit_id, is_halted=not was_halted)
+
+    def suppose(self, unit_id: str, event: ev.Event) -> None:
+        """Apply what the next writer will record, as of the unit's last known moment."""
+        self.apply(unit_id, self.units[unit_id].attempts[-1].ended, event)
+
+    def forget(self, unit_id: str) -> None:
+        """Free the memory of a unit that nobody will ask about again."""
+        del self.units[unit_id]
 
     def _apply_to_plan(self, at: float, event: ev.PlanEvent) -> None:
         match event:
-            case ev.Opened() | ev.Closed():
-                self.unclosed = isinstance(event, ev.Opened)
+            case ev.Opened():
+                self.unclosed = True
+            case ev.Closed():
+                self.unclosed = False
             case ev.Outlined():
                 self.outline = event.briefs
             case ev.Listed():
@@ -191,61 +71,209 @@ class State:
             case ev.Finished():
                 self.charged = Charged()
             case ev.Restarted():
-                self.charged, self.since = Charged(), at
-                for unit in self.units.values():
-                    _start_over(unit, at, "abandoned", forget=True)
+                self.charged = Charged()
+                self.since = at
+                self.halted.clear()
+                for history in self.units.values():
+                    _start_over(history, at, "abandoned", set_attempts_aside=True)
             case _:
                 assert_never(event)
 
-    def _charge(self, request: Try, sign: int) -> None:
+    def _apply_to_unit(self, history: UnitHistory, at: float, event: ev.Event) -> None:
+        # The events of an ordinary unit come first, since the cases are tried in order.
+        match event:
+            case ev.Started():
+                _started(history, at, event)
+            case ev.Sent():
+                self._sent(history.attempts[-1], at, event)
+            case ev.Received():
+                self._received(history.attempts[-1], at, event)
+            case ev.Judged():
+                history.attempts[event.attempt].judged = event
+            case ev.Done():
+                _done(history, at, event)
+            case ev.Calling() | ev.Called():
+                history.attempts[-1].calls += (event,)
+                history.attempts[-1].paused = False
+            case ev.Suspended():
+                history.attempts[-1].paused = True
+            case ev.Journalled():
+                history.journal = event
+            case ev.RolledBack():
+                history.journal = None
+            case ev.Verified():
+                history.attempts[event.attempt].verifies += (event,)
+            case ev.Failed():
+                _failed(history, at, event)
+            case ev.Dropped():
+                history.open_attempt = history.decision = None
+            case ev.Decided():
+                history.decisions += ((at, event),)
+                history.decision = event
+                if event.choice == "redo":
+                    # A halt that was skipped must still bind the unit when it is taken up again.
+                    _start_over(history, at, "redone", set_attempts_aside=history.state != "skipped")
+            case ev.Halted():
+                _halted(history, at, event)
+            case ev.Held():
+                _held(history, at, event)
+            case ev.Skipped():
+                _close_ticket(history, at, "skipped")
+                _enter(history, "skipped", None)
+                history.skip = event
+            case ev.Retired():
+                _close_ticket(history, at, "left the plan")
+                _enter(history, "pending", None)
+            case ev.Committed():
+                history.owes_commit = False
+            case _:
+                raise ValueError(f"{event} is not about a unit")
+
+    def _sent(self, attempt: Attempt, at: float, event: ev.Sent) -> None:
+        request = SentRequest(event, at)
+        attempt.requests += (request,)
+        attempt.paused = False
         tokens, usd = request.charge
-        self.charged.tokens += sign * tokens
-        self.charged.usd += sign * usd
+        self.charged.requests += 1
+        self.charged.tokens += tokens
+        self.charged.usd += usd
+
+    def _received(self, attempt: Attempt, at: float, event: ev.Received) -> None:
+        request = attempt.requests[-1]
+        reserved_tokens, reserved_usd = request.charge
+        request.received = event
+        request.ended = attempt.ended = at
+        attempt.reply = event.reply
+        tokens, usd = request.charge
+        self.charged.tokens += tokens - reserved_tokens
+        self.charged.usd = self.charged.usd - reserved_usd + usd
+
+    def _index_halt(self, unit_id: str, *, is_halted: bool) -> None:
+        brief = UnitId.parse(unit_id).brief
+        if is_halted:
+            self.halted.setdefault(brief, set()).add(unit_id)
+            return
+        self.halted[brief].remove(unit_id)
+        if not self.halted[brief]:
+            del self.halted[brief]
 
 
-def _settle(
-    unit: UnitState, state: Literal["pending", "held", "done", "halted", "skipped"], focus: Attempt | None
-) -> None:
-    unit.state, unit.focus = state, focus
-    unit.open = unit.fault = unit.hold = unit.skip = unit.journal = unit.decision = None
+def _started(history: UnitHistory, at: float, event: ev.Started) -> None:
+    history.open_attempt = Attempt(len(history.attempts), event, at, at, event.reply)
+    history.attempts += (history.open_attempt,)
+    # An attempt that a person approved leaves the unit as it is, until its outcome is known.
+    if event.origin in ("plan", "fallback"):
+        history.state = "pending"
+        history.fault = history.hold = history.skip = None
 
 
-def _pass(unit: UnitState, number: int, at: float) -> Attempt:
-    attempt = unit.attempts[number]
-    if not attempt.passed and not attempt.fault:
+def _failed(history: UnitHistory, at: float, event: ev.Failed) -> None:
+    attempt = history.attempts[event.attempt]
+    attempt.first_fault = attempt.first_fault or event.fault
+    attempt.latest_fault = event.fault
+    attempt.judging = event.judging
+    attempt.decided = history.decision is not None
+    attempt.ended = at
+    history.open_attempt = attempt
+    history.decision = None
+
+
+def _done(history: UnitHistory, at: float, event: ev.Done) -> None:
+    attempt = _pass(history, event.attempt, at)
+    is_predefined_answer = attempt.origin == "fallback" and not attempt.requests and not history.decision
+    if is_predefined_answer:  # the unit is done, but a person should hear why no model's answer was used
+        failed = history.attempts[attempt.number - 1]
+        if failed.first_fault:
+            history.tickets += (TicketRecord(failed.first_fault, failed.number, at),)
+    _enter(history, "done", attempt)
+    history.done = event
+    history.done_at = at
+    history.owes_commit = event.commit
+    history.withdrawn = False
+
+
+def _held(history: UnitHistory, at: float, event: ev.Held) -> None:
+    attempt = _pass(history, event.attempt, at)
+    attempt.judging = event.judging
+    _enter(history, "held", attempt)
+    history.hold = event.why
+    history.owes_commit = False
+    if event.why != "approval":
+        history.withdrawn = True
+
+
+def _halted(history: UnitHistory, at: float, event: ev.Halted) -> None:
+    ticket = history.open_ticket
+    if ticket and ticket.fault == event.fault:
+        ticket.attempt = event.attempt
+    else:
+        _close_ticket(history, at, "another halt")
+        history.tickets += (TicketRecord(event.fault, event.attempt, at),)
+    attempt = history.attempts[event.attempt]
+    attempt.halted = True
+    _enter(history, "halted", attempt)
+    history.fault = event.fault
+
+
+def _enter(history: UnitHistory, state: RecordedState, current: Attempt | None) -> None:
+    """Move to a state, with nothing left under way."""
+    history.state = state
+    history.current = current
+    history.open_attempt = history.journal = history.decision = None
+    history.fault = history.hold = history.skip = None
+
+
+def _pass(history: UnitHistory, number: int, at: float) -> Attempt:
+    attempt = history.attempts[number]
+    if not attempt.passed and not attempt.first_fault:
         attempt.ended = at
-    attempt.verdict, attempt.passed = None, True
+    attempt.latest_fault = None
+    attempt.passed = True
+    if ticket := history.open_ticket:
+        ticket.cured = True
+        _close_ticket(history, at, _cure(history, history.attempts[ticket.attempt], attempt))
     return attempt
 
 
-def _start_over(unit: UnitState, at: float, why: str, *, forget: bool) -> None:
-    _close_ticket(unit, at, why)
-    _settle(unit, "pending", None)
-    if forget:
-        unit.floor = len(unit.attempts)
+def _start_over(history: UnitHistory, at: float, why: str, *, set_attempts_aside: bool) -> None:
+    _close_ticket(history, at, why)
+    _enter(history, "pending", None)
+    if set_attempts_aside:
+        history.first_live_attempt = len(history.attempts)
 
 
-def _close_ticket(unit: UnitState, at: float, by: str, *, cured: bool = False) -> None:
-    if ticket := unit.ticket:
-        ticket.closed, ticket.closed_by, ticket.cured = at, by, cured
+def _close_ticket(history: UnitHistory, at: float, by: str) -> None:
+    if ticket := history.open_ticket:
+        ticket.closed = at
+        ticket.closed_by = by
 
 
-def _cure(unit: UnitState, attempt: Attempt) -> str:
+def _cure(history: UnitHistory, failed: Attempt, passed: Attempt) -> str:
     """In a few words, what got this unit past its halt."""
-    if not unit.ticket:
-        return ""
-    if unit.decision:
-        return f"resolve --{unit.decision.choice}"
-    if attempt.fault:
+    if history.decision:
+        return f"resolve --{history.decision.choice}"
+    if passed.first_fault:
         return "a change to how it is judged"
-    was, now = (structs.asdict(each.started.request) for each in (unit.attempts[unit.ticket.attempt], attempt))
-    changed = [f"{key} {now[key]}" for key in ("model", "max_tokens") if now[key] != was[key] and now[key]]
-    if attempt.origin == "experiment":
-        return f"an experiment with {changed[0] if changed else 'nothing changed'}"
-    if attempt.origin != "plan":
-        return (
-            "resolve --continue" if attempt.started.waives else {"revision": "revise"}.get(attempt.origin, "fallback")
-        )
-    words = {"asked": "a rewritten brief", "inputs": "changed inputs", "limits": "changed settings"}
-    changed += [text for key, text in words.items() if now[key] != was[key]]
-    return " and ".join(changed) or ("resume --resend" if attempt.started.lifted_by == "resend" else "resume")
+    was, now = failed.started.request, passed.started.request
+    changes = []
+    if now.model and now.model != was.model:
+        changes.append(f"model {now.model}")
+    if now.max_tokens and now.max_tokens != was.max_tokens:
+        changes.append(f"max_tokens {now.max_tokens}")
+    if passed.origin == "experiment":
+        return f"an experiment with {changes[0] if changes else 'nothing changed'}"
+    if passed.started.waives:
+        return "resolve --continue"
+    if passed.origin == "revision":
+        return "revise"
+    if passed.origin != "plan":
+        return "fallback"
+    if now.asked != was.asked:
+        changes.append("a rewritten brief")
+    if now.inputs != was.inputs:
+        changes.append("changed inputs")
+    if now.limits != was.limits:
+        changes.append("changed settings")
+    if changes:
+        return " and ".join(changes)
+    return "resume --resend" if passed.started.lifted_by == "resend" else "resume"

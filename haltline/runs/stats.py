@@ -2,22 +2,25 @@
 
 import math
 import statistics
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
+from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Rate, Share, Stats
 from haltline.runs.attempt import Attempt
 from haltline.runs.evidence import spend
+from haltline.runs.history import UnitHistory
 from haltline.runs.state import State
 
 _Z = 1.959964
-_SIZES = (2_000, 8_000, 32_000, 128_000, 512_000)
+_SIZES = (2_000, 8_000, 32_000, 128_000, 512_000)  # characters of a prompt
 
 GROUPS: dict[str, Callable[[str, Attempt], str]] = {
     "model": lambda _, attempt: attempt.started.request.model or "",
     "role": lambda _, attempt: attempt.started.role or "",
-    "kind": lambda _, attempt: attempt.fault.kind if attempt.fault else "",
-    "brief": lambda unit, _: unit.partition(":")[0],
+    "kind": lambda _, attempt: attempt.first_fault.kind if attempt.first_fault else "",
+    "brief": lambda unit_id, _: UnitId.parse(unit_id).brief,
 }
 
 
@@ -29,43 +32,52 @@ def wilson(halts: int, attempts: int) -> tuple[float, float]:
 
 
 def rate(group: str, attempts: Sequence[Attempt], out_of: int | None = None) -> Rate:
-    kinds = Counter(attempt.fault.kind for attempt in attempts if attempt.fault)
-    total, cost = out_of or len(attempts), spend(each for attempt in attempts for each in attempt.tries).cost_usd
-    halts = kinds.total()
-    return Rate(
-        group, total, halts, halts / total, wilson(halts, total), cost, {str(k): n for k, n in kinds.most_common()}
-    )
+    kinds: Counter[str] = Counter(attempt.first_fault.kind for attempt in attempts if attempt.first_fault)
+    total, halts = out_of or len(attempts), kinds.total()
+    cost = spend(attempts).cost_usd
+    return Rate(group, total, halts, halts / total, wilson(halts, total), cost, dict(kinds.most_common()))
 
 
 def stats(state: State, by: str) -> Stats:
-    everything = [(name, attempt) for name, unit in state.units.items() for attempt in unit.attempts]
+    attempts = [attempt for history in state.units.values() for attempt in history.attempts]
     planned = [
-        (name, attempt)
-        for name, attempt in everything
-        if attempt.origin == "plan" and attempt.started.request.model and (attempt.fault or attempt.passed)
+        (unit_id, attempt)
+        for unit_id, history in state.units.items()
+        for attempt in history.attempts
+        if attempt.origin == "plan" and attempt.started.request.model and (attempt.first_fault or attempt.passed)
     ]
-    groups = _grouped((GROUPS[by](name, attempt), attempt) for name, attempt in planned)
-    rows = [rate(group, each, len(planned) if by == "kind" else None) for group, each in groups.items() if group]
-    sizes = _grouped((_size(a.started.size), a) for _, a in sorted(planned, key=lambda pair: pair[1].started.size))
+    groups = _grouped((GROUPS[by](unit_id, attempt), attempt) for unit_id, attempt in planned)
+    out_of = len(planned) if by == "kind" else None  # a kind's own attempts have all failed
+    rows = [rate(group, members, out_of) for group, members in groups.items() if group]
+    smallest_first = sorted((attempt for _, attempt in planned), key=lambda attempt: attempt.started.size)
+    sizes = _grouped((_size_class(attempt.started.size), attempt) for attempt in smallest_first)
 
-    failed = [_chain(state, name, attempt) for name, attempt in planned if attempt.fault]
-    answered = [chain[-1] for chain in failed if chain[1:] and chain[-1].passed]
-    escalated = sum(chain[-1].halted for chain in failed) + sum(not last.tries for last in answered)
-    halts = [halt for unit in state.units.values() for halt in unit.halts]
-    waits = [halt.closed - halt.opened for halt in halts if halt.closed and (halt.cured or halt.closed_by == "skipped")]
-    retries = [outcome for _, attempt in everything if attempt.origin == "plan" for outcome in _retries(attempt)]
+    chains = [_with_fallbacks(state.of(unit_id), attempt) for unit_id, attempt in planned if attempt.first_fault]
+    answered = [chain[-1] for chain in chains if len(chain) > 1 and chain[-1].passed]
+    recovered = [last for last in answered if last.requests and not last.halted]
+    predefined = [last for last in answered if not last.requests]
+    halted = [chain for chain in chains if chain[-1].halted]
+
+    tickets = [ticket for history in state.units.values() for ticket in history.tickets]
+    still_open = [ticket for ticket in tickets if ticket.closed is None]
+    waits = [
+        ticket.closed - ticket.opened
+        for ticket in tickets
+        if ticket.closed and (ticket.cured or ticket.closed_by == "skipped")
+    ]
+    retries = [outcome for attempt in attempts if attempt.origin == "plan" for outcome in _retries(attempt)]
     return Stats(
         by,
         sorted(rows, key=lambda row: (-row.halt_rate, row.group)),
-        [rate(size, each) for size, each in sizes.items()],
-        recovered_by_retry=Share(sum(retries), len(retries)),
-        recovered_by_fallback=Share(sum(bool(last.tries) and not last.halted for last in answered), len(failed)),
-        escalated=Share(escalated, len(failed)),
-        settled=Share(len(waits), len(waits) + sum(halt.closed is None for halt in halts)),
+        [rate(size, members) for size, members in sizes.items()],
+        recovered_by_retry=Share(retries.count(True), len(retries)),
+        recovered_by_fallback=Share(len(recovered), len(chains)),
+        escalated=Share(len(halted) + len(predefined), len(chains)),
+        settled=Share(len(waits), len(waits) + len(still_open)),
         median_seconds_to_settle=round(statistics.median(waits), 1) if waits else None,
-        spend=spend(each for _, attempt in everything for each in attempt.tries),
-        spend_on_halts=spend(each for _, a in everything if a.fault and a.origin != "trial" for each in a.tries),
-        spend_on_experiments=spend(each for _, a in everything if a.started.approval for each in a.tries),
+        spend=spend(attempts),
+        spend_on_halts=spend(attempt for attempt in attempts if attempt.first_fault and attempt.origin != "trial"),
+        spend_on_experiments=spend(attempt for attempt in attempts if attempt.started.approval),
     )
 
 
@@ -76,22 +88,20 @@ def _grouped(pairs: Iterable[tuple[str, Attempt]]) -> dict[str, list[Attempt]]:
     return groups
 
 
-def _size(characters: int) -> str:
+def _size_class(characters: int) -> str:
     bounds = [f"{size // 1000}k" for size in _SIZES]
-    at = sum(characters >= size for size in _SIZES)
-    return (
-        f"under {bounds[0]}"
-        if at == 0
-        else f"over {bounds[-1]}"
-        if at == len(bounds)
-        else f"{bounds[at - 1]} to {bounds[at]}"
-    )
+    passed = bisect_right(_SIZES, characters)
+    if passed == 0:
+        return f"under {bounds[0]}"
+    if passed == len(bounds):
+        return f"over {bounds[-1]}"
+    return f"{bounds[passed - 1]} to {bounds[passed]}"
 
 
-def _chain(state: State, name: str, first: Attempt) -> list[Attempt]:
+def _with_fallbacks(history: UnitHistory, first: Attempt) -> list[Attempt]:
     """A planned attempt, and the fallback steps that followed it."""
     chain = [first]
-    for attempt in state.units[name].attempts[first.number + 1 :]:
+    for attempt in history.attempts[first.number + 1 :]:
         if attempt.origin != "fallback":
             break
         chain.append(attempt)
@@ -100,11 +110,17 @@ def _chain(state: State, name: str, first: Attempt) -> list[Attempt]:
 
 def _retries(attempt: Attempt) -> list[bool]:
     """For each run of transport failures, whether a retry then got an answer."""
-    outcomes, failing = [], False
-    for got in (each.received for each in attempt.tries if each.received):
-        if got.fault and got.fault.kind == "transport_error":
-            failing = True
-        elif failing:
-            outcomes.append(not got.fault or got.fault.category == "logical")
-            failing = False
-    return outcomes + [False] * (failing and attempt.fault is not None)
+    outcomes = []
+    is_failing = False
+    for request in attempt.requests:
+        if request.received is None:
+            continue
+        failure = request.received.fault
+        if failure and failure.kind == "transport_error":
+            is_failing = True
+        elif is_failing:
+            outcomes.append(failure is None or failure.category == "logical")
+            is_failing = False
+    if is_failing and attempt.first_fault:
+        outcomes.append(False)
+    return outcomes

@@ -6,60 +6,72 @@ from collections.abc import Iterable
 from haltline.protocol.reply import confidence
 from haltline.protocol.results import Priority, Queue, Ticket, TicketGroup
 from haltline.runs.evidence import HOLDS, moment
+from haltline.runs.history import TicketRecord, UnitHistory
 from haltline.runs.ledger import Ledger
-from haltline.runs.state import State, UnitState
+from haltline.runs.state import State
 
 _ORDER: dict[Priority, int] = {"high": 0, "medium": 1, "low": 2}
-_RECALLED = 200
+_RECALLED = 200  # earlier halts that are searched for a cure
 
 
-def labels(unit: UnitState) -> tuple[str, str] | None:
+def labels(history: UnitHistory) -> tuple[str, str] | None:
     """The kind and the cause by which a unit that waits for a person is grouped and chosen."""
-    if unit.hold:
-        return "held", unit.hold
-    if ticket := unit.ticket:
-        return (ticket.fault.kind, ticket.fault.cause) if unit.state in ("halted", "done") else None
+    if history.hold:
+        return "held", history.hold
+    ticket = history.open_ticket
+    if ticket and history.state in ("halted", "done"):
+        return ticket.fault.kind, ticket.fault.cause
     return None
 
 
-def queue(units: Iterable[tuple[str, UnitState]], ledger: Ledger) -> Queue:
-    tickets = sorted(filter(None, (_ticket(*pair) for pair in units)), key=lambda ticket: _ORDER[ticket.priority])
+def queue(units: Iterable[tuple[str, UnitHistory]], ledger: Ledger) -> Queue:
+    tickets = [ticket for unit_id, history in units if (ticket := _ticket(unit_id, history))]
+    tickets.sort(key=lambda ticket: _ORDER[ticket.priority])
     grouped: dict[tuple[str, str], list[Ticket]] = {}
     for ticket in tickets:
         grouped.setdefault((ticket.kind, ticket.cause), []).append(ticket)
     groups = [
-        TicketGroup(alike[0].priority, *key, [ticket.unit for ticket in alike], cures(ledger, *key))
-        for key, alike in grouped.items()
+        TicketGroup(alike[0].priority, kind, cause, [ticket.unit for ticket in alike], cures(ledger, kind, cause))
+        for (kind, cause), alike in grouped.items()
     ]
-    return Queue(tickets, sorted(groups, key=lambda group: (_ORDER[group.priority], -len(group.units))))
+    groups.sort(key=lambda group: (_ORDER[group.priority], -len(group.units)))
+    return Queue(tickets, groups)
 
 
 def cures(ledger: Ledger, kind: str, cause: str) -> dict[str, int]:
     """What closed the latest halts with this cause, in any plan of this workspace."""
     by_plan: dict[str, list[str]] = {}
-    for plan, unit in ledger.halted_on(kind, cause, _RECALLED):
-        by_plan.setdefault(plan, []).append(unit)
-    found = Counter(
-        halt.closed_by
-        for plan, units in by_plan.items()
-        for unit in State(ledger.read_some(plan, units)).units.values()
-        for halt in unit.halts
-        if halt.cured and halt.closed_by and (halt.fault.kind, halt.fault.cause) == (kind, cause)
-    )
+    for plan, unit_id in ledger.halted_on(kind, cause, _RECALLED):
+        by_plan.setdefault(plan, []).append(unit_id)
+    found: Counter[str] = Counter()
+    for plan, unit_ids in by_plan.items():
+        for history in State(ledger.read_some(plan, unit_ids)).units.values():
+            for ticket in history.tickets:
+                if ticket.cured and ticket.closed_by and (ticket.fault.kind, ticket.fault.cause) == (kind, cause):
+                    found[ticket.closed_by] += 1
     return dict(found.most_common(3))
 
 
-def _ticket(name: str, unit: UnitState) -> Ticket | None:
-    if unit.hold and unit.focus:
-        return Ticket(name, "low", "held", unit.hold, HOLDS[unit.hold], moment(unit.focus.ended))
-    if not (labels(unit) and (halt := unit.ticket)):
+def _ticket(unit_id: str, history: UnitHistory) -> Ticket | None:
+    if history.hold and history.current:
+        return Ticket(unit_id, "low", "held", history.hold, HOLDS[history.hold], moment(history.current.ended))
+    ticket = history.open_ticket
+    if not (ticket and labels(history)):
         return None
-    judged = unit.attempts[halt.attempt].judged
-    score = confidence.score(judged.signs) if judged and halt.fault.kind == "low_confidence" else None
-    priority: Priority = "low"
-    if halt.fault.category == "critical" or (score is not None and score < 0.2):
-        priority = "high"
-    elif score is None or score < 0.4:
-        priority = "medium"
-    message = halt.fault.message + " (the predefined answer was given)" * (unit.state == "done")
-    return Ticket(name, priority, halt.fault.kind, halt.fault.cause, message, moment(halt.opened))
+    message = ticket.fault.message
+    if history.state == "done":
+        message += " (the predefined answer was given)"
+    priority = _priority(history, ticket)
+    return Ticket(unit_id, priority, ticket.fault.kind, ticket.fault.cause, message, moment(ticket.opened))
+
+
+def _priority(history: UnitHistory, ticket: TicketRecord) -> Priority:
+    if ticket.fault.category == "critical":
+        return "high"
+    judged = history.attempts[ticket.attempt].judged
+    if not (judged and ticket.fault.kind == "low_confidence"):
+        return "medium"
+    score = confidence.score(judged.signs)
+    if score < 0.2:
+        return "high"
+    return "medium" if score < 0.4 else "low"

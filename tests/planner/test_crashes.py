@@ -23,7 +23,7 @@ CHANGE = writes(
     [{"path": path, "content": text} if text else {"path": path, "delete": True} for path, text in NEW.items()]
 )
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["openai", "haltline.planner.writing", "haltline.planner.runner", "pytest"])
+FORKS.set_forkserver_preload(["openai", "haltline.planner.engine.open", "haltline.planner.commands.run", "pytest"])
 
 
 def crashes(project, step, command="run"):

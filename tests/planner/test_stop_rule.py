@@ -14,9 +14,9 @@ GOOD = writes({"a.txt": "a\n"})
 
 
 def test_every_kind_has_a_rule_and_a_diagnosis():
-    from haltline.planner.diagnose import _WHY
+    from haltline.planner.rules.diagnosis import EXPLANATIONS
 
-    assert set(get_args(Kind)) == STOP_RULE.keys() <= _WHY.keys()
+    assert set(get_args(Kind)) == STOP_RULE.keys() <= EXPLANATIONS.keys()
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from lab import Says, gives, reply, writes
 from project import KEY, brief, is_alive, need, question, until
 
 import haltline
-from haltline.planner.edits import edited
-from haltline.planner.verify import sandbox_mistake
+from haltline.planner.rules.edits import edited
+from haltline.planner.workspace.verify import sandbox_mistake
 from haltline.protocol.reply.judge import Entry
 
 

@@ -1,0 +1,118 @@
+"""`experiment` and `revise`: a person approves one attempt, which then takes the same path as any other."""
+
+from collections.abc import Sequence
+
+from haltline.briefs.expand import Unit
+from haltline.briefs.providers import full_name, model_mistake
+from haltline.planner.commands.consent import TOOLS_NOTE, Confirm, approval, require_consent, worst_cost
+from haltline.planner.commands.run import conclude
+from haltline.planner.commands.select import Selection, select
+from haltline.planner.engine import preflight
+from haltline.planner.engine.loop import drive
+from haltline.planner.engine.parts import Engine
+from haltline.planner.engine.prices import total_cost
+from haltline.planner.engine.workers import require_workers
+from haltline.planner.inputs.facts import Inputs
+from haltline.planner.rules.schedule import Scope
+from haltline.planner.rules.step import ApprovedAttempt, approved_send, was_tried, with_overrides
+from haltline.protocol.errors import Refused
+from haltline.protocol.results import Proposal, Settled
+
+CAVEAT = "One pass proves no cause: the same request might have passed by chance."
+
+
+async def experiment(
+    engine: Engine, selection: Selection, reason: str, model: str | None, max_tokens: int | None, confirm: Confirm
+) -> Settled:
+    if model and max_tokens:
+        raise Refused("an experiment changes at most one thing: give --model or --max-tokens, not both")
+    if not reason.strip():
+        raise Refused("an experiment needs a reason")
+    changed: dict[str, str | int] = {}
+    action = "One attempt with nothing changed"
+    if model:
+        model = changed["model"] = usable_model(engine, model)
+        action = f"One attempt with model {model}"
+    elif max_tokens:
+        changed["max_tokens"] = max_tokens
+        action = f"One attempt with max_tokens {max_tokens}"
+
+    def objection(unit: Unit) -> str | None:
+        history = engine.recorder.state.of(unit.id)
+        if history.state != "halted":
+            return f"is {history.state}, and only a halted unit takes an experiment"
+        if history.open_attempt and history.open_attempt.reply:
+            return "has a reply that was recorded and not yet applied. Finish that with: haltline resume"
+        if why := why_unsendable(engine.inputs, unit):
+            return why
+        if was_tried(history, with_overrides(engine.inputs.of(unit).facts.request, model, max_tokens)):
+            return "has had this very experiment. Change something else, or measure it with: haltline trial"
+        return None
+
+    approved = ApprovedAttempt("experiment", approval(storable(engine, reason), changed, CAVEAT), model, max_tokens)
+    return await make_attempts(engine, select(engine.catalog, selection, objection), approved, action, confirm)
+
+
+async def revise(engine: Engine, selection: Selection, note: str | None, confirm: Confirm) -> Settled:
+    def objection(unit: Unit) -> str | None:
+        history = engine.recorder.state.of(unit.id)
+        if history.state not in ("halted", "held", "done") or not history.last_valid or history.open_attempt:
+            return f"has no valid reply to revise. See what can be done with: haltline inspect {unit.id}"
+        return why_unsendable(engine.inputs, unit)
+
+    approved = ApprovedAttempt("revision", approval(storable(engine, note), {}))
+    return await make_attempts(engine, select(engine.catalog, selection, objection), approved, "One revision", confirm)
+
+
+async def make_attempts(
+    engine: Engine, units: list[Unit], approved: ApprovedAttempt, action: str, confirm: Confirm
+) -> Settled:
+    state = engine.recorder.state
+    costs = []
+    for unit in units:
+        inputs = engine.inputs.of(unit)
+        costs.append(worst_cost(engine, inputs, approved_send(state.of(unit.id), inputs.facts, approved)))
+    models = [approved.model] if approved.model else [model for unit in units for model in unit.brief.models]
+    await require_workers(engine.plan, engine.sender, models)
+    notes = [TOOLS_NOTE] if any(unit.brief.has_tools for unit in units) else []
+    require_consent(confirm, Proposal(action, [unit.id for unit in units], len(units), total_cost(costs), notes))
+
+    attempts_before = {unit.id: len(state.of(unit.id).attempts) for unit in units}
+    await drive(engine, Scope(targets=dict.fromkeys(attempts_before, approved)))
+    made = [state.of(unit_id).attempts[count:] for unit_id, count in attempts_before.items()]
+    return settled(engine, units, passed=all(attempts and attempts[-1].passed for attempts in made))
+
+
+def settled(engine: Engine, units: Sequence[Unit], *, passed: bool) -> Settled:
+    reader = conclude(engine)
+    details = [reader.detail(unit.id, unit) for unit in units]
+    return Settled(passed, details, engine.control.stopped, engine.control.notes)
+
+
+def usable_model(engine: Engine, model: str) -> str:
+    """A model named on the command line, spelled in full. Raises unless it can be used."""
+    plan, model = engine.plan, full_name(model)
+    if mistake := model_mistake(model, plan.providers):
+        raise Refused("; ".join(mistake))
+    preflight.require_sound(preflight.model_problems(plan, {model: plan.at()}, engine.environ, sends=True))
+    return model
+
+
+def why_unsendable(inputs: Inputs, unit: Unit) -> str | None:
+    if unit.brief.is_check:
+        return "is a check, and asks no model"
+    if waits_for := inputs.catalog.upstream(unit.brief).waits_for:
+        return f"needs {waits_for[0]}, which is not done"
+    facts = inputs.of(unit).facts
+    if facts.fault:
+        return f"cannot be sent: {facts.fault.message}"
+    if facts.skip:
+        return f"cannot be sent: {facts.skip}"
+    return None
+
+
+def storable(engine: Engine, text: str | None) -> str | None:
+    """A person's words, as valid Unicode and without credentials."""
+    if not text:
+        return None
+    return engine.recorder.contents.secrets.seal(text.encode(errors="replace").decode())

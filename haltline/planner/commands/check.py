@@ -1,0 +1,106 @@
+"""`check`: what a run would send, and the most that it could cost. Nothing is sent or written."""
+
+import os
+
+from haltline.briefs.expand import Unit
+from haltline.briefs.plan import Brief, Plan
+from haltline.planner.engine import preflight
+from haltline.planner.engine.prices import Prices, total_cost
+from haltline.planner.inputs import prompt
+from haltline.planner.inputs.assignments import Assignments
+from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.facts import Inputs
+from haltline.planner.rules.claims import Claimer, Claims
+from haltline.protocol import redact
+from haltline.protocol.messages import Prompt
+from haltline.protocol.results import BriefCheck, Check, Problem
+from haltline.runs.ledger import for_reading
+
+_PROMPT_CHARS = 20_000
+
+
+def check(plan: Plan) -> Check:
+    with for_reading(plan.root) as ledger:
+        inputs = Inputs.for_reading(plan, ledger)
+        problems = preflight.find_problems(inputs.catalog, os.environ, sends=False)
+        preflight.require_sound(problems)
+        assignments, prices = Assignments(plan), Prices(plan)
+        briefs = [_check_brief(brief, inputs, assignments, prices) for brief in plan.briefs.values()]
+        return Check(
+            plan.name,
+            units=sum(brief.units or 0 for brief in briefs),
+            requests=sum(brief.requests for brief in briefs),
+            cost_usd=total_cost(brief.cost_usd for brief in briefs),
+            briefs=briefs,
+            warnings=problems + _serial_warnings(inputs.catalog),
+        )
+
+
+def _check_brief(brief: Brief, inputs: Inputs, assignments: Assignments, prices: Prices) -> BriefCheck:
+    """The worst case has one request for each unit and turn, at its longest, with no retry or fallback."""
+    catalog, model = inputs.catalog, brief.keys.model
+    listing = catalog.listing(brief)
+    to_do = [unit for unit in listing.units if not catalog.state.of(unit.id).is_settled or inputs.why_stale(unit)]
+    costs, files, first_prompt, largest = [], [], None, 0
+    for unit in to_do if model and listing.known else ():
+        shown = inputs.of(unit)
+        if shown.facts.request.model is None:
+            continue
+        request = assignments.make(shown, shown.facts.request, []).request
+        costs.append(prices.worst_case(request).usd)
+        parts = _parts(request.prompt)
+        largest = max(largest, sum(len(part.encode()) for part in parts))
+        if first_prompt is None:
+            files = list(dict.fromkeys([*shown.own.texts, *shown.context.texts]))
+            first_prompt = redact.sample("\n\n".join(parts), catalog.contents.secrets, size=_PROMPT_CHARS)[0]
+    # What tools return, and items that are not yet known, have no bound until they come.
+    is_unbounded = (brief.has_tools and costs) or not listing.known
+    output = why_not_native = None
+    if model:
+        why_not_native = prompt.why_not_native(brief, catalog.plan.provider_of(model)[0])
+        output = "prompt" if why_not_native else "native"
+    return BriefCheck(
+        brief.id,
+        model,
+        list(brief.needs),
+        units=len(listing.units) if listing.known else None,
+        to_do=len(to_do) if listing.known else None,
+        output=output,
+        output_reason=why_not_native,
+        files=files,
+        prompt_bytes=largest,
+        requests=len(costs) * (brief.keys.max_turns if brief.has_tools else 1),
+        cost_usd=None if is_unbounded else total_cost(costs),
+        prompt=first_prompt,
+    )
+
+
+def _parts(words: Prompt) -> list[str]:
+    examples = [text for pair in words.examples for text in pair]
+    return [part for part in (words.system, *examples, words.shared, words.own) if part]
+
+
+def _serial_warnings(catalog: Catalog) -> list[Problem]:
+    """Where shared files make units take turns that `needs` does not."""
+    ancestors: dict[str, set[str]] = {}
+    for brief in catalog.plan.briefs.values():
+        ancestors[brief.id] = set(brief.needs).union(*(ancestors[name] for name in brief.needs))
+    claimer, earlier, units = Claimer(catalog.plan), Claims(), list(catalog.units())
+    found: dict[tuple[str, str], Problem] = {}
+    for rank, unit in enumerate(units):
+        claims = claimer.claims(unit)
+        if clash := earlier.clash(claims, before=rank):
+            other = units[clash.rank].brief
+            if other.id not in ancestors[unit.brief.id]:
+                found.setdefault((unit.brief.id, other.id), _takes_turns(unit, other, clash.path))
+        earlier.add(rank, claims)
+    return list(found.values())
+
+
+def _takes_turns(unit: Unit, other: Brief, path: str) -> Problem:
+    brief = unit.brief
+    place = brief.at("allowed_files" if unit.allowed else "context_files")
+    if other is not brief:
+        return place.problem(f'"{brief.id}" waits for "{other.id}", because they share {path}', warning=True)
+    message = f'the items of "{brief.id}" share {path}, so they run one by one, each shown all earlier output'
+    return place.problem(message, 'give each its own file, as in "out/{{ item }}.txt"', warning=True)

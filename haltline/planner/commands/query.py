@@ -1,0 +1,184 @@
+"""The answers to questions about a plan. They need only the ledger, and say more when the plan can be read too."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec import structs
+
+from haltline.briefs.expand import Unit
+from haltline.planner.inputs.facts import Inputs
+from haltline.planner.inputs.listing import has_dynamic_items
+from haltline.planner.inputs.outline import place_of
+from haltline.planner.rules.advice import Adviser
+from haltline.planner.rules.diagnosis import diagnosis
+from haltline.protocol import results
+from haltline.protocol.errors import Refused, nearest
+from haltline.protocol.faults import Fault
+from haltline.protocol.ids import UnitId
+from haltline.protocol.results import Suggestion
+from haltline.runs import diffs, evidence, tickets
+from haltline.runs.contents import Contents
+from haltline.runs.ledger import Ledger
+from haltline.runs.state import State
+
+
+@dataclass
+class PlanReader:
+    """A unit is given by its id together with its `Unit`, which is None if only the ledger knows of it."""
+
+    name: str
+    ledger: Ledger
+    state: State
+    contents: Contents
+    inputs: Inputs | None  # None while the plan cannot be read
+    running: bool = False
+    adviser: Adviser = field(default_factory=Adviser)
+    notes: list[str] = field(default_factory=list)
+    _cures: dict[tuple[str, str], dict[str, int]] = field(default_factory=dict)
+
+    def briefs(self) -> dict[str, list[str]]:
+        """Each brief's id, and the ids that it needs."""
+        if self.inputs:
+            return {brief.id: list(brief.needs) for brief in self.inputs.catalog.plan.briefs.values()}
+        return {brief.id: brief.needs for brief in self.state.outline}
+
+    def units(self) -> Iterator[tuple[str, Unit | None]]:
+        for brief_id in self.briefs():
+            yield from self._units_of(brief_id)
+
+    def find(self, unit_id: str) -> Unit | None:
+        """Raises Refused if the plan has no such unit, and never had."""
+        brief_id, briefs = UnitId.parse(unit_id).brief, self.briefs()
+        siblings = dict(self._units_of(brief_id)) if brief_id in briefs else {}
+        if unit_id in siblings or unit_id in self.state.units:
+            return siblings.get(unit_id)
+        known = list(siblings or briefs)
+        hint = nearest(unit_id, known[:5000]) or f"some that it has: {', '.join(known[:5])}"
+        raise Refused(f'plan {self.name} has no unit "{unit_id}"; {hint}')
+
+    def view(self, unit_id: str, unit: Unit | None) -> results.Unit:
+        stale = self.inputs.why_stale(unit) if self.inputs and unit else None
+        return evidence.unit_view(unit_id, self.state.of(unit_id), self.contents, stale=stale, running=self.running)
+
+    def status(self) -> results.Status:
+        return self._status(self._spend(), [self.view(unit_id, unit) for unit_id, unit in self.units()])
+
+    def final_status(self) -> results.Status:
+        """As `status`, in half the memory. It uses up the state, so no other question may follow."""
+        spend, views = self._spend(), []
+        needed = {brief_id for needs in self.briefs().values() for brief_id in needs}
+        for unit_id, unit in self.units():
+            views.append(self.view(unit_id, unit))
+            history = self.state.of(unit_id)
+            if history.state == "done" and history.is_at_rest and UnitId.parse(unit_id).brief not in needed:
+                self.state.forget(unit_id)
+        return self._status(spend, views)
+
+    def plan_suggestions(self, views: list[results.Unit]) -> list[Suggestion]:
+        return [] if self.running else list(self.adviser.for_plan(views, self.state))
+
+    def detail(self, unit_id: str, unit: Unit | None) -> results.UnitDetail:
+        history, view = self.state.of(unit_id), self.view(unit_id, unit)
+        suggestions = self.suggestions(view, unit)
+        return results.UnitDetail(
+            **structs.asdict(view),
+            place=self._place(unit_id, unit),
+            diagnosis=" ".join(self._diagnosis(unit_id, unit)),
+            next=list(dict.fromkeys(each.command for each in suggestions)),
+            advice=[results.Advice(each.text, each.command) for each in suggestions],
+            cures=self._cures_for(history.open_ticket.fault) if history.open_ticket else {},
+            attempts=[evidence.attempt_view(history, attempt, self.contents) for attempt in history.attempts],
+            decisions=[results.Decision(d.choice, d.by, evidence.moment(at), d.note) for at, d in history.decisions],
+        )
+
+    def suggestions(self, view: results.Unit, unit: Unit | None) -> list[Suggestion]:
+        has_left_the_plan = self.inputs and not unit
+        if view.state == "running" or has_left_the_plan:
+            return []
+        history = self.state.of(view.id)
+        facts, judged = None, []
+        if self.inputs and unit and (history.fault or view.stale):
+            facts = self.inputs.of(unit).facts
+            if history.fault and (history.fault.kind == "rejected" or unit.brief.is_check):
+                briefs = self.inputs.catalog.plan.briefs
+                judged = [name for name in unit.brief.keys.reviews or unit.brief.needs if not briefs[name].is_check]
+        brief_file = self._place(view.id, unit).rpartition(":")[0]
+        return list(self.adviser.for_unit(view.id, history, facts, brief_file, judged))
+
+    def diff(self, unit_id: str) -> results.Diff | None:
+        """What a unit has changed, or else what its kept reply would change."""
+        history = self.state.of(unit_id)
+        kept, done = history.last_valid, history.done
+        if kept and history.state != "done" and not (done and done.attempt == kept.number):
+            changes = kept.judged.changes if kept.judged else ()
+            return results.Diff(unit_id, False, kept.number + 1, diffs.unified(changes, self.contents.sealed_text))
+        if done:
+            text = diffs.unified(done.changes, self.contents.sealed_text)
+            return results.Diff(unit_id, not history.withdrawn, done.attempt + 1, text)
+        return None
+
+    def queue(self) -> results.Queue:
+        return tickets.queue(((unit_id, self.state.of(unit_id)) for unit_id, _ in self.units()), self.ledger)
+
+    def _units_of(self, brief_id: str) -> Iterator[tuple[str, Unit | None]]:
+        """While the plan or a brief's data file is broken, its units are those that were last recorded."""
+        listed = self.state.listed.get(brief_id)
+        had_items = any(brief.id == brief_id and brief.many for brief in self.state.outline) if listed else False
+        recorded = listed.items if listed and had_items else None
+        if self.inputs:
+            brief = self.inputs.catalog.plan.briefs[brief_id]
+            listing = self.inputs.catalog.listing(brief)
+            if not listing.problems or not recorded or has_dynamic_items(brief):
+                return ((unit.id, unit) for unit in listing.units)
+        unit_ids = list(self.contents.sealed_items(recorded)) if recorded else [brief_id]
+        return ((unit_id, None) for unit_id in unit_ids)
+
+    def _spend(self) -> results.Spend:
+        attempts = (attempt for history in self.state.units.values() for attempt in history.attempts)
+        return evidence.spend(attempt for attempt in attempts if attempt.at >= self.state.since)
+
+    def _status(self, spend: results.Spend, views: list[results.Unit]) -> results.Status:
+        states = {view.state for view in views}
+        state: Literal["done", "halted", "incomplete", "running"]
+        if self.running:
+            state = "running"
+        elif states <= {"done", "skipped"}:
+            state = "done"
+        elif "halted" in states:
+            state = "halted"
+        else:
+            state = "incomplete"
+        commands = [each.command for each in self.plan_suggestions(views)]
+        return results.Status(self.name, state, spend, views, None, [*self.notes, *self._broken_items()], commands)
+
+    def _broken_items(self) -> Iterator[str]:
+        if self.inputs is None:
+            return
+        catalog = self.inputs.catalog
+        for brief in catalog.plan.briefs.values():
+            if not has_dynamic_items(brief) and (problems := catalog.listing(brief).problems):
+                yield f"The items of {brief.id} have a mistake, at {problems[0].place}. See: haltline check"
+
+    def _place(self, unit_id: str, unit: Unit | None) -> str:
+        if unit:
+            return place_of(unit.brief)
+        brief_id = UnitId.parse(unit_id).brief
+        return next((brief.place for brief in self.state.outline if brief.id == brief_id), "")
+
+    def _diagnosis(self, unit_id: str, unit: Unit | None) -> Iterator[str]:
+        history = self.state.of(unit_id)
+        if self.inputs and not unit:
+            yield "It is no longer in the plan."
+        if self.inputs and unit and history.state == "pending":
+            waits_for = self.inputs.catalog.upstream(unit.brief).waits_for
+            if waits_for:
+                yield f"It waits for {', '.join(waits_for)}."
+        if ticket := history.open_ticket:
+            yield diagnosis(ticket.fault, history.attempts[ticket.attempt])
+
+    def _cures_for(self, failure: Fault) -> dict[str, int]:
+        key = (failure.kind, failure.cause)
+        if key not in self._cures:
+            self._cures[key] = tickets.cures(self.ledger, *key)
+        return self._cures[key]

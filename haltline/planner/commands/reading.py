@@ -1,0 +1,107 @@
+"""Opening a workspace to read it: which plan is meant, and how much of the ledger the question needs."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from haltline.briefs.load import load
+from haltline.briefs.models import ForEachKeys
+from haltline.briefs.plan import Plan
+from haltline.planner.commands.query import PlanReader
+from haltline.planner.engine import recovery
+from haltline.planner.inputs.facts import Inputs
+from haltline.planner.inputs.listing import has_dynamic_items
+from haltline.planner.rules.advice import Adviser
+from haltline.planner.workspace.read import Files
+from haltline.protocol.errors import PlanError
+from haltline.protocol.ids import UnitId
+from haltline.protocol.secrets import Secrets
+from haltline.runs.contents import Contents
+from haltline.runs.ledger import Ledger, for_reading
+from haltline.runs.state import State
+
+DEFAULT_PLAN = "plan.yaml"
+
+
+def last_plan(root: Path) -> str:
+    with for_reading(root) as ledger:
+        return next((path for path in reversed(ledger.plans().values()) if path), DEFAULT_PLAN)
+
+
+@contextmanager
+def open_reader(root: Path, source: Plan | str | None, about: str | None = None) -> Iterator[PlanReader]:
+    """With no `source`, it is about the plan that was run last. With `about`, about that one unit of it."""
+    with for_reading(root) as ledger:
+        paths = ledger.plans()
+        last = next(reversed(paths), None)
+        notes = []
+        try:
+            plan = _sound_plan(root, source or (paths[last] if last else DEFAULT_PLAN))
+        except PlanError as error:
+            plan, name = None, _recorded_name(root, source, paths)
+            if name is None:
+                raise
+            notes.append(f"The plan cannot be read now ({error.problems[0].place}), so this is its last outline.")
+        else:
+            name = plan.name if plan else last
+        assert name is not None
+
+        files = Files(root)
+        state = _read_state(ledger, name, plan, about, files)
+        running = state.unclosed and last == name and ledger.has_live_writer()
+        if not running:
+            recovery.close_lost(state, state.suppose, spare_workers=True)
+            recovery.hold_what_was_put_back(state, files, state.suppose)
+            if any(history.journal for history in state.units.values()):
+                notes.append("haltline ended while changing files. They are unverified until: haltline resume")
+        if plan is None:
+            yield PlanReader(name, ledger, state, Contents(ledger, Secrets()), None, running, notes=notes)
+            return
+        inputs = Inputs.for_reading(plan, ledger, state)
+        if about:
+            inputs.catalog.narrow_to(about)
+        is_the_default = name == last if last else plan.path == DEFAULT_PLAN
+        adviser = Adviser(None if is_the_default else plan.path)
+        yield PlanReader(name, ledger, state, inputs.catalog.contents, inputs, running, adviser, notes)
+
+
+def _sound_plan(root: Path, source: Plan | str | None) -> Plan | None:
+    """None if the last plan was built in Python, and so has no file. Raises PlanError."""
+    plan = load(root, source) if isinstance(source, str) else source
+    if plan and plan.is_broken:
+        raise PlanError(plan.problems)
+    return plan
+
+
+def _recorded_name(root: Path, source: Plan | str | None, paths: dict[str, str | None]) -> str | None:
+    """What the ledger calls a plan that cannot be read."""
+    if source is None:
+        return next(reversed(paths), None)
+    wanted = source.path if isinstance(source, Plan) else os.path.relpath(root / source, root)
+    return next((name for name, path in reversed(paths.items()) if path == wanted), None)
+
+
+def _read_state(ledger: Ledger, name: str, plan: Plan | None, about: str | None, files: Files) -> State:
+    if about:
+        state = State(ledger.read_some(name, [about], _briefs_behind(plan, about) if plan else []))
+        # If its files were altered, it takes the whole record to tell whether a later unit or a person did that.
+        if not any(recovery.looks_altered(history, files) for history in state.units.values()):
+            return state
+    return State(ledger.read(name))
+
+
+def _briefs_behind(plan: Plan, unit_id: str) -> list[str]:
+    """The briefs whose whole record it takes to say how this unit stands."""
+    brief = plan.briefs.get(UnitId.parse(unit_id).brief)
+    if brief is None:
+        return []
+    found = [brief.id] if isinstance(brief.for_each, ForEachKeys) else []
+    wanted = list(brief.needs)
+    while wanted:
+        needed = plan.briefs[wanted.pop()]
+        if needed.id not in found:
+            found.append(needed.id)
+            if has_dynamic_items(needed):
+                wanted += needed.needs
+    return found

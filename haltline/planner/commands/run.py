@@ -1,0 +1,177 @@
+"""`run` and `resume`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from haltline.briefs.expand import Unit
+from haltline.planner.commands.consent import Confirm, person, require_consent, worst_cost
+from haltline.planner.commands.query import PlanReader
+from haltline.planner.commands.select import Selection, matcher, named_units, select
+from haltline.planner.engine.commits import commit_if_owed
+from haltline.planner.engine.loop import drive
+from haltline.planner.engine.parts import Engine
+from haltline.planner.engine.prices import total_cost
+from haltline.planner.engine.workers import require_workers
+from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.listing import has_dynamic_items
+from haltline.planner.rules.schedule import Scope
+from haltline.planner.rules.step import Mode, Send
+from haltline.protocol import events as ev
+from haltline.protocol.errors import Refused
+from haltline.protocol.ids import UnitId
+from haltline.protocol.results import Proposal, Status
+from haltline.protocol.wording import many
+from haltline.runs.state import PLAN
+
+_UNASKED = 10  # done units that may be redone with no confirmation
+
+Selects = Callable[[str], bool]
+
+
+@dataclass(frozen=True)
+class Options:
+    redo_stale: bool
+    resend: bool = False
+    keep_going: bool = False
+    only: Sequence[str] = ()
+    limit: int | None = None
+    redo: Sequence[str] = ()
+    fresh: bool = False
+    confirm: Confirm = False
+
+
+async def run_plan(engine: Engine, options: Options) -> Status:
+    recorder, state, control = engine.recorder, engine.recorder.state, engine.control
+    if not state.units:
+        _announce_new_plan(engine)
+    selects = _selector(engine.catalog, options.only)
+    redone = {unit.id: unit for pattern in options.redo for unit in _to_redo(engine.catalog, pattern)}
+    if not options.fresh:
+        _ask_before_redoing(engine, options, selects, redone)
+    sendable = (u for u in engine.catalog.units() if selects(u.id) and _may_be_sent(engine, u, options, redone))
+    await require_workers(engine.plan, engine.sender, (model for unit in sendable for model in unit.brief.models))
+
+    if options.fresh:
+        recorder.record(PLAN, ev.Restarted(person()))
+    for unit_id in redone:
+        recorder.record(unit_id, ev.Decided("redo", person()))
+    for unit_id in [unit_id for unit_id, history in state.units.items() if history.owes_commit]:
+        await commit_if_owed(engine.workspace, recorder, control, unit_id)
+    halted = [unit_id for units in state.halted.values() for unit_id in units if selects(unit_id)]
+    attempts_before = {unit_id: len(state.of(unit_id).attempts) for unit_id in halted}
+
+    await drive(engine, Scope(Mode(options.redo_stale, options.resend), options.keep_going, selects, options.limit))
+
+    not_lifted = [
+        unit_id
+        for unit_id, count in attempts_before.items()
+        if state.of(unit_id).fault and len(state.of(unit_id).attempts) == count
+    ]
+    if not_lifted and not control.stopped:
+        control.notes.append(f"Nothing was sent for {many(len(not_lifted), 'unit')} whose halt is not lifted.")
+    status = conclude(engine).final_status()
+    stopped = control.stopped
+    if stopped == "streak" and status.state == "done" and not any(unit.stale for unit in status.units):
+        stopped = None  # the streak ended with the last unit, so it kept nothing from running
+    return structs.replace(status, stopped=stopped, notes=control.notes)
+
+
+def conclude(engine: Engine) -> PlanReader:
+    """Note a plan that has finished, so that its budget starts again, and look at where things stand."""
+    recorder, state = engine.recorder, engine.recorder.state
+    engine.catalog.list_again(*engine.plan.briefs.values())
+    may_be_finished = state.charged.requests and not engine.control.stopped
+    if may_be_finished and all(state.of(unit.id).is_settled for unit in engine.catalog.units()):
+        recorder.record(PLAN, ev.Finished())
+    recorder.commit()
+    return PlanReader(engine.plan.name, recorder.ledger, state, recorder.contents, engine.inputs)
+
+
+def _announce_new_plan(engine: Engine) -> None:
+    notice = f"Starting {engine.plan.name}, a plan with no history here."
+    if others := [name for name in engine.recorder.ledger.plans() if name != engine.plan.name]:
+        notice += f" If it was renamed, set its old name in it. This workspace has run: {', '.join(others[-5:])}"
+    engine.control.notice(notice)
+
+
+def _may_be_sent(engine: Engine, unit: Unit, options: Options, redone: dict[str, Unit]) -> bool:
+    if options.fresh or unit.id in redone:
+        return True
+    history = engine.recorder.state.of(unit.id)
+    if history.state in ("pending", "halted"):
+        return not (history.open_attempt and history.open_attempt.reply)
+    return options.redo_stale and engine.inputs.why_stale(unit) is not None
+
+
+def _selector(catalog: Catalog, only: Sequence[str]) -> Selects:
+    """Raises Refused if `--only` names nothing, or leaves out something that its units need."""
+    if not only:
+        return lambda _: True
+    for pattern in set(only) - {unit.id for unit in catalog.units()}:
+        brief = catalog.plan.briefs.get(UnitId.parse(pattern).brief)
+        if not (brief and has_dynamic_items(brief)):  # those items may be yet to come
+            named_units(catalog, Selection(pattern))
+    selects = matcher(only)
+    for brief in catalog.plan.briefs.values():
+        first = next((unit for unit in catalog.listing(brief).units if selects(unit.id)), None)
+        if first is None:
+            continue
+        for name in catalog.upstream(brief).waits_for:
+            for needed in catalog.listing(catalog.plan.briefs[name]).units:
+                if not selects(needed.id) and not catalog.state.of(needed.id).is_settled:
+                    raise Refused(f"{first.id} needs {needed.id}, which is not done. Add: --only {name}")
+    return selects
+
+
+def _to_redo(catalog: Catalog, pattern: str) -> list[Unit]:
+    def objection(unit: Unit) -> str | None:
+        state = catalog.state.of(unit.id).state
+        if state == "halted":
+            return "is halted, and --redo lifts no halt. See what does with: haltline inspect"
+        return "has not been done yet" if state == "pending" else None
+
+    return select(catalog, Selection(pattern), objection)
+
+
+def _ask_before_redoing(engine: Engine, options: Options, selects: Selects, named: dict[str, Unit]) -> None:
+    units, unsure = list(named.values()), 0
+    if options.redo_stale and engine.recorder.state.units:
+        stale, unsure = _stale_or_soon_stale(engine, selects, named)
+        units += stale
+    units = units[: options.limit]
+    if len(units) <= _UNASKED:
+        return
+    costs = []
+    for unit in units:
+        inputs = engine.inputs.of(unit)
+        if inputs.facts.request.model:
+            costs.append(worst_cost(engine, inputs, Send("plan", inputs.facts.request)))
+    notes = []
+    if unsure:
+        notes.append(f"{unsure:,} of them are redone only if what they need turns out different.")
+    notes.append("To finish the plan and leave done units alone: haltline resume")
+    ids = [unit.id for unit in units]
+    require_consent(options.confirm, Proposal("Redo work that is done", ids, len(ids), total_cost(costs), notes))
+
+
+def _stale_or_soon_stale(engine: Engine, selects: Selects, named: dict[str, Unit]) -> tuple[list[Unit], int]:
+    """The done units that this run may pay for again, and how many of them only follow a brief that may change."""
+    found: list[Unit] = []
+    unsure = 0
+    changing: set[str] = set()
+    for brief in engine.plan.briefs.values():
+        follows_a_change = not changing.isdisjoint(brief.needs)
+        for unit in engine.catalog.listing(brief).units:
+            state = engine.recorder.state.of(unit.id).state
+            if not selects(unit.id):
+                continue
+            if unit.id in named or state in ("pending", "halted"):
+                changing.add(brief.id)
+            elif state in ("done", "held") and (follows_a_change or engine.inputs.why_stale(unit)):
+                changing.add(brief.id)
+                if not brief.is_check:
+                    found.append(unit)
+                    unsure += 1 if follows_a_change else 0
+    return found, unsure

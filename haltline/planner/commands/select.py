@@ -1,0 +1,87 @@
+"""Which units a command is about."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from haltline.briefs.expand import Unit
+from haltline.planner.inputs.catalog import Catalog
+from haltline.protocol.errors import Refused, nearest
+from haltline.protocol.ids import UnitId
+from haltline.protocol.paths import is_glob
+from haltline.runs import tickets
+from haltline.runs.state import State
+
+Objection = Callable[[Unit], str | None]  # why the command cannot be about this unit, worded to follow its id
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Given together, the three narrow each other."""
+
+    pattern: str | None
+    kind: str | None = None
+    cause: str | None = None
+    ids: Sequence[str] = ()  # in place of a pattern
+
+    def names_just(self, units: Sequence[Unit]) -> bool:
+        """Whether the person named this one unit by its id, which needs no confirmation."""
+        return [unit.id for unit in units] == [self.pattern]
+
+
+def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
+    """Only * and ? are special. A brief's id stands for all of its units."""
+    exact = set(patterns)
+    globs = [re.compile(fnmatch.translate(each.replace("[", "[[]"))) for each in exact if is_glob(each)]
+
+    def is_named(name: str) -> bool:
+        return name in exact or any(glob.match(name) for glob in globs)
+
+    return lambda unit_id: is_named(unit_id) or is_named(UnitId.parse(unit_id).brief)
+
+
+def select(catalog: Catalog, selection: Selection, objection: Objection) -> list[Unit]:
+    """The chosen units to which there is no objection. Raises Refused if there are none."""
+    if not (selection.pattern or selection.ids or selection.kind or selection.cause):
+        raise Refused("name a unit, or choose some with a glob, --kind or --cause")
+    units = named_units(catalog, selection)
+    if selection.kind or selection.cause:
+        units = _with_ticket(catalog.state, units, selection)
+    objections = [(unit, objection(unit)) for unit in units]
+    if chosen := [unit for unit, why in objections if not why]:
+        return chosen
+    # The objection to a unit that waits for a person is the one that they most likely want to hear.
+    waiting = [(unit, why) for unit, why in objections if tickets.labels(catalog.state.of(unit.id))]
+    unit, why = (waiting or objections)[0]
+    message = f"{unit.id} {why}"
+    if len(units) > 1:
+        message += f", and none of the other {len(units) - 1:,} fits either"
+    raise Refused(message)
+
+
+def named_units(catalog: Catalog, selection: Selection) -> list[Unit]:
+    """An exact id wins over a glob, since an id may hold * or ?. Raises Refused if nothing is named."""
+    everything, ids = list(catalog.units()), set(selection.ids)
+    named = [unit for unit in everything if unit.id == selection.pattern or unit.id in ids]
+    if not named and not ids:
+        matches = matcher([selection.pattern or "*"])
+        named = [unit for unit in everything if matches(unit.id)]
+    if not named:
+        hint = nearest(selection.pattern or "", [unit.id for unit in everything[:5000]])
+        raise Refused(f'no unit matches "{selection.pattern}"; {hint or "see them with: haltline status"}')
+    return named
+
+
+def _with_ticket(state: State, units: list[Unit], selection: Selection) -> list[Unit]:
+    chosen, seen = [], set()
+    for unit in units:
+        if labels := tickets.labels(state.of(unit.id)):
+            kind, cause = labels
+            seen.add(f"{kind} ({cause})")
+            if selection.kind in (None, kind) and selection.cause in (None, cause):
+                chosen.append(unit)
+    if not chosen:
+        still_open = ", ".join(sorted(seen)) or "none"
+        raise Refused(f"no open ticket there has that kind and cause. Those that are open: {still_open}")
+    return chosen

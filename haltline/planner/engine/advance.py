@@ -1,0 +1,144 @@
+"""The path of one unit: ask the rules, do what they say, and ask again."""
+
+from collections.abc import Callable
+from typing import assert_never
+
+from msgspec import structs
+
+from haltline.briefs.expand import Unit
+from haltline.planner.engine.apply import apply
+from haltline.planner.engine.gate import Gate
+from haltline.planner.engine.parts import Engine
+from haltline.planner.inputs.facts import UnitInputs
+from haltline.planner.inputs.feedback import feedback
+from haltline.planner.rules.step import Apply, ApprovedAttempt, Mode, Record, Send, Stay, Supply, next_step
+from haltline.protocol import events as ev
+from haltline.protocol.messages import Prompt
+from haltline.protocol.reply.judge import Reply
+from haltline.runs import conversation
+from haltline.runs.recorder import Recorder
+from haltline.subagents import agent
+
+
+async def advance(
+    engine: Engine,
+    unit: Unit,
+    mode: Mode,
+    approved: ApprovedAttempt | None,
+    may_start: Callable[[], bool],
+    recorded_as: str | None = None,
+) -> None:
+    """Take a unit as far as it can go. A trial is `recorded_as` another id, and so leaves the unit untouched."""
+    unit_id = recorded_as or unit.id
+    inputs = await _read_inputs(engine, unit)
+    while True:
+        step = next_step(engine.recorder.state.of(unit_id), inputs.facts, mode, approved)
+        match step:
+            case Send():
+                was_paused = await _send(engine, unit_id, inputs, step, may_start)
+                if was_paused:
+                    return
+                approved = None  # an approval is for one attempt
+            case Supply():
+                _supply(engine.recorder, unit_id, inputs, step)
+            case Apply():
+                has_passed = await apply(engine, unit_id, inputs, step)
+                if has_passed and approved is None:
+                    return
+                if unit.allowed:
+                    inputs = await _read_inputs(engine, unit)
+            case Record():
+                engine.recorder.record(unit_id, step.event)
+                if step.final:
+                    return
+            case Stay():
+                return
+            case _:
+                assert_never(step)
+
+
+async def _read_inputs(engine: Engine, unit: Unit) -> UnitInputs:
+    if not (unit.allowed or unit.context):
+        return engine.inputs.of(unit)
+    async with engine.workspace.lock.shared():  # so that it never sees another unit's unverified files
+        return engine.inputs.of(unit)
+
+
+async def _send(engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, may_start: Callable[[], bool]) -> bool:
+    """Have a subagent make the attempt. Returns whether it was paused."""
+    recorder, unit = engine.recorder, inputs.unit
+    history = recorder.state.of(unit_id)
+    note = None
+    if step.about:
+        note = feedback(engine.catalog, unit, step.about, step.approved.approval.reason if step.approved else None)
+    if step.resumes:
+        rounds = conversation.rounds_so_far(history.lineage(step.resumes.number), recorder.contents)
+    else:
+        rounds = conversation.rounds_after(history.lineage(step.continues), recorder.contents, note, step.waives)
+    assignment = engine.assignments.make(inputs, step.request, rounds)
+
+    def record_start() -> None:
+        if step.resumes:
+            return
+        recorder.record(unit_id, _started(engine, inputs, step, assignment.request.prompt, note))
+        if step.lifted_by:
+            engine.control.wake.set()  # its halt no longer stops the others
+
+    is_fallback_in_flight = history.open_attempt is not None and not step.resumes
+    gate = Gate(engine, unit_id, record_start, lambda: is_fallback_in_flight or may_start(), unit.browse)
+    report = await agent.work(assignment, gate, engine.toolbox)
+    if report.fault:
+        gate.start()
+        recorder.record_fault(unit_id, report.fault)
+    elif report.paused:
+        attempt = recorder.state.of(unit_id).open_attempt
+        if attempt and not attempt.latest_fault:
+            recorder.record(unit_id, ev.Suspended())
+    return report.paused
+
+
+def _started(engine: Engine, inputs: UnitInputs, step: Send, words: Prompt, note: str | None) -> ev.Started:
+    brief, model, contents = inputs.unit.brief, step.request.model or "", engine.recorder.contents
+    return ev.Started(
+        step.origin,
+        step.request,
+        inputs.basis,
+        role=brief.keys.role,
+        prompt=engine.assignments.store_prompt(inputs, model, contents),
+        size=len(words.system) + len(words.shared) + len(words.own) + len(note or ""),
+        least_tokens=engine.assignments.least_tokens(inputs, model),
+        seen=inputs.own.digests or None,
+        continues=step.continues if brief.has_tools else None,
+        note=contents.put_text(note) if note else None,
+        waives=step.waives,
+        approval=step.approved.approval if step.approved else None,
+        step=step.fallback_step,
+        lifted_by=step.lifted_by,
+    )
+
+
+def _supply(recorder: Recorder, unit_id: str, inputs: UnitInputs, step: Supply) -> None:
+    contents = recorder.contents
+    if step.fault:
+        reply = None
+    elif step.reply:
+        reply = step.reply
+    elif step.answer is not None:
+        reply = contents.put_value(Reply("The predefined answer.", result=step.answer))
+    else:
+        reply = contents.put_value(Reply("The check passed."))
+    # Work that is done by hand is measured against the files as a model last saw them.
+    sent = [attempt for attempt in recorder.state.of(unit_id).live_attempts if attempt.requests]
+    contents.put_json(inputs.context.manifest)
+    started = ev.Started(
+        step.origin,
+        structs.replace(inputs.facts.request, model=None, max_tokens=None),
+        inputs.basis,
+        role=inputs.unit.brief.keys.role,
+        seen=sent[-1].started.seen if sent else None,
+        step=step.fallback_step,
+        reply=reply,
+    )
+    recorder.record(unit_id, started)
+    if step.fault:
+        recorder.record_fault(unit_id, step.fault)

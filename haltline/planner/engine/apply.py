@@ -1,0 +1,136 @@
+"""From a valid reply to its outcome: done, held, or a fault."""
+
+from haltline.briefs.expand import Unit
+from haltline.planner.engine.commits import commit_if_owed
+from haltline.planner.engine.parts import Engine
+from haltline.planner.inputs.facts import UnitInputs
+from haltline.planner.rules.changes import assess_reply, proposed_changes, require_scope, require_work
+from haltline.planner.rules.step import Apply
+from haltline.planner.workspace.transaction import Transaction
+from haltline.planner.workspace.verify import verify
+from haltline.protocol import events as ev
+from haltline.protocol.faults import Faulted
+from haltline.protocol.reply.judge import Reply
+from haltline.protocol.results import Event
+from haltline.runs import diffs
+from haltline.runs.attempt import Attempt
+from haltline.runs.recorder import Recorder
+
+_VIA: dict[ev.Origin, ev.Via] = {
+    "plan": "model",
+    "experiment": "experiment",
+    "revision": "revision",
+    "fallback": "fallback",
+}
+
+
+async def apply(engine: Engine, unit_id: str, inputs: UnitInputs, step: Apply) -> bool:
+    """True if the attempt passed and is closed. Otherwise its fault is on record."""
+    recorder = engine.recorder
+    try:
+        await _judge_and_land(engine, unit_id, inputs, step)
+    except Faulted as error:
+        failure = recorder.redacted_fault(error.fault)
+        recorder.record(unit_id, ev.Failed(step.attempt.number, failure, inputs.facts.judging))
+        return False
+    return True
+
+
+async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step: Apply) -> None:
+    recorder, workspace = engine.recorder, engine.workspace
+    unit, keys, attempt = inputs.unit, inputs.unit.brief.keys, step.attempt
+    assert attempt.reply
+    reply = recorder.contents.verbatim_value(attempt.reply, Reply)
+    judged = assess_reply(unit, attempt, reply, recorder.contents)
+    if judged != attempt.judged:
+        recorder.record(unit_id, judged)
+    if not step.decision:
+        was_done = recorder.state.of(unit.id).standing_work is not None
+        require_work(unit, reply, judged, is_redo=was_done and attempt.origin != "revision")
+
+    if attempt.origin == "trial":
+        recorder.record(unit_id, ev.Dropped())
+    elif keys.approve and not step.decision:
+        workspace.writer.check(judged.changes)
+        recorder.record(unit_id, ev.Held(attempt.number, "approval", inputs.facts.judging))
+    elif not unit.allowed and not keys.verify:
+        recorder.record(unit_id, _done(inputs, step, (), commit=False))
+    else:
+        lock = workspace.lock.exclusive() if keys.verify and keys.verify.exclusive else workspace.lock.shared()
+        async with lock:
+            changes = await _land(engine, inputs, step, reply)
+            recorder.record(unit_id, _done(inputs, step, changes, commit=workspace.commits and bool(changes)))
+            await recorder.durable()
+            await commit_if_owed(workspace, recorder, engine.control, unit_id)
+
+
+async def _land(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> tuple[ev.Change, ...]:
+    """Returns the unit's whole change, with its journal still open. Raises Faulted once the files are back."""
+    recorder, workspace = engine.recorder, engine.workspace
+    unit, keys, history = inputs.unit, inputs.unit.brief.keys, recorder.state.of(inputs.unit.id)
+    to_write: list[ev.Change] = []
+    already_there: list[ev.Change] = []  # a person who accepts a reply may have put some of it in by hand
+    for proposed in proposed_changes(history, step.attempt):
+        mode = workspace.files.mode(proposed.path) or proposed.mode
+        change = ev.Change(proposed.path, proposed.before, proposed.after, mode)
+        if step.decision and workspace.files.digest(change.path) == change.after:
+            already_there.append(change)
+        else:
+            to_write.append(change)
+    require_scope(unit, to_write)
+    workspace.writer.check(to_write)
+
+    async with Transaction(workspace, recorder, unit.id, to_write, engine.control.notice) as transaction:
+        if keys.verify and (not step.decision or step.decision.verify):
+            await _verify(engine, transaction, unit, step.attempt, reply)
+        if to_write and not transaction.changes and not step.decision and not keys.allow_no_change:
+            raise Faulted("no_work", "undone_by_verify", "verify put every file back as it was")
+
+    earlier = tuple(_by_hand(recorder, inputs, step.attempt) if step.attempt.origin == "human" else already_there)
+    standing = history.standing_work
+    if standing and history.attempts[standing.attempt].origin != "human":  # `undo` never takes back a person's edit
+        earlier = diffs.combined(standing.changes, earlier)
+    return diffs.combined(earlier, transaction.changes)
+
+
+async def _verify(engine: Engine, transaction: Transaction, unit: Unit, attempt: Attempt, reply: Reply) -> None:
+    recorder, workspace = engine.recorder, engine.workspace
+    assert unit.brief.keys.verify and unit.command
+    engine.control.emit(Event("verifying", unit.id))
+    with transaction.watching(unit.allowed):
+        await recorder.durable()
+        code, output = await verify(unit, reply.result, workspace.files.root, workspace.child_environ)
+    command = recorder.redacted(unit.command, 2000)
+    recorder.record(unit.id, ev.Verified(attempt.number, command, code, recorder.contents.put_text(output)))
+    if code is None:
+        raise Faulted("verify_failed", "timeout", f"verify did not end within {unit.brief.keys.verify.timeout:g} s")
+    if code:
+        raise Faulted("verify_failed", "exit_code", f"verify exited with {code}")
+
+
+def _by_hand(recorder: Recorder, inputs: UnitInputs, attempt: Attempt) -> list[ev.Change]:
+    """What a person changed since a model last saw the files, for reviewers to read."""
+    if not any(each.requests for each in recorder.state.of(inputs.unit.id).live_attempts):
+        return []
+    seen, now = attempt.started.seen or {}, inputs.own
+    changes = []
+    for path in sorted(seen.keys() | now.texts.keys()):
+        if seen.get(path) != now.digests.get(path):
+            after = recorder.contents.put_text(now.texts[path]) if path in now.texts else None
+            changes.append(ev.Change(path, seen.get(path), after))
+    return changes
+
+
+def _done(inputs: UnitInputs, step: Apply, changes: tuple[ev.Change, ...], *, commit: bool) -> ev.Done:
+    started, now = step.attempt.started, inputs.facts.request
+    via: ev.Via
+    if step.decision or started.waives:
+        via = "human"
+    elif inputs.unit.brief.is_check:
+        via = "check"
+    else:
+        via = _VIA[started.origin]
+    # A reply to the request as it would be sent today rests on today's basis, whatever else has changed meanwhile.
+    is_current = (started.request.asked, started.request.inputs) == (now.asked, now.inputs)
+    basis = inputs.basis if is_current and inputs.basis != started.basis else None
+    return ev.Done(step.attempt.number, via, changes, commit, basis)

@@ -1,0 +1,69 @@
+"""What a plan may still spend. A request is charged at its worst case when it leaves, and corrected by its answer."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from haltline.briefs.plan import Plan
+from haltline.planner.engine.prices import Prices, WorstCase
+from haltline.protocol import events as ev
+from haltline.protocol.messages import Exchange
+from haltline.runs.recorder import Recorder
+
+_ROUNDING = 1e-12  # dollars
+
+
+class Budget:
+    def __init__(self, plan: Plan, recorder: Recorder) -> None:
+        self.prices = Prices(plan)
+        self._limits, self._recorder = plan.keys.budget, recorder
+        self._requests_out = 0
+        self._answered = asyncio.Event()
+
+    def shortfall(self, worst: WorstCase) -> str | None:
+        """Why a request that may cost this much cannot leave now."""
+        limits, charged = self._limits, self._recorder.state.charged
+        tokens, usd = worst.tokens, worst.usd or 0.0
+        if limits.requests is not None and charged.requests >= limits.requests:
+            return f"{charged.requests:,} of {limits.requests:,} requests are used"
+        if limits.tokens is not None and charged.tokens + tokens > limits.tokens:
+            return f"{charged.tokens:,} of {limits.tokens:,} tokens are used, and the next request may take {tokens:,}"
+        if limits.usd is not None and charged.usd + usd > limits.usd + _ROUNDING:
+            return f"${charged.usd:.4f} of ${limits.usd:g} is used, and the next request may cost ${usd:.4f}"
+        return None
+
+    @property
+    def may_get_some_back(self) -> bool:
+        return self._requests_out > 0
+
+    async def next_answer(self) -> None:
+        self._answered.clear()
+        await self._answered.wait()
+
+    @contextmanager
+    def request_out(self) -> Iterator[None]:
+        self._requests_out += 1
+        try:
+            yield
+        finally:
+            self._requests_out -= 1
+            self._answered.set()
+
+    def record_answer(self, unit_id: str, provider: str, model: str, answer: Exchange) -> None:
+        """Put the answer on record, with what it cost."""
+        contents = self._recorder.contents
+        received = ev.Received(
+            status=answer.status,
+            request_id=answer.request_id,
+            finish_reason=answer.finish_reason,
+            usage=answer.usage,
+            usd=self.prices.cost(provider, model, answer.usage),
+            billed=answer.billed,
+            reply=contents.put_json(answer.reply.encode()) if answer.reply else None,
+            turn=contents.put_value(answer.turn) if answer.turn else None,
+            fault=answer.fault,
+            sample=answer.sample,
+            mark=answer.mark,
+            thought=answer.thought,
+        )
+        self._recorder.record(unit_id, received)

@@ -1,0 +1,131 @@
+"""Start what is ready, wait for something to change, and repeat."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+
+from haltline.briefs.expand import Unit
+from haltline.briefs.plan import Brief
+from haltline.planner.engine.advance import advance
+from haltline.planner.engine.parts import Engine
+from haltline.planner.inputs.listing import has_dynamic_items
+from haltline.planner.inputs.outline import record_items
+from haltline.planner.rules.schedule import Job, Schedule, Scope
+from haltline.protocol import events as ev
+from haltline.protocol.errors import HaltlineError, StorageError
+from haltline.protocol.faults import fault
+from haltline.protocol.results import Event
+
+
+async def drive(engine: Engine, scope: Scope) -> None:
+    """Returns when nothing is running and nothing more may start."""
+    await _Loop(engine, replace(scope, left_alone=engine.halted_by_recovery)).run()
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
+    """As asyncio's, but it raises the first failure as itself, which is what callers of the API catch."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            yield group
+    except BaseExceptionGroup as failures:
+        first = failures.exceptions[0]
+        raise first from first.__cause__
+
+
+class _Loop:
+    def __init__(self, engine: Engine, scope: Scope) -> None:
+        self._engine, self._control, self._scope = engine, engine.control, scope
+        self._schedule = Schedule(engine.plan, engine.recorder.state, _Units(engine), scope)
+        self._running = 0
+        self._finished: list[Job] = []
+        self._announced_total: int | None = None
+        self._storage_failure: StorageError | None = None
+        engine.recorder.on_failure = self._abort
+
+    async def run(self) -> None:
+        async with task_group() as tasks:
+            while True:
+                if self._storage_failure:
+                    raise self._storage_failure
+                self._collect_finished()
+                self._announce_total()
+                while self._has_room() and (job := self._schedule.take()):
+                    self._running += 1
+                    tasks.create_task(self._work(job))
+                if not self._running:
+                    return
+                await self._control.wake.wait()
+                self._control.wake.clear()
+
+    def _abort(self, error: StorageError) -> None:
+        self._storage_failure = error
+        self._control.wake.set()
+
+    def _has_room(self) -> bool:
+        return self._running < self._engine.plan.keys.concurrency and not self._control.stopped
+
+    def _collect_finished(self) -> None:
+        schedule = self._schedule
+        for job in self._finished:
+            self._running -= 1
+            schedule.finish(job)
+            self._control.emit(Event("left", job.unit.id))
+            if schedule.streak >= self._engine.plan.keys.max_halt_streak:
+                self._control.stop("streak", f"{schedule.streak} units in a row did not pass, so the run stopped.")
+        self._finished.clear()
+
+    def _announce_total(self) -> None:
+        total = self._schedule.total
+        if total != self._announced_total:
+            self._announced_total = total
+            self._control.emit(Event("total", count=min(total, self._scope.limit or total)))
+
+    async def _work(self, job: Job) -> None:
+        def may_start() -> bool:
+            return not self._control.stopped and self._schedule.may_start(job)
+
+        approved = self._scope.targets.get(job.unit.id) if self._scope.targets else None
+        try:
+            await advance(self._engine, job.unit, self._scope.mode, approved, may_start)
+        except HaltlineError:
+            raise
+        except Exception as error:
+            if not self._halt_on_bug(job.unit.id, error):
+                raise
+        self._finished.append(job)
+        self._control.wake.set()
+
+    def _halt_on_bug(self, unit_id: str, error: Exception) -> bool:
+        """A bug in the middle of an attempt halts that unit, and the others go on. False if there is no attempt."""
+        recorder = self._engine.recorder
+        history = recorder.state.of(unit_id)
+        attempt = history.open_attempt
+        if attempt is None or attempt is not history.attempts[-1]:
+            return False
+        recorder.record_fault(unit_id, fault("internal_error", "exception", f"{type(error).__name__}: {error}"))
+        assert attempt.latest_fault
+        recorder.record(unit_id, ev.Halted(attempt.number, attempt.latest_fault))
+        return True
+
+
+@dataclass(frozen=True)
+class _Units:
+    """Answers the schedule's questions."""
+
+    engine: Engine
+
+    def of(self, brief: Brief) -> Sequence[Unit]:
+        return self.engine.catalog.listing(brief).units
+
+    def begin(self, brief: Brief) -> None:
+        if has_dynamic_items(brief):
+            self.engine.catalog.list_again(brief)
+            record_items(self.engine.catalog, self.engine.recorder, brief)
+
+    def is_skipped(self, brief: Brief) -> bool:
+        return self.engine.catalog.upstream(brief).skip is not None
+
+    def is_stale(self, unit: Unit) -> bool:
+        return self.engine.inputs.why_stale(unit) is not None

@@ -1,0 +1,129 @@
+"""Opening a workspace to write it: the lock, recovery, the last checks, and a clean end however it ends."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from haltline.briefs.credentials import secrets_of, without_credentials
+from haltline.briefs.plan import Plan
+from haltline.planner.engine import preflight, recovery, workers
+from haltline.planner.engine.budget import Budget
+from haltline.planner.engine.control import Control
+from haltline.planner.engine.pacing import Pacer
+from haltline.planner.engine.parts import Engine
+from haltline.planner.inputs.assignments import Assignments
+from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.facts import Inputs
+from haltline.planner.inputs.outline import record_outline
+from haltline.planner.observers import progress, telemetry
+from haltline.planner.observers.notify import Notifier
+from haltline.planner.workspace.git import Committer, require_repository
+from haltline.planner.workspace.parts import Workspace
+from haltline.planner.workspace.read import Files
+from haltline.planner.workspace.write import Writer
+from haltline.protocol import events as ev
+from haltline.protocol.errors import StorageError
+from haltline.protocol.ports import Sender
+from haltline.protocol.results import Event
+from haltline.runs import ledger as ledgers
+from haltline.runs.contents import Contents
+from haltline.runs.recorder import Recorder
+from haltline.runs.state import PLAN
+from haltline.subagents.senders.direct import Direct
+from haltline.subagents.tools.toolbox import Toolbox
+
+
+@asynccontextmanager
+async def open_engine(
+    plan: Plan,
+    listener: Callable[[Event], None] | None,
+    interrupt: asyncio.Event,
+    *,
+    sends: bool,
+    commit: bool = False,
+    in_memory: bool = False,
+) -> AsyncIterator[Engine]:
+    """Unless the command `sends` the plan's requests, it does not need what they need, such as keys."""
+    environ = dict(os.environ)
+    if plan.is_broken:  # all of its mistakes are reported at once, and nothing is written
+        with ledgers.for_reading(plan.root) as ledger:
+            catalog = Inputs.for_reading(plan, ledger).catalog
+            preflight.require_sound(preflight.find_problems(catalog, environ, sends=sends))
+    if commit:
+        require_repository(plan.root)
+    secrets = secrets_of(plan, environ)
+    control = Control(interrupt, progress.shielded(listener), secrets)
+    async with AsyncExitStack() as stack:
+        ledger = stack.enter_context(ledgers.in_memory() if in_memory else ledgers.for_writing(plan.root))
+        recorder = Recorder(ledger, plan.name, secrets)
+        stack.push(lambda error_type, *_: _last_commit(recorder, after_error=error_type is not None))
+        workspace = _workspace(plan, environ, recorder.contents, commit)
+        recovery.recover_other_plan(ledger, plan.name, workspace.writer, secrets)
+        halted_by_recovery = recovery.restore_files(recorder, workspace.writer)
+
+        catalog = Catalog(plan, recorder.state, recorder.contents, workspace.files)
+        recorder.listen(catalog.on_event)
+        problems = preflight.find_problems(catalog, environ, sends=sends)
+        preflight.require_sound(problems)
+        if sends:
+            for problem in problems:
+                control.notice(f"warning: {problem.one_line}")
+
+        sender: Sender = Direct(plan.providers, environ, secrets, str(plan.root), control.emit, stack)
+        toolbox = Toolbox(plan.servers, environ, str(plan.root), stack)
+        budget = Budget(plan, recorder)
+        await _attach_observers(plan, environ, recorder, control, stack)
+        recorder.record(PLAN, ev.Opened(plan.path))
+        stack.callback(_close, recorder)
+        if plan.temporal:
+            sender = await workers.rejoin(plan, environ, recorder, budget, control)
+        recovery.close_lost(recorder.state, recorder.record, spare_workers=False)
+        recovery.hold_what_was_put_back(recorder.state, workspace.files, recorder.record)
+        catalog.list_again(*plan.briefs.values())
+        record_outline(catalog, recorder)
+        recorder.commit()
+        yield Engine(
+            plan=plan,
+            environ=environ,
+            recorder=recorder,
+            workspace=workspace,
+            catalog=catalog,
+            inputs=Inputs(catalog),
+            assignments=Assignments(plan),
+            control=control,
+            budget=budget,
+            pacer=Pacer(plan),
+            sender=sender,
+            toolbox=toolbox,
+            halted_by_recovery=halted_by_recovery,
+        )
+
+
+def _workspace(plan: Plan, environ: Mapping[str, str], contents: Contents, commit: bool) -> Workspace:
+    files, child_environ = Files(plan.root), without_credentials(plan, environ)
+    return Workspace(files, Writer(files, contents), Committer(plan.root, child_environ), child_environ, commit)
+
+
+async def _attach_observers(
+    plan: Plan, environ: Mapping[str, str], recorder: Recorder, control: Control, stack: AsyncExitStack
+) -> None:
+    recorder.listen(progress.reporter(recorder.state, control.emit))
+    telemetry.attach(plan, environ, recorder, control.notice, stack)
+    if plan.keys.notify:
+        await stack.enter_async_context(Notifier(plan, environ, recorder, control.notice))
+
+
+def _close(recorder: Recorder) -> None:
+    recovery.close_lost(recorder.state, recorder.record, spare_workers=True)
+    has_open_journal = any(history.journal for history in recorder.state.units.values())
+    if not has_open_journal:  # otherwise the next writer, of any plan, must recover
+        recorder.record(PLAN, ev.Closed())
+
+
+def _last_commit(recorder: Recorder, *, after_error: bool) -> None:
+    try:
+        recorder.commit()
+    except StorageError:
+        if not after_error:  # otherwise the first error is the one to show
+            raise

@@ -1,0 +1,33 @@
+"""The parts of an open workspace. Each owns its own changing state, and this bundle never changes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from haltline.briefs.plan import Plan
+from haltline.planner.engine.budget import Budget
+from haltline.planner.engine.control import Control
+from haltline.planner.engine.pacing import Pacer
+from haltline.planner.inputs.assignments import Assignments
+from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.facts import Inputs
+from haltline.planner.workspace.parts import Workspace
+from haltline.protocol.ports import Sender
+from haltline.runs.recorder import Recorder
+from haltline.subagents.tools.toolbox import Toolbox
+
+
+@dataclass(frozen=True)
+class Engine:
+    plan: Plan
+    environ: Mapping[str, str]
+    recorder: Recorder  # the ledger, and the state that is folded from it
+    workspace: Workspace  # the files, and their lock
+    catalog: Catalog  # which units there are
+    inputs: Inputs  # what each is shown
+    assignments: Assignments  # the request that this comes to
+    control: Control  # whether to go on, and what to tell the person
+    budget: Budget
+    pacer: Pacer
+    sender: Sender
+    toolbox: Toolbox
+    halted_by_recovery: frozenset[str]

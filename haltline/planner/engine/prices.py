@@ -1,0 +1,138 @@
+"""What a request costs: by the plan's own prices, or else by the genai-prices library. Unknown is None."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import msgspec
+
+from haltline.briefs.plan import Plan
+from haltline.protocol.config import Price, Provider
+from haltline.protocol.messages import Request, Usage
+
+_HIDDEN_PROMPT = 1000  # tokens that a provider may add to explain tools or a schema to its model
+
+
+class WorstCase(NamedTuple):
+    tokens: int
+    usd: float | None
+
+
+@dataclass(frozen=True)
+class Tariff:
+    cost: Callable[[Usage], float]
+    dearest_input: float  # dollars per million tokens, however they are cached and however long the prompt
+    dearest_output: float
+
+
+class Prices:
+    def __init__(self, plan: Plan) -> None:
+        self._providers = plan.providers
+        self._tariffs: dict[tuple[str, str], Tariff | None] = {}
+
+    def tariff(self, provider: str, model: str) -> Tariff | None:
+        if (provider, model) not in self._tariffs:
+            known = self._providers.get(provider)  # an answer may be collected after its provider has left the plan
+            self._tariffs[provider, model] = _tariff(known, model) if known else None
+        return self._tariffs[provider, model]
+
+    def cost(self, provider: str, model: str, usage: Usage | None) -> float | None:
+        if usage is None or usage.input_tokens is None or usage.output_tokens is None:
+            return None
+        tariff = self.tariff(provider, model)
+        return tariff.cost(usage) if tariff else None
+
+    def worst_case(self, request: Request) -> WorstCase:
+        """No token is shorter than a byte, so the input is counted in bytes."""
+        sent = len(msgspec.json.encode((request.prompt, request.tools, request.rounds)))
+        if request.tools:
+            sent += _HIDDEN_PROMPT
+        if request.constraint:
+            sent += len(msgspec.json.encode(request.constraint))
+        tariff = self.tariff(request.provider, request.model)
+        usd = (sent * tariff.dearest_input + request.max_tokens * tariff.dearest_output) / 1e6 if tariff else None
+        return WorstCase(sent + request.max_tokens, usd)
+
+
+def total_cost(costs: Iterable[float | None]) -> float | None:
+    """Unknown if any part is."""
+    total = 0.0
+    for cost in costs:
+        if cost is None:
+            return None
+        total += cost
+    return total
+
+
+def _tariff(provider: Provider, model: str) -> Tariff | None:
+    if model in provider.prices:
+        return _flat(provider.prices[model])
+    if provider.local:
+        return _flat(Price(0, 0))
+    return _listed(provider, model)
+
+
+def _split(usage: Usage) -> tuple[int, int, int]:
+    """Input tokens that were neither read from the cache nor written to it; those read; those written."""
+    read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
+    return max(0, (usage.input_tokens or 0) - read - written), read, written
+
+
+def _flat(price: Price) -> Tariff:
+    rates = [price.input, *(price.input if rate is None else rate for rate in (price.cache_read, price.cache_write))]
+
+    def cost(usage: Usage) -> float:
+        sent = sum(tokens * rate for tokens, rate in zip(_split(usage), rates, strict=True))
+        return (sent + (usage.output_tokens or 0) * price.output) / 1e6
+
+    return Tariff(cost, max(rates), price.output)
+
+
+def _listed(provider: Provider, model: str) -> Tariff | None:
+    """A list price holds at the provider that lists it, and for a closed model wherever it is served."""
+    asked: list[dict[str, Any]] = []
+    if (provider.base_url or "").startswith("https://"):
+        asked.append({"provider_api_url": provider.base_url})
+    if maker := re.match(r"(claude-)|gpt-\d|o\d", model):
+        asked.append({"provider_id": "anthropic" if maker[1] else "openai"})
+    if not asked:
+        return None
+    import genai_prices
+
+    for where in asked:
+        try:
+            found = genai_prices.calc_price(genai_prices.Usage(input_tokens=1, output_tokens=1), model, **where)
+        except LookupError:
+            continue
+        if _version(found.model.id) == _version(model) or not _version(model).startswith(_version(found.model.id)):
+            return _from_library(found.model_price)
+    return None
+
+
+def _version(model: str) -> str:
+    """The library matches by prefix, and would price a newer model (5-6) as an older one (5). Dates do not count."""
+    numbers = re.findall(r"\d+", re.sub(r"-(\d{4}-\d\d-\d\d|\d{4,8})\b", "", model))
+    return "".join(f"{number}." for number in numbers).removesuffix("0.")
+
+
+def _from_library(price: Any) -> Tariff | None:
+    def rate(name: str, sent: float) -> float | None:
+        given = vars(price).get(name)
+        passed = [tier.price for tier in getattr(given, "tiers", []) if sent > tier.start]
+        return None if given is None else float(passed[-1] if passed else getattr(given, "base", given))
+
+    def at(sent: float) -> Tariff | None:
+        plain, made, read, written = (rate(f"{k}_mtok", sent) for k in ("input", "output", "cache_read", "cache_write"))
+        return None if plain is None or made is None else _flat(Price(plain, made, read, written))
+
+    starts = {tier.start for given in vars(price).values() for tier in getattr(given, "tiers", [])}
+    tiers = [(start, tariff) for start in sorted({-1, *starts}) if (tariff := at(start + 1))]
+    if not tiers:
+        return None
+
+    def cost(usage: Usage) -> float:
+        tier: Tariff = next(tariff for start, tariff in reversed(tiers) if (usage.input_tokens or 0) > start)
+        return tier.cost(usage)
+
+    return Tariff(cost, max(each.dearest_input for _, each in tiers), max(each.dearest_output for _, each in tiers))

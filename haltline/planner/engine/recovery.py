@@ -1,0 +1,128 @@
+"""What a crash, or a person's hand, has made of the record. Readers apply these events in memory only."""
+
+from collections.abc import Callable
+
+from haltline.planner.workspace.read import Files
+from haltline.planner.workspace.write import Writer
+from haltline.protocol import events as ev
+from haltline.protocol.faults import Fault, fault
+from haltline.protocol.secrets import Secrets
+from haltline.runs.attempt import Attempt
+from haltline.runs.history import UnitHistory
+from haltline.runs.ledger import Ledger
+from haltline.runs.recorder import Recorder
+from haltline.runs.state import PLAN, TRIAL, State
+
+RecordEvent = Callable[[str, ev.Event], None]
+
+
+def recover_other_plan(ledger: Ledger, own_name: str, writer: Writer, secrets: Secrets) -> None:
+    """Another plan's crash may have left files half changed."""
+    name, is_unclosed = ledger.last_writer() or (own_name, False)
+    if is_unclosed and name != own_name:
+        recorder = Recorder(ledger, name, secrets)
+        restore_files(recorder, writer)
+        close_lost(recorder.state, recorder.record, spare_workers=True)
+        recorder.record(PLAN, ev.Closed())
+        recorder.commit()
+
+
+def restore_files(recorder: Recorder, writer: Writer) -> frozenset[str]:
+    """Roll back every open journal. Returns the units that halt, because someone has edited one of their files."""
+    halted = set()
+    for unit_id, history in recorder.state.units.items():
+        if not history.journal:
+            continue
+        edited = writer.roll_back(history.journal)
+        recorder.record(unit_id, ev.RolledBack())
+        attempt = _being_applied(history)
+        if edited and attempt:
+            message = f"after a crash, {edited[0]} matches neither its old nor its new version, and was left alone"
+            failure = fault("bad_edit", "changed_after_crash", message)
+            recorder.record(unit_id, ev.Failed(attempt.number, failure))
+            recorder.record(unit_id, ev.Halted(attempt.number, failure))
+            halted.add(unit_id)
+    return frozenset(halted)
+
+
+def close_lost(state: State, record: RecordEvent, *, spare_workers: bool) -> None:
+    """End each attempt that cannot go on unasked. One with a recorded reply, or with nothing out, stays open.
+
+    With `spare_workers`, so does one that a worker has, since its answer can still be collected.
+    """
+    for unit_id, history in state.units.items():
+        attempt = history.open_attempt
+        if attempt is None or (spare_workers and attempt.is_with_a_worker):
+            continue
+        failure = _loss(attempt)
+        if failure:
+            record(unit_id, ev.Failed(attempt.number, failure))
+        if unit_id.startswith(TRIAL):
+            record(unit_id, ev.Dropped())
+        elif failure and failure.kind == "interrupted":
+            # A lost experiment or revision leaves the unit as it was.
+            stays_as_it_was = attempt.started.approval and history.state != "pending"
+            record(unit_id, ev.Dropped() if stays_as_it_was else ev.Halted(attempt.number, failure))
+
+
+def hold_what_was_put_back(state: State, files: Files, record: RecordEvent) -> None:
+    """Hold each done unit none of whose work is left, because a person has put its files back as they were."""
+    work = {
+        unit_id: history.standing_work
+        for unit_id, history in state.units.items()
+        if history.standing_work and history.standing_work.changes
+    }
+    oldest_first = sorted(work, key=lambda unit_id: state.of(unit_id).done_at)
+    last_written = {change.path: change.after for unit_id in oldest_first for change in work[unit_id].changes}
+    now = {path: files.digest(path) for path in last_written}
+    earlier_versions: dict[str, set[str | None]] = {path: set() for path in last_written}
+
+    def was_put_back(change: ev.Change) -> bool:
+        """A later unit that happens to write the old bytes again does not count."""
+        found = now[change.path]
+        return found in earlier_versions[change.path] and found not in (last_written[change.path], change.after)
+
+    for unit_id in oldest_first:
+        history, done = state.of(unit_id), work[unit_id]
+        for change in done.changes:
+            earlier_versions[change.path].add(change.before)
+        is_idle = history.state == "done" and not history.is_under_way and not history.journal
+        if is_idle and all(map(was_put_back, done.changes)):
+            record(unit_id, ev.Held(done.attempt, "put_back"))
+
+
+def looks_altered(history: UnitHistory, files: Files) -> bool:
+    changes = history.done.changes if history.done else ()
+    return any(files.digest(change.path) != change.after for change in changes)
+
+
+def _being_applied(history: UnitHistory) -> Attempt | None:
+    """The attempt that an open journal belongs to. An undo has none."""
+    if history.decision and history.decision.attempt is not None:
+        return history.attempts[history.decision.attempt]
+    if history.open_attempt:
+        return history.open_attempt
+    return history.last_valid if history.fault else None
+
+
+def _loss(attempt: Attempt) -> Fault | None:
+    """The fault with which an open attempt must end, now that its process is gone."""
+    if attempt.latest_fault or attempt.reply:
+        return None
+    if attempt.request_is_out:
+        message = "haltline ended while a request was out, and it may have been billed"
+        return fault("interrupted", "request_out", message)
+    if attempt.call_is_out:
+        message = f"haltline ended during a call of {attempt.calls[-1].tool}, which may have taken effect"
+        return fault("interrupted", "call_out", message)
+    if attempt.paused:
+        return None
+    last = attempt.last_received
+    if last and last.fault:
+        if last.fault.kind != "transport_error":
+            return last.fault
+        if last.billed:
+            return fault("interrupted", "request_out", "haltline ended after a failed try that may have been billed")
+    elif any(call.escalated for call in attempt.call_results().values()):
+        return fault("interrupted", "call_out", "haltline ended after a call that failed, and may have taken effect")
+    return None

@@ -1,0 +1,70 @@
+"""Running a command to its end from ordinary code, with Ctrl-C and SIGTERM handled as promised."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import ExitStack
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from haltline.protocol.errors import Interrupted, Refused
+from haltline.protocol.results import Event
+
+T = TypeVar("T")
+
+_interrupt: ContextVar[asyncio.Event | None] = ContextVar("interrupt", default=None)
+
+
+def interrupt() -> asyncio.Event:
+    """What the first Ctrl-C sets. In a caller's own event loop nothing does, and cancelling is the way to stop."""
+    return _interrupt.get() or asyncio.Event()
+
+
+def run_to_end(work: Coroutine[Any, Any, T], emit: Callable[[Event], None] | None) -> T:
+    """The first Ctrl-C asks for a pause. A second one, SIGTERM or a lost terminal cancels. Both raise Interrupted."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        work.close()
+        raise Refused("an event loop is running here, so await the async form instead: arun for run, and so on")
+    asked = asyncio.Event()
+
+    results: list[T] = []  # not the task's own result, of which asyncio.run would make a repr, however large
+
+    async def main() -> None:
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task
+        _interrupt.set(asked)
+
+        def on_signal(number: int) -> None:
+            if number != signal.SIGINT or asked.is_set():
+                task.cancel()
+            elif emit:
+                emit(Event("notice", text="Finishing what is in flight. Press Ctrl-C again to abandon it."))
+            asked.set()
+
+        with ExitStack() as stack:
+            for number in _signals_to_handle():
+                earlier = signal.signal(number, lambda got, _: loop.call_soon_threadsafe(on_signal, got))
+                stack.callback(signal.signal, number, earlier)
+            results.append(await work)
+
+    try:
+        asyncio.run(main())
+    except asyncio.CancelledError:
+        raise Interrupted(None) from None
+    if asked.is_set():
+        raise Interrupted(results[0])
+    return results[0]
+
+
+def _signals_to_handle() -> list[signal.Signals]:
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    handled = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+        handled.append(signal.SIGHUP)
+    return handled

@@ -1,0 +1,1 @@
+"""Which units a plan has, what each is shown, and the request that this comes to."""

@@ -1,0 +1,105 @@
+"""From a unit's inputs to the Assignment that a subagent is given, and to the copy of its prompt in the ledger."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from haltline.briefs.plan import Brief, Plan
+from haltline.planner.inputs import prompt
+from haltline.planner.inputs.facts import UnitInputs
+from haltline.planner.workspace import browse
+from haltline.protocol import events as ev
+from haltline.protocol.messages import Assignment, Prompt, Request, Round
+from haltline.protocol.reply.confidence import least_tokens
+from haltline.protocol.reply.schema import reply_schema
+from haltline.runs.contents import Contents
+
+
+@dataclass
+class _Frame:
+    """What is the same for every unit of a brief, on one model."""
+
+    system: str
+    examples: list[tuple[str, str]]
+    constraint: dict[str, Any] | None
+    least_tokens: int
+    stored: str | None = None  # its digest, once it is in the ledger
+
+
+class Assignments:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._frames: dict[tuple[str, str], _Frame] = {}
+
+    def make(self, inputs: UnitInputs, fingerprint: ev.Fingerprint, rounds: list[Round]) -> Assignment:
+        """The fingerprint gives the model and its limit, which may differ from the brief's."""
+        unit, brief, keys = inputs.unit, inputs.unit.brief, inputs.unit.brief.keys
+        assert fingerprint.model and fingerprint.max_tokens
+        provider, model = self._plan.provider_of(fingerprint.model)
+        frame = self._frame(brief, fingerprint.model)
+        constraint = frame.constraint
+        if constraint and unit.allowed != tuple(keys.allowed_files):
+            constraint = self._reply_schema(brief, fingerprint.model, unit.allowed)
+        context = zip(inputs.context.texts, inputs.context.parts, strict=True)
+        read_only = [part for path, part in context if path not in inputs.own.texts]
+        words = Prompt(
+            frame.system,
+            frame.examples,
+            shared="\n\n".join([*read_only, *inputs.upstream.parts]),
+            own="\n\n".join([*inputs.own.parts, inputs.task]),
+        )
+        request = Request(
+            provider.name,
+            provider.api,
+            model,
+            words,
+            brief.contract,
+            fingerprint.max_tokens,
+            keys.timeout,
+            keys.params,
+            constraint,
+            rounds=rounds,
+        )
+        turns = sum(each.turn is not None for each in rounds)
+        max_turns = max(keys.max_turns, turns + 1)  # whoever has a conversation go on wants at least one more reply
+        return Assignment(request, self._plan.retry, max_turns, tuple(keys.tools), browse.TOOLS if unit.browse else ())
+
+    def store_prompt(self, inputs: UnitInputs, model: str, contents: Contents) -> tuple[str, ...]:
+        """Keep each part of the prompt, and those that units share only once. The task's digest comes last."""
+        frame, context, upstream = self._frame(inputs.unit.brief, model), inputs.context, inputs.upstream
+        if frame.stored is None:
+            frame.stored = contents.put_value([frame.system, frame.examples])
+        if context.stored is None:
+            contents.put_json(context.manifest)
+            context.stored = (contents.put_value([contents.put_text(part) for part in context.parts]),)
+        if upstream.stored is None:
+            upstream.stored = tuple(contents.put_text(part) for part in upstream.parts)
+        for text in inputs.own.texts.values():  # the rest of the prompt, which Started.seen names
+            contents.put_text(text)
+        return (frame.stored, *context.stored, *upstream.stored, contents.put_text(inputs.task))
+
+    def least_tokens(self, inputs: UnitInputs, model: str) -> int:
+        """The fewest tokens that the prompt can come to. A provider that reports fewer has dropped some of it."""
+        least = self._frame(inputs.unit.brief, model).least_tokens + least_tokens(inputs.task)
+        least += inputs.upstream.least_tokens + inputs.own.least_tokens
+        if inputs.context.texts.keys().isdisjoint(inputs.own.texts):  # a file that is in both is shown once
+            least += inputs.context.least_tokens
+        return least
+
+    def _frame(self, brief: Brief, model: str) -> _Frame:
+        if frame := self._frames.get((brief.id, model)):
+            return frame
+        provider, _ = self._plan.provider_of(model)
+        # Paths that differ by item stay out of the system prompt, so that it can be cached.
+        allowed = tuple("./" if "{{" in path else path for path in brief.keys.allowed_files)
+        schema = self._reply_schema(brief, model, allowed)
+        system = prompt.system(brief, schema)
+        examples = prompt.examples(brief, all_required="blocked" in schema["required"])
+        is_native = prompt.why_not_native(brief, provider) is None
+        frame = _Frame(system, examples, schema if is_native else None, least_tokens(system))
+        self._frames[brief.id, model] = frame
+        return frame
+
+    def _reply_schema(self, brief: Brief, model: str, allowed: tuple[str, ...]) -> dict[str, Any]:
+        provider, _ = self._plan.provider_of(model)
+        is_strict = prompt.dialect_of(provider) == "strict" and prompt.why_not_native(brief, provider) is None
+        return reply_schema(brief.schema, allowed, review=brief.contract.review, all_required=is_strict)

@@ -1,0 +1,97 @@
+"""Which units a plan has, what each brief gets from those that it needs, and who may write which file."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from haltline.briefs.expand import Unit
+from haltline.briefs.plan import Brief, Plan
+from haltline.planner.inputs.listing import Listing, has_dynamic_items, list_units, recall
+from haltline.planner.inputs.upstream import Upstream
+from haltline.planner.rules.globs import matches
+from haltline.planner.workspace.read import Files
+from haltline.protocol import events as ev
+from haltline.protocol import paths
+from haltline.protocol.ids import UnitId
+from haltline.runs.contents import Contents
+from haltline.runs.state import State
+
+_CHANGES_A_UNITS_STATE = {ev.Started, ev.Done, ev.Halted, ev.Held, ev.Skipped, ev.Retired, ev.Decided}
+
+
+class Catalog:
+    """Answers are worked out when they are first asked for. A writer keeps them fresh by passing on each event."""
+
+    def __init__(self, plan: Plan, state: State, contents: Contents, files: Files) -> None:
+        self.plan, self.state, self.contents, self.files = plan, state, contents, files
+        self._listings: dict[str, Listing] = {}
+        self._upstreams: dict[str, Upstream] = {}
+        self._dependants: dict[str, list[str]] = {}
+        for brief in plan.briefs.values():
+            for needed in brief.needs:
+                self._dependants.setdefault(needed, []).append(brief.id)
+
+    def on_event(self, unit_id: str, event: ev.Event) -> None:
+        if type(event) is ev.Restarted:
+            self._upstreams.clear()
+        elif self._dependants and type(event) in _CHANGES_A_UNITS_STATE:
+            self._forget_upstreams_from(UnitId.parse(unit_id).brief)
+
+    def listing(self, brief: Brief) -> Listing:
+        if brief.id not in self._listings:
+            needs_are_done = not has_dynamic_items(brief) or not self.upstream(brief).waits_for
+            listing = list_units(brief, self.files, self.state, self.contents, needs_are_done=needs_are_done)
+            self._listings[brief.id] = listing
+        return self._listings[brief.id]
+
+    def list_again(self, *briefs: Brief) -> None:
+        """Dynamic items are listed again only on request, so that they do not shift under a brief that is running."""
+        for brief in filter(has_dynamic_items, briefs):
+            self._listings.pop(brief.id, None)
+            self._forget_upstreams_from(brief.id)
+
+    def narrow_to(self, unit_id: str) -> None:
+        """Only this unit of its brief will be asked about, so the other rows may go unread."""
+        brief = self.plan.briefs.get(UnitId.parse(unit_id).brief)
+        if brief and (listing := recall(brief, unit_id, self.files, self.state, self.contents)):
+            self._listings[brief.id] = listing
+
+    def units(self) -> Iterator[Unit]:
+        for brief in self.plan.briefs.values():
+            yield from self.listing(brief).units
+
+    def upstream(self, brief: Brief) -> Upstream:
+        if brief.id not in self._upstreams:
+            needs = () if self.plan.is_broken else brief.needs  # they may be unknown, or form a cycle
+            needed = {name: [unit.id for unit in self.listing(self.plan.briefs[name]).units] for name in needs}
+            self._upstreams[brief.id] = Upstream(brief, needed, self.state, self.contents)
+        return self._upstreams[brief.id]
+
+    def writers_of(self, pattern: str) -> set[str]:
+        """The briefs with a unit that may write what a path, a folder or a glob names."""
+        found: set[str] = set()
+        for path in (pattern, *paths.folders_above(pattern)):
+            found.update(self._writers.get(path, ()))
+        if paths.is_glob(pattern) or pattern.endswith("/"):
+            folder = paths.fixed_part(pattern)
+            for path, briefs in self._writers.items():
+                if matches(pattern, path) or (path.endswith("/") and paths.covers([folder], path)):
+                    found.update(briefs)
+        return found
+
+    def may_be_written(self, pattern: str) -> bool:
+        return bool(self.writers_of(pattern))
+
+    def _forget_upstreams_from(self, brief_id: str) -> None:
+        for dependant in self._dependants.get(brief_id, ()):
+            self._upstreams.pop(dependant, None)
+
+    @cached_property
+    def _writers(self) -> dict[str, set[str]]:
+        writers: dict[str, set[str]] = {}
+        for brief in self.plan.briefs.values():
+            if not brief.keys.allowed_files:
+                continue
+            for unit in self.listing(brief).units:
+                for path in unit.allowed:
+                    writers.setdefault(paths.fixed_part(path), set()).add(brief.id)
+        return writers

@@ -1,0 +1,92 @@
+"""The files that a unit is shown, gathered within the limit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import msgspec
+
+from haltline.planner.inputs import prompt
+from haltline.planner.workspace.read import Files, as_text
+from haltline.protocol import limits
+from haltline.protocol.digest import digest
+from haltline.protocol.faults import Faulted
+from haltline.protocol.reply.confidence import least_tokens
+
+
+@dataclass
+class Shown:
+    """Files as a model sees them, by path."""
+
+    writable: bool
+    texts: dict[str, str] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    size: int = 0
+    stored: tuple[str, ...] | None = None  # the digests of its parts, once they are in the ledger
+
+    def add(self, path: str, data: bytes, *, named: bool) -> None:
+        """A file that the plan names must be text. One that a folder or a glob brought along is just left out."""
+        if (text := as_text(data)) is None:
+            if named:
+                message = f"{path} is not UTF-8 text, so it cannot be shown or edited faithfully; save it as UTF-8"
+                raise Faulted("bad_input", "not_text", message)
+            self.notes.append(f"{path} is not text, and is not shown.")
+            return
+        self.texts[path] = text
+        self.digests[path] = digest(data)
+        self.size += len(data)
+        check_size(self.size)
+
+    @cached_property
+    def parts(self) -> list[str]:
+        return [prompt.file(path, text, writable=self.writable) for path, text in self.texts.items()]
+
+    @cached_property
+    def manifest(self) -> bytes:
+        return msgspec.json.encode(self.digests, order="sorted")
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.manifest)
+
+    @cached_property
+    def least_tokens(self) -> int:
+        return sum(map(least_tokens, self.texts.values()))
+
+
+NOTHING = Shown(writable=False, stored=())
+
+
+def check_size(size: int) -> None:
+    if size > limits.SHOWN_BYTES:
+        message = f"what the unit is shown passes the limit of {limits.SHOWN_BYTES // limits.MB} MB"
+        raise Faulted("bad_input", "too_large", f"{message}; name fewer files, or use browse")
+
+
+def allowed_files(files: Files, allowed: Sequence[str]) -> Shown:
+    shown = Shown(writable=True)
+    for entry in allowed:
+        if not files.is_direct(entry):
+            where = files.real(entry)
+            hint = f'allow "{where}" instead' if where else "it leads outside the workspace"
+            raise Faulted("bad_input", "link", f"{entry} is, or lies behind, a link; {hint}")
+        _gather(files, files.allowed_by(entry), entry, shown)
+    return shown
+
+
+def context_files(files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool]) -> Shown:
+    shown = Shown(writable=False)
+    for pattern in patterns:
+        if not (found := files.matching(pattern)):
+            if not may_be_written(pattern):
+                raise Faulted("bad_input", "missing", f'nothing matches the context file "{pattern}"')
+            shown.notes.append(f"{pattern} does not exist.")
+        _gather(files, found, pattern, shown)
+    return shown
+
+
+def _gather(files: Files, found: list[str], entry: str, shown: Shown) -> None:
+    for path in found:
+        if path not in shown.texts and (data := files.read(path)) is not None:
+            shown.add(path, data, named=path == entry)

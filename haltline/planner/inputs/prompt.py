@@ -1,0 +1,112 @@
+"""The words that a model is sent."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from haltline.briefs.plan import Brief
+from haltline.planner.rules.edits import as_shown
+from haltline.protocol import redact
+from haltline.protocol.config import Provider
+from haltline.protocol.faults import Fault
+from haltline.protocol.reply.schema import Dialect, obstacle
+
+
+def dialect_of(provider: Provider) -> Dialect:
+    if provider.api == "anthropic":
+        return "anthropic"
+    return "grammar" if provider.local else "strict"
+
+
+def why_not_native(brief: Brief, provider: Provider) -> str | None:
+    """None if the provider is asked to constrain its output. Otherwise the schema is only shown in the prompt."""
+    if brief.keys.structured != "auto":
+        return None if brief.keys.structured == "native" else "the brief says so"
+    if brief.has_tools and provider.api == "openai":
+        return "some servers of this API make no tool call when output is constrained"
+    if "think" in brief.keys.unwrap:
+        return "constrained output would leave no room for the reasoning block"
+    found = obstacle(brief.schema, dialect_of(provider))
+    return f"the provider cannot enforce {found}" if found else None
+
+
+def system(brief: Brief, schema: dict[str, Any]) -> str:
+    reply = "Use the tools as you need. Then reply" if brief.has_tools else "Reply"
+    lines = [
+        f"{reply} with one JSON object and nothing else: no code fence, and no text around it. "
+        "It must fit this JSON Schema:",
+        json.dumps(schema, ensure_ascii=False, separators=(",", ":")),
+        '"summary" says briefly what you did.',
+    ]
+    if brief.contract.files:
+        lines.append(
+            '"files" lists your changes. An entry gives the whole "content" of a file, with nothing left out; or '
+            'replaces "old", a text that occurs exactly once in the file, with "new"; or has "delete": true.'
+        )
+    if brief.contract.review:
+        lines.append('"findings" lists what is wrong with the work under review, and "verdict" approves or rejects it.')
+    lines.append('Only if you cannot do the task, give the reason in "blocked".')
+    return "\n\n".join(filter(None, (brief.keys.instructions, "\n".join(lines))))
+
+
+def examples(brief: Brief, *, all_required: bool) -> list[tuple[str, str]]:
+    def text(reply: Any) -> str:
+        if isinstance(reply, str):
+            return reply
+        return json.dumps({**reply, "blocked": reply.get("blocked")} if all_required else reply, ensure_ascii=False)
+
+    return [(example.task, text(example.reply)) for example in brief.keys.examples]
+
+
+def quoted(tag: str, text: str, **attributes: str) -> str:
+    """Material between tags that it cannot close."""
+    name, number = tag, 1
+    while f"</{name}>" in text:
+        number = number * 31 + len(text)
+        name = f"{tag}-{number}"
+    said = "".join(f" {key}={json.dumps(value, ensure_ascii=False)}" for key, value in attributes.items())
+    body = text.removesuffix("\n")
+    return f"<{name}{said}>\n{body}\n</{name}>"
+
+
+def file(path: str, text: str, *, writable: bool) -> str:
+    more = {} if writable else {"access": "read-only"}
+    if writable and text and not text.endswith("\n"):
+        more["last_newline"] = "none"
+    return quoted("file", as_shown(text), path=path, **more)
+
+
+def task(text: str, allowed: Sequence[str], browse: Sequence[str], notes: Sequence[str]) -> str:
+    lines = [*notes]
+    if allowed:
+        named = [f"anything in {path}" if path.endswith("/") else path for path in allowed]
+        lines.append(f"Allowed files: {', '.join(named)}")
+    if browse:
+        lines.append(f"You may browse: {', '.join(browse)}")
+    return "\n\n".join(filter(None, ("\n".join(lines), text)))
+
+
+def feedback(
+    reply: str | None,
+    *,
+    applied: bool,
+    fault: Fault | None,
+    verify: tuple[str, str] | None,
+    findings: Sequence[str],
+    note: str | None,
+) -> str:
+    """What a revision or a re-ask is told. A malformed reply is kept only redacted, so it is never quoted."""
+    parts = []
+    if reply:
+        state = "It was applied, and the files above include it" if applied else "It was not applied"
+        parts += [f"You replied to this task before. {state}.", quoted("earlier_reply", reply)]
+    if fault:
+        said = fault.cause if redact.MARK in fault.message else fault.message
+        parts.append(f"{'That' if reply else 'Your last'} reply failed with {fault.kind}: {said}")
+    if verify:
+        parts.append(quoted("verify_output", verify[1], command=verify[0]))
+    if findings:
+        parts.append(quoted("review_findings", "\n".join(f"- {finding}" for finding in findings)))
+    if note:
+        parts.append(quoted("note_from_the_person_in_charge", note))
+    return "\n\n".join([*parts, "Now give a whole new reply to the task, with this mended."])

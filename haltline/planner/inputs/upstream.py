@@ -1,0 +1,118 @@
+"""What a brief gets from the briefs that it needs."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from haltline.briefs.plan import Brief
+from haltline.briefs.source import as_text, plain
+from haltline.planner.inputs import prompt
+from haltline.protocol import strict_json
+from haltline.protocol.digest import digest_of
+from haltline.protocol.events import Change
+from haltline.protocol.reply.confidence import least_tokens
+from haltline.protocol.reply.judge import Reply
+from haltline.runs import diffs
+from haltline.runs.contents import Contents
+from haltline.runs.history import UnitHistory
+from haltline.runs.state import State
+
+
+class Digests(NamedTuple):
+    shown: str  # of what the prompt shows
+    with_writes: str  # of that, and of all that the units wrote
+
+
+class Upstream:
+    """`needed` maps each needed brief to the ids of its units."""
+
+    def __init__(self, brief: Brief, needed: Mapping[str, Sequence[str]], state: State, contents: Contents) -> None:
+        self._brief, self._contents = brief, contents
+        self._needed = {name: {unit_id: state.of(unit_id) for unit_id in ids} for name, ids in needed.items()}
+        self.waits_for = [
+            name for name, units in self._needed.items() if not all(history.is_settled for history in units.values())
+        ]
+        self.stored: tuple[str, ...] | None = None  # the digests of its parts, once they are in the ledger
+
+    @cached_property
+    def skip(self) -> str | None:
+        """Why the brief does not run."""
+        for name, units in self._needed.items():
+            if units and all(history.state == "skipped" for history in units.values()):
+                return f"{name} was skipped"
+        condition = self._brief.keys.only_if
+        if not condition or condition.source in self.waits_for:
+            return None
+        where = f"{condition.path or 'the result'} of {condition.source}"
+        result = self._sealed_reply(self._needed[condition.source][condition.source]).result
+        try:
+            value = strict_json.follow(result, condition.path)
+        except LookupError:
+            return f"only_if: there is no {where}"
+        if any(_is_same(value, wanted) for wanted in condition.values):
+            return None
+        return f"only_if: {where} is {json.dumps(value, ensure_ascii=False)[:60]}"
+
+    @cached_property
+    def digests(self) -> Digests:
+        each_shown, written = [], []
+        for name, units in self._needed.items():
+            for unit_id, history in units.items():
+                reply = self._sealed_reply(history)
+                changes = [(change.path, change.after) for change in _changes(history)]
+                reviewed = changes if name in self._brief.keys.reviews else None
+                each_shown.append(
+                    digest_of(unit_id, history.state, reply.summary, reply.result, reply.findings, reviewed)
+                )
+                written += changes
+        shown = digest_of(sorted(each_shown))
+        return Digests(shown, digest_of(shown, sorted(written, key=str)))
+
+    @cached_property
+    def parts(self) -> list[str]:
+        """As they stand in the prompt."""
+        parts = []
+        for name, units in self._needed.items():
+            lines = [self._line(unit_id, history) for unit_id, history in units.items()]
+            parts.append(prompt.quoted("earlier_work", "\n".join(lines) or "It had no items.", brief=name))
+            if name not in self._brief.keys.reviews:
+                continue
+            for unit_id, history in units.items():
+                if history.state == "done":
+                    diff = diffs.unified(_changes(history), self._contents.verbatim_text) or "It changed no file."
+                    parts.append(prompt.quoted("diff_under_review", diff, unit=unit_id))
+        return parts
+
+    @cached_property
+    def size(self) -> int:
+        return sum(map(len, self.parts))
+
+    @cached_property
+    def least_tokens(self) -> int:
+        return sum(map(least_tokens, self.parts))
+
+    def _sealed_reply(self, history: UnitHistory) -> Reply:
+        if history.state == "done" and history.current and history.current.reply:
+            return self._contents.sealed_reply(history.current.reply)
+        return Reply("")
+
+    def _line(self, unit_id: str, history: UnitHistory) -> str:
+        told: dict[str, Any] = {"id": unit_id}
+        if history.current and history.current.reply:
+            reply = self._contents.verbatim_value(history.current.reply, Reply)
+            told.update(summary=reply.summary, result=reply.result, verdict=reply.verdict, findings=reply.findings)
+        else:
+            told["skipped"] = True
+        return json.dumps({key: value for key, value in told.items() if value is not None}, ensure_ascii=False)
+
+
+def _changes(history: UnitHistory) -> tuple[Change, ...]:
+    return history.done.changes if history.done and history.state == "done" else ()
+
+
+def _is_same(value: Any, wanted: Any) -> bool:
+    """In YAML, 1.10 or 200 may be meant as a text. True is never 1."""
+    if isinstance(value, str):
+        return bool(value == as_text(wanted))
+    return bool(value == plain(wanted)) and isinstance(value, bool) == isinstance(wanted, bool)

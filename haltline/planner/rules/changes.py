@@ -1,0 +1,75 @@
+"""A valid reply, assessed before any file is touched."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from haltline.briefs.expand import Unit
+from haltline.planner.rules.edits import edited
+from haltline.protocol import events as ev
+from haltline.protocol import paths
+from haltline.protocol.faults import Faulted
+from haltline.protocol.reply import confidence
+from haltline.protocol.reply.judge import Reply
+from haltline.protocol.secrets import Secrets
+from haltline.runs.attempt import Attempt
+from haltline.runs.history import UnitHistory
+
+
+class TextStore(Protocol):
+    """Keeps texts under their digests."""
+
+    secrets: Secrets
+
+    def put_text(self, text: str) -> str: ...
+
+    def verbatim_text(self, name: str) -> str: ...
+
+
+def assess_reply(unit: Unit, attempt: Attempt, reply: Reply, store: TextStore) -> ev.Judged:
+    """The reply's changes and signs, against the files as the model saw them. Raises Faulted if it cannot apply."""
+    if reply.blocked and reply.blocked.strip():
+        raise Faulted("blocked", "model", f"the model says: {reply.blocked}")
+    seen = attempt.started.seen or {}
+
+    def text_as_seen(path: str) -> str | None:
+        return store.verbatim_text(seen[path]) if path in seen else None
+
+    texts = edited(reply.files or [], unit.allowed, text_as_seen)
+    changes = tuple(
+        ev.Change(path, seen.get(path), None if after is None else store.put_text(after))
+        for path, (_, after) in texts.items()
+    )
+    if not attempt.requests:  # no model made this reply, so there is nothing to score
+        return ev.Judged(attempt.number, (), changes)
+    edits = [(path, before, after) for path, (before, after) in texts.items() if before and after]
+    usage = attempt.last_received.usage if attempt.last_received else None
+    signs = confidence.signs(reply.summary, usage, attempt.started.least_tokens, edits)
+    sealed = tuple(confidence.Sign(sign.name, sign.points, store.secrets.seal(sign.detail)) for sign in signs)
+    return ev.Judged(attempt.number, sealed, changes)
+
+
+def proposed_changes(history: UnitHistory, attempt: Attempt) -> tuple[ev.Change, ...]:
+    """What accepting this attempt would write: after an undo, the unit's whole change as `verify` had left it."""
+    if history.withdrawn and history.done and history.done.attempt == attempt.number:
+        return history.done.changes
+    return attempt.judged.changes if attempt.judged else ()
+
+
+def require_scope(unit: Unit, changes: Iterable[ev.Change]) -> None:
+    """For changes that were worked out under an earlier version of the brief."""
+    for change in changes:
+        if not paths.covers(unit.allowed, change.path):
+            raise Faulted("out_of_scope", "not_allowed", f'"{change.path}" is no longer among the allowed files')
+
+
+def require_work(unit: Unit, reply: Reply, judged: ev.Judged, *, is_redo: bool) -> None:
+    """Raises Faulted for a reply that only a person may let through."""
+    keys = unit.brief.keys
+    if unit.allowed and not judged.changes and not (keys.allow_no_change or is_redo):
+        raise Faulted("no_work", "no_change", "the reply changes no byte of the allowed files")
+    score = confidence.score(judged.signs)
+    if score < keys.confidence.accept or any(sign.name == "placeholder" for sign in judged.signs):
+        worst = max(judged.signs, key=lambda sign: sign.points)
+        raise Faulted("low_confidence", worst.name, f"score {score:g}: {worst.detail}")
+    if reply.verdict == "reject":
+        raise Faulted("rejected", "review", "; ".join(reply.findings or []) or "the reviewer gave no findings")

@@ -1,0 +1,74 @@
+"""From a fault and its evidence to the likely cause, in a sentence or two."""
+
+from haltline.protocol import events as ev
+from haltline.protocol.faults import Fault
+from haltline.runs.attempt import Attempt
+
+# By cause, and for the causes that have no words of their own, by kind.
+EXPLANATIONS = {
+    "empty": "The model ended its turn with no text.",
+    "prose": "The model wrote prose in place of the JSON, or around it. A worked example often cures that.",
+    "fenced": "The model put a code fence around its reply. With unwrap: [fence] in the brief, one is taken off.",
+    "thinking": "The reply starts with the model's reasoning. With unwrap: [think] in the brief, that is taken off.",
+    "unfinished": "The JSON stops early, though the provider reported no cut. The server may have a limit of its own.",
+    "arguments": "The arguments of a tool call are not JSON, so nothing was called.",
+    "provider_reported": "The provider says that the model's output was malformed.",
+    "old_missing": "The model misquoted the text that it wanted to replace.",
+    "old_ambiguous": "The text that the model wanted to replace is in the file more than once.",
+    "changed_meanwhile": "Someone changed the file while the model worked, and their edit was kept.",
+    "changed_after_crash": "Someone changed the file after haltline died. It may still hold the unverified change.",
+    "input_dropped": "The server seems to have dropped part of the prompt, as Ollama does if its context is small.",
+    "placeholder": "The model left a placeholder where code was, which would have deleted that code.",
+    "refusal": "The model declined the task.",
+    "content_filter": "The provider's content filter stopped the request or its reply.",
+    "key": "The provider did not accept the key.",
+    "quota": "The account's quota or credit is spent, so waiting a moment will not help.",
+    "not_found": "The provider does not know the model's name, or base_url is wrong.",
+    "redirect": "The address redirects, and following it would repeat the request. Put the final address in base_url.",
+    "unreachable": "Nothing answered at the provider's address. Is its server running?",
+    "deadline": "The reply was still arriving at the brief's timeout, and another try would take as long.",
+    "not_a_reply": "Something other than the model's API answered, such as a proxy or a sign-in page.",
+    "finish_reason": "The provider did not say that the reply was whole, so it cannot be trusted.",
+    "server_start": "The MCP server did not start. Try its command by hand.",
+    "invalid_json": "The reply is not one whole JSON value.",
+    "invalid_schema": "The reply is JSON, but it does not fit the schema at the place named above.",
+    "refused": "The model declined the task.",
+    "blocked": "The model says that it cannot do the task as briefed.",
+    "out_of_scope": "The reply touches a path that the brief does not allow.",
+    "bad_edit": "The reply's changes do not fit the files.",
+    "bad_input": "The request could not be put together, so nothing was sent.",
+    "no_work": "The reply changes nothing. If that can be right, set allow_no_change: true in the brief.",
+    "verify_failed": "The work did not pass verify.",
+    "rejected": "The reviewer rejected the work.",
+    "low_confidence": "The reply is valid, but shows signs of not being real work.",
+    "turn_limit": "The model did not finish within max_turns. Raising it goes on with the same conversation.",
+    "gateway_error": "A gateway failed between here and the model, which may have run and been billed.",
+    "tool_error": "A tool failed in a way that the model cannot mend. The calls that succeeded are kept.",
+    "interrupted": "The outcome of what was in flight is not known, so it is not sent again unasked.",
+    "internal_error": "Something happened that haltline does not know. Please report it, with the message above.",
+    "transport_error": "The provider could not be reached, or was overloaded, on every try.",
+    "provider_error": "The provider turned the request down.",
+}
+
+
+def diagnosis(failure: Fault, attempt: Attempt) -> str:
+    if failure.cause == "truncated" and attempt.last_received:
+        return _why_cut(attempt.last_received, attempt.started.request.max_tokens or 0)
+    said = EXPLANATIONS.get(failure.cause) or EXPLANATIONS[failure.kind]
+    if attempt.verifies and attempt.judged and attempt.judged.changes:
+        said += " Its changes were rolled back."
+    return said
+
+
+def _why_cut(answer: ev.Received, limit: int) -> str:
+    made = answer.usage.output_tokens if answer.usage else None
+    reasoning = answer.usage.reasoning_tokens if answer.usage else None
+    if reasoning and made and reasoning * 2 > made:
+        return f"Thinking used the limit up: {reasoning:,} of the {made:,} output tokens were reasoning."
+    if answer.thought and not answer.sample:
+        return "Thinking used the limit up before the model wrote any reply."
+    if made is not None and made < limit * 0.9:
+        return f"The reply was cut at {made:,} tokens, short of max_tokens, so the model's context window may be full."
+    return (
+        "The reply was cut at max_tokens. The evidence does not say whether the task is too large or the limit too low."
+    )

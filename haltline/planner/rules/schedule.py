@@ -1,0 +1,310 @@
+"""Which unit starts next.
+
+The engine calls `take` for a job whenever it has room, and `finish` when that job has gone as far as it can. The
+schedule only decides who is looked at: what a unit then does is up to `step.py`.
+
+Each brief has a lane. A lane opens when every unit of the briefs that it needs has settled, and only then are its
+units queued, because its items may come from their results. `take` gives the first queued job, in the plan's order,
+that none of these holds back:
+
+- A halt. With `on_halt: stop`, an open halt holds back every job that would begin new work. Two kinds of job still
+  go, or the halt could never end: a unit that is itself halted or has work under way, and the briefs that a halted
+  unit needs.
+- The canary. Until enough items of a for_each brief have passed by an ordinary attempt, they go one at a time, and
+  none goes while one of them is halted.
+- Shared files. A job waits for any running unit that it shares a file with. It also waits for any earlier unit that
+  it shares a file with and that has not settled, even a halted or held one, so that the outcome is that of the plan's
+  order whatever the timing. Such a job is parked, and queued again when the unit in its way has had its turn.
+- The provider's `concurrency`, and the command's `--limit`.
+
+Taking and finishing a job cost the same however many units the plan has.
+"""
+
+import math
+from bisect import insort
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from haltline.briefs.expand import Unit
+from haltline.briefs.plan import Brief, Plan
+from haltline.planner.rules.claims import Claim, Claimer, Claims
+from haltline.planner.rules.step import ApprovedAttempt, Mode
+from haltline.protocol.ids import ModelId
+from haltline.runs.history import UnitHistory
+from haltline.runs.state import State
+
+_RANKS_PER_BRIEF = 2**21  # more than the limit on units
+
+
+class Units(Protocol):
+    """What the schedule needs to be told about the plan's units."""
+
+    def of(self, brief: Brief) -> Sequence[Unit]: ...
+
+    def begin(self, brief: Brief) -> None:
+        """The brief's turn has come. From here on, `of` gives its final list."""
+
+    def is_skipped(self, brief: Brief) -> bool: ...
+
+    def is_stale(self, unit: Unit) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What one command is about."""
+
+    mode: Mode = field(default_factory=Mode)
+    keep_going: bool = False
+    selects: Callable[[str], bool] = lambda _: True
+    limit: int | None = None
+    targets: Mapping[str, ApprovedAttempt | None] | None = None  # a decision's units; no other unit starts
+    left_alone: Collection[str] = ()  # units that recovery has just halted, which a person has yet to see
+
+    def wants(self, unit_id: str) -> bool:
+        if unit_id in self.left_alone:
+            return False
+        if self.targets is not None:
+            return unit_id in self.targets
+        return self.selects(unit_id)
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    unit: Unit
+    rank: int  # its place in the plan's order
+    claims: frozenset[Claim]
+    lane: "_Lane"
+    is_new_work: bool = True  # otherwise it has work or a halt from before, and is looked at whatever else is halted
+    ignores_halts: bool = False  # it may even send while a halt is open
+    attempts_before: int = 0
+
+
+@dataclass(eq=False)
+class _Lane:
+    index: int
+    brief: Brief
+    provider: str
+    waits_for: set[str]
+    places_kept: dict[int, frozenset[Claim]] = field(default_factory=dict)  # by rank, until the lane opens
+    old_work: deque[Job] = field(default_factory=deque)
+    new_work: deque[Job] = field(default_factory=deque)
+    unsettled: int = 0
+    expected: int = 0  # its share of the total, until it opens
+    running: int = 0
+    canaries_left: int = 0
+
+    def rank(self, number: int) -> int:
+        return self.index * _RANKS_PER_BRIEF + number
+
+    def queue_for(self, job: Job) -> deque[Job]:
+        return self.new_work if job.is_new_work else self.old_work
+
+
+class Schedule:
+    def __init__(self, plan: Plan, state: State, units: Units, scope: Scope) -> None:
+        self.total = 0  # the jobs of this command, as far as they are known
+        self.streak = 0  # units in a row that ended with a ticket
+        self._plan, self._state, self._units, self._scope = plan, state, units, scope
+        self._stops_on_halt = plan.keys.on_halt == "stop" and not scope.keep_going
+        self._has_new_halt = False
+        self._needed_by_halted: set[str] = set()
+        self._allowance = math.inf if scope.limit is None else scope.limit
+        self._running_at: Counter[str] = Counter()  # by provider
+
+        self._claimer = Claimer(plan)
+        self._unsettled_claims = Claims()
+        self._running_claims = Claims()
+        self._parked: dict[int, list[Job]] = {}  # by the rank of the unit in their way
+
+        self._active: list[_Lane] = []  # open lanes that may have a job queued, in order
+        self._dependants: dict[str, list[_Lane]] = {brief_id: [] for brief_id in plan.briefs}
+        lanes = [
+            _Lane(index, brief, ModelId.parse(brief.keys.model or "").provider, set(brief.needs))
+            for index, brief in enumerate(plan.briefs.values())
+        ]
+        for lane in reversed(lanes):  # dependants first, so that what a halted unit needs is found to any depth
+            self._prepare(lane)
+        self._open([lane for lane in lanes if not lane.waits_for])
+
+    def take(self) -> Job | None:
+        if self._allowance <= 0:
+            return None
+        for lane in list(self._active):
+            if self._is_full(lane):
+                continue
+            if job := self._first_free_job(lane):
+                self._start(job)
+                return job
+            if not lane.new_work:
+                self._active.remove(lane)
+        return None
+
+    def may_start(self, job: Job) -> bool:
+        """Asked again just before the job's first request, since a halt may have come while it waited."""
+        return job.ignores_halts or not self._is_held_by_a_halt(job.lane)
+
+    def finish(self, job: Job) -> None:
+        lane, history = job.lane, self._state.of(job.unit.id)
+        lane.running -= 1
+        self._running_at[lane.provider] -= 1
+        self._running_claims.remove(job.rank, job.claims)
+        if len(history.attempts) == job.attempts_before:
+            self._allowance += 1  # a job that made no attempt does not count against --limit
+        else:
+            if history.state == "halted" and not job.ignores_halts:
+                self._has_new_halt = True
+            if not history.open_attempt:
+                self.streak = self.streak + 1 if history.open_ticket else 0
+        self._count_canary(lane, job.unit, history)
+        self._unpark(job.rank)
+        if history.is_settled and not history.is_under_way:
+            self._unsettled_claims.remove(job.rank, job.claims)
+            lane.unsettled -= 1
+            if not lane.unsettled:
+                self._open(self._freed_by(lane))
+
+    # Taking a job
+
+    def _is_full(self, lane: _Lane) -> bool:
+        if lane.canaries_left and lane.running:
+            return True
+        provider = self._plan.providers.get(lane.provider)
+        return provider is not None and self._running_at[lane.provider] == provider.concurrency
+
+    def _first_free_job(self, lane: _Lane) -> Job | None:
+        while job := self._next_in_line(lane):
+            in_the_way = self._running_claims.clash(job.claims, before=math.inf)
+            if not in_the_way and job.is_new_work and lane.brief.id not in self._needed_by_halted:
+                in_the_way = self._unsettled_claims.clash(job.claims, before=job.rank)
+            if not in_the_way:
+                return job
+            self._parked.setdefault(in_the_way.rank, []).append(job)
+        return None
+
+    def _next_in_line(self, lane: _Lane) -> Job | None:
+        if lane.old_work:
+            return lane.old_work.popleft()
+        if lane.new_work and not self._is_held_by_a_halt(lane):
+            return lane.new_work.popleft()
+        return None
+
+    def _is_held_by_a_halt(self, lane: _Lane) -> bool:
+        if lane.canaries_left and lane.brief.id in self._state.halted:
+            return True
+        if not self._stops_on_halt:
+            return False
+        if lane.brief.id in self._needed_by_halted:  # its work may cure the old halts, so only a new one stops it
+            return self._has_new_halt
+        return bool(self._state.halted)
+
+    def _start(self, job: Job) -> None:
+        job.attempts_before = len(self._state.of(job.unit.id).attempts)
+        job.lane.running += 1
+        self._running_at[job.lane.provider] += 1
+        self._running_claims.add(job.rank, job.claims)
+        self._allowance -= 1
+
+    def _unpark(self, rank: int) -> None:
+        for job in reversed(self._parked.pop(rank, [])):
+            job.lane.queue_for(job).appendleft(job)
+            self._activate(job.lane)
+
+    def _activate(self, lane: _Lane) -> None:
+        if lane not in self._active:
+            insort(self._active, lane, key=lambda each: each.index)
+
+    def _count_canary(self, lane: _Lane, unit: Unit, history: UnitHistory) -> None:
+        if lane.canaries_left and _passed_unaided(history) and not self._units.is_stale(unit):
+            lane.canaries_left -= 1
+
+    # Filling the lanes
+
+    def _prepare(self, lane: _Lane) -> None:
+        brief, units = lane.brief, self._units.of(lane.brief)
+        for needed in brief.needs:
+            self._dependants[needed].append(lane)
+        if brief.id in self._state.halted or brief.id in self._needed_by_halted:
+            self._needed_by_halted.update(brief.needs)
+        for number, unit in enumerate(units):
+            history = self._state.of(unit.id)
+            if history.state in ("pending", "halted") and self._scope.wants(unit.id):
+                lane.expected += 1
+            # A lane that opens late keeps its units' places in the order, or later briefs would overtake them.
+            if brief.needs and self._may_yet_write(unit, history) and (claims := self._claimer.claims(unit)):
+                lane.places_kept[lane.rank(number)] = claims
+                self._unsettled_claims.add(lane.rank(number), claims)
+        self.total += lane.expected
+
+    def _may_yet_write(self, unit: Unit, history: UnitHistory) -> bool:
+        if history.state in ("halted", "held"):
+            return True
+        if history.state == "skipped" or (history.state == "done" and not self._scope.mode.redo_stale):
+            return False
+        return self._scope.wants(unit.id)
+
+    def _open(self, lanes: list[_Lane]) -> None:
+        while lanes:
+            lane = lanes.pop()
+            brief = lane.brief
+            self._units.begin(brief)
+            for rank, claims in lane.places_kept.items():
+                self._unsettled_claims.remove(rank, claims)
+                self._unpark(rank)
+            is_skipped = self._units.is_skipped(brief)
+            if brief.for_each is not None and self._scope.targets is None and not is_skipped:
+                lane.canaries_left = brief.keys.canary
+            for number, unit in enumerate(self._units.of(brief)):
+                self._place(lane, unit, lane.rank(number), is_skipped=is_skipped)
+            self.total += len(lane.old_work) + len(lane.new_work) - lane.expected
+            self._activate(lane)
+            if not lane.unsettled:
+                lanes += self._freed_by(lane)
+
+    def _place(self, lane: _Lane, unit: Unit, rank: int, *, is_skipped: bool) -> None:
+        history = self._state.of(unit.id)
+        is_decision = self._scope.targets is not None
+        is_wanted = self._scope.wants(unit.id)
+        self._count_canary(lane, unit, history)
+        if self._stays_settled(unit, history, is_wanted=is_wanted, is_skipped=is_skipped):
+            return
+        lane.unsettled += 1
+        if is_decision and is_skipped and not history.is_under_way:
+            is_wanted = True  # a decision to skip a unit skips its dependants too
+        waits_for_a_person = history.state in ("halted", "held")
+        if not is_wanted and not waits_for_a_person:
+            return
+        job = Job(unit, rank, self._claimer.claims(unit), lane)
+        job.ignores_halts = is_decision or history.state == "halted"
+        job.is_new_work = not (is_decision or waits_for_a_person or history.is_under_way or is_skipped)
+        self._unsettled_claims.add(rank, job.claims)
+        if is_wanted:
+            lane.queue_for(job).append(job)
+
+    def _stays_settled(self, unit: Unit, history: UnitHistory, *, is_wanted: bool, is_skipped: bool) -> bool:
+        if is_wanted and (history.is_under_way or self._scope.targets is not None):
+            return False
+        if history.state == "done":
+            is_redone = is_wanted and self._scope.mode.redo_stale and self._units.is_stale(unit)
+            return not is_redone
+        if history.skip:
+            return history.skip.by_person or is_skipped
+        return False
+
+    def _freed_by(self, lane: _Lane) -> list[_Lane]:
+        dependants = self._dependants[lane.brief.id]
+        for dependant in dependants:
+            dependant.waits_for.discard(lane.brief.id)
+        return [dependant for dependant in dependants if not dependant.waits_for]
+
+
+def _passed_unaided(history: UnitHistory) -> bool:
+    """Whether the brief has worked for this item by an ordinary attempt, which is what a canary must show."""
+    if history.state != "done" and history.hold != "approval":
+        return False
+    attempt = history.current
+    if attempt is None or attempt.origin != "plan":
+        return False
+    was_overruled = attempt.first_fault and history.done and history.done.via == "human"
+    return not was_overruled

@@ -1,0 +1,398 @@
+"""What a unit does next.
+
+`next_step` is the only place that decides whether a request is sent. Run, resume, fallback, a person's decision and
+recovery after a crash all ask it, and so does the advice in `inspect`, which is why advice and behaviour agree. It
+looks at the unit's history and at `Facts` about the world, and answers with one move:
+
+    move     what the engine does                      what it can lead to
+    ------   ---------------------------------------   --------------------------------------
+    Send     asks a model, in a new or paused attempt  a reply, a fault or a pause
+    Supply   makes an attempt that asks no model       a reply or a fault
+    Apply    judges a reply, writes it, runs verify    done, held or a fault
+    Record   records one event                         halted, skipped, or the attempt dropped
+    Stay     nothing                                   the unit stays as it is
+
+The engine makes the move and asks again, so a fault is never handled where it happens. It is recorded, and the next
+answer says whether a fallback or a halt follows. A crash between two moves therefore needs no code of its own.
+
+The rules are tried in the order of `_RULES`, and the first that applies gives the answer. The order is the policy:
+
+1. What was begun is finished first: an open attempt, then a decision on record. Nothing is paid for twice.
+2. An attempt that a person has just approved comes next. It is the only way past the stop rule.
+3. A unit that is skipped, done or held is left alone, unless it is stale and stale units are being redone.
+4. What needs no model is settled: a skip, a request that cannot be put together, a check.
+5. The request is sent, unless an earlier attempt forbids it. That test, `blocking_attempt`, is the stop rule.
+6. A forbidden unit may still move with no repeat of that request: its kept reply is judged under new settings, or
+   its fallback chain goes on. Otherwise it is halted.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec import Struct, structs
+
+from haltline.briefs.models import StepKeys
+from haltline.protocol import events as ev
+from haltline.protocol.faults import Fault, Kind, Lift, lifted_by
+from haltline.protocol.reply import confidence
+from haltline.runs.attempt import Attempt
+from haltline.runs.history import UnitHistory
+
+# Faults that depend on how a valid reply is judged, and not only on the reply.
+_JUDGED: tuple[Kind, ...] = ("verify_failed", "low_confidence", "no_work")
+# Faults that say nothing about what the model would have replied.
+_UNANSWERED: tuple[Kind, ...] = ("transport_error", "provider_error", "gateway_error", "interrupted", "internal_error")
+
+
+class Facts(Struct, frozen=True, gc=False):
+    """How things stand outside the ledger."""
+
+    request: ev.Fingerprint  # what the brief would send now; a check has no model
+    judging: str  # the digest of the settings by which a reply would be judged
+    stale: bool = False
+    skip: str | None = None  # why the unit is not to run
+    fault: Fault | None = None  # why the request cannot even be put together
+    fallback_when: Sequence[Kind] = ()
+    fallback_steps: Sequence[StepKeys] = ()
+    escalate: float = 0.0  # a score under this goes to a person, and never to a fallback
+
+
+class Mode(Struct, frozen=True):
+    """What the command allows."""
+
+    redo_stale: bool = False
+    resend: bool = False
+
+
+class ApprovedAttempt(Struct, frozen=True):
+    """One attempt that a person has approved, and that is not yet on record."""
+
+    origin: ev.Origin
+    approval: ev.Approval
+    model: str | None = None
+    max_tokens: int | None = None
+    waives: bool = False  # the model is told of the tool calls that escalated, and finishes without them
+
+
+class Send(Struct, frozen=True, gc=False):
+    origin: ev.Origin
+    request: ev.Fingerprint
+    continues: int | None = None  # the attempt whose conversation goes on
+    about: Attempt | None = None  # the attempt whose reply and fault the model is told of
+    approved: ApprovedAttempt | None = None
+    fallback_step: int | None = None
+    lifted_by: Lift | None = None
+    resumes: Attempt | None = None  # a paused attempt, which goes on as itself
+
+    @property
+    def waives(self) -> bool:
+        return self.approved is not None and self.approved.waives
+
+
+class Supply(Struct, frozen=True):
+    origin: ev.Origin
+    answer: Any = None  # a predefined result
+    reply: str | None = None  # the digest of a person's reply
+    fault: Fault | None = None
+    fallback_step: int | None = None
+
+
+class Apply(Struct, frozen=True, gc=False):
+    attempt: Attempt
+    decision: ev.Decided | None = None
+
+
+class Record(Struct, frozen=True):
+    event: ev.Halted | ev.Skipped | ev.Dropped
+    final: bool = True  # False if it only clears the way for another move
+
+
+class Stay(Struct, frozen=True):
+    pass
+
+
+Step = Send | Supply | Apply | Record | Stay
+
+
+class _Case(Struct, frozen=True, gc=False):
+    """All that a rule may look at."""
+
+    history: UnitHistory
+    facts: Facts
+    mode: Mode
+    approved: ApprovedAttempt | None
+
+
+def next_step(history: UnitHistory, facts: Facts, mode: Mode, approved: ApprovedAttempt | None = None) -> Step:
+    case = _Case(history, facts, mode, approved)
+    for rule in _RULES:
+        if (step := rule(case)) is not None:
+            return step
+    return _halt_again(case)
+
+
+def _finish_open_attempt(case: _Case) -> Step | None:
+    history, facts = case.history, case.facts
+    attempt = history.open_attempt
+    if attempt is None:
+        return None
+    if attempt.latest_fault:
+        return _after_fault(case, attempt, attempt.latest_fault)
+    if attempt.reply:
+        return Apply(attempt, history.decision)
+    # It was paused. It goes on, unless the brief or a person has since asked for something else.
+    request = attempt.started.request
+    if attempt.origin == "plan":
+        is_current = request == facts.request
+    else:
+        is_current = _same_but_for_model(request, facts.request)
+    is_overtaken = case.approved or history.decision or facts.skip or facts.fault
+    if is_current and not is_overtaken:
+        return Send(attempt.origin, request, resumes=attempt)
+    return Record(ev.Dropped(), final=False)
+
+
+def _carry_out_decision(case: _Case) -> Step | None:
+    decision = case.history.decision
+    if decision is None:
+        return None
+    if decision.attempt is None:
+        return Supply("human", reply=decision.reply)
+    return Apply(case.history.attempts[decision.attempt], decision)
+
+
+def _make_approved_attempt(case: _Case) -> Step | None:
+    if case.approved is None:
+        return None
+    return approved_send(case.history, case.facts, case.approved)
+
+
+def _leave_skipped(case: _Case) -> Step | None:
+    skip = case.history.skip
+    if skip and (skip.by_person or case.facts.skip):
+        return Stay()
+    return None
+
+
+def _judge_held_reply_again(case: _Case) -> Step | None:
+    history = case.history
+    if history.hold == "approval" and history.current and _has_new_judging(history.current, case.facts):
+        return Apply(history.current)
+    return None
+
+
+def _leave_finished(case: _Case) -> Step | None:
+    is_redone = case.mode.redo_stale and case.facts.stale
+    if case.history.state in ("done", "held") and not is_redone:
+        return Stay()
+    return None
+
+
+def _skip(case: _Case) -> Step | None:
+    if case.facts.skip:
+        return Record(ev.Skipped(case.facts.skip))
+    return None
+
+
+def _report_bad_input(case: _Case) -> Step | None:
+    if case.facts.fault is None:
+        return None
+    if case.history.fault == case.facts.fault:
+        return Stay()
+    return Supply("plan", fault=case.facts.fault)
+
+
+def _run_check(case: _Case) -> Step | None:
+    """A check costs nothing, and may read any file, so a halt never keeps it from running again."""
+    if case.facts.request.model is None:
+        return Supply("plan")
+    return None
+
+
+def _send_unless_forbidden(case: _Case) -> Step | None:
+    history, request = case.history, case.facts.request
+    if _is_forbidden(history, request, case.mode):
+        return None
+    lift = lifted_by(history.fault) if history.fault else None
+    return Send("plan", request, _conversation_to_continue(history, request), lifted_by=lift)
+
+
+def _judge_failed_reply_again(case: _Case) -> Step | None:
+    kept = case.history.last_valid
+    if kept and kept.latest_fault and kept.latest_fault.kind in _JUDGED and _has_new_judging(kept, case.facts):
+        return Apply(kept)
+    return None
+
+
+def _stay_halted_or_fall_back(case: _Case) -> Step | None:
+    """A fallback chain may have been added since the halt, or may have broken off at a step that got no reply."""
+    if case.history.state != "halted":
+        return None
+    last = case.history.attempts[-1]
+    if not _same_but_for_model(last.started.request, case.facts.request):
+        return Stay()
+    return _same_fallback_step(case, last) or _next_fallback_step(case, last) or Stay()
+
+
+def _halt_again(case: _Case) -> Step:
+    """The unit is back at a request that it once halted on, as when an edit is reverted."""
+    blocking = blocking_attempt(case.history, case.facts.request)
+    assert blocking and blocking.latest_fault
+    return Record(ev.Halted(blocking.number, blocking.latest_fault))
+
+
+_RULES: tuple[Callable[[_Case], Step | None], ...] = (
+    _finish_open_attempt,
+    _carry_out_decision,
+    _make_approved_attempt,
+    _leave_skipped,
+    _judge_held_reply_again,
+    _leave_finished,
+    _skip,
+    _report_bad_input,
+    _run_check,
+    _send_unless_forbidden,
+    _judge_failed_reply_again,
+    _stay_halted_or_fall_back,
+)
+
+
+def blocking_attempt(history: UnitHistory, request: ev.Fingerprint) -> Attempt | None:
+    """The earlier attempt that forbids this request: the stop rule.
+
+    A fault that is lifted by change forbids that very request for good. One that is lifted by resend forbids the
+    brief whatever its files are, until a later attempt at that brief has ended otherwise.
+    """
+    latest = None
+    for attempt in history.live_attempts:
+        earlier = attempt.started.request
+        was_told_more = attempt.started.note is not None
+        if was_told_more or structs.replace(earlier, inputs=request.inputs) != request:
+            continue
+        if attempt.lifted_by == "change" and earlier.inputs == request.inputs:
+            return attempt
+        latest = attempt
+    if latest and latest.lifted_by == "resend":
+        return latest
+    return None
+
+
+def approved_send(history: UnitHistory, facts: Facts, approved: ApprovedAttempt) -> Send:
+    request = with_overrides(facts.request, approved.model, approved.max_tokens)
+    if approved.origin != "revision":
+        return Send(approved.origin, request, _conversation_to_continue(history, request), approved=approved)
+    revised = history.current if approved.waives else history.last_valid
+    assert revised
+    earlier = revised.started.request
+    if earlier == with_overrides(request, earlier.model, earlier.max_tokens):
+        request = earlier  # what an experiment or a fallback changed got this far, so it stays
+    continues = revised.number if earlier.asked == request.asked else None
+    about = None if approved.waives else revised
+    return Send("revision", request, continues, about, approved)
+
+
+def with_overrides(request: ev.Fingerprint, model: str | None, max_tokens: int | None) -> ev.Fingerprint:
+    return structs.replace(request, model=model or request.model, max_tokens=max_tokens or request.max_tokens)
+
+
+def was_tried(history: UnitHistory, request: ev.Fingerprint) -> bool:
+    """Whether this very experiment has had a reply."""
+    for attempt in history.live_attempts:
+        had_reply = attempt.reply or attempt.lifted_by == "change"
+        if had_reply and attempt.origin == "experiment" and attempt.started.request == request:
+            return True
+    return False
+
+
+def _is_forbidden(history: UnitHistory, request: ev.Fingerprint, mode: Mode) -> bool:
+    blocking = blocking_attempt(history, request)
+    return blocking is not None and not _may_resend(blocking, mode)
+
+
+def _may_resend(attempt: Attempt, mode: Mode) -> bool:
+    return mode.resend and attempt.lifted_by == "resend"
+
+
+def _after_fault(case: _Case, attempt: Attempt, failure: Fault) -> Step:
+    final = case.approved is None  # otherwise a crash left this attempt open, and the approved one is still to come
+    if _leaves_unit_as_it_was(case.history, attempt, failure):
+        return Record(ev.Dropped(), final)
+    return _next_fallback_step(case, attempt) or Record(ev.Halted(attempt.number, failure), final)
+
+
+def _leaves_unit_as_it_was(history: UnitHistory, failed: Attempt, failure: Fault) -> bool:
+    if failed.origin == "trial":
+        return True
+    if failed.origin == "revision" and history.state in ("done", "held") and history.current is not failed:
+        return True  # the earlier work still stands
+    # An approved attempt that got no reply says nothing about the halt that it was meant to test.
+    return failed.started.approval is not None and failure.kind in _UNANSWERED and history.state == "halted"
+
+
+def _next_fallback_step(case: _Case, failed: Attempt) -> Send | Supply | None:
+    facts = case.facts
+    if not _may_fall_back(failed, facts):
+        return None
+    first = 0 if failed.started.step is None else failed.started.step + 1
+    for number in range(first, len(facts.fallback_steps)):
+        step = facts.fallback_steps[number]
+        if step.answer is not None:
+            return Supply("fallback", answer=step.answer, fallback_step=number)
+        request = with_overrides(facts.request, step.model or failed.started.request.model, None)
+        if step.reask:
+            about = failed if failed.lifted_by == "change" else None
+            return Send("fallback", request, failed.number, about, fallback_step=number)
+        if not _is_forbidden(case.history, request, case.mode):
+            return Send("fallback", request, failed.number, fallback_step=number)
+    return None
+
+
+def _may_fall_back(failed: Attempt, facts: Facts) -> bool:
+    failure = failed.latest_fault
+    if failure is None or failure.kind not in facts.fallback_when:
+        return False
+    if failed.origin not in ("plan", "fallback") or failed.decided:  # a person asked for one attempt, and no more
+        return False
+    if failure.kind == "low_confidence" and failed.judged:
+        return confidence.score(failed.judged.signs) >= facts.escalate
+    return True
+
+
+def _same_fallback_step(case: _Case, last: Attempt) -> Send | None:
+    """A step of the fallback chain that got no reply is lifted as any other such halt is."""
+    number, request = last.started.step, last.started.request
+    if number is None or number >= len(case.facts.fallback_steps) or request.model is None:
+        return None
+    if last.lifted_by != "resume" and not _may_resend(last, case.mode):
+        return None
+    about = None
+    if last.started.note:  # it was a re-ask, so the model is told again of the reply that failed
+        about = next((each for each in reversed(case.history.attempts) if each.lifted_by == "change"), None)
+    return Send("fallback", request, last.number, about, fallback_step=number, lifted_by=last.lifted_by)
+
+
+def _conversation_to_continue(history: UnitHistory, request: ev.Fingerprint) -> int | None:
+    """The attempt whose good turns this request goes on from, so that none is paid for or acted on twice."""
+    first = history.first_live_attempt
+    if history.done:
+        first = max(first, history.done.attempt + 1)
+    for attempt in reversed(history.attempts[first:]):
+        earlier = attempt.started.request
+        is_side_branch = attempt.origin == "revision" and not attempt.started.waives
+        if earlier.model is None or is_side_branch:
+            continue
+        # New files call for a new conversation, unless the old one only broke off.
+        inputs_still_do = earlier.inputs == request.inputs or attempt.lifted_by != "change"
+        if earlier.asked == request.asked and inputs_still_do:
+            return attempt.number
+        return None
+    return None
+
+
+def _same_but_for_model(one: ev.Fingerprint, other: ev.Fingerprint) -> bool:
+    """Whether they differ at most in the model and max_tokens, which experiments and fallbacks vary."""
+    return (one.asked, one.inputs, one.limits) == (other.asked, other.inputs, other.limits)
+
+
+def _has_new_judging(attempt: Attempt, facts: Facts) -> bool:
+    return attempt.judging != facts.judging and _same_but_for_model(attempt.started.request, facts.request)

@@ -1,0 +1,120 @@
+"""The built-in tools with which a unit reads, lists and searches inside its `browse` paths."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from haltline.planner.rules.edits import as_shown
+from haltline.planner.workspace.read import Files, as_text
+from haltline.protocol import paths
+from haltline.protocol.faults import Faulted
+from haltline.protocol.messages import Tool, ToolResult
+from haltline.subagents.tools import results as tool_results
+
+_LINES, _FILES, _HITS = 2000, 1000, 200
+
+
+def _tool(name: str, description: str, required: list[str], **keys: Any) -> Tool:
+    schema = {"type": "object", "properties": keys, "required": required, "additionalProperties": False}
+    return Tool(name, name, description, schema, read_only=True, idempotent=True)
+
+
+_FOLDER = {"type": "string", "description": "A folder or a file. Default: all that you may browse."}
+_NUMBER = {"type": "integer", "minimum": 1}
+TOOLS = (
+    _tool(
+        "read_file",
+        f"Read a text file, up to {_LINES} lines at a time.",
+        ["path"],
+        path={"type": "string"},
+        first_line=_NUMBER,
+        last_line=_NUMBER,
+    ),
+    _tool("list_files", "List the files in and below a folder.", [], path=_FOLDER),
+    _tool(
+        "search_files",
+        "Find the lines that hold a text. The text is literal, and its case is ignored.",
+        ["query"],
+        query={"type": "string", "minLength": 1},
+        path=_FOLDER,
+    ),
+)
+
+
+class _Invalid(Exception):
+    pass
+
+
+def browse(files: Files, named: Sequence[str], tool: str, arguments: dict[str, Any]) -> ToolResult:
+    scope = [f"{path}/" if (files.root / path).is_dir() and not path.endswith("/") else path for path in named]
+    try:
+        if tool == "read_file":
+            return tool_results.success(_read(files, scope, **arguments))
+        found = _listed(files, scope, arguments.get("path") or "./")
+        if tool == "list_files":
+            return tool_results.success(_at_most(found, _FILES, "files") or "There are no files there.")
+        hits = _hits(files, found, arguments["query"])
+        return tool_results.success(_at_most(hits, _HITS, "lines") or "No line matches.")
+    except (_Invalid, Faulted) as error:
+        return tool_results.invalid(str(error))
+
+
+def _inside(files: Files, scope: list[str], given: str) -> str:
+    """The path, once both its spelling and the place where it leads are known to be in scope."""
+    path = paths.tidy(given)
+    real = None if paths.objection(given) else files.real(path)
+    if real is not None:
+        slash = "/" if (files.root / real).is_dir() else ""
+        real_scope = list(_resolved(files, scope))
+        if paths.covers(real_scope, real + slash) and not files.is_ignored(real + slash, real_scope):
+            return paths.tidy(path + slash)
+    raise _Invalid(f'"{given}" is outside what you may browse: {", ".join(scope)} (without what git ignores)')
+
+
+def _resolved(files: Files, scope: list[str]) -> Iterator[str]:
+    for entry in scope:
+        if (real := files.real(entry)) is not None:
+            yield paths.tidy(f"{real}/" if entry.endswith("/") else real)
+
+
+def _read(files: Files, scope: list[str], path: str, first_line: int = 1, last_line: int | None = None) -> str:
+    if (data := files.read(_inside(files, scope, path).rstrip("/"))) is None:
+        raise _Invalid(f'there is no file "{path}"')
+    if (text := as_text(data)) is None:
+        raise _Invalid(f'"{path}" is not UTF-8 text')
+    lines, first = as_shown(text).split("\n"), int(first_line)
+    last = min(int(last_line or len(lines)), len(lines), first + _LINES - 1)
+    if first > last:
+        raise _Invalid(f'"{path}" has no lines in that range; it has {len(lines)}')
+    part = f"\n[lines {first} to {last} of {len(lines)}]" if first > 1 or last < len(lines) else ""
+    return "\n".join(lines[first - 1 : last]) + part
+
+
+def _listed(files: Files, scope: list[str], given: str) -> Iterator[str]:
+    folder = paths.tidy(f"{given}/")
+    starts = [entry for entry in scope if paths.covers([folder], entry) and not paths.objection(given)]
+    if not starts:
+        starts = [_inside(files, scope, given)]
+        if not (files.root / starts[0]).exists():
+            raise _Invalid(f'there is no "{given}"')
+    return iter(dict.fromkeys(path for start in starts for path in files.matching(start)))
+
+
+def _hits(files: Files, found: Iterator[str], query: str) -> Iterator[str]:
+    wanted = query.casefold()
+    for path in found:
+        try:
+            text = as_text(files.read(path) or b"") or ""
+        except Faulted:
+            continue
+        if wanted in text.casefold():
+            for number, line in enumerate(as_shown(text).split("\n"), 1):
+                if wanted in line.casefold():
+                    yield f"{path}:{number}: {line.strip()[:300]}"
+
+
+def _at_most(found: Iterator[str], most: int, what: str) -> str:
+    lines = list(islice(found, most + 1))
+    if len(lines) > most:
+        lines[most] = f"[cut: there are more than {most} {what}; narrow the path]"
+    return "\n".join(lines)

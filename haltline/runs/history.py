@@ -1,0 +1,94 @@
+"""All that the ledger says about one unit. `state.py` builds it, and everything else only reads it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from haltline.protocol import events as ev
+from haltline.protocol.faults import Fault
+from haltline.runs.attempt import Attempt
+
+RecordedState = Literal["pending", "held", "done", "halted", "skipped"]
+
+
+class TicketRecord(Struct, gc=False):
+    """A fault that came before a person. It is open until something closes it."""
+
+    fault: Fault
+    attempt: int
+    opened: float
+    closed: float | None = None
+    closed_by: str | None = None
+    cured: bool = False  # the unit went on to pass
+
+
+class UnitHistory(Struct, gc=False):
+    state: RecordedState = "pending"
+    attempts: tuple[Attempt, ...] = ()
+    first_live_attempt: int = 0  # attempts before this one were set aside by --redo or --fresh
+    open_attempt: Attempt | None = None  # begun, and not yet ended as done, held, halted or dropped
+    current: Attempt | None = None  # the attempt that the state is about
+    fault: Fault | None = None  # what it is halted on
+    done: ev.Done | None = None  # the latest, whatever the state is now
+    done_at: float = 0.0
+    hold: ev.Hold | None = None
+    skip: ev.Skipped | None = None
+    journal: ev.Journalled | None = None  # of files that are changed, and not yet kept or put back
+    decision: ev.Decided | None = None  # made, and not yet carried out
+    decisions: tuple[tuple[float, ev.Decided], ...] = ()
+    tickets: tuple[TicketRecord, ...] = ()
+    owes_commit: bool = False
+    withdrawn: bool = False  # the changes in `done` are no longer in the files
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the units that need it may go on."""
+        return self.state in ("done", "skipped")
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.open_attempt is not None or self.decision is not None
+
+    @property
+    def is_at_rest(self) -> bool:
+        return not (self.is_under_way or self.journal or self.open_ticket)
+
+    @property
+    def open_ticket(self) -> TicketRecord | None:
+        if self.tickets and self.tickets[-1].closed is None:
+            return self.tickets[-1]
+        return None
+
+    @property
+    def live_attempts(self) -> tuple[Attempt, ...]:
+        return self.attempts[self.first_live_attempt :]
+
+    @property
+    def standing_work(self) -> ev.Done | None:
+        """Its latest finished work, unless that was taken back. The unit may since have been started again."""
+        return None if self.withdrawn else self.done
+
+    @property
+    def last_valid(self) -> Attempt | None:
+        """The attempt with the valid reply that a person can accept or revise."""
+        if self.state in ("done", "held"):
+            return self.current
+        first = self.first_live_attempt
+        if self.done:  # a reply that is already in the files cannot be accepted again
+            first = max(first, self.done.attempt if self.withdrawn else self.done.attempt + 1)
+        for attempt in reversed(self.attempts[first:]):
+            if attempt.reply and attempt.requests:
+                return attempt
+        return None
+
+    @property
+    def conversation(self) -> list[Attempt]:
+        return self.lineage(self.current.number if self.current else None)
+
+    def lineage(self, number: int | None) -> list[Attempt]:
+        """This attempt, after those whose conversation it went on from."""
+        chain = []
+        while number is not None:
+            chain.append(self.attempts[number])
+            number = chain[-1].started.continues
+        return chain[::-1]

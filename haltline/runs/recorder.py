@@ -1,0 +1,91 @@
+"""The one way to write a plan's record: each event goes into the ledger, into the state, and to the listeners.
+
+All that is recorded in one turn of the event loop shares one time and one commit. Whoever is about to act on the
+world awaits `durable` first, so that the record of the act is on disk before the act.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from haltline.protocol import events as ev
+from haltline.protocol import redact
+from haltline.protocol.errors import StorageError
+from haltline.protocol.faults import Fault, fault
+from haltline.protocol.secrets import Secrets
+from haltline.runs.contents import Contents
+from haltline.runs.ledger import Ledger
+from haltline.runs.state import State
+
+Listener = Callable[[str, ev.Event], None]
+
+
+class Recorder:
+    def __init__(self, ledger: Ledger, plan_name: str, secrets: Secrets) -> None:
+        self.ledger = ledger
+        self.state = State(ledger.read(plan_name))
+        self.contents = Contents(ledger, secrets)
+        self.on_failure: Callable[[StorageError], None] = lambda _: None
+        self._plan_name = plan_name
+        self._listeners: list[Listener] = []
+        self._loop = asyncio.get_running_loop()
+        self._commit_is_due = False
+        self._now = 0.0
+        self._waiting: list[asyncio.Future[None]] = []
+
+    def listen(self, listener: Listener) -> None:
+        """It is told of each event once the state includes it."""
+        self._listeners.append(listener)
+
+    def record(self, unit_id: str, event: ev.Event) -> None:
+        self._commit_soon()
+        self.state.apply(unit_id, self._now, event)
+        self.ledger.append(self._plan_name, unit_id, self._now, event)
+        for listener in self._listeners:
+            listener(unit_id, event)
+
+    def record_fault(self, unit_id: str, failure: Fault) -> None:
+        """Record the fault of the unit's latest attempt."""
+        number = len(self.state.of(unit_id).attempts) - 1
+        self.record(unit_id, ev.Failed(number, self.redacted_fault(failure)))
+
+    async def durable(self) -> None:
+        """Returns once all that was recorded is on disk."""
+        waiter = self._loop.create_future()
+        self._waiting.append(waiter)
+        self._commit_soon()
+        await waiter
+
+    def commit(self) -> None:
+        """As `durable`, for code that must not be interrupted by a wait."""
+        self.ledger.commit()
+
+    def redacted(self, text: str, size: int = 400) -> str:
+        """One line that is safe to store and to show."""
+        return redact.line(text, self.contents.secrets, size)
+
+    def redacted_fault(self, failure: Fault) -> Fault:
+        return fault(failure.kind, failure.cause, self.redacted(failure.message, 600))
+
+    def _commit_soon(self) -> None:
+        if not self._commit_is_due:
+            self._commit_is_due = True
+            self._now = time.time()
+            self._loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        self._commit_is_due = False
+        failure = None
+        try:
+            self.ledger.commit()
+        except StorageError as error:
+            failure = error
+            self.on_failure(error)
+        for waiter in waiting:
+            if waiter.done():  # its task was cancelled
+                continue
+            if failure:
+                waiter.set_exception(failure)
+            else:
+                waiter.set_result(None)
