@@ -33,6 +33,10 @@ class Brief:
     def has_tools(self) -> bool:
         return bool(self.keys.tools or self.keys.browse)
 
+    @property
+    def file_and_line(self) -> str:
+        return f"{self.place.file}:{self.place.line or 1}"
+
     @cached_property
     def steps(self) -> list[StepKeys]:
         """The fallback chain, one entry for each attempt."""

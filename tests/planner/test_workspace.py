@@ -13,7 +13,7 @@ from project import KEY, brief, is_alive, need, question, until
 
 import haltline
 from haltline.planner.rules.edits import edited
-from haltline.planner.workspace.verify import sandbox_mistake
+from haltline.planner.workspace.sandbox import sandbox_mistake
 from haltline.protocol.reply.judge import Entry
 
 

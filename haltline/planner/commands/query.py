@@ -9,7 +9,6 @@ from msgspec import structs
 from haltline.briefs.expand import Unit
 from haltline.planner.inputs.facts import Inputs
 from haltline.planner.inputs.listing import has_dynamic_items
-from haltline.planner.inputs.outline import place_of
 from haltline.planner.rules.advice import Adviser
 from haltline.planner.rules.diagnosis import diagnosis
 from haltline.protocol import results
@@ -162,7 +161,7 @@ class PlanReader:
 
     def _place(self, unit_id: str, unit: Unit | None) -> str:
         if unit:
-            return place_of(unit.brief)
+            return unit.brief.file_and_line
         brief_id = UnitId.parse(unit_id).brief
         return next((brief.place for brief in self.state.outline if brief.id == brief_id), "")
 

@@ -26,8 +26,10 @@ from haltline.protocol import events as ev
 from haltline.protocol.errors import StorageError
 from haltline.protocol.ports import Sender
 from haltline.protocol.results import Event
+from haltline.protocol.secrets import Secrets
 from haltline.runs import ledger as ledgers
 from haltline.runs.contents import Contents
+from haltline.runs.ledger import Ledger
 from haltline.runs.recorder import Recorder
 from haltline.runs.state import PLAN
 from haltline.subagents.senders.direct import Direct
@@ -59,8 +61,8 @@ async def open_engine(
         recorder = Recorder(ledger, plan.name, secrets)
         stack.push(lambda error_type, *_: _last_commit(recorder, after_error=error_type is not None))
         workspace = _workspace(plan, environ, recorder.contents, commit)
-        recovery.recover_other_plan(ledger, plan.name, workspace.writer, secrets)
-        halted_by_recovery = recovery.restore_files(recorder, workspace.writer)
+        _recover_other_plan(ledger, plan.name, workspace.writer, secrets)
+        halted_by_recovery = recovery.restore_files(recorder.state, workspace.writer, recorder.record)
 
         catalog = Catalog(plan, recorder.state, recorder.contents, workspace.files)
         recorder.listen(catalog.on_event)
@@ -103,6 +105,17 @@ async def open_engine(
 def _workspace(plan: Plan, environ: Mapping[str, str], contents: Contents, commit: bool) -> Workspace:
     files, child_environ = Files(plan.root), without_credentials(plan, environ)
     return Workspace(files, Writer(files, contents), Committer(plan.root, child_environ), child_environ, commit)
+
+
+def _recover_other_plan(ledger: Ledger, own_name: str, writer: Writer, secrets: Secrets) -> None:
+    """Another plan's crash may have left files half changed."""
+    name, is_unclosed = ledger.last_writer() or (own_name, False)
+    if is_unclosed and name != own_name:
+        recorder = Recorder(ledger, name, secrets)
+        recovery.restore_files(recorder.state, writer, recorder.record)
+        recovery.close_lost(recorder.state, recorder.record, spare_workers=True)
+        recorder.record(PLAN, ev.Closed())
+        recorder.commit()
 
 
 async def _attach_observers(

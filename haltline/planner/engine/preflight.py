@@ -13,7 +13,7 @@ from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.files import allowed_files, check_size, context_files
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.workspace.read import Files
-from haltline.planner.workspace.verify import sandbox_mistake
+from haltline.planner.workspace.sandbox import sandbox_mistake
 from haltline.protocol import limits, paths
 from haltline.protocol.errors import PlanError, missing_extra, nearest
 from haltline.protocol.faults import Faulted

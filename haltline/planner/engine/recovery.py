@@ -6,41 +6,27 @@ from haltline.planner.workspace.read import Files
 from haltline.planner.workspace.write import Writer
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, fault
-from haltline.protocol.secrets import Secrets
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
-from haltline.runs.ledger import Ledger
-from haltline.runs.recorder import Recorder
-from haltline.runs.state import PLAN, TRIAL, State
+from haltline.runs.state import TRIAL, State
 
 RecordEvent = Callable[[str, ev.Event], None]
 
 
-def recover_other_plan(ledger: Ledger, own_name: str, writer: Writer, secrets: Secrets) -> None:
-    """Another plan's crash may have left files half changed."""
-    name, is_unclosed = ledger.last_writer() or (own_name, False)
-    if is_unclosed and name != own_name:
-        recorder = Recorder(ledger, name, secrets)
-        restore_files(recorder, writer)
-        close_lost(recorder.state, recorder.record, spare_workers=True)
-        recorder.record(PLAN, ev.Closed())
-        recorder.commit()
-
-
-def restore_files(recorder: Recorder, writer: Writer) -> frozenset[str]:
+def restore_files(state: State, writer: Writer, record: RecordEvent) -> frozenset[str]:
     """Roll back every open journal. Returns the units that halt, because someone has edited one of their files."""
     halted = set()
-    for unit_id, history in recorder.state.units.items():
+    for unit_id, history in state.units.items():
         if not history.journal:
             continue
         edited = writer.roll_back(history.journal)
-        recorder.record(unit_id, ev.RolledBack())
+        record(unit_id, ev.RolledBack())
         attempt = _being_applied(history)
         if edited and attempt:
             message = f"after a crash, {edited[0]} matches neither its old nor its new version, and was left alone"
             failure = fault("bad_edit", "changed_after_crash", message)
-            recorder.record(unit_id, ev.Failed(attempt.number, failure))
-            recorder.record(unit_id, ev.Halted(attempt.number, failure))
+            record(unit_id, ev.Failed(attempt.number, failure))
+            record(unit_id, ev.Halted(attempt.number, failure))
             halted.add(unit_id)
     return frozenset(halted)
 

@@ -12,7 +12,7 @@ from haltline.runs.state import PLAN
 def record_outline(catalog: Catalog, recorder: Recorder) -> None:
     """Also retires the halted units of briefs that have left the plan."""
     briefs, state = catalog.plan.briefs, recorder.state
-    outline = [ev.BriefOutline(b.id, place_of(b), list(b.needs), b.for_each is not None) for b in briefs.values()]
+    outline = [ev.BriefOutline(b.id, b.file_and_line, list(b.needs), b.for_each is not None) for b in briefs.values()]
     if outline != state.outline:
         recorder.record(PLAN, ev.Outlined(outline))
     for brief in briefs.values():
@@ -37,10 +37,6 @@ def record_items(catalog: Catalog, recorder: Recorder, brief: Brief) -> None:
     if listed != earlier:
         recorder.record(PLAN, listed)
     _retire(recorder, {unit_id for unit_id in recorder.state.halted.get(brief.id, ()) if unit_id not in items})
-
-
-def place_of(brief: Brief) -> str:
-    return f"{brief.place.file}:{brief.place.line or 1}"
 
 
 def _retire(recorder: Recorder, unit_ids: set[str]) -> None:

@@ -1,0 +1,29 @@
+"""The bubblewrap sandbox: no network, and only the workspace writable."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from haltline.runs.ledger import HOME
+
+
+def sandbox_mistake(root: Path) -> str | None:
+    """Why bubblewrap cannot run here."""
+    if not shutil.which("bwrap"):
+        return "bubblewrap (bwrap) is not installed"
+    probe = subprocess.run(
+        [*sandbox_command(root), "--", "/bin/sh", "-c", ":"], capture_output=True, text=True, check=False
+    )
+    return f"bubblewrap cannot run here ({probe.stderr.strip()})" if probe.returncode else None
+
+
+def sandbox_command(root: Path) -> list[str]:
+    """/run is emptied because its sockets lead out of any sandbox."""
+    argv = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+    argv += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+    if Path("/run").is_dir():
+        argv += ["--tmpfs", "/run"]
+    argv += ["--bind", str(root), str(root), "--ro-bind-try", str(root / ".git"), str(root / ".git")]
+    if (root / HOME).is_dir():
+        argv += ["--tmpfs", str(root / HOME)]
+    return [*argv, "--chdir", str(root)]

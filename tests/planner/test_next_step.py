@@ -1,0 +1,171 @@
+"""The next step, asked directly: a unit's events and the facts go in, and one move comes out."""
+
+import pytest
+from msgspec import structs
+
+from haltline.briefs.models import StepKeys
+from haltline.planner.rules.step import Apply, ApprovedAttempt, Facts, Mode, Record, Send, Stay, Supply, next_step
+from haltline.protocol import events as ev
+from haltline.protocol.faults import fault
+from haltline.runs.state import State
+
+REQUEST = ev.Fingerprint("task", "files", "limits", "lab/m", 100)
+WORD = ev.Approval("tester", "now", "why", {}, None)
+EXPERIMENT = ApprovedAttempt("experiment", WORD, max_tokens=200)
+REVISION = ApprovedAttempt("revision", WORD)
+BAD_INPUT = fault("bad_input", "missing", "a file is missing")
+CHAIN = {"fallback_when": ["refused", "transport_error"], "fallback_steps": [StepKeys(model="lab/other")]}
+
+
+def request(**changes):
+    return structs.replace(REQUEST, **changes)
+
+
+def started(origin="plan", asked=REQUEST, **keys):
+    return [ev.Started(origin, asked, ev.Basis("", "", ""), **keys), ev.Sent("key", 1)]
+
+
+def replied(origin="plan", **keys):
+    return [*started(origin, **keys), ev.Received(reply="reply")]
+
+
+def failed(kind, number=0, **keys):
+    """A fault that is on record, and that nothing has followed yet."""
+    before = replied(**keys) if kind == "verify_failed" else [*started(**keys), ev.Received()]
+    return [*before, ev.Failed(number, fault(kind, "cause", "message"), "judging")]
+
+
+def halted(kind, number=0, **keys):
+    return [*failed(kind, number, **keys), ev.Halted(number, fault(kind, "cause", "message"))]
+
+
+DONE = [*replied(), ev.Done(0, "model")]
+HELD = [*replied(), ev.Held(0, "approval", "judging")]
+PAUSED = [*started(), ev.Received(turn="turn"), ev.Suspended()]
+
+# What is on record; how the facts, the mode or an approval differ from the plain case; and the move.
+CASES = {
+    "a new unit": ([], {}, "send plan lab/m 100"),
+    "a check": ([], {"request": request(model=None)}, "supply plan"),
+    "a halted check": (halted("verify_failed"), {"request": request(model=None)}, "supply plan"),
+    "a condition that fails": ([], {"skip": "only_if"}, "record Skipped"),
+    "a missing file": ([], {"fault": BAD_INPUT}, "supply plan fault"),
+    "the same missing file": ([*started(), ev.Halted(0, BAD_INPUT)], {"fault": BAD_INPUT}, "stay"),
+    # What was begun is finished first.
+    "a reply on record": (replied(), {}, "apply 0"),
+    "a reply on record, before an approval": (replied(), {"approved": EXPERIMENT}, "apply 0"),
+    "a fault on record": (failed("invalid_json"), {}, "record Halted"),
+    "a pause": (PAUSED, {}, "send plan lab/m 100 resuming 0"),
+    "a pause, and a new task": (PAUSED, {"request": request(asked="new")}, "record Dropped and go on"),
+    "a pause, and a skip": (PAUSED, {"skip": "a was skipped"}, "record Dropped and go on"),
+    "accepted": ([*HELD, ev.Decided("accept", "tester", attempt=0)], {}, "apply 0 as decided"),
+    "done by hand": ([*halted("refused"), ev.Decided("done", "tester", reply="r")], {}, "supply human"),
+    # Finished work is left alone.
+    "done": (DONE, {}, "stay"),
+    "stale, on resume": (DONE, {"stale": True}, "stay"),
+    "stale, on run": (DONE, {"stale": True, "mode": Mode(redo_stale=True)}, "send plan lab/m 100"),
+    "fresh, on run": (DONE, {"mode": Mode(redo_stale=True)}, "stay"),
+    "held": (HELD, {}, "stay"),
+    "held, and judged anew": (HELD, {"judging": "new"}, "apply 0"),
+    "skipped by a person": ([ev.Skipped("no", by_person=True)], {}, "stay"),
+    "skipped, and still to be": ([ev.Skipped("only_if")], {"skip": "only_if"}, "stay"),
+    "skipped, and no longer to be": ([ev.Skipped("only_if")], {}, "send plan lab/m 100"),
+    # The stop rule.
+    "malformed": (halted("invalid_json"), {}, "stay"),
+    "malformed, with --resend": (halted("invalid_json"), {"mode": Mode(resend=True)}, "stay"),
+    "malformed, and a new task": (halted("invalid_json"), {"request": request(asked="new")}, "send plan lab/m 100"),
+    "malformed, and a new file": (halted("invalid_json"), {"request": request(inputs="new")}, "send plan lab/m 100"),
+    "malformed, and a new limit": (halted("invalid_json"), {"request": request(max_tokens=9)}, "send plan lab/m 9"),
+    "malformed, and judged anew": (halted("invalid_json"), {"judging": "new"}, "stay"),
+    "an edit that was reverted": (
+        [*halted("invalid_json"), *replied(asked=request(asked="new")), ev.Done(1, "model")],
+        {"stale": True, "mode": Mode(redo_stale=True)},
+        "record Halted",
+    ),
+    "malformed, and started over": (
+        [*halted("invalid_json"), ev.Decided("redo", "tester")],
+        {},
+        "send plan lab/m 100",
+    ),
+    "malformed, skipped, and taken up again": (
+        [*halted("invalid_json"), ev.Skipped("no", by_person=True), ev.Decided("redo", "tester")],
+        {},
+        "record Halted",
+    ),
+    "a gateway": (halted("gateway_error"), {}, "stay"),
+    "a gateway, and a new file": (halted("gateway_error"), {"request": request(inputs="new")}, "stay"),
+    "a gateway, and a new task": (halted("gateway_error"), {"request": request(asked="new")}, "send plan lab/m 100"),
+    "a gateway, with --resend": (halted("gateway_error"), {"mode": Mode(resend=True)}, "send plan lab/m 100"),
+    "a lost connection": (halted("transport_error"), {}, "send plan lab/m 100"),
+    "a red test": (halted("verify_failed"), {}, "stay"),
+    "a red test, and a new verify": (halted("verify_failed"), {"judging": "new"}, "apply 0"),
+    # A person's approval.
+    "an experiment": (halted("invalid_json"), {"approved": EXPERIMENT}, "send experiment lab/m 200"),
+    "a revision": (halted("verify_failed"), {"approved": REVISION}, "send revision lab/m 100 about 0"),
+    "an experiment that failed": (
+        [*halted("refused"), *failed("refused", 1, origin="experiment", approval=WORD)],
+        CHAIN,
+        "record Halted",
+    ),
+    "an experiment with no reply": (
+        [*halted("refused"), *failed("gateway_error", 1, origin="experiment", approval=WORD)],
+        {},
+        "record Dropped",
+    ),
+    "a failed revision of done work": (
+        [*DONE, *failed("verify_failed", 1, origin="revision", approval=WORD)],
+        {},
+        "record Dropped",
+    ),
+    # The fallback chain.
+    "a listed fault": (failed("refused"), CHAIN, "send fallback lab/other 100"),
+    "a fault that is not listed": (failed("blocked"), CHAIN, "record Halted"),
+    "a chain that is added later": (halted("refused"), CHAIN, "send fallback lab/other 100"),
+    "a re-ask": (
+        failed("refused"),
+        {**CHAIN, "fallback_steps": [StepKeys(reask=1)]},
+        "send fallback lab/m 100 about 0",
+    ),
+    "a predefined answer": (failed("refused"), {**CHAIN, "fallback_steps": [StepKeys(answer={})]}, "supply fallback"),
+    "the end of the chain": (
+        [*failed("refused"), *failed("refused", 1, origin="fallback", asked=request(model="lab/other"), step=0)],
+        CHAIN,
+        "record Halted",
+    ),
+    "a step that got no reply": (
+        [
+            *failed("refused"),
+            *halted("transport_error", 1, origin="fallback", asked=request(model="lab/other"), step=0),
+        ],
+        CHAIN,
+        "send fallback lab/other 100",
+    ),
+}
+
+
+def in_words(step):
+    match step:
+        case Send():
+            words = f"send {step.origin} {step.request.model} {step.request.max_tokens}"
+            if step.resumes:
+                words += f" resuming {step.resumes.number}"
+            if step.about:
+                words += f" about {step.about.number}"
+            return words
+        case Supply():
+            return f"supply {step.origin} fault" if step.fault else f"supply {step.origin}"
+        case Apply():
+            return f"apply {step.attempt.number} as decided" if step.decision else f"apply {step.attempt.number}"
+        case Record():
+            name = type(step.event).__name__
+            return f"record {name}" if step.final else f"record {name} and go on"
+        case Stay():
+            return "stay"
+
+
+@pytest.mark.parametrize(("events", "given", "move"), CASES.values(), ids=CASES)
+def test_the_next_step(events, given, move):
+    given = {"request": REQUEST, "judging": "judging", **given}
+    mode, approved = given.pop("mode", Mode()), given.pop("approved", None)
+    history = State(("a", 0.0, event) for event in events).of("a")
+    assert in_words(next_step(history, Facts(**given), mode, approved)) == move
