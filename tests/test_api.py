@@ -68,8 +68,9 @@ def test_a_listener_that_raises_costs_no_reply(project, lab):
 def test_a_missing_extra_says_what_to_install(project, monkeypatch):
     monkeypatch.setattr("haltline.protocol.errors.find_spec", lambda _: None)
     project.plan(question("a", model="local/smollm2"), notify=["HOOK"])
-    said = project.cli("run", code=2) + project.cli("demo", code=2)
-    assert said.count('".[local]"') >= 2 and '".[notify]"' in said
+    said = project.cli("run", code=2)
+    assert '".[local]"' in said and '".[notify]"' in said
+    assert '".[local]"' in project.cli("demo", code=2)
 
 
 def test_start_up_imports_nothing_heavy_or_posix_only(project):

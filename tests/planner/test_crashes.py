@@ -69,6 +69,7 @@ def test_a_crash_at_every_step(project, lab, verify, ending, wanted):
 
 def test_a_crash_at_every_step_of_an_undo(project, lab):
     lab.on("a", CHANGE)
+    states = set()
     for step in itertools.count():
         reset(project, "true")
         haltline.run()
@@ -76,7 +77,8 @@ def test_a_crash_at_every_step_of_an_undo(project, lab):
             break
         state = haltline.resume().units[0].state
         assert (state, files(project)) in [("done", NEW), ("held", OLD)], step
-    assert step > 12
+        states.add(state)
+    assert step > 12 and states == {"done", "held"}
 
 
 def in_verify(project, lab):
@@ -95,7 +97,7 @@ def test_verify_dies_with_haltline_and_gives_no_verdict(project, lab, ending):
     run.send_signal(ending)
     assert run.wait(20) == (-9 if ending == signal.SIGKILL else 130)
     until(lambda: not is_alive(pid), 10)
-    assert ending == signal.SIGKILL or project.read("a.txt") == "old"
+    assert project.read("a.txt") == ("new" if ending == signal.SIGKILL else "old")  # a killed process undoes nothing
     assert (haltline.resume().state, project.read("a.txt"), len(lab.seen())) == ("done", "new", 1)
 
 

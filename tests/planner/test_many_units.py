@@ -111,10 +111,14 @@ def test_an_item_stays_text_wherever_it_stands_in_verify(project, lab, template)
     assert (project.read("seen"), project.read("hit")) == (text, None)
 
 
-@pytest.mark.parametrize("value", ["../x", "", "a/", "*", ".git/config", "."])
-def test_an_item_cannot_widen_a_path(project, lab, value):
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [("../x", 'holds ".."'), (".git/config", "inside .git"), *((each, "would widen") for each in ("", "a/", "*", "."))],
+)
+def test_an_item_cannot_widen_a_path(project, lab, value, cause):
     project.plan(rows([value], allowed_files=["out/{{ item }}"]))
-    assert "item 1" in project.cli("run", code=2)
+    with pytest.raises(haltline.PlanError, match=f"item 1 .*{cause}"):
+        haltline.run()
 
 
 def test_check_warns_of_items_that_share_a_folder(project):

@@ -39,6 +39,7 @@ def halted(kind, number=0, **keys):
     return [*failed(kind, number, **keys), ev.Halted(number, fault(kind, "cause", "message"))]
 
 
+FIRST_STEP = {"origin": "fallback", "asked": request(model="lab/other"), "step": 0}
 DONE = [*replied(), ev.Done(0, "model")]
 HELD = [*replied(), ev.Held(0, "approval", "judging")]
 PAUSED = [*started(), ev.Received(turn="turn"), ev.Suspended()]
@@ -128,14 +129,14 @@ CASES = {
     ),
     "a predefined answer": (failed("refused"), {**CHAIN, "fallback_steps": [StepKeys(answer={})]}, "supply fallback"),
     "the end of the chain": (
-        [*failed("refused"), *failed("refused", 1, origin="fallback", asked=request(model="lab/other"), step=0)],
+        [*failed("refused"), *failed("refused", 1, **FIRST_STEP)],
         CHAIN,
         "record Halted",
     ),
     "a step that got no reply": (
         [
             *failed("refused"),
-            *halted("transport_error", 1, origin="fallback", asked=request(model="lab/other"), step=0),
+            *halted("transport_error", 1, **FIRST_STEP),
         ],
         CHAIN,
         "send fallback lab/other 100",

@@ -46,13 +46,13 @@ def test_an_edit_changes_only_its_own_span(head, tail, new):
     assert after[len(head) : len(after) - len(tail)].replace("\r\n", "\n") == new
 
 
-@pytest.mark.parametrize(("second", "after"), [("B", "C"), ("absent", "A")])
-def test_two_edits_to_one_file_land_in_order_or_not_at_all(project, lab, second, after):
+@pytest.mark.parametrize(("second", "after", "cause"), [("B", "C", None), ("absent", "A", "old_missing")])
+def test_two_edits_to_one_file_land_in_order_or_not_at_all(project, lab, second, after, cause):
     project.write("a.txt", "A")
     project.plan(brief("a"))
     lab.on("a", writes([edit("a.txt", "A", "B"), edit("./a.txt", second, "C")]))
-    haltline.run()
-    assert project.read("a.txt") == after
+    fault = haltline.run().units[0].fault
+    assert (project.read("a.txt"), fault and fault.cause) == (after, cause)
 
 
 @pytest.mark.parametrize(
