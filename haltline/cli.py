@@ -446,13 +446,13 @@ def _show_run(out: Console, found: Status) -> None:
 def _run_exit_code(found: Status, *, narrowed: bool) -> int:
     """Pending units are no failure only when the run was narrowed."""
     fine = ("done", "skipped", "pending") if narrowed else ("done", "skipped")
-    if found.stopped or any(unit.state not in fine for unit in found.units):
+    if found.stopped or found.uncommitted or any(unit.state not in fine for unit in found.units):
         return 3
     return 0
 
 
 def _settled_exit_code(found: Settled) -> int:
-    return 0 if found.passed else 3
+    return 0 if found.passed and not found.uncommitted else 3
 
 
 def _save(file: Path, data: str, encoding: str = "utf-8", mode: str = "w") -> dict[str, str]:

@@ -1,5 +1,7 @@
 """The errors that a person can act on. Any other exception is a bug."""
 
+import errno
+import traceback
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from importlib.util import find_spec
@@ -34,7 +36,7 @@ class Busy(HaltlineError):
 
 
 class StorageError(HaltlineError):
-    """The ledger or a file could not be written. `resume` goes on once that is mended."""
+    """The ledger or a file could not be written, or this machine ran out of something. `resume` goes on later."""
 
     exit_code = 3
 
@@ -61,6 +63,20 @@ class Interrupted(KeyboardInterrupt):
 
     def __init__(self, result: object) -> None:
         self.result = result
+
+
+_RUN_OUT = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN, errno.ENOSPC, errno.EDQUOT}
+_RUN_OUT |= {errno.EFBIG, errno.EIO}
+
+
+def is_machine_trouble(error: BaseException) -> bool:
+    """No descriptors, memory, processes or disk. That says nothing about a unit, and must never halt one."""
+    return isinstance(error, OSError) and error.errno in _RUN_OUT
+
+
+def trace_of(error: BaseException) -> str:
+    """A bug's traceback, to be redacted and kept with its attempt."""
+    return "".join(traceback.format_exception(error))
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -139,6 +139,7 @@ class Received(_Event, frozen=True, tag="received"):
     sample: str | None = None
     mark: int | None = None
     thought: bool = False
+    trace: str | None = None
 
 
 class Calling(_Event, frozen=True, tag="calling"):
@@ -185,6 +186,7 @@ class Failed(_Event, frozen=True, tag="failed"):
     attempt: int
     fault: Fault
     judging: str | None = None
+    trace: str | None = None  # the redacted traceback of an internal_error
 
 
 class Suspended(_Event, frozen=True, tag="suspended"):

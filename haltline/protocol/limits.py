@@ -11,3 +11,4 @@ REPLY_BYTES = 16 * MB
 TOOL_RESULT_BYTES = 1 * MB
 TEMPORAL_BYTES = 2_000_000  # under the server's 2 MiB, leaving room for its own wrapping
 SAMPLE_CHARS = 2000
+TRACE_CHARS = 8000

@@ -119,6 +119,7 @@ class Exchange(Struct, frozen=True):
     mark: int | None = None
     thought: bool = False
     retry_after: float | None = None
+    trace: str | None = None  # the redacted traceback of an internal_error
 
 
 class Assignment(Struct, frozen=True):

@@ -72,6 +72,7 @@ class Status(Struct, frozen=True):
     stopped: Literal["interrupted", "budget", "streak", "rate_limit"] | None = None
     notes: list[str] = []
     next: list[str] = []
+    uncommitted: list[str] = []  # files of done units that --commit could not commit
 
 
 class RequestEvidence(Struct, frozen=True):
@@ -118,6 +119,7 @@ class Attempt(Struct, frozen=True):
     verify: VerifyEvidence | None
     earlier_verifies: list[VerifyEvidence]
     approval: Approval | None
+    traceback: str | None = None  # of an internal_error, for a bug report
 
 
 class Decision(Struct, frozen=True):
@@ -164,6 +166,7 @@ class Settled(Struct, frozen=True):
     units: list[UnitDetail]
     stopped: str | None = None
     notes: list[str] = []
+    uncommitted: list[str] = []
 
 
 class Proposal(Struct, frozen=True):

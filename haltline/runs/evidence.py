@@ -106,6 +106,7 @@ def attempt_view(history: UnitHistory, attempt: Attempt, contents: Contents) -> 
         verify=verifies[-1] if verifies else None,
         earlier_verifies=verifies[:-1],
         approval=started.approval,
+        traceback=attempt.trace,
     )
 
 

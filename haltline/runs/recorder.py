@@ -12,6 +12,7 @@ from haltline.protocol import events as ev
 from haltline.protocol import redact
 from haltline.protocol.errors import StorageError
 from haltline.protocol.faults import Fault, fault
+from haltline.protocol.limits import TRACE_CHARS
 from haltline.protocol.secrets import Secrets
 from haltline.runs.contents import Contents
 from haltline.runs.ledger import Ledger
@@ -44,10 +45,12 @@ class Recorder:
         for listener in self._listeners:
             listener(unit_id, event)
 
-    def record_fault(self, unit_id: str, failure: Fault) -> None:
+    def record_fault(self, unit_id: str, failure: Fault, trace: str | None = None) -> None:
         """Record the fault of the unit's latest attempt."""
         number = len(self.state.of(unit_id).attempts) - 1
-        self.record(unit_id, ev.Failed(number, self.redacted_fault(failure)))
+        if trace:
+            trace, _ = redact.sample(trace, self.contents.secrets, size=TRACE_CHARS)
+        self.record(unit_id, ev.Failed(number, self.redacted_fault(failure), trace=trace))
 
     async def durable(self) -> None:
         """Returns once all that was recorded is on disk."""

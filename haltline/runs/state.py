@@ -144,6 +144,7 @@ class State:
         request.received = event
         request.ended = attempt.ended = at
         attempt.reply = event.reply
+        attempt.trace = event.trace
         tokens, usd = request.charge
         self.charged.tokens += tokens - reserved_tokens
         self.charged.usd = self.charged.usd - reserved_usd + usd
@@ -172,6 +173,7 @@ def _failed(history: UnitHistory, at: float, event: ev.Failed) -> None:
     attempt.first_fault = attempt.first_fault or event.fault
     attempt.latest_fault = event.fault
     attempt.judging = event.judging
+    attempt.trace = attempt.trace or event.trace
     attempt.decided = history.decision is not None
     attempt.ended = at
     history.open_attempt = attempt

@@ -86,7 +86,8 @@ async def make_attempts(
 def settled(engine: Engine, units: Sequence[Unit], *, passed: bool) -> Settled:
     reader = conclude(engine)
     details = [reader.detail(unit.id, unit) for unit in units]
-    return Settled(passed, details, engine.control.stopped, engine.control.notes)
+    control = engine.control
+    return Settled(passed, details, control.stopped, control.notes, control.uncommitted)
 
 
 def usable_model(engine: Engine, model: str) -> str:

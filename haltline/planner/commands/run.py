@@ -75,7 +75,7 @@ async def run_plan(engine: Engine, options: Options) -> Status:
     stopped = control.stopped
     if stopped == "streak" and status.state == "done" and not any(unit.stale for unit in status.units):
         stopped = None  # the streak ended with the last unit, so it kept nothing from running
-    return structs.replace(status, stopped=stopped, notes=control.notes)
+    return structs.replace(status, stopped=stopped, notes=control.notes, uncommitted=control.uncommitted)
 
 
 def conclude(engine: Engine) -> PlanReader:

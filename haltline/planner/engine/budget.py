@@ -65,5 +65,6 @@ class Budget:
             sample=answer.sample,
             mark=answer.mark,
             thought=answer.thought,
+            trace=answer.trace,
         )
         self._recorder.record(unit_id, received)

@@ -17,6 +17,7 @@ class Control:
     def __init__(self, interrupt: asyncio.Event, emit: Callable[[Event], None], secrets: Secrets) -> None:
         self.emit = emit
         self.notes: list[str] = []  # shown when the command ends
+        self.uncommitted: list[str] = []  # files that --commit could not commit
         self.wake = asyncio.Event()  # set when some unit may have become ready
         self._interrupt, self._secrets = interrupt, secrets
         self._stop: Stop | None = None

@@ -13,7 +13,7 @@ from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.inputs.outline import record_items
 from haltline.planner.rules.schedule import Job, Schedule, Scope
 from haltline.protocol import events as ev
-from haltline.protocol.errors import HaltlineError, StorageError
+from haltline.protocol.errors import HaltlineError, StorageError, trace_of
 from haltline.protocol.faults import fault
 from haltline.protocol.results import Event
 
@@ -104,7 +104,8 @@ class _Loop:
         attempt = history.open_attempt
         if attempt is None or attempt is not history.attempts[-1]:
             return False
-        recorder.record_fault(unit_id, fault("internal_error", "exception", f"{type(error).__name__}: {error}"))
+        failure = fault("internal_error", "exception", f"{type(error).__name__}: {error}")
+        recorder.record_fault(unit_id, failure, trace_of(error))
         assert attempt.latest_fault
         recorder.record(unit_id, ev.Halted(attempt.number, attempt.latest_fault))
         return True
