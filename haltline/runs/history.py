@@ -37,6 +37,7 @@ class UnitHistory(Struct, gc=False):
     decision: ev.Decided | None = None  # made, and not yet carried out
     decisions: tuple[tuple[float, ev.Decided], ...] = ()
     tickets: tuple[TicketRecord, ...] = ()
+    folders_made: tuple[str, ...] = ()  # by its standing work
     owes_commit: bool = False
     withdrawn: bool = False  # the changes in `done` are no longer in the files
 

@@ -187,6 +187,8 @@ def _done(history: UnitHistory, at: float, event: ev.Done) -> None:
         failed = history.attempts[attempt.number - 1]
         if failed.first_fault:
             history.tickets += (TicketRecord(failed.first_fault, failed.number, at),)
+    if history.journal and history.journal.folders:
+        history.folders_made = tuple(sorted({*history.folders_made, *history.journal.folders}))
     _enter(history, "done", attempt)
     history.done = event
     history.done_at = at
@@ -202,6 +204,7 @@ def _held(history: UnitHistory, at: float, event: ev.Held) -> None:
     history.owes_commit = False
     if event.why != "approval":
         history.withdrawn = True
+        history.folders_made = ()
 
 
 def _halted(history: UnitHistory, at: float, event: ev.Halted) -> None:
