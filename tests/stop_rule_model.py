@@ -15,7 +15,7 @@ class Effect(Enum):
 
     MEANING = auto()  # It lifts a halt and makes a done unit stale, if it changes the bytes that are sent.
     SETTING = auto()  # It lifts a halt if it changes the bytes that are sent, and makes nothing stale.
-    UNSENT = auto()  # It is not in the bytes, yet it counts as part of the request, and so lifts a halt.
+    UNSENT = auto()  # It is not in the bytes, and bears on no fault in ANSWERS, so it lifts nothing.
     JUDGING = auto()  # It lifts no halt by a request: the kept reply is judged again.
 
 
@@ -28,7 +28,8 @@ class Edit:
 REJECTS_RED = '! grep -q red "$HALTLINE_RESULT"'
 ACCEPTS_ALL = "true"
 
-# To cover another brief key, add a row. Every result in ANSWERS must fit every output_schema here.
+# The keys that the random walk edits. planner/test_lifting.py goes through every key of a brief.
+# Every result in ANSWERS must fit every output_schema here.
 EDITS = {
     "task": Edit(Effect.MEANING, ["Count.", "Count again.", "Count.  \n"]),
     "instructions": Edit(Effect.MEANING, [None, "Be brief."]),
@@ -37,8 +38,10 @@ EDITS = {
     "model": Edit(Effect.SETTING, [None, "lab/other", "lab/m"]),  # The role's model is lab/m.
     "max_tokens": Edit(Effect.SETTING, [None, 900, 300]),  # The role's limit is 300.
     "params": Edit(Effect.SETTING, [None, {"temperature": 0.5}]),
+    "structured": Edit(Effect.SETTING, [None, "native", "prompt"]),  # With these schemas, auto is prompt.
+    "max_turns": Edit(Effect.UNSENT, [None, 21]),
     "timeout": Edit(Effect.UNSENT, [None, 500]),
-    "unwrap": Edit(Effect.UNSENT, [None, ["fence"]]),
+    "unwrap": Edit(Effect.UNSENT, [None, ["fence"], ["think"]]),
     "verify": Edit(Effect.JUDGING, [REJECTS_RED, ACCEPTS_ALL, f"{REJECTS_RED} && true"]),
     "confidence": Edit(Effect.JUDGING, [None, {"accept": 0.9}]),
     "allow_no_change": Edit(Effect.JUDGING, [None, True]),
@@ -280,10 +283,7 @@ class Model:
         return kept.judged_by != self._judging(unit) and self._same_question(kept.draft, draft)
 
     def _same_request(self, one, other):
-        if one == other:
-            return True
-        unsent = keys_with(Effect.UNSENT)
-        return one.values_of(unsent) == other.values_of(unsent) and self.bytes_of(one) == self.bytes_of(other)
+        return one == other or self.bytes_of(one) == self.bytes_of(other)
 
     def _same_question(self, one, other):
         """The same request, apart from what an experiment may change."""

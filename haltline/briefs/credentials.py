@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from haltline.briefs.plan import Plan
 from haltline.briefs.providers import BUILT_IN
 from haltline.protocol.errors import Mistake
-from haltline.protocol.secrets import SHORTEST, Secrets
+from haltline.protocol.secrets import Secrets, is_secret
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CRED|AUTH|DSN|URL|COOKIE|_PAT$", re.IGNORECASE)
 _ALWAYS = {"ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS", "ANTHROPIC_IDENTITY_TOKEN", "OPENAI_ADMIN_KEY"}
@@ -34,7 +34,7 @@ def without_credentials(plan: Plan, environ: Mapping[str, str]) -> dict[str, str
     """The environment for `verify` and git: no provider's key, under its own name or any other."""
     names = _ALWAYS | {provider.key_env for provider in plan.providers.values() if provider.key_env}
     values = (environ.get(name, "").strip() for name in names)
-    keys = [value for value in values if len(value) >= SHORTEST]
+    keys = [value for value in values if is_secret(value)]
     return {name: value for name, value in environ.items() if name not in names and not any(k in value for k in keys)}
 
 

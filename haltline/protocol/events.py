@@ -27,12 +27,22 @@ class Fingerprint(Struct, frozen=True, gc=False):
     max_tokens: int | None
 
 
-class Basis(Struct, frozen=True, gc=False):
+class Terms(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A finer account of a fingerprint's `limits` and `inputs`, which also change with things that are never sent."""
+
+    settings: str  # the params, and whether the output is constrained
+    unwrap: tuple[str, ...] = ()
+    max_turns: int = 20
+    shown: str | None = None  # as `inputs`, over the files as the model sees them; None if that comes to the same
+
+
+class Basis(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a done unit rests on, and goes stale with."""
 
     words: str
     upstream: str
     context: str  # names a stored map of path to digest
+    item: str | None = None  # all fields of a keyed row, which `verify` can read
 
 
 class Approval(Struct, frozen=True):
@@ -117,6 +127,7 @@ class Started(_Event, frozen=True, tag="started"):
     step: int | None = None  # of the fallback chain
     lifted_by: str | None = None
     reply: str | None = None  # given, when no model is asked
+    terms: Terms | None = None
 
 
 class Sent(_Event, frozen=True, tag="sent"):
@@ -186,6 +197,7 @@ class Failed(_Event, frozen=True, tag="failed"):
     attempt: int
     fault: Fault
     judging: str | None = None
+    item: str | None = None  # as in Basis
     trace: str | None = None  # the redacted traceback of an internal_error
 
 

@@ -61,6 +61,8 @@ def named(failure: Fault) -> str:
 
 
 def lifted_by(failure: Fault) -> Lift:
+    if (failure.kind, failure.cause) == ("provider_error", "too_large"):  # it would be as long the next time
+        return "change"
     return STOP_RULE[failure.kind].lifted_by
 
 

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 SHORTEST = 8  # a shorter value is a stand-in such as "none", and would match ordinary words
+# Longer stand-ins, which the guides to local servers tell people to set. They are words, and protect nothing.
+_STAND_INS = {"anything", "lm-studio", "no-key-required", "not-needed", "not-required", "placeholder"}
+_STAND_INS |= {"sk-no-key-required"}
 _FRAGMENT = 11  # every piece this long holds one of the probes below
 _AT_END = 5  # a text that was cut gives away less before it is hidden
 _MARK = re.compile(r"\[credential (\S+) (\d+):(\d+)\]")
@@ -13,9 +16,14 @@ _MARK = re.compile(r"\[credential (\S+) (\d+):(\d+)\]")
 Span = tuple[int, int, str, int]  # start and end in the text, the credential's name, and the offset in its value
 
 
+def is_secret(value: str) -> bool:
+    return len(value) >= SHORTEST and value.lower().replace("_", "-") not in _STAND_INS
+
+
 class Secrets:
     def __init__(self, values: Mapping[str, str] | None = None) -> None:
-        self._values = {name: value for name, value in (values or {}).items() if len(value) >= SHORTEST}
+        self._given = dict(values or {})  # release 1.0 sealed stand-ins too, and those marks must still open
+        self._values = {name: value for name, value in self._given.items() if is_secret(value)}
         for name, value in list(self._values.items()):
             if "://" in value:  # its scheme and host are in ordinary text too, so only its opaque parts are secrets
                 del self._values[name]
@@ -76,9 +84,8 @@ class Secrets:
     def unseal(self, text: str) -> str:
         def restore(mark: re.Match[str]) -> str:
             name, start, end = mark.groups()
-            if name not in self._values:
-                return mark[0]
-            return self._values[name][int(start) : int(end)]
+            value = self._values.get(name) or self._given.get(name)
+            return value[int(start) : int(end)] if value else mark[0]
 
         return _MARK.sub(restore, text)
 

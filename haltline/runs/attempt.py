@@ -48,6 +48,7 @@ class Attempt(Struct, gc=False):
     first_fault: Fault | None = None  # it stays in evidence whatever follows
     latest_fault: Fault | None = None  # None once the reply has passed
     judging: str | None = None  # the digest of the settings under which it was last judged
+    judged_item: str | None = None  # and of the row that `verify` was then given
     trace: str | None = None  # of a bug in haltline that ended it
     decided: bool = False  # a person, not the plan, had it judged last
     passed: bool = False

@@ -10,6 +10,8 @@ from haltline.runs.attempt import Attempt
 
 RecordedState = Literal["pending", "held", "done", "halted", "skipped"]
 
+LEFT_THE_PLAN = "left the plan"  # what closes the ticket of a brief that is removed, or split into others
+
 
 class TicketRecord(Struct, gc=False):
     """A fault that came before a person. It is open until something closes it."""
@@ -75,12 +77,26 @@ class UnitHistory(Struct, gc=False):
         if self.state in ("done", "held"):
             return self.current
         first = self.first_live_attempt
-        if self.done:  # a reply that is already in the files cannot be accepted again
-            first = max(first, self.done.attempt if self.withdrawn else self.done.attempt + 1)
+        if self.done:  # work that was done is not offered again, unless it was taken back or has failed since
+            is_offered = self.withdrawn or self.attempts[self.done.attempt].latest_fault
+            first = max(first, self.done.attempt if is_offered else self.done.attempt + 1)
         for attempt in reversed(self.attempts[first:]):
             if attempt.reply and attempt.requests:
                 return attempt
         return None
+
+    @property
+    def basis(self) -> ev.Basis | None:
+        """What its current attempt rests on."""
+        if self.current is None:
+            return None
+        if self.done and self.done.basis and self.done.attempt == self.current.number:
+            return self.done.basis
+        return self.current.started.basis
+
+    @property
+    def is_retired(self) -> bool:
+        return self.state == "pending" and bool(self.tickets) and self.tickets[-1].closed_by == LEFT_THE_PLAN
 
     @property
     def conversation(self) -> list[Attempt]:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from haltline.protocol import events as ev
 from haltline.protocol.ids import UnitId
 from haltline.runs.attempt import Attempt, SentRequest
-from haltline.runs.history import RecordedState, TicketRecord, UnitHistory
+from haltline.runs.history import LEFT_THE_PLAN, RecordedState, TicketRecord, UnitHistory
 
 PLAN = ""  # stands in place of a unit's id, for an event about the whole plan
 TRIAL = "/trial/"  # starts the id of each try of a trial, which no brief's id can
@@ -122,7 +122,7 @@ class State:
                 _enter(history, "skipped", None)
                 history.skip = event
             case ev.Retired():
-                _close_ticket(history, at, "left the plan")
+                _close_ticket(history, at, LEFT_THE_PLAN)
                 _enter(history, "pending", None)
             case ev.Committed():
                 history.owes_commit = False
@@ -173,6 +173,7 @@ def _failed(history: UnitHistory, at: float, event: ev.Failed) -> None:
     attempt.first_fault = attempt.first_fault or event.fault
     attempt.latest_fault = event.fault
     attempt.judging = event.judging
+    attempt.judged_item = event.item
     attempt.trace = attempt.trace or event.trace
     attempt.decided = history.decision is not None
     attempt.ended = at

@@ -10,7 +10,7 @@ from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Rate, Share, Stats
 from haltline.runs.attempt import Attempt
 from haltline.runs.evidence import spend
-from haltline.runs.history import UnitHistory
+from haltline.runs.history import LEFT_THE_PLAN, UnitHistory
 from haltline.runs.state import State
 
 _Z = 1.959964
@@ -63,7 +63,7 @@ def stats(state: State, by: str) -> Stats:
     waits = [
         ticket.closed - ticket.opened
         for ticket in tickets
-        if ticket.closed and (ticket.cured or ticket.closed_by == "skipped")
+        if ticket.closed and (ticket.cured or ticket.closed_by in ("skipped", LEFT_THE_PLAN))
     ]
     retries = [outcome for attempt in attempts if attempt.origin == "plan" for outcome in _retries(attempt)]
     return Stats(

@@ -4,12 +4,14 @@ import pytest
 from msgspec import structs
 
 from haltline.briefs.models import StepKeys
+from haltline.planner.rules.sameness import Comparison
 from haltline.planner.rules.step import Apply, ApprovedAttempt, Facts, Mode, Record, Send, Stay, Supply, next_step
 from haltline.protocol import events as ev
 from haltline.protocol.faults import fault
 from haltline.runs.state import State
 
 REQUEST = ev.Fingerprint("task", "files", "limits", "lab/m", 100)
+TERMS = ev.Terms("settings")
 WORD = ev.Approval("tester", "now", "why", {}, None)
 EXPERIMENT = ApprovedAttempt("experiment", WORD, max_tokens=200)
 REVISION = ApprovedAttempt("revision", WORD)
@@ -21,22 +23,27 @@ def request(**changes):
     return structs.replace(REQUEST, **changes)
 
 
+def with_terms(**changes):
+    """A brief in which one of params, structured, unwrap, max_turns and timeout has changed."""
+    return {"request": request(limits="new"), "terms": structs.replace(TERMS, **changes)}
+
+
 def started(origin="plan", asked=REQUEST, **keys):
-    return [ev.Started(origin, asked, ev.Basis("", "", ""), **keys), ev.Sent("key", 1)]
+    return [ev.Started(origin, asked, ev.Basis("", "", ""), terms=TERMS, **keys), ev.Sent("key", 1)]
 
 
 def replied(origin="plan", **keys):
     return [*started(origin, **keys), ev.Received(reply="reply")]
 
 
-def failed(kind, number=0, **keys):
+def failed(kind, number=0, cause="cause", **keys):
     """A fault that is on record, and that nothing has followed yet."""
     before = replied(**keys) if kind == "verify_failed" else [*started(**keys), ev.Received()]
-    return [*before, ev.Failed(number, fault(kind, "cause", "message"), "judging")]
+    return [*before, ev.Failed(number, fault(kind, cause, "message"), "judging")]
 
 
-def halted(kind, number=0, **keys):
-    return [*failed(kind, number, **keys), ev.Halted(number, fault(kind, "cause", "message"))]
+def halted(kind, number=0, cause="cause", **keys):
+    return [*failed(kind, number, cause, **keys), ev.Halted(number, fault(kind, cause, "message"))]
 
 
 FIRST_STEP = {"origin": "fallback", "asked": request(model="lab/other"), "step": 0}
@@ -66,6 +73,12 @@ CASES = {
     "stale, on resume": (DONE, {"stale": True}, "stay"),
     "stale, on run": (DONE, {"stale": True, "mode": Mode(redo_stale=True)}, "send plan lab/m 100"),
     "fresh, on run": (DONE, {"mode": Mode(redo_stale=True)}, "stay"),
+    "a stale check, on resume": (
+        DONE,
+        {"request": request(model=None), "stale": True, "owes_verify": True},
+        "supply plan",
+    ),
+    "a row that verify has not seen": (DONE, {"owes_verify": True}, "apply 0"),
     "held": (HELD, {}, "stay"),
     "held, and judged anew": (HELD, {"judging": "new"}, "apply 0"),
     "skipped by a person": ([ev.Skipped("no", by_person=True)], {}, "stay"),
@@ -78,6 +91,20 @@ CASES = {
     "malformed, and a new file": (halted("invalid_json"), {"request": request(inputs="new")}, "send plan lab/m 100"),
     "malformed, and a new limit": (halted("invalid_json"), {"request": request(max_tokens=9)}, "send plan lab/m 9"),
     "malformed, and judged anew": (halted("invalid_json"), {"judging": "new"}, "stay"),
+    "malformed, and new params": (halted("invalid_json"), with_terms(settings="new"), "send plan lab/m 100"),
+    "malformed, and more turns": (halted("invalid_json"), with_terms(max_turns=30), "stay"),
+    "malformed, and unwrap": (halted("invalid_json"), with_terms(unwrap=("fence",)), "stay"),
+    "malformed, and a browsed file": (halted("invalid_json"), {"outdated": {0}}, "send plan lab/m 100"),
+    "fenced, and unwrap": (
+        halted("invalid_json", cause="fenced"),
+        with_terms(unwrap=("fence",)),
+        "send plan lab/m 100",
+    ),
+    "fenced, and another unwrap": (halted("invalid_json", cause="fenced"), with_terms(unwrap=("think",)), "stay"),
+    "out of turns, and more": (halted("turn_limit"), with_terms(max_turns=30), "send plan lab/m 100"),
+    "out of turns, and fewer": (halted("turn_limit"), with_terms(max_turns=10), "stay"),
+    "too long": (halted("provider_error", cause="too_large"), {}, "stay"),
+    "a wrong key": (halted("provider_error", cause="key"), {}, "send plan lab/m 100"),
     "an edit that was reverted": (
         [*halted("invalid_json"), *replied(asked=request(asked="new")), ev.Done(1, "model")],
         {"stale": True, "mode": Mode(redo_stale=True)},
@@ -166,7 +193,8 @@ def in_words(step):
 
 @pytest.mark.parametrize(("events", "given", "move"), CASES.values(), ids=CASES)
 def test_the_next_step(events, given, move):
-    given = {"request": REQUEST, "judging": "judging", **given}
+    given = {"judging": "judging", **given}
+    today = Comparison(given.pop("request", REQUEST), given.pop("terms", TERMS), given.pop("outdated", ()))
     mode, approved = given.pop("mode", Mode()), given.pop("approved", None)
     history = State(("a", 0.0, event) for event in events).of("a")
-    assert in_words(next_step(history, Facts(**given), mode, approved)) == move
+    assert in_words(next_step(history, Facts(today, **given), mode, approved)) == move

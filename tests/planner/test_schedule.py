@@ -63,6 +63,9 @@ CASES = {
         scope=Scope(Mode(redo_stale=True)),
         waves="a",
     ),
+    "a stale check runs on resume, before what needs it": Case(
+        briefs=[{"id": "a", "verify": "true"}, brief("b", needs="a")], before={"a": "done"}, stale=["a"], waves="a | b"
+    ),
     # Shared files
     "two writers": Case(briefs=[writes("a", "x"), writes("b", "x"), writes("c", "y")], waves="a c | b"),
     "a writer and a reader": Case(briefs=[writes("a", "x"), brief("b", context_files="x")], waves="a | b"),
@@ -135,6 +138,9 @@ class Units:
 
     def is_stale(self, unit):
         return unit.id in self.stale
+
+    def owes_verify(self, unit):
+        return unit.brief.is_check and unit.id in self.stale
 
 
 def end(state, unit, how):

@@ -25,7 +25,6 @@ def test_every_kind_has_a_rule_and_a_diagnosis():
         {"task": "Other <<a>>"},
         {"model": "lab/n"},
         {"max_tokens": 9000},
-        {"unwrap": ["fence"]},
         {"instructions": "x"},
         {"params": {"top_p": 1}},
     ],

@@ -165,7 +165,7 @@ def test_each_edit_and_its_undoing(project, bytes_of, key, answer):
     if answer == "one":
         assert sent == int(EDITS[key].effect is Effect.MEANING)
     else:
-        assert sent == int(EDITS[key].effect is not Effect.JUDGING)
+        assert sent == int(EDITS[key].effect in (Effect.MEANING, Effect.SETTING))
 
     for value in [*others, first]:
         both.edit("a", key, value)

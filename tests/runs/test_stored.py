@@ -15,6 +15,8 @@ from haltline.protocol import events
 from haltline.runs.ledger import FORMAT
 
 STORED = REPOSITORY / "tests/stored"
+# Where the release that wrote a ledger gave a wrong result for it.
+CORRECTED = {"gone": {"state": "skipped", "reason": "it left the plan, which closed its halt"}}
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
@@ -43,7 +45,7 @@ def test_the_latest_format_has_every_kind_of_event(tmp_path):
 
 def test_it_opens_whole(project, stored):
     for unit, expected in json.loads((stored / "expected.json").read_text()).items():
-        assert holds(project.json("inspect", unit), expected), unit
+        assert holds(project.json("inspect", unit), expected | CORRECTED.get(unit, {})), unit
     assert "+committed" in haltline.diff("file").diff
     project.cli("report")
     assert "+committed" in project.read("report.html")

@@ -45,7 +45,8 @@ async def experiment(
             return "has a reply that was recorded and not yet applied. Finish that with: haltline resume"
         if why := why_unsendable(engine.inputs, unit):
             return why
-        if was_tried(history, with_overrides(engine.inputs.of(unit).facts.request, model, max_tokens)):
+        facts = engine.inputs.of(unit).facts
+        if was_tried(history, facts, with_overrides(facts.request, model, max_tokens)):
             return "has had this very experiment. Change something else, or measure it with: haltline trial"
         return None
 

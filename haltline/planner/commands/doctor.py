@@ -67,6 +67,7 @@ async def _probe(engine: Engine, try_id: str, model: str, constrained: Request, 
     except (Faulted, Refused) as error:
         return _inconclusive(model, [engine.recorder.redacted(str(error))], reachable=False)
     except Paused:
+        engine.control.raise_if_failed()
         return _inconclusive(model, list(engine.control.notes))
     return _findings(model, first, second, CODECS[cut.api].endings.get(second.finish_reason or "") == "cut")
 

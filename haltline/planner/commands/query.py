@@ -35,6 +35,7 @@ class PlanReader:
     adviser: Adviser = field(default_factory=Adviser)
     notes: list[str] = field(default_factory=list)
     _cures: dict[tuple[str, str], dict[str, int]] = field(default_factory=dict)
+    _owing_verify: set[str] = field(default_factory=set)  # among the units that have been viewed
 
     def briefs(self) -> dict[str, list[str]]:
         """Each brief's id, and the ids that it needs."""
@@ -57,8 +58,15 @@ class PlanReader:
         raise Refused(f'plan {self.name} has no unit "{unit_id}"; {hint}')
 
     def view(self, unit_id: str, unit: Unit | None) -> results.Unit:
+        history = self.state.of(unit_id)
         stale = self.inputs.why_stale(unit) if self.inputs and unit else None
-        return evidence.unit_view(unit_id, self.state.of(unit_id), self.contents, stale=stale, running=self.running)
+        view = evidence.unit_view(unit_id, history, self.contents, stale=stale, running=self.running)
+        if unit is None and history.is_retired:
+            return structs.replace(view, state="skipped", reason="it left the plan, which closed its halt")
+        if self.inputs and unit and self.inputs.owes_verify(unit):
+            self._owing_verify.add(unit_id)
+            return structs.replace(view, reason=stale or "its row has changed since verify ran")
+        return view
 
     def status(self) -> results.Status:
         return self._status(self._spend(), [self.view(unit_id, unit) for unit_id, unit in self.units()])
@@ -75,7 +83,9 @@ class PlanReader:
         return self._status(spend, views)
 
     def plan_suggestions(self, views: list[results.Unit]) -> list[Suggestion]:
-        return [] if self.running else list(self.adviser.for_plan(views, self.state))
+        if self.running:
+            return []
+        return list(self.adviser.for_plan(views, self.state, owes_verify=bool(self._owing_verify)))
 
     def detail(self, unit_id: str, unit: Unit | None) -> results.UnitDetail:
         history, view = self.state.of(unit_id), self.view(unit_id, unit)
@@ -97,7 +107,7 @@ class PlanReader:
             return []
         history = self.state.of(view.id)
         facts, judged = None, []
-        if self.inputs and unit and (history.fault or view.stale):
+        if self.inputs and unit and (history.fault or view.stale or view.id in self._owing_verify):
             facts = self.inputs.of(unit).facts
             if history.fault and (history.fault.kind == "rejected" or unit.brief.is_check):
                 briefs = self.inputs.catalog.plan.briefs
@@ -142,7 +152,7 @@ class PlanReader:
         state: Literal["done", "halted", "incomplete", "running"]
         if self.running:
             state = "running"
-        elif states <= {"done", "skipped"}:
+        elif states <= {"done", "skipped"} and not self._owing_verify:
             state = "done"
         elif "halted" in states:
             state = "halted"

@@ -83,10 +83,14 @@ def conclude(engine: Engine) -> PlanReader:
     recorder, state = engine.recorder, engine.recorder.state
     engine.catalog.list_again(*engine.plan.briefs.values())
     may_be_finished = state.charged.requests and not engine.control.stopped
-    if may_be_finished and all(state.of(unit.id).is_settled for unit in engine.catalog.units()):
+    if may_be_finished and all(_is_finished(engine, unit) for unit in engine.catalog.units()):
         recorder.record(PLAN, ev.Finished())
     recorder.commit()
     return PlanReader(engine.plan.name, recorder.ledger, state, recorder.contents, engine.inputs)
+
+
+def _is_finished(engine: Engine, unit: Unit) -> bool:
+    return engine.recorder.state.of(unit.id).is_settled and not engine.inputs.owes_verify(unit)
 
 
 def _announce_new_plan(engine: Engine) -> None:

@@ -8,6 +8,7 @@ from haltline.planner.commands.approve import usable_model, why_unsendable
 from haltline.planner.commands.consent import TOOLS_NOTE, Confirm, approval, require_consent, worst_cost
 from haltline.planner.commands.select import Selection, select
 from haltline.planner.engine.advance import advance
+from haltline.planner.engine.descriptors import affordable_concurrency
 from haltline.planner.engine.loop import task_group
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.prices import total_cost
@@ -80,7 +81,7 @@ async def _measure(engine: Engine, unit: Unit, arms: Arms, repeat: int) -> dict[
     async def take_turns() -> None:
         for number, arm in turns:
             try_id = f"{label}/{number}"
-            await advance(engine, unit, Mode(), arms[arm], lambda: not control.stopped, recorded_as=try_id)
+            await advance(engine, unit, Mode(), arms[arm], lambda: control.may_start_units, recorded_as=try_id)
             for attempt in engine.recorder.state.of(try_id).attempts:
                 made[arm].append(attempt)
                 if attempt.first_fault:
@@ -90,8 +91,9 @@ async def _measure(engine: Engine, unit: Unit, arms: Arms, repeat: int) -> dict[
             control.emit(Event("left", try_id))
 
     async with task_group() as tasks:
-        for _ in range(engine.plan.keys.concurrency):
+        for _ in range(affordable_concurrency(engine.plan)):
             tasks.create_task(take_turns())
+    control.raise_if_failed()
     return made
 
 

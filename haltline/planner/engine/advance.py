@@ -1,5 +1,6 @@
 """The path of one unit: ask the rules, do what they say, and ask again."""
 
+import asyncio
 from collections.abc import Callable
 from typing import assert_never
 
@@ -58,10 +59,15 @@ async def advance(
 
 
 async def _read_inputs(engine: Engine, unit: Unit) -> UnitInputs:
-    if not (unit.allowed or unit.context):
+    """What may be slow is done in a thread, or the requests in flight would run into their deadlines."""
+    if diffing := engine.catalog.upstream(unit.brief).diffing():
+        await asyncio.to_thread(diffing)
+    browsed = engine.inputs.browsed(unit) if unit.browse else None
+    if not (unit.allowed or unit.context or browsed):
         return engine.inputs.of(unit)
     async with engine.workspace.lock.shared():  # so that it never sees another unit's unverified files
-        return engine.inputs.of(unit)
+        outdated = await asyncio.to_thread(browsed.outdated, engine.workspace.files) if browsed else None
+        return engine.inputs.of(unit, outdated)
 
 
 async def _send(engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, may_start: Callable[[], bool]) -> bool:
@@ -114,6 +120,7 @@ def _started(engine: Engine, inputs: UnitInputs, step: Send, words: Prompt, note
         approval=step.approved.approval if step.approved else None,
         step=step.fallback_step,
         lifted_by=step.lifted_by,
+        terms=inputs.facts.today.terms,
     )
 
 
@@ -138,6 +145,7 @@ def _supply(recorder: Recorder, unit_id: str, inputs: UnitInputs, step: Supply) 
         seen=sent[-1].started.seen if sent else None,
         step=step.fallback_step,
         reply=reply,
+        terms=inputs.facts.today.terms,
     )
     recorder.record(unit_id, started)
     if step.fault:

@@ -1,5 +1,7 @@
 """From a valid reply to its outcome: done, held, or a fault."""
 
+from msgspec import structs
+
 from haltline.briefs.expand import Unit
 from haltline.planner.engine.commits import commit_if_owed
 from haltline.planner.engine.parts import Engine
@@ -14,6 +16,7 @@ from haltline.protocol.reply.judge import Reply
 from haltline.protocol.results import Event
 from haltline.runs import diffs
 from haltline.runs.attempt import Attempt
+from haltline.runs.history import UnitHistory
 from haltline.runs.recorder import Recorder
 
 _VIA: dict[ev.Origin, ev.Via] = {
@@ -31,7 +34,7 @@ async def apply(engine: Engine, unit_id: str, inputs: UnitInputs, step: Apply) -
         await _judge_and_land(engine, unit_id, inputs, step)
     except Faulted as error:
         failure = recorder.redacted_fault(error.fault)
-        recorder.record(unit_id, ev.Failed(step.attempt.number, failure, inputs.facts.judging))
+        recorder.record(unit_id, ev.Failed(step.attempt.number, failure, inputs.facts.judging, inputs.facts.item))
         return False
     return True
 
@@ -41,6 +44,9 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
     unit, keys, attempt = inputs.unit, inputs.unit.brief.keys, step.attempt
     assert attempt.reply
     reply = recorder.contents.verbatim_value(attempt.reply, Reply)
+    if step.only_verifies:
+        await _land_and_close(engine, inputs, step, reply)
+        return
     judged = assess_reply(unit, attempt, reply, recorder.contents)
     if judged != attempt.judged:
         recorder.record(unit_id, judged)
@@ -54,14 +60,22 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
         workspace.writer.check(judged.changes)
         recorder.record(unit_id, ev.Held(attempt.number, "approval", inputs.facts.judging))
     elif not unit.allowed and not keys.verify:
-        recorder.record(unit_id, _done(inputs, step, (), commit=False))
+        recorder.record(unit_id, _done(recorder.state.of(unit_id), inputs, step, (), commit=False))
     else:
-        lock = workspace.lock.exclusive() if keys.verify and keys.verify.exclusive else workspace.lock.shared()
-        async with lock:
-            changes = await _land(engine, inputs, step, reply)
-            recorder.record(unit_id, _done(inputs, step, changes, commit=workspace.commits and bool(changes)))
-            await recorder.durable()
-            await commit_if_owed(workspace, recorder, engine.control, unit_id)
+        await _land_and_close(engine, inputs, step, reply)
+
+
+async def _land_and_close(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> None:
+    recorder, workspace, unit = engine.recorder, engine.workspace, inputs.unit
+    is_exclusive = unit.brief.keys.verify and unit.brief.keys.verify.exclusive
+    async with workspace.lock.exclusive() if is_exclusive else workspace.lock.shared():
+        engine.control.raise_if_failed()  # another unit may have been unable to put its files back
+        changes = await _land(engine, inputs, step, reply)
+        history = recorder.state.of(unit.id)
+        commit = bool(changes) and (workspace.commits or (step.only_verifies and history.owes_commit))
+        recorder.record(unit.id, _done(history, inputs, step, changes, commit=commit))
+        await recorder.durable()
+        await commit_if_owed(workspace, recorder, engine.control, unit.id)
 
 
 async def _land(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> tuple[ev.Change, ...]:
@@ -121,16 +135,22 @@ def _by_hand(recorder: Recorder, inputs: UnitInputs, attempt: Attempt) -> list[e
     return changes
 
 
-def _done(inputs: UnitInputs, step: Apply, changes: tuple[ev.Change, ...], *, commit: bool) -> ev.Done:
+def _done(
+    history: UnitHistory, inputs: UnitInputs, step: Apply, changes: tuple[ev.Change, ...], *, commit: bool
+) -> ev.Done:
     started, now = step.attempt.started, inputs.facts.request
     via: ev.Via
-    if step.decision or started.waives:
+    if step.only_verifies and history.done:
+        via = history.done.via
+    elif step.decision or started.waives:
         via = "human"
     elif inputs.unit.brief.is_check:
         via = "check"
     else:
         via = _VIA[started.origin]
     # A reply to the request as it would be sent today rests on today's basis, whatever else has changed meanwhile.
-    is_current = (started.request.asked, started.request.inputs) == (now.asked, now.inputs)
-    basis = inputs.basis if is_current and inputs.basis != started.basis else None
-    return ev.Done(step.attempt.number, via, changes, commit, basis)
+    if step.only_verifies or (started.request.asked, started.request.inputs) == (now.asked, now.inputs):
+        basis = inputs.basis
+    else:
+        basis = structs.replace(started.basis, item=inputs.basis.item)  # it was today's row that `verify` saw
+    return ev.Done(step.attempt.number, via, changes, commit, None if basis == started.basis else basis)

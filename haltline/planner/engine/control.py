@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Literal
 
 from haltline.protocol import redact
+from haltline.protocol.errors import HaltlineError, StorageError
 from haltline.protocol.results import Event
 from haltline.protocol.secrets import Secrets
 
@@ -21,6 +22,7 @@ class Control:
         self.wake = asyncio.Event()  # set when some unit may have become ready
         self._interrupt, self._secrets = interrupt, secrets
         self._stop: Stop | None = None
+        self._failure: HaltlineError | None = None
 
     @property
     def is_interrupted(self) -> bool:
@@ -29,8 +31,25 @@ class Control:
 
     @property
     def stopped(self) -> Stop | None:
-        """Why no new unit starts."""
+        """Why the run ends early, for its result."""
         return "interrupted" if self.is_interrupted else self._stop
+
+    @property
+    def may_start_units(self) -> bool:
+        return self.stopped is None and self._failure is None
+
+    def fail(self, error: HaltlineError) -> None:
+        """The command is to end with this error, but only once the replies that are being paid for are on record."""
+        self._failure = self._failure or error
+
+    def run_out(self, what: object) -> None:
+        """This machine has run out of something, which is no unit's fault."""
+        advice = "The replies so far are kept. Free some, or lower concurrency, then: haltline resume"
+        self.fail(StorageError(f"this machine has run out of resources ({what}). {advice}"))
+
+    def raise_if_failed(self) -> None:
+        if self._failure:
+            raise self._failure
 
     def stop(self, why: Stop, note: str) -> None:
         if self._stop is None:

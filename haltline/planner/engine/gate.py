@@ -27,6 +27,7 @@ from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.prices import WorstCase
 from haltline.planner.workspace.browse import browse
 from haltline.protocol import events as ev
+from haltline.protocol.errors import is_machine_trouble
 from haltline.protocol.messages import Call, Exchange, Request, ToolResult
 from haltline.protocol.ports import Paused
 from haltline.protocol.results import Event
@@ -67,6 +68,9 @@ class Gate:
                 await self._recorder.durable()
                 answer = await sender.send(request, request_key, self._on_progress)
             budget.record_answer(self._unit_id, request.provider, request.model, answer)
+        if answer.fault and answer.fault.cause == "this_machine":
+            self._control.run_out(answer.fault.message)
+            raise Paused
         pace.note_answer(answer)
         return answer
 
@@ -78,13 +82,15 @@ class Gate:
         self._recorder.record(
             self._unit_id, ev.Calling(place, label, self._recorder.contents.put_value(call.arguments))
         )
-        if run:
-            await self._recorder.durable()
-            result = await run()
-        else:  # browsing has no effect on the world, so it need not wait for the disk
-            workspace = self._engine.workspace
-            async with workspace.lock.shared():
-                result = await asyncio.to_thread(browse, workspace.files, self._browsable, label, call.arguments)
+        try:
+            result = await self._make_call(label, call, run)
+        except OSError as error:
+            if not is_machine_trouble(error):
+                raise
+            # It was not made. Recorded as escalated, it is made again when the conversation goes on.
+            self.settle(place, label, call, ToolResult(False, str(error), "transient", escalated=True))
+            self._control.run_out(error)
+            raise Paused from None
         self.settle(place, label, call, result)
         return result
 
@@ -111,6 +117,14 @@ class Gate:
         if not self._has_started:
             self._has_started = True
             self._record_start()
+
+    async def _make_call(self, label: str, call: Call, run: Callable[[], Awaitable[ToolResult]] | None) -> ToolResult:
+        if run:
+            await self._recorder.durable()
+            return await run()
+        workspace = self._engine.workspace  # browsing has no effect on the world, so it need not wait for the disk
+        async with workspace.lock.shared():
+            return await asyncio.to_thread(browse, workspace.files, self._browsable, label, call.arguments)
 
     def _on_progress(self, characters: int) -> None:
         self._control.emit(Event("receiving", self._unit_id, count=characters))

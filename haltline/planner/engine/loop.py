@@ -8,14 +8,16 @@ from dataclasses import dataclass, replace
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
 from haltline.planner.engine.advance import advance
+from haltline.planner.engine.descriptors import affordable_concurrency
 from haltline.planner.engine.parts import Engine
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.inputs.outline import record_items
 from haltline.planner.rules.schedule import Job, Schedule, Scope
 from haltline.protocol import events as ev
-from haltline.protocol.errors import HaltlineError, StorageError, trace_of
+from haltline.protocol.errors import HaltlineError, StorageError, Unreachable, is_machine_trouble, trace_of
 from haltline.protocol.faults import fault
 from haltline.protocol.results import Event
+from haltline.protocol.wording import many
 
 
 async def drive(engine: Engine, scope: Scope) -> None:
@@ -38,6 +40,7 @@ class _Loop:
     def __init__(self, engine: Engine, scope: Scope) -> None:
         self._engine, self._control, self._scope = engine, engine.control, scope
         self._schedule = Schedule(engine.plan, engine.recorder.state, _Units(engine), scope)
+        self._concurrency = affordable_concurrency(engine.plan)
         self._running = 0
         self._finished: list[Job] = []
         self._announced_total: int | None = None
@@ -45,6 +48,10 @@ class _Loop:
         engine.recorder.on_failure = self._abort
 
     async def run(self) -> None:
+        if self._concurrency < self._engine.plan.keys.concurrency:
+            self._control.notice(
+                f"The limit on open files (ulimit -n) allows {many(self._concurrency, 'unit')} at once."
+            )
         async with task_group() as tasks:
             while True:
                 if self._storage_failure:
@@ -55,16 +62,17 @@ class _Loop:
                     self._running += 1
                     tasks.create_task(self._work(job))
                 if not self._running:
-                    return
+                    break
                 await self._control.wake.wait()
                 self._control.wake.clear()
+        self._control.raise_if_failed()
 
     def _abort(self, error: StorageError) -> None:
         self._storage_failure = error
         self._control.wake.set()
 
     def _has_room(self) -> bool:
-        return self._running < self._engine.plan.keys.concurrency and not self._control.stopped
+        return self._running < self._concurrency and self._control.may_start_units
 
     def _collect_finished(self) -> None:
         schedule = self._schedule
@@ -84,15 +92,19 @@ class _Loop:
 
     async def _work(self, job: Job) -> None:
         def may_start() -> bool:
-            return not self._control.stopped and self._schedule.may_start(job)
+            return self._control.may_start_units and self._schedule.may_start(job)
 
         approved = self._scope.targets.get(job.unit.id) if self._scope.targets else None
         try:
             await advance(self._engine, job.unit, self._scope.mode, approved, may_start)
-        except HaltlineError:
-            raise
+        except Unreachable:
+            raise  # what the workers have is safe with them
+        except HaltlineError as error:
+            self._control.fail(error)
         except Exception as error:
-            if not self._halt_on_bug(job.unit.id, error):
+            if is_machine_trouble(error):
+                self._control.run_out(error)
+            elif not self._halt_on_bug(job.unit.id, error):
                 raise
         self._finished.append(job)
         self._control.wake.set()
@@ -130,3 +142,6 @@ class _Units:
 
     def is_stale(self, unit: Unit) -> bool:
         return self.engine.inputs.why_stale(unit) is not None
+
+    def owes_verify(self, unit: Unit) -> bool:
+        return self.engine.inputs.owes_verify(unit)

@@ -6,17 +6,25 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, Self
 
+import msgspec
+from msgspec import structs
+
 from haltline.briefs.credentials import secrets_of
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import prompt
+from haltline.planner.inputs.browsed import Browsed
 from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.digests import BriefDigests
 from haltline.planner.inputs.files import NOTHING, Shown, allowed_files, check_size, context_files
 from haltline.planner.inputs.upstream import Upstream
+from haltline.planner.rules.edits import BOM, as_shown
+from haltline.planner.rules.sameness import Comparison
 from haltline.planner.rules.step import Facts
 from haltline.planner.workspace.read import Files
 from haltline.protocol import events as ev
-from haltline.protocol.digest import digest_of
+from haltline.protocol import limits
+from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
 from haltline.runs.contents import Contents
 from haltline.runs.ledger import Ledger
@@ -45,16 +53,11 @@ class _Reading(NamedTuple):
     shown: Shown
 
 
-class _BriefDigests(NamedTuple):
-    meaning: str  # what, beside its task, tells the model what is wanted
-    limits: str
-    judging: str
-
-
 class Inputs:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self._contexts: dict[str, _Reading] = {}
+        self._digests = {name: BriefDigests(catalog.plan, brief) for name, brief in catalog.plan.briefs.items()}
 
     @classmethod
     def for_reading(cls, plan: Plan, ledger: Ledger, state: State | None = None) -> Self:
@@ -62,9 +65,14 @@ class Inputs:
         contents = Contents(ledger, secrets_of(plan, os.environ))
         return cls(Catalog(plan, state or State(ledger.read(plan.name)), contents, Files(plan.root)))
 
-    def of(self, unit: Unit) -> UnitInputs:
+    def of(self, unit: Unit, outdated: frozenset[int] | None = None) -> UnitInputs:
+        """`outdated` is the answer of `self.browsed(unit)`, from a caller that has worked it out in a thread."""
         brief, keys = unit.brief, unit.brief.keys
-        upstream, digests = self.catalog.upstream(brief), _brief_digests(brief)
+        upstream, digests = self.catalog.upstream(brief), self._digests[brief.id]
+        if brief.for_each is not None and unit.id == brief.id:  # it stands for items that are not known
+            task, command, words, item = keys.task or "", None, "", None
+        else:
+            task, command, words, item = unit.task, unit.command, digests.words(unit), digests.item(unit)
         failure = None
         own = context = NOTHING
         try:
@@ -72,45 +80,49 @@ class Inputs:
                 if unit.allowed:
                     own = allowed_files(self.catalog.files, unit.allowed)
                 context = self._context(unit)
-                check_size(own.size + context.size + (0 if brief.is_check else upstream.size))
+                _check_size(task, own.size + context.size + (0 if brief.is_check else upstream.size))
         except Faulted as error:
             failure = error.fault
 
-        if brief.for_each is not None and unit.id == brief.id:  # it stands for items that are not known
-            task, command, words = keys.task or "", None, ""
-        else:
-            task, command, words = unit.task, unit.command, _words(unit)
         request = ev.Fingerprint(
-            asked=digest_of(task, digests.meaning, sorted(unit.allowed), sorted(unit.browse), sorted(keys.tools)),
+            asked=digests.asked(unit, task),
             inputs=_joined(own.digest, context.digest, upstream.digests.shown),
             limits=digests.limits,
             model=None if failure or brief.is_check else keys.model,
             max_tokens=None if brief.is_check else keys.max_tokens,
         )
+        terms = digests.terms
+        shown = _joined(_as_shown(own, NOTHING), _as_shown(context, own), upstream.digests.shown)
+        if shown != request.inputs:
+            terms = structs.replace(terms, shown=shown)
+        if outdated is None and unit.browse:
+            outdated = self.browsed(unit).outdated(self.catalog.files)
         facts = Facts(
-            request,
+            Comparison(request, terms, outdated or frozenset(), digests.recover_terms),
             judging=_joined(digests.judging, command, upstream.digests.with_writes),
+            item=item if keys.verify else None,
             stale=self.why_stale(unit) is not None,
+            owes_verify=self.owes_verify(unit),
             skip=upstream.skip,
             fault=failure,
             fallback_when=keys.fallback.when if keys.fallback else (),
             fallback_steps=brief.steps,
             escalate=keys.confidence.escalate,
         )
-        basis = ev.Basis(words, upstream.digests.with_writes, context.digest)
+        basis = ev.Basis(words, upstream.digests.with_writes, context.digest, item)
         task = prompt.task(task, unit.allowed, unit.browse, [*context.notes, *own.notes])
         return UnitInputs(unit, facts, basis, own, context, upstream, task)
+
+    def browsed(self, unit: Unit) -> Browsed:
+        return Browsed(unit, self.catalog.state.of(unit.id), self.catalog.contents)
 
     def why_stale(self, unit: Unit) -> str | None:
         """Why a done or held unit no longer stands on what it was made from."""
         history = self.catalog.state.of(unit.id)
-        if history.state not in ("done", "held") or not history.current:
+        if history.state not in ("done", "held") or not (history.current and history.basis):
             return None
-        basis = history.current.started.basis
-        if history.done and history.done.basis and history.done.attempt == history.current.number:
-            basis = history.done.basis
-        upstream = self.catalog.upstream(unit.brief)
-        if basis.words != _words(unit):
+        basis, upstream = history.basis, self.catalog.upstream(unit.brief)
+        if not self._has_same_words(unit, basis, history.current.started):
             return "its brief or its item changed"
         if upstream.waits_for:
             return f"{upstream.waits_for[0]} is not done"
@@ -119,6 +131,36 @@ class Inputs:
         if basis.upstream != upstream.digests.with_writes:
             return "what it needs has changed"
         return self._changed_context(unit, basis)
+
+    def owes_verify(self, unit: Unit) -> bool:
+        """Whether a done unit's `verify` must run again. That costs no request, so even `resume` does it.
+
+        It is so for a stale check, and for a row in which a field that only `verify` can read has changed.
+        """
+        if not unit.brief.keys.verify:
+            return False
+        history, digests = self.catalog.state.of(unit.id), self._digests[unit.brief.id]
+        if history.state != "done" or not history.basis:
+            return False
+        if unit.brief.is_check:
+            return self.why_stale(unit) is not None
+        if not digests.is_keyed:
+            return False
+        if history.basis.item:
+            has_changed = history.basis.item != digests.item(unit)
+        else:
+            has_changed = history.basis.words != digests.words_with_whole_item(unit)
+        return has_changed and self.why_stale(unit) is None
+
+    def _has_same_words(self, unit: Unit, basis: ev.Basis, started: ev.Started) -> bool:
+        digests = self._digests[unit.brief.id]
+        if basis.words == digests.words(unit):
+            return True
+        if not digests.is_keyed or started.terms:
+            return False
+        # Release 1.0 took in the whole row. If the request is the same, then only an unused field can differ.
+        is_same_request = started.request.asked == digests.asked(unit, unit.task)
+        return is_same_request or basis.words == digests.words_with_whole_item(unit)
 
     def _changed_context(self, unit: Unit, basis: ev.Basis) -> str | None:
         """A file that some unit may write is expected to change, and makes nothing stale."""
@@ -153,22 +195,22 @@ class Inputs:
         return shown
 
 
-def _words(unit: Unit) -> str:
-    asked = unit.command if unit.brief.is_check else unit.task
-    return digest_of(asked, _brief_digests(unit.brief).meaning, unit.item)
+def _check_size(task: str, others: int) -> None:
+    size = len(task) if task.isascii() else len(task.encode(errors="replace"))
+    if size > limits.SHOWN_BYTES:
+        message = f"the task, with its item filled in, passes the limit of {limits.SHOWN_BYTES // limits.MB} MB"
+        raise Faulted("bad_input", "too_large", message)
+    check_size(size + others)
 
 
-@lru_cache(maxsize=1024)
-def _brief_digests(brief: Brief) -> _BriefDigests:
-    """These are stored in ledgers, so what goes into them must not change."""
-    keys = brief.keys
-    examples = [(example.task, example.reply) for example in keys.examples]
-    verify = (float(keys.verify.timeout), keys.verify.sandbox) if keys.verify else None
-    return _BriefDigests(
-        meaning=digest_of(keys.instructions, examples, brief.schema),
-        limits=digest_of(keys.params, float(keys.timeout), brief.contract.unwrap, keys.structured, keys.max_turns),
-        judging=digest_of(verify, float(keys.confidence.accept), keys.allow_no_change, keys.approve),
-    )
+def _as_shown(files: Shown, shown_elsewhere: Shown) -> str:
+    """As `files.digest`, but blind to what a model is not shown: CRLF, a byte order mark, and a file's second copy."""
+    differing = {path: as_shown(text) for path, text in files.texts.items() if "\r\n" in text or text.startswith(BOM)}
+    if not differing and files.texts.keys().isdisjoint(shown_elsewhere.texts):
+        return files.digest
+    digests = files.digests | {path: digest(text.encode()) for path, text in differing.items()}
+    once = {path: name for path, name in digests.items() if path not in shown_elsewhere.texts}
+    return digest(msgspec.json.encode(once, order="sorted"))
 
 
 @lru_cache(maxsize=256)

@@ -22,10 +22,16 @@ def why_not_native(brief: Brief, provider: Provider) -> str | None:
     """None if the provider is asked to constrain its output. Otherwise the schema is only shown in the prompt."""
     if brief.keys.structured != "auto":
         return None if brief.keys.structured == "native" else "the brief says so"
-    if brief.has_tools and provider.api == "openai":
-        return "some servers of this API make no tool call when output is constrained"
+    if why := why_not_enforceable(brief, provider):
+        return why
     if "think" in brief.keys.unwrap:
         return "constrained output would leave no room for the reasoning block"
+    return None
+
+
+def why_not_enforceable(brief: Brief, provider: Provider) -> str | None:
+    if brief.has_tools and provider.api == "openai":
+        return "some servers of this API make no tool call when output is constrained"
     found = obstacle(brief.schema, dialect_of(provider))
     return f"the provider cannot enforce {found}" if found else None
 

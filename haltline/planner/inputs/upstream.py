@@ -1,7 +1,7 @@
 """What a brief gets from the briefs that it needs."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from haltline.briefs.source import as_text, plain
 from haltline.planner.inputs import prompt
 from haltline.protocol import strict_json
 from haltline.protocol.digest import digest_of
+from haltline.protocol.errors import Refused
 from haltline.protocol.events import Change
 from haltline.protocol.reply.confidence import least_tokens
 from haltline.protocol.reply.judge import Reply
@@ -33,6 +34,7 @@ class Upstream:
         self.waits_for = [
             name for name, units in self._needed.items() if not all(history.is_settled for history in units.values())
         ]
+        self._diffs: dict[str, str] | None = None
         self.stored: tuple[str, ...] | None = None  # the digests of its parts, once they are in the ledger
 
     @cached_property
@@ -45,14 +47,17 @@ class Upstream:
         if not condition or condition.source in self.waits_for:
             return None
         where = f"{condition.path or 'the result'} of {condition.source}"
-        result = self._sealed_reply(self._needed[condition.source][condition.source]).result
+        source = self._needed[condition.source][condition.source].current
         try:
+            result = self._contents.verbatim_value(source.reply, Reply).result if source and source.reply else None
             value = strict_json.follow(result, condition.path)
         except LookupError:
             return f"only_if: there is no {where}"
+        except Refused:  # it holds a credential that is no longer set, which is reported if the unit is to be sent
+            return None
         if any(_is_same(value, wanted) for wanted in condition.values):
             return None
-        return f"only_if: {where} is {json.dumps(value, ensure_ascii=False)[:60]}"
+        return f"only_if: {where} is {self._contents.secrets.seal(json.dumps(value, ensure_ascii=False))[:60]}"
 
     @cached_property
     def digests(self) -> Digests:
@@ -69,18 +74,37 @@ class Upstream:
         shown = digest_of(sorted(each_shown))
         return Digests(shown, digest_of(shown, sorted(written, key=str)))
 
+    def diffing(self) -> Callable[[], None] | None:
+        """The slow part of `parts`, if it is still to do. It does not use the ledger, so it may run in a thread."""
+        if self._diffs is not None or not self._brief.keys.reviews:
+            return None
+        reviewed = {
+            unit_id: _changes(history)
+            for name in self._brief.keys.reviews
+            for unit_id, history in self._needed.get(name, {}).items()
+        }
+        names = {name for changes in reviewed.values() for each in changes for name in (each.before, each.after)}
+        texts = {name: self._contents.verbatim_text(name) for name in names if name}
+
+        def work() -> None:
+            self._diffs = {unit_id: diffs.unified(changes, texts.__getitem__) for unit_id, changes in reviewed.items()}
+
+        return work
+
     @cached_property
     def parts(self) -> list[str]:
         """As they stand in the prompt."""
+        if work := self.diffing():
+            work()
         parts = []
         for name, units in self._needed.items():
             lines = [self._line(unit_id, history) for unit_id, history in units.items()]
             parts.append(prompt.quoted("earlier_work", "\n".join(lines) or "It had no items.", brief=name))
-            if name not in self._brief.keys.reviews:
+            if not self._diffs or name not in self._brief.keys.reviews:
                 continue
             for unit_id, history in units.items():
                 if history.state == "done":
-                    diff = diffs.unified(_changes(history), self._contents.verbatim_text) or "It changed no file."
+                    diff = self._diffs[unit_id] or "It changed no file."
                     parts.append(prompt.quoted("diff_under_review", diff, unit=unit_id))
         return parts
 

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from haltline.planner.rules.diagnosis import by_fault
 from haltline.planner.rules.step import Apply, Facts, Mode, Send, Supply, next_step, was_tried
 from haltline.protocol import results
 from haltline.protocol.faults import Fault, lifted_by
@@ -27,7 +28,7 @@ _COMMANDS: dict[Action, tuple[str, str]] = {
     "continue": ("resolve", "--continue"),
     "skip": ("resolve", "--skip"),
 }
-# The edit that is likeliest to lift a halt, by cause or by kind.
+# The edit that is likeliest to lift a halt.
 _EDITS = {
     "truncated": "Narrow the task or raise max_tokens",
     "fenced": "Add unwrap: [fence]",
@@ -35,6 +36,7 @@ _EDITS = {
     "verify_failed": "Reword the task, or mend verify (which costs no request),",
     "turn_limit": "Raise max_turns or narrow the task",
     "out_of_scope": "Allow the path, or reword the task,",
+    "provider_error/too_large": "Show it fewer files, lower max_tokens, or choose a model with more context,",
     "bad_input": "Mend the file, or the brief",
 }
 
@@ -43,17 +45,18 @@ _EDITS = {
 class Adviser:
     plan_path: str | None = None  # given if a command must name the plan to be about it
 
-    def for_plan(self, units: Sequence[results.Unit], state: State) -> Iterator[Suggestion]:
+    def for_plan(self, units: Sequence[results.Unit], state: State, *, owes_verify: bool) -> Iterator[Suggestion]:
         halted = [unit for unit in units if unit.fault]
         if halted:
             yield self._say("inspect", "", halted[0].id if len(halted) == 1 else None)
         has_other_tickets = any(tickets.labels(state.of(unit.id)) and not unit.fault for unit in units)
         if len(halted) > 1 or has_other_tickets:
             yield self._say("review", "")
+        has_work_left = owes_verify or any(unit.state == "pending" for unit in units)
         lifts = {lifted_by(unit.fault) for unit in halted if unit.fault}
         if "resend" in lifts:
             yield self._say("resend", "")
-        elif "resume" in lifts or (not halted and any(unit.state == "pending" for unit in units)):
+        elif "resume" in lifts or (has_work_left and not halted):
             yield self._say("resume", "")
         if not halted and any(unit.stale for unit in units):
             yield self._say("run", "")
@@ -74,6 +77,8 @@ class Adviser:
             if history.open_ticket:
                 yield self._say("accept", "Keep the predefined answer", unit_id)
                 yield self._say("redo", "Ask again", unit_id)
+            elif facts and facts.owes_verify:
+                yield self._say("resume", "Run its verify again, which costs no request")
             elif facts and facts.stale:
                 yield self._say("run", "Redo it, since it is stale")
         elif history.skip:
@@ -137,7 +142,7 @@ class Adviser:
         else:
             resend_would_do = isinstance(next_step(history, facts, Mode(resend=True)), Send)
         if not resend_would_do:
-            edit = _EDITS.get(failure.cause) or _EDITS.get(failure.kind) or "Reword the task, or change the model,"
+            edit = by_fault(_EDITS, failure) or "Reword the task, or change the model,"
             return self._say("resume", f"{edit} in {brief_file or 'the brief'}, then", after_edit=True)
         if history.current and history.current.calls:
             return self._say("resend", "Go on from the last good turn")
@@ -152,7 +157,7 @@ class Adviser:
             options = ["--max-tokens", str(limit), "--reason", "limit too low?"]
             text = "Test the limit with one approved attempt"
             yield self._say("experiment", text, unit_id, *options, max_tokens=limit)
-        elif failure.cause not in ("fenced", "thinking") and not was_tried(history, facts.request):
+        elif failure.cause not in ("fenced", "thinking") and not was_tried(history, facts, facts.request):
             text = "Test whether it was chance, with one approved attempt"
             yield self._say("experiment", text, unit_id, "--reason", "chance?")
 

@@ -50,8 +50,8 @@ def assess_reply(unit: Unit, attempt: Attempt, reply: Reply, store: TextStore) -
 
 def proposed_changes(history: UnitHistory, attempt: Attempt) -> tuple[ev.Change, ...]:
     """What accepting this attempt would write: after an undo, the unit's whole change as `verify` had left it."""
-    if history.withdrawn and history.done and history.done.attempt == attempt.number:
-        return history.done.changes
+    if history.done and history.done.attempt == attempt.number:
+        return history.done.changes if history.withdrawn else ()
     return attempt.judged.changes if attempt.judged else ()
 
 

@@ -4,7 +4,6 @@ from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault
 from haltline.runs.attempt import Attempt
 
-# By cause, and for the causes that have no words of their own, by kind.
 EXPLANATIONS = {
     "empty": "The model ended its turn with no text.",
     "prose": "The model wrote prose in place of the JSON, or around it. A worked example often cures that.",
@@ -30,6 +29,7 @@ EXPLANATIONS = {
     "not_a_reply": "Something other than the model's API answered, such as a proxy or a sign-in page.",
     "finish_reason": "The provider did not say that the reply was whole, so it cannot be trusted.",
     "server_start": "The MCP server did not start. Try its command by hand.",
+    "provider_error/too_large": "The request is too long for the model, and would be as long if it were sent again.",
     "invalid_json": "The reply is not one whole JSON value.",
     "invalid_schema": "The reply is JSON, but it does not fit the schema at the place named above.",
     "refused": "The model declined the task.",
@@ -51,11 +51,16 @@ EXPLANATIONS = {
 }
 
 
+def by_fault(table: dict[str, str], failure: Fault) -> str | None:
+    """The most particular entry: for the kind and the cause together, for the cause, or for the kind."""
+    return table.get(f"{failure.kind}/{failure.cause}") or table.get(failure.cause) or table.get(failure.kind)
+
+
 def diagnosis(failure: Fault, attempt: Attempt) -> str:
     if failure.cause == "truncated" and attempt.last_received:
         return _why_cut(attempt.last_received, attempt.started.request.max_tokens or 0)
-    said = EXPLANATIONS.get(failure.cause) or EXPLANATIONS[failure.kind]
-    if attempt.verifies and attempt.judged and attempt.judged.changes:
+    said = by_fault(EXPLANATIONS, failure) or ""
+    if attempt.verifies and attempt.judged and attempt.judged.changes and not attempt.passed:
         said += " Its changes were rolled back."
     return said
 

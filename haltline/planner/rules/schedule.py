@@ -50,6 +50,8 @@ class Units(Protocol):
 
     def is_stale(self, unit: Unit) -> bool: ...
 
+    def owes_verify(self, unit: Unit) -> bool: ...
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -240,9 +242,9 @@ class Schedule:
     def _may_yet_write(self, unit: Unit, history: UnitHistory) -> bool:
         if history.state in ("halted", "held"):
             return True
-        if history.state == "skipped" or (history.state == "done" and not self._scope.mode.redo_stale):
+        if history.state == "skipped" or not self._scope.wants(unit.id):
             return False
-        return self._scope.wants(unit.id)
+        return history.state != "done" or self._scope.mode.redo_stale or self._units.owes_verify(unit)
 
     def _open(self, lanes: list[_Lane]) -> None:
         while lanes:
@@ -286,8 +288,10 @@ class Schedule:
         if is_wanted and (history.is_under_way or self._scope.targets is not None):
             return False
         if history.state == "done":
-            is_redone = is_wanted and self._scope.mode.redo_stale and self._units.is_stale(unit)
-            return not is_redone
+            if not is_wanted:
+                return True
+            is_redone = self._scope.mode.redo_stale and self._units.is_stale(unit)
+            return not (is_redone or self._units.owes_verify(unit))
         if history.skip:
             return history.skip.by_person or is_skipped
         return False

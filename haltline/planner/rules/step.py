@@ -19,9 +19,11 @@ The rules are tried in the order of `_RULES`, and the first that applies gives t
 
 1. What was begun is finished first: an open attempt, then a decision on record. Nothing is paid for twice.
 2. An attempt that a person has just approved comes next. It is the only way past the stop rule.
-3. A unit that is skipped, done or held is left alone, unless it is stale and stale units are being redone.
+3. A unit that is skipped, done or held is left alone, unless it is stale and stale units are being redone. Only a
+   `verify` that is out of date always runs again, since that costs no request.
 4. What needs no model is settled: a skip, a request that cannot be put together, a check.
 5. The request is sent, unless an earlier attempt forbids it. That test, `blocking_attempt`, is the stop rule.
+   `sameness.py` says when two requests are the same.
 6. A forbidden unit may still move with no repeat of that request: its kept reply is judged under new settings, or
    its fallback chain goes on. Otherwise it is halted.
 """
@@ -32,6 +34,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from haltline.briefs.models import StepKeys
+from haltline.planner.rules.sameness import Comparison
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, Kind, Lift, lifted_by
 from haltline.protocol.reply import confidence
@@ -47,14 +50,21 @@ _UNANSWERED: tuple[Kind, ...] = ("transport_error", "provider_error", "gateway_e
 class Facts(Struct, frozen=True, gc=False):
     """How things stand outside the ledger."""
 
-    request: ev.Fingerprint  # what the brief would send now; a check has no model
+    today: Comparison
     judging: str  # the digest of the settings by which a reply would be judged
+    item: str | None = None  # the digest of the keyed row that `verify` would be given
     stale: bool = False
+    owes_verify: bool = False  # it is done, but `verify` would be asked something else now
     skip: str | None = None  # why the unit is not to run
     fault: Fault | None = None  # why the request cannot even be put together
     fallback_when: Sequence[Kind] = ()
     fallback_steps: Sequence[StepKeys] = ()
     escalate: float = 0.0  # a score under this goes to a person, and never to a fallback
+
+    @property
+    def request(self) -> ev.Fingerprint:
+        """What the brief would send now. A check has no model."""
+        return self.today.request
 
 
 class Mode(Struct, frozen=True):
@@ -100,6 +110,7 @@ class Supply(Struct, frozen=True):
 class Apply(Struct, frozen=True, gc=False):
     attempt: Attempt
     decision: ev.Decided | None = None
+    only_verifies: bool = False  # the unit is done, and its reply is in the files already
 
 
 class Record(Struct, frozen=True):
@@ -145,7 +156,7 @@ def _finish_open_attempt(case: _Case) -> Step | None:
     if attempt.origin == "plan":
         is_current = request == facts.request
     else:
-        is_current = _same_but_for_model(request, facts.request)
+        is_current = request == with_overrides(facts.request, request.model, request.max_tokens)
     is_overtaken = case.approved or history.decision or facts.skip or facts.fault
     if is_current and not is_overtaken:
         return Send(attempt.origin, request, resumes=attempt)
@@ -182,10 +193,14 @@ def _judge_held_reply_again(case: _Case) -> Step | None:
 
 
 def _leave_finished(case: _Case) -> Step | None:
-    is_redone = case.mode.redo_stale and case.facts.stale
-    if case.history.state in ("done", "held") and not is_redone:
-        return Stay()
-    return None
+    history, facts = case.history, case.facts
+    if history.state not in ("done", "held"):
+        return None
+    if facts.stale and (case.mode.redo_stale or facts.owes_verify):
+        return None
+    if facts.owes_verify and history.current:
+        return Apply(history.current, only_verifies=True)
+    return Stay()
 
 
 def _skip(case: _Case) -> Step | None:
@@ -211,10 +226,10 @@ def _run_check(case: _Case) -> Step | None:
 
 def _send_unless_forbidden(case: _Case) -> Step | None:
     history, request = case.history, case.facts.request
-    if _is_forbidden(history, request, case.mode):
+    if _is_forbidden(case, request):
         return None
     lift = lifted_by(history.fault) if history.fault else None
-    return Send("plan", request, _conversation_to_continue(history, request), lifted_by=lift)
+    return Send("plan", request, _conversation_to_continue(history, case.facts), lifted_by=lift)
 
 
 def _judge_failed_reply_again(case: _Case) -> Step | None:
@@ -229,14 +244,14 @@ def _stay_halted_or_fall_back(case: _Case) -> Step | None:
     if case.history.state != "halted":
         return None
     last = case.history.attempts[-1]
-    if not _same_but_for_model(last.started.request, case.facts.request):
+    if not case.facts.today.is_same_question(last):
         return Stay()
     return _same_fallback_step(case, last) or _next_fallback_step(case, last) or Stay()
 
 
 def _halt_again(case: _Case) -> Step:
     """The unit is back at a request that it once halted on, as when an edit is reverted."""
-    blocking = blocking_attempt(case.history, case.facts.request)
+    blocking = blocking_attempt(case.history, case.facts, case.facts.request)
     assert blocking and blocking.latest_fault
     return Record(ev.Halted(blocking.number, blocking.latest_fault))
 
@@ -257,7 +272,7 @@ _RULES: tuple[Callable[[_Case], Step | None], ...] = (
 )
 
 
-def blocking_attempt(history: UnitHistory, request: ev.Fingerprint) -> Attempt | None:
+def blocking_attempt(history: UnitHistory, facts: Facts, request: ev.Fingerprint) -> Attempt | None:
     """The earlier attempt that forbids this request: the stop rule.
 
     A fault that is lifted by change forbids that very request for good. One that is lifted by resend forbids the
@@ -265,11 +280,10 @@ def blocking_attempt(history: UnitHistory, request: ev.Fingerprint) -> Attempt |
     """
     latest = None
     for attempt in history.live_attempts:
-        earlier = attempt.started.request
         was_told_more = attempt.started.note is not None
-        if was_told_more or structs.replace(earlier, inputs=request.inputs) != request:
+        if was_told_more or not facts.today.is_same_brief(attempt, request):
             continue
-        if attempt.lifted_by == "change" and earlier.inputs == request.inputs:
+        if attempt.lifted_by == "change" and facts.today.has_same_inputs(attempt):
             return attempt
         latest = attempt
     if latest and latest.lifted_by == "resend":
@@ -280,13 +294,14 @@ def blocking_attempt(history: UnitHistory, request: ev.Fingerprint) -> Attempt |
 def approved_send(history: UnitHistory, facts: Facts, approved: ApprovedAttempt) -> Send:
     request = with_overrides(facts.request, approved.model, approved.max_tokens)
     if approved.origin != "revision":
-        return Send(approved.origin, request, _conversation_to_continue(history, request), approved=approved)
+        return Send(approved.origin, request, _conversation_to_continue(history, facts), approved=approved)
     revised = history.current if approved.waives else history.last_valid
     assert revised
     earlier = revised.started.request
-    if earlier == with_overrides(request, earlier.model, earlier.max_tokens):
-        request = earlier  # what an experiment or a fallback changed got this far, so it stays
-    continues = revised.number if earlier.asked == request.asked else None
+    if facts.today.is_same_question(revised):  # what an experiment or a fallback changed got this far, so it stays
+        request = with_overrides(request, earlier.model, earlier.max_tokens)
+    may_go_on = earlier.asked == request.asked and revised.number not in facts.today.outdated
+    continues = revised.number if may_go_on else None
     about = None if approved.waives else revised
     return Send("revision", request, continues, about, approved)
 
@@ -295,18 +310,18 @@ def with_overrides(request: ev.Fingerprint, model: str | None, max_tokens: int |
     return structs.replace(request, model=model or request.model, max_tokens=max_tokens or request.max_tokens)
 
 
-def was_tried(history: UnitHistory, request: ev.Fingerprint) -> bool:
+def was_tried(history: UnitHistory, facts: Facts, request: ev.Fingerprint) -> bool:
     """Whether this very experiment has had a reply."""
     for attempt in history.live_attempts:
-        had_reply = attempt.reply or attempt.lifted_by == "change"
-        if had_reply and attempt.origin == "experiment" and attempt.started.request == request:
+        had_reply = attempt.reply or (attempt.latest_fault and attempt.latest_fault.category == "logical")
+        if had_reply and attempt.origin == "experiment" and facts.today.is_same_request(attempt, request):
             return True
     return False
 
 
-def _is_forbidden(history: UnitHistory, request: ev.Fingerprint, mode: Mode) -> bool:
-    blocking = blocking_attempt(history, request)
-    return blocking is not None and not _may_resend(blocking, mode)
+def _is_forbidden(case: _Case, request: ev.Fingerprint) -> bool:
+    blocking = blocking_attempt(case.history, case.facts, request)
+    return blocking is not None and not _may_resend(blocking, case.mode)
 
 
 def _may_resend(attempt: Attempt, mode: Mode) -> bool:
@@ -342,7 +357,7 @@ def _next_fallback_step(case: _Case, failed: Attempt) -> Send | Supply | None:
         if step.reask:
             about = failed if failed.lifted_by == "change" else None
             return Send("fallback", request, failed.number, about, fallback_step=number)
-        if not _is_forbidden(case.history, request, case.mode):
+        if not _is_forbidden(case, request):
             return Send("fallback", request, failed.number, fallback_step=number)
     return None
 
@@ -360,18 +375,19 @@ def _may_fall_back(failed: Attempt, facts: Facts) -> bool:
 
 def _same_fallback_step(case: _Case, last: Attempt) -> Send | None:
     """A step of the fallback chain that got no reply is lifted as any other such halt is."""
-    number, request = last.started.step, last.started.request
-    if number is None or number >= len(case.facts.fallback_steps) or request.model is None:
+    number, earlier = last.started.step, last.started.request
+    if number is None or number >= len(case.facts.fallback_steps) or earlier.model is None:
         return None
     if last.lifted_by != "resume" and not _may_resend(last, case.mode):
         return None
     about = None
     if last.started.note:  # it was a re-ask, so the model is told again of the reply that failed
         about = next((each for each in reversed(case.history.attempts) if each.lifted_by == "change"), None)
+    request = with_overrides(case.facts.request, earlier.model, earlier.max_tokens)
     return Send("fallback", request, last.number, about, fallback_step=number, lifted_by=last.lifted_by)
 
 
-def _conversation_to_continue(history: UnitHistory, request: ev.Fingerprint) -> int | None:
+def _conversation_to_continue(history: UnitHistory, facts: Facts) -> int | None:
     """The attempt whose good turns this request goes on from, so that none is paid for or acted on twice."""
     first = history.first_live_attempt
     if history.done:
@@ -382,17 +398,13 @@ def _conversation_to_continue(history: UnitHistory, request: ev.Fingerprint) -> 
         if earlier.model is None or is_side_branch:
             continue
         # New files call for a new conversation, unless the old one only broke off.
-        inputs_still_do = earlier.inputs == request.inputs or attempt.lifted_by != "change"
-        if earlier.asked == request.asked and inputs_still_do:
+        inputs_still_do = facts.today.has_same_inputs(attempt) or attempt.lifted_by != "change"
+        if earlier.asked == facts.request.asked and inputs_still_do:
             return attempt.number
         return None
     return None
 
 
-def _same_but_for_model(one: ev.Fingerprint, other: ev.Fingerprint) -> bool:
-    """Whether they differ at most in the model and max_tokens, which experiments and fallbacks vary."""
-    return (one.asked, one.inputs, one.limits) == (other.asked, other.inputs, other.limits)
-
-
 def _has_new_judging(attempt: Attempt, facts: Facts) -> bool:
-    return attempt.judging != facts.judging and _same_but_for_model(attempt.started.request, facts.request)
+    has_new_row = attempt.judged_item is not None and attempt.judged_item != facts.item
+    return (attempt.judging != facts.judging or has_new_row) and facts.today.is_same_question(attempt)
