@@ -13,6 +13,7 @@ tool call that failed in a way that is safe to repeat. A bad reply is never aske
 the planner or a person decides what follows.
 """
 
+import asyncio
 import json
 import random
 from datetime import datetime, timedelta
@@ -25,7 +26,7 @@ from haltline.protocol.config import Retry
 from haltline.protocol.faults import Fault, Faulted, fault
 from haltline.protocol.messages import Assignment, Call, Exchange, Report, Request, Round, Tool, ToolResult
 from haltline.protocol.ports import Gate, Paused
-from haltline.protocol.reply.judge import violation
+from haltline.protocol.reply.violations import validator, violation
 from haltline.protocol.wording import many
 from haltline.subagents.tools import results as tool_results
 from haltline.subagents.tools.toolbox import Toolbox
@@ -110,7 +111,7 @@ async def _run_calls(
         if tool is None:
             result = tool_results.invalid(f'there is no tool "{call.name}"; the tools are: {", ".join(tools)}')
             gate.settle(place, call.name, call, result)
-        elif objection := _objection(call, tool, request.rounds):
+        elif objection := await asyncio.to_thread(_objection, call, tool, request.rounds):
             result = objection
             gate.settle(place, tool.label, call, result)
         elif tool in assignment.builtin_tools:
@@ -149,11 +150,12 @@ def _objection(call: Call, tool: Tool, rounds: list[Round]) -> ToolResult | None
     """Why this call goes back to the model without being made."""
     if not isinstance(call.arguments, dict):
         return tool_results.invalid("the arguments must be a JSON object")
+    schema = json.dumps(tool.schema)
     try:
-        broken = violation(json.dumps(tool.schema), call.arguments)
-    except ValueError:
-        broken = None  # the server's schema is not valid, so only the server can judge
-    if broken:
+        validator(schema)
+    except ValueError:  # the server's schema is not valid, so only the server can judge
+        return _earlier_rejection(call, rounds)
+    if broken := violation(schema, call.arguments):
         steps, _, message = broken
         return tool_results.invalid(f"at {strict_json.pointer(steps) or '/'}: {message}")
     return _earlier_rejection(call, rounds)

@@ -92,13 +92,13 @@ async def by_haltline(api, url):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_every_recorded_reply_is_read_as_its_sdk_reads_it(lab, monkeypatch):
     texts = []
-    conclude = exchange._conclude
+    check_ending = exchange._check_ending
 
     def keep_the_text(request, response):
         texts.append(response.codec.text())
-        return conclude(request, response)
+        check_ending(request, response)
 
-    monkeypatch.setattr(exchange, "_conclude", keep_the_text)
+    monkeypatch.setattr(exchange, "_check_ending", keep_the_text)
     records = [json.loads(line) for line in Path(FILE).read_text().splitlines()]
     assert records
     for record in records:

@@ -5,14 +5,14 @@ import re
 from functools import lru_cache
 from typing import Any
 
-import jsonschema_rs
 import msgspec
 
 from haltline.protocol import strict_json
 from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Contract
+from haltline.protocol.reply.violations import Steps, validator, violation
 
-Steps = list[str | int]
+__all__ = ["Entry", "Reply", "judge", "validator", "violation"]
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -74,22 +74,6 @@ def _contract_violation(value: Any, contract: Contract) -> tuple[Steps, str, str
     if found := violation(contract.schema, value["result"]):
         steps, keyword, message = found
         return ["result", *steps], keyword, message
-    return None
-
-
-@lru_cache(maxsize=256)
-def validator(schema: str) -> jsonschema_rs.Validator:
-    """Raises ValueError for a schema that is not valid, or that refers to the network."""
-    return jsonschema_rs.validator_for(json.loads(schema), offline=True)
-
-
-def violation(schema: str, value: Any) -> tuple[Steps, str, str] | None:
-    """The first place where a value breaks a schema, the keyword that it breaks, and how."""
-    try:
-        validator(schema).validate(value)
-    except jsonschema_rs.ValidationError as error:
-        keyword = next((step for step in reversed(error.schema_path) if isinstance(step, str)), "schema")
-        return list(error.instance_path), keyword, error.message
     return None
 
 

@@ -40,7 +40,8 @@ def main() -> None:
         report(progress=f"loading {model.name}", percent=-1)
         server = start(model)
     except Exception as error:
-        report(error=" ".join(str(error).split())[:600] or type(error).__name__)
+        code = error.errno if isinstance(error, OSError) else None
+        report(error=" ".join(str(error).split())[:600] or type(error).__name__, errno=code)
     else:
         report(url=f"{server.listening_address}/v1")
         watcher.join()

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
+from haltline.protocol.errors import is_machine_trouble
 from haltline.protocol.faults import Faulted
 from haltline.protocol.results import Event
 
@@ -36,6 +37,9 @@ async def serving(model: str, root: str, emit: Callable[[Event], None]) -> Async
                 emit(Event("preparing", text=report["progress"], count=int(report["percent"])))
             emit(Event("preparing"))
             if "url" not in report:
+                failure = OSError(report.get("errno"), report.get("error"))
+                if is_machine_trouble(failure):
+                    raise failure
                 log.seek(0)
                 last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
                 raise Faulted(

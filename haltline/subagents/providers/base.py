@@ -9,6 +9,8 @@ from haltline.protocol.messages import Request, Usage
 Ending = Literal["whole", "cut", "refused", "malformed", "schema"]
 Json = dict[str, Any]
 
+_MAX_ERRORS = 10
+
 
 class Codec(ABC):
     """Gathers one reply, from its events or in one piece. A shape that is not the API's raises."""
@@ -18,11 +20,27 @@ class Codec(ABC):
 
     def __init__(self) -> None:
         self.finish: str | None = None
-        self.error: Any = None
+        self.ending: Ending | None = None  # how the model's output ended, if the provider has said
+        self.errors: list[Any] = []
         self.closed = False  # the stream said that it was over
         self.thought = False  # the model reasoned before it answered
         self.refusal = ""
         self.size = 0  # characters of output so far
+
+    def note_finish(self, finish: Any) -> None:
+        """Nothing takes back a bad ending. A good one that follows an error only closes the stream."""
+        if not finish or self.ending not in (None, "whole"):
+            return
+        if not isinstance(finish, str):
+            raise TypeError("a finish reason is not text")
+        self.finish = finish
+        ending = self.endings.get(finish)
+        if ending and not (ending == "whole" and self.errors):
+            self.ending = ending
+
+    def note_error(self, error: Any) -> None:
+        if error and len(self.errors) < _MAX_ERRORS:
+            self.errors.append(error)
 
     @staticmethod
     @abstractmethod

@@ -56,7 +56,7 @@ class Chat(Codec):
 
     def event(self, event: Json) -> None:
         self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
-        self.error = event.get("error") or self.error
+        self.note_error(event.get("error"))
         if not event.keys() & {"choices", "usage", "error"}:
             raise ValueError("an event has no choices")
         if choices := event.get("choices"):
@@ -91,12 +91,13 @@ class Chat(Codec):
         return message
 
     def _read_choice(self, choice: Json, message: Json, *, streamed: bool) -> None:
-        self.finish = choice.get("finish_reason") or self.finish
-        self.error = choice.get("error") or self.error
+        self.note_error(choice.get("error"))
+        self.note_finish(choice.get("finish_reason"))
         content = message.get("content")
         if isinstance(content, list):
             if any(part["type"] == "thinking" for part in content):
                 self.thought = True
+            self.refusal += "".join(part["refusal"] for part in content if part["type"] == "refusal")
             content = "".join(part["text"] for part in content if part["type"] == "text")
         if content:
             self._text.append(content)

@@ -20,6 +20,8 @@ _CODES: dict[str, tuple[Kind, str]] = {
     "billing_error": ("provider_error", "quota"),
     "context_length_exceeded": ("provider_error", "too_large"),
     "exceed_context_size_error": ("provider_error", "too_large"),
+    "request_too_large": ("provider_error", "too_large"),
+    "string_above_max_length": ("provider_error", "too_large"),
     "content_filter": ("refused", "content_filter"),
     "content_policy_violation": ("refused", "content_filter"),
     "bio_policy": ("refused", "content_filter"),
@@ -29,9 +31,24 @@ _IN_STREAM = {"overloaded_error": "overloaded", "server_is_overloaded": "overloa
 _IN_STREAM |= {"529": "overloaded", "429": "rate_limit", "rate_limit_error": "rate_limit"}
 _IN_STREAM |= {"rate_limit_exceeded": "rate_limit"}
 
-# The one use of message text, and it can only turn a retry into a halt: llama.cpp and Ollama answer 500 when the
-# model's output does not parse.
+# The two uses of message text. Neither can turn a halt into a retry.
+# llama.cpp and Ollama answer 500 when the model's output does not parse.
 MALFORMED_OUTPUT = ("failed to parse tool call", "failed to parse input at pos", "error parsing tool call")
+# Most services have no code for a request that is too long for the model.
+TOO_LONG = (
+    "prompt is too long",  # Anthropic
+    "exceed context limit",  # Anthropic, when the input and max_tokens together do
+    "input is too long",  # Bedrock
+    "exceeds the context window",  # OpenAI's Responses
+    "maximum context length",  # OpenRouter, vLLM, Mistral, DeepSeek
+    "maximum model length",  # vLLM
+    "maximum prompt length",  # xAI
+    "exceeds the maximum number of tokens",  # Gemini
+    "reduce the length of the messages",  # Groq
+    "longer than the model's context length",  # Together
+    "exceeds the available context size",  # llama.cpp
+    "exceeds the context length",  # Ollama
+)
 
 
 def of_status(status: int, body: str) -> Fault:
@@ -43,6 +60,8 @@ def of_status(status: int, body: str) -> Fault:
         return fault("gateway_error", f"http_{status}", message)
     if found := _by_code(error, message):
         return found
+    if status in (400, 422, 500) and _says_too_long(error):
+        return fault("provider_error", "too_large", message)
     if status in _TRANSPORT:
         return fault("transport_error", _TRANSPORT[status], message)
     if 300 <= status < 400:
@@ -61,6 +80,8 @@ def of_error_object(error: Any, *, in_stream: bool) -> Fault:
         for code in _codes(error):
             if code in _IN_STREAM:
                 return fault("transport_error", _IN_STREAM[code], message)
+    if _says_too_long(error):
+        return fault("provider_error", "too_large", message)
     return fault("gateway_error", "error_object", message)
 
 
@@ -95,6 +116,14 @@ def _by_code(error: Any, message: str) -> Fault | None:
     if any(words in message.lower() for words in MALFORMED_OUTPUT):
         return fault("invalid_json", "provider_reported", message)
     return None
+
+
+def _says_too_long(error: Any) -> bool:
+    said = _message_of(error)
+    if isinstance(error, dict) and isinstance(error.get("metadata"), dict):
+        said += f" {error['metadata'].get('raw')}"  # where OpenRouter puts the words of the service behind it
+    said = said.lower()
+    return any(words in said for words in TOO_LONG)
 
 
 def _codes(error: Any) -> list[str]:

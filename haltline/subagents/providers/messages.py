@@ -58,17 +58,18 @@ class Messages(Codec):
         elif kind == "message_start":  # its count of output is only a start
             self._usage = {**(event["message"].get("usage") or {}), "output_tokens": None}
         elif kind == "message_delta":
-            self.finish = event["delta"].get("stop_reason") or self.finish
+            self.note_finish(event["delta"].get("stop_reason"))
             self._usage |= {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
         elif kind == "message_stop":
             self.closed = True
         elif kind == "error" or event.get("error"):
-            self.error = event.get("error") or event
+            self.note_error(event.get("error") or event)
         elif kind is None:
             raise ValueError("an event has no type")
 
     def whole(self, body: Json) -> None:
-        self._usage, self.finish = body.get("usage") or {}, body.get("stop_reason")
+        self._usage = body.get("usage") or {}
+        self.note_finish(body.get("stop_reason"))
         for index, block in enumerate(body["content"]):
             self._open(index, block)
 

@@ -62,12 +62,12 @@ class Responses(Codec):
             self.closed = True
             self.whole({"output": [], **event["response"]})
         elif kind == "error":
-            self.error = event.get("error") or event
+            self.note_error(event.get("error") or event)
 
     def whole(self, body: Json) -> None:
-        self._usage = body.get("usage")
-        self.error = body.get("error") or self.error
-        self.finish = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
+        self._usage = body.get("usage") or self._usage
+        self.note_error(body.get("error"))
+        self.note_finish((body.get("incomplete_details") or {}).get("reason") or body.get("status"))
         if not self._items or len(body["output"]) > len(self._items):  # streamed items are the ones to send back
             self._items = list(body["output"])
         if any(item["type"] == "reasoning" for item in self._items):

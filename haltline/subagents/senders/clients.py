@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import httpx2
 
 from haltline.protocol.config import Api
+from haltline.subagents.http_policy import client_settings
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,9 @@ def connect(api: Api, base_url: str, key: str | None) -> Client:
     """An SDK takes seconds to import, so that waits until a request needs it."""
     host = urlsplit(base_url).hostname or ""
     http: dict[str, Any] = {
-        "follow_redirects": False,
-        "timeout": None,  # theirs is for each read; ours is around the whole request
+        **client_settings(base_url),
         "limits": httpx2.Limits(max_connections=0, keepalive_expiry=4),
         "event_hooks": {"response": [_hand_over]},
-        "trust_env": not (host in ("localhost", "::1") or host.startswith("127.")),  # no proxy for this computer
     }
     common: dict[str, Any] = {"api_key": key or "none", "base_url": base_url, "max_retries": 0, "timeout": None}
     sdk: Any

@@ -1,9 +1,8 @@
 """One MCP server, kept for the length of a command and started again if it dies."""
 
 import asyncio
-import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from typing import IO, Any
 
@@ -17,7 +16,12 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.ids import ToolId
 from haltline.protocol.limits import REPLY_BYTES
 from haltline.protocol.messages import Tool, ToolResult
+from haltline.subagents import blame
+from haltline.subagents.deadline import deadline
+from haltline.subagents.http_policy import client_settings
 from haltline.subagents.tools import results as tool_results
+
+_GOODBYE = 5.0  # seconds that a server has to end a session
 
 
 class Connection:
@@ -26,43 +30,55 @@ class Connection:
         self._ready: asyncio.Future[mcp.ClientSession | str] | None = None
         self._stop = asyncio.Event()
         self._session_tasks: list[asyncio.Task[None]] = []
-        self._tools: list[Tool] = []
+        self._listed: list[types.Tool] = []
+        self._trouble: OSError | None = None  # on this machine, met by the present session
 
     async def tools(self) -> list[Tool]:
         session = await self._session()
         if isinstance(session, str):
             raise Faulted("tool_error", "server_start", session)
-        return self._tools
+        return [_tool(self._name, listed) for listed in self._listed]
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """Through the session, because the client above it can send a call again by itself."""
         session = await self._session()
         if isinstance(session, str):
-            return tool_results.failure("", [{"errorCategory": "transient", "description": session}])
+            return tool_results.failure([], {"errorCategory": "transient", "description": session})
         stop = self._stop
         try:
-            async with asyncio.timeout(self._server.timeout):
+            async with deadline(self._server.timeout):
                 result = await session.call_tool(name, arguments)
         except (TimeoutError, mcp.RequestTimeoutError):
             return tool_results.unanswered(f"no answer within {self._server.timeout:g} s")
         except mcp.MCPError as error:
             if error.code == types.INVALID_PARAMS:
-                return tool_results.invalid(error.message)
+                return tool_results.invalid(tool_results.with_data([error.message], error.data))
             if error.code != types.CONNECTION_CLOSED and not self._is_lost(error):
-                return tool_results.failure(error.message, [error.data])
+                return tool_results.failure([error.message], error.data)
             stop.set()
+            self._raise_machine_trouble(error)
             return tool_results.unanswered(f'server "{self._name}" went away ({error.message})')
-        except Exception as error:
+        except Exception as error:  # only the SDK ran, on what the server sent
             stop.set()
+            self._raise_machine_trouble(error)
             return tool_results.unanswered(f'server "{self._name}" gave no usable answer ({_innermost(error)})')
         assert isinstance(result, types.CallToolResult)
-        return _tool_result(result)
+        return await asyncio.to_thread(_tool_result, result)
 
     async def close(self) -> None:
         self._stop.set()
         if self._ready and not self._ready.done():
             self._session_tasks[-1].cancel()
         await asyncio.gather(*self._session_tasks, return_exceptions=True)
+
+    def _note_machine_trouble(self, error: Exception) -> None:
+        self._trouble = blame.machine_trouble_in(error) or self._trouble
+
+    def _raise_machine_trouble(self, error: Exception) -> None:
+        """That is no failure of the server's, so it stops the run and halts no unit."""
+        self._note_machine_trouble(error)
+        if self._trouble:
+            raise self._trouble
 
     def _is_lost(self, error: mcp.MCPError) -> bool:
         """Over HTTP, the SDK reports a gateway's failure as if the server had sent an internal error."""
@@ -73,26 +89,39 @@ class Connection:
         """The live session, or why there is none."""
         if self._ready is None or self._stop.is_set():
             self._ready, self._stop = asyncio.get_running_loop().create_future(), asyncio.Event()
+            self._trouble = None
             self._session_tasks.append(asyncio.create_task(self._hold_session(self._ready, self._stop)))
         return await asyncio.shield(self._ready)
 
     async def _hold_session(self, ready: asyncio.Future[mcp.ClientSession | str], stop: asyncio.Event) -> None:
         """The SDK's contexts must be entered and left by one task, which outlives any one unit."""
-        with tempfile.TemporaryFile("w+", errors="replace") as log:
-            try:
+        try:
+            with tempfile.TemporaryFile("w+", errors="replace") as log:
                 async with AsyncExitStack() as stack:
-                    async with asyncio.timeout(self._server.start_timeout):
-                        transport = await self._transport(stack, log)
-                        client = mcp.Client(transport, cache=None, validate_tool_results=False)
-                        await stack.enter_async_context(client)
-                        self._tools = await self._list_tools(client.session)
-                    ready.set_result(client.session)
-                    await stop.wait()
-            except Exception as error:
-                if not ready.done():
-                    ready.set_result(self._why_not_started(error, log))
-            finally:
-                stop.set()
+                    transport = await self._transport(stack, log)
+                    client = mcp.Client(transport, cache=None, validate_tool_results=False)
+                    await self._talk(client, log, ready, stop)
+        except Exception as error:  # haltline's own, or this machine's
+            if not ready.done():
+                ready.set_exception(error)
+        finally:
+            stop.set()
+
+    async def _talk(
+        self, client: mcp.Client, log: IO[str], ready: asyncio.Future[mcp.ClientSession | str], stop: asyncio.Event
+    ) -> None:
+        """Only the SDK runs in here, so that whatever it raises can be laid at the server's door."""
+        try:
+            async with AsyncExitStack() as stack:
+                async with deadline(self._server.start_timeout):
+                    await stack.enter_async_context(client)
+                    self._listed = await _list_tools(client.session)
+                ready.set_result(client.session)
+                await stop.wait()
+        except Exception as error:
+            self._raise_machine_trouble(error)
+            if not ready.done():
+                ready.set_result(self._why_not_started(error, log))
 
     def _why_not_started(self, error: Exception, log: IO[str]) -> str:
         why = _innermost(error) or f"no answer within {self._server.start_timeout:g} s"
@@ -112,17 +141,37 @@ class Connection:
             )
             return mcp.stdio_client(start, errlog=log)  # type: ignore[arg-type]
         headers = {"Authorization": f"Bearer {self._environ[server.key_env]}"} if server.key_env else {}
-        http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=server.timeout + 5))
-        return streamable_http_client(server.url or "", http_client=http, max_sse_event_size=4 * REPLY_BYTES)
+        url = server.url or ""
+        http = _Http(self._note_machine_trouble, headers=headers, **client_settings(url))
+        await stack.enter_async_context(http)
+        return streamable_http_client(url, http_client=http, max_sse_event_size=4 * REPLY_BYTES)
 
-    async def _list_tools(self, session: mcp.ClientSession) -> list[Tool]:
-        tools, params = [], None
-        while True:
-            page = await session.list_tools(params=params)
-            tools += [_tool(self._name, listed) for listed in page.tools]
-            if not page.next_cursor:
-                return tools
-            params = types.PaginatedRequestParams(cursor=page.next_cursor)
+
+class _Http(httpx2.AsyncClient):
+    """Tells `on_error` why a request failed, since the SDK passes on only that it did."""
+
+    def __init__(self, on_error: Callable[[Exception], None], **settings: Any) -> None:
+        super().__init__(**settings)
+        self._on_error = on_error
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        try:
+            # Every other request is made under the deadline of a call or of the start.
+            async with deadline(_GOODBYE if request.method == "DELETE" else None):
+                return await super().send(request, **options)
+        except Exception as error:
+            self._on_error(error)
+            raise
+
+
+async def _list_tools(session: mcp.ClientSession) -> list[types.Tool]:
+    tools, params = [], None
+    while True:
+        page = await session.list_tools(params=params)
+        tools += page.tools
+        if not page.next_cursor:
+            return tools
+        params = types.PaginatedRequestParams(cursor=page.next_cursor)
 
 
 def _tool(server: str, listed: types.Tool) -> Tool:
@@ -138,19 +187,18 @@ def _tool(server: str, listed: types.Tool) -> Tool:
 
 
 def _tool_result(result: types.CallToolResult) -> ToolResult:
-    text = "\n".join(map(_text, result.content))
-    if not result.content and result.structured_content is not None:
-        text = json.dumps(result.structured_content, ensure_ascii=False)
+    texts = [_text(block) for block in result.content]
     if result.is_error:
-        return tool_results.failure(text, [result.structured_content, result.meta])
-    return tool_results.success(text)
+        return tool_results.failure(texts, result.structured_content, result.meta)
+    return tool_results.success(tool_results.with_data(texts, result.structured_content))
 
 
 def _text(block: Any) -> str:
     inner = getattr(block, "resource", block)
     if isinstance(text := getattr(inner, "text", None), str):
         return text
-    about = ", ".join(str(part) for part in (getattr(inner, "mime_type", None), getattr(inner, "uri", None)) if part)
+    parts = [getattr(inner, name, None) for name in ("mime_type", "uri", "name", "description")]
+    about = ", ".join(str(part) for part in parts if part)
     return f"[left out: {block.type} content ({about}); only text is passed on]"
 
 

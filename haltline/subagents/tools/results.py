@@ -1,7 +1,7 @@
 """Tool results, sorted into the categories that decide how each is treated."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +16,13 @@ def success(text: str) -> ToolResult:
     return ToolResult(True, bounded(text) if text.strip() else "(the call succeeded, and returned nothing)")
 
 
+def with_data(texts: Sequence[str], data: Any) -> str:
+    """A result's texts, and then its structured content, unless that only says the same again."""
+    if data is not None and not _repeats(texts, data):
+        texts = [*texts, json.dumps(data, ensure_ascii=False)]
+    return "\n".join(texts)
+
+
 def invalid(description: str) -> ToolResult:
     return _structured({"errorCategory": "validation", "isRetryable": False, "description": description})
 
@@ -25,26 +32,26 @@ def unanswered(description: str) -> ToolResult:
     return ToolResult(False, json.dumps({"errorCategory": "no_answer", "description": description}), "no_answer", True)
 
 
-def failure(text: str, carriers: Iterable[Any] = ()) -> ToolResult:
-    """A result with isError. Its fields may be in any of `carriers`, or in the text as JSON."""
-    parsed = None
-    with suppress(ValueError, RecursionError):  # a server's SDK may put words of its own before the JSON
-        parsed = json.JSONDecoder().raw_decode(text, text.index("{"))[0]
-    for carrier in (*carriers, parsed):
-        if not isinstance(carrier, dict):
-            continue
-        category = str(carrier.get("errorCategory")).lower()
-        if category not in _CATEGORIES:
-            continue
-        is_in_text = carrier is parsed
-        if is_in_text:
-            fields = dict(carrier)
-        else:
-            fields = {key: value for key, value in carrier.items() if key in _FIELDS}
-            if text and text != carrier.get("description"):
-                fields["details"] = text
-        return _structured({**fields, "errorCategory": category})
-    return ToolResult(False, bounded(text) or "the tool failed, and gave no reason")
+def failure(texts: Sequence[str], data: Any = None, meta: Any = None) -> ToolResult:
+    """A result with isError. Its fields may be in its structured content, in its `_meta`, or in its text as JSON."""
+    text = "\n".join(texts)
+    in_text, other_words = _json_in(text)
+    if _category(data):
+        fields, details = dict(data), text
+        if in_text == data:
+            details = other_words
+    elif _category(meta):
+        fields = {key: value for key, value in meta.items() if key in _FIELDS}  # the rest is not meant for a model
+        details = with_data(texts, data)
+    elif _category(in_text):
+        fields, details = dict(in_text), other_words
+        if data is not None and not _repeats(texts, data):
+            details = with_data([other_words], data).strip()
+    else:
+        return ToolResult(False, bounded(with_data(texts, data)) or "the tool failed, and gave no reason")
+    if details and details != fields.get("description"):
+        fields["details"] = [fields["details"], details] if "details" in fields else details
+    return _structured({**fields, "errorCategory": _category(fields)})
 
 
 def may_retry(result: ToolResult, tool: Tool) -> bool:
@@ -64,6 +71,41 @@ def bounded(text: str) -> str:
         return data.decode()
     kept = data[:TOOL_RESULT_BYTES].decode(errors="ignore")
     return f"{kept}\n[cut: the result had {len(data):,} bytes, and the limit is {TOOL_RESULT_BYTES // MB} MB]"
+
+
+def _category(carrier: Any) -> str | None:
+    if not isinstance(carrier, dict):
+        return None
+    category = str(carrier.get("errorCategory")).lower()
+    return category if category in _CATEGORIES else None
+
+
+def _json_in(text: str) -> tuple[Any, str]:
+    """The first JSON object in a text, and the words around it, which a server's SDK may have added."""
+    with suppress(ValueError, RecursionError):
+        start = text.index("{")
+        found, end = json.JSONDecoder().raw_decode(text, start)
+        return found, (text[:start] + text[end:]).strip()
+    return None, text
+
+
+def _repeats(texts: Sequence[str], data: Any) -> bool:
+    """SDKs send a returned value both ways. One that is no object goes under "result", and a list as many texts."""
+    if not texts:
+        return False
+    values = [_parsed(text) for text in texts]
+    if data in values:
+        return True
+    if not isinstance(data, dict) or data.keys() != {"result"}:
+        return False
+    return data["result"] in (*texts, *values, list(texts), values)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def _structured(fields: dict[str, Any]) -> ToolResult:

@@ -1,6 +1,5 @@
 """What a planner and its workers agree on: names, payloads, and how to reach the server."""
 
-import asyncio
 import zlib
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -11,8 +10,9 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
 from haltline.protocol.config import Temporal
-from haltline.protocol.errors import Refused
+from haltline.protocol.errors import Refused, is_machine_trouble
 from haltline.protocol.limits import REPLY_BYTES
+from haltline.subagents.deadline import deadline
 
 T = TypeVar("T")
 
@@ -41,8 +41,11 @@ async def connect(settings: Temporal, environ: Mapping[str, str]) -> Client:
         if settings.namespace:
             config["namespace"] = settings.namespace
         quiet = Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="off")))
-        return await asyncio.wait_for(Client.connect(**config, runtime=quiet), CONNECT_TIMEOUT)
+        async with deadline(CONNECT_TIMEOUT):
+            return await Client.connect(**config, runtime=quiet)
     except (RuntimeError, ValueError, OSError) as error:
+        if is_machine_trouble(error):
+            raise
         raise no_server(config["target_host"], error) from None
 
 

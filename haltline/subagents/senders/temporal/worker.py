@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 
 import msgspec
@@ -15,6 +15,7 @@ from haltline.protocol.faults import Faulted, fault
 from haltline.protocol.messages import Exchange, Request
 from haltline.protocol.results import Event
 from haltline.protocol.secrets import Secrets, map_texts
+from haltline.subagents import blame
 from haltline.subagents.senders.direct import Direct
 from haltline.subagents.senders.temporal import shared
 from haltline.subagents.senders.temporal.workflows import OneRequest, Ping
@@ -42,14 +43,18 @@ async def serve(
         @activity.defn(name=shared.REQUEST)
         async def one_request(packed: bytes) -> bytes:
             heartbeat = asyncio.create_task(_heartbeat())
+            answer = Exchange(billed=False)
             try:
-                request = shared.unpack(packed, Request)
+                request = await asyncio.to_thread(shared.unpack, packed, Request)
                 answer = await _send(request, providers, local_models, direct, secrets)
-                answer, packed_answer = _fit_to_travel(answer, secrets)
+                answer, packed_answer = await asyncio.to_thread(_fit_to_travel, answer, secrets)
+            except Exception as error:  # raised, it would enter the history unredacted, and look like a dead worker
+                return shared.pack(blame.failed_here(answer, error, secrets))
             finally:
                 heartbeat.cancel()
             ending = answer.fault.kind if answer.fault else "answered"
-            emit(Event("notice", text=redact.line(f"{request.provider}/{request.model}: {ending}", secrets)))
+            with suppress(OSError):  # a closed or full log must not lose a reply that was paid for
+                emit(Event("notice", text=redact.line(f"{request.provider}/{request.model}: {ending}", secrets)))
             return packed_answer
 
         queues = sorted({provider.task_queue or settings.task_queue for provider in providers.values()})

@@ -1,0 +1,208 @@
+"""What came back for one request: its bytes, read under one deadline and a limit on size, and fed to the API's codec.
+
+An exception is the provider's fault only if it is raised inside `_on_the_network` or `Response.decoding`. Both are
+kept as narrow as they can be. Anything that is raised outside them is haltline's own.
+"""
+
+import json
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from errno import EMFILE, ENFILE
+
+import msgspec
+
+from haltline.protocol import limits
+from haltline.protocol.faults import Fault, Faulted, fault
+from haltline.protocol.messages import Request
+from haltline.protocol.ports import OnProgress
+from haltline.subagents import blame
+from haltline.subagents.deadline import deadline
+from haltline.subagents.providers import failures
+from haltline.subagents.providers.base import Codec
+from haltline.subagents.providers.sse import Splitter
+from haltline.subagents.senders.clients import Client, status_of
+
+TOO_LARGE = f"the reply is larger than the limit of {limits.REPLY_BYTES // limits.MB} MB"
+
+# What a codec raises when it is given something that its API does not send.
+_SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_EVIDENCE_BYTES = 64 * 1024  # of a stream's raw bytes, for evidence when it held no text
+_BODY_BYTES = 3 * limits.REPLY_BYTES  # a reply at its limit, once escaped
+_EVENT_FIELDS = (b"data:", b"event:", b":", b"id:", b"retry:")
+_decode_event = msgspec.json.Decoder().decode
+
+
+class Response:
+    def __init__(self, request: Request, codec: Codec, on_progress: OnProgress) -> None:
+        self._request, self._on_progress = request, on_progress
+        self.codec = codec
+        self.status: int | None = None
+        self.request_id: str | None = None
+        self.retry_after: float | None = None
+        self.raw = bytearray()
+        self.received = 0  # bytes
+        self.streamed: bool | None = None  # None until the first bytes show which
+        self.may_have_left = True  # False when it is certain that the request did not
+        self.stopped_by: Fault | None = None  # why the body was not read to its end
+        self.bad_arguments: str | None = None  # the arguments of a call, when they are what went wrong
+        self._last_output = 0.0
+
+    @property
+    def has_error_status(self) -> bool:
+        return self.status is not None and self.status >= 300
+
+    async def receive(self, client: Client) -> None:
+        body = msgspec.json.encode(self.codec.body(self._request, client.host))
+        try:
+            async with deadline(self._request.timeout) as limit:
+                await self._post(client, body)
+        except Faulted as error:
+            self.stopped_by = error.fault
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            self.stopped_by = self._timeout_fault()
+
+    def read_whole(self) -> None:
+        """Decode a body that came as one document."""
+        with self.decoding():
+            body = json.loads(self.raw)
+            self.codec.note_error(body.get("error"))
+        self.codec.closed = True
+        try:
+            with self.decoding():
+                self.codec.whole(body)
+        except Faulted:
+            if not self.codec.errors:
+                raise
+
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """Around JSON decoding and calls of the codec, and nothing else."""
+        try:
+            yield
+        except _SHAPE_ERRORS:
+            raise self._not_a_reply() from None
+
+    def text(self) -> str:
+        with self.decoding():
+            return self.codec.text()
+
+    def calls(self) -> list[tuple[str, str, str]]:
+        with self.decoding():
+            calls = self.codec.calls()
+        if not all(isinstance(part, str) for call in calls for part in call):
+            raise self._not_a_reply()
+        return calls
+
+    def evidence(self) -> str:
+        """The model's output if there is any, and otherwise the raw body."""
+        codec = self.codec
+        with suppress(Faulted):
+            output = self.bad_arguments or self.text() or codec.refusal
+            if output := output or "\n".join(arguments for *_, arguments in self.calls()):
+                return output
+            if codec.finish in codec.endings and not codec.errors:
+                return ""  # the response was in order, and the model wrote nothing
+        return self.raw.decode(errors="replace")
+
+    async def _post(self, client: Client, body: bytes) -> None:
+        with self._on_the_network():
+            http = await client.post(self.codec.path, body)
+        try:
+            self.status = status_of(http)
+            self.request_id = http.headers.get("request-id") or http.headers.get("x-request-id")
+            if self.has_error_status:
+                self.retry_after = failures.retry_after(http.headers)
+                self.streamed = False
+            await self._read(http.aiter_bytes())
+        finally:
+            with suppress(Faulted), self._on_the_network():  # all that will come has come
+                await http.aclose()
+
+    async def _read(self, chunks: AsyncIterator[bytes]) -> None:
+        codec, splitter = self.codec, Splitter()
+        while (chunk := await self._next(chunks)) is not None:
+            self.received += len(chunk)
+            if not self.streamed or len(self.raw) < _EVIDENCE_BYTES:
+                self.raw += chunk
+            if self.streamed is None:
+                chunk = self._detect_stream()
+            if self.streamed:
+                size = codec.size
+                self._read_events(splitter.feed(chunk))
+                if codec.size > size:
+                    self._last_output = time.monotonic()
+                    self._on_progress(codec.size)
+            elif self.has_error_status and len(self.raw) > limits.MB:
+                return
+            if codec.size > limits.REPLY_BYTES or max(splitter.waiting, len(self.raw)) > _BODY_BYTES:
+                raise Faulted("invalid_json", "too_large", TOO_LARGE)
+        if self.streamed and (data := splitter.rest()):
+            with suppress(Faulted):  # cut inside its last event, which the missing finish reason will show
+                self._read_events([data])
+
+    async def _next(self, chunks: AsyncIterator[bytes]) -> bytes | None:
+        with self._on_the_network():
+            return await anext(chunks, None)
+
+    def _detect_stream(self) -> bytes:
+        """Sets `streamed` once enough has come to tell. Returns the body so far, without leading blanks."""
+        start = bytes(self.raw.lstrip(b"\xef\xbb\xbf \t\r\n"))
+        if len(start) > max(map(len, _EVENT_FIELDS)):
+            self.streamed = start.startswith(_EVENT_FIELDS)
+        else:
+            self.raw[:] = start  # blanks sent to keep the connection open do not pile up
+        return start
+
+    def _read_events(self, events: list[bytes]) -> None:
+        with self.decoding():
+            for data in events:
+                if data == b"[DONE]":
+                    self.codec.closed = True
+                    continue
+                try:
+                    event = _decode_event(data)
+                except msgspec.DecodeError:  # it refuses half a surrogate pair, whose other half may come next
+                    event = json.loads(data.decode())
+                self.codec.event(event)
+
+    @contextmanager
+    def _on_the_network(self) -> Iterator[None]:
+        """Around calls of the HTTP client. An error that is not one of the network's passes through, as a bug."""
+        try:
+            yield
+        except Exception as error:
+            chain = list(blame.causes(error))
+            names = {kind.__name__ for each in chain for kind in type(each).__mro__}
+            detail = next((str(each) for each in chain[1:] if str(each)), str(error))
+            trouble = blame.machine_trouble_in(error)
+            if "ClientConnectorError" in names or (trouble and trouble.errno in (EMFILE, ENFILE)):
+                self.may_have_left = self.status is not None
+            if trouble:
+                failure = blame.machine_fault(trouble)
+            elif "ClientConnectorError" in names:
+                failure = fault("transport_error", "unreachable", f"no connection was made: {detail}")
+            elif "DecodingError" in names:
+                message = f"the body is not compressed as its header says: {detail}"
+                failure = fault("gateway_error", "not_a_reply", message)
+            elif names & {"ClientError", "TransportError", "HttpProcessingError", "OSError"}:
+                failure = fault("transport_error", "connection", f"the connection broke: {detail}")
+            else:
+                raise
+            raise as_exception(failure) from None
+
+    def _not_a_reply(self) -> Faulted:
+        what = "a web page" if self.raw.lstrip().startswith(b"<") else f"not what the {self._request.api} API sends"
+        return Faulted("gateway_error", "not_a_reply", f"HTTP {self.status}, but the body is {what}")
+
+    def _timeout_fault(self) -> Fault:
+        timeout = self._request.timeout
+        if self._last_output and time.monotonic() - self._last_output < min(30, timeout / 2):
+            return fault("transport_error", "deadline", f"the reply was still arriving after {timeout:g} s")
+        return fault("transport_error", "timeout", f"no whole reply within {timeout:g} s")
+
+
+def as_exception(failure: Fault) -> Faulted:
+    return Faulted(failure.kind, failure.cause, failure.message)
