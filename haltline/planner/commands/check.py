@@ -2,6 +2,8 @@
 
 import os
 
+from msgspec import structs
+
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.engine import preflight
@@ -9,7 +11,7 @@ from haltline.planner.engine.prices import Prices, total_cost
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.catalog import Catalog
-from haltline.planner.inputs.facts import Inputs
+from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.rules.claims import Claimer, Claims
 from haltline.protocol import redact
 from haltline.protocol.messages import Prompt
@@ -22,28 +24,35 @@ _PROMPT_CHARS = 20_000
 def check(plan: Plan) -> Check:
     with for_reading(plan.root) as ledger:
         inputs = Inputs.for_reading(plan, ledger)
-        problems = preflight.find_problems(inputs.catalog, os.environ, sends=False)
+        inputs.catalog.files.freeze()
+        problems = preflight.find_problems(inputs.catalog, os.environ, sends=False, every_file=True)
         preflight.require_sound(problems)
         assignments, prices = Assignments(plan), Prices(plan)
-        briefs = [_check_brief(brief, inputs, assignments, prices) for brief in plan.briefs.values()]
+        briefs = [_check_brief(brief, inputs, assignments, prices, problems) for brief in plan.briefs.values()]
         return Check(
             plan.name,
             units=sum(brief.units or 0 for brief in briefs),
             requests=sum(brief.requests for brief in briefs),
             cost_usd=total_cost(brief.cost_usd for brief in briefs),
             briefs=briefs,
-            warnings=problems + _serial_warnings(inputs.catalog),
+            warnings=list(dict.fromkeys(problems)) + _serial_warnings(inputs.catalog),
         )
 
 
-def _check_brief(brief: Brief, inputs: Inputs, assignments: Assignments, prices: Prices) -> BriefCheck:
-    """The worst case has one request for each unit and turn, at its longest, with no retry or fallback."""
+def _check_brief(
+    brief: Brief, inputs: Inputs, assignments: Assignments, prices: Prices, warnings: list[Problem]
+) -> BriefCheck:
+    """The worst case has one request for each unit and turn, at its longest, with no retry or fallback.
+
+    What cannot be sent is added to `warnings`.
+    """
     catalog, model = inputs.catalog, brief.keys.model
     listing = catalog.listing(brief)
     to_do = [unit for unit in listing.units if not catalog.state.of(unit.id).is_settled or inputs.why_stale(unit)]
     costs, files, first_prompt, largest = [], [], None, 0
     for unit in to_do if model and listing.known else ():
         shown = inputs.of(unit)
+        warnings += _not_sent(catalog, shown)
         if shown.facts.request.model is None:
             continue
         request = assignments.make(shown, shown.facts.request, []).request
@@ -73,6 +82,18 @@ def _check_brief(brief: Brief, inputs: Inputs, assignments: Assignments, prices:
         cost_usd=None if is_unbounded else total_cost(costs),
         prompt=first_prompt,
     )
+
+
+def _not_sent(catalog: Catalog, shown: UnitInputs) -> list[Problem]:
+    unit, brief, fault = shown.unit, shown.unit.brief, shown.facts.fault
+    found = [brief.at("allowed_files").problem(why, warning=True) for why in shown.own.left_out]
+    found += [brief.at("context_files").problem(why, warning=True) for why in shown.context.left_out]
+    if fault is None or fault.cause == "missing":  # preflight has named what is missing
+        return found
+    causes = preflight.unsendable_files(catalog.files, brief, unit.allowed, unit.context, warning=True)
+    for cause in causes or [brief.place.problem(fault.message, warning=True)]:
+        found.append(structs.replace(cause, message=f"{unit.id} would halt: {cause.message}"))
+    return found
 
 
 def _parts(words: Prompt) -> list[str]:

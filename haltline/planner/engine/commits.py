@@ -1,9 +1,12 @@
 """`--commit`. A unit owes its commit from the moment that it is done, so a later command can make up for a failure."""
 
+from contextlib import suppress
+
 from haltline.planner.engine.control import Control
 from haltline.planner.workspace.git import GitError
 from haltline.planner.workspace.parts import Workspace
 from haltline.protocol import events as ev
+from haltline.protocol.errors import Refused
 from haltline.runs.recorder import Recorder
 
 _SUBJECT_WIDTH = 72
@@ -14,15 +17,50 @@ async def commit_if_owed(workspace: Workspace, recorder: Recorder, control: Cont
     if not (history.owes_commit and history.done and history.current and history.current.reply):
         return
     summary = recorder.redacted(recorder.contents.sealed_reply(history.current.reply).summary, 2000)
-    unedited = [change.path for change in history.done.changes if workspace.files.digest(change.path) == change.after]
+    seen = history.current.started.seen or {}
+    before: dict[str, bytes | None] = {}
+    edited = []
+    for change in history.done.changes:
+        now = workspace.files.digest(change.path)
+        if now == change.after:
+            # After a redo, the change starts before the unit's first commit, and what was last seen starts after it.
+            before[change.path] = _content(recorder, seen.get(change.path, change.before))
+        elif not _is_owed_by_another(recorder, change.path, now):
+            edited.append(change.path)
     await recorder.durable()
+    outcome = await workspace.committer.commit(before, _message(unit_id, summary))
+    with suppress(GitError):
+        edited = await workspace.committer.not_in_head(edited)
+    barred = outcome.barred | dict.fromkeys(edited, "it was edited after the unit was done")
+
+    for path, why in (barred | outcome.failed).items():
+        note = f"{unit_id} is done, but {path} is not committed"
+        if path in outcome.failed:
+            note += ", and resume tries again"
+        control.notes.append(recorder.redacted(f"{note}: {why}", 600))
+        if path not in control.uncommitted:
+            control.uncommitted.append(path)
+    if outcome.with_earlier_edits and history.current.origin != "human":
+        named = ", ".join(outcome.with_earlier_edits)
+        control.notes.append(recorder.redacted(f"The commit of {unit_id} also holds earlier edits to {named}.", 600))
+    # What no try can commit is named by each command with --commit, and one last time by the first without it.
+    if not outcome.failed and not (barred and workspace.commits):
+        recorder.record(unit_id, ev.Committed(outcome.commit))
+
+
+def _content(recorder: Recorder, name: str | None) -> bytes | None:
+    if name is None:
+        return None
     try:
-        commit = await workspace.committer.commit(unedited, _message(unit_id, summary))
-    except GitError as error:
-        note = f"{unit_id} is done, but git did not commit it; resume tries again. git: {error}"
-        control.notes.append(recorder.redacted(note, 600))
-    else:
-        recorder.record(unit_id, ev.Committed(commit))
+        return recorder.contents.verbatim(name)
+    except Refused:  # it held a credential that has changed since, which costs at most a needless warning
+        return recorder.contents.sealed(name)
+
+
+def _is_owed_by_another(recorder: Recorder, path: str, now: str | None) -> bool:
+    """Whether the file is as a later unit left it, whose own commit will hold it."""
+    owed = (history.done for history in recorder.state.units.values() if history.owes_commit and history.done)
+    return any((change.path, change.after) == (path, now) for done in owed for change in done.changes)
 
 
 def _message(unit_id: str, summary: str) -> str:

@@ -1,16 +1,16 @@
 """The mistakes in a plan that only this workspace and this environment can show."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from haltline.briefs.credentials import key_mistake
-from haltline.briefs.expand import Unit
-from haltline.briefs.models import PATH_KEYS
+from haltline.briefs.expand import SLOT, Unit
+from haltline.briefs.models import PATH_KEYS, ForEachKeys
 from haltline.briefs.plan import Brief, Plan
 from haltline.briefs.source import Place
 from haltline.planner.engine.prices import Prices
 from haltline.planner.inputs.catalog import Catalog
-from haltline.planner.inputs.files import allowed_files, check_size, context_files
+from haltline.planner.inputs.files import allowed_files, check_size, context_files, unsendable
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.workspace.read import Files
 from haltline.planner.workspace.sandbox import sandbox_mistake
@@ -20,10 +20,12 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.ids import ModelId, ToolId
 from haltline.protocol.results import Problem
 
-_MOST = 10  # problems with files, for each brief
+_MOST = 10  # problems with files, for each brief, unless all are asked for
 
 
-def find_problems(catalog: Catalog, environ: Mapping[str, str], *, sends: bool) -> list[Problem]:
+def find_problems(
+    catalog: Catalog, environ: Mapping[str, str], *, sends: bool, every_file: bool = False
+) -> list[Problem]:
     """All of them, with the plan's own. Unless the command `sends`, what only sending needs is a warning."""
     plan = catalog.plan
     problems = list(plan.problems)
@@ -33,12 +35,20 @@ def find_problems(catalog: Catalog, environ: Mapping[str, str], *, sends: bool) 
         briefs_so_far.add(brief.id)
         listing = catalog.listing(brief)
         units += len(listing.units)
+        problems += listing.warnings
         if not has_dynamic_items(brief):  # a mistake in those halts their brief when its turn comes
             problems += listing.problems
             if not listing.units:
                 problems.append(brief.at("for_each").problem(f'brief "{brief.id}" has no items', warning=True))
-        if listing.known and any(getattr(brief.keys, key) for key in PATH_KEYS):
-            problems += islice(_file_problems(catalog, brief, briefs_so_far), _MOST)
+        try:
+            if _lists_folders(catalog.files, brief):
+                catalog.files.require_git()
+            if listing.known and any(getattr(brief.keys, key) for key in PATH_KEYS):
+                found = _file_problems(catalog, brief, briefs_so_far)
+                problems += found if every_file else sorted(found, key=lambda problem: problem.warning)[:_MOST]
+        except Faulted as error:
+            if not any(problem.message == str(error) for problem in problems):
+                problems.append(brief.place.problem(str(error)))
     if units > limits.UNITS:
         problems.append(plan.at("briefs").problem(f"the plan has more than the limit of {limits.UNITS:,} units"))
     models = {model: brief.at("model") for brief in plan.briefs.values() for model in brief.models}
@@ -83,44 +93,82 @@ def _provider_problems(
         yield used_at.problem(*missing, warning=not sends)
 
 
-def _file_problems(catalog: Catalog, brief: Brief, briefs_so_far: set[str]) -> Iterator[Problem]:
-    """Every unit's paths must exist. Only the first unit still to do has its files read, which finds most faults."""
-    checked: set[str] = set()
-    has_read_one = False
-    for unit in catalog.listing(brief).units:
-        if any(paths.objection(path) for path in (*unit.allowed, *unit.context, *unit.browse)):
-            return  # reading the plan has reported that
-        missing = list(_missing_paths(catalog, unit, briefs_so_far, checked))
-        yield from missing
-        if not missing and not has_read_one and catalog.state.of(unit.id).state == "pending":
-            has_read_one = True
-            yield from _unsendable_files(catalog.files, unit)
+def _lists_folders(files: Files, brief: Brief) -> bool:
+    named = [path for key in PATH_KEYS for path in getattr(brief.keys, key)]
+    if isinstance(brief.for_each, ForEachKeys) and brief.for_each.files:
+        return True
+    return any(paths.is_glob(path) or path.endswith("/") or files.is_folder(path) for path in named)
 
 
-def _missing_paths(catalog: Catalog, unit: Unit, briefs_so_far: set[str], checked: set[str]) -> Iterator[Problem]:
+def _file_problems(catalog: Catalog, brief: Brief, briefs_so_far: set[str]) -> list[Problem]:
+    """Only the files that all of a brief's units share are read. An item's own are read when its turn comes."""
+    units = catalog.listing(brief).units
+    if any(paths.objection(path) for unit in units for path in (*unit.allowed, *unit.context, *unit.browse)):
+        return []  # reading the plan has reported that
+    found: list[Problem] = []
+    for key, groups in (("context_files", [u.context for u in units]), ("browse", [u.browse for u in units])):
+        for number, named in enumerate(zip(*groups, strict=True)):
+            found += _missing_paths(catalog, brief.at(key, number), key, list(dict.fromkeys(named)), briefs_so_far)
+    to_do = [unit for unit in units if catalog.state.of(unit.id).state == "pending"]
+    found += _passed_over(catalog.files, brief, to_do)
+    if to_do:
+        found += _unsendable_shared_files(catalog.files, brief)
+    return found
+
+
+def _missing_paths(
+    catalog: Catalog, place: Place, key: str, named: list[str], briefs_so_far: set[str]
+) -> Iterator[Problem]:
+    """`named` is what one entry comes to for each item. If only some items lack their file, only those halt."""
     files = catalog.files
-    for key, group in (("context_files", unit.context), ("browse", unit.browse)):
-        for number, path in enumerate(group):
-            if path in checked:
-                continue
-            checked.add(path)
-            if (files.root / path).exists() or files.matching(path) or catalog.writers_of(path) & briefs_so_far:
-                continue
+    missing = [
+        path
+        for path in named
+        if not (files.may_exist(path) or files.matching(path) or catalog.writers_of(path) & briefs_so_far)
+    ]
+    is_warning = len(missing) < len(named) and key != "browse"  # nothing would halt a unit that browses in vain
+    for number, path in enumerate(missing):
+        hint = next(iter(files.find(path).passed_over), "")
+        if not hint and number < _MOST:  # looking for a near name is slow
             beside = islice((files.root / path).parent.glob("*"), 2000)
-            near = nearest(path, (str(file.relative_to(files.root)) for file in beside))
-            yield unit.brief.at(key, number).problem(f'nothing matches "{path}" in {key}', near)
+            hint = nearest(path, (str(file.relative_to(files.root)) for file in beside))
+        yield place.problem(f'nothing matches "{path}" in {key}', hint, warning=is_warning)
 
 
-def _unsendable_files(files: Files, unit: Unit) -> Iterator[Problem]:
+def _passed_over(files: Files, brief: Brief, units: list[Unit]) -> Iterator[Problem]:
+    groups = {
+        "allowed_files": dict.fromkeys(path for unit in units for path in unit.allowed if path.endswith("/")),
+        "context_files": dict.fromkeys(path for unit in units for path in unit.context),
+        "browse": dict.fromkeys(path for unit in units for path in unit.browse),
+    }
+    for key, named in groups.items():
+        for why in dict.fromkeys(why for path in named for why in files.find(path).passed_over):
+            yield brief.at(key).problem(f"{why}, and is not shown", warning=True)
+
+
+def _unsendable_shared_files(files: Files, brief: Brief) -> Iterator[Problem]:
+    def shared(entries: Sequence[str]) -> list[str]:
+        return [entry for entry in entries if brief.for_each is None or not SLOT.search(entry)]
+
+    allowed, context = shared(brief.keys.allowed_files), shared(brief.keys.context_files)
     try:
-        own = allowed_files(files, unit.allowed)
+        size = allowed_files(files, allowed).size
+        check_size(size + context_files(files, context, may_be_written=lambda _: True).size)
     except Faulted as error:
-        yield unit.brief.at("allowed_files").problem(str(error))
-        return
-    try:
-        check_size(own.size + context_files(files, unit.context, may_be_written=lambda _: True).size)
-    except Faulted as error:
-        yield unit.brief.at("context_files").problem(str(error))
+        found = unsendable_files(files, brief, allowed, context, warning=False)
+        yield from found or [brief.at("context_files" if context else "allowed_files").problem(str(error))]
+
+
+def unsendable_files(
+    files: Files, brief: Brief, allowed: Sequence[str], context: Sequence[str], *, warning: bool
+) -> list[Problem]:
+    """A problem for each of these files that would halt a unit."""
+    return [
+        brief.at(key).problem(why, warning=warning)
+        for key, entries in (("allowed_files", allowed), ("context_files", context))
+        for entry in entries
+        for why in unsendable(files, entry, writable=key == "allowed_files")
+    ]
 
 
 def _server_problems(plan: Plan, environ: Mapping[str, str], *, sends: bool) -> Iterator[Problem]:

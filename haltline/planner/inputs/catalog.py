@@ -6,8 +6,9 @@ from functools import cached_property
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs.listing import Listing, has_dynamic_items, list_units, recall
+from haltline.planner.inputs.unverified import Unverified
 from haltline.planner.inputs.upstream import Upstream
-from haltline.planner.rules.globs import matches
+from haltline.planner.rules.globs import Index
 from haltline.planner.workspace.read import Files
 from haltline.protocol import events as ev
 from haltline.protocol import paths
@@ -25,12 +26,14 @@ class Catalog:
         self.plan, self.state, self.contents, self.files = plan, state, contents, files
         self._listings: dict[str, Listing] = {}
         self._upstreams: dict[str, Upstream] = {}
+        self._unverified = Unverified(plan, state, files, self._allowed_files_of)
         self._dependants: dict[str, list[str]] = {}
         for brief in plan.briefs.values():
             for needed in brief.needs:
                 self._dependants.setdefault(needed, []).append(brief.id)
 
     def on_event(self, unit_id: str, event: ev.Event) -> None:
+        self._unverified.on_event(unit_id, event)
         if type(event) is ev.Restarted:
             self._upstreams.clear()
         elif self._dependants and type(event) in _CHANGES_A_UNITS_STATE:
@@ -39,7 +42,9 @@ class Catalog:
     def listing(self, brief: Brief) -> Listing:
         if brief.id not in self._listings:
             needs_are_done = not has_dynamic_items(brief) or not self.upstream(brief).waits_for
-            listing = list_units(brief, self.files, self.state, self.contents, needs_are_done=needs_are_done)
+            listing = list_units(
+                brief, self.files, self.state, self.contents, self._unverified, needs_are_done=needs_are_done
+            )
             self._listings[brief.id] = listing
         return self._listings[brief.id]
 
@@ -71,15 +76,20 @@ class Catalog:
         found: set[str] = set()
         for path in (pattern, *paths.folders_above(pattern)):
             found.update(self._writers.get(path, ()))
-        if paths.is_glob(pattern) or pattern.endswith("/"):
-            folder = paths.fixed_part(pattern)
-            for path, briefs in self._writers.items():
-                if matches(pattern, path) or (path.endswith("/") and paths.covers([folder], path)):
-                    found.update(briefs)
+        if paths.is_glob(pattern):
+            for path in self._written.matching(pattern):
+                found.update(self._writers[path])
+            found.update(self._writers_of_folders_below.get(paths.fixed_part(pattern), ()))
+        elif pattern.endswith("/"):
+            found.update(self._writers_below.get(pattern, ()))
         return found
 
     def may_be_written(self, pattern: str) -> bool:
         return bool(self.writers_of(pattern))
+
+    def _allowed_files_of(self, unit_id: str) -> tuple[str, ...]:
+        listing = self._listings.get(UnitId.parse(unit_id).brief)
+        return next((unit.allowed for unit in listing.units if unit.id == unit_id), ()) if listing else ()
 
     def _forget_upstreams_from(self, brief_id: str) -> None:
         for dependant in self._dependants.get(brief_id, ()):
@@ -95,3 +105,23 @@ class Catalog:
                 for path in unit.allowed:
                     writers.setdefault(paths.fixed_part(path), set()).add(brief.id)
         return writers
+
+    @cached_property
+    def _written(self) -> Index:
+        return Index(list(self._writers))
+
+    @cached_property
+    def _writers_below(self) -> dict[str, set[str]]:
+        return _by_folder_above(self._writers)
+
+    @cached_property
+    def _writers_of_folders_below(self) -> dict[str, set[str]]:
+        return _by_folder_above({path: briefs for path, briefs in self._writers.items() if path.endswith("/")})
+
+
+def _by_folder_above(writers: dict[str, set[str]]) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    for path, briefs in writers.items():
+        for folder in (*paths.folders_above(path), path):
+            found.setdefault(folder, set()).update(briefs)
+    return found

@@ -1,13 +1,13 @@
 """The files that a unit is shown, gathered within the limit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import msgspec
 
 from haltline.planner.inputs import prompt
-from haltline.planner.workspace.read import Files, as_text
+from haltline.planner.workspace.read import Files, Found, as_text
 from haltline.protocol import limits
 from haltline.protocol.digest import digest
 from haltline.protocol.faults import Faulted
@@ -22,6 +22,7 @@ class Shown:
     texts: dict[str, str] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # those of the notes that a person should hear too
     size: int = 0
     stored: tuple[str, ...] | None = None  # the digests of its parts, once they are in the ledger
 
@@ -31,12 +32,16 @@ class Shown:
             if named:
                 message = f"{path} is not UTF-8 text, so it cannot be shown or edited faithfully; save it as UTF-8"
                 raise Faulted("bad_input", "not_text", message)
-            self.notes.append(f"{path} is not text, and is not shown.")
+            self.leave_out(f"{path} is not text")
             return
         self.texts[path] = text
         self.digests[path] = digest(data)
         self.size += len(data)
         check_size(self.size)
+
+    def leave_out(self, why: str) -> None:
+        self.notes.append(f"{why}, and is not shown.")
+        self.left_out.append(f"{why}, and is not shown")
 
     @cached_property
     def parts(self) -> list[str]:
@@ -71,22 +76,43 @@ def allowed_files(files: Files, allowed: Sequence[str]) -> Shown:
             where = files.real(entry)
             hint = f'allow "{where}" instead' if where else "it leads outside the workspace"
             raise Faulted("bad_input", "link", f"{entry} is, or lies behind, a link; {hint}")
-        _gather(files, files.allowed_by(entry), entry, shown)
+        _gather(files, files.find_allowed(entry), entry, shown)
     return shown
 
 
 def context_files(files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool]) -> Shown:
     shown = Shown(writable=False)
     for pattern in patterns:
-        if not (found := files.matching(pattern)):
+        found = files.find(pattern)
+        if not found.files:
             if not may_be_written(pattern):
+                if found.passed_over:
+                    raise Faulted("bad_input", "unreadable", found.passed_over[0])
                 raise Faulted("bad_input", "missing", f'nothing matches the context file "{pattern}"')
             shown.notes.append(f"{pattern} does not exist.")
         _gather(files, found, pattern, shown)
     return shown
 
 
-def _gather(files: Files, found: list[str], entry: str, shown: Shown) -> None:
-    for path in found:
+def unsendable(files: Files, entry: str, *, writable: bool) -> Iterator[str]:
+    """Every reason why one entry of allowed_files or context_files cannot be sent, where gathering gives the first."""
+    try:
+        if writable and not files.is_direct(entry):
+            allowed_files(files, [entry])
+        found = files.find_allowed(entry) if writable else files.find(entry)
+    except Faulted as error:
+        yield str(error)
+        return
+    for path in found.files:
+        try:
+            _gather(files, Found([path], []), entry, Shown(writable))
+        except Faulted as error:
+            yield str(error)
+
+
+def _gather(files: Files, found: Found, entry: str, shown: Shown) -> None:
+    for why in found.passed_over:
+        shown.leave_out(why)
+    for path in found.files:
         if path not in shown.texts and (data := files.read(path)) is not None:
             shown.add(path, data, named=path == entry)

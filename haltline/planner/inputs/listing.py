@@ -6,16 +6,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import structs
+
 from haltline.briefs import rows
 from haltline.briefs.expand import Unit, expand, fields_used, single
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Brief
 from haltline.briefs.source import Place, Unreadable
+from haltline.planner.inputs.unverified import Unverified
 from haltline.planner.rules.globs import matches
 from haltline.planner.workspace.read import Files
 from haltline.protocol import paths, strict_json
 from haltline.protocol.digest import digest_of
+from haltline.protocol.errors import Refused, is_machine_trouble
 from haltline.protocol.events import Change
+from haltline.protocol.faults import Faulted
+from haltline.protocol.reply.judge import Reply
 from haltline.protocol.results import Problem
 from haltline.runs.contents import Contents
 from haltline.runs.state import State
@@ -29,6 +35,7 @@ class Listing:
     known: bool = True
     problems: list[Problem] = field(default_factory=list)
     source: str | None = None  # the digest of its data file, and of how that was read
+    warnings: list[Problem] = field(default_factory=list)
 
 
 def has_dynamic_items(brief: Brief) -> bool:
@@ -36,20 +43,28 @@ def has_dynamic_items(brief: Brief) -> bool:
     return isinstance(brief.for_each, ForEachKeys) and bool(brief.needs)
 
 
-def list_units(brief: Brief, files: Files, state: State, contents: Contents, *, needs_are_done: bool) -> Listing:
+def list_units(
+    brief: Brief, files: Files, state: State, contents: Contents, unverified: Unverified, *, needs_are_done: bool
+) -> Listing:
     source, origin = brief.for_each, brief.at("for_each")
     if source is None:
         return Listing([single(brief)])
     unknown = Listing([single(brief)], known=False)
     stamp = _stamp(brief, files)  # before the rows are read, so that a change meanwhile cannot hide behind it
     items: Iterable[tuple[Any, int | None]]
+    warnings: list[Problem] = []
+    true_items = None
     try:
         if isinstance(source, list):
             items = rows.from_list(source)
         elif isinstance(source, str):
             items, origin = rows.from_file(files.root, source, fields_used(brief), origin), Place(source)
         elif source.files:
-            items = [(path, None) for path in _files(brief, source.files, files, state, origin)]
+            found, passed_over = _files(brief, source.files, files, state, unverified)
+            items = [(path, None) for path in found]
+            unknown.warnings = warnings = [
+                origin.problem(f"{why}, so it gives no items", warning=True) for why in passed_over
+            ]
             if not items and not needs_are_done:
                 return unknown
         else:
@@ -57,11 +72,18 @@ def list_units(brief: Brief, files: Files, state: State, contents: Contents, *, 
             reply = history.attempts[history.done.attempt].reply if history.done else None
             if reply is None:
                 return unknown
-            items = [(item, None) for item in _from_result(contents.sealed_reply(reply).result, source, origin)]
+            sealed = contents.sealed_reply(reply).result
+            items = [(item, None) for item in _from_result(sealed, source, origin)]
+            if (result := _true_result(contents, reply)) != sealed:
+                true_items = _from_result(result, source, origin)
         units, problems = expand(brief, items, origin)
+        if true_items and not problems:
+            units = _with_true_items(units, true_items, origin)
     except Unreadable as error:
         units, problems = [], [error.problem]
-    return Listing(unknown.units, False, problems) if problems else Listing(units, source=stamp)
+    if problems:
+        return Listing(unknown.units, False, problems, warnings=warnings)
+    return Listing(units, source=stamp, warnings=warnings)
 
 
 def recall(brief: Brief, unit_id: str, files: Files, state: State, contents: Contents) -> Listing | None:
@@ -84,12 +106,20 @@ def _stamp(brief: Brief, files: Files) -> str | None:
     try:
         with (files.root / brief.for_each).open("rb") as rows:
             return digest_of(hashlib.file_digest(rows, "sha256").hexdigest(), fields_used(brief), brief.keys.key)
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        if is_machine_trouble(error):
+            raise
         return None
 
 
-def _files(brief: Brief, pattern: str, files: Files, state: State, place: Place) -> list[str]:
-    """As the brief found them: without the files that it made, and with those that it removed."""
+def _files(
+    brief: Brief, pattern: str, files: Files, state: State, unverified: Unverified
+) -> tuple[list[str], list[str]]:
+    """As the brief found them: without the files that it made, and with those that it removed.
+
+    With them comes what the search had to pass over.
+    """
+    place = brief.at("for_each")
     if objection := paths.objection(pattern):
         raise Unreadable(place.problem(f'"{pattern}" in for_each {objection}'))
     pattern = paths.tidy(pattern)
@@ -97,13 +127,37 @@ def _files(brief: Brief, pattern: str, files: Files, state: State, place: Place)
     for unit_id, history in state.units.items():
         if unit_id.startswith(f"{brief.id}:"):
             changes += history.standing_work.changes if history.standing_work else ()
-            changes += history.journal.changes if history.journal else ()
     made = {change.path for change in changes if change.before is None}
     removed = {change.path for change in changes if change.after is None and matches(pattern, change.path)}
-    found = {*files.matching(pattern), *removed} - made
+    try:
+        present, passed_over = files.find(pattern, fresh=True)
+    except Faulted as error:
+        raise Unreadable(place.problem(str(error))) from None
+    found = (unverified.without(pattern, present) | removed) - made
     if not found and not brief.needs:
-        raise Unreadable(place.problem(f'no file matches "{pattern}"', "paths start at the workspace"))
-    return sorted(found)
+        hint = passed_over[0] if passed_over else "paths start at the workspace"
+        raise Unreadable(place.problem(f'no file matches "{pattern}"', hint))
+    return sorted(found), passed_over
+
+
+def _true_result(contents: Contents, reply: str) -> Any:
+    try:
+        return contents.verbatim_value(reply, Reply).result
+    except Refused:
+        # The credential is no longer at hand. The units can still be listed, but not sent: their prompts quote this
+        # reply, which is refused in the same way.
+        return contents.sealed_reply(reply).result
+
+
+def _with_true_items(masked: list[Unit], items: list[Any], place: Place) -> list[Unit]:
+    """Ids and paths are stored and shown as they are, so ids stay masked, and a path may hold no credential."""
+    units = []
+    for unit, item in zip(masked, items, strict=True):
+        true = next(iter(expand(unit.brief, [(item, None)], place)[0]), None)
+        if true is None or (true.allowed, true.context, true.browse) != (unit.allowed, unit.context, unit.browse):
+            raise Unreadable(place.problem(f"the item of {unit.id} would put a credential into a path"))
+        units.append(structs.replace(true, id=unit.id))
+    return units
 
 
 def _from_result(result: Any, source: ForEachKeys, place: Place) -> list[Any]:

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from haltline.planner.rules.edits import as_shown
-from haltline.planner.workspace.read import Files, as_text
+from haltline.planner.workspace.read import Files, Found, as_text
 from haltline.protocol import paths
 from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Tool, ToolResult
@@ -46,15 +46,17 @@ class _Invalid(Exception):
 
 
 def browse(files: Files, named: Sequence[str], tool: str, arguments: dict[str, Any]) -> ToolResult:
-    scope = [f"{path}/" if (files.root / path).is_dir() and not path.endswith("/") else path for path in named]
+    scope = [f"{path}/" if files.is_folder(path) and not path.endswith("/") else path for path in named]
     try:
         if tool == "read_file":
             return tool_results.success(_read(files, scope, **arguments))
         found = _listed(files, scope, arguments.get("path") or "./")
         if tool == "list_files":
-            return tool_results.success(_at_most(found, _FILES, "files") or "There are no files there.")
-        hits = _hits(files, found, arguments["query"])
-        return tool_results.success(_at_most(hits, _HITS, "lines") or "No line matches.")
+            answer = _at_most(iter(found.files), _FILES, "files") or "There are no files there."
+        else:
+            answer = _at_most(_hits(files, found, arguments["query"]), _HITS, "lines") or "No line matches."
+        left_out = [f"[left out: {why}]" for why in found.passed_over[:_HITS]]
+        return tool_results.success("\n".join([answer, *left_out]))
     except (_Invalid, Faulted) as error:
         return tool_results.invalid(str(error))
 
@@ -64,7 +66,7 @@ def _inside(files: Files, scope: list[str], given: str) -> str:
     path = paths.tidy(given)
     real = None if paths.objection(given) else files.real(path)
     if real is not None:
-        slash = "/" if (files.root / real).is_dir() else ""
+        slash = "/" if files.is_folder(real) else ""
         real_scope = list(_resolved(files, scope))
         if paths.covers(real_scope, real + slash) and not files.is_ignored(real + slash, real_scope):
             return paths.tidy(path + slash)
@@ -90,22 +92,26 @@ def _read(files: Files, scope: list[str], path: str, first_line: int = 1, last_l
     return "\n".join(lines[first - 1 : last]) + part
 
 
-def _listed(files: Files, scope: list[str], given: str) -> Iterator[str]:
+def _listed(files: Files, scope: list[str], given: str) -> Found:
     folder = paths.tidy(f"{given}/")
     starts = [entry for entry in scope if paths.covers([folder], entry) and not paths.objection(given)]
     if not starts:
         starts = [_inside(files, scope, given)]
-        if not (files.root / starts[0]).exists():
+        if not files.may_exist(starts[0]):
             raise _Invalid(f'there is no "{given}"')
-    return iter(dict.fromkeys(path for start in starts for path in files.matching(start)))
+    each = [files.find(start, fresh=True) for start in starts]
+    listed = dict.fromkeys(path for found in each for path in found.files)
+    return Found(list(listed), [why for found in each for why in found.passed_over])
 
 
-def _hits(files: Files, found: Iterator[str], query: str) -> Iterator[str]:
+def _hits(files: Files, found: Found, query: str) -> Iterator[str]:
+    """A file that cannot be searched is added to what was passed over."""
     wanted = query.casefold()
-    for path in found:
+    for path in found.files:
         try:
             text = as_text(files.read(path) or b"") or ""
-        except Faulted:
+        except Faulted as error:
+            found.passed_over.append(str(error))
             continue
         if wanted in text.casefold():
             for number, line in enumerate(as_shown(text).split("\n"), 1):

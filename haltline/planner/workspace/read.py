@@ -2,26 +2,50 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from haltline.planner.rules.globs import gitignore_spec, matches
+from haltline.planner.rules.globs import matches
+from haltline.planner.workspace.tree import STAGED as STAGED
+from haltline.planner.workspace.tree import Reach, Tree, Walk
 from haltline.protocol import limits, paths
 from haltline.protocol.digest import digest
+from haltline.protocol.errors import is_machine_trouble
 from haltline.protocol.faults import Faulted
 
-STAGED = ".haltline-staged"
-_Rules = list[tuple[str, Any]]  # each .gitignore in force, with the folder that it is in
+
+class Found(NamedTuple):
+    files: list[str]
+    passed_over: list[str]  # a sentence for each folder that cannot be read, and each name that cannot be sent
 
 
 class Files:
-    def __init__(self, root: Path) -> None:
+    """Trouble on this machine, such as a lack of descriptors, says nothing about a file, and is raised as it is."""
+
+    def __init__(self, root: Path, *, asks_git: bool = True) -> None:
         self.root = root.resolve()
         self.version = 0  # what was read under an earlier version may be out of date
+        self._tree = Tree(self.root, asks_git=asks_git)
+
+    @cached_property
+    def without_git(self) -> "Files":
+        """The workspace as release 1.0.0 listed it, by its .gitignore files alone. Only to compare with its records."""
+        return Files(self.root, asks_git=False)
+
+    def freeze(self) -> None:
+        """For a command that takes one look: each folder is listed once, however long that look takes."""
+        self._tree.is_frozen = True
+
+    def require_git(self) -> None:
+        """Raises Faulted if the workspace is in a repository for which git cannot say what is ignored."""
+        self._tree.require_git()
 
     def note_change(self) -> None:
         self.version += 1
+        if "without_git" in vars(self):
+            self.without_git.note_change()
 
     def real(self, path: str) -> str | None:
         """Where a path leads, or None if no unit may go there."""
@@ -50,6 +74,8 @@ class Files:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
+            if is_machine_trouble(error):
+                raise
             raise Faulted("bad_input", "unreadable", f"{path} cannot be read: {error.strerror}") from None
 
     def digest(self, path: str) -> str | None:
@@ -65,71 +91,73 @@ class Files:
     def mode(self, path: str) -> int | None:
         try:
             return stat.S_IMODE((self.root / path).stat().st_mode)
-        except OSError:
+        except OSError as error:
+            if is_machine_trouble(error):
+                raise
             return None
 
-    def below(self, folder: str, *, every_file: bool = False, depth: int | None = None) -> Iterator[str]:
-        """The files in and below a folder, in order, without links and without what git would ignore there."""
-        if self.real(folder) is None:
-            return
-        rules: _Rules = []
-        for above in paths.folders_above(folder):
-            rules += self._ignore_file(above.removeprefix("./"))
-        folder = folder.removeprefix("./")
-        if folder and _is_ignored(rules, folder):
-            rules = []  # a folder that the plan names is wanted, even if git ignores it
-        yield from self._walk(folder, rules, every_file, depth)
-
     def allowed_by(self, entry: str) -> list[str]:
-        """The files of an entry of allowed_files: itself, or all that are below it."""
-        return list(self.below(entry)) if entry.endswith("/") else [entry]
+        """The files of an entry of allowed_files: itself, or all that are below it at this moment."""
+        return self.find_allowed(entry).files
+
+    def find_allowed(self, entry: str) -> Found:
+        return self._below(Reach(entry), None, fresh=True) if entry.endswith("/") else Found([entry], [])
 
     def matching(self, pattern: str) -> list[str]:
-        """What a path, a folder or a glob names. A glob skips ignored folders, but not files that it names."""
+        return self.find(pattern).files
+
+    def find(self, pattern: str, *, fresh: bool = False) -> Found:
+        """What a path, a folder or a glob names, in order. A glob skips ignored folders, but not files that it names.
+
+        Unless it is to be `fresh`, the answer may miss what a person did in the last moment. Raises Faulted.
+        """
         if not paths.is_glob(pattern):
-            if (self.root / pattern).is_dir():
-                return list(self.below(pattern.rstrip("/") + "/"))
-            return [pattern] if os.path.lexists(self.root / pattern) else []
+            if self.is_folder(pattern):
+                return self._below(Reach(pattern.rstrip("/") + "/"), None, fresh=fresh)
+            return Found([pattern] if self.may_exist(pattern) else [], [])
         folder, name = paths.fixed_part(pattern), pattern.rpartition("/")[2]
         depth = None
         if name and "**" not in pattern:
             depth = pattern.count("/") - folder.removeprefix("./").count("/")
-        found = self.below(folder, every_file=bool(name.strip("*")), depth=depth)
-        return [path for path in found if matches(pattern, path)]
+        return self._below(Reach(folder, bool(name.strip("*")), depth), pattern, fresh=fresh)
+
+    def is_folder(self, path: str) -> bool:
+        try:
+            return (self.root / path).is_dir()
+        except OSError as error:
+            if is_machine_trouble(error):
+                raise
+            return False
+
+    def may_exist(self, path: str) -> bool:
+        """Also true behind a folder that cannot be entered, so that reading the file says what is wrong."""
+        try:
+            os.lstat(self.root / path)
+        except OSError as error:
+            if is_machine_trouble(error):
+                raise
+            return isinstance(error, PermissionError)
+        return True
 
     def is_ignored(self, path: str, named: Sequence[str]) -> bool:
-        """Whether `below` would pass over this file, starting from the nearest of these folders."""
-        rules: _Rules = []
-        for above in paths.folders_above(path):
-            if above != "./" and _is_ignored(rules, above):
-                if not any(entry.startswith(above) and path.startswith(entry) for entry in named):
-                    return True
-                rules = []
-            rules += self._ignore_file(above.removeprefix("./"))
-        return path not in named and _is_ignored(rules, path)
+        """Whether `find` would pass over this file, starting from the nearest of these folders."""
+        if path in named and not path.endswith("/"):
+            return False
+        return self._tree.is_ignored(path, list(named))
 
-    def _walk(self, folder: str, rules: _Rules, every_file: bool, depth: int | None) -> Iterator[str]:
-        rules = rules + self._ignore_file(folder)
-        try:
-            entries = sorted(os.scandir(self.root / folder), key=lambda entry: entry.name)
-        except OSError:
-            return
-        for entry in entries:
-            path = folder + entry.name
-            if paths.objection(entry.name) or not _is_unicode(path) or entry.name.endswith((STAGED, "__pycache__")):
-                continue
-            if entry.is_dir(follow_symlinks=False):
-                if depth != 0 and not _is_ignored(rules, f"{path}/"):
-                    yield from self._walk(f"{path}/", rules, every_file, depth and depth - 1)
-            elif entry.is_file(follow_symlinks=False) and (every_file or not _is_ignored(rules, path)):
-                yield path
-
-    def _ignore_file(self, folder: str) -> _Rules:
-        try:
-            text = (self.root / folder / ".gitignore").read_text("utf-8-sig", "replace")
-        except OSError:
-            return []
-        return [(folder, gitignore_spec(text))]
+    def _below(self, reach: Reach, glob: str | None, *, fresh: bool) -> Found:
+        if (real := self.real(reach.folder)) is None:
+            return Found([], [])
+        spelled, walked = reach.folder.removeprefix("./"), f"{real}/".removeprefix("./")
+        walk = self._tree.walk(reach._replace(folder=walked), self.version, fresh=fresh)
+        if spelled != walked:  # the folder is a link, and its files go by the name that the plan gave
+            respelled = [spelled + path.removeprefix(walked) for path in walk.files]
+            walk = Walk(respelled, walk.unreadable, walk.misnamed)
+        passed_over = [f"the folder {path} cannot be read ({why})" for path, why in walk.unreadable.items()]
+        for path in walk.misnamed:
+            if glob is None or path.endswith("/") or matches(glob, path):
+                passed_over.append(f"{path!a} has a name that cannot be sent")
+        return Found(list(walk.index.matching(glob) if glob else walk.files), passed_over)
 
 
 def as_text(data: bytes) -> str | None:
@@ -138,12 +166,3 @@ def as_text(data: bytes) -> str | None:
         return None if b"\0" in data else data.decode()
     except UnicodeDecodeError:
         return None
-
-
-def _is_ignored(rules: _Rules, path: str) -> bool:
-    verdicts = (spec.check_file(path.removeprefix(folder)).include for folder, spec in reversed(rules))
-    return next((verdict for verdict in verdicts if verdict is not None), False)
-
-
-def _is_unicode(path: str) -> bool:
-    return path.isascii() or path.encode(errors="replace").decode() == path
