@@ -174,3 +174,16 @@ def test_no_server_is_said_with_how_to_start_one(project):
         unused.bind(("127.0.0.1", 0))
         project.plan(question("a"), executor={"temporal": {"address": f"127.0.0.1:{unused.getsockname()[1]}"}})
         assert "temporal server start-dev" in project.cli("run", code=2)
+
+
+def test_a_bug_on_a_worker_is_not_taken_for_its_death(fleet, lab, tmp_path, monkeypatch):
+    bug = f"from haltline.subagents.senders.temporal import worker\nworker._fit_to_travel = lambda *_: int('{KEY}-one')"
+    (tmp_path / "sitecustomize.py").write_text(bug)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    fleet.workers("one")
+    fleet.plan(question("a"))
+    lab.on("a", gives({}))
+    haltline.run()
+    attempt = fleet.project.last("a")
+    assert (fleet.project.fault("a"), len(lab.seen())) == (("internal_error", "exception"), 1)
+    assert attempt.usage.output_tokens == 20 and "ValueError" in attempt.traceback and KEY not in attempt.traceback
