@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -83,6 +84,14 @@ class Project:
         if not file.exists():
             return None
         return file.read_bytes().decode()
+
+    def restore(self, name):
+        """Become a workspace that a release wrote. Returns the folder that it is stored in."""
+        folder = REPOSITORY / "tests/stored" / name
+        shutil.copytree(folder / "workspace", self.root, dirs_exist_ok=True)
+        self.write(".haltline/ledger.db", (folder / "ledger.db").read_bytes())
+        self.write("plan.yaml", self.read("plan.yaml").replace("BASE_URL", self.lab.url("openai")))
+        return folder
 
     def states(self):
         return {unit.id: unit.state for unit in haltline.status().units}

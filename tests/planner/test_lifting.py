@@ -2,7 +2,6 @@
 
 import json
 import random
-import shutil
 import sys
 
 import pytest
@@ -186,6 +185,15 @@ def test_a_halt_that_is_settled_by_splitting_its_brief_counts_as_settled(project
     assert "left the plan" in whole.reason and project.json("stats")["settled"] == {"count": 1, "of": 1}
 
 
+def test_an_item_that_cannot_be_sent_is_no_canary(project, lab):
+    project.write("docs/a", b"\xff")
+    project.write("docs/b", "text")
+    project.plan(rows({"files": "docs/*"}, context_files=["{{ item }}"]), on_halt="continue")
+    lab.on("row", gives({}))
+    haltline.run()
+    assert project.states() == {"row:docs/a": "halted", "row:docs/b": "done"}
+
+
 def test_a_row_past_the_limit_halts_alone_and_is_not_sent(project, lab):
     project.write("rows.jsonl", '{"id": 1, "text": "short"}\n{"id": 2, "text": "%s"}' % ("é" * 4_200_000))
     project.plan(rows("rows.jsonl", key="id", task="<<row>> {{ item.text }}"))
@@ -203,10 +211,8 @@ def test_a_row_past_the_limit_halts_alone_and_is_not_sent(project, lab):
     [("", False), ("max_turns: 21", False), ("timeout: 9", False), ("unwrap: [fence]", False), ("max_tokens: 9", True)],
 )
 def test_a_halt_of_release_1_0_is_lifted_by_the_same_rules(project, lab, edit, lifts):
-    stored = REPOSITORY / "tests/stored/format-1"
-    shutil.copytree(stored / "workspace", project.root, dirs_exist_ok=True)
-    project.write(".haltline/ledger.db", (stored / "ledger.db").read_bytes())
-    plan = project.read("plan.yaml").replace("BASE_URL", lab.url("openai"))
+    project.restore("format-1")
+    plan = project.read("plan.yaml")
     project.write("plan.yaml", plan.replace("- id: halted\n", f"- id: halted\n  {edit}\n"))
     assert not any(unit.stale for unit in haltline.status().units)
     haltline.run(only=["halted"])

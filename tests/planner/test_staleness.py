@@ -1,10 +1,8 @@
 """What makes done work out of date, and what it then costs."""
 
-import shutil
-
 import pytest
 from lab import gives, writes
-from project import KEY, REPOSITORY, brief, question, rows
+from project import KEY, brief, question, rows
 
 import haltline
 
@@ -74,10 +72,7 @@ def test_mending_the_field_that_verify_reads_ends_the_halt_with_no_request(proje
 
 
 def test_keyed_rows_of_release_1_0_are_not_stale_and_follow_the_same_rules(project, lab):
-    stored = REPOSITORY / "tests/stored/format-1-keyed"
-    shutil.copytree(stored / "workspace", project.root, dirs_exist_ok=True)
-    project.write(".haltline/ledger.db", (stored / "ledger.db").read_bytes())
-    project.write("plan.yaml", project.read("plan.yaml").replace("BASE_URL", lab.url("openai")))
+    project.restore("format-1-keyed")
     haltline.run()
     assert project.states() == {"row:1": "done", "row:2": "done", "row:3": "halted"}
     assert (lab.seen(), project.read("../runs")) == ([], None)
@@ -86,6 +81,18 @@ def test_keyed_rows_of_release_1_0_are_not_stale_and_follow_the_same_rules(proje
     lab.on("row", gives({}))
     haltline.run()
     assert (["new" in seen.text for seen in lab.seen()], verifies(project)) == ([True], 2)
+
+
+def test_asking_git_what_is_ignored_lifts_no_halt_of_release_1_0_and_makes_nothing_stale(project, lab):
+    project.restore("format-1-ignored")  # the release sent src/private, which only a .gitignore above it names
+    project.write("../.gitignore", "private\n")
+    project.git("init", "-q", "..")
+    haltline.run()
+    assert (project.states(), lab.seen()) == ({"done": "done", "halted": "halted", "browsed": "halted"}, [])
+    project.write("src/new", "new")
+    haltline.run()
+    assert sorted(seen.tag for seen in lab.seen()) == ["browsed", "done", "halted"]
+    assert not any("src/private" in seen.text for seen in lab.seen())
 
 
 def test_a_plan_is_not_done_while_a_check_is_stale_and_resume_runs_it(project, lab):

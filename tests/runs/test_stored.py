@@ -20,12 +20,8 @@ CORRECTED = {"gone": {"state": "skipped", "reason": "it left the plan, which clo
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
-def stored(request, project, lab):
-    folder = STORED / f"format-{request.param}"
-    shutil.copytree(folder / "workspace", project.root, dirs_exist_ok=True)
-    project.write(".haltline/ledger.db", (folder / "ledger.db").read_bytes())
-    project.write("plan.yaml", project.read("plan.yaml").replace("BASE_URL", lab.url("openai")))
-    return folder
+def stored(request, project):
+    return project.restore(f"format-{request.param}")
 
 
 def holds(now, then):

@@ -19,6 +19,7 @@ class Browsed:
 
     def __init__(self, unit: Unit, history: UnitHistory, contents: Contents) -> None:
         self._scope = unit.browse
+        self._from_1_0 = {attempt.number for attempt in history.attempts if attempt.started.terms is None}
         self._calls: dict[int, list[tuple[ev.Called, Any]]] = {}
         for attempt in history.live_attempts if unit.browse else ():
             if attempt.lifted_by == "change":
@@ -33,11 +34,15 @@ class Browsed:
 
     def outdated(self, files: Files) -> frozenset[int]:
         """The attempts with a call that would give something else today."""
-        return frozenset(
-            number
-            for number, calls in self._calls.items()
-            if any(self._has_changed(files, call, arguments) for call, arguments in calls)
-        )
+        found = set()
+        for number, calls in self._calls.items():
+            # Release 1.0 did not ask git what is ignored, and that difference alone must not count.
+            views = [files, files.without_git] if number in self._from_1_0 else [files]
+            for call, arguments in calls:
+                if all(self._has_changed(view, call, arguments) for view in views):
+                    found.add(number)
+                    break
+        return frozenset(found)
 
     def _has_changed(self, files: Files, call: ev.Called, arguments: Any) -> bool:
         now = browse.browse(files, self._scope, call.tool, arguments)

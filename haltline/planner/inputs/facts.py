@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, Self
 
-import msgspec
 from msgspec import structs
 
 from haltline.briefs.credentials import secrets_of
@@ -18,13 +17,12 @@ from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.digests import BriefDigests
 from haltline.planner.inputs.files import NOTHING, Shown, allowed_files, check_size, context_files
 from haltline.planner.inputs.upstream import Upstream
-from haltline.planner.rules.edits import BOM, as_shown
 from haltline.planner.rules.sameness import Comparison
 from haltline.planner.rules.step import Facts
 from haltline.planner.workspace.read import Files
 from haltline.protocol import events as ev
 from haltline.protocol import limits
-from haltline.protocol.digest import digest, digest_of
+from haltline.protocol.digest import digest_of
 from haltline.protocol.faults import Faulted
 from haltline.runs.contents import Contents
 from haltline.runs.ledger import Ledger
@@ -92,13 +90,13 @@ class Inputs:
             max_tokens=None if brief.is_check else keys.max_tokens,
         )
         terms = digests.terms
-        shown = _joined(_as_shown(own, NOTHING), _as_shown(context, own), upstream.digests.shown)
+        shown = _joined(own.digest_as_seen(NOTHING), context.digest_as_seen(own), upstream.digests.shown)
         if shown != request.inputs:
             terms = structs.replace(terms, shown=shown)
         if outdated is None and unit.browse:
             outdated = self.browsed(unit).outdated(self.catalog.files)
         facts = Facts(
-            Comparison(request, terms, outdated or frozenset(), digests.recover_terms),
+            Comparison(request, terms, outdated or frozenset(), digests.recover_terms, self._inputs_in_1_0(unit)),
             judging=_joined(digests.judging, command, upstream.digests.with_writes),
             item=item if keys.verify else None,
             stale=self.why_stale(unit) is not None,
@@ -130,7 +128,7 @@ class Inputs:
             return upstream.skip
         if basis.upstream != upstream.digests.with_writes:
             return "what it needs has changed"
-        return self._changed_context(unit, basis)
+        return self._changed_context(unit, basis, history.current.started)
 
     def owes_verify(self, unit: Unit) -> bool:
         """Whether a done unit's `verify` must run again. That costs no request, so even `resume` does it.
@@ -162,19 +160,41 @@ class Inputs:
         is_same_request = started.request.asked == digests.asked(unit, unit.task)
         return is_same_request or basis.words == digests.words_with_whole_item(unit)
 
-    def _changed_context(self, unit: Unit, basis: ev.Basis) -> str | None:
+    def _changed_context(self, unit: Unit, basis: ev.Basis, started: ev.Started) -> str | None:
         """A file that some unit may write is expected to change, and makes nothing stale."""
         try:
             context = self._context(unit)
         except Faulted as error:
-            return str(error)
+            return None if error.fault.cause == "git" else str(error)  # git's silence says nothing about the files
         if context.digest == basis.context:
             return None
         earlier = {} if basis.context == NOTHING.digest else self.catalog.contents.sealed_value(basis.context)
-        for path in sorted({path for path, _ in earlier.items() ^ context.digests.items()}):
+        changed = _differing(earlier, context.digests)
+        if started.terms is None:
+            changed &= _differing(earlier, self._context_in_1_0(unit).digests)
+        for path in sorted(changed):
             if not self.catalog.may_be_written(path):
                 return f"{path} changed"
         return None
+
+    # Release 1.0 did not ask git what is ignored, and so may have shown other files. Its attempts, which have no
+    # terms, are also compared with the files that it would show today, so that the upgrade alone changes nothing.
+
+    def _context_in_1_0(self, unit: Unit) -> Shown:
+        try:
+            return context_files(self.catalog.files.without_git, unit.context, may_be_written=lambda _: True)
+        except Faulted:
+            return NOTHING
+
+    def _inputs_in_1_0(self, unit: Unit) -> str | None:
+        attempts = self.catalog.state.of(unit.id).live_attempts
+        if not any(attempt.latest_fault and attempt.started.terms is None for attempt in attempts):
+            return None
+        try:
+            own = allowed_files(self.catalog.files.without_git, unit.allowed)
+        except Faulted:
+            return None
+        return _joined(own.digest, self._context_in_1_0(unit).digest, self.catalog.upstream(unit.brief).digests.shown)
 
     def _has_files_to_show(self, brief: Brief, upstream: Upstream) -> bool:
         listing = self.catalog.listing(brief)
@@ -203,14 +223,8 @@ def _check_size(task: str, others: int) -> None:
     check_size(size + others)
 
 
-def _as_shown(files: Shown, shown_elsewhere: Shown) -> str:
-    """As `files.digest`, but blind to what a model is not shown: CRLF, a byte order mark, and a file's second copy."""
-    differing = {path: as_shown(text) for path, text in files.texts.items() if "\r\n" in text or text.startswith(BOM)}
-    if not differing and files.texts.keys().isdisjoint(shown_elsewhere.texts):
-        return files.digest
-    digests = files.digests | {path: digest(text.encode()) for path, text in differing.items()}
-    once = {path: name for path, name in digests.items() if path not in shown_elsewhere.texts}
-    return digest(msgspec.json.encode(once, order="sorted"))
+def _differing(one: dict[str, str], other: dict[str, str]) -> set[str]:
+    return {path for path, _ in one.items() ^ other.items()}
 
 
 @lru_cache(maxsize=256)

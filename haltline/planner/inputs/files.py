@@ -7,6 +7,7 @@ from functools import cached_property
 import msgspec
 
 from haltline.planner.inputs import prompt
+from haltline.planner.rules.edits import as_shown
 from haltline.planner.workspace.read import Files, Found, as_text
 from haltline.protocol import limits
 from haltline.protocol.digest import digest
@@ -54,6 +55,18 @@ class Shown:
     @cached_property
     def digest(self) -> str:
         return digest(self.manifest)
+
+    def digest_as_seen(self, shown_elsewhere: "Shown") -> str:
+        """As `digest`, but blind to what a model does not see: CRLF, a byte order mark, and a file's second copy."""
+        if not self._digests_once_plain and self.texts.keys().isdisjoint(shown_elsewhere.texts):
+            return self.digest
+        digests = self.digests | self._digests_once_plain
+        once = {path: name for path, name in digests.items() if path not in shown_elsewhere.texts}
+        return digest(msgspec.json.encode(once, order="sorted"))
+
+    @cached_property
+    def _digests_once_plain(self) -> dict[str, str]:
+        return {path: digest(as_shown(text).encode()) for path, text in self.texts.items() if as_shown(text) != text}
 
     @cached_property
     def least_tokens(self) -> int:

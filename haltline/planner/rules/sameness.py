@@ -23,6 +23,7 @@ class Comparison(Struct, frozen=True, gc=False):
     terms: ev.Terms
     outdated: frozenset[int] = frozenset()  # attempts that browsed something that has changed since
     recover_terms: Callable[[str], ev.Terms | None] = lambda _: None  # from `limits`, for attempts that stored none
+    inputs_in_1_0: str | None = None  # today's inputs as release 1.0 would gather them, if it made an attempt
 
     def is_same_request(self, attempt: Attempt, request: ev.Fingerprint) -> bool:
         """`request` is today's, perhaps with another model or max_tokens."""
@@ -41,6 +42,8 @@ class Comparison(Struct, frozen=True, gc=False):
         if attempt.number in self.outdated:
             return False
         if started.request.inputs == self.request.inputs:
+            return True
+        if started.terms is None and started.request.inputs == self.inputs_in_1_0:
             return True
         if attempt.latest_fault and attempt.latest_fault.kind == "bad_edit":
             return False  # that fault is about the bytes of a file, and not about how they were shown

@@ -193,13 +193,18 @@ class Schedule:
         return None
 
     def _is_held_by_a_halt(self, lane: _Lane) -> bool:
-        if lane.canaries_left and lane.brief.id in self._state.halted:
+        if lane.canaries_left and self._has_halted_canary(lane):
             return True
         if not self._stops_on_halt:
             return False
         if lane.brief.id in self._needed_by_halted:  # its work may cure the old halts, so only a new one stops it
             return self._has_new_halt
         return bool(self._state.halted)
+
+    def _has_halted_canary(self, lane: _Lane) -> bool:
+        """An item that could not be sent has not tried the brief, and so says nothing about the others."""
+        faults = (self._state.of(unit_id).fault for unit_id in self._state.halted.get(lane.brief.id, ()))
+        return any(failure and failure.kind != "bad_input" for failure in faults)
 
     def _start(self, job: Job) -> None:
         job.attempts_before = len(self._state.of(job.unit.id).attempts)
