@@ -1,9 +1,9 @@
-"""The append-only SQLite file: its format, and events in and out."""
+"""The append-only SQLite file: events and contents in and out, each checked as it is read."""
 
 import sqlite3
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,99 +11,110 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from haltline.protocol import events as ev
-from haltline.protocol.errors import Refused, StorageError
-from haltline.runs import lock
+from haltline.protocol.errors import HaltlineError, Refused, StorageError
+from haltline.runs import custody, integrity, lock
+from haltline.runs.custody import FORMAT as FORMAT
+from haltline.runs.custody import HOME as HOME
+from haltline.runs.custody import Custody, WorkspaceLost
+from haltline.runs.integrity import COLUMNS, READ_ERRORS, Damage, Mark, Row
 
-FORMAT = 1
-HOME = ".haltline"
-
-_SETTINGS = """
-PRAGMA journal_mode=WAL;
-PRAGMA synchronous=FULL;
-PRAGMA cache_size=-12000;
-PRAGMA wal_autocheckpoint=8000;
-"""
-_APPEND_ONLY = "".join(
-    f"CREATE TRIGGER no_{verb}_of_{table} BEFORE {verb} ON {table} "
-    "BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END;"
-    for table in ("events", "contents")
-    for verb in ("update", "delete")
-)
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE events (
-    seq INTEGER PRIMARY KEY, plan TEXT NOT NULL, unit TEXT NOT NULL, at REAL NOT NULL, tag TEXT, body TEXT NOT NULL
-);
-CREATE INDEX events_by_unit ON events (plan, unit);
-CREATE INDEX events_by_tag ON events (tag) WHERE tag IS NOT NULL;
-CREATE TABLE contents (digest TEXT PRIMARY KEY, sealed INTEGER NOT NULL, data BLOB NOT NULL);
-{_APPEND_ONLY}
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(ev.Event).decode
+_NO_MARK = Mark()
 
 
 class Ledger:
     """Appended events and contents wait in memory, and `commit` makes them durable together."""
 
-    def __init__(self, db: sqlite3.Connection, home: Path | None = None) -> None:
-        self._db, self._home = db, home
+    def __init__(
+        self, db: sqlite3.Connection, home: Path | None = None, mark: Mark = _NO_MARK, held: Custody | None = None
+    ) -> None:
+        self._db, self._home, self._mark, self._custody = db, home, mark, held
         self._events: list[tuple[str, str, float, str | None, str]] = []
-        self._contents: dict[str, tuple[str, bool, bytes]] = {}
+        self._checksums: list[int] = []
+        self._contents: dict[str, tuple[str, int, bytes]] = {}
         self._failure: StorageError | None = None
 
+    @property
+    def loss(self) -> StorageError | None:
+        """Set once the files were lost and put back. What is in flight can still be recorded."""
+        return self._custody.loss if self._custody else None
+
     def append(self, plan: str, unit: str, at: float, event: ev.Event) -> None:
-        self._events.append((plan, unit, at, _tag(event), _encode(event).decode()))
+        row = (plan, unit, float(at), _tag(event))
+        body, checksum = integrity.signed(*row, _encode(event))
+        self._events.append((*row, body))
+        self._checksums.append(checksum)
 
     def put(self, digest: str, data: bytes, sealed: bool) -> None:
-        self._contents[digest] = (digest, sealed, data)
+        self._contents[digest] = (digest, integrity.seal_number(data, sealed), data)
+
+    def check(self) -> None:
+        """Look whether the files are still there. After one failure it always fails, and so does every commit."""
+        if self._failure:
+            raise self._failure
+        if not self._custody:
+            return
+        try:
+            self._custody.check()
+        except WorkspaceLost:
+            self._keep_answers()
+            self._failure = self._custody.part_with_workspace()
+            raise self._failure from None
+        except StorageError as error:
+            self._failure = error
+            raise
+        except READ_ERRORS as error:
+            self._failure = _unwritable(error)
+            raise self._failure from error
+        self._db = self._custody.db
 
     def commit(self) -> None:
         """After one failure every commit fails, so that nothing is sent on top of a gap in the record."""
-        if self._failure:
-            raise self._failure
+        self.check()
         if not (self._events or self._contents):
             return
         try:
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
-                self._db.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", self._contents.values())
-                self._db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", self._events)
-        except sqlite3.Error as error:
-            self._failure = _unwritable(error)
+            self._write()
+        except (OSError, sqlite3.Error) as error:
+            self._failure = StorageError(str(_unreadable(error))) if integrity.is_damage(error) else _unwritable(error)
             raise self._failure from error
-        self._events.clear()
-        self._contents.clear()
 
     def get(self, digest: str) -> tuple[bytes, bool]:
-        row = self._contents.get(digest) or next(self._rows("SELECT * FROM contents WHERE digest = ?", digest), None)
+        row = self._contents.get(digest)
         if row is None:
-            raise Refused(f"the ledger is damaged: content {digest} is missing")
+            row = next(self._rows("SELECT digest, sealed, data FROM contents WHERE digest = ?", digest), None)
+            try:
+                if row is None:
+                    raise Damage(f"content {digest} is missing")
+                integrity.check_content(*row)
+            except Damage as error:
+                raise _unreadable(error) from None
         return row[2], bool(row[1])
 
     def read(self, plan: str) -> Iterator[ev.Record]:
-        return self._records("SELECT unit, at, body FROM events WHERE +plan = ? ORDER BY seq", plan)
+        if self._custody:  # all of it was checked when it was opened
+            return _records(self._db.execute(f"SELECT {COLUMNS} FROM events WHERE +plan = ? ORDER BY seq", [plan]))
+        return _records(row for row, _ in integrity.checked_events(self._db, self._mark) if row[1] == plan)
 
     def read_some(self, plan: str, units: Sequence[str], briefs: Sequence[str] = ()) -> Iterator[ev.Record]:
         """The events of the plan itself, of these units, and of all units of these briefs."""
         spans = [(unit, unit) for unit in {"", *units, *briefs}]
         spans += [(f"{brief}:", f"{brief}:\U0010ffff") for brief in briefs]
-        query = "SELECT seq, unit, at, body FROM events WHERE plan = ? AND unit BETWEEN ? AND ?"
-        rows = sorted({row for low, high in spans for row in self._rows(query, plan, low, high)})
-        return ((unit, at, _decode(body)) for _, unit, at, body in rows)
+        where = "plan = ? AND unit BETWEEN ? AND ?"
+        rows = {row[0]: row for low, high in spans for row in self._events_where(where, plan, low, high)}
+        return _records(rows[seq] for seq in sorted(rows))
 
     def last_writer(self) -> tuple[str, bool] | None:
         """The plan that was written last, and whether its writer has yet to close."""
-        query = "SELECT plan, body FROM events WHERE tag = 'writer' ORDER BY seq DESC LIMIT 1"
-        row = next(self._rows(query), None)
-        return (row[0], isinstance(_decode(row[1]), ev.Opened)) if row else None
+        row = next(self._events_where("tag = 'writer' ORDER BY seq DESC LIMIT 1"), None)
+        return (row[1], isinstance(_event(row), ev.Opened)) if row else None
 
     def plans(self) -> dict[str, str | None]:
         """Each plan's name and the path that it was last run from, latest last."""
         found: dict[str, str | None] = {}
-        for plan, _, event in self._records("SELECT plan, at, body FROM events WHERE tag = 'writer' ORDER BY seq"):
+        for row in self._events_where("tag = 'writer' ORDER BY seq"):
+            plan, event = row[1], _event(row)
             if isinstance(event, ev.Opened):
                 found.pop(plan, None)
                 found[plan] = event.path
@@ -117,83 +128,105 @@ class Ledger:
     def has_live_writer(self) -> bool:
         return self._home is not None and lock.is_held(self._home)
 
-    def _records(self, query: str, *values: object) -> Iterator[ev.Record]:
-        moment = 0.0
-        for name, at, body in self._rows(query, *values):
-            if at != moment:  # the events of one commit share one object for their time
-                moment = at
+    def _write(self) -> None:
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", self._contents.values())
+            self._db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", self._events)
+        if self._custody:
+            self._custody.note_commit(len(self._events), sum(self._checksums))
+        self._events.clear()
+        self._checksums.clear()
+        self._contents.clear()
+
+    def _keep_answers(self) -> None:
+        """The answers were paid for. Whatever else is waiting may tell of files at a path that is now empty."""
+        kept = [index for index, row in enumerate(self._events) if type(_decode(row[-1])) is ev.Received]
+        self._events = [self._events[index] for index in kept]
+        self._checksums = [self._checksums[index] for index in kept]
+        with suppress(OSError, sqlite3.Error):
+            self._write()
+
+    def _events_where(self, condition: str, *values: object) -> Iterator[Row]:
+        for row in self._rows(f"SELECT {COLUMNS} FROM events WHERE {condition}", *values):
             try:
-                yield name, moment, _shared(_decode(body))
-            except msgspec.DecodeError as error:
+                integrity.check_event(row)
+            except Damage as error:
                 raise _unreadable(error) from None
+            yield row
 
     def _rows(self, query: str, *values: object) -> Iterator[Any]:
         try:
             rows = self._db.execute(query, values)
             while batch := rows.fetchmany(500):
                 yield from batch
-        except sqlite3.Error as error:
+        except READ_ERRORS as error:
             raise _unreadable(error) from None
+
+    @contextmanager
+    def folding(self) -> Iterator[None]:
+        """Events of 1.0.0 have no checksum. If they parse and still make no sense, that is damage, and no bug."""
+        try:
+            yield
+        except (LookupError, AssertionError, AttributeError, TypeError, ValueError) as error:
+            if all(integrity.is_signed(row[-1]) for row in self._events_where("true")):
+                raise
+            raise _unreadable(Damage(f"its events do not fit together: {error!r}")) from error
 
 
 @contextmanager
 def for_writing(root: Path) -> Iterator[Ledger]:
-    home = root / HOME
-    with ExitStack() as stack:
+    """The whole ledger is checked first, so that nothing is sent on the word of a damaged one."""
+    with closing(Custody(root)) as held:
         try:
-            home.mkdir(mode=0o700, exist_ok=True)
-            if not (ignore := home / ".gitignore").exists() or not ignore.stat().st_size:
-                ignore.write_text("*\n")
-            stack.enter_context(lock.writing(home))
-            if not (home / "ledger.db").exists():
-                (home / "ledger.db").touch(mode=0o600)
-            db = stack.enter_context(closing(sqlite3.connect(home / "ledger.db", isolation_level=None, timeout=30)))
-            is_new = not _format(db)
-            db.executescript(_SETTINGS)
-            if is_new:
-                db.executescript(_SCHEMA)
-        except (OSError, sqlite3.OperationalError) as error:
-            raise _unwritable(error) from error
-        yield Ledger(db, home)
+            held.open()
+        except READ_ERRORS as error:
+            raise (_unreadable(error) if integrity.is_damage(error) else _unwritable(error)) from error
+        yield Ledger(held.db, root / HOME, held=held)
 
 
 @contextmanager
 def for_reading(root: Path) -> Iterator[Ledger]:
     """One consistent view of the ledger, which is empty if nothing has run here."""
-    file = root / HOME / "ledger.db"
-    if file.exists():
+    home = root / HOME
+    with ExitStack() as stack:
         try:
-            with closing(sqlite3.connect(file, isolation_level=None, timeout=30)) as db:
-                db.executescript("PRAGMA query_only=ON; BEGIN")
-                if _format(db):
-                    yield Ledger(db, file.parent)
-                    return
-        except sqlite3.Error as error:
+            mark = custody.read_mark(home)  # before the view, or a live writer's mark could be ahead of it
+            if custody.has_ledger(home, mark):
+                db = stack.enter_context(closing(custody.connect_to_read(home)))
+                integrity.check_length(db, mark)
+                ledger = Ledger(db, home, mark)
+            else:
+                ledger = stack.enter_context(in_memory())
+        except READ_ERRORS as error:
             raise _unreadable(error) from None
-    with in_memory() as empty:
-        yield empty
+        yield ledger
 
 
 @contextmanager
 def in_memory() -> Iterator[Ledger]:
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
-        db.executescript(_SCHEMA)
+        db.executescript(custody.SCHEMA)
         yield Ledger(db)
 
 
-def _format(db: sqlite3.Connection) -> int:
+def _records(rows: Iterable[Row]) -> Iterator[ev.Record]:
+    moment = 0.0
     try:
-        found = int(db.execute("PRAGMA user_version").fetchone()[0])
-    except sqlite3.OperationalError:
-        raise
-    except sqlite3.DatabaseError as error:
+        for row in rows:
+            if row[3] != moment:  # the events of one commit share one object for their time
+                moment = row[3]
+            yield row[2], moment, _shared(_event(row))
+    except READ_ERRORS as error:
         raise _unreadable(error) from None
-    if found > FORMAT:
-        raise Refused(
-            f"the ledger in {HOME}/ has format {found}, and this haltline reads up to {FORMAT}. "
-            "Upgrade haltline. The ledger was not touched."
-        )
-    return found
+
+
+def _event(row: Row) -> ev.Event:
+    try:
+        event: ev.Event = _decode(row[5])
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise _unreadable(Damage(f"event {row[0]}: {error}")) from None
+    return event
 
 
 def _shared(event: ev.Event) -> ev.Event:
@@ -224,12 +257,17 @@ def _tag(event: ev.Event) -> str | None:
 def _unwritable(error: Exception) -> StorageError:
     return StorageError(
         f"cannot write the ledger in {HOME}/ ({error}), so nothing more is sent. "
-        "Free some space or mend the permissions, then: haltline resume"
+        "Free some space, raise the limit on open files or mend the permissions, then: haltline resume"
     )
 
 
-def _unreadable(error: Exception) -> Refused:
+def _unreadable(error: Exception) -> HaltlineError:
+    if not integrity.is_damage(error):
+        return StorageError(
+            f"this machine cannot open the ledger in {HOME}/ just now ({error}). That says nothing against the "
+            "ledger, so keep it. Check the permissions, the disk and the limit on open files, and try again."
+        )
     return Refused(
-        f"cannot read the ledger in {HOME}/ ({error}). It was not touched. "
-        "Restore it from a copy, or move the folder away to start with no history."
+        f"cannot read the ledger in {HOME}/, because it is damaged ({error}). Restore the whole folder from a copy, "
+        "or move it away to start with no history, which pays again for what was done."
     )

@@ -13,6 +13,7 @@ from haltline.protocol import redact
 from haltline.protocol.errors import StorageError
 from haltline.protocol.faults import Fault, fault
 from haltline.protocol.limits import TRACE_CHARS
+from haltline.protocol.ports import Paused
 from haltline.protocol.secrets import Secrets
 from haltline.runs.contents import Contents
 from haltline.runs.ledger import Ledger
@@ -24,9 +25,11 @@ Listener = Callable[[str, ev.Event], None]
 class Recorder:
     def __init__(self, ledger: Ledger, plan_name: str, secrets: Secrets) -> None:
         self.ledger = ledger
-        self.state = State(ledger.read(plan_name))
+        with ledger.folding():
+            self.state = State(ledger.read(plan_name))
         self.contents = Contents(ledger, secrets)
         self.on_failure: Callable[[StorageError], None] = lambda _: None
+        self.on_loss: Callable[[], None] = lambda: None  # the ledger's files were lost, and put back
         self._plan_name = plan_name
         self._listeners: list[Listener] = []
         self._loop = asyncio.get_running_loop()
@@ -39,6 +42,12 @@ class Recorder:
         self._listeners.append(listener)
 
     def record(self, unit_id: str, event: ev.Event) -> None:
+        """Raises Paused in place of recording a request, if the ledger's files were lost."""
+        if type(event) is ev.Sent:
+            self.ledger.check()
+            if self.ledger.loss:
+                self.on_loss()
+                raise Paused
         self._commit_soon()
         self.state.apply(unit_id, self._now, event)
         self.ledger.append(self._plan_name, unit_id, self._now, event)
@@ -62,6 +71,8 @@ class Recorder:
     def commit(self) -> None:
         """As `durable`, for code that must not be interrupted by a wait."""
         self.ledger.commit()
+        if self.ledger.loss:
+            self.on_loss()
 
     def redacted(self, text: str, size: int = 400) -> str:
         """One line that is safe to store and to show."""
@@ -81,7 +92,7 @@ class Recorder:
         self._commit_is_due = False
         failure = None
         try:
-            self.ledger.commit()
+            self.commit()
         except StorageError as error:
             failure = error
             self.on_failure(error)

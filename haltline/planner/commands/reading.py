@@ -48,7 +48,8 @@ def open_reader(root: Path, source: Plan | str | None, about: str | None = None)
         assert name is not None
 
         files = Files(root)
-        state = _read_state(ledger, name, plan, about, files)
+        with ledger.folding():
+            state = _read_state(ledger, name, plan, about, files)
         running = state.unclosed and last == name and ledger.has_live_writer()
         if not running:
             recovery.close_lost(state, state.suppose, spare_workers=True)

@@ -59,6 +59,7 @@ async def open_engine(
     async with AsyncExitStack() as stack:
         ledger = stack.enter_context(ledgers.in_memory() if in_memory else ledgers.for_writing(plan.root))
         recorder = Recorder(ledger, plan.name, secrets)
+        recorder.on_loss = interrupt.set  # as after a first Ctrl-C: nothing leaves, and what is in flight is kept
         stack.push(lambda error_type, *_: _last_commit(recorder, after_error=error_type is not None))
         workspace = _workspace(plan, environ, recorder.contents, commit)
         _recover_other_plan(ledger, plan.name, workspace.writer, secrets)
@@ -140,3 +141,5 @@ def _last_commit(recorder: Recorder, *, after_error: bool) -> None:
     except StorageError:
         if not after_error:  # otherwise the first error is the one to show
             raise
+    if recorder.ledger.loss and not after_error:
+        raise recorder.ledger.loss

@@ -1,0 +1,134 @@
+"""Telling a sound ledger from a damaged one. Every checksum sits where a reader of format 1 overlooks it.
+
+An event's checksum is the last field of its body. A content's is its digest or, if it is sealed, the number in its
+`sealed` column. What is missing from the end of a ledger leaves no trace inside it, so a `Mark` beside it says how far
+it had come. Release 1.0.0 wrote none of these, and what has none is taken as it is.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+from zlib import crc32
+
+from haltline.protocol.digest import digest
+
+_FIELD = b',"crc":"'
+_ENDING = _FIELD + b'%08x"}'
+_ENDING_SIZE = len(_ENDING % 0)
+_SEALED_BY_1_0 = 1
+_SIGNS_OF_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_TOOBIG)
+
+COLUMNS = "seq, plan, unit, at, tag, CAST(body AS BLOB)"
+Row = tuple[int, str, str, float, str | None, bytes]
+
+
+class Damage(Exception):
+    """The ledger is not as it was written."""
+
+
+# Python's sqlite3 raises UnicodeDecodeError when SQLite's own message quotes a damaged name.
+READ_ERRORS = (Damage, OSError, sqlite3.Error, UnicodeDecodeError)
+
+
+class Mark(NamedTuple):
+    """It is written after a commit, so a crash can leave it behind the ledger, and never ahead of it."""
+
+    events: int = 0
+    total: int = 0  # the sum of their checksums
+
+    def as_bytes(self) -> bytes:
+        numbers = b"%020d %020d" % self
+        return b"%s %010d\n" % (numbers, crc32(numbers))
+
+    @classmethod
+    def parse(cls, data: bytes) -> Self:
+        """A mark that is itself damaged says nothing."""
+        try:
+            mark = cls(int(data[:20]), int(data[21:41]))
+        except ValueError:
+            return cls()
+        return mark if mark.as_bytes() == data else cls()
+
+
+def is_damage(error: Exception) -> bool:
+    """Otherwise the trouble is this machine's: permissions, descriptors, room on the disk."""
+    if isinstance(error, sqlite3.Error) and hasattr(error, "sqlite_errorcode"):
+        return error.sqlite_errorcode & 0xFF in _SIGNS_OF_DAMAGE
+    return not isinstance(error, OSError)
+
+
+def signed(plan: str, unit: str, at: float, tag: str | None, body: bytes) -> tuple[str, int]:
+    """The body with its checksum, and that checksum."""
+    opening = body[:-1]
+    checksum = _checksum(plan, unit, at, tag, opening)
+    return (opening + _ENDING % checksum).decode(), checksum
+
+
+def is_signed(body: bytes) -> bool:
+    return body.startswith(_FIELD, -_ENDING_SIZE)
+
+
+def check_event(row: Row) -> int:
+    """Returns its checksum."""
+    seq, plan, unit, at, tag, body = row
+    if body is None:
+        raise Damage(f"event {seq} is empty")
+    if not is_signed(body):
+        return _checksum(plan, unit, at, tag, body)
+    checksum = _checksum(plan, unit, at, tag, body[:-_ENDING_SIZE])
+    if not body.endswith(_ENDING % checksum):
+        raise Damage(f"event {seq} has changed since it was written")
+    return checksum
+
+
+def seal_number(data: bytes, is_sealed: bool) -> int:
+    return crc32(data) + 2 if is_sealed else 0
+
+
+def check_content(name: str, sealed: int, data: Any) -> None:
+    if not isinstance(data, bytes):
+        is_sound = False
+    elif sealed == _SEALED_BY_1_0:
+        is_sound = True
+    elif sealed:
+        is_sound = sealed == seal_number(data, True)
+    else:
+        is_sound = name == digest(data)
+    if not is_sound:
+        raise Damage(f"content {name} has changed since it was written")
+
+
+def check_length(db: sqlite3.Connection, mark: Mark) -> None:
+    (last,) = db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()
+    if last < mark.events:
+        raise Damage(f"it had {mark.events:,} events and now has {last:,}, so it was cut or replaced")
+
+
+def checked_events(db: sqlite3.Connection, mark: Mark) -> Iterator[tuple[Row, int]]:
+    """Every event of every plan, each with the sum of the checksums so far."""
+    total = 0
+    for number, row in enumerate(db.execute(f"SELECT {COLUMNS} FROM events ORDER BY seq"), 1):
+        if row[0] != number:
+            raise Damage(f"event {number} is missing")
+        total += check_event(row)
+        if number == mark.events and total != mark.total:
+            raise Damage("its events are not those that were written here, so it was changed or replaced")
+        yield row, total
+    check_length(db, mark)
+
+
+def audit(db: sqlite3.Connection, mark: Mark) -> Mark:
+    """Check all that the ledger holds, and say how far it has come."""
+    (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
+    if verdict != "ok":
+        raise Damage(" ".join(verdict.split()))
+    for name, sealed, data in db.execute("SELECT digest, sealed, data FROM contents"):
+        check_content(name, sealed, data)
+    reached = (0, 0)
+    for row, total in checked_events(db, mark):
+        reached = (row[0], total)
+    return Mark(*reached)
+
+
+def _checksum(plan: str, unit: str, at: float, tag: str | None, body: bytes) -> int:
+    return crc32(body, crc32(f"{plan}\0{unit}\0{at}\0{tag}".encode()))
