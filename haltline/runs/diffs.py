@@ -1,14 +1,16 @@
 """Stored changes, as a unified diff."""
 
-import difflib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from haltline.protocol.events import Change
+from haltline.runs.alignment import Edit, edits
+
+_CONTEXT = 3
 
 
 def unified(changes: Iterable[Change], read: Callable[[str], str]) -> str:
-    """In the form that `git apply` reads. `read` gives a stored file as text."""
+    """In the form that `git apply` reads. `read` gives a stored file as text. It touches nothing else."""
     out = []
     for change in changes:
         before, after = (read(name) if name else "" for name in (change.before, change.after))
@@ -21,7 +23,9 @@ def unified(changes: Iterable[Change], read: Callable[[str], str]) -> str:
             out.append(f"Binary files {old} and {new} differ\n")
             continue
         names = (old if change.before else "/dev/null", new if change.after else "/dev/null")
-        for line in difflib.unified_diff(_lines(before), _lines(after), *names):
+        if before != after:
+            out.append("--- {}\n+++ {}\n".format(*names))
+        for line in _hunks(_lines(before), _lines(after)):
             out.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
     return "".join(out)
 
@@ -36,6 +40,34 @@ def combined(earlier: Iterable[Change], later: Iterable[Change]) -> tuple[Change
         else:
             whole[change.path] = change
     return tuple(change for change in whole.values() if change.before != change.after)
+
+
+def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
+    groups: list[list[Edit]] = []
+    for edit in edits(old, new):
+        if groups and edit.old_start - groups[-1][-1].old_end <= 2 * _CONTEXT:
+            groups[-1].append(edit)
+        else:
+            groups.append([edit])
+    for group in groups:
+        first, last = group[0], group[-1]
+        above, below = min(_CONTEXT, first.old_start), min(_CONTEXT, len(old) - last.old_end)
+        old_range = _range(first.old_start - above, last.old_end + below)
+        new_range = _range(first.new_start - above, last.new_end + below)
+        yield f"@@ -{old_range} +{new_range} @@\n"
+        shown = first.old_start - above
+        for edit in group:
+            yield from (f" {line}" for line in old[shown : edit.old_start])
+            yield from (f"-{line}" for line in old[edit.old_start : edit.old_end])
+            yield from (f"+{line}" for line in new[edit.new_start : edit.new_end])
+            shown = edit.old_end
+        yield from (f" {line}" for line in old[shown : shown + below])
+
+
+def _range(start: int, end: int) -> str:
+    if end == start:
+        return f"{start},0"
+    return str(end) if end == start + 1 else f"{start + 1},{end - start}"
 
 
 def _lines(text: str) -> list[str]:
