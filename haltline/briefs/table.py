@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -43,7 +44,14 @@ def read_table(text: str, file: str, fields: Sequence[str]) -> Iterator[tuple[di
     _refuse_repeated_names(header, header_place)
     header_as_typed = [cell.strip() for cell in header_cells]
     width = _width(header)
+
+    @cache
+    def values_in(column: int) -> set[str]:
+        plain = (cells for _, cells in _rows(text, file, delimiter) if not any("\n" in cell for cell in cells))
+        return {_shape(cells[column]) for cells in plain if column < len(cells)}
+
     for line, cells in rows:
+        _refuse_swallowed_rows(cells, Place(file, line), delimiter, width, values_in)
         cells = [cell.strip() for cell in cells]
         if len(cells) < width or _width(cells) > width:
             raise _wrong_width(Place(file, line), len(cells), header_line, width, delimiter)
@@ -59,6 +67,47 @@ def _refuse_repeated_names(header: list[str], place: Place) -> None:
     for name in header:
         if name and header.count(name) > 1:
             raise Unreadable(place.problem(f'the header has "{name}" twice', "rename one column"))
+
+
+def _refuse_swallowed_rows(
+    cells: list[str], place: Place, delimiter: str, width: int, values_in: Callable[[int], set[str]]
+) -> None:
+    """A value that begins with a bare quote runs on to the next quote, and takes in the rows on its way.
+
+    That is also how a value of several lines is written. It is refused only if its lines could as well be rows.
+    """
+    for column, cell in enumerate(cells):
+        if "\n" not in cell or delimiter not in cell:
+            continue
+        lines = [line.split(delimiter) for line in cell.split("\n")]
+        lines[0] = cells[:column] + lines[0]
+        lines[-1] = lines[-1] + cells[column + 1 :]
+        rows = [row for row in lines if any(each.strip() for each in row)]
+        if len(rows) < 2 or not all(len(row) >= width >= _width(row) for row in rows):
+            continue
+        if delimiter == "\t":  # text holds a tab only to indent
+            are_rows = any(row[0].strip() for row in rows[1:])
+        else:
+            others = (other for other in range(width) if other != column)
+            are_rows = any(_are_alike([row[other] for row in rows], values_in(other)) for other in others)
+        if are_rows:
+            raise Unreadable(
+                place.problem(
+                    f"a quote on this line makes one value of {len(lines)} lines that look like rows of their own",
+                    'if they are, put quotes around each value that holds a quote, and write that one as ""; '
+                    "if they are one value, save the table as .jsonl",
+                )
+            )
+
+
+def _are_alike(cells: list[str], known: set[str]) -> bool:
+    """Whether these could be the values of a column that has the `known` shapes elsewhere."""
+    shapes = set(map(_shape, cells))
+    return any(shapes) and (len(shapes) == 1 or shapes <= known)
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell.strip())
 
 
 def _wrong_width(place: Place, found: int, header_line: int, width: int, delimiter: str) -> Unreadable:
