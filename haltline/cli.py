@@ -4,9 +4,10 @@ import gc
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -15,11 +16,13 @@ from rich.console import Console
 from typer import Argument, Option
 
 from haltline import api
-from haltline.protocol.errors import HaltlineError, Interrupted, PlanError, Refused
-from haltline.protocol.results import Diff, Settled, Status
+from haltline.protocol.errors import HaltlineError, Interrupted, PlanError, Refused, StorageError, is_machine_trouble
+from haltline.protocol.redact import visible
+from haltline.protocol.results import Diff, Problem, Settled, Status
 from haltline.views import evidence, export, github, measures, plans
 from haltline.views import status as status_view
 from haltline.views.live import Progress
+from haltline.views.output import guard_streams, save
 from haltline.views.prompts import confirmer
 from haltline.views.text import command, console, say
 
@@ -217,7 +220,7 @@ def resolve(
         return api.resolve(unit, chosen[0], result=given, on_event=emit, **options)
 
     def exit_code(found: Settled) -> int:
-        if go_on and not found.stopped:
+        if go_on and not (found.stopped or found.uncommitted):
             return 0
         return _settled_exit_code(found)
 
@@ -236,7 +239,8 @@ def review(plan: Plan = None, commit: Commit = False) -> None:
     from haltline.review import review
 
     with _errors(json=False):
-        review(plan, commit)
+        if not review(plan, commit):
+            raise typer.Exit(3)
 
 
 @app.command()
@@ -416,6 +420,10 @@ def _print_json(value: object) -> None:
     sys.stdout.buffer.write(export.as_json(value, indent=sys.stdout.isatty()).encode() + b"\n")
 
 
+def _print_error(code: int, message: str, problems: Sequence[Problem] = ()) -> None:
+    _print_json({"error": {"exit_code": code, "message": message, "problems": problems}})
+
+
 @contextmanager
 def _errors(*, json: bool) -> Iterator[None]:
     try:
@@ -433,7 +441,7 @@ def _errors(*, json: bool) -> Iterator[None]:
         else:
             say(console("err"), ("error: ", "bold red"), message)
         if json:
-            _print_json({"error": {"exit_code": code, "message": message, "problems": problems}})
+            _print_error(code, message, problems)
         raise typer.Exit(code) from None
 
 
@@ -455,33 +463,61 @@ def _settled_exit_code(found: Settled) -> int:
     return 0 if found.passed and not found.uncommitted else 3
 
 
-def _save(file: Path, data: str, encoding: str = "utf-8", mode: str = "w") -> dict[str, str]:
+def _save(file: Path, text: str, encoding: str = "utf-8") -> dict[str, str]:
     try:
-        with file.open(mode, encoding=encoding, newline="") as stream:
-            stream.write(data)
+        save(file, text.encode(encoding))
     except OSError as error:
-        raise Refused(f"cannot write {file}: {error.strerror}") from None
+        kind = StorageError if is_machine_trouble(error) else Refused
+        raise kind(f"cannot write {file}: {error.strerror}") from None
     return {"output": str(file)}
 
 
 def _summarize_for_github(found: Status) -> None:
     if file := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
-            _save(Path(file), github.summary(found), mode="a")
-        except Refused as error:
-            say(console("err"), f"warning: {error}")
+            with Path(file).open("a", encoding="utf-8", newline="") as stream:
+                stream.write(github.summary(found))
+        except OSError as error:
+            say(console("err"), f"warning: cannot write {file}: {error.strerror}")
 
 
 def main() -> None:
     logging.getLogger().addHandler(logging.NullHandler())  # libraries log failures that are already evidence here
     gc.set_threshold(50_000, 20, 100)  # a large run keeps many objects, and makes few cycles
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    out = guard_streams()
+    code = _run_command(json="--json" in takewhile(lambda word: word != "--", sys.argv[1:]))
+    sys.stdout.flush()
+    if out.failure and not isinstance(out.failure, BrokenPipeError):  # a reader that left has what it wanted
+        print(f"error: cannot write to standard output: {out.failure.strerror}", file=sys.stderr)
+        code = code or 3
+    sys.exit(code)
+
+
+def _run_command(*, json: bool) -> int:
+    """Its exit code. Messages are printed plainly here, since the machine may have no descriptor left for an import."""
     try:
-        app(prog_name="haltline")
+        return int(app(prog_name="haltline", standalone_mode=False) or 0)
+    except typer.Abort:
+        code, message = 130, "Interrupted. See: haltline status"
+        print(message, file=sys.stderr)
+    except typer.TyperException as error:
+        code, message = error.exit_code, error.format_message()
+        error.show()  # type: ignore[attr-defined]
     except Exception as error:
         if os.environ.get("HALTLINE_DEBUG"):
             raise
-        say(console("err"), ("error: ", "bold red"), f"this is a bug in haltline ({type(error).__name__}: {error}).")
-        say(console("err"), "What was recorded is safe. For a traceback to report, set HALTLINE_DEBUG=1.")
-        sys.exit(1)
+        code, message = _explain(error)
+        print(f"error: {visible(message)}", file=sys.stderr)
+    if json:
+        _print_error(code, message)
+    return code
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    if is_machine_trouble(error) or isinstance(error, MemoryError):
+        cause = str(error) or "out of memory"
+        return 3, f"this machine could not go on ({cause}). What was recorded is safe. Mend that, and try again."
+    return 1, (
+        f"this is a bug in haltline ({type(error).__name__}: {error}).\n"
+        "What was recorded is safe. For a traceback to report, set HALTLINE_DEBUG=1."
+    )

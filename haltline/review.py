@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from rich.console import Console
 
 from haltline import api
 from haltline.protocol.errors import HaltlineError, PlanError, Refused
-from haltline.protocol.results import Action, Diff, Settled, Suggestion, TicketGroup, UnitDetail
+from haltline.protocol.results import Action, Diff, Settled, Status, Suggestion, TicketGroup, UnitDetail
 from haltline.protocol.wording import many
 from haltline.views import evidence, plans, prompts
 from haltline.views.live import Progress
@@ -37,12 +38,14 @@ class _Case:
         return [each for each in self.suggestions if each.action in actions]
 
 
-def review(plan: str | None, commit: bool) -> None:
+def review(plan: str | None, commit: bool) -> bool:
+    """False if a file that was to be committed is not."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise Refused("review needs a terminal. In a script, use queue --json with resolve, revise or experiment")
     out = console()
     left: set[str] = set()
     singly: set[str] = set()
+    uncommitted: list[str] = []
     while group := _next(plan, left):
         units = [unit for unit in group.units if unit not in left]
         # A held change is accepted only after its own diff was seen.
@@ -58,12 +61,16 @@ def review(plan: str | None, commit: bool) -> None:
         elif key == "o":
             singly |= set(units)
         else:
-            _act(out, key, case, {"plan": plan, "commit": commit})
+            for outcome in _act(out, key, case, {"plan": plan, "commit": commit}):
+                uncommitted += outcome.uncommitted
+                for note in outcome.notes:
+                    say(out, (note, "yellow"))
     remaining = len(api.queue(plan).tickets)
     say(out, f"\n{many(remaining, 'ticket')} still open." if remaining else "\nThe queue is empty.")
     for suggestion in api.suggestions(None, plan):
         if suggestion.action in ("resume", "resend", "run"):
             command(out, suggestion.command)
+    return not uncommitted
 
 
 def _next(plan: str | None, left: set[str]) -> TicketGroup | None:
@@ -120,7 +127,7 @@ def _keys_offered(case: _Case) -> dict[str, str]:
     return {key: word for key, word, is_offered in choices if is_offered}
 
 
-def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> None:
+def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> Sequence[Settled | Status]:
     """For one unit, the key is the approval. For several, the count and the cost are confirmed."""
     units: Any = case.units if case.is_group else case.units[0]
     try:
@@ -129,60 +136,58 @@ def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> None:
             if key == "e":
                 _edit(case.first.place)
             elif key == "g":
-                _go_again(case, keys)
+                return _go_again(case, keys)
             elif key == "r":
-                _revise(case, units, keys)
+                return _revise(case, units, keys)
             elif key == "x":
-                _experiment(case, units, keys)
+                return _experiment(case, units, keys)
             else:
                 choice: Any = {"a": "accept", "s": "skip", "c": "continue"}[key]
                 seen = case.diff.attempt if key == "a" and case.diff and not case.is_group else None
-                _report(out, api.resolve(units, choice, attempt=seen, **keys))
+                return [api.resolve(units, choice, attempt=seen, **keys)]
     except PlanError as error:
         plans.problems(out, error.problems)
     except HaltlineError as error:
         say(out, ("error: ", "bold red"), str(error))
+    return []
 
 
-def _go_again(case: _Case, keys: dict[str, Any]) -> None:
+def _go_again(case: _Case, keys: dict[str, Any]) -> list[Status]:
     resend = bool(case.suggested("resend"))
     warning = ", perhaps paying twice" if resend else ""
     question = f"Send {many(len(case.units), 'unit')} again{warning}? [y/N] "
     if not case.is_group or prompts.agrees(question):
-        api.resume(only=case.units, resend=resend, **keys)
+        return [api.resume(only=case.units, resend=resend, **keys)]
+    return []
 
 
-def _revise(case: _Case, units: Any, keys: dict[str, Any]) -> None:
+def _revise(case: _Case, units: Any, keys: dict[str, Any]) -> list[Settled]:
     if (note := prompts.line("A note for the model (Enter for none): ")) is None:
-        return None
+        return []
     judged = [each.unit for each in case.suggested("revise")]
     if case.first.id in judged:
-        return _report(console(), api.revise(units, note=note or None, **keys))
+        return [api.revise(units, note=note or None, **keys)]
     keys["confirm"] = prompts.confirmer(yes=False)
+    revised = []
     for work in judged:  # a reviewer or a check is not itself revised
         try:
-            _report(console(), api.revise(work, note=note or None, **keys))
+            revised.append(api.revise(work, note=note or None, **keys))
         except Refused as error:
             say(console(), str(error))
-    return None
+    return revised
 
 
-def _experiment(case: _Case, units: Any, keys: dict[str, Any]) -> None:
+def _experiment(case: _Case, units: Any, keys: dict[str, Any]) -> list[Settled]:
     default = next((str(each.max_tokens) for each in case.suggested("experiment") if each.max_tokens), "")
     change = prompts.line(f"Change what? A number is max_tokens, a name is a model [{default or 'nothing'}]: ")
     if change is None or (reason := prompts.line("Reason: ")) is None:
-        return
+        return []
     change = (change or default).removeprefix("nothing")
     if change.isdecimal():
         settled = api.experiment(units, reason=reason, max_tokens=int(change), **keys)
     else:
         settled = api.experiment(units, reason=reason, model=change or None, **keys)
-    _report(console(), settled)
-
-
-def _report(out: Console, settled: Settled) -> None:
-    for note in settled.notes:
-        say(out, (note, "yellow"))
+    return [settled]
 
 
 def _edit(place: str) -> None:

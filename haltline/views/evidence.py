@@ -19,6 +19,7 @@ from haltline.views.text import (
     command,
     cost,
     cured,
+    cut,
     field,
     say,
     short,
@@ -155,7 +156,7 @@ def _title(number: int, attempt: Attempt) -> str:
 def _result(out: Console, found: UnitDetail) -> None:
     field(out, "summary", short(found.summary or "", 600))
     if found.result is not None:
-        field(out, "result", short(json.dumps(found.result, ensure_ascii=False), 1200))
+        field(out, "result", cut(json.dumps(found.result, ensure_ascii=False), 1200))
     for gap in found.gaps:
         field(out, "gap", (f"made without {gap}", "yellow"))
 
@@ -172,12 +173,15 @@ def _attempt(out: Console, number: int, attempt: Attempt) -> None:
     if attempt.signs:
         field(out, "score", f"{attempt.confidence:g} (a heuristic, not a probability)")
     if attempt.sample and attempt.confidence is not None and (attempt.verify or not attempt.fault):
-        field(out, "sample", short(attempt.sample, 240))  # the reply was valid, and `diff` shows it better
+        field(out, "sample", cut(attempt.sample, 240))  # the reply was valid, and `diff` shows it better
     elif attempt.sample is not None:
         _sample(out, attempt.sample, attempt.sample_mark)
     if attempt.tool_calls:
         _tool_calls(out, attempt.tool_calls)
     _verify(out, attempt)
+    if attempt.traceback:
+        field(out, "trace", attempt.traceback.rstrip())
+        field(out, "", ("This is a bug in haltline. Please report it, with this traceback.", "yellow"))
 
 
 def _requests_sent(attempt: Attempt) -> str:

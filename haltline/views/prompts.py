@@ -18,7 +18,7 @@ def confirmer(yes: bool) -> Callable[[Proposal], bool]:
         if yes:
             return True
         if not sys.stdin.isatty():
-            raise Refused("there is no terminal to ask at. To approve this, add --yes. Nothing previous_handler sent.")
+            raise Refused("there is no terminal to ask at. To approve this, add --yes. Nothing was sent.")
         return agrees("Go ahead? [y/N] ")
 
     return confirm
@@ -29,12 +29,12 @@ def agrees(question: str) -> bool:
 
 
 def line(question: str) -> str | None:
-    """None after Ctrl-C or Ctrl-D."""
+    """None after Ctrl-C or Ctrl-D, or if the terminal is gone."""
     previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         print(question, end="", file=sys.stderr, flush=True)
         return input().strip()
-    except (KeyboardInterrupt, EOFError):
+    except (KeyboardInterrupt, EOFError, OSError):
         print(file=sys.stderr)
         return None
     finally:

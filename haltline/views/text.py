@@ -107,8 +107,12 @@ def duration(seconds: float) -> str:
 
 
 def short(words: str, most: int) -> str:
-    flat = " ".join(words.split())
-    return flat if len(flat) <= most else flat[: most - 3] + "..."
+    """On one line, with single spaces."""
+    return cut(" ".join(words.split()), most)
+
+
+def cut(words: str, most: int) -> str:
+    return words if len(words) <= most else words[: most - 3] + "..."
 
 
 def tokens(usage: Usage | Spend | None) -> str:

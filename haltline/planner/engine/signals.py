@@ -1,6 +1,7 @@
 """Running a command to its end from ordinary code, with Ctrl-C and SIGTERM handled as promised."""
 
 import asyncio
+import os
 import signal
 import threading
 from collections.abc import Callable, Coroutine
@@ -22,7 +23,7 @@ def interrupt() -> asyncio.Event:
 
 
 def run_to_end(work: Coroutine[Any, Any, T], emit: Callable[[Event], None] | None) -> T:
-    """The first Ctrl-C asks for a pause. A second one, SIGTERM or a lost terminal cancels. Both raise Interrupted."""
+    """The first Ctrl-C or a lost terminal asks for a pause. Any other signal cancels. Both raise Interrupted."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -31,6 +32,7 @@ def run_to_end(work: Coroutine[Any, Any, T], emit: Callable[[Event], None] | Non
         work.close()
         raise Refused("an event loop is running here, so await the async form instead: arun for run, and so on")
     asked = asyncio.Event()
+    terminals = [number for number in range(3) if os.isatty(number)]
 
     results: list[T] = []  # not the task's own result, of which asyncio.run would make a repr, however large
 
@@ -40,7 +42,10 @@ def run_to_end(work: Coroutine[Any, Any, T], emit: Callable[[Event], None] | Non
         _interrupt.set(asked)
 
         def on_signal(number: int) -> None:
-            if number != signal.SIGINT or asked.is_set():
+            is_hangup = number not in (signal.SIGINT, signal.SIGTERM)
+            if is_hangup and not all(map(os.isatty, terminals)):
+                pass  # nobody asked to abandon what is being paid for, however often the shell repeats the signal
+            elif number != signal.SIGINT or asked.is_set():
                 task.cancel()
             elif emit:
                 emit(Event("notice", text="Finishing what is in flight. Press Ctrl-C again to abandon it."))
