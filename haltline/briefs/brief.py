@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from haltline.briefs import expand
+from haltline.briefs import expand, shell
 from haltline.briefs.models import PATH_KEYS, BriefKeys, ForEachKeys, RoleKeys
 from haltline.briefs.plan import Brief, place_of
 from haltline.briefs.providers import full_name, model_mistake
@@ -183,7 +183,7 @@ def _check_templates(brief: Brief) -> Iterator[Problem]:
     elif not used and not brief.is_check:
         hint = "write {{ item }} or {{ item.field }} in the task"
         yield brief.at("task").problem("every item would be sent the same request", hint, warning=True)
-    elif brief.keys.verify and (mistake := expand.shell_mistake(brief.keys.verify.run)):
+    elif brief.keys.verify and (mistake := shell.mistake(brief.keys.verify.run)):
         yield brief.at("verify").problem(mistake, 'read the item from the JSON file "$HALTLINE_ITEM"')
 
 

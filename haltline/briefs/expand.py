@@ -1,8 +1,6 @@
 """A brief and its items, made into units."""
 
 import json
-import re
-import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec import json as json_codec
 
+from haltline.briefs import shell
 from haltline.briefs.models import PATH_KEYS, ForEachKeys
 from haltline.briefs.plan import Brief
 from haltline.briefs.source import Place
@@ -18,7 +17,7 @@ from haltline.protocol.digest import digest_of
 from haltline.protocol.errors import nearest
 from haltline.protocol.results import Problem
 
-SLOT = re.compile(r"\{\{\s*item(?:\.([^{}\n]*?[^{}\s]))?\s*\}\}")
+SLOT = shell.SLOT
 _MOST_PROBLEMS = 20
 _NESTED = (dict, list)
 
@@ -42,19 +41,24 @@ class Unit(Struct, frozen=True, gc=False):
 
     @property
     def command(self) -> str | None:
-        """`verify`, with each value quoted so that the shell takes it as text wherever it stands."""
+        """`verify` as it is shown and fingerprinted, with each value quoted. What runs is `runnable`."""
         verify = self.brief.keys.verify
         if not verify:
             return None
         if self.brief.for_each is None:
             return verify.run
-        quotes = _quotes_at_slots(verify.run)
+        script = shell.script(verify.run)
+        return script.shown(_values(script, self.brief, self.item))
 
-        def quoted(slot: re.Match[str]) -> str:
-            around = quotes[slot.start()]
-            return around + shlex.quote(text_of(_field(self.brief, self.item, slot[1]))) + around
-
-        return SLOT.sub(quoted, verify.run)
+    @property
+    def runnable(self) -> tuple[str, dict[str, str]]:
+        """`verify` as a script with no value in it, and the variables that hold the values."""
+        verify = self.brief.keys.verify
+        assert verify
+        if self.brief.for_each is None:
+            return verify.run, {}
+        script = shell.script(verify.run)
+        return script.runnable(_values(script, self.brief, self.item))
 
 
 def text_of(value: Any) -> str:
@@ -96,6 +100,7 @@ def expand(brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place)
             packed = _packed(item)
             for name in fields:
                 _field(brief, item, name)
+            _check_for_verify(brief, item)
             key = _key(brief, item)
             if key in first_seen:
                 first = f"on line {first_seen[key]}" if line else f"item {first_seen[key]}"
@@ -113,17 +118,6 @@ def expand(brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place)
     return units, problems
 
 
-def shell_mistake(command: str) -> str | None:
-    """Why an item cannot be quoted safely in this command."""
-    slots = list(SLOT.finditer(command))
-    before = command[: slots[-1].start()] if slots else ""
-    if re.search(r"`|<<|\$\(\(|\$\{[^}]*$|\$'|(?:^|\s)#", before):
-        return "{{ item }} cannot be quoted safely after backquotes, <<, $((, ${, $' or a comment"
-    if any(command[: slot.start()].endswith(("\\", "$")) for slot in slots):
-        return "{{ item }} cannot be quoted safely right after a backslash or a $"
-    return None
-
-
 class _BadItem(Exception):
     """What is wrong with an item, and a hint."""
 
@@ -131,23 +125,27 @@ class _BadItem(Exception):
         self.message, self.hint = message, hint
 
 
-def _quotes_at_slots(command: str) -> dict[int, str]:
-    """The quote, if any, that is open where each slot starts."""
-    found, stack = {}, [""]
-    for token in re.finditer(rf"""{SLOT.pattern}|\\.?|\$\(|["'()]""", command, re.DOTALL):
-        text, open_quote = token[0], stack[-1]
-        if text.startswith("{{"):
-            found[token.start()] = open_quote
-        elif open_quote == "'":
-            if text.endswith("'"):
-                stack.pop()
-        elif text == "$(" or (text == "(" and not open_quote):
-            stack.append("")
-        elif text == open_quote or (text == ")" and not open_quote and len(stack) > 1):
-            stack.pop()
-        elif text in ("'", '"') and not open_quote:
-            stack.append(text)
-    return found
+def _values(script: shell.Script, brief: Brief, item: Any) -> list[str]:
+    return [text_of(_field(brief, item, name)) for name in script.fields]
+
+
+def _check_for_verify(brief: Brief, item: Any) -> None:
+    if not brief.keys.verify:
+        return
+    script = shell.script(brief.keys.verify.run)
+    from_file = 'read the item from the JSON file "$HALTLINE_ITEM"'
+    for number, value in enumerate(_values(script, brief, item)):
+        if "\0" in value:
+            raise _BadItem("has a NUL character, which verify cannot be given", from_file)
+        if len(value.encode()) > shell.MOST_BYTES:
+            raise _BadItem(f"has a value of over {shell.MOST_BYTES:,} bytes, which verify cannot be given", from_file)
+        if number in script.reparsed and not shell.PLAIN.fullmatch(value):
+            shown = json.dumps(value[:60], ensure_ascii=False)
+            raise _BadItem(
+                f"has the value {shown}, which {script.reparsed[number]} in verify could take for code",
+                "only letters, digits and _@%+=:,./- are safe there. Pass it as an argument, as in "
+                f"""sh -c 'grep -e "$1" notes' sh {{{{ item.text }}}}, or {from_file}""",
+            )
 
 
 def _field(brief: Brief, item: Any, name: str | None) -> Any:
