@@ -83,7 +83,9 @@ def test_a_crash_at_every_step_of_an_undo(project, lab):
 
 def in_verify(project, lab):
     project.write("a.txt", "old")
-    project.plan(brief("a", verify="test -e ../pid || { echo $$ > ../pid.new; mv ../pid.new ../pid; sleep 100; }"))
+    project.plan(
+        brief("a", verify="test -e ../pid || { setsid sleep 100 & echo $! > ../new; mv ../new ../pid; wait; }")
+    )
     lab.on("a", writes({"a.txt": "new"}))
     run = project.start("run")
     return run, until(lambda: project.read("../pid")).strip()
@@ -111,6 +113,7 @@ def test_recovery_leaves_an_edited_file_alone_and_halts(project, lab):
         "mine",
         1,
     )
+    assert project.read(f"{haltline.inspect('a').fault.message.rpartition(' ')[2]}/a.txt") == "old"
 
 
 def test_another_plan_recovers_the_files_before_it_reads_them(project, lab):

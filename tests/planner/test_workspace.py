@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lab import Says, gives, reply, writes
-from project import KEY, brief, is_alive, need, question, until
+from project import KEY, brief, need, question, until
 
 import haltline
 from haltline.planner.rules.edits import edited
@@ -213,11 +213,41 @@ def test_verify_gets_no_credential_and_its_output_is_bounded(project, lab, monke
     assert "dummy" not in project.read("../env") and "HALTLINE_RESULT" in project.read("../env")
 
 
-def test_what_verify_leaves_running_is_ended(project, lab):
-    project.plan(brief("a", verify="sleep 100 & echo $! > ../pid"))
-    lab.on("a", writes({"a.txt": "a"}))
-    assert haltline.run().state == "done"
-    until(lambda: not is_alive(project.read("../pid").strip()), 10)
+@pytest.mark.parametrize(
+    "swap", ["ln -sf ../other d/{}", "rm d/{0}; mkdir d/{0}; touch d/{0}/x", "rm d/{0}; mkfifo d/{0}"]
+)
+def test_a_rollback_moves_aside_what_took_a_files_place(project, lab, swap):
+    project.write("d/old", "mine")
+    project.write("other", "other")
+    (project.root / "d/old").chmod(0o750)
+    verify = f"{swap.format('old')}; {swap.format('new')}; false"
+    project.plan(brief("a", allowed_files=["d/old", "d/new"], verify=verify))
+    lab.on("a", writes({"d/old": "x", "d/new": "x"}))
+    copies = haltline.run().units[0].fault.message.rpartition(" ")[2]
+    assert [(p.name, p.lstat().st_mode) for p in (project.root / "d").iterdir()] == [("old", 0o100750)]
+    assert (project.read("d/old"), project.read("other")) == ("mine", "other")
+    assert sorted(p.name for p in (project.root / copies / "d").iterdir()) == ["new", "old"]
+
+
+@pytest.mark.parametrize("swap", ["ln -s elsewhere d", "touch d"])
+def test_a_rollback_that_is_not_whole_says_so_and_keeps_the_old_version(project, lab, swap):
+    project.write("d/f", "mine")
+    project.write("elsewhere/f", "other")
+    project.plan(brief("a", allowed_files=["d/f", "b"], verify=f"rm -r d; {swap}; false"))
+    lab.on("a", writes({"d/f": "x", "b": "x"}))
+    message = haltline.run().units[0].fault.message
+    assert "not whole: d/f could not be put back" in message
+    assert project.read(f"{message.rpartition(' ')[2]}/d/f") == "mine"
+    assert (project.read("elsewhere/f"), project.read("b")) == ("other", None)
+
+
+def test_undo_removes_only_the_folders_that_the_unit_made(project, lab):
+    (project.root / "kept/empty").mkdir(parents=True)
+    project.plan(brief("a", allowed_files=["kept/"]))
+    lab.on("a", writes({"kept/empty/made/deep/f": "x"}))
+    haltline.run()
+    project.cli("undo", "a")
+    assert list((project.root / "kept").rglob("*")) == [project.root / "kept/empty"]
 
 
 def test_a_same_size_rollback_is_seen_by_caches(project, lab):

@@ -9,7 +9,6 @@ from haltline.planner.workspace.read import Files
 from haltline.planner.workspace.transaction import Transaction
 from haltline.planner.workspace.write import inverse
 from haltline.protocol import events as ev
-from haltline.protocol import paths
 from haltline.protocol.errors import Refused
 from haltline.protocol.faults import Faulted
 from haltline.protocol.results import Proposal, Settled
@@ -50,10 +49,10 @@ def _require_untouched(files: Files, work: dict[str, ev.Done]) -> None:
 async def _take_back(engine: Engine, unit_id: str, done: ev.Done) -> None:
     recorder, workspace = engine.recorder, engine.workspace
     changes = [inverse(change) for change in done.changes]
-    made = {folder for change in done.changes if not change.before for folder in paths.folders_above(change.path)}
+    made = recorder.state.of(unit_id).folders_made
     try:
         async with Transaction(workspace, recorder, unit_id, changes, engine.control.notice):
-            workspace.writer.prune(made - {"./"})
+            workspace.writer.prune(made)
     except Faulted as error:
         raise Refused(f"{unit_id} was not undone: {error}") from None
     recorder.record(unit_id, ev.Decided("undo", person()))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from haltline.planner.workspace.read import Files
-from haltline.planner.workspace.write import Writer
+from haltline.planner.workspace.write import Writer, listed
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, fault
 from haltline.runs.attempt import Attempt
@@ -13,21 +13,30 @@ from haltline.runs.state import TRIAL, State
 RecordEvent = Callable[[str, ev.Event], None]
 
 
-def restore_files(state: State, writer: Writer, record: RecordEvent) -> frozenset[str]:
+def restore_files(
+    state: State, writer: Writer, record: RecordEvent, notice: Callable[[str], None] | None = None
+) -> frozenset[str]:
     """Roll back every open journal. Returns the units that halt, because someone has edited one of their files."""
     halted = set()
     for unit_id, history in state.units.items():
         if not history.journal:
             continue
-        edited = writer.roll_back(history.journal)
+        left = writer.recover(history.journal)
+        if not left:
+            record(unit_id, ev.RolledBack())
+            continue
+        message = (
+            f"after a crash, the rollback was not whole: {listed(left)} matched neither the old nor the new version, "
+            f"and was left alone. {writer.rescue_old_versions(left, unit_id)}"
+        )
         record(unit_id, ev.RolledBack())
-        attempt = _being_applied(history)
-        if edited and attempt:
-            message = f"after a crash, {edited[0]} matches neither its old nor its new version, and was left alone"
+        if attempt := _being_applied(history):
             failure = fault("bad_edit", "changed_after_crash", message)
             record(unit_id, ev.Failed(attempt.number, failure))
             record(unit_id, ev.Halted(attempt.number, failure))
             halted.add(unit_id)
+        elif notice:
+            notice(f"{unit_id}: {message}")
     return frozenset(halted)
 
 

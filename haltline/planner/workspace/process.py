@@ -1,62 +1,113 @@
-"""Run one program in a process group of its own, which ends with it, with its time limit, or with haltline."""
+"""Run one program, so that what it starts ends with it, with its time limit, or with haltline."""
 
 import asyncio
+import errno
 import os
-import signal
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+import socket
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from haltline.planner.workspace.waiting import to_the_end
+from haltline.protocol.errors import StorageError, is_machine_trouble
+from haltline.subagents.deadline import deadline
+
 _HEAD, _TAIL = 8_000, 24_000
+_REAPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")))
 
-# Standard input is a pipe that only haltline can write. When haltline dies, however it dies, the read returns.
-_GUARD = 'exec 3<&0 </dev/null; ( (read -r _ <&3; kill -9 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
+# Standard input is the lifeline, a socket whose other end only haltline has. When haltline shuts it, or dies in any
+# way, the read returns and the process group is killed. The trap answers as reaper.py does if the shell cannot fork.
+_GUARD = f"""
+exec 3<&0 </dev/null
+trap 'echo error {errno.EAGAIN} >&3' EXIT
+( (read -r _ <&3; kill -9 0) >/dev/null 2>&1 & ) || exit
+trap - EXIT
+exec "$@" 3<&-
+"""
 
 
-async def run(argv: Sequence[str], root: Path, env: Mapping[str, str], timeout: float) -> tuple[int | None, str]:
-    """The exit code (None after the time limit), and the start and end of all output."""
-    loop, output = asyncio.get_running_loop(), _Output()
-    with ExitStack() as stack:
-        (lifeline, held), (out, into) = os.pipe(), os.pipe()
-        stack.callback(os.close, held)
-        stack.callback(os.close, out)
-        try:
-            child = await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", _GUARD, "sh", *argv),
-                stdin=lifeline,
-                stdout=into,
-                stderr=into,
-                cwd=root,
-                env=env,
-                start_new_session=True,
-            )
-        except (OSError, ValueError) as error:
-            return 126, f"the command could not be started: {error}"
-        finally:
-            os.close(lifeline)
-            os.close(into)
-        os.set_blocking(out, False)
+async def run(
+    argv: Sequence[str], root: Path, env: Mapping[str, str], timeout: float, *, end_daemons: bool = False
+) -> tuple[int | None, str]:
+    """The exit code (None after the time limit), and the start and end of all output.
 
-        def drain() -> None:
-            with suppress(BlockingIOError):
-                for _ in range(16):  # a pipe's worth, so that endless output cannot hold up the run
-                    if not (chunk := os.read(out, 65536)):
-                        loop.remove_reader(out)
-                        break
-                    output.add(chunk)
-
-        loop.add_reader(out, drain)
-        stack.callback(loop.remove_reader, out)
-        code = None
-        try:
-            with suppress(TimeoutError):
-                code = await asyncio.wait_for(child.wait(), timeout)
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGKILL)
-            await child.wait()
-        drain()
+    The program's process group is always ended. With `end_daemons`, so are the processes that left it, and all are gone
+    when this returns or raises. Trouble on this machine is raised, and is never given as an exit code.
+    """
+    guarded = ["/bin/sh", "-c", _GUARD, "sh", *argv]
+    if end_daemons:
+        guarded = [*_REAPER, *guarded]
+    output, is_late = _Output(), False
+    lifeline, far_end = socket.socketpair()
+    try:
+        with lifeline, far_end, _pipe_into(output) as pipe:
+            running = asyncio.create_task(_exit_code(guarded, root, env, far_end.fileno(), pipe))
+            try:
+                async with deadline(timeout):
+                    await asyncio.wait([running])
+            except TimeoutError:
+                is_late = not running.done()
+            finally:
+                lifeline.shutdown(socket.SHUT_WR)
+                code = await to_the_end(running)
+            word, number = _answer(lifeline)
+    except (OSError, ValueError) as error:
+        if is_machine_trouble(error):
+            raise
+        return 126, f"the command could not be started: {error}"
+    if word == "exit":
+        return number, output.text()
+    if is_late:
+        return None, output.text()
+    if end_daemons:
+        said = output.text().strip().rpartition("\n")[2] or f"exit code {code}"
+        raise StorageError(f"the process that watches verify ended early ({said}). To go on: haltline resume")
     return code, output.text()
+
+
+async def _exit_code(argv: list[str], root: Path, env: Mapping[str, str], stdin: int, pipe: int) -> int:
+    try:
+        child = await asyncio.create_subprocess_exec(
+            *argv, stdin=stdin, stdout=pipe, stderr=pipe, cwd=root, env=env, start_new_session=True
+        )
+    except RuntimeError as error:  # asyncio found no thread with which to wait for it
+        raise OSError(errno.EAGAIN, str(error)) from error
+    return await child.wait()
+
+
+def _answer(lifeline: socket.socket) -> tuple[str, int]:
+    """The first line that came back, if any, as reaper.py describes it. An error is raised."""
+    try:
+        line = lifeline.recv(256, socket.MSG_DONTWAIT).decode().partition("\n")[0]
+    except BlockingIOError:
+        line = ""
+    word, _, digits = line.partition(" ")
+    number = int(digits or 0)
+    if word == "error":
+        raise OSError(number, os.strerror(number))
+    return word, number
+
+
+@contextmanager
+def _pipe_into(output: "_Output") -> Iterator[int]:
+    loop = asyncio.get_running_loop()
+    out, into = os.pipe()
+
+    def drain() -> None:
+        with suppress(BlockingIOError):
+            for _ in range(16):  # a pipe's worth, so that endless output cannot hold up the run
+                output.add(os.read(out, 65536))
+
+    try:
+        os.set_blocking(out, False)
+        loop.add_reader(out, drain)
+        yield into
+        drain()
+    finally:
+        loop.remove_reader(out)
+        os.close(out)
+        os.close(into)
 
 
 class _Output:

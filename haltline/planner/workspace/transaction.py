@@ -15,19 +15,29 @@ point are there changed files that the ledger does not know how to restore.
 `watching` notes such side effects. After a pass they are part of the unit's change. After a failure they are rolled
 back with it, and a copy is kept in case they were a person's.
 
+A link or a folder that has taken a file's place is moved aside in the same way. What cannot be put back without writing
+through a link is named, and its old version is kept.
+
+Files are read and written off the event loop. Each such step runs to its end even if the task is cancelled, so that
+nothing is still writing when the rollback starts or when the lock is given up.
+
 Applying a reply and undoing one are both this transaction.
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Self
 
 from haltline.planner.workspace.parts import Workspace
+from haltline.planner.workspace.read import Files
+from haltline.planner.workspace.waiting import off_the_loop, to_the_end
+from haltline.planner.workspace.write import listed, rescue_folder
 from haltline.protocol import events as ev
+from haltline.protocol.errors import StorageError
 from haltline.protocol.faults import Faulted
 from haltline.runs import diffs
+from haltline.runs.contents import Contents
 from haltline.runs.recorder import Recorder
 
 _CLOCK_SLACK = 0.05  # seconds by which a file system's clock may lag
@@ -57,68 +67,129 @@ class Transaction:
             try:
                 self._recorder.record(self._unit_id, self._journal)
                 await self._recorder.durable()
-                self._writer.write(self._journal.changes)
+                await self._writer.write(self._journal.changes)
             except BaseException:
-                self._roll_back()
+                await to_the_end(self._abandon_write())
                 raise
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         self._files.note_change()
-        if error is None:
+        if error is None or not (self._journal.changes or self._side_effects):
             return
-        copies = self._keep_copies()
-        self._roll_back()
-        if copies is None:
-            return
-        said = f"Files that changed while verify ran were put back too, and copies are in {copies}"
-        if isinstance(error, Faulted):
+        said = await to_the_end(self._roll_back(tell=not isinstance(error, Faulted)))
+        if said and isinstance(error, Faulted):
             raise Faulted(error.fault.kind, error.fault.cause, f"{error}. {said}") from None
-        self._notice(f"{self._unit_id}: {said}")
 
-    @contextmanager
-    def watching(self, allowed: Sequence[str]) -> Iterator[None]:
+    def watching(self, allowed: Sequence[str]) -> "_Watch":
         """Note what changes in the allowed files meanwhile, however the block ends."""
-        files, contents = self._files, self._recorder.contents
         written = [change.path for change in self._journal.changes]
-        before = self._snapshot(allowed, written)
-        modes = {path: files.mode(path) for path in before}
-        began = time.time() - _CLOCK_SLACK
+        return _Watch(self._files, self._recorder.contents, allowed, written, self._side_effects)
+
+    async def _abandon_write(self) -> None:
+        """A file that matches neither version is one that was never written, because a person had edited it."""
         try:
-            yield
+            await self._writer.roll_back(self._journal)
         finally:
-            after = self._snapshot(allowed, list(before))
-            for path in sorted(after):
-                old, new = before.get(path), after[path]
-                if old == new:
-                    continue
-                if path not in before and (files.root / path).stat().st_ctime < began:
-                    continue  # it was there all along, and only a change to .gitignore brought it to light
-                old_name = None if old is None else contents.put(old)
-                new_name = None if new is None else contents.put(new)
-                self._side_effects.append(ev.Change(path, old_name, new_name, modes.get(path)))
+            self._files.note_change()
+        self._recorder.record(self._unit_id, ev.RolledBack())
 
-    def _snapshot(self, allowed: Sequence[str], also: Sequence[str]) -> dict[str, bytes | None]:
-        files = self._files
-        found: dict[str, bytes | None] = {}
-        for path in {*also, *(path for entry in allowed for path in files.allowed_by(entry))}:
+    async def _roll_back(self, *, tell: bool) -> str:
+        """Returns what a person must know about it, if anything. With `tell`, that is also given as a notice."""
+        copies = rescue_folder(self._unit_id)
+        try:
             try:
-                found[path] = files.read(path, most=None) if files.is_direct(path) else None
-            except Faulted:
-                found[path] = None
-        return found
+                journal = self._journal_side_effects(copies)
+            except StorageError:
+                await self._writer.roll_back(self._journal, copies)  # the journal stays open, for recovery to check
+                raise
+            left = await self._writer.roll_back(journal, copies)
+        finally:
+            self._files.note_change()
+        sentences = []
+        if (self._files.root / copies).exists():
+            sentences.append(f"Files that changed while verify ran were put back too, and copies are in {copies}")
+        if left:
+            sentences.append(f"The rollback was not whole: {listed(left)} could not be put back")
+            sentences.append(self._writer.rescue_old_versions(left, self._unit_id))
+        self._recorder.record(self._unit_id, ev.RolledBack())
+        said = ". ".join(sentences)
+        if said and tell:
+            self._notice(f"{self._unit_id}: {said}")
+        return said
 
-    def _keep_copies(self) -> str | None:
-        if any(change.after for change in self._side_effects):
-            return self._writer.rescue(self._side_effects, f"{self._unit_id} {time.time()}")
-        return None
+    def _journal_side_effects(self, copies: str) -> ev.Journalled:
+        """They go on record first, so that recovery can finish the rollback after a crash."""
+        if not self._side_effects:
+            return self._journal
+        self._writer.rescue(self._side_effects, copies)
+        # A written file that verify seems to have taken back stays in the journal, since a link may be in its place.
+        changes = {change.path: change for change in (*self._journal.changes, *self.changes)}
+        journal = ev.Journalled(tuple(changes.values()), self._journal.folders)
+        self._recorder.record(self._unit_id, journal)
+        self._recorder.commit()
+        return journal
 
-    def _roll_back(self) -> None:
-        journal = self._journal
-        if self._side_effects:  # they go on record first, so that a crash in the rollback can finish it
-            journal = ev.Journalled(self.changes, journal.folders)
-            self._recorder.record(self._unit_id, journal)
-            self._recorder.commit()
-        if journal.changes or self._side_effects:
-            self._writer.roll_back(journal)
-            self._recorder.record(self._unit_id, ev.RolledBack())
+
+class _Watch:
+    """Compares the allowed files before and after a block, and adds the differences to `found`."""
+
+    def __init__(
+        self, files: Files, contents: Contents, allowed: Sequence[str], written: Sequence[str], found: list[ev.Change]
+    ) -> None:
+        self._files, self._contents, self._found = files, contents, found
+        self._allowed, self._written = allowed, written
+        self._before: dict[str, bytes | None] = {}
+        self._modes: dict[str, int | None] = {}
+        self._began = 0.0
+
+    async def __aenter__(self) -> None:
+        self._files.note_change()
+        await off_the_loop(self._remember)
+
+    async def __aexit__(self, *_: object) -> None:
+        async def compare() -> None:
+            self._note(await off_the_loop(self._differences))
+
+        self._files.note_change()
+        await to_the_end(compare())
+
+    def __enter__(self) -> None:
+        self._files.note_change()
+        self._remember()
+
+    def __exit__(self, *_: object) -> None:
+        self._files.note_change()
+        self._note(self._differences())
+
+    def _remember(self) -> None:
+        self._before = {path: self._read(path) for path in self._paths(self._written)}
+        self._modes = {path: self._files.mode(path) for path in self._before}
+        self._began = time.time() - _CLOCK_SLACK
+
+    def _differences(self) -> dict[str, bytes | None]:
+        changed = {}
+        for path in self._paths(list(self._before)):
+            now = self._read(path)
+            if now == self._before.get(path):
+                continue
+            if path not in self._before and (self._files.root / path).stat().st_ctime < self._began:
+                continue  # it was there all along, and only a change to .gitignore brought it to light
+            changed[path] = now
+        return changed
+
+    def _note(self, changed: dict[str, bytes | None]) -> None:
+        for path, new in changed.items():
+            old = self._before.get(path)
+            old_name = None if old is None else self._contents.put(old)
+            new_name = None if new is None else self._contents.put(new)
+            self._found.append(ev.Change(path, old_name, new_name, self._modes.get(path)))
+
+    def _paths(self, also: Sequence[str]) -> list[str]:
+        return sorted({*also, *(path for entry in self._allowed for path in self._files.allowed_by(entry))})
+
+    def _read(self, path: str) -> bytes | None:
+        try:
+            return self._files.read(path, most=None) if self._files.is_direct(path) else None
+        except Faulted:
+            return None

@@ -1,30 +1,32 @@
 """Writing the workspace: files are staged, then renamed into place, and can always be put back."""
 
-import errno
+import asyncio
 import glob
 import os
-import stat
+import shutil
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from haltline.planner.workspace.read import STAGED, Files
+from haltline.planner.workspace.waiting import off_the_loop
 from haltline.protocol import paths
 from haltline.protocol.digest import digest
-from haltline.protocol.errors import StorageError
+from haltline.protocol.errors import StorageError, is_machine_trouble
 from haltline.protocol.events import Change, Journalled
 from haltline.protocol.faults import Faulted
 from haltline.runs.contents import Contents
 from haltline.runs.ledger import HOME
 
-_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+_Versions = Callable[[str], bytes]  # a file's bytes, by their digest
 
 
 class Writer:
     def __init__(self, files: Files, contents: Contents) -> None:
         self._files, self._contents, self._root = files, contents, files.root
         self._stamps: dict[str, set[tuple[int, int]]] = {}  # each file's sizes and times so far
+        self._one_at_a_time = asyncio.Lock()  # or one unit could prune a folder that another is about to write in
 
     def check(self, changes: Iterable[Change]) -> None:
         """Raises Faulted unless every file is as the change expects to find it."""
@@ -42,52 +44,34 @@ class Writer:
         above = {folder for change in changes if change.after for folder in paths.folders_above(change.path)}
         return Journalled(tuple(changes), tuple(sorted(path for path in above if not (self._root / path).exists())))
 
-    def write(self, changes: Sequence[Change]) -> None:
+    async def write(self, changes: Sequence[Change]) -> None:
         """The journal must be on disk first. On failure the caller rolls back."""
-        try:
-            for change in changes:
-                self._stage(change)
-            self.check(changes)  # once more, as late as can be
-            for change in changes:
-                self._swap(change)
-            self._sync(changes)
-        except OSError as error:
-            if error.errno in _DISK:
-                raise _no_room(error) from error
-            raise Faulted("bad_edit", "unwritable", f"{change.path} cannot be written: {error.strerror}") from None
+        versions = self._loaded(change.after for change in changes)
+        async with self._one_at_a_time:
+            await off_the_loop(lambda: self._write(changes, versions))
 
-    def roll_back(self, journal: Journalled) -> list[str]:
-        """Put back what the journal changed. Returns the files that match neither version, which are left alone."""
-        foreign, restored = [], []
-        try:
-            for change in journal.changes:
-                with suppress(OSError):
-                    self._staged(change).unlink()
-            for change in reversed(journal.changes):
-                now = self._files.digest(change.path)
-                if now == change.after:
-                    back = inverse(change)
-                    restored.append(back)
-                    self._stage(back)
-                    self._swap(back)
-                elif now != change.before and not self._is_a_folder_now(change):
-                    foreign.append(change.path)
-            self._sync(restored)
-        except OSError as error:
-            raise _no_room(error) from error
-        self.prune(journal.folders)
-        return foreign
+    async def roll_back(self, journal: Journalled, aside: str | None = None) -> list[Change]:
+        """Put back what the journal changed. Returns the changes that could not be taken back.
+
+        Whatever matches neither version is moved into the folder `aside`. With no such folder, it is left alone.
+        """
+        versions = self._loaded(change.before for change in journal.changes)
+        async with self._one_at_a_time:
+            return await off_the_loop(lambda: self._roll_back(journal, versions, aside))
+
+    def recover(self, journal: Journalled) -> list[Change]:
+        """As `roll_back`, after a crash: nothing else is running yet, and any difference may be a person's work."""
+        return self._roll_back(journal, self._contents.verbatim, None)
 
     def prune(self, folders: Iterable[str]) -> None:
         """Remove those of these folders that are empty."""
-        for folder in sorted(folders, reverse=True):
+        for folder in sorted(filter(self._files.is_direct, folders), reverse=True):
             for path in (self._root / folder / "__pycache__", self._root / folder):
                 with suppress(OSError):
                     path.rmdir()
 
-    def rescue(self, changes: Sequence[Change], label: str) -> str:
-        """Keep a copy of what a rollback is about to displace, and say where."""
-        folder = f"{HOME}/rescued/{time.strftime('%Y%m%d-%H%M%S')}-{digest(label.encode())[:6]}"
+    def rescue(self, changes: Iterable[Change], folder: str) -> None:
+        """Keep a copy of the version that each change leads to."""
         try:
             for change in changes:
                 if change.after:
@@ -96,19 +80,86 @@ class Writer:
                     copy.write_bytes(self._contents.sealed(change.after))
         except OSError as error:
             raise _no_room(error) from error
-        return folder
 
-    def _is_a_folder_now(self, change: Change) -> bool:
-        """A file that could not be made, because a folder has its name."""
-        return change.before is None and (self._root / change.path).is_dir()
+    def rescue_old_versions(self, left: Sequence[Change], unit_id: str) -> str:
+        """For changes that could not be taken back. Returns the words that say where their old versions are."""
+        if not any(change.before for change in left):
+            return "Nothing was there before"
+        folder = rescue_folder(unit_id)
+        self.rescue(map(inverse, left), folder)
+        return f"What was there before is in {folder}"
+
+    def _loaded(self, names: Iterable[str | None]) -> _Versions:
+        """Only the event loop's thread may read the ledger."""
+        return {name: self._contents.verbatim(name) for name in names if name}.__getitem__
+
+    def _write(self, changes: Sequence[Change], versions: _Versions) -> None:
+        try:
+            for change in changes:
+                self._stage(change, versions, self._files.mode(change.path) or change.mode)
+            self.check(changes)  # once more, as late as can be
+            for change in changes:
+                self._swap(change)
+            self._sync(changes)
+        except OSError as error:
+            if is_machine_trouble(error):
+                raise _no_room(error) from error
+            raise Faulted("bad_edit", "unwritable", f"{change.path} cannot be written: {error.strerror}") from None
+
+    def _roll_back(self, journal: Journalled, versions: _Versions, aside: str | None) -> list[Change]:
+        for change in journal.changes:
+            if self._has_direct_folder(change):
+                with suppress(OSError):
+                    self._staged(change).unlink()
+        left, failure = [], None
+        # New files go first, since one may stand where the folder of an old file was.
+        for change in sorted(journal.changes, key=lambda change: change.before is not None):
+            try:
+                if not self._put_back(change, versions, aside):
+                    left.append(change)
+            except (FileExistsError, NotADirectoryError):  # a file has the name of one of its folders
+                left.append(change)
+            except OSError as error:
+                failure = StorageError(
+                    f"cannot write {change.path} ({error.strerror}), so it was not put back and may hold an unverified "
+                    "change. The reply is kept. Mend the cause, and haltline resume will finish the rollback"
+                )
+        self._sync([change for change in journal.changes if change not in left])
+        if failure:
+            raise failure
+        self.prune(journal.folders)
+        return left
+
+    def _put_back(self, change: Change, versions: _Versions, aside: str | None) -> bool:
+        target, now = self._root / change.path, self._files.digest(change.path)
+        if now == change.before:
+            return True
+        if not self._has_direct_folder(change):
+            return False
+        if now != change.after:
+            if not aside:
+                return change.before is None and target.is_dir()  # the file could not be made, as a folder has its name
+            if os.path.lexists(target):
+                moved = self._root / aside / change.path
+                moved.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(target, moved)
+            if change.before is None:
+                return True
+        self._stage(inverse(change), versions, change.mode or self._files.mode(change.path))
+        self._swap(inverse(change))
+        return True
+
+    def _has_direct_folder(self, change: Change) -> bool:
+        folder = change.path.rpartition("/")[0]
+        return not folder or self._files.is_direct(folder)
 
     def _staged(self, change: Change) -> Path:
         return (self._root / change.path).with_name(f".{digest(change.path.encode())[:12]}{STAGED}")
 
-    def _stage(self, change: Change) -> None:
+    def _stage(self, change: Change, versions: _Versions, mode: int | None) -> None:
         if change.after is None:
             return
-        target, staged, data = self._root / change.path, self._staged(change), self._contents.verbatim(change.after)
+        target, staged, data = self._root / change.path, self._staged(change), versions(change.after)
         staged.parent.mkdir(parents=True, exist_ok=True)
         staged.unlink(missing_ok=True)
         old = target.stat() if target.exists() else None
@@ -116,7 +167,6 @@ class Writer:
             if old and hasattr(os, "chown"):
                 with suppress(OSError):
                     os.chown(staged, old.st_uid, old.st_gid)
-            mode = stat.S_IMODE(old.st_mode) if old else change.mode
             if mode is not None:
                 staged.chmod(mode)
             stream.write(data)
@@ -155,6 +205,17 @@ def inverse(change: Change) -> Change:
     return Change(change.path, change.after, change.before, change.mode)
 
 
+def rescue_folder(unit_id: str) -> str:
+    """A new name for a folder of copies."""
+    return f"{HOME}/rescued/{time.strftime('%Y%m%d-%H%M%S')}-{digest(f'{unit_id} {time.time()}'.encode())[:6]}"
+
+
+def listed(changes: Sequence[Change]) -> str:
+    """Their paths, short enough for a fault's message."""
+    names = ", ".join(change.path for change in changes[:3])
+    return f"{names} and {len(changes) - 3} more" if len(changes) > 3 else names
+
+
 def _stamp(file: Path) -> tuple[int, int]:
     found = file.stat()
     return found.st_size, int(found.st_mtime)
@@ -163,5 +224,5 @@ def _stamp(file: Path) -> tuple[int, int]:
 def _no_room(error: OSError) -> StorageError:
     return StorageError(
         f"cannot write {error.filename or 'a file'} ({error.strerror}). The reply is kept. "
-        "Free some space or mend the permissions, then: haltline resume"
+        "Free what ran out or mend the permissions, then: haltline resume"
     )

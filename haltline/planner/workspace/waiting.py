@@ -1,0 +1,41 @@
+"""Waiting for work that must not be left half done, however often the waiting task is cancelled."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+async def to_the_end(work: Awaitable[T]) -> T:
+    """A cancellation takes effect only once the work has ended."""
+    running = asyncio.ensure_future(work)
+    cancellation = None
+    while not running.done():
+        try:
+            await asyncio.wait([running])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    result = running.result()
+    if cancellation:
+        raise cancellation
+    return result
+
+
+async def off_the_loop(work: Callable[[], T]) -> T:
+    """Run it to the end in a thread of its own. The loop's few shared threads are needed to look up host names."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    try:
+        threading.Thread(target=run).start()
+    except RuntimeError:  # the machine has no thread to give, and a rollback must still happen
+        return work()
+    return await to_the_end(asyncio.wrap_future(outcome))
