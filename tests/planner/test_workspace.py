@@ -304,7 +304,7 @@ def test_each_done_unit_gets_one_commit_of_its_own_files(repository, lab):
     ]
     lab.on("a", Says(reply(entries, summary="$(touch hit) --amend")))
     lab.on("b", writes({"b.txt": "b"}))
-    repository.cli("run", "--commit")
+    assert "x.log is not committed" in repository.cli("run", "--commit", code=3)
     log = repository.git("log", "-2", "--name-status", "--format=%s").split("\n")
     assert list(filter(None, log)) == [
         "b: Did the work.",
@@ -321,7 +321,7 @@ def test_a_commit_that_a_hook_refuses_is_said_and_made_at_the_next_resume(reposi
     (hook := repository.root / ".git/hooks/pre-commit").chmod(0o755)
     repository.plan(brief("a"))
     lab.on("a", writes({"a.txt": "a"}))
-    assert "not today" in repository.cli("run", "--commit")
+    assert "not today" in repository.cli("run", "--commit", code=3)
     hook.unlink()
     haltline.resume()
     assert repository.git("log", "-1", "--format=%s") == "a: Did the work.\n"
