@@ -99,7 +99,7 @@ def expand(brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place)
         try:
             packed = _packed(item)
             for name in fields:
-                _field(brief, item, name)
+                field_of(brief, item, name)
             _check_for_verify(brief, item)
             key = _key(brief, item)
             if key in first_seen:
@@ -126,7 +126,7 @@ class _BadItem(Exception):
 
 
 def _values(script: shell.Script, brief: Brief, item: Any) -> list[str]:
-    return [text_of(_field(brief, item, name)) for name in script.fields]
+    return [text_of(field_of(brief, item, name)) for name in script.fields]
 
 
 def _check_for_verify(brief: Brief, item: Any) -> None:
@@ -148,7 +148,7 @@ def _check_for_verify(brief: Brief, item: Any) -> None:
             )
 
 
-def _field(brief: Brief, item: Any, name: str | None) -> Any:
+def field_of(brief: Brief, item: Any, name: str | None) -> Any:
     if name is None:
         return item
     if isinstance(item, str) and isinstance(brief.for_each, ForEachKeys) and brief.for_each.files:
@@ -176,7 +176,7 @@ def _packed(item: Any) -> bytes:
 def _key(brief: Brief, item: Any) -> str:
     """What names an item in its unit's id: its own text if that is short and printable, and otherwise a digest."""
     key_field = brief.keys.key
-    value = _field(brief, item, key_field)
+    value = field_of(brief, item, key_field)
     if value is None or isinstance(value, _NESTED):
         key = ""
     elif type(value) is int:
@@ -194,7 +194,7 @@ def _key(brief: Brief, item: Any) -> str:
 
 
 def _fill(template: str, brief: Brief, item: Any) -> str:
-    return SLOT.sub(lambda slot: text_of(_field(brief, item, slot[1])), template)
+    return SLOT.sub(lambda slot: text_of(field_of(brief, item, slot[1])), template)
 
 
 def _paths(brief: Brief, item: Any, group: tuple[str, ...]) -> tuple[str, ...]:
@@ -202,7 +202,7 @@ def _paths(brief: Brief, item: Any, group: tuple[str, ...]) -> tuple[str, ...]:
     filled = []
     for template in group:
         path = _fill(template, brief, item)
-        values = [text_of(_field(brief, item, slot[1])) for slot in SLOT.finditer(template)]
+        values = [text_of(field_of(brief, item, slot[1])) for slot in SLOT.finditer(template)]
         widened = any(not value or paths.is_glob(value) for value in values)
         if widened or path.endswith("/.") or paths.tidy(path).endswith("/") != template.endswith("/"):
             raise _BadItem(f'would widen "{template}" to "{path}"', "a value in a path must be a plain name")

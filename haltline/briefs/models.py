@@ -56,6 +56,7 @@ class ProviderKeys(Keys):
     base_url: Name | None = None
     key_env: Variable | None = _key(None, "The environment variable that holds the key.")
     concurrency: Count | None = None
+    dialect: Name | None = _key(None, "The service whose rules requests are fitted to.")
     requests_per_minute: Annotated[float, Field(gt=0)] | None = None
     prices: dict[str, PriceKeys] = _key({}, "Dollars per million tokens, by model.")
     task_queue: Name | None = _key(None, "The Temporal task queue of this provider's workers.")
@@ -66,6 +67,7 @@ class RetryKeys(Keys):
     base_delay: Amount = 1
     max_delay: Amount = 30
     gateway: bool = _key(False, "Count gateway errors as transport failures.")
+    patience: Amount | None = _key(None, "Seconds for which a rate limit is waited out. Default: 600.")
 
 
 class BudgetKeys(Keys):

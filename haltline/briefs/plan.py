@@ -13,6 +13,8 @@ from haltline.protocol.ids import ModelId
 from haltline.protocol.messages import Contract
 from haltline.protocol.results import Problem
 
+_PATIENCE = 600.0
+
 
 @dataclass(frozen=True, eq=False)
 class Brief:
@@ -72,7 +74,17 @@ class Plan:
 
     @cached_property
     def retry(self) -> Retry:
-        return Retry(**dict(self.keys.retry))
+        keys = self.keys.retry
+        return Retry(keys.attempts, keys.base_delay, keys.max_delay, keys.gateway)
+
+    def patience(self, brief: Brief) -> float:
+        """Seconds for which a rate limit is waited out. By default, not at all if the plan says what else to do."""
+        keys, fallback = self.keys.retry, brief.keys.fallback
+        if keys.patience is not None:
+            return keys.patience
+        if keys.model_fields_set & {"attempts", "max_delay"} or (fallback and "transport_error" in fallback.when):
+            return 0.0
+        return _PATIENCE
 
     @cached_property
     def servers(self) -> dict[str, Server]:

@@ -19,7 +19,7 @@ BUILT_IN = {
         Provider("openai", "openai-responses", "https://api.openai.com/v1", "OPENAI_API_KEY"),
         Provider("openrouter", "openai", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
         Provider("ollama", "openai", "http://127.0.0.1:11434/v1"),
-        Provider("local", "openai", concurrency=1, local=True),
+        Provider("local", "openai", concurrency=1, local=True, dialect="llama.cpp"),
     ]
 }
 

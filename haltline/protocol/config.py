@@ -26,6 +26,7 @@ class Provider(Struct, frozen=True):
     prices: dict[str, Price] = {}
     task_queue: str | None = None
     local: bool = False
+    dialect: str | None = None  # a row of the table of dialects
 
 
 class Retry(Struct, frozen=True):

@@ -97,6 +97,7 @@ class Request(Struct, frozen=True):
     constraint: dict[str, Any] | None = None  # the schema, when the provider is to enforce it
     tools: list[Tool] = []
     rounds: list[Round] = []
+    dialect: str | None = None
 
     @property
     def origin(self) -> str:
@@ -120,6 +121,7 @@ class Exchange(Struct, frozen=True):
     thought: bool = False
     retry_after: float | None = None
     trace: str | None = None  # the redacted traceback of an internal_error
+    has_new_key: bool = False  # the key was refused, and key_command has given another
 
 
 class Assignment(Struct, frozen=True):

@@ -111,7 +111,7 @@ async def _verify(engine: Engine, transaction: Transaction, unit: Unit, attempt:
     recorder, workspace = engine.recorder, engine.workspace
     assert unit.brief.keys.verify and unit.command
     engine.control.emit(Event("verifying", unit.id))
-    with transaction.watching(unit.allowed):
+    async with transaction.watching(unit.allowed):
         await recorder.durable()
         code, output = await verify(unit, reply.result, workspace.files.root, workspace.child_environ)
     command = recorder.redacted(unit.command, 2000)

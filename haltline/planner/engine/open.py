@@ -62,8 +62,8 @@ async def open_engine(
         recorder.on_loss = interrupt.set  # as after a first Ctrl-C: nothing leaves, and what is in flight is kept
         stack.push(lambda error_type, *_: _last_commit(recorder, after_error=error_type is not None))
         workspace = _workspace(plan, environ, recorder.contents, commit)
-        _recover_other_plan(ledger, plan.name, workspace.writer, secrets)
-        halted_by_recovery = recovery.restore_files(recorder.state, workspace.writer, recorder.record)
+        _recover_other_plan(ledger, plan.name, workspace.writer, secrets, control.notice)
+        halted_by_recovery = recovery.restore_files(recorder.state, workspace.writer, recorder.record, control.notice)
 
         catalog = Catalog(plan, recorder.state, recorder.contents, workspace.files)
         recorder.listen(catalog.on_event)
@@ -108,12 +108,14 @@ def _workspace(plan: Plan, environ: Mapping[str, str], contents: Contents, commi
     return Workspace(files, Writer(files, contents), Committer(plan.root, child_environ), child_environ, commit)
 
 
-def _recover_other_plan(ledger: Ledger, own_name: str, writer: Writer, secrets: Secrets) -> None:
+def _recover_other_plan(
+    ledger: Ledger, own_name: str, writer: Writer, secrets: Secrets, notice: Callable[[str], None]
+) -> None:
     """Another plan's crash may have left files half changed."""
     name, is_unclosed = ledger.last_writer() or (own_name, False)
     if is_unclosed and name != own_name:
         recorder = Recorder(ledger, name, secrets)
-        recovery.restore_files(recorder.state, writer, recorder.record)
+        recovery.restore_files(recorder.state, writer, recorder.record, notice)
         recovery.close_lost(recorder.state, recorder.record, spare_workers=True)
         recorder.record(PLAN, ev.Closed())
         recorder.commit()

@@ -58,6 +58,7 @@ class Assignments:
             keys.params,
             constraint,
             rounds=rounds,
+            dialect=provider.dialect,
         )
         turns = sum(each.turn is not None for each in rounds)
         max_turns = max(keys.max_turns, turns + 1)  # whoever has a conversation go on wants at least one more reply

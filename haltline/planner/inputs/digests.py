@@ -38,7 +38,7 @@ class BriefDigests:
         """Of what, in its brief and its item, a done unit goes stale with."""
         if not self.is_keyed:
             return self.words_with_whole_item(unit)
-        in_paths = [expand._field(self._brief, unit.item, name) for name in self._fields_in_paths]
+        in_paths = [expand.field_of(self._brief, unit.item, name) for name in self._fields_in_paths]
         return digest_of("keyed", unit.task, self.meaning, in_paths)
 
     def words_with_whole_item(self, unit: Unit) -> str:

@@ -154,14 +154,6 @@ class _Watch:
         self._files.note_change()
         await to_the_end(compare())
 
-    def __enter__(self) -> None:
-        self._files.note_change()
-        self._remember()
-
-    def __exit__(self, *_: object) -> None:
-        self._files.note_change()
-        self._note(self._differences())
-
     def _remember(self) -> None:
         self._before = {path: self._read(path) for path in self._paths(self._written)}
         self._modes = {path: self._files.mode(path) for path in self._before}

@@ -1,0 +1,1 @@
+"""What each service accepts and how it answers, as data."""
