@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from haltline.protocol.config import Api, Retry
 from haltline.protocol.faults import Fault
+from haltline.protocol.reply import tool_schema
 
 
 class Usage(Struct, frozen=True, gc=False):
@@ -30,9 +31,14 @@ class Tool(Struct, frozen=True):
     name: str  # as the model sees it
     label: str  # as the plan names it
     description: str
-    schema: dict[str, Any]
+    schema: dict[str, Any]  # as its server gave it. Arguments are judged against this one
     read_only: bool = False
     idempotent: bool = False
+
+    @property
+    def offered_schema(self) -> dict[str, Any]:
+        """The schema to send to a provider."""
+        return tool_schema.offered(self.schema)
 
 
 class Call(Struct, frozen=True):
