@@ -1,8 +1,8 @@
 """The official SDKs, set up to do one thing once: no retries, no redirects, nothing from the environment."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 import httpx2
@@ -11,10 +11,15 @@ from haltline.protocol.config import Api
 from haltline.subagents.http_policy import client_settings
 
 
+class Post(Protocol):
+    async def __call__(self, path: str, body: bytes, headers: Mapping[str, str] = {}) -> httpx2.Response:
+        """`headers` are for this request alone."""
+
+
 @dataclass(frozen=True)
 class Client:
     host: str
-    post: Callable[[str, bytes], Awaitable[httpx2.Response]]
+    post: Post
     close: Callable[[], Awaitable[None]]
 
 
@@ -42,19 +47,19 @@ def connect(api: Api, base_url: str, key: str | None) -> Client:
         sdk.organization = sdk.project = sdk.admin_api_key = None
         omit = openai.omit
     sdk._custom_headers = {}  # read from *_CUSTOM_HEADERS, which no argument turns off
-    headers = {} if key else {"Authorization": omit, "X-Api-Key": omit}
+    standing = {} if key else {"Authorization": omit, "X-Api-Key": omit}
 
-    async def post(path: str, body: bytes) -> httpx2.Response:
+    async def post(path: str, body: bytes, headers: Mapping[str, str] = {}) -> httpx2.Response:
         response: httpx2.Response = await sdk.post(
             path,
             cast_to=httpx2.Response,
             content=body,
-            options={"headers": dict(headers)},
+            options={"headers": {**standing, **headers}},
             stream=True,
             stream_cls=_unparsed,
         )
         if response.headers.get("server") == "llama.cpp":  # it drops a connection after a stream, and does not say so
-            headers["Connection"] = "close"
+            standing["Connection"] = "close"
         return response
 
     return Client(host, post, sdk.close)
