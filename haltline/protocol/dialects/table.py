@@ -1,10 +1,31 @@
-"""One row for each service. Adding a service is adding a row."""
+"""One row for each service. Adding a service is adding a row.
+
+A row says only how its service differs from the published rules of its API, and `sources` says where each difference
+is written down. The codes and finish reasons of all services are read whichever is named, because a gateway passes
+on those of the service behind it. They are in `subagents/providers`.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
 
 from msgspec import Struct
 
 from haltline.protocol.config import Api, Provider
 from haltline.protocol.dialects import schema_limits
 from haltline.protocol.dialects.schema_limits import SchemaLimits
+
+SAMPLING = ("temperature", "top_p", "top_k")
+
+
+class Refusal(Struct, frozen=True):
+    """Params that a service answers with an error."""
+
+    params: tuple[str, ...]
+    reason: str
+    models: str = ""  # a pattern to search for in the model's name
+    only_with_tools: bool = False
+    unless: tuple[Any, ...] = ()  # values that it does take
 
 
 class Dialect(Struct, frozen=True):
@@ -13,22 +34,172 @@ class Dialect(Struct, frozen=True):
     base_url: str | None = None  # these three make it a built-in provider
     api: Api = "openai"
     key_env: str | None = None
+    refuses: tuple[Refusal, ...] = ()
+    reuses_connections: bool = True
+
+    # These are about Chat Completions.
+    token_limit: str = "max_tokens"  # its name for the limit. Some servers ignore OpenAI's newer one
+    takes_stream_options: bool = True
+    json_mode: bool = False  # in place of a schema, it can be asked for any JSON object
+    cache_marks_for: str | None = None  # a pattern for the models that cache only what is marked
+    call_ids: str = r"[!-~]{1,128}"  # a pattern for the ids of tool calls that it takes back
+    thinking_only_in_total: bool = False  # `completion_tokens` leaves thinking out
+
+    # How it is known when the plan names no dialect.
+    hosts: tuple[str, ...] = ()  # endings of host names
+    server: str | None = None  # its `server` header
+
+    sources: Mapping[str, str] = {}  # by field
 
 
-DIALECTS = {
-    row.name: row
-    for row in [
-        Dialect("anthropic", schema_limits.CLAUDE, "https://api.anthropic.com", "anthropic", "ANTHROPIC_API_KEY"),
-        Dialect("openai", schema_limits.OPENAI, "https://api.openai.com/v1", "openai-responses", "OPENAI_API_KEY"),
-        Dialect("llama.cpp", schema_limits.GRAMMAR),
-    ]
-}
+_NO_SAMPLING_ON_REASONING_MODELS = Refusal(
+    ("temperature", "top_p"),
+    "this reasoning model takes no sampling parameters",
+    models=r"^(o[134]|gpt-5)(-mini|-nano|-pro)?(-\d{4}-\d\d-\d\d)?$",
+    unless=(1,),
+)
+_OPENAI_SDK = "openai-python, types/chat/completion_create_params.py"
+_AZURE_REASONING = "https://learn.microsoft.com/azure/ai-foundry/openai/how-to/reasoning"
+_MISTRAL_SDK = "mistralai/client-python, models/chatcompletionstreamrequest.py"
+
+_ROWS = [
+    Dialect(
+        "anthropic",
+        schema_limits.CLAUDE,
+        "https://api.anthropic.com",
+        "anthropic",
+        "ANTHROPIC_API_KEY",
+        refuses=(
+            Refusal(
+                SAMPLING,
+                "Claude takes no sampling parameters from Opus 4.7 and Sonnet 5 on",
+                models=r"claude-(opus-4-[78]|(opus|sonnet)-5)\b",
+                unless=(1,),
+            ),
+        ),
+        sources={"refuses": "https://platform.claude.com/docs/en/about-claude/models/migration-guide"},
+    ),
+    Dialect(
+        "openai",
+        schema_limits.OPENAI,
+        "https://api.openai.com/v1",
+        "openai-responses",
+        "OPENAI_API_KEY",
+        refuses=(
+            _NO_SAMPLING_ON_REASONING_MODELS,
+            Refusal(
+                ("reasoning_effort",),
+                "this model reasons and calls tools only on the Responses API, where the param is reasoning.effort",
+                models=r"^gpt-5\.[45]\b",
+                only_with_tools=True,
+                unless=("none",),
+            ),
+        ),
+        token_limit="max_completion_tokens",
+        hosts=(".openai.com",),
+        sources={"refuses": "https://developers.openai.com/api/docs/guides/latest-model", "token_limit": _OPENAI_SDK},
+    ),
+    Dialect(
+        "openrouter",
+        schema_limits.OPENAI,
+        "https://openrouter.ai/api/v1",
+        key_env="OPENROUTER_API_KEY",
+        cache_marks_for=r"^~?anthropic/",
+        sources={"cache_marks_for": "https://openrouter.ai/docs/guides/best-practices/prompt-caching"},
+    ),
+    Dialect("ollama", schema_limits.GRAMMAR, "http://127.0.0.1:11434/v1"),
+    Dialect(
+        "gemini",
+        schema_limits.GEMINI,
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        key_env="GEMINI_API_KEY",
+        thinking_only_in_total=True,
+        sources={"thinking_only_in_total": "pydantic-ai, traffic recorded in tests/models/cassettes/test_openai"},
+    ),
+    Dialect(
+        "groq",
+        None,  # few of its models take a schema, and none in a stream
+        "https://api.groq.com/openai/v1",
+        key_env="GROQ_API_KEY",
+        refuses=(Refusal(("logprobs", "top_logprobs", "logit_bias"), "Groq does not support it", unless=(False,)),),
+        sources={
+            "schemas": "https://console.groq.com/docs/structured-outputs",
+            "refuses": "https://console.groq.com/docs/openai",
+        },
+    ),
+    Dialect(
+        "deepseek",
+        None,
+        "https://api.deepseek.com",
+        key_env="DEEPSEEK_API_KEY",
+        json_mode=True,
+        sources={
+            "schemas": "https://github.com/UKGovernmentBEIS/inspect_ai/issues/4916",
+            "json_mode": "https://api-docs.deepseek.com/guides/json_mode",
+        },
+    ),
+    Dialect(
+        "mistral",
+        schema_limits.OPENAI,
+        "https://api.mistral.ai/v1",
+        key_env="MISTRAL_API_KEY",
+        refuses=(Refusal(("seed",), "Mistral calls it random_seed"),),
+        takes_stream_options=False,  # it reports usage without being asked
+        call_ids=r"[A-Za-z0-9]{9}",
+        sources={
+            "refuses": _MISTRAL_SDK,
+            "takes_stream_options": _MISTRAL_SDK,
+            "call_ids": "mistralai/mistral-common, protocol/instruct/validator.py",
+        },
+    ),
+    Dialect(
+        "azure",
+        schema_limits.AZURE,
+        refuses=(_NO_SAMPLING_ON_REASONING_MODELS,),
+        token_limit="max_completion_tokens",
+        hosts=(".azure.com",),
+        sources={"refuses": _AZURE_REASONING, "token_limit": _AZURE_REASONING},
+    ),
+    Dialect("vllm", schema_limits.GRAMMAR),
+    Dialect(
+        "llama.cpp",
+        schema_limits.GRAMMAR,
+        reuses_connections=False,  # it drops a connection after a stream, and does not say so
+        server="llama.cpp",
+        sources={"reuses_connections": "observed with llama-server"},
+    ),
+]
+DIALECTS = {row.name: row for row in _ROWS}
+
+_CLAUDE_RULES = Dialect("anthropic", schema_limits.CLAUDE, api="anthropic", refuses=DIALECTS["anthropic"].refuses)
+_OPENAI_RULES = Dialect("openai", schema_limits.OPENAI, refuses=DIALECTS["openai"].refuses)
 
 
-def dialect_for(name: str | None, api: Api) -> Dialect:
-    """With no name, the published rules of the API."""
-    return DIALECTS[name or ("anthropic" if api == "anthropic" else "openai")]
+def dialect_for(name: str | None, api: Api, host: str = "") -> Dialect:
+    """With no name, the service that the host shows, or else the published rules of the API."""
+    if name:
+        return DIALECTS[name]
+    if api == "anthropic":
+        return _CLAUDE_RULES
+    return next((row for row in _ROWS if host.endswith(row.hosts)), _OPENAI_RULES)
 
 
 def dialect_of(provider: Provider) -> Dialect:
     return dialect_for(provider.dialect, provider.api)
+
+
+def dialect_of_server(header: str | None) -> Dialect | None:
+    """The service that gives this `server` header."""
+    return next((row for row in _ROWS if header and row.server == header), None)
+
+
+def refusals(dialect: Dialect, params: Mapping[str, Any], *, has_tools: bool, model: str) -> list[tuple[str, str]]:
+    """Each param that the service is known to refuse, and why. None is dropped, so only the plan can mend it."""
+    found = []
+    for refusal in dialect.refuses:
+        if not re.search(refusal.models, model) or (refusal.only_with_tools and not has_tools):
+            continue
+        for name in refusal.params:
+            if params.get(name) is not None and params[name] not in refusal.unless:
+                found.append((name, refusal.reason))
+    return found

@@ -46,6 +46,11 @@ class Codec(ABC):
     @abstractmethod
     def body(request: Request, host: str) -> Json: ...
 
+    @staticmethod
+    def headers(request: Request) -> dict[str, str]:
+        """Those that this request needs, beside the client's own."""
+        return {}
+
     @abstractmethod
     def event(self, event: Json) -> None: ...
 

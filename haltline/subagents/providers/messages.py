@@ -4,9 +4,12 @@ import json
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from haltline.protocol.dialects.table import SAMPLING
 from haltline.protocol.messages import Call, Request, ToolResult, Turn, Usage
 from haltline.subagents.providers.base import Codec, Ending, Json, joined, token_count, with_params
 
+# The next version refuses sampling parameters. In all else that haltline sends and reads, the two are the same.
+_VERSION_WITH_SAMPLING = "2023-06-01"
 _FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
 _FIELDS |= {"input_json_delta": "partial_json"}
 
@@ -44,6 +47,12 @@ class Messages(Codec):
         if request.constraint:
             body["output_config"] = {"format": {"type": "json_schema", "schema": request.constraint}}
         return with_params(body, request.params)
+
+    @staticmethod
+    def headers(request: Request) -> dict[str, str]:
+        if request.params.keys() & SAMPLING:
+            return {"anthropic-version": _VERSION_WITH_SAMPLING}
+        return {}
 
     def event(self, event: Json) -> None:
         kind = event.get("type")
