@@ -54,6 +54,7 @@ class Seen:
     text: str
     at: float
     path: str
+    refused: str | None = None  # why the strict rules turned it down
 
 
 def reply(files=None, **keys):
@@ -96,8 +97,11 @@ class Lab(ThreadingHTTPServer):
         self.open = self.peak = 0
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
-    def url(self, api):
+    def url(self, api, service=None):
+        """With a service, the address tells the rules in strict.py which one to play."""
         address = f"http://127.0.0.1:{self.server_port}"
+        if service:
+            address += f"/as/{service}"
         return address if api == "anthropic" else f"{address}/v1"
 
     def on(self, tag, *steps):
@@ -124,7 +128,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         lab = self.server
         text = self.rfile.read(int(self.headers["content-length"])).decode()
-        api = {"messages": "anthropic", "responses": "openai-responses"}.get(self.path.rpartition("/")[2], "openai")
+        api = _api_at(self.path)
         tag = re.search(r"<<([\w-]+)>>", text)
         headers = {name.lower(): value for name, value in self.headers.items()}
         seen = Seen(tag[1] if tag else "", api, json.loads(text), headers, text, time.monotonic(), self.path)
@@ -164,6 +168,13 @@ class Handler(BaseHTTPRequestHandler):
             time.sleep(raw.drip)
         if raw.length is not None:
             self.close_connection = True
+
+
+def _api_at(path):
+    path = path.partition("?")[0]
+    if path.endswith(("/messages", ":streamRawPredict", "/invoke-with-response-stream")):
+        return "anthropic"
+    return "openai-responses" if path.endswith("/responses") else "openai"
 
 
 def _wait(after):

@@ -11,6 +11,7 @@ from conftest import HUB
 from lab import Says, reply
 from msgspec import structs
 from project import EVERYTHING, REPOSITORY, question
+from strict import strictly
 
 import haltline
 from haltline.briefs import providers
@@ -38,14 +39,13 @@ def order(**result):
 
 @pytest.fixture
 def scripted(project, lab, monkeypatch):
-    """Point the built-in providers at this test's own server, so that plans run exactly as they are written."""
+    """Point the built-in providers at this test's own strict server, so that plans run exactly as they are written."""
     anthropic = structs.replace(providers.BUILT_IN["anthropic"], base_url=lab.url("anthropic"), key_env="LAB_KEY")
-    local = structs.replace(
-        providers.BUILT_IN["local"], base_url=lab.url("openai"), local=False, prices={"smollm2": Price(0, 0)}
-    )
+    address = lab.url("openai", "llama.cpp")
+    local = structs.replace(providers.BUILT_IN["local"], base_url=address, local=False, prices={"smollm2": Price(0, 0)})
     monkeypatch.setitem(providers.BUILT_IN, "anthropic", anthropic)
     monkeypatch.setitem(providers.BUILT_IN, "local", local)
-    return lambda *replies: lab.on("", *replies)
+    return lambda *replies: lab.on("", *map(strictly, replies))
 
 
 # Commands

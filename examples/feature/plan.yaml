@@ -4,10 +4,10 @@
 name: discount
 roles:
   implementer:
-    model: anthropic/claude-sonnet-4-5
+    model: anthropic/claude-sonnet-5-5
     instructions: Match the style of the code around you. Change no more than the task needs.
   reviewer:
-    model: anthropic/claude-sonnet-4-5
+    model: anthropic/claude-sonnet-5-5
     instructions: Reject only for a fault that a user would meet, or a case that no test covers.
 budget: {usd: 3}
 briefs:

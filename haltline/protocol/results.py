@@ -283,10 +283,20 @@ class Probe(Struct, frozen=True):
     notes: list[str]
 
 
+class Shape(Struct, frozen=True):
+    """Whether a provider takes the request that these briefs make. None means that it could not be told."""
+
+    model: str
+    briefs: list[str]
+    accepted: bool | None
+    notes: list[str]  # the provider's own reason, and what to change
+
+
 class Doctor(Struct, frozen=True):
     healthy: bool
     probes: list[Probe]
     spend: Spend
+    shapes: list[Shape] = []
 
 
 class Row(Struct, frozen=True):

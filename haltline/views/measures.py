@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from haltline.protocol.results import Doctor, Rate, Share, Stats, Trial
+from haltline.protocol.results import Doctor, Rate, Shape, Share, Stats, Trial
 from haltline.views.text import duration, money, say, spent, table
+
+_BRIEFS_NAMED = 5
 
 
 def stats(out: Console, found: Stats) -> None:
@@ -53,7 +55,20 @@ def doctor(out: Console, found: Doctor) -> None:
         table(out, ["", ""], ((question, words[answer]) for question, answer in answers.items()))
         for note in probe.notes:
             say(out, (note, "yellow"), indent=2)
+        for shape in found.shapes:
+            if shape.model == probe.model:
+                _shape(out, shape)
     say(out, ("Spent: ", "dim"), spent(found.spend))
+
+
+def _shape(out: Console, shape: Shape) -> None:
+    words = {True: ("accepted", "green"), False: ("refused", "red"), None: ("could not tell", "yellow")}
+    briefs = ", ".join(shape.briefs[:_BRIEFS_NAMED])
+    if len(shape.briefs) > _BRIEFS_NAMED:
+        briefs += f" and {len(shape.briefs) - _BRIEFS_NAMED:,} more"
+    say(out, f"the request of {briefs}: ", words[shape.accepted], indent=2)
+    for note in shape.notes:
+        say(out, (note, "yellow"), indent=4)
 
 
 def share(part: Share) -> str:

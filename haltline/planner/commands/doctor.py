@@ -1,133 +1,125 @@
-"""`doctor`: two small requests for each model of a plan, to learn what its provider really does."""
+"""`doctor`: what each model's provider really does, and whether it takes the requests that the plan will make."""
 
-import asyncio
-import json
 import secrets
+from dataclasses import dataclass
 
-from haltline.briefs.plan import Plan
-from haltline.planner.commands.consent import Confirm, approval, require_consent
-from haltline.planner.engine import preflight
-from haltline.planner.engine.gate import Gate
+from msgspec import structs
+
+from haltline.briefs.plan import Brief
+from haltline.planner.commands import probes
+from haltline.planner.commands.consent import Confirm, require_consent
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.prices import total_cost
-from haltline.protocol import events as ev
+from haltline.planner.inputs.shapes import shape_of, stand_in
+from haltline.planner.rules.remedies import remedy
 from haltline.protocol.errors import Refused
 from haltline.protocol.faults import Fault, Faulted
-from haltline.protocol.messages import Contract, Exchange, Prompt, Request
+from haltline.protocol.ids import ToolId
+from haltline.protocol.messages import Request
 from haltline.protocol.ports import Paused
-from haltline.protocol.reply.schema import reply_schema
-from haltline.protocol.results import Doctor, Event, Probe, Proposal
+from haltline.protocol.results import Doctor, Probe, Proposal, Shape
+from haltline.protocol.wording import many
 from haltline.runs.evidence import spend
 from haltline.runs.state import TRIAL
-from haltline.subagents.senders.exchange import CODECS
 
-# The prompt does not mention this, so only constrained output can produce it.
-_UNGUESSABLE = {"type": "string", "enum": ["quartz-4417"]}
-_SHORT, _AMPLE = 16, 1000
+
+@dataclass
+class _Sample:
+    """One request that stands for all those of these briefs."""
+
+    model: str
+    briefs: list[Brief]
+    request: Request
+
+    def verdict(self, accepted: bool | None, *notes: str) -> Shape:
+        return Shape(self.model, [brief.id for brief in self.briefs], accepted, list(notes))
 
 
 async def examine(engine: Engine, confirm: Confirm) -> Doctor:
     models = list(dict.fromkeys(model for brief in engine.plan.briefs.values() for model in brief.models))
-    requests = {model: _requests(engine.plan, model) for model in models}
-    costs = [engine.budget.prices.worst_case(request).usd for pair in requests.values() for request in pair]
-    notes = [
-        f"One asks for a greeting under a schema (up to {_AMPLE} tokens), and one for a count that is cut at {_SHORT}.",
-        "Nothing from the plan or the workspace is sent.",
-    ]
-    require_consent(confirm, Proposal("Two requests to each model", models, len(costs), total_cost(costs), notes))
+    pairs = {model: probes.requests(engine.plan, model) for model in models}
+    samples, shapes = await _samples(engine)
+    require_consent(confirm, _proposal(engine, pairs, samples))
+
     label = f"{TRIAL}doctor-{secrets.token_hex(3)}"
-    probes = [await _probe(engine, f"{label}/{model}", model, *pair) for model, pair in requests.items()]
+    found = {model: await probes.probe(engine, f"{label}/{model}", model, *pair) for model, pair in pairs.items()}
+    for sample in samples:
+        shapes.append(await _send(engine, f"{label}/{sample.model}", sample, found[sample.model]))
     attempts = [attempt for model in models for attempt in engine.recorder.state.of(f"{label}/{model}").attempts]
-    return Doctor(all(probe.reports_finish for probe in probes), probes, spend(attempts))
+    is_healthy = all(probe.reports_finish for probe in found.values()) and all(shape.accepted for shape in shapes)
+    return Doctor(is_healthy, list(found.values()), spend(attempts), shapes)
 
 
-def _requests(plan: Plan, model: str) -> tuple[Request, Request]:
-    provider, name = plan.provider_of(model)
+async def _samples(engine: Engine) -> tuple[list[_Sample], list[Shape]]:
+    """One for each distinct shape, and the verdicts on briefs whose request cannot even be put together."""
+    samples: dict[bytes, _Sample] = {}
+    unbuilt = []
+    for brief in engine.plan.briefs.values():
+        for model in dict.fromkeys(brief.models):
+            try:
+                request = await _first_request(engine, brief, model)
+            except Faulted as error:
+                unbuilt.append(Shape(model, [brief.id], None, [engine.recorder.redacted(str(error))]))
+                continue
+            samples.setdefault(shape_of(request), _Sample(model, [], request)).briefs.append(brief)
+    return list(samples.values()), unbuilt
 
-    def request(words: str, most: int, constraint: dict[str, object] | None) -> Request:
-        prompt, contract = Prompt("Answer briefly.", [], "", words), Contract(json.dumps(_UNGUESSABLE))
-        return Request(provider.name, provider.api, name, prompt, contract, most, 120, constraint=constraint)
 
-    schema = reply_schema(_UNGUESSABLE, (), review=False, all_required=True)
-    schema["properties"] |= {"summary": {"type": "string", "enum": ["hello"]}, "blocked": {"type": "null"}}
-    return request("Say hello.", _AMPLE, schema), request("Count from 1 to 200, in words.", _SHORT, None)
+async def _first_request(engine: Engine, brief: Brief, model: str) -> Request:
+    """This starts the brief's MCP servers, since only they know their tools' schemas. Raises Faulted."""
+    for name in {ToolId.parse(tool).server for tool in brief.keys.tools}:
+        server = engine.plan.servers[name]
+        for variable in (*server.env, server.key_env):
+            if variable and variable not in engine.environ:
+                raise Faulted(
+                    "tool_error", "server_start", f'MCP server "{name}" is to get {variable}, which is not set'
+                )
+    assignment = stand_in(brief, model, engine.inputs, engine.assignments)
+    tools = await engine.toolbox.offer(assignment.tools, assignment.builtin_tools)
+    return structs.replace(assignment.request, tools=tools)
 
 
-async def _probe(engine: Engine, try_id: str, model: str, constrained: Request, cut: Request) -> Probe:
-    if problems := preflight.model_problems(engine.plan, {model: engine.plan.at()}, engine.environ, sends=True):
-        return _inconclusive(model, [f"{problem.message}; {problem.hint}" for problem in problems])
+def _proposal(engine: Engine, pairs: dict[str, tuple[Request, Request]], samples: list[_Sample]) -> Proposal:
+    requests = [request for pair in pairs.values() for request in pair] + [sample.request for sample in samples]
+    cost = total_cost(engine.budget.prices.worst_case(request).usd for request in requests)
+    notes = [
+        f"One asks for a greeting under a schema (up to {probes.AMPLE} tokens), "
+        f"and one for a count that is cut at {probes.SHORT}.",
+        "The others ask for a greeting with a brief's schema, tools, params and max_tokens. "
+        "The worst case is that each uses all of its max_tokens.",
+        "No task, file or row is sent, and no tool is called.",
+    ]
+    action = f"Two requests to each model, and {many(len(samples), 'request')} shaped like the plan's"
+    return Proposal(action, list(pairs), len(requests), cost, notes)
+
+
+async def _send(engine: Engine, try_id: str, sample: _Sample, probe: Probe) -> Shape:
+    if not probe.reachable or probe.key_accepted is False:
+        return sample.verdict(None)
     try:
-        first = await _ask(engine, try_id, model, constrained)
-        if first.fault and first.status is None:
-            return _inconclusive(model, [first.fault.message], reachable=False)
-        if first.fault and first.fault.cause in ("key", "permission"):
-            return _inconclusive(model, [first.fault.message], reachable=True, key_accepted=False)
-        await asyncio.sleep(0.3)  # a probe is never retried, so let a server that drops its connection do so first
-        second = await _ask(engine, try_id, model, cut)
+        failure = (await probes.ask(engine, try_id, sample.model, sample.request)).fault
     except (Faulted, Refused) as error:
-        return _inconclusive(model, [engine.recorder.redacted(str(error))], reachable=False)
+        return sample.verdict(None, engine.recorder.redacted(str(error)))
     except Paused:
         engine.control.raise_if_failed()
-        return _inconclusive(model, list(engine.control.notes))
-    return _findings(model, first, second, CODECS[cut.api].endings.get(second.finish_reason or "") == "cut")
+        return sample.verdict(None, *engine.control.notes)
+    if failure is None or failure.category == "logical":  # the model ran, and what it made of a greeting is no matter
+        return sample.verdict(True)
+    if failure.kind != "provider_error":
+        return sample.verdict(None, failure.message)
+    return sample.verdict(False, failure.message, *_advice(engine, sample, failure))
 
 
-def _findings(model: str, constrained: Exchange, cut: Exchange, says_cut: bool) -> Probe:
-    answers, notes = [], []
-    for answer in (constrained, cut):
-        if answer.fault and answer.fault.category != "logical":
-            notes.append(answer.fault.message)
-        else:
-            answers.append(answer)
-    if not answers:
-        return _inconclusive(model, list(dict.fromkeys(notes)), reachable=True)
-    constrains = _constrains(constrained.fault)
-    if constrained.fault and constrained.fault.cause == "bad_request":
-        notes = [f"It refuses constrained output ({constrained.fault.message}). Set structured: prompt."]
-    elif constrains is False:
-        notes.append("It silently ignores constrained output. Replies are still judged here, and an example helps.")
-    was_cut = cut.fault is not None and cut.fault.cause == "truncated"
-    if was_cut and not says_cut:
-        notes.append(f'It calls a cut reply "{cut.finish_reason}". haltline tells by the count of tokens.')
-    has_usage = all(each.usage and each.usage.input_tokens and each.usage.output_tokens for each in answers)
-    if not has_usage:
-        notes.append("It reports no usage, so a budget charges each request its worst case.")
-    return Probe(
-        model,
-        reachable=True,
-        key_accepted=True,
-        reports_usage=has_usage,
-        reports_finish=True,
-        reports_truncation=says_cut if was_cut else None,
-        constrains_output=constrains,
-        notes=notes,
-    )
-
-
-def _constrains(failure: Fault | None) -> bool | None:
-    if failure is None:
-        return True
-    if failure.cause == "bad_request":
-        return False
-    if failure.cause == "truncated" or failure.category != "logical":
-        return None
-    return False
-
-
-def _inconclusive(
-    model: str, notes: list[str], *, reachable: bool | None = None, key_accepted: bool | None = None
-) -> Probe:
-    return Probe(model, reachable, key_accepted, None, None, None, None, notes)
-
-
-async def _ask(engine: Engine, try_id: str, model: str, request: Request) -> Exchange:
-    recorder = engine.recorder
-    fingerprint = ev.Fingerprint("doctor", "", "", model, request.max_tokens)
-    started = ev.Started("trial", fingerprint, ev.Basis("", "", ""), approval=approval("doctor", {}))
-    gate = Gate(engine, try_id, lambda: recorder.record(try_id, started), may_start=lambda: True)
-    answer = await gate.request(request)
-    if answer.fault:
-        recorder.record_fault(try_id, answer.fault)
-    recorder.record(try_id, ev.Dropped())
-    engine.control.emit(Event("left", try_id))
-    return answer
+def _advice(engine: Engine, sample: _Sample, failure: Fault) -> list[str]:
+    found = remedy(failure)
+    if found is None:
+        return []
+    steps = found.key.split(".")
+    if found.is_providers:
+        places = [engine.plan.at("providers", sample.request.provider, *steps)]
+    elif found.key == "model":
+        places = [brief.at("model" if brief.keys.model == sample.model else "fallback") for brief in sample.briefs]
+    else:
+        places = [brief.at(*steps) for brief in sample.briefs]
+    lines = list(dict.fromkeys(f"{place.file}:{place.line or 1}" for place in places))
+    return [f"{found.edit} in {', '.join(lines[:5])}."]

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import prompt
 from haltline.protocol.config import Provider
-from haltline.protocol.dialects import schema_limits
-from haltline.protocol.dialects.table import dialect_of
+from haltline.protocol.dialects.table import DIALECTS, dialect_of, refusals
 from haltline.protocol.ids import ModelId
 from haltline.protocol.results import Problem
 
-# These answer 400 to a schema that they cannot enforce. Other services leave out what they do not know.
-_REFUSE_SCHEMAS = (schema_limits.CLAUDE, schema_limits.OPENAI)
+# These answer 400 to a schema that they cannot enforce. Others may just leave out what they do not know.
+_REFUSE_SCHEMAS = ("anthropic", "openai")
 
 
 def fit_problems(plan: Plan) -> list[Problem]:
@@ -20,21 +19,38 @@ def fit_problems(plan: Plan) -> list[Problem]:
     for brief in plan.briefs.values():
         for model in dict.fromkeys(brief.models):
             provider_name, name = ModelId.parse(model)
-            if name and (provider := plan.providers.get(provider_name)):  # loading has reported any other
-                found += _schema_problems(plan, brief, model, provider)
+            provider = plan.providers.get(provider_name)
+            if not name or provider is None or provider.dialect not in (None, *DIALECTS):
+                continue  # loading has reported it
+            found += _param_problems(brief, model, provider)
+            if brief.keys.structured == "native" and not plan.is_broken:  # a broken plan's schema may be no schema
+                found += _schema_problems(brief, model, provider)
     return list(dict.fromkeys(found))
 
 
-def _schema_problems(plan: Plan, brief: Brief, model: str, provider: Provider) -> Iterator[Problem]:
-    if brief.keys.structured != "native" or plan.is_broken:  # a broken plan may hold a schema that is none
-        return
+def _param_problems(brief: Brief, model: str, provider: Provider) -> Iterator[Problem]:
+    is_guess = provider.dialect is None
+    verb = "may refuse" if is_guess else "refuses"
+    name = ModelId.parse(model).name
+    for param, reason in refusals(dialect_of(provider), brief.keys.params, has_tools=brief.has_tools, model=name):
+        hint = "take it out, or choose another model"
+        yield brief.at("params", param).problem(f"{model} {verb} params.{param}: {reason}", hint, warning=is_guess)
+
+
+def _schema_problems(brief: Brief, model: str, provider: Provider) -> Iterator[Problem]:
     why = prompt.why_not_enforceable(brief, provider)
     if why is None:
         return
-    limits = dialect_of(provider).schemas
-    is_refused = limits is None or any(limits is each for each in _REFUSE_SCHEMAS)
-    if limits and brief.has_tools and provider.api == "openai":  # the obstacle is the tools, and no server refuses them
-        is_refused = False
-    hint = "use structured: auto, which shows the schema in the prompt and still judges the reply against it"
     message = f"structured: native does not suit {model}: {why}"
-    yield brief.at("structured").problem(message, hint, warning=provider.dialect is None or not is_refused)
+    hint = "use structured: auto, which then shows the schema in the prompt, and still judges the reply against it"
+    yield brief.at("structured").problem(message, hint, warning=not _refuses_native(brief, provider))
+
+
+def _refuses_native(brief: Brief, provider: Provider) -> bool:
+    if provider.dialect is None:
+        return False
+    if dialect_of(provider).schemas is None:
+        return True
+    if brief.has_tools and provider.api == "openai":  # then the tools are the obstacle, and the request is taken
+        return False
+    return provider.dialect in _REFUSE_SCHEMAS

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from haltline.planner.rules.diagnosis import by_fault
+from haltline.planner.rules.remedies import remedy
 from haltline.planner.rules.step import Apply, Facts, Mode, Send, Supply, next_step, was_tried
 from haltline.protocol import results
 from haltline.protocol.faults import Fault, lifted_by
@@ -36,7 +37,6 @@ _EDITS = {
     "verify_failed": "Reword the task, or mend verify (which costs no request),",
     "turn_limit": "Raise max_turns or narrow the task",
     "out_of_scope": "Allow the path, or reword the task,",
-    "provider_error/too_large": "Show it fewer files, lower max_tokens, or choose a model with more context,",
     "bad_input": "Mend the file, or the brief",
 }
 
@@ -96,7 +96,7 @@ class Adviser:
         brief_file: str,
         judged: Sequence[str],
     ) -> Iterator[Suggestion]:
-        already_lifted = self._if_lifted(history, failure, facts)
+        already_lifted = self._if_lifted(history, failure, facts, brief_file)
         if already_lifted:
             yield already_lifted
         for brief_id in judged[:3]:
@@ -116,7 +116,9 @@ class Adviser:
         elif facts and facts.request.model and failure.category == "logical":
             yield from self._experiments(unit_id, history, failure, facts)
 
-    def _if_lifted(self, history: UnitHistory, failure: Fault, facts: Facts | None) -> Suggestion | None:
+    def _if_lifted(
+        self, history: UnitHistory, failure: Fault, facts: Facts | None, brief_file: str
+    ) -> Suggestion | None:
         """Plain `resume`, if that would move the unit as things stand."""
         if facts is None:
             would_send = lifted_by(failure) == "resume"
@@ -131,7 +133,7 @@ class Adviser:
         if not would_send:
             return None
         if lifted_by(failure) == "resume":
-            return self._say("resume", "Once that is mended")
+            return self._say("resume", _what_to_mend(failure, brief_file) or "Once that is mended")
         return self._say("resume", "The request has changed since, so send it")
 
     def _how_to_lift(self, history: UnitHistory, failure: Fault, facts: Facts | None, brief_file: str) -> Suggestion:
@@ -142,6 +144,8 @@ class Adviser:
         else:
             resend_would_do = isinstance(next_step(history, facts, Mode(resend=True)), Send)
         if not resend_would_do:
+            if mend := _what_to_mend(failure, brief_file):
+                return self._say("resume", mend, after_edit=True)
             edit = by_fault(_EDITS, failure) or "Reword the task, or change the model,"
             return self._say("resume", f"{edit} in {brief_file or 'the brief'}, then", after_edit=True)
         if history.current and history.current.calls:
@@ -181,6 +185,14 @@ class Adviser:
         if self.plan_path:
             words += ["--plan", self.plan_path]
         return Suggestion(action, text, shlex.join(words), unit_id, max_tokens, after_edit)
+
+
+def _what_to_mend(failure: Fault, brief_file: str) -> str | None:
+    found = remedy(failure)
+    if found is None:
+        return None
+    place = "the plan" if found.is_providers else brief_file or "the brief"
+    return f"{found.edit} in {place}, then"
 
 
 def _is_check(facts: Facts) -> bool:

@@ -1,0 +1,83 @@
+"""Which key of the plan to change when a provider turns a request down.
+
+Services have no codes for this, so it is read from their words. That only chooses advice, and never a retry.
+"""
+
+import re
+from typing import NamedTuple
+
+from haltline.protocol.faults import Fault
+
+
+class Remedy(NamedTuple):
+    key: str  # as a plan writes it, with dots between levels
+    edit: str  # an instruction, which "in FILE" can follow
+    is_providers: bool = False  # the key belongs to the provider, and not to the brief
+
+
+_KEY = Remedy("key_env", "Check the key that key_env, key_command or headers gives the provider", is_providers=True)
+_HEADERS = Remedy("headers", "Mend the provider's headers", is_providers=True)
+_ADDRESS = Remedy("base_url", "Mend the provider's base_url", is_providers=True)
+_DIALECT = Remedy("dialect", "Set the provider's dialect to the service that it is", is_providers=True)
+_MODEL = Remedy("model", "Change model")
+_MAX_TOKENS = Remedy("max_tokens", "Change max_tokens")
+_TOOLS = Remedy("tools", "Take out of tools or browse what the provider refuses, or change model,")
+_SCHEMA = Remedy("output_schema", "Simplify output_schema, or set structured: prompt,")
+_STRUCTURED = Remedy("structured", "Set structured: prompt")
+
+_BY_CAUSE = {
+    "key": _KEY,
+    "key_command": Remedy("key_command", "Mend the provider's key_command", is_providers=True),
+    "permission": Remedy("model", "Give the key access, or change model or the provider's key_env or headers,"),
+    "not_found": Remedy("model", "Mend model, or the provider's base_url,"),
+    "redirect": _ADDRESS,
+    "too_large": Remedy("max_tokens", "Show it fewer files, lower max_tokens, or choose a model with more context,"),
+}
+
+# The first of these to occur in a message wins, since a message names its subject before it gives details.
+_BY_WORDS = [
+    (r"use .?max_completion_tokens|stream_options", _DIALECT),
+    (r"invalid schema for function|\btools?\b|input_schema|function[ _]?(calling|declarations)", _TOOLS),
+    (r"invalid (json )?schema|format\.schema|schemas? (is|contains?|has)\b|compiled grammar", _SCHEMA),
+    (r"response_format|json_schema|text\.format|output_config\.format|structured output|output format", _STRUCTURED),
+    (r"max_(completion_|output_)?tokens|maxoutputtokens", _MAX_TOKENS),
+    (r"api[ _-]?key|subscription key", _KEY),
+    (r"\bheaders?\b", _HEADERS),
+    (r"api-version", _ADDRESS),
+]
+_COMMON_PARAMS = re.compile(
+    r"\b(temperature|top_p|top_k|seed|stop_sequences|(?:frequency|presence)_penalty|logit_bias|(?:top_)?logprobs|"
+    r"reasoning_effort|reasoning|thinking|verbosity|service_tier|tool_choice|parallel_tool_calls)\b"
+)
+# How services name a field that they do not know.
+_UNKNOWN_FIELD = re.compile(
+    r"(?:(?:unknown|unsupported|unrecognized) (?:parameter|name|field|request arguments? supplied)|^http \d+: property)"
+    r":? ['\"`]?([a-z_]\w{0,40})|\b([a-z_]\w{0,40}): extra inputs"
+)
+# haltline sends these itself, so no change to params would help.
+_OWN_FIELDS = {"stream_options", "max_tokens", "max_completion_tokens", "store", "include", "cache_control", "strict"}
+
+
+def remedy(failure: Fault) -> Remedy | None:
+    """None if no key is known to help."""
+    if failure.kind != "provider_error":
+        return None
+    if failure.cause != "bad_request":
+        return _BY_CAUSE.get(failure.cause)
+    said = failure.message.lower()
+    mentions = [(found.start(), each) for words, each in _BY_WORDS if (found := re.search(words, said))]
+    if found := _COMMON_PARAMS.search(said):
+        mentions.append((found.start(), _param(found[1])))
+    if found := _UNKNOWN_FIELD.search(said):
+        field = found[1] or found[2]
+        if field in _OWN_FIELDS:
+            return _DIALECT
+        if not any(re.search(words, field) for words, _ in _BY_WORDS):
+            mentions.append((found.start(), _param(field)))
+    if mentions:
+        return min(mentions, key=lambda mention: mention[0])[1]
+    return _MODEL if re.search(r"\bmodel\b", said) else None  # last, since most refusals mention the model
+
+
+def _param(name: str) -> Remedy:
+    return Remedy(f"params.{name}", f"Change or take out params.{name}")
