@@ -1,0 +1,143 @@
+"""Every example, and every plan in the manual, makes requests that a strict provider accepts."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from lab import Says, Seen
+from strict import SERVICES, Refusal, check, strictly
+from test_manual import EXAMPLE_UNITS, MORE_PLAN, PAGES, blocks, copy_example
+
+import haltline
+from haltline.briefs.providers import BUILT_IN, full_name
+
+HERE = Path(__file__).parent
+CAPTURED = [json.loads(line) for line in (HERE / "requests_of_1_0_0.jsonl").read_text().splitlines()]
+# It halts the unit, so a plan sends its first requests and runs no verify.
+PROSE = Says("Hello.")
+TOOL_SERVER = """
+import sys
+from mcp.server import MCPServer
+
+def find(name: str, limit: int | None = None) -> str:
+    return ""
+
+server = MCPServer("stand-in")
+for name in sys.argv[1:]:
+    server.tool(name)(find)
+server.run()
+"""
+
+
+@pytest.mark.parametrize("sent", CAPTURED, ids=lambda sent: f"{sent['what']} to {sent['service']}")
+def test_it_refuses_what_release_1_0_0_sent(sent):
+    seen = Seen("", sent["api"], sent["body"], sent["headers"], "", 0, sent["path"])
+    with pytest.raises(Refusal, match=sent["reason"]):
+        check(seen, sent["service"])
+
+
+def models_in(value):
+    if isinstance(value, list):
+        return [model for each in value for model in models_in(each)]
+    if not isinstance(value, dict):
+        return []
+    own = [value["model"]] if isinstance(value.get("model"), str) else []
+    return own + models_in(list(value.values()))
+
+
+def on_loopback(plan, lab):
+    """The plan with each provider at the lab, with a dummy key, and with nothing else that reaches out."""
+    plan = {key: value for key, value in plan.items() if key not in ("executor", "notify", "env_file")}
+    declared = plan.get("providers", {})
+    plan["providers"] = {}
+    for name in [*declared, *(full_name(model).partition("/")[0] for model in models_in(plan))]:
+        keys = dict(declared.get(name, {}))
+        if name in BUILT_IN:
+            keys = {"api": BUILT_IN[name].api, "dialect": BUILT_IN[name].dialect, **keys}
+        for key in ("key_command", "aws_profile", "task_queue"):
+            keys.pop(key, None)
+        if "headers" in keys:
+            keys["headers"] = dict.fromkeys(keys["headers"], "dummy")
+        plan["providers"][name] = keys | {"base_url": lab.url(keys["api"], keys.get("dialect")), "key_env": "LAB_KEY"}
+    return plan
+
+
+def assert_accepted(project, lab, plan, *, runs=True):
+    """`doctor` sends the shapes of the briefs that a run would reach only later."""
+    project.write("plan.yaml", yaml.safe_dump(on_loopback(plan, lab), sort_keys=False))
+    lab.on("", strictly(PROSE))
+    if runs:
+        haltline.run()
+        assert lab.seen(), "the run sent nothing"
+    shapes = haltline.api.doctor(plan="plan.yaml", workspace=".", confirm=True, on_event=None).shapes
+    assert [(seen.path, seen.refused) for seen in lab.seen() if seen.refused] == []
+    # The lab answers Bedrock in a form that is not its own, so there only the request counts.
+    on_bedrock = tuple(
+        f"{name}/" for name, keys in plan.get("providers", {}).items() if keys.get("platform") == "bedrock"
+    )
+    assert shapes and [shape for shape in shapes if not shape.accepted and not shape.model.startswith(on_bedrock)] == []
+
+
+# The examples
+
+
+def example(project, name):
+    copy_example(project, name)
+    return yaml.safe_load(project.read("plan.yaml"))
+
+
+@pytest.mark.parametrize("name", EXAMPLE_UNITS)
+def test_an_example_is_accepted(project, lab, name):
+    assert_accepted(project, lab, example(project, name))
+
+
+@pytest.mark.parametrize("name", EXAMPLE_UNITS)
+def test_an_example_is_accepted_by_every_other_service(project, lab, name):
+    plan = example(project, name)
+    plan.pop("budget", None)  # these models have no price
+    plan["providers"] = {f"as-{service}": {"api": "openai", "dialect": service} for service in SERVICES}
+    models = ["anthropic/claude-haiku-4-5", "openai/m", *(f"{provider}/m" for provider in plan["providers"])]
+    for brief in plan["briefs"]:
+        if "task" in brief:
+            brief["fallback"] = {"steps": [{"model": model} for model in models]}
+    assert_accepted(project, lab, plan, runs=False)
+
+
+# The manual
+
+
+def plans_of_the_manual():
+    for page in PAGES:
+        text, number = "", 0
+        for language, block in blocks(page):
+            if language == "yaml":
+                text = text + block if block.startswith(MORE_PLAN) else block
+                number += 1
+                yield pytest.param(page, text, id=f"{page.stem}-{number}")
+
+
+def greetings(providers):
+    """Briefs for a block that shows only settings: one for each provider that it names."""
+    for name, keys in (providers or {"anthropic": {}}).items():
+        is_claude = keys.get("api", name) == "anthropic"
+        model = f"{name}/claude-haiku-4-5" if is_claude else f"{name}/m"
+        yield {"id": name, "role": "greeter", "model": model, "task": "Say hello.", "allowed_files": [f"{name}.txt"]}
+
+
+def stand_in_server(name, briefs):
+    wanted = [tool.split("/") for brief in briefs for tool in brief.get("tools", [])]
+    tools = {tool.replace("*", "any") for server, tool in wanted if server == name}
+    return {"command": [sys.executable, "-c", TOOL_SERVER, *tools]}
+
+
+@pytest.mark.parametrize(("page", "text"), list(plans_of_the_manual()))
+def test_a_plan_of_the_manual_is_accepted(project, lab, page, text):
+    plan = yaml.safe_load(text)
+    plan.setdefault("briefs", list(greetings(plan.get("providers"))))
+    plan["mcp_servers"] = {name: stand_in_server(name, plan["briefs"]) for name in plan.get("mcp_servers", {})}
+    for language, block in blocks(page):
+        if language == "csv":
+            project.write("tickets.csv", block)
+    assert_accepted(project, lab, plan)
