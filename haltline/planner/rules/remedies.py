@@ -38,10 +38,8 @@ _BY_CAUSE = {
 _BY_WORDS = [
     (r"use .?max_completion_tokens|stream_options", _DIALECT),
     (r"invalid schema for function|\btools?\b|input_schema|function[ _]?(calling|declarations)", _TOOLS),
-    (
-        r"invalid (json )?schema|(output_config\.|text\.)?format\.schema|schemas? (is|contains?|has)\b|compiled grammar",
-        _SCHEMA,
-    ),
+    (r"invalid (json )?schema|(output_config\.|text\.)?format\.schema", _SCHEMA),
+    (r"schemas? (is|contains?|has)\b|compiled grammar", _SCHEMA),
     (r"response_format|json_schema|text\.format|output_config\.format|structured output|output format", _STRUCTURED),
     (r"max_(completion_|output_)?tokens|maxoutputtokens", _MAX_TOKENS),
     (r"api[ _-]?key|subscription key", _KEY),
