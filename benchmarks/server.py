@@ -6,11 +6,32 @@ It prints its port. GET /count returns the number of requests since the last suc
 import asyncio
 import json
 import socket
+import time
 
 from aiohttp import web
 
 MARK = "left-as-evidence"
 counted = 0
+
+
+class Bucket:
+    """A rate limit as Anthropic describes its own: tokens drip in steadily, and each request takes one."""
+
+    def __init__(self, rate, size):
+        self.rate, self.size = rate, size
+        self.tokens, self.at = size, time.monotonic()
+
+    def take(self):
+        now = time.monotonic()
+        self.tokens = min(self.size, self.tokens + (now - self.at) * self.rate)
+        self.at = now
+        if self.tokens < 1:
+            return False
+        self.tokens -= 1
+        return True
+
+
+buckets = {}
 
 
 def content(body, mode):
@@ -66,6 +87,11 @@ async def answer(request):
     body = await request.json()
     if mode == "gateway":
         return web.Response(status=504, text=f"<html>Gateway Time-out ({MARK})</html>", content_type="text/html")
+    if mode == "limited":  # as in limited-100x200x500: requests a second, the bucket's size, and ms for a reply
+        rate, size, milliseconds = map(int, number.split("x"))
+        if not buckets.setdefault(number, Bucket(rate, size)).take():
+            return web.json_response({"type": "error", "error": {"type": "rate_limit_error"}}, status=429)
+        await asyncio.sleep(milliseconds / 1000)
     if mode == "stall" and counted == int(number):
         print("stalled", flush=True)
         await asyncio.sleep(60)

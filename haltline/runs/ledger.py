@@ -165,11 +165,15 @@ class Ledger:
 
     @contextmanager
     def folding(self) -> Iterator[None]:
-        """Events of 1.0.0 have no checksum. If they parse and still make no sense, that is damage, and no bug."""
+        """Events that make no sense are a bug only if the ledger is known to be sound.
+
+        It is not if some are from 1.0.0, and so have no checksum, or if a damaged index may have hidden some.
+        """
         try:
             yield
         except (LookupError, AssertionError, AttributeError, TypeError, ValueError) as error:
-            if all(integrity.is_signed(row[-1]) for row in self._events_where("true")):
+            is_signed = all(integrity.is_signed(row[-1]) for row in self._events_where("true"))
+            if is_signed and list(self._rows("PRAGMA integrity_check")) == [("ok",)]:
                 raise
             raise _unreadable(Damage(f"its events do not fit together: {error!r}")) from error
 

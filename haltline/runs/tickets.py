@@ -45,7 +45,9 @@ def cures(ledger: Ledger, kind: str, cause: str) -> dict[str, int]:
         by_plan.setdefault(plan, []).append(unit_id)
     found: Counter[str] = Counter()
     for plan, unit_ids in by_plan.items():
-        for history in State(ledger.read_some(plan, unit_ids)).units.values():
+        with ledger.folding():
+            state = State(ledger.read_some(plan, unit_ids))
+        for history in state.units.values():
             for ticket in history.tickets:
                 if ticket.cured and ticket.closed_by and (ticket.fault.kind, ticket.fault.cause) == (kind, cause):
                     found[ticket.closed_by] += 1

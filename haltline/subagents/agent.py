@@ -8,9 +8,9 @@ one, and no call that has a result is made again.
 Every request, tool call and wait goes through the Gate, where the planner paces, budgets and records it. So this
 module stores nothing, and the Gate can end the attempt between any two steps by raising Paused.
 
-Only two things are repeated here: a request that failed in transport (or at a gateway, if the plan says so), and a
-tool call that failed in a way that is safe to repeat. A bad reply is never asked for again. It ends the attempt, and
-the planner or a person decides what follows.
+Only three things are repeated here: a request that failed in transport (or at a gateway, if the plan says so), one
+whose key had expired and has been renewed, and a tool call that failed in a way that is safe to repeat. A bad reply is
+never asked for again. It ends the attempt, and the planner or a person decides what follows.
 """
 
 import asyncio
@@ -66,8 +66,12 @@ async def _converse(assignment: Assignment, gate: Gate, toolbox: Toolbox) -> Fau
 
 async def _request_with_retries(request: Request, retry: Retry, gate: Gate) -> Exchange:
     sent = 0
+    has_renewed_key = False
     while True:
         answer = await gate.request(request)
+        if answer.has_new_key and not has_renewed_key:
+            has_renewed_key = True
+            continue
         sent += 1
         failure = answer.fault
         if failure is None or not _is_retryable(failure, retry):

@@ -1,5 +1,6 @@
 """Progress on standard error: a live view in a terminal, and plain lines anywhere else."""
 
+import math
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -37,6 +38,8 @@ class Progress:
         self._endings: Counter[str] = Counter()
         self._failures: dict[str, str] = {}
         self._preparing: Event | None = None
+        self._waiting = ""  # for a provider that turns requests away
+        self._waiting_printed = -math.inf
         self._total = self._finished = self._requests = self._tokens = 0
         self._cost: float | None = 0.0
         self._began = self._totals_printed = time.monotonic()
@@ -53,7 +56,7 @@ class Progress:
         if kind == "receiving":
             if row := self._rows.get(unit):
                 row.characters = event.count
-        elif kind in ("sent", "calling", "verifying", "retrying"):
+        elif kind in ("sent", "calling", "verifying", "retrying", "queued"):
             self._on_activity(unit, event)
         elif kind == "received":
             self._on_received(unit, event)
@@ -67,6 +70,10 @@ class Progress:
             self._total = event.count
         elif kind == "preparing":
             self._on_preparing(event)
+        elif kind == "waiting":
+            self._on_waiting(event.text)
+        elif kind == "waited":
+            self._waiting = ""
         elif kind == "notice":
             self._print(text((event.text, "yellow" if event.text.startswith("warning") else "dim")))
 
@@ -129,6 +136,12 @@ class Progress:
         _, style = state(event.type)
         self._print(text((f"{event.type:<9}", style), about, (took, "dim")))
 
+    def _on_waiting(self, why: str) -> None:
+        self._waiting = why
+        if not self._is_live and time.monotonic() - self._waiting_printed > _TOTALS_EVERY:
+            self._waiting_printed = time.monotonic()
+            self._print(text(("waiting  ", "yellow"), why))
+
     def _on_preparing(self, event: Event) -> None:
         """An event with no text means that the preparing is over."""
         previous = self._preparing
@@ -181,6 +194,8 @@ class Progress:
         lines = []
         if preparing := self._preparing:
             lines.append(_preparing_line(preparing))
+        if self._waiting:
+            lines.append(text((self._waiting, "yellow")))
         lines += [_unit_line(unit, row, now) for unit, row in rows[:_ROWS]]
         if len(rows) > _ROWS:
             lines.append(text((f"  and {len(rows) - _ROWS:,} more", "dim")))

@@ -91,7 +91,8 @@ async def _send(engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, ma
             engine.control.wake.set()  # its halt no longer stops the others
 
     is_fallback_in_flight = history.open_attempt is not None and not step.resumes
-    gate = Gate(engine, unit_id, record_start, lambda: is_fallback_in_flight or may_start(), unit.browse)
+    patience = engine.plan.patience(unit.brief)
+    gate = Gate(engine, unit_id, record_start, lambda: is_fallback_in_flight or may_start(), unit.browse, patience)
     report = await agent.work(assignment, gate, engine.toolbox)
     if report.fault:
         gate.start()

@@ -8,6 +8,9 @@ A subagent has no other way to reach the world. For each request the gate does t
 3. It records Sent, which charges this request's worst case, and waits until that is on disk.
 4. It lets the request go, and records the answer with its real cost.
 
+A request that is turned away by a rate limit goes round again, each time on record, until the provider takes it or
+`retry.patience` runs out. `pacing.py` sees to it that only one request at a time does so.
+
 Step 3 comes before step 4 so that after a crash the ledger knows of every request that may have been billed. Steps 2
 and 3 happen under one lock with no wait between the last test and the record, so two requests cannot both take the
 last of the budget.
@@ -18,16 +21,19 @@ that is turned back before its first request shows no attempt.
 """
 
 import asyncio
+import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from datetime import datetime, timedelta
 
-from haltline.planner.engine.pacing import Pace
+from haltline.planner.engine.pacing import Departure, Pace, is_turned_away
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.prices import WorstCase
 from haltline.planner.workspace.browse import browse
 from haltline.protocol import events as ev
 from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Call, Exchange, Request, ToolResult
 from haltline.protocol.ports import Paused
 from haltline.protocol.results import Event
@@ -43,36 +49,32 @@ class Gate:
         record_start: Callable[[], None],
         may_start: Callable[[], bool],
         browsable: Sequence[str] = (),
+        patience: float = 0.0,
     ) -> None:
         self._engine, self._recorder, self._control = engine, engine.recorder, engine.control
-        self._unit_id, self._browsable = unit_id, browsable
+        self._unit_id, self._browsable, self._patience = unit_id, browsable, patience
         self._record_start, self._may_start = record_start, may_start
         self._has_started = False
 
     async def request(self, request: Request) -> Exchange:
-        sender, budget = self._engine.sender, self._engine.budget
         self._pause_if_asked()
-        sender.vet(request)
-        await sender.prepare(request.provider, request.model)
+        self._engine.sender.vet(request)
+        await self._engine.sender.prepare(request.provider, request.model)
         pace = self._engine.pacer.of(request.provider)
-        worst = budget.prices.worst_case(request)
-        request_key = secrets.token_hex(8)
-        async with pace.slots:
-            async with pace.line:
-                await self._wait_until_allowed(request.provider, pace, worst)
-                pace.note_departure()
-                self.start()
-                is_remote = self._engine.plan.temporal is not None
-                self._recorder.record(self._unit_id, ev.Sent(request_key, worst.tokens, worst.usd, is_remote))
-            with budget.request_out():
-                await self._recorder.durable()
-                answer = await sender.send(request, request_key, self._on_progress)
-            budget.record_answer(self._unit_id, request.provider, request.model, answer)
-        if answer.fault and answer.fault.cause == "this_machine":
-            self._control.run_out(answer.fault.message)
-            raise Paused
-        pace.note_answer(answer)
-        return answer
+        worst = self._engine.budget.prices.worst_case(request)
+        refusal: Exchange | None = None
+        first_refused_at = math.inf
+        while True:
+            answer = await self._send_once(request, pace, worst, refusal)
+            if answer.fault and answer.fault.cause == "this_machine":
+                self._control.run_out(answer.fault.message)
+                raise Paused
+            if not (self._patience and is_turned_away(answer)):
+                return answer
+            # A provider may take other requests and never this one, so each also has a patience of its own.
+            refusal = answer
+            first_refused_at = min(first_refused_at, time.monotonic())
+            self._require_patience(pace, refusal, first_refused_at)
 
     async def call(
         self, place: tuple[int, int], label: str, call: Call, run: Callable[[], Awaitable[ToolResult]] | None
@@ -126,8 +128,67 @@ class Gate:
         async with workspace.lock.shared():
             return await asyncio.to_thread(browse, workspace.files, self._browsable, label, call.arguments)
 
-    def _on_progress(self, characters: int) -> None:
-        self._control.emit(Event("receiving", self._unit_id, count=characters))
+    async def _send_once(self, request: Request, pace: Pace, worst: WorstCase, refusal: Exchange | None) -> Exchange:
+        """`refusal` is the answer with which this request was last turned away."""
+        budget, request_key = self._engine.budget, secrets.token_hex(8)
+
+        def on_progress(characters: int) -> None:
+            self._note_taken(request.provider, pace, departure)
+            self._control.emit(Event("receiving", self._unit_id, count=characters))
+
+        async with pace.slots:
+            async with pace.line:
+                await self._wait_until_allowed(request.provider, pace, worst, refusal)
+                self.start()
+                is_remote = self._engine.plan.temporal is not None
+                self._recorder.record(self._unit_id, ev.Sent(request_key, worst.tokens, worst.usd, is_remote))
+                departure = pace.depart(time.monotonic())
+            try:
+                with budget.request_out():
+                    await self._recorder.durable()
+                    answer = await self._engine.sender.send(request, request_key, on_progress)
+                budget.record_answer(self._unit_id, request.provider, request.model, answer)
+                self._learn_from(answer, request.provider, pace, departure)
+            finally:
+                pace.arrive(departure)
+        return answer
+
+    def _learn_from(self, answer: Exchange, provider: str, pace: Pace, departure: Departure) -> None:
+        now = time.monotonic()
+        if not (self._patience and is_turned_away(answer)):
+            pace.note_failure(answer, now)
+            if answer.status and not is_turned_away(answer):
+                self._note_taken(provider, pace, departure)
+            return
+        self._control.emit(Event("queued", self._unit_id, f"waiting for {provider}"))
+        starts_a_pause = pace.note_turned_away(departure, answer.retry_after, now)
+        left = self._patience_left(pace.refusing_since)
+        if starts_a_pause and left > (answer.retry_after or 0.0):
+            what = "is limiting the rate" if answer.status == 429 else "is overloaded"
+            text = (
+                f"{provider} {what} (HTTP {answer.status}); one request tries again in {pace.paused_until - now:.1f} s"
+            )
+            self._control.emit(Event("waiting", text=f"{text}, and for {left:,.0f} s more", count=round(left)))
+
+    def _note_taken(self, provider: str, pace: Pace, departure: Departure) -> None:
+        if pace.note_taken(departure):
+            self._control.emit(Event("waited", text=f"{provider} takes requests again"))
+
+    def _patience_left(self, since: float | None) -> float:
+        return self._patience if since is None else since + self._patience - time.monotonic()
+
+    def _require_patience(self, pace: Pace, refusal: Exchange, first_refused_at: float | None = None) -> None:
+        assert refusal.fault
+        left = min(self._patience_left(pace.refusing_since), self._patience_left(first_refused_at))
+        wait = refusal.retry_after or 0.0
+        if left <= 0:
+            why = f"it was still so after {self._patience:g} s (retry.patience)"
+        elif wait > left and first_refused_at is not None:
+            when = f"{datetime.now().astimezone() + timedelta(seconds=wait):%Y-%m-%d %H:%M:%S %Z}"
+            why = f"it asks for a wait of {wait:,.0f} s, more than retry.patience allows, so resume after {when}"
+        else:
+            return
+        raise Faulted("transport_error", refusal.fault.cause, f"{refusal.fault.message}; {why}")
 
     def _pause_if_asked(self) -> None:
         if self._control.is_interrupted:
@@ -135,18 +196,24 @@ class Gate:
         if not self._has_started and not self._may_start():
             raise Paused
 
-    async def _wait_until_allowed(self, provider: str, pace: Pace, worst: WorstCase) -> None:
+    async def _wait_until_allowed(self, provider: str, pace: Pace, worst: WorstCase, refusal: Exchange | None) -> None:
         budget, control = self._engine.budget, self._control
         while True:
             self._pause_if_asked()
+            if refusal:
+                self._require_patience(pace, refusal)
             now = time.monotonic()
             pause = pace.paused_until - now
-            if pause > self._engine.plan.retry.max_delay:
+            if pause > max(self._engine.plan.retry.max_delay, self._patience_left(pace.refusing_since)):
                 note = f'Provider "{provider}" asks for a wait of {pause:,.0f} s. Resume after that.'
                 control.stop("rate_limit", note)
                 raise Paused
             if pace.free_at > now:
                 await control.sleep_until(pace.free_at)
+                continue
+            if not pace.has_room:
+                pace.changed.clear()
+                await pace.changed.wait()
                 continue
             shortfall = budget.shortfall(worst)
             if shortfall is None:

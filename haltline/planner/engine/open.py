@@ -12,6 +12,7 @@ from haltline.planner.engine.budget import Budget
 from haltline.planner.engine.control import Control
 from haltline.planner.engine.pacing import Pacer
 from haltline.planner.engine.parts import Engine
+from haltline.planner.engine.restore import restore_files
 from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.facts import Inputs
@@ -63,7 +64,7 @@ async def open_engine(
         stack.push(lambda error_type, *_: _last_commit(recorder, after_error=error_type is not None))
         workspace = _workspace(plan, environ, recorder.contents, commit)
         _recover_other_plan(ledger, plan.name, workspace.writer, secrets, control.notice)
-        halted_by_recovery = recovery.restore_files(recorder.state, workspace.writer, recorder.record, control.notice)
+        halted_by_recovery = restore_files(recorder.state, workspace.writer, recorder.record, control.notice)
 
         catalog = Catalog(plan, recorder.state, recorder.contents, workspace.files)
         recorder.listen(catalog.on_event)
@@ -115,7 +116,7 @@ def _recover_other_plan(
     name, is_unclosed = ledger.last_writer() or (own_name, False)
     if is_unclosed and name != own_name:
         recorder = Recorder(ledger, name, secrets)
-        recovery.restore_files(recorder.state, writer, recorder.record, notice)
+        restore_files(recorder.state, writer, recorder.record, notice)
         recovery.close_lost(recorder.state, recorder.record, spare_workers=True)
         recorder.record(PLAN, ev.Closed())
         recorder.commit()

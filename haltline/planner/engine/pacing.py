@@ -1,13 +1,42 @@
-"""How fast each provider is sent requests."""
+"""How fast each provider is sent requests.
+
+Two limits come from the plan: `concurrency` and `requests_per_minute`. The third is learned, much as TCP learns how
+much a network carries. It is a window: the number of requests that may be out at once, which is unlimited at first.
+
+When the provider turns a request away with a 429 or a 529, the window closes to one. That one request is the probe, and
+it is repeated with backoff for as long as it is turned away. Once it is taken, the window opens by one for each request
+that is taken, up to most of what it was, and after that much more slowly. Pauses get shorter while the first probe is
+always taken, since the limit is then one that refills all the time, and waiting longer only wastes it.
+
+Requests that were already out when the window closed tell nothing new, so each pause starts a new round, and only the
+requests of the current round count.
+"""
 
 import asyncio
-import time
+import math
+import random
+from dataclasses import dataclass
 
 from haltline.briefs.plan import Plan
 from haltline.protocol.config import Provider, Retry
 from haltline.protocol.messages import Exchange
+from haltline.subagents.agent import backoff
 
 _UNLIMITED = 10**9
+_REGAINED_QUICKLY = 0.75  # the share of the window that was too much
+_SLOW_GROWTH = 0.1  # requests, for each window's worth that is taken
+_LONGEST_SHARE, _SHORTEST_SHARE = 1 / 2, 1 / 32  # of the plan's backoff
+
+
+def is_turned_away(answer: Exchange) -> bool:
+    """A rate limit or an overload, which costs nothing and may pass. A spent quota is neither."""
+    return answer.status in (429, 529) and answer.fault is not None and answer.fault.kind == "transport_error"
+
+
+@dataclass(slots=True)
+class Departure:
+    round: int
+    is_taken: bool = False
 
 
 class Pace:
@@ -16,27 +45,77 @@ class Pace:
     def __init__(self, provider: Provider, retry: Retry) -> None:
         self.slots = asyncio.Semaphore(provider.concurrency or _UNLIMITED)  # held while a request is out
         self.line = asyncio.Lock()  # held by the request that is next to leave
+        self.changed = asyncio.Event()  # set when the window may have room
         self.paused_until = 0.0
-        self._gap = 60 / provider.requests_per_minute if provider.requests_per_minute else 0.0
+        self.refusing_since: float | None = None
         self._retry = retry
+        self._gap = 60 / provider.requests_per_minute if provider.requests_per_minute else 0.0
         self._next_at = 0.0
+        self._window = self._quick_up_to = math.inf
+        self._share_of_backoff = _LONGEST_SHARE
+        self._round = self._out = self._pauses_in_a_row = 0
 
     @property
     def free_at(self) -> float:
         return max(self._next_at, self.paused_until)
 
-    def note_departure(self) -> None:
-        if self._gap:
-            self._next_at = time.monotonic() + self._gap
+    @property
+    def has_room(self) -> bool:
+        return self._out + 1 <= self._window
 
-    def note_answer(self, answer: Exchange) -> None:
-        """A provider that asks one request to wait is asking all of them."""
-        if not (answer.fault and answer.fault.kind == "transport_error"):
-            return
-        wait = answer.retry_after or 0.0
-        if not wait and answer.fault.cause == "rate_limit":
-            wait = self._retry.base_delay / 2
-        self.paused_until = max(self.paused_until, time.monotonic() + wait)
+    def depart(self, now: float) -> Departure:
+        self._next_at = now + self._gap
+        self._out += 1
+        return Departure(self._round)
+
+    def arrive(self, departure: Departure) -> None:
+        """The request is no longer out, however it ended."""
+        if departure.round == self._round:
+            self._out -= 1
+        self.changed.set()
+
+    def note_taken(self, departure: Departure) -> bool:
+        """The first piece of a reply is proof enough. Returns whether this ends a time of refusals."""
+        if departure.is_taken or departure.round != self._round:
+            return False
+        departure.is_taken = True
+        was_refusing = self.refusing_since is not None
+        if self._pauses_in_a_row == 1:
+            self._share_of_backoff = max(_SHORTEST_SHARE, self._share_of_backoff / 2)
+        self.refusing_since = None
+        self._pauses_in_a_row = 0
+        if self._window < self._quick_up_to:
+            self._window += 1
+        else:
+            self._window += _SLOW_GROWTH / self._window
+        self.changed.set()
+        return was_refusing
+
+    def note_turned_away(self, departure: Departure, retry_after: float | None, now: float) -> bool:
+        """For a request that will wait. Returns whether it starts a new pause."""
+        self._pause(now + (retry_after or 0.0))
+        if departure.round != self._round:
+            return False
+        if self.refusing_since is None:
+            self.refusing_since = now
+            self._quick_up_to = _REGAINED_QUICKLY * self._out
+        else:
+            self._share_of_backoff = min(_LONGEST_SHARE, self._share_of_backoff * 2)
+        self._pauses_in_a_row += 1
+        self._pause(now + backoff(self._retry, self._pauses_in_a_row, random.random()) * self._share_of_backoff)
+        self._round += 1
+        self._window = 1
+        self._out = 0
+        return True
+
+    def note_failure(self, answer: Exchange, now: float) -> None:
+        """For a failure that the subagent retries. A provider that asks one request to wait is asking all of them."""
+        if answer.fault and answer.fault.kind == "transport_error":
+            default = self._retry.base_delay / 2 if answer.fault.cause == "rate_limit" else 0.0
+            self._pause(now + (answer.retry_after or default))
+
+    def _pause(self, until: float) -> None:
+        self.paused_until = max(self.paused_until, until)
 
 
 class Pacer:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from haltline.planner.workspace.read import Files
-from haltline.planner.workspace.write import Writer, listed
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, fault
 from haltline.runs.attempt import Attempt
@@ -11,33 +10,6 @@ from haltline.runs.history import UnitHistory
 from haltline.runs.state import TRIAL, State
 
 RecordEvent = Callable[[str, ev.Event], None]
-
-
-def restore_files(
-    state: State, writer: Writer, record: RecordEvent, notice: Callable[[str], None] | None = None
-) -> frozenset[str]:
-    """Roll back every open journal. Returns the units that halt, because someone has edited one of their files."""
-    halted = set()
-    for unit_id, history in state.units.items():
-        if not history.journal:
-            continue
-        left = writer.recover(history.journal)
-        if not left:
-            record(unit_id, ev.RolledBack())
-            continue
-        message = (
-            f"after a crash, the rollback was not whole: {listed(left)} matched neither the old nor the new version, "
-            f"and was left alone. {writer.rescue_old_versions(left, unit_id)}"
-        )
-        record(unit_id, ev.RolledBack())
-        if attempt := _being_applied(history):
-            failure = fault("bad_edit", "changed_after_crash", message)
-            record(unit_id, ev.Failed(attempt.number, failure))
-            record(unit_id, ev.Halted(attempt.number, failure))
-            halted.add(unit_id)
-        elif notice:
-            notice(f"{unit_id}: {message}")
-    return frozenset(halted)
 
 
 def close_lost(state: State, record: RecordEvent, *, spare_workers: bool) -> None:
@@ -89,15 +61,6 @@ def hold_what_was_put_back(state: State, files: Files, record: RecordEvent) -> N
 def looks_altered(history: UnitHistory, files: Files) -> bool:
     changes = history.done.changes if history.done else ()
     return any(files.digest(change.path) != change.after for change in changes)
-
-
-def _being_applied(history: UnitHistory) -> Attempt | None:
-    """The attempt that an open journal belongs to. An undo has none."""
-    if history.decision and history.decision.attempt is not None:
-        return history.attempts[history.decision.attempt]
-    if history.open_attempt:
-        return history.open_attempt
-    return history.last_valid if history.fault else None
 
 
 def _loss(attempt: Attempt) -> Fault | None:

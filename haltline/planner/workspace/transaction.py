@@ -8,7 +8,7 @@ A file system cannot change several files in one step, so the ledger does the bo
 4. The caller closes the journal by recording Done or Held, and that one event is what makes the change count.
 
 If the body raises or is cancelled, the old versions are put back and RolledBack is recorded. If the process dies
-instead, the journal is still open in the ledger, and the next writer rolls it back (`engine/recovery.py`). So at no
+instead, the journal is still open in the ledger, and the next writer rolls it back (`engine/restore.py`). So at no
 point are there changed files that the ledger does not know how to restore.
 
 `verify` may itself change the allowed files, as a formatter does. A person may too, and the two cannot be told apart.

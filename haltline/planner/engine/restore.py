@@ -1,0 +1,47 @@
+"""Putting back the files that a crash left half changed."""
+
+from collections.abc import Callable
+
+from haltline.planner.engine.recovery import RecordEvent
+from haltline.planner.workspace.write import Writer, listed
+from haltline.protocol import events as ev
+from haltline.protocol.faults import fault
+from haltline.runs.attempt import Attempt
+from haltline.runs.history import UnitHistory
+from haltline.runs.state import State
+
+
+def restore_files(
+    state: State, writer: Writer, record: RecordEvent, notice: Callable[[str], None] | None = None
+) -> frozenset[str]:
+    """Roll back every open journal. Returns the units that halt, because someone has edited one of their files."""
+    halted = set()
+    for unit_id, history in state.units.items():
+        if not history.journal:
+            continue
+        left = writer.recover(history.journal)
+        if not left:
+            record(unit_id, ev.RolledBack())
+            continue
+        message = (
+            f"after a crash, the rollback was not whole: {listed(left)} matched neither the old nor the new version, "
+            f"and was left alone. {writer.rescue_old_versions(left, unit_id)}"
+        )
+        record(unit_id, ev.RolledBack())
+        if attempt := _being_applied(history):
+            failure = fault("bad_edit", "changed_after_crash", message)
+            record(unit_id, ev.Failed(attempt.number, failure))
+            record(unit_id, ev.Halted(attempt.number, failure))
+            halted.add(unit_id)
+        elif notice:
+            notice(f"{unit_id}: {message}")
+    return frozenset(halted)
+
+
+def _being_applied(history: UnitHistory) -> Attempt | None:
+    """The attempt that an open journal belongs to. An undo has none."""
+    if history.decision and history.decision.attempt is not None:
+        return history.attempts[history.decision.attempt]
+    if history.open_attempt:
+        return history.open_attempt
+    return history.last_valid if history.fault else None
