@@ -2,7 +2,7 @@
 
 A row says only how its service differs from the published rules of its API, and `sources` says where each difference
 is written down. The codes and finish reasons of all services are read whichever is named, because a gateway passes
-on those of the service behind it. They are in `subagents/providers`.
+on those of the service behind it. They are in `subagents/providers`, and so is the code that acts on each field.
 """
 
 import re
@@ -36,13 +36,14 @@ class Dialect(Struct, frozen=True):
     key_env: str | None = None
     refuses: tuple[Refusal, ...] = ()
     reuses_connections: bool = True
+    call_ids: str = r"[A-Za-z0-9_-]{1,40}"  # a pattern for the ids that it takes in another model's tool calls
+    malformed_output: tuple[str, ...] = ()  # the words of its 500 when the model's output does not parse
 
     # These are about Chat Completions.
     token_limit: str = "max_tokens"  # its name for the limit. Some servers ignore OpenAI's newer one
     takes_stream_options: bool = True
     json_mode: bool = False  # in place of a schema, it can be asked for any JSON object
     cache_marks_for: str | None = None  # a pattern for the models that cache only what is marked
-    call_ids: str = r"[!-~]{1,128}"  # a pattern for the ids of tool calls that it takes back
     thinking_only_in_total: bool = False  # `completion_tokens` leaves thinking out
 
     # How it is known when the plan names no dialect.
@@ -72,8 +73,8 @@ _ROWS = [
         refuses=(
             Refusal(
                 SAMPLING,
-                "Claude takes no sampling parameters from Opus 4.7 and Sonnet 5 on",
-                models=r"claude-(opus-4-[78]|(opus|sonnet)-5)\b",
+                "this model takes no sampling parameters",
+                models=r"claude-(opus-4-[78]|(opus|sonnet|fable)-5)\b",
                 unless=(1,),
             ),
         ),
@@ -90,7 +91,7 @@ _ROWS = [
             Refusal(
                 ("reasoning_effort",),
                 "this model reasons and calls tools only on the Responses API, where the param is reasoning.effort",
-                models=r"^gpt-5\.[45]\b",
+                models=r"^gpt-(5\.[456]|6)\b",
                 only_with_tools=True,
                 unless=("none",),
             ),
@@ -107,13 +108,20 @@ _ROWS = [
         cache_marks_for=r"^~?anthropic/",
         sources={"cache_marks_for": "https://openrouter.ai/docs/guides/best-practices/prompt-caching"},
     ),
-    Dialect("ollama", schema_limits.GRAMMAR, "http://127.0.0.1:11434/v1"),
+    Dialect(
+        "ollama",
+        schema_limits.GRAMMAR,
+        "http://127.0.0.1:11434/v1",
+        malformed_output=("error parsing tool call",),
+        sources={"malformed_output": "ollama/ollama, harmony/harmonyparser.go"},
+    ),
     Dialect(
         "gemini",
         schema_limits.GEMINI,
         "https://generativelanguage.googleapis.com/v1beta/openai",
         key_env="GEMINI_API_KEY",
         thinking_only_in_total=True,
+        hosts=("generativelanguage.googleapis.com",),
         sources={"thinking_only_in_total": "pydantic-ai, traffic recorded in tests/models/cassettes/test_openai"},
     ),
     Dialect(
@@ -165,8 +173,12 @@ _ROWS = [
         "llama.cpp",
         schema_limits.GRAMMAR,
         reuses_connections=False,  # it drops a connection after a stream, and does not say so
+        malformed_output=("failed to parse tool call", "failed to parse input at pos"),
         server="llama.cpp",
-        sources={"reuses_connections": "observed with llama-server"},
+        sources={
+            "reuses_connections": "observed with llama-server",
+            "malformed_output": "ggml-org/llama.cpp, common/chat.cpp",
+        },
     ),
 ]
 DIALECTS = {row.name: row for row in _ROWS}

@@ -1,10 +1,15 @@
 """What the three APIs have in common."""
 
+import hashlib
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
-from haltline.protocol.messages import Request, Usage
+from msgspec import structs
+
+from haltline.protocol.dialects.table import Dialect
+from haltline.protocol.messages import Request, Turn, Usage
 
 Ending = Literal["whole", "cut", "refused", "malformed", "schema"]
 Json = dict[str, Any]
@@ -18,14 +23,20 @@ class Codec(ABC):
     path: ClassVar[str]
     endings: ClassVar[Mapping[str, Ending]]  # the finish reasons that are known
 
-    def __init__(self) -> None:
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
         self.finish: str | None = None
         self.ending: Ending | None = None  # how the model's output ended, if the provider has said
         self.errors: list[Any] = []
         self.closed = False  # the stream said that it was over
         self.thought = False  # the model reasoned before it answered
-        self.refusal = ""
+        self.refusal = ""  # in the model's words
+        self.grounds = ""  # for a refusal, in the provider's words
         self.size = 0  # characters of output so far
+
+    def ending_of(self, finish: str | None) -> Ending | None:
+        """None if the finish reason is not known."""
+        return self.endings.get(finish or "")
 
     def note_finish(self, finish: Any) -> None:
         """Nothing takes back a bad ending. A good one that follows an error only closes the stream."""
@@ -34,7 +45,7 @@ class Codec(ABC):
         if not isinstance(finish, str):
             raise TypeError("a finish reason is not text")
         self.finish = finish
-        ending = self.endings.get(finish)
+        ending = self.ending_of(finish)
         if ending and not (ending == "whole" and self.errors):
             self.ending = ending
 
@@ -42,9 +53,8 @@ class Codec(ABC):
         if error and len(self.errors) < _MAX_ERRORS:
             self.errors.append(error)
 
-    @staticmethod
     @abstractmethod
-    def body(request: Request, host: str) -> Json: ...
+    def body(self, request: Request) -> Json: ...
 
     @staticmethod
     def headers(request: Request) -> dict[str, str]:
@@ -79,6 +89,22 @@ def with_params(body: Json, params: Json) -> Json:
         if isinstance(body[key], dict) and isinstance(params[key], dict):
             merged[key] = {**params[key], **body[key]}
     return merged
+
+
+def with_fitted_ids(turn: Turn, request: Request, dialect: Dialect) -> Turn:
+    """A model gets its own ids back. Another model's are replaced where this service would refuse them."""
+    if turn.origin == request.origin:
+        return turn
+    calls = [
+        call if re.fullmatch(dialect.call_ids, call.id) else structs.replace(call, id=portable_id(call.id))
+        for call in turn.calls
+    ]
+    return structs.replace(turn, calls=calls)
+
+
+def portable_id(seed: str) -> str:
+    """Nine letters and digits, which every service takes as the id of a tool call."""
+    return hashlib.sha256(seed.encode()).hexdigest()[:9]
 
 
 def token_count(source: Any, *steps: str) -> int | None:

@@ -1,21 +1,25 @@
 """OpenAI's Chat Completions API, as its many compatible servers speak it."""
 
 import json
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from msgspec import structs
+
+from haltline.protocol.dialects.table import Dialect
 from haltline.protocol.messages import Request, Tool, Turn, Usage
-from haltline.subagents.providers.base import Codec, Ending, Json, joined, with_params
+from haltline.subagents.providers.base import Codec, Ending, Json, joined, token_count, with_params
+from haltline.subagents.providers.chat_calls import StreamedCalls
 from haltline.subagents.providers.openai_style import conversation, usage_of
 
+# An event that has no choices is passed over only if it is known to hold none of the model's output.
+_KEEP_ALIVES = ("ping", "keepalive", "keep-alive", "keep_alive", "heartbeat")
+_ENVELOPE = {"id", "object", "created", "model", "provider", "system_fingerprint", "service_tier", "obfuscation"}
+_ENVELOPE |= {"prompt_filter_results", "prompt_annotations", "x_groq", "timings"}
 
-@dataclass
-class _PartialCall:
-    """A tool call, as much of it as has arrived."""
-
-    fields: Json = field(default_factory=dict)
-    arguments: list[str] = field(default_factory=list)
+# Gemini writes its own reason after one of these, as in "content_filter: RECITATION".
+_FILTERS: dict[str, Ending] = {"content_filter": "refused", "function_call_filter": "malformed"}
 
 
 class Chat(Codec):
@@ -29,56 +33,84 @@ class Chat(Codec):
         "model_length": "cut",
         "content_filter": "refused",
         "malformed_function_call": "malformed",
+        # Gemini's own words, which some gateways pass on.
+        "STOP": "whole",
+        "MAX_TOKENS": "cut",
+        "SAFETY": "refused",
+        "RECITATION": "refused",
+        "BLOCKLIST": "refused",
+        "PROHIBITED_CONTENT": "refused",
+        "SPII": "refused",
+        "MALFORMED_FUNCTION_CALL": "malformed",
+        "UNEXPECTED_TOOL_CALL": "malformed",
+        "TOO_MANY_TOOL_CALLS": "malformed",
     }
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, dialect: Dialect) -> None:
+        super().__init__(dialect)
         self._text: list[str] = []
         self._reasoning: dict[str, list[str]] = {}
         self._details: list[Json] = []
-        self._calls: list[_PartialCall] = []
-        self._by_index: dict[Any, _PartialCall] = {}
+        self._calls = StreamedCalls()
         self._usage: Any = None
 
-    @staticmethod
-    def body(request: Request, host: str) -> Json:
-        messages = conversation(request, _write_turn, _write_result)
-        # OpenAI's reasoning models refuse the older name, and some compatible servers ignore the newer one.
-        limit = "max_completion_tokens" if host.endswith((".openai.com", ".azure.com")) else "max_tokens"
-        body: Json = {"model": request.model, "messages": messages, limit: request.max_tokens}
-        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    def body(self, request: Request) -> Json:
+        dialect = self.dialect
+        messages = conversation(request, dialect, _write_turn, _write_result)
+        needs_marks = dialect.cache_marks_for and re.search(dialect.cache_marks_for, request.model)
+        if needs_marks and "cache_control" not in request.params:
+            _mark_cache(messages, request)
+        body: Json = {"model": request.model, "messages": messages, dialect.token_limit: request.max_tokens}
+        body["stream"] = True
+        if dialect.takes_stream_options:
+            body["stream_options"] = {"include_usage": True}
         if request.tools:
             body["tools"] = [_write_tool(tool) for tool in request.tools]
         if request.constraint:
             schema = {"name": "reply", "strict": True, "schema": request.constraint}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        elif dialect.json_mode and not request.tools and not request.contract.unwrap:  # only JSON would do anyway
+            body["response_format"] = {"type": "json_object"}
         return with_params(body, request.params)
+
+    def ending_of(self, finish: str | None) -> Ending | None:
+        before_colon, _, _ = (finish or "").partition(":")
+        return _FILTERS.get(before_colon) or super().ending_of(finish)
 
     def event(self, event: Json) -> None:
         self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
         self.note_error(event.get("error"))
-        if not event.keys() & {"choices", "usage", "error"}:
-            raise ValueError("an event has no choices")
         if choices := event.get("choices"):
-            choice = choices[0]
+            choice = choices[0] or {}
             self._read_choice(choice, choice.get("delta") or {}, streamed=True)
+        elif not event.keys() & {"choices", "usage", "error"}:
+            self._read_other_event(event)
 
     def whole(self, body: Json) -> None:
         self._usage, choice = body.get("usage"), body["choices"][0]
+        if self.ending_of(choice.get("finish_reason")) in ("refused", "malformed"):
+            choice = {**choice, "message": choice.get("message") or {}}  # Gemini sends none
         self._read_choice(choice, choice["message"], streamed=False)
 
     def text(self) -> str:
         return joined(self._text)
 
     def usage(self) -> Usage | None:
-        return usage_of(self._usage, "prompt", "completion")
+        usage = usage_of(self._usage, "prompt", "completion")
+        total = token_count(self._usage, "total_tokens")
+        if not self.dialect.thinking_only_in_total or not usage or usage.input_tokens is None or total is None:
+            return usage
+        thinking = total - usage.input_tokens - (usage.output_tokens or 0)
+        if thinking <= 0:
+            return usage
+        return structs.replace(usage, output_tokens=total - usage.input_tokens, reasoning_tokens=thinking)
 
     def calls(self) -> list[tuple[str, str, str]]:
-        return [(call.fields.get("id") or "", call.fields["name"], joined(call.arguments)) for call in self._calls]
+        return [(call.fields.get("id", ""), call.fields["name"], joined(call.arguments)) for call in self._calls.all]
 
     def native(self, ids: list[str], arguments: list[Any]) -> Any:
         calls = []
-        for call, call_id, parsed in zip(self._calls, ids, arguments, strict=True):
+        for call, call_id, parsed in zip(self._calls.all, ids, arguments, strict=True):
             written = _write_call(call_id, call.fields["name"], parsed)
             if "extra_content" in call.fields:
                 written["extra_content"] = call.fields["extra_content"]
@@ -90,15 +122,25 @@ class Chat(Codec):
             message["reasoning_details"] = self._details
         return message
 
+    def _read_other_event(self, event: Json) -> None:
+        if "error" in (event.get("type"), event.get("object")):
+            self.note_error(event)
+        elif event.get("type") not in _KEEP_ALIVES and not event.keys() <= _ENVELOPE:
+            raise ValueError("an event has no choices")
+
     def _read_choice(self, choice: Json, message: Json, *, streamed: bool) -> None:
         self.note_error(choice.get("error"))
         self.note_finish(choice.get("finish_reason"))
+        if verdicts := choice.get("content_filter_results"):
+            self.grounds = _filtered_categories(verdicts) or self.grounds
         content = message.get("content")
         if isinstance(content, list):
             if any(part["type"] == "thinking" for part in content):
                 self.thought = True
             self.refusal += "".join(part["refusal"] for part in content if part["type"] == "refusal")
             content = "".join(part["text"] for part in content if part["type"] == "text")
+        elif not isinstance(content, str | None):  # a 0 sent as a number must not pass for no text
+            raise TypeError("the content is not text")
         if content:
             self._text.append(content)
             self.size += len(content)
@@ -111,10 +153,10 @@ class Chat(Codec):
                 self._reasoning.setdefault(key, []).append(piece)
                 self.size += len(piece)
                 self.thought = True
-        for detail in message.get("reasoning_details") or []:
+        for detail in filter(None, message.get("reasoning_details") or []):
             self._read_reasoning(detail, streamed)
-        for call in message.get("tool_calls") or []:
-            self._read_call(call, streamed)
+        for call in filter(None, message.get("tool_calls") or []):
+            self.size += self._calls.read(call, streamed=streamed)
 
     def _read_reasoning(self, detail: Json, streamed: bool) -> None:
         """A block of reasoning streams in pieces, with its signature in the last one."""
@@ -128,25 +170,38 @@ class Chat(Codec):
         else:
             self._details.append(detail)
 
-    def _read_call(self, delta: Json, streamed: bool) -> None:
-        function = delta.get("function") or {}
-        index, call_id = delta.get("index"), delta.get("id")
-        call = self._by_index.get(index) if streamed else None
-        # Some servers number every call 0, so a new id also starts a new call.
-        if call is None or (call_id and call.fields.get("id") not in (None, call_id)):
-            call = self._by_index[index] = _PartialCall()
-            self._calls.append(call)
-        given = {"id": call_id, "name": function.get("name"), "extra_content": delta.get("extra_content")}
-        call.fields.update({key: value for key, value in given.items() if value})
-        piece = function.get("arguments") or ""
-        if not isinstance(piece, str):
-            piece = json.dumps(piece)
-        call.arguments.append(piece)
-        self.size += len(piece)
+
+def _filtered_categories(verdicts: Any) -> str:
+    """What Azure's filter objected to."""
+    if not isinstance(verdicts, dict):
+        return ""
+    return ", ".join(name for name, each in verdicts.items() if isinstance(each, dict) and each.get("filtered"))
+
+
+def _mark_cache(messages: list[Json], request: Request) -> None:
+    """After the system prompt, after shared context or else the examples, and at the end of a conversation."""
+    prompt = request.prompt
+    opening = 1 + 2 * len(prompt.examples)
+    marked = {0}
+    if prompt.shared:
+        own = messages[opening]["content"].removeprefix(f"{prompt.shared}\n\n")
+        messages[opening]["content"] = [_cached_part(prompt.shared), {"type": "text", "text": own}]
+    else:
+        marked.add(opening - 1)
+    if request.tools:
+        marked.add(len(messages) - 1)
+    for place in marked:
+        content = messages[place]["content"]
+        if isinstance(content, str) and content.strip():  # Claude refuses a mark on a blank text
+            messages[place]["content"] = [_cached_part(content)]
+
+
+def _cached_part(text: str) -> Json:
+    return {"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}
 
 
 def _write_tool(tool: Tool) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.offered_schema}
     return {"type": "function", "function": function}
 
 

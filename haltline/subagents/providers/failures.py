@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from haltline.protocol.dialects.table import DIALECTS
 from haltline.protocol.faults import Fault, Kind, fault
+from haltline.subagents.providers.error_bodies import codes_of, error_in, message_of
 
 _GATEWAY = {502, 504, *range(520, 528)}
 _TRANSPORT = {408: "timeout", 429: "rate_limit", 500: "server_error", 503: "unavailable", 529: "overloaded"}
@@ -18,6 +20,8 @@ _CODES: dict[str, tuple[Kind, str]] = {
     "tool_use_failed": ("invalid_json", "provider_reported"),
     "insufficient_quota": ("provider_error", "quota"),
     "billing_error": ("provider_error", "quota"),
+    "daily_quota": ("provider_error", "quota"),
+    "API_KEY_INVALID": ("provider_error", "key"),  # Google's, with status 400
     "context_length_exceeded": ("provider_error", "too_large"),
     "exceed_context_size_error": ("provider_error", "too_large"),
     "request_too_large": ("provider_error", "too_large"),
@@ -30,10 +34,11 @@ _CODES: dict[str, tuple[Kind, str]] = {
 _IN_STREAM = {"overloaded_error": "overloaded", "server_is_overloaded": "overloaded", "503": "overloaded"}
 _IN_STREAM |= {"529": "overloaded", "429": "rate_limit", "rate_limit_error": "rate_limit"}
 _IN_STREAM |= {"rate_limit_exceeded": "rate_limit"}
+_IN_STREAM |= {"throttlingException": "rate_limit", "serviceUnavailableException": "overloaded"}  # Bedrock
 
 # The two uses of message text. Neither can turn a halt into a retry.
-# llama.cpp and Ollama answer 500 when the model's output does not parse.
-MALFORMED_OUTPUT = ("failed to parse tool call", "failed to parse input at pos", "error parsing tool call")
+# Some servers answer 500 when the model's output does not parse. Few plans name their dialect, so all are looked for.
+MALFORMED_OUTPUT = tuple(words for row in DIALECTS.values() for words in row.malformed_output)
 # Most services have no code for a request that is too long for the model.
 TOO_LONG = (
     "prompt is too long",  # Anthropic
@@ -51,10 +56,11 @@ TOO_LONG = (
 )
 
 
-def of_status(status: int, body: str) -> Fault:
-    error = _error_in(body)
-    message = f"HTTP {status}"
-    if detail := _message_of(error):
+def of_status(status: int, body: str, error_type: str = "") -> Fault:
+    """`error_type` is from a header, which is where Bedrock puts it."""
+    error = error_in(body)
+    message = f"HTTP {status} ({error_type})" if error_type else f"HTTP {status}"
+    if detail := message_of(error):
         message += f": {detail}"
     if status in _GATEWAY:
         return fault("gateway_error", f"http_{status}", message)
@@ -73,15 +79,17 @@ def of_status(status: int, body: str) -> Fault:
 
 def of_error_object(error: Any, *, in_stream: bool) -> Fault:
     """An error that came under a 200. `in_stream` is false if a finish reason came with it."""
-    message = f"an error inside a 200: {_message_of(error) or 'no message'}"
+    message = f"an error inside a 200: {message_of(error) or 'no message'}"
     if found := _by_code(error, message):
         return found
     if in_stream:
-        for code in _codes(error):
+        for code in codes_of(error):
             if code in _IN_STREAM:
                 return fault("transport_error", _IN_STREAM[code], message)
     if _says_too_long(error):
         return fault("provider_error", "too_large", message)
+    if "validationException" in codes_of(error):  # Bedrock's 400
+        return fault("provider_error", "bad_request", message)
     return fault("gateway_error", "error_object", message)
 
 
@@ -105,7 +113,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def _by_code(error: Any, message: str) -> Fault | None:
-    for code in _codes(error):
+    for code in codes_of(error):
         if code.endswith("spend_limit_reached"):
             return fault("provider_error", "quota", message)
         if code in _CODES:
@@ -119,32 +127,8 @@ def _by_code(error: Any, message: str) -> Fault | None:
 
 
 def _says_too_long(error: Any) -> bool:
-    said = _message_of(error)
-    if isinstance(error, dict) and isinstance(error.get("metadata"), dict):
-        said += f" {error['metadata'].get('raw')}"  # where OpenRouter puts the words of the service behind it
-    said = said.lower()
+    said = message_of(error).lower()
     return any(words in said for words in TOO_LONG)
-
-
-def _codes(error: Any) -> list[str]:
-    if not isinstance(error, dict):
-        return []
-    details = error["details"] if isinstance(error.get("details"), dict) else {}
-    given = (error.get("code"), error.get("error_code"), details.get("error_code"), error.get("type"))
-    return [str(code) for code in given if code is not None]
-
-
-def _error_in(body: str) -> Any:
-    """Providers send the error bare, under "error", or as the first item of a list."""
-    try:
-        document = json.loads(body)
-    except (ValueError, RecursionError):
-        return None
-    if isinstance(document, list) and document:
-        document = document[0]
-    if not isinstance(document, dict):
-        return None
-    return document.get("error") or document
 
 
 def _is_json(text: Any) -> bool:
@@ -153,10 +137,3 @@ def _is_json(text: Any) -> bool:
     except (TypeError, ValueError, RecursionError):
         return False
     return True
-
-
-def _message_of(error: Any) -> str:
-    message = error
-    if isinstance(error, dict):
-        message = error.get("message") or error.get("detail")
-    return message if isinstance(message, str) else ""

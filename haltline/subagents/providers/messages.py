@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from haltline.protocol.dialects.table import SAMPLING
+from haltline.protocol.dialects.table import SAMPLING, Dialect
 from haltline.protocol.messages import Call, Request, ToolResult, Turn, Usage
-from haltline.subagents.providers.base import Codec, Ending, Json, joined, token_count, with_params
+from haltline.subagents.providers.base import Codec, Ending, Json, joined, token_count, with_fitted_ids, with_params
 
 # The next version refuses sampling parameters. In all else that haltline sends and reads, the two are the same.
 _VERSION_WITH_SAMPLING = "2023-06-01"
@@ -26,22 +26,21 @@ class Messages(Codec):
         "schema_enforcement_failed": "schema",
     }
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, dialect: Dialect) -> None:
+        super().__init__(dialect)
         # By index: each block as it was opened, and the pieces that have come since for each of its fields.
         self._blocks: dict[int, tuple[Json, dict[str, list[str]]]] = {}
         self._usage: Json = {}
 
-    @staticmethod
-    def body(request: Request, host: str) -> Json:
+    def body(self, request: Request) -> Json:
         """The cache is marked after the system prompt, after shared context, and at the end of a conversation."""
-        messages = _conversation(request)
+        messages = _conversation(request, self.dialect)
         body: Json = {"model": request.model, "max_tokens": request.max_tokens, "stream": True}
         body |= {"system": [_cached(_text(request.prompt.system))], "messages": messages}
         if request.tools:
             messages[-1]["content"][-1] = _cached(messages[-1]["content"][-1])
             body["tools"] = [
-                {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
+                {"name": tool.name, "description": tool.description, "input_schema": tool.offered_schema}
                 for tool in request.tools
             ]
         if request.constraint:
@@ -67,7 +66,7 @@ class Messages(Codec):
         elif kind == "message_start":  # its count of output is only a start
             self._usage = {**(event["message"].get("usage") or {}), "output_tokens": None}
         elif kind == "message_delta":
-            self.note_finish(event["delta"].get("stop_reason"))
+            self._read_stop(event.get("delta") or {})
             self._usage |= {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
         elif kind == "message_stop":
             self.closed = True
@@ -78,8 +77,8 @@ class Messages(Codec):
 
     def whole(self, body: Json) -> None:
         self._usage = body.get("usage") or {}
-        self.note_finish(body.get("stop_reason"))
-        for index, block in enumerate(body["content"]):
+        self._read_stop(body)
+        for index, block in enumerate(body["content"] or []):
             self._open(index, block)
 
     def text(self) -> str:
@@ -114,6 +113,12 @@ class Messages(Codec):
                 blocks.append(block)
         return blocks
 
+    def _read_stop(self, message: Json) -> None:
+        self.note_finish(message.get("stop_reason"))
+        if isinstance(details := message.get("stop_details"), dict):
+            said = (details.get("category"), details.get("explanation"))
+            self.grounds = ": ".join(each for each in said if each and isinstance(each, str))
+
     def _open(self, index: int, block: Json) -> None:
         self._blocks[index] = (block, {})
         self.size += len(block.get("text") or "")
@@ -135,7 +140,7 @@ def _cached(block: Json) -> Json:
     return {**block, "cache_control": {"type": "ephemeral"}}
 
 
-def _conversation(request: Request) -> list[Json]:
+def _conversation(request: Request, dialect: Dialect) -> list[Json]:
     prompt = request.prompt
     messages: list[Json] = []
     for task, reply in prompt.examples:
@@ -150,8 +155,9 @@ def _conversation(request: Request) -> list[Json]:
         if each.turn is None:
             messages[-1]["content"].append(_text(each.note))
             continue
-        results = [_write_result(call, each.results[number]) for number, call in enumerate(each.turn.calls)]
-        messages.append({"role": "assistant", "content": _write_turn(each.turn, request)})
+        turn = with_fitted_ids(each.turn, request, dialect)
+        results = [_write_result(call, each.results[number]) for number, call in enumerate(turn.calls)]
+        messages.append({"role": "assistant", "content": _write_turn(turn, request)})
         messages.append({"role": "user", "content": results})
     return messages
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from haltline.protocol.dialects.table import Dialect
 from haltline.protocol.messages import Request, Turn, Usage
-from haltline.subagents.providers.base import Json, token_count
+from haltline.subagents.providers.base import Json, token_count, with_fitted_ids
 
 
 def usage_of(reported: Any, input_name: str, output_name: str) -> Usage | None:
@@ -20,7 +21,10 @@ def usage_of(reported: Any, input_name: str, output_name: str) -> Usage | None:
 
 
 def conversation(
-    request: Request, write_turn: Callable[[Turn, Request], list[Json]], write_result: Callable[[str, str], Json]
+    request: Request,
+    dialect: Dialect,
+    write_turn: Callable[[Turn, Request], list[Json]],
+    write_result: Callable[[str, str], Json],
 ) -> list[Json]:
     """`write_turn` writes a turn of the model's, and `write_result` the tool result of the call with some id."""
     prompt = request.prompt
@@ -30,8 +34,9 @@ def conversation(
     messages.append({"role": "user", "content": "\n\n".join(filter(None, (prompt.shared, prompt.own)))})
     for each in request.rounds:
         if each.turn:
-            messages += write_turn(each.turn, request)
-            for number, call in enumerate(each.turn.calls):
+            turn = with_fitted_ids(each.turn, request, dialect)
+            messages += write_turn(turn, request)
+            for number, call in enumerate(turn.calls):
                 result = each.results[number]  # there is no flag for a failed call, so the text says it
                 output = result.output if result.ok else f"The call failed: {result.output}"
                 messages.append(write_result(call.id, output))

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from haltline.protocol.dialects.table import Dialect
 from haltline.protocol.messages import Request, Turn, Usage
 from haltline.subagents.providers.base import Codec, Ending, Json, joined, with_params
 from haltline.subagents.providers.openai_style import conversation, usage_of
@@ -20,15 +21,14 @@ class Responses(Codec):
         "content_filter": "refused",
     }
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, dialect: Dialect) -> None:
+        super().__init__(dialect)
         self._items: list[Json] = []
         self._pieces: list[str] = []  # evidence for a stream that ends before its message does
         self._usage: Any = None
 
-    @staticmethod
-    def body(request: Request, host: str) -> Json:
-        items = conversation(request, _write_turn, _write_result)
+    def body(self, request: Request) -> Json:
+        items = conversation(request, self.dialect, _write_turn, _write_result)
         body: Json = {"model": request.model, "input": items, "max_output_tokens": request.max_tokens}
         body |= {"stream": True, "store": False}
         if request.tools:
@@ -37,7 +37,7 @@ class Responses(Codec):
                     "type": "function",
                     "name": tool.name,
                     "description": tool.description,
-                    "parameters": tool.schema,
+                    "parameters": tool.offered_schema,
                     "strict": False,
                 }
                 for tool in request.tools
@@ -60,7 +60,7 @@ class Responses(Codec):
             self._items.append(event["item"])
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
             self.closed = True
-            self.whole({"output": [], **event["response"]})
+            self.whole({"output": None, **event["response"]})
         elif kind == "error":
             self.note_error(event.get("error") or event)
 
@@ -68,11 +68,12 @@ class Responses(Codec):
         self._usage = body.get("usage") or self._usage
         self.note_error(body.get("error"))
         self.note_finish((body.get("incomplete_details") or {}).get("reason") or body.get("status"))
-        if not self._items or len(body["output"]) > len(self._items):  # streamed items are the ones to send back
-            self._items = list(body["output"])
+        output = body["output"] or []
+        if len(output) > len(self._items):  # streamed items are the ones to send back
+            self._items = list(output)
         if any(item["type"] == "reasoning" for item in self._items):
             self.thought = True
-        parts = [part for item in self._messages() for part in item["content"]]
+        parts = [part for item in self._messages() for part in item["content"] or []]
         self.refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
 
     def text(self) -> str:
@@ -82,7 +83,8 @@ class Responses(Codec):
             return joined(self._pieces)
         final = [item for item in messages if item.get("phase") == "final_answer"]
         final = final or [item for item in messages if item.get("phase") != "commentary"]
-        return joined([part["text"] for item in final for part in item["content"] if part["type"] == "output_text"])
+        parts = [part for item in final for part in item["content"] or []]
+        return joined([part["text"] for part in parts if part["type"] == "output_text"])
 
     def usage(self) -> Usage | None:
         return usage_of(self._usage, "input", "output")

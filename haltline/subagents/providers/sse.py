@@ -1,5 +1,12 @@
 """Server-sent events, split on bytes so that text that is not UTF-8 is an error and never a silent replacement."""
 
+_KEEP_ALIVES = {b"", b"{}", b"null", b"ping", b"keepalive", b"keep-alive", b"heartbeat"}
+
+
+def is_keep_alive(data: bytes) -> bool:
+    """Some servers send these as data, where a comment would do. So does a proxy that wraps each line as data."""
+    return data.startswith(b":") or (len(data) < 20 and data.strip(b' \t\n"[]').lower() in _KEEP_ALIVES)
+
 
 class Splitter:
     def __init__(self) -> None:

@@ -25,6 +25,7 @@ from msgspec import structs
 
 from haltline.protocol import limits, redact, strict_json
 from haltline.protocol.config import Api
+from haltline.protocol.dialects.table import dialect_for
 from haltline.protocol.faults import Fault, Faulted, Kind, fault
 from haltline.protocol.messages import Call, Exchange, Request, Turn
 from haltline.protocol.ports import OnProgress
@@ -32,7 +33,7 @@ from haltline.protocol.reply.judge import judge
 from haltline.protocol.secrets import Secrets
 from haltline.subagents import blame
 from haltline.subagents.providers import failures
-from haltline.subagents.providers.base import Codec
+from haltline.subagents.providers.base import Codec, portable_id
 from haltline.subagents.providers.chat import Chat
 from haltline.subagents.providers.messages import Messages
 from haltline.subagents.providers.responses import Responses
@@ -47,7 +48,8 @@ _PLAIN_WORD = re.compile(r"req_\w{1,60}|[a-z_]{1,32}", re.ASCII)
 
 async def exchange(request: Request, client: Client, secrets: Secrets, on_progress: OnProgress) -> Exchange:
     """Whatever the provider does, this returns. Only cancellation is raised."""
-    response = Response(request, CODECS[request.api](), on_progress)
+    dialect = dialect_for(request.dialect, request.api, client.host)
+    response = Response(request, CODECS[request.api](dialect), on_progress)
     try:
         await response.receive(client)
         if response.received > _QUICK_BYTES:
@@ -74,7 +76,7 @@ def _answer(request: Request, response: Response, secrets: Secrets) -> Exchange:
             billed=failures.is_billed(response.status, failure) if response.status else response.may_have_left,
             sample=sample if response.status else None,
             mark=mark,
-            retry_after=response.retry_after,
+            retry_after=response.retry_after(),
         )
     return structs.replace(_facts(response, secrets), reply=reply, turn=turn)
 
@@ -90,8 +92,7 @@ def _facts(response: Response, secrets: Secrets) -> Exchange:
 def _conclude(request: Request, response: Response) -> tuple[str | None, Turn | None]:
     """The valid reply, or else the turn of tool calls. Raises Faulted if there is neither."""
     if response.has_error_status:
-        assert response.status
-        raise as_exception(failures.of_status(response.status, response.raw.decode(errors="replace")))
+        raise as_exception(response.status_fault())
     if not response.streamed and not response.stopped_by:
         response.read_whole()
     _check_ending(request, response)
@@ -109,8 +110,9 @@ def _check_ending(request: Request, response: Response) -> None:
     codec = response.codec
     finish, ending, usage = codec.finish, codec.ending, codec.usage()
     if ending == "refused" or codec.refusal:
-        cause = "content_filter" if finish == "content_filter" else "refusal"
-        raise Faulted("refused", cause, codec.refusal or f'the provider ended the reply with "{finish}"')
+        cause = "content_filter" if ending == "refused" and finish != "refusal" else "refusal"
+        message = codec.refusal or f'the provider ended the reply with "{finish}"'
+        raise Faulted("refused", cause, f"{message}: {codec.grounds}" if codec.grounds else message)
     reached_limit = usage is not None and (usage.output_tokens or 0) >= request.max_tokens
     if ending == "cut" or reached_limit:
         with suppress(Faulted):  # a call may have been cut before its name
@@ -141,7 +143,7 @@ def _delivery_fault(response: Response) -> Fault | None:
         return fault("transport_error", "stream_cut", "the stream ended before its finish reason")
     if finish is None:
         return fault("gateway_error", "finish_reason", "the reply has no finish reason")
-    if finish not in codec.endings:
+    if codec.ending_of(finish) is None:
         return fault("gateway_error", "finish_reason", f'the finish reason "{finish}" is not known to be good')
     return None
 
@@ -168,8 +170,8 @@ def _turn(request: Request, response: Response, text: str, raw_calls: list[tuple
             response.bad_arguments = raw_arguments.strip()
             message = f'the arguments for "{name}" are not JSON: {error.reason}'
             raise Faulted("invalid_json", "arguments", message, error.offset) from None
-        if not re.fullmatch(r"[\w-]{1,64}", call_id, re.ASCII) or call_id in taken_ids:
-            call_id = f"call_{len(request.rounds)}_{number}_"
+        if not call_id or not call_id.isprintable() or call_id in taken_ids:  # some models need their own back
+            call_id = portable_id(f"{len(request.rounds)} {number}")
         taken_ids.add(call_id)
         calls.append(Call(call_id, name, arguments))
     with response.decoding():

@@ -18,9 +18,9 @@ from haltline.protocol.messages import Request
 from haltline.protocol.ports import OnProgress
 from haltline.subagents import blame
 from haltline.subagents.deadline import deadline
-from haltline.subagents.providers import failures
+from haltline.subagents.providers import error_bodies, failures
 from haltline.subagents.providers.base import Codec
-from haltline.subagents.providers.sse import Splitter
+from haltline.subagents.providers.sse import Splitter, is_keep_alive
 from haltline.subagents.senders.clients import Client, status_of
 
 TOO_LARGE = f"the reply is larger than the limit of {limits.REPLY_BYTES // limits.MB} MB"
@@ -39,7 +39,8 @@ class Response:
         self.codec = codec
         self.status: int | None = None
         self.request_id: str | None = None
-        self.retry_after: float | None = None
+        self._retry_after: float | None = None  # by the headers
+        self._error_type = ""
         self.raw = bytearray()
         self.received = 0  # bytes
         self.streamed: bool | None = None  # None until the first bytes show which
@@ -53,7 +54,7 @@ class Response:
         return self.status is not None and self.status >= 300
 
     async def receive(self, client: Client) -> None:
-        body = msgspec.json.encode(self.codec.body(self._request, client.host))
+        body = msgspec.json.encode(self.codec.body(self._request))
         try:
             async with deadline(self._request.timeout) as limit:
                 await self._post(client, body)
@@ -63,6 +64,18 @@ class Response:
             if not limit.expired():
                 raise
             self.stopped_by = self._timeout_fault()
+
+    def status_fault(self) -> Fault:
+        assert self.status
+        return failures.of_status(self.status, self.raw.decode(errors="replace"), self._error_type)
+
+    def retry_after(self) -> float | None:
+        """How many seconds the provider asked to be left alone for."""
+        if self._retry_after is not None:
+            return self._retry_after
+        if self.has_error_status:
+            return error_bodies.wait_of(error_bodies.error_in(self.raw.decode(errors="replace")))
+        return error_bodies.wait_of(self.codec.errors[-1]) if self.codec.errors else None
 
     def read_whole(self) -> None:
         """Decode a body that came as one document."""
@@ -103,18 +116,19 @@ class Response:
             output = self.bad_arguments or self.text() or codec.refusal
             if output := output or "\n".join(arguments for *_, arguments in self.calls()):
                 return output
-            if codec.finish in codec.endings and not codec.errors:
+            if codec.ending_of(codec.finish) and not codec.errors:
                 return ""  # the response was in order, and the model wrote nothing
         return self.raw.decode(errors="replace")
 
     async def _post(self, client: Client, body: bytes) -> None:
         with self._on_the_network():
-            http = await client.post(self.codec.path, body)
+            http = await client.post(self.codec.path, body, self.codec.headers(self._request))
         try:
             self.status = status_of(http)
             self.request_id = http.headers.get("request-id") or http.headers.get("x-request-id")
             if self.has_error_status:
-                self.retry_after = failures.retry_after(http.headers)
+                self._retry_after = failures.retry_after(http.headers)
+                self._error_type, _, _ = http.headers.get("x-amzn-errortype", "").partition(":")
                 self.streamed = False
             await self._read(http.aiter_bytes())
         finally:
@@ -159,8 +173,10 @@ class Response:
     def _read_events(self, events: list[bytes]) -> None:
         with self.decoding():
             for data in events:
-                if data == b"[DONE]":
+                if data.strip() == b"[DONE]":
                     self.codec.closed = True
+                    continue
+                if is_keep_alive(data):
                     continue
                 try:
                     event = _decode_event(data)
