@@ -98,7 +98,10 @@ _ROWS = [
         ),
         token_limit="max_completion_tokens",
         hosts=(".openai.com",),
-        sources={"refuses": "https://developers.openai.com/api/docs/guides/latest-model", "token_limit": _OPENAI_SDK},
+        sources={
+            "refuses": f"{_AZURE_REASONING}, and OpenAI's own error messages as its users quote them",
+            "token_limit": _OPENAI_SDK,
+        },
     ),
     Dialect(
         "openrouter",
