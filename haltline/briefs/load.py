@@ -11,6 +11,7 @@ from typing import Any
 
 from haltline.briefs import providers
 from haltline.briefs.brief import PlanContext, read_brief
+from haltline.briefs.env_file import read_env_file
 from haltline.briefs.models import BriefKeys, PlanKeys, RoleKeys
 from haltline.briefs.plan import Brief, Plan
 from haltline.briefs.source import Map, Place, Unreadable, locate, plain, read_yaml
@@ -60,7 +61,8 @@ def load(root: Path, source: str | Mapping[str, Any], *, needs_briefs: bool = Tr
     if needs_briefs and not briefs and not plan.is_broken:
         problems.append(plan.at("briefs").problem("the plan has no briefs", 'list them under "briefs:"'))
     _check_references(briefs, problems)
-    return replace(plan, providers=known, briefs=_in_order(briefs, problems))
+    plan = replace(plan, providers=known, briefs=_in_order(briefs, problems))
+    return replace(plan, from_env_file=read_env_file(plan))
 
 
 def _read_file(root: Path, path: str, problems: list[Problem]) -> Any:

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
 from haltline.briefs.source import as_text, plain
-from haltline.protocol.config import Api
+from haltline.protocol.config import Api, Platform
 from haltline.protocol.faults import Kind
 
 PATH_KEYS = ("allowed_files", "context_files", "browse")
@@ -51,10 +51,31 @@ class PriceKeys(Keys):
     cache_write: Amount | None = None
 
 
+class FromEnv(Keys):
+    env: Variable
+
+
+def _text_or_env(value: Any) -> str | FromEnv:
+    if isinstance(value, dict):
+        return FromEnv.model_validate(value)
+    if not isinstance(text := as_text(value), str):
+        raise ValueError("must be text, or {env: NAME}")
+    return text
+
+
+TextOrEnv = Annotated[str | FromEnv, PlainValidator(_text_or_env, json_schema_input_type=str | FromEnv)]
+
+
 class ProviderKeys(Keys):
     api: Api | None = _key(None, "The protocol. A built-in provider has its own.")
-    base_url: Name | None = None
+    base_url: TextOrEnv | None = None
     key_env: Variable | None = _key(None, "The environment variable that holds the key.")
+    key_command: Name | None = _key(None, "A shell command that prints the key. It runs again after a 401.")
+    headers: dict[str, TextOrEnv] = _key({}, "Sent with each request. A value from {env: NAME} is a credential.")
+    platform: Platform | None = _key(None, "The cloud that serves Claude.")
+    region: Name | None = _key(None, "The platform's region.")
+    project: Name | None = _key(None, "The Google Cloud project, on Vertex.")
+    aws_profile: Name | None = _key(None, "The AWS profile that signs requests to Bedrock.")
     concurrency: Count | None = None
     dialect: Name | None = _key(None, "The service whose rules requests are fitted to.")
     requests_per_minute: Annotated[float, Field(gt=0)] | None = None
@@ -207,6 +228,7 @@ class PlanKeys(Keys):
     """Settings, and the briefs to run."""
 
     name: Name | None = _key(None, "What the ledger knows the plan by. Default: the file's path.")
+    env_file: Name | None = _key(None, "A .env file that supplies the variables that the plan names.")
     providers: dict[str, ProviderKeys] = {}
     roles: dict[str, RoleKeys] = {}
     concurrency: Annotated[int, Field(ge=1, le=10_000)] = 4

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from haltline.briefs.models import BriefKeys, ForEachKeys, PlanKeys, StepKeys
+from haltline.briefs.providers import full_name
 from haltline.briefs.source import Place, locate
 from haltline.protocol.config import Provider, Retry, Server, Temporal
 from haltline.protocol.ids import ModelId
@@ -67,6 +68,7 @@ class Plan:
     briefs: dict[str, Brief]  # in the one order: needs, then place in the plan
     written: Mapping[str, Any]
     problems: list[Problem] = field(default_factory=list)
+    from_env_file: Mapping[str, str] = field(default_factory=dict, repr=False)  # only the variables that it names
 
     @property
     def is_broken(self) -> bool:
@@ -93,6 +95,26 @@ class Plan:
     @cached_property
     def temporal(self) -> Temporal | None:
         return Temporal(**dict(self.keys.executor.temporal)) if self.keys.executor else None
+
+    @cached_property
+    def models(self) -> set[ModelId]:
+        """All that its briefs and roles name."""
+        models = {model for brief in self.briefs.values() for model in brief.models}
+        roles = self.written.get("roles")
+        for role in roles.values() if isinstance(roles, dict) else ():
+            if isinstance(role, dict) and role.get("model"):
+                models.add(full_name(str(role["model"])))
+        return {ModelId.parse(model) for model in models}
+
+    @cached_property
+    def used_providers(self) -> dict[str, Provider]:
+        """Those that it declares, or that its models name."""
+        used = {*self.keys.providers, *(model.provider for model in self.models)}
+        return {name: provider for name, provider in self.providers.items() if name in used}
+
+    def environment(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """With what the env_file supplies. The environment wins."""
+        return {**self.from_env_file, **environ}
 
     def provider_of(self, model: str) -> tuple[Provider, str]:
         provider, name = ModelId.parse(model)

@@ -1,27 +1,29 @@
 """The providers that a plan can name: the built-in ones, under the plan's own."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from urllib.parse import urlsplit
 
 from msgspec import structs
 
-from haltline.briefs.models import ProviderKeys
+from haltline.briefs import access
+from haltline.briefs.models import FromEnv, ProviderKeys
 from haltline.briefs.source import Place
 from haltline.protocol.config import Price, Provider
+from haltline.protocol.dialects.table import DIALECTS
 from haltline.protocol.errors import nearest
 from haltline.protocol.ids import ModelId
 from haltline.protocol.results import Problem
 
 BUILT_IN = {
-    provider.name: provider
-    for provider in [
-        Provider("anthropic", "anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
-        Provider("openai", "openai-responses", "https://api.openai.com/v1", "OPENAI_API_KEY"),
-        Provider("openrouter", "openai", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
-        Provider("ollama", "openai", "http://127.0.0.1:11434/v1"),
-        Provider("local", "openai", concurrency=1, local=True, dialect="llama.cpp"),
-    ]
+    row.name: Provider(row.name, row.api, row.base_url, row.key_env, dialect=row.name)
+    for row in DIALECTS.values()
+    if row.base_url
 }
+BUILT_IN["local"] = Provider("local", "openai", concurrency=1, local=True, dialect="llama.cpp")
+
+# Plans written for release 1.0 were free to give the name of any other built-in provider to one of their own.
+FIRST_BUILT_IN = ("anthropic", "openai", "openrouter", "ollama", "local")
 
 
 def resolve(
@@ -30,39 +32,73 @@ def resolve(
     """With `remote`, workers hold the addresses, so the plan need not."""
     providers = dict(BUILT_IN)
     for name, keys in declared.items():
-        providers[name] = _provider(name, keys)
-        problems += _check_provider(providers[name], keys, remote, at)
+        provider, here = _provider(name, keys), partial(at, "providers", name)
+        problems += _check_provider(provider, keys, remote, here)
+        problems += access.problems(provider, keys, remote, here)
+        if mistake := _dialect_mistake(provider):
+            if keys.dialect:  # otherwise it is a built-in provider's, and the plan has changed the api
+                problems.append(here("dialect").problem(*mistake))
+            provider = structs.replace(provider, dialect=None)
+        providers[name] = provider
     return providers
+
+
+def _built_in(name: str, keys: ProviderKeys) -> Provider | None:
+    """The provider that these keys adjust, if they do not describe a new one."""
+    return BUILT_IN.get(name) if name in FIRST_BUILT_IN or keys.api is None else None
 
 
 def _provider(name: str, keys: ProviderKeys) -> Provider:
     given = {key: getattr(keys, key) for key in keys.model_fields_set}
     given["prices"] = {model: Price(**dict(price)) for model, price in keys.prices.items()}
-    if keys.base_url:  # a built-in key is for the built-in address alone
+    given["headers"] = {header: value.strip() for header, value in keys.headers.items() if isinstance(value, str)}
+    given["header_envs"] = {header: value.env for header, value in keys.headers.items() if isinstance(value, FromEnv)}
+    if isinstance(keys.base_url, FromEnv):
+        given |= {"base_url": None, "base_url_env": keys.base_url.env}
+    if keys.platform:
+        given = {"api": "anthropic", "dialect": "anthropic", "base_url": access.platform_address(keys), **given}
+    if keys.base_url or keys.platform:  # a built-in key is for the built-in address alone
         given = {"key_env": None, "local": False, **given}
-    return structs.replace(BUILT_IN.get(name, Provider(name, "openai")), **given)
+        if name in ("anthropic", "openai"):  # all kinds of servers are reached under these two names
+            given.setdefault("dialect", None)
+    if keys.key_command:
+        given.setdefault("key_env", None)
+    return structs.replace(_built_in(name, keys) or Provider(name, "openai"), **given)
 
 
 def _check_provider(
     provider: Provider, keys: ProviderKeys, remote: bool, at: Callable[..., Place]
 ) -> Iterator[Problem]:
     name = provider.name
-    place = at("providers", name)
-    if name not in BUILT_IN:
+    if not _built_in(name, keys) and not keys.platform:
         if keys.api is None:
-            yield place.problem(f'provider "{name}" needs "api"', "api is one of: anthropic, openai, openai-responses")
+            yield at().problem(f'provider "{name}" needs "api"', "api is one of: anthropic, openai, openai-responses")
         elif keys.base_url is None and not remote:
-            yield place.problem(f'provider "{name}" needs "base_url"')
+            yield at().problem(f'provider "{name}" needs "base_url"')
     if "/" in name:
-        yield place.problem(f'the name of provider "{name}" cannot hold a slash')
-    if not keys.base_url:
-        return
-    if mistake := url_mistake(keys.base_url) or _path_mistake(provider):
+        yield at().problem(f'the name of provider "{name}" cannot hold a slash')
+    if isinstance(keys.base_url, str) and (mistake := address_mistake(provider, keys.base_url)):
         message, hint = mistake
-        place = at("providers", name, "base_url")
-        if "@" in keys.base_url:  # the line may hold a credential, so it is not quoted
+        place = at("base_url")
+        if "@" in keys.base_url or "?" in keys.base_url:  # the line may hold a credential, so it is not quoted
             place = place._replace(source="")
         yield place.problem(f'the base_url of "{name}" {message}', hint)
+
+
+def _dialect_mistake(provider: Provider) -> tuple[str, str] | None:
+    name = provider.dialect
+    if name is None:
+        return None
+    if name not in DIALECTS:
+        return f'unknown dialect "{name}"', nearest(name, DIALECTS) or f"the dialects are: {', '.join(DIALECTS)}"
+    api = DIALECTS[name].api
+    if (api == "anthropic") != (provider.api == "anthropic"):  # a service with one of OpenAI's APIs may have both
+        return f'dialect "{name}" does not go with api "{provider.api}"', f"use api: {api}, or take the dialect out"
+    return None
+
+
+def address_mistake(provider: Provider, url: str) -> tuple[str, str] | None:
+    return url_mistake(url) or _path_mistake(provider, url)
 
 
 def url_mistake(url: str) -> tuple[str, str] | None:
@@ -78,10 +114,12 @@ def url_mistake(url: str) -> tuple[str, str] | None:
     return None
 
 
-def _path_mistake(provider: Provider) -> tuple[str, str] | None:
+def _path_mistake(provider: Provider, url: str) -> tuple[str, str] | None:
     endings = ["/v1/messages", "/v1"] if provider.api == "anthropic" else ["/chat/completions", "/responses"]
+    if provider.platform:  # their paths are others, and Vertex's address does end in /v1
+        endings = []
     for ending in endings:
-        if (provider.base_url or "").rstrip("/").endswith(ending):
+        if urlsplit(url).path.rstrip("/").endswith(ending):
             return f"ends in {ending}, which is added to it for each request", f"take off the {ending}"
     return None
 

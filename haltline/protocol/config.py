@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 Api = Literal["anthropic", "openai", "openai-responses"]
+Platform = Literal["bedrock", "vertex"]
 
 
 class Price(Struct, frozen=True):
@@ -19,7 +20,7 @@ class Price(Struct, frozen=True):
 class Provider(Struct, frozen=True):
     name: str
     api: Api
-    base_url: str | None = None  # None for `local`, whose server gets its port when it starts
+    base_url: str | None = None  # None with `base_url_env`, and for `local`, whose server gets a port as it starts
     key_env: str | None = None
     concurrency: int | None = None
     requests_per_minute: float | None = None
@@ -27,6 +28,18 @@ class Provider(Struct, frozen=True):
     task_queue: str | None = None
     local: bool = False
     dialect: str | None = None  # a row of the table of dialects
+    base_url_env: str | None = None
+    headers: dict[str, str] = {}
+    header_envs: dict[str, str] = {}  # the variable that holds each of these headers
+    key_command: str | None = None
+    platform: Platform | None = None
+    region: str | None = None
+    project: str | None = None
+    aws_profile: str | None = None
+
+    @property
+    def credential_variables(self) -> list[str]:
+        return [name for name in (self.key_env, *self.header_envs.values()) if name]
 
 
 class Retry(Struct, frozen=True):

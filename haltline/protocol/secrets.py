@@ -23,17 +23,28 @@ def is_secret(value: str) -> bool:
 class Secrets:
     def __init__(self, values: Mapping[str, str] | None = None) -> None:
         self._given = dict(values or {})  # release 1.0 sealed stand-ins too, and those marks must still open
-        self._values = {name: value for name, value in self._given.items() if is_secret(value)}
-        for name, value in list(self._values.items()):
+        self._index()
+
+    def learn(self, name: str, value: str) -> None:
+        """Guard one more from now on, such as a token that a command has just given."""
+        if value not in self._given.values():
+            self._given = {**self._given, name: value}
+            self._index()
+
+    def _index(self) -> None:
+        """Each table is replaced whole, because other threads may be reading it."""
+        values = {name: value for name, value in self._given.items() if is_secret(value)}
+        for name, value in list(values.items()):
             if "://" in value:  # its scheme and host are in ordinary text too, so only its opaque parts are secrets
-                del self._values[name]
-                self._values |= {f"{name}/{n}": part for n, part in enumerate(_opaque_parts(value))}
-        for name, value in list(self._values.items()):
+                del values[name]
+                values |= {f"{name}/{n}": part for n, part in enumerate(_opaque_parts(value))}
+        for name, value in list(values.items()):
             if (escaped := json.dumps(value)[1:-1]) != value:
-                self._values[f"{name}/json"] = escaped
+                values[f"{name}/json"] = escaped
+        self._values = values
         self._probes = [
             (name, value, at, value[at : at + SHORTEST])
-            for name, value in self._values.items()
+            for name, value in values.items()
             for at in range(0, len(value) - SHORTEST + 1, 4)
         ]
         self._byte_probes = [probe.encode(errors="replace") for *_, probe in self._probes]

@@ -4,6 +4,7 @@ import ipaddress
 import ssl
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 
@@ -14,6 +15,8 @@ def client_settings(url: str) -> dict[str, Any]:
     """The arguments for an httpx2 client of this address."""
     address = urlsplit(url)
     is_local = is_this_computer(address.hostname or "")
+    if not is_local:
+        _require_http_proxy(address.scheme, address.netloc)
     settings: dict[str, Any] = {
         "follow_redirects": False,
         "timeout": None,  # the library's is for each read, and runs on while suspended; callers use `deadline`
@@ -30,6 +33,18 @@ def is_this_computer(host: str) -> bool:
     except ValueError:
         return host.removesuffix(".").rpartition(".")[2] == "localhost"
     return address.is_loopback or address.is_unspecified
+
+
+def _require_http_proxy(scheme: str, host: str) -> None:
+    """The transport would speak HTTP to a proxy of any kind."""
+    proxies = getproxies()
+    variable = scheme if scheme in proxies else "all"
+    kind, is_named, _ = proxies.get(variable, "").lower().partition("://")
+    if is_named and kind not in ("http", "https") and not proxy_bypass(host):
+        raise Refused(
+            f"{variable.upper()}_PROXY names a {kind}:// proxy, and haltline works only through HTTP proxies. "
+            f"Set {scheme.upper()}_PROXY to one, or list {host} in NO_PROXY"
+        )
 
 
 def _certificates() -> ssl.SSLContext:

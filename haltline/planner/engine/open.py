@@ -48,10 +48,11 @@ async def open_engine(
     in_memory: bool = False,
 ) -> AsyncIterator[Engine]:
     """Unless the command `sends` the plan's requests, it does not need what they need, such as keys."""
-    environ = dict(os.environ)
+    environ = plan.environment(os.environ)
     if plan.is_broken:  # all of its mistakes are reported at once, and nothing is written
         with ledgers.for_reading(plan.root) as ledger:
             catalog = Inputs.for_reading(plan, ledger).catalog
+            catalog.files.hide(plan.keys.env_file)
             preflight.require_sound(preflight.find_problems(catalog, environ, sends=sends))
     if commit:
         require_repository(plan.root)
@@ -62,7 +63,7 @@ async def open_engine(
         recorder = Recorder(ledger, plan.name, secrets)
         recorder.on_loss = interrupt.set  # as after a first Ctrl-C: nothing leaves, and what is in flight is kept
         stack.push(lambda error_type, *_: _last_commit(recorder, after_error=error_type is not None))
-        workspace = _workspace(plan, environ, recorder.contents, commit)
+        workspace = _workspace(plan, recorder.contents, commit)
         _recover_other_plan(ledger, plan.name, workspace.writer, secrets, control.notice)
         halted_by_recovery = restore_files(recorder.state, workspace.writer, recorder.record, control.notice)
 
@@ -104,8 +105,9 @@ async def open_engine(
         )
 
 
-def _workspace(plan: Plan, environ: Mapping[str, str], contents: Contents, commit: bool) -> Workspace:
-    files, child_environ = Files(plan.root), without_credentials(plan, environ)
+def _workspace(plan: Plan, contents: Contents, commit: bool) -> Workspace:
+    files, child_environ = Files(plan.root), without_credentials(plan, os.environ)
+    files.hide(plan.keys.env_file)
     return Workspace(files, Writer(files, contents), Committer(plan.root, child_environ), child_environ, commit)
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from haltline.briefs.credentials import key_mistake
+from haltline.briefs.environment import provider_mistakes
 from haltline.briefs.expand import SLOT, Unit
 from haltline.briefs.models import PATH_KEYS, ForEachKeys
 from haltline.briefs.plan import Brief, Plan
 from haltline.briefs.source import Place
+from haltline.planner.engine.fit import fit_problems
 from haltline.planner.engine.prices import Prices
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.files import allowed_files, check_size, context_files, unsendable
@@ -28,7 +29,8 @@ def find_problems(
 ) -> list[Problem]:
     """All of them, with the plan's own. Unless the command `sends`, what only sending needs is a warning."""
     plan = catalog.plan
-    problems = list(plan.problems)
+    problems = [*plan.problems, *fit_problems(plan)]
+    environ = plan.environment(environ)
     briefs_so_far: set[str] = set()
     units = 0
     for brief in plan.briefs.values():
@@ -86,9 +88,9 @@ def _provider_problems(
     plan: Plan, name: str, used_at: Place, environ: Mapping[str, str], *, sends: bool
 ) -> Iterator[Problem]:
     provider = plan.providers[name]
-    if provider.key_env and (mistake := key_mistake(provider.key_env, environ)):
-        place = plan.at("providers", name, "key_env") if name in plan.keys.providers else used_at
-        yield place.problem(f'provider "{name}" needs a key, and {mistake.message}', mistake.hint, warning=not sends)
+    for steps, mistake in provider_mistakes(provider, environ):
+        place = plan.at("providers", name, *steps) if name in plan.keys.providers else used_at
+        yield place.problem(*mistake, warning=not sends)
     if provider.local and (missing := missing_extra("local", "xllamacpp", "the local provider")):
         yield used_at.problem(*missing, warning=not sends)
 

@@ -1,4 +1,4 @@
-"""Reading the workspace: nothing outside it, and nothing in .git or .haltline, by name or through a link."""
+"""Reading the workspace: nothing outside it, and nothing of .git, .haltline or the env_file, even by a link."""
 
 import os
 import stat
@@ -28,11 +28,18 @@ class Files:
         self.root = root.resolve()
         self.version = 0  # what was read under an earlier version may be out of date
         self._tree = Tree(self.root, asks_git=asks_git)
+        self._env_file: str | None = None
 
     @cached_property
     def without_git(self) -> "Files":
         """The workspace as release 1.0.0 listed it, by its .gitignore files alone. Only to compare with its records."""
-        return Files(self.root, asks_git=False)
+        files = Files(self.root, asks_git=False)
+        files.hide(self._env_file)
+        return files
+
+    def hide(self, env_file: str | None) -> None:
+        """From now on this file is neither listed, read nor written, under any name."""
+        self._env_file = env_file
 
     def freeze(self) -> None:
         """For a command that takes one look: each folder is listed once, however long that look takes."""
@@ -53,7 +60,18 @@ class Files:
         if not found.is_relative_to(self.root):
             return None
         inside = found.relative_to(self.root).as_posix()
-        return None if paths.objection(inside) else inside
+        return None if paths.objection(inside) or self.is_env_file(inside) else inside
+
+    def is_env_file(self, path: str) -> bool:
+        if self._env_file is None:
+            return False
+        place, hidden = self.root / path, self.root / self._env_file
+        try:
+            return place.samefile(hidden)
+        except OSError as error:
+            if is_machine_trouble(error):
+                raise
+            return os.path.realpath(place) == os.path.realpath(hidden)  # nor may a unit create it
 
     def is_direct(self, path: str) -> bool:
         """Writing never goes through a link, which could name a file that was not allowed."""
@@ -62,6 +80,8 @@ class Files:
     def read(self, path: str, most: int | None = limits.SHOWN_BYTES) -> bytes | None:
         """None if there is no such file. Raises Faulted if it is there and cannot be read."""
         if (real := self.real(path)) is None:
+            if self.is_env_file(path):
+                raise Faulted("bad_input", "credential", f"{path} is the plan's env_file, which no model is shown")
             raise Faulted("bad_input", "link", f"{path} is a link that leads outside the workspace, or into .git")
         try:
             found = (self.root / real).stat()
@@ -157,7 +177,18 @@ class Files:
         for path in walk.misnamed:
             if glob is None or path.endswith("/") or matches(glob, path):
                 passed_over.append(f"{path!a} has a name that cannot be sent")
-        return Found(list(walk.index.matching(glob) if glob else walk.files), passed_over)
+        return Found(self._without_env_file(list(walk.index.matching(glob) if glob else walk.files)), passed_over)
+
+    def _without_env_file(self, listed: list[str]) -> list[str]:
+        if self._env_file is None:
+            return listed
+        hidden = Path(os.path.realpath(self.root / self._env_file))
+        # A walk leaves out symbolic links, so only a hard link could give it another name.
+        has_other_names = hidden.is_file() and hidden.stat().st_nlink > 1
+        name = hidden.name.casefold()
+        suspects = [path for path in listed if has_other_names or path.casefold().endswith(name)]
+        found = {path for path in suspects if self.is_env_file(path)}
+        return [path for path in listed if path not in found]
 
 
 def as_text(data: bytes) -> str | None:

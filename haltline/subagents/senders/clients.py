@@ -1,14 +1,21 @@
-"""The official SDKs, set up to do one thing once: no retries, no redirects, nothing from the environment."""
+"""The official SDKs, set up to do one thing once: no retries, no redirects, nothing from the environment.
+
+Each is made with a stand-in for a key, so that it looks for none. The real one goes with each request.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import httpx2
 
-from haltline.protocol.config import Api
+from haltline.protocol.config import Api, Provider
+from haltline.protocol.dialects.table import dialect_for, dialect_of_server
+from haltline.subagents import blame
 from haltline.subagents.http_policy import client_settings
+from haltline.subagents.senders import platforms
+from haltline.subagents.senders.keys import FixedKey, KeySource
 
 
 class Post(Protocol):
@@ -24,45 +31,104 @@ class Client:
 
 
 def connect(api: Api, base_url: str, key: str | None) -> Client:
-    """An SDK takes seconds to import, so that waits until a request needs it."""
-    host = urlsplit(base_url).hostname or ""
+    """To a server that needs no more than an address and a key."""
+    return connect_to(Provider("", api), base_url, FixedKey(key), {})
+
+
+def connect_to(provider: Provider, base_url: str, keys: KeySource, own_headers: Mapping[str, str]) -> Client:
+    address = urlsplit(base_url)
+    host = address.hostname or ""
+    sdk, omit = _sdk(provider, address)
+    reuses_connections = dialect_for(provider.dialect, provider.api, host).reuses_connections
+
+    async def post(path: str, body: bytes, headers: Mapping[str, str] = {}) -> httpx2.Response:
+        nonlocal reuses_connections
+        layers = [_key_headers(provider, address, keys, omit), headers, own_headers]
+        if not reuses_connections:
+            layers.append({"Connection": "close"})
+        # One spelling for each name, so that a later layer replaces an earlier one.
+        merged = {name.title(): value for layer in layers for name, value in layer.items()}
+        if provider.platform:
+            arguments = platforms.claude_arguments(provider, sdk, keys, address, path, body, merged)
+        else:
+            if provider.dialect == "azure":
+                path = platforms.azure_path(address, path, body)
+            if address.query:
+                path += f"?{address.query}"
+            arguments = {"path": path, "content": body, "options": {"headers": merged}}
+        response = await _send(sdk, arguments)
+        if provider.dialect is None and (shown := dialect_of_server(response.headers.get("server"))):
+            reuses_connections = shown.reuses_connections
+        if provider.platform == "bedrock":
+            from haltline.subagents.senders import bedrock
+
+            return bedrock.as_messages_response(response)
+        return response
+
+    return Client(host, post, sdk.close)
+
+
+def _sdk(provider: Provider, address: SplitResult) -> tuple[Any, Any]:
+    """With its mark for a header to leave out. An SDK takes seconds to import, so that waits until it is needed."""
+    base_url = address._replace(query="", fragment="").geturl()  # the SDKs would put the path after the query
     http: dict[str, Any] = {
         **client_settings(base_url),
         "limits": httpx2.Limits(max_connections=0, keepalive_expiry=4),
         "event_hooks": {"response": [_hand_over]},
     }
-    common: dict[str, Any] = {"api_key": key or "none", "base_url": base_url, "max_retries": 0, "timeout": None}
+    common: dict[str, Any] = {"base_url": base_url, "max_retries": 0, "timeout": None}
     sdk: Any
-    if api == "anthropic":
+    if provider.api == "anthropic":
         import anthropic
 
-        sdk = anthropic.AsyncAnthropic(
-            **common, http_client=anthropic.DefaultAioHttpClient(**http), open_telemetry=False
-        )
+        common |= {"http_client": anthropic.DefaultAioHttpClient(**http), "open_telemetry": False}
+        if provider.platform:
+            sdk = platforms.claude_sdk(provider, common)
+        else:
+            sdk = anthropic.AsyncAnthropic(**common, api_key="none")
         omit: Any = anthropic.omit
     else:
         import openai
 
-        sdk = openai.AsyncOpenAI(**common, http_client=openai.DefaultAioHttpClient(**http))
+        sdk = openai.AsyncOpenAI(**common, api_key="none", http_client=openai.DefaultAioHttpClient(**http))
         sdk.organization = sdk.project = sdk.admin_api_key = None
         omit = openai.omit
     sdk._custom_headers = {}  # read from *_CUSTOM_HEADERS, which no argument turns off
-    standing = {} if key else {"Authorization": omit, "X-Api-Key": omit}
+    return sdk, omit
 
-    async def post(path: str, body: bytes, headers: Mapping[str, str] = {}) -> httpx2.Response:
+
+def _key_headers(provider: Provider, address: SplitResult, keys: KeySource, omit: Any) -> dict[str, Any]:
+    headers = {"Authorization": omit, "X-Api-Key": omit}
+    if not keys.key:
+        return headers
+    if provider.api == "anthropic" and not provider.platform:
+        headers["X-Api-Key"] = keys.key
+    elif provider.dialect == "azure" and provider.key_env and platforms.is_dated_azure(address):
+        headers["Api-Key"] = keys.key  # there a bearer token is an Entra token, as key_command gives
+    else:
+        headers["Authorization"] = f"Bearer {keys.key}"
+    return headers
+
+
+async def _send(sdk: Any, arguments: dict[str, Any]) -> httpx2.Response:
+    try:
         response: httpx2.Response = await sdk.post(
-            path,
-            cast_to=httpx2.Response,
-            content=body,
-            options={"headers": {**standing, **headers}},
-            stream=True,
-            stream_cls=_unparsed,
+            **arguments, cast_to=httpx2.Response, stream=True, stream_cls=_unparsed
         )
-        if response.headers.get("server") == "llama.cpp":  # it drops a connection after a stream, and does not say so
-            standing["Connection"] = "close"
-        return response
+    except Exception as error:
+        import aiohttp
 
-    return Client(host, post, sdk.close)
+        for cause in blame.causes(error):
+            if isinstance(cause, aiohttp.ClientHttpProxyError) and 400 <= cause.status < 500:
+                return _refused_by_proxy(cause.status)
+        raise
+    return response
+
+
+def _refused_by_proxy(status: int) -> httpx2.Response:
+    """A proxy that opens no tunnel has answered the request, which never reached the provider."""
+    message = "the proxy refused to connect to the provider. Check HTTPS_PROXY, and the user and password in it"
+    return httpx2.Response(200, json={"error": {"message": message}}, extensions={"status": status})
 
 
 def status_of(response: httpx2.Response) -> int:

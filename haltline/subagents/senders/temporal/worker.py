@@ -11,6 +11,7 @@ from temporalio.worker import Worker
 
 from haltline.protocol import limits, redact
 from haltline.protocol.config import Provider, Temporal
+from haltline.protocol.errors import Refused
 from haltline.protocol.faults import Faulted, fault
 from haltline.protocol.messages import Exchange, Request
 from haltline.protocol.results import Event
@@ -38,7 +39,10 @@ async def serve(
         direct = Direct(providers, environ, secrets, root, emit, stack)
         for provider in providers.values():
             if not provider.local:  # importing an SDK would hold up heartbeats later
-                await direct.prepare(provider.name, "")
+                try:
+                    await direct.prepare(provider.name, "")
+                except Faulted as error:
+                    raise Refused(str(error)) from None
 
         @activity.defn(name=shared.REQUEST)
         async def one_request(packed: bytes) -> bytes:
@@ -92,6 +96,7 @@ async def _send(
         if provider.local and request.model not in local_models:  # the name is a path to load, or a download
             message = f"no role in the worker's file has the model {request.provider}/{request.model}"
             raise Faulted("provider_error", "worker", message)
+        await direct.prepare(request.provider, request.model)
         return await direct.send(request, "", lambda _: None)
     except Faulted as error:
         return Exchange(

@@ -1,0 +1,167 @@
+"""Where a provider's credential comes from: a variable, a command, or one AWS profile. Nothing else is searched."""
+
+import asyncio
+import os
+import re
+import signal
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from subprocess import DEVNULL, PIPE
+from typing import Any
+
+from haltline.protocol import redact
+from haltline.protocol.config import Provider
+from haltline.protocol.faults import Faulted
+from haltline.protocol.secrets import Secrets
+from haltline.subagents.deadline import deadline
+
+COMMAND_SECONDS = 60.0
+# The links of botocore's chain that look beyond the profile.
+_SEARCHES = ("env", "ec2-credentials-file", "boto-config", "container-role", "iam-role")
+
+
+class KeySource:
+    key: str | None = None
+    renewals = 0
+
+    async def prepare(self) -> None:
+        """Before each request. Raises Faulted if there is no credential to send."""
+
+    async def renew(self, renewals_when_sent: int) -> bool:
+        """After a 401: whether a fresh key is there to try. Raises Faulted."""
+        return False
+
+
+def source_for(provider: Provider, environ: Mapping[str, str], root: str, secrets: Secrets) -> KeySource:
+    if provider.key_command:
+        return KeyCommand(provider, environ, root, secrets)
+    if provider.aws_profile:
+        return AwsProfile(provider.aws_profile, provider.region, secrets)
+    if provider.key_env is None:
+        return FixedKey(None)
+    key = environ.get(provider.key_env, "")
+    secrets.learn(provider.key_env, key)  # a command's --model may name a provider that the plan does not use
+    return FixedKey(key)
+
+
+class FixedKey(KeySource):
+    def __init__(self, key: str | None) -> None:
+        self.key = key
+
+
+class KeyCommand(KeySource):
+    def __init__(self, provider: Provider, environ: Mapping[str, str], root: str, secrets: Secrets) -> None:
+        self._provider, self._environ, self._root, self._secrets = provider, environ, root, secrets
+        self._running = asyncio.Lock()
+        self._failure: str | None = None  # of its last run
+
+    async def prepare(self) -> None:
+        async with self._running:  # a request also waits here for a renewal
+            if self.key is None and self._failure is None:
+                await self._run()
+        if self.key is None:
+            raise Faulted("provider_error", "key", self._failure or "")
+
+    async def renew(self, renewals_when_sent: int) -> bool:
+        async with self._running:
+            if self.renewals == renewals_when_sent:  # otherwise another request's 401 has already led to one
+                await self._run()
+                self.renewals += 1
+            if self._failure:
+                raise Faulted("provider_error", "key", self._failure)
+        return True
+
+    async def _run(self) -> None:
+        try:
+            code, output, complaint = await self._execute()
+        except TimeoutError:
+            return self._fail(f"did not end within {COMMAND_SECONDS:g} s")
+        except (OSError, ValueError) as error:
+            return self._fail(f"could not start: {error}")
+        is_a_key = re.fullmatch(r"[!-~]+", output)
+        if is_a_key:
+            _guard(self._secrets, "key_command", output)
+        if code:
+            return self._fail(f"exited with {code}: {complaint}".removesuffix(": "))
+        if not is_a_key:
+            return self._fail("must print the key alone, on one line" if output else "printed nothing")
+        self.key, self._failure = output, None
+        return None
+
+    def _fail(self, what: str) -> None:
+        self._failure = redact.line(f'the key_command of "{self._provider.name}" {what}', self._secrets)
+
+    async def _execute(self) -> tuple[int, str, str]:
+        assert self._provider.key_command
+        child = await asyncio.create_subprocess_shell(
+            self._provider.key_command,
+            cwd=self._root,
+            env=self._environ,
+            stdin=DEVNULL,
+            stdout=PIPE,
+            stderr=PIPE,
+            start_new_session=True,
+        )
+        try:
+            async with deadline(COMMAND_SECONDS):
+                output, complaint = await child.communicate()
+        except BaseException:
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            await child.wait()
+            raise
+        return await child.wait(), output.decode(errors="replace").strip(), complaint.decode(errors="replace").strip()
+
+
+class AwsProfile(KeySource):
+    def __init__(self, name: str, region: str | None, secrets: Secrets) -> None:
+        self._name, self._region, self._secrets = name, region, secrets
+        self._reading = asyncio.Lock()
+        self._credentials: Any = None
+        self.signing_keys: tuple[str, str, str | None] = ("none", "none", None)
+
+    async def prepare(self) -> None:
+        """Those of a role or a single sign-on expire, and botocore renews them when they are asked for."""
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        async with self._reading:
+            try:
+                found = await asyncio.to_thread(self._read)
+            except (BotoCoreError, ClientError, ValueError, OSError) as error:
+                message = redact.line(f'the AWS profile "{self._name}" cannot be used: {error}', self._secrets)
+                raise Faulted("provider_error", "key", message) from None
+        self.signing_keys = (found.access_key, found.secret_key, found.token)
+        for value in filter(None, self.signing_keys):
+            _guard(self._secrets, "aws_profile", value)
+
+    def _read(self) -> Any:
+        if self._credentials is None:
+            from botocore.session import Session
+
+            session = Session(profile=self._name)
+            session.set_config_variable("region", self._region)
+            session.set_config_variable("defaults_mode", "legacy")  # "auto" asks the metadata service for the region
+            self._refuse_other_sources(session.full_config["profiles"])
+            chain = session.get_component("credential_provider")
+            for search in _SEARCHES:
+                chain.remove(search)
+            self._credentials = chain.load_credentials()
+        if self._credentials is None:
+            raise ValueError("it holds no credentials")
+        return self._credentials.get_frozen_credentials()
+
+    def _refuse_other_sources(self, profiles: Mapping[str, Mapping[str, str]]) -> None:
+        name, seen = self._name, set()
+        while name in profiles and name not in seen:
+            seen.add(name)
+            if "credential_source" in profiles[name]:
+                raise ValueError("its credential_source would look for credentials outside the profile")
+            if "mfa_serial" in profiles[name] and "role_arn" in profiles[name]:
+                raise ValueError("its mfa_serial would ask for a code in the middle of a run")
+            name = profiles[name].get("source_profile", "")
+
+
+def _guard(secrets: Secrets, origin: str, value: str) -> None:
+    """Under a name of its own, so that a later run never restores a stored mark with another token."""
+    secrets.learn(f"{origin}.{uuid.uuid4().hex[:8]}", value)
