@@ -1,6 +1,7 @@
 """A plan's env_file, of which only the variables that the plan names are kept."""
 
 import io
+import os
 from collections.abc import Iterator
 
 from haltline.briefs.plan import Plan
@@ -12,14 +13,14 @@ def read_env_file(plan: Plan) -> dict[str, str]:
     file = plan.keys.env_file
     if file is None:
         return {}
+    if not os.path.lexists(plan.root / file):  # as in CI, where the environment has it all
+        message = f"there is no {file}, so variables come only from the environment"
+        plan.problems.append(plan.at("env_file").problem(message, warning=True))
+        return {}
     try:
         text = decode(read_bytes(plan.root, file), file)
     except Unreadable as error:
-        if error.problem.message.endswith("no such file or directory"):  # as in CI, where the environment has it all
-            message = f"there is no {file}, so variables come only from the environment"
-            plan.problems.append(plan.at("env_file").problem(message, warning=True))
-        else:
-            plan.problems.append(error.problem)
+        plan.problems.append(error.problem)
         return {}
     from dotenv.main import resolve_variables
     from dotenv.parser import parse_stream

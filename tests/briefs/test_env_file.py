@@ -79,6 +79,7 @@ def test_folders_and_globs_leave_it_out(project, lab, keys):
     sent = "".join(seen.text for seen in lab.seen())
     assert "plain-notes" in sent
     assert UNNAMED not in sent
+    assert UNNAMED.encode() not in project.stored()
     assert lab.seen()[0].headers["authorization"] == f"Bearer {SECRET}"
     project.write("conf/.env", project.read("conf/.env") + "MORE=1\n")
     assert not any(unit["stale"] for unit in project.json("status")["units"])

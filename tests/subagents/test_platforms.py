@@ -42,7 +42,7 @@ def exception(name):
 
 
 def events():
-    text = "".join(STREAMS["anthropic"](SimpleNamespace(api="anthropic", body={}), ANSWER))
+    text = "".join(STREAMS["anthropic"](SimpleNamespace(api="anthropic", body={"input": []}), ANSWER))
     return [line.removeprefix("data: ") for line in text.splitlines() if line.startswith("data: ")]
 
 

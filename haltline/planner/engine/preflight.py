@@ -107,7 +107,9 @@ def _file_problems(catalog: Catalog, brief: Brief, briefs_so_far: set[str]) -> l
     units = catalog.listing(brief).units
     if any(paths.objection(path) for unit in units for path in (*unit.allowed, *unit.context, *unit.browse)):
         return []  # reading the plan has reported that
-    found: list[Problem] = []
+    found = list(_named_env_file(catalog.files, brief))
+    if found:
+        return found
     for key, groups in (("context_files", [u.context for u in units]), ("browse", [u.browse for u in units])):
         for number, named in enumerate(zip(*groups, strict=True)):
             found += _missing_paths(catalog, brief.at(key, number), key, list(dict.fromkeys(named)), briefs_so_far)
@@ -116,6 +118,13 @@ def _file_problems(catalog: Catalog, brief: Brief, briefs_so_far: set[str]) -> l
     if to_do:
         found += _unsendable_shared_files(catalog.files, brief)
     return found
+
+
+def _named_env_file(files: Files, brief: Brief) -> Iterator[Problem]:
+    for key in PATH_KEYS:
+        for number, path in enumerate(getattr(brief.keys, key)):
+            if files.is_env_file(path):
+                yield brief.at(key, number).problem(f"{path} is the plan's env_file, which no model is shown")
 
 
 def _missing_paths(
