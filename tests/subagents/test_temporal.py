@@ -13,7 +13,7 @@ import zlib
 import pytest
 import yaml
 from conftest import PATH
-from lab import Says, gives, reply
+from lab import Raw, Says, gives, reply
 from project import KEY, need, question, rows, until
 
 import haltline
@@ -187,3 +187,16 @@ def test_a_bug_on_a_worker_is_not_taken_for_its_death(fleet, lab, tmp_path, monk
     attempt = fleet.project.last("a")
     assert (fleet.project.fault("a"), len(lab.seen())) == (("internal_error", "exception"), 1)
     assert attempt.usage.output_tokens == 20 and "ValueError" in attempt.traceback and KEY not in attempt.traceback
+
+
+def test_headers_and_a_key_from_a_command_stay_with_the_worker(fleet, project, lab):
+    command = "echo x >> asked; echo dummy-token-9b41c07d-$(wc -l < asked)"
+    fleet.workers("one", key_env=None, key_command=command, headers={"api-key": {"env": "LAB_KEY"}})
+    fleet.plan(question("a"), provider={"key_command": "touch ran-here", "headers": {"api-key": {"env": "NOT_SET"}}})
+    lab.on("a", lambda seen: Raw(401, {"message": str(seen.headers)}), gives({}))
+    assert haltline.run().state == "done"
+    assert [(sender(seen), seen.headers["api-key"]) for seen in lab.seen()] == [(n, f"{KEY}-one") for n in "12"]
+    assert project.read("ran-here") is None
+    kept = fleet.history() + project.stored()
+    assert b"dummy-token-9b41c07d" not in kept
+    assert KEY.encode() not in kept
