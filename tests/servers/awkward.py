@@ -10,6 +10,7 @@ import uvicorn
 from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
+from starlette.responses import PlainTextResponse
 
 from haltline.tools import tool_error
 
@@ -72,7 +73,22 @@ async def over_stdio():
         await server.run(*streams, server.create_initialization_options())
 
 
+def guarded(app):
+    """If the file "deny" holds a status and a method, requests of that method get that status."""
+
+    async def serve(scope, receive, send):
+        if scope["type"] == "http" and Path("deny").exists():
+            status, method = Path("deny").read_text().split()
+            if method in ("*", dict(scope["headers"]).get(b"mcp-method", b"").decode()):
+                with Path("calls.log").open("a") as log:
+                    print("denied", file=log)
+                return await PlainTextResponse("Not for you.", int(status))(scope, receive, send)
+        return await app(scope, receive, send)
+
+    return serve
+
+
 if sys.argv[1:]:
-    uvicorn.run(server.streamable_http_app(), fd=int(sys.argv[1]), log_level="critical")
+    uvicorn.run(guarded(server.streamable_http_app()), fd=int(sys.argv[1]), log_level="critical")
 else:
     asyncio.run(over_stdio())

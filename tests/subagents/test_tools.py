@@ -162,11 +162,33 @@ def test_a_spent_budget_pauses_a_conversation_that_then_goes_on(project, lab):
     assert [len(attempt.tool_calls) for attempt in haltline.inspect("a").attempts] == [2]
 
 
-def test_streamable_http(project, lab):
+def with_http_server(project):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         server = subprocess.Popen([*SERVER, str(listener.fileno())], pass_fds=[listener.fileno()])
         project.children.append(server)
-        calls = with_server(project, {"url": f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"})
+        return with_server(project, {"url": f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"})
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_denied_call_is_a_permission_failure_even_if_it_is_safe_to_repeat(project, lab, status):
+    calls = with_http_server(project)
+    project.write("deny", f"{status} tools/call")
+    lab.on("a", act("one", tool="look"), FINISH)
+    haltline.run()
+    assert (project.fault("a"), calls()) == (("tool_error", "permission"), {"denied": 1})
+    assert f"HTTP {status}: Not for you." in haltline.inspect("a").fault.message
+
+
+def test_a_server_that_denies_access_at_the_start(project, lab):
+    with_http_server(project)
+    project.write("deny", "401 *")
+    haltline.run()
+    assert (project.fault("a"), lab.seen()) == (("tool_error", "permission"), [])
+    assert "key_env" in haltline.inspect("a").fault.message
+
+
+def test_streamable_http(project, lab):
+    calls = with_http_server(project)
     lab.on("a", act("one", "business"), act("die"))
     haltline.run()
     assert (project.fault("a"), calls()) == (("tool_error", "no_answer"), {"one": 1, "business": 1, "die": 1})

@@ -3,7 +3,8 @@
 import asyncio
 import tempfile
 from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
 from typing import IO, Any
 
 import httpx2
@@ -22,12 +23,20 @@ from haltline.subagents.http_policy import client_settings
 from haltline.subagents.tools import results as tool_results
 
 _GOODBYE = 5.0  # seconds that a server has to end a session
+_DENIED = (401, 403)
+_REASON_BYTES = 2000
+
+
+@dataclass(frozen=True)
+class _NotStarted:
+    message: str
+    is_denied: bool
 
 
 class Connection:
     def __init__(self, name: str, server: Server, environ: Mapping[str, str], root: str) -> None:
         self._name, self._server, self._environ, self._root = name, server, environ, root
-        self._ready: asyncio.Future[mcp.ClientSession | str] | None = None
+        self._ready: asyncio.Future[mcp.ClientSession | _NotStarted] | None = None
         self._stop = asyncio.Event()
         self._session_tasks: list[asyncio.Task[None]] = []
         self._listed: list[types.Tool] = []
@@ -35,15 +44,17 @@ class Connection:
 
     async def tools(self) -> list[Tool]:
         session = await self._session()
-        if isinstance(session, str):
-            raise Faulted("tool_error", "server_start", session)
+        if isinstance(session, _NotStarted):
+            raise Faulted("tool_error", "permission" if session.is_denied else "server_start", session.message)
         return [_tool(self._name, listed) for listed in self._listed]
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """Through the session, because the client above it can send a call again by itself."""
         session = await self._session()
-        if isinstance(session, str):
-            return tool_results.failure([], {"errorCategory": "transient", "description": session})
+        if isinstance(session, _NotStarted):
+            if session.is_denied:
+                return tool_results.denied(session.message)
+            return tool_results.failure([], {"errorCategory": "transient", "description": session.message})
         stop = self._stop
         try:
             async with deadline(self._server.timeout):
@@ -51,6 +62,8 @@ class Connection:
         except (TimeoutError, mcp.RequestTimeoutError):
             return tool_results.unanswered(f"no answer within {self._server.timeout:g} s")
         except mcp.MCPError as error:
+            if denial := self._denial(error):
+                return tool_results.denied(denial)
             if error.code == types.INVALID_PARAMS:
                 return tool_results.invalid(tool_results.with_data([error.message], error.data))
             if error.code != types.CONNECTION_CLOSED and not self._is_lost(error):
@@ -80,12 +93,21 @@ class Connection:
         if self._trouble:
             raise self._trouble
 
+    def _denial(self, error: BaseException) -> str | None:
+        """What to tell a person, if the server answered 401 or 403."""
+        if not (self._server.url and isinstance(error, mcp.MCPError) and error.code in _DENIED):
+            return None
+        advice = "if it needs a token, name the variable in its key_env"
+        if self._server.key_env:
+            advice = f"check the token in {self._server.key_env}, and what it may do"
+        return f'server "{self._name}" denied access ({error.message}); {advice}'
+
     def _is_lost(self, error: mcp.MCPError) -> bool:
         """Over HTTP, the SDK reports a gateway's failure as if the server had sent an internal error."""
         synthetic = self._server.url is not None and error.code == types.INTERNAL_ERROR and error.data is None
         return synthetic or isinstance(error, mcp.ConnectionClosedError | mcp.SessionNotFoundError)
 
-    async def _session(self) -> mcp.ClientSession | str:
+    async def _session(self) -> mcp.ClientSession | _NotStarted:
         """The live session, or why there is none."""
         if self._ready is None or self._stop.is_set():
             self._ready, self._stop = asyncio.get_running_loop().create_future(), asyncio.Event()
@@ -93,7 +115,7 @@ class Connection:
             self._session_tasks.append(asyncio.create_task(self._hold_session(self._ready, self._stop)))
         return await asyncio.shield(self._ready)
 
-    async def _hold_session(self, ready: asyncio.Future[mcp.ClientSession | str], stop: asyncio.Event) -> None:
+    async def _hold_session(self, ready: asyncio.Future[mcp.ClientSession | _NotStarted], stop: asyncio.Event) -> None:
         """The SDK's contexts must be entered and left by one task, which outlives any one unit."""
         try:
             with tempfile.TemporaryFile("w+", errors="replace") as log:
@@ -108,7 +130,11 @@ class Connection:
             stop.set()
 
     async def _talk(
-        self, client: mcp.Client, log: IO[str], ready: asyncio.Future[mcp.ClientSession | str], stop: asyncio.Event
+        self,
+        client: mcp.Client,
+        log: IO[str],
+        ready: asyncio.Future[mcp.ClientSession | _NotStarted],
+        stop: asyncio.Event,
     ) -> None:
         """Only the SDK runs in here, so that whatever it raises can be laid at the server's door."""
         try:
@@ -123,14 +149,16 @@ class Connection:
             if not ready.done():
                 ready.set_result(self._why_not_started(error, log))
 
-    def _why_not_started(self, error: Exception, log: IO[str]) -> str:
+    def _why_not_started(self, error: Exception, log: IO[str]) -> _NotStarted:
+        if denial := self._denial(_first_of(error)):
+            return _NotStarted(denial, is_denied=True)
         why = _innermost(error) or f"no answer within {self._server.start_timeout:g} s"
         message = f'server "{self._name}" did not start: {why}'
         log.seek(0)
         lines = [line.strip() for line in log.readlines(2**20) if line.strip()]
         if lines:
             message += f"; it said: {lines[-1]}"
-        return message
+        return _NotStarted(message, is_denied=False)
 
     async def _transport(self, stack: AsyncExitStack, log: IO[str]) -> Any:
         server = self._server
@@ -158,10 +186,30 @@ class _Http(httpx2.AsyncClient):
         try:
             # Every other request is made under the deadline of a call or of the start.
             async with deadline(_GOODBYE if request.method == "DELETE" else None):
-                return await super().send(request, **options)
+                response = await super().send(request, **options)
+                if request.method == "POST" and response.status_code in _DENIED:
+                    return await _as_rpc_error(response)
+                return response
         except Exception as error:
             self._on_error(error)
             raise
+
+
+async def _as_rpc_error(response: httpx2.Response) -> httpx2.Response:
+    """The SDK hides an HTTP status, but hands a JSON-RPC error to the very call that met it."""
+    message = f"HTTP {response.status_code}"
+    body = b""
+    with suppress(httpx2.HTTPError):  # the status stands, even if the body breaks off
+        async for piece in response.aiter_bytes():
+            body += piece
+            if len(body) > _REASON_BYTES:
+                break
+        else:  # only a whole body is quoted: a cut could leave half of a token, which redaction would not know
+            if reason := " ".join(body.decode(errors="replace").split()):
+                message += f": {reason}"
+    await response.aclose()
+    error = {"jsonrpc": "2.0", "id": None, "error": {"code": response.status_code, "message": message}}
+    return httpx2.Response(response.status_code, json=error, request=response.request)
 
 
 async def _list_tools(session: mcp.ClientSession) -> list[types.Tool]:
@@ -202,7 +250,11 @@ def _text(block: Any) -> str:
     return f"[left out: {block.type} content ({about}); only text is passed on]"
 
 
-def _innermost(error: BaseException) -> str:
+def _first_of(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return str(error).partition("\n")[0]
+    return error
+
+
+def _innermost(error: BaseException) -> str:
+    return str(_first_of(error)).partition("\n")[0]

@@ -27,6 +27,10 @@ def invalid(description: str) -> ToolResult:
     return _structured({"errorCategory": "validation", "isRetryable": False, "description": description})
 
 
+def denied(description: str) -> ToolResult:
+    return _structured({"errorCategory": "permission", "isRetryable": False, "description": description})
+
+
 def unanswered(description: str) -> ToolResult:
     description += "; the call may or may not have taken effect"
     return ToolResult(False, json.dumps({"errorCategory": "no_answer", "description": description}), "no_answer", True)
