@@ -7,7 +7,8 @@ from typing import Any
 from haltline.briefs.source import Place, Unreadable, as_text, decode, locate, parse_yaml, plain, read_bytes
 from haltline.protocol import strict_json
 from haltline.protocol.reply.judge import validator
-from haltline.protocol.reply.schema import subschemas
+from haltline.protocol.reply.schemas.spelling import as_meant
+from haltline.protocol.reply.schemas.walk import subschemas
 from haltline.protocol.results import Problem
 
 _HINTS: dict[str | tuple[str, ...], str] = {
@@ -71,7 +72,7 @@ def read_schema(root: Path, given: Any, place: Place) -> tuple[Any, str]:
         text = json.dumps(schema, allow_nan=False)
         validator(text)
     except (ValueError, TypeError) as error:
-        steps, message = _explain(schema, error)
+        steps, message = _explain(as_meant(schema), error)
         raise Unreadable(locate(given, steps, place).problem(f"not a valid JSON Schema: {message}")) from None
     return schema, text
 

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from haltline.protocol.config import Api, Retry
 from haltline.protocol.faults import Fault
-from haltline.protocol.reply import tool_schema
+from haltline.protocol.reply.schemas import tools as tool_schemas
 
 
 class Usage(Struct, frozen=True, gc=False):
@@ -38,7 +38,7 @@ class Tool(Struct, frozen=True):
     @property
     def offered_schema(self) -> dict[str, Any]:
         """The schema to send to a provider."""
-        return tool_schema.offered(self.schema)
+        return tool_schemas.offered(self.schema)
 
 
 class Call(Struct, frozen=True):

@@ -10,7 +10,7 @@ from haltline.planner.workspace import browse
 from haltline.protocol import events as ev
 from haltline.protocol.messages import Assignment, Prompt, Request, Round
 from haltline.protocol.reply.confidence import least_tokens
-from haltline.protocol.reply.schema import reply_schema
+from haltline.protocol.reply.schema import Constraint, reply_schema
 from haltline.runs.contents import Contents
 
 
@@ -20,7 +20,8 @@ class _Frame:
 
     system: str
     examples: list[tuple[str, str]]
-    constraint: dict[str, Any] | None
+    constraint: Constraint | None
+    enforced: dict[str, Any] | None  # its schema, for a unit whose paths are the brief's own
     least_tokens: int
     stored: str | None = None  # its digest, once it is in the ledger
 
@@ -36,9 +37,9 @@ class Assignments:
         assert fingerprint.model and fingerprint.max_tokens
         provider, model = self._plan.provider_of(fingerprint.model)
         frame = self._frame(brief, fingerprint.model)
-        constraint = frame.constraint
-        if constraint and unit.allowed != tuple(keys.allowed_files):
-            constraint = self._reply_schema(brief, fingerprint.model, unit.allowed)
+        constraint = frame.enforced
+        if frame.constraint and unit.allowed != tuple(keys.allowed_files):
+            constraint = frame.constraint.schema(unit.allowed)
         context = zip(inputs.context.texts, inputs.context.parts, strict=True)
         read_only = [part for path, part in context if path not in inputs.own.texts]
         words = Prompt(
@@ -92,15 +93,16 @@ class Assignments:
         provider, _ = self._plan.provider_of(model)
         # Paths that differ by item stay out of the system prompt, so that it can be cached.
         allowed = tuple("./" if "{{" in path else path for path in brief.keys.allowed_files)
-        schema = self._reply_schema(brief, model, allowed)
-        system = prompt.system(brief, schema)
-        examples = prompt.examples(brief, all_required="blocked" in schema["required"])
-        is_native = prompt.why_not_native(brief, provider) is None
-        frame = _Frame(system, examples, schema if is_native else None, least_tokens(system))
+        constraint = enforced = limits = None
+        if prompt.why_not_native(brief, provider) is None:
+            constraint, limits = prompt.constraint(brief, provider), prompt.limits_of(provider)
+            enforced = constraint.schema(allowed)
+        # The model is shown the output schema as it was written, with the notes that fitting leaves out.
+        all_required = bool(limits and limits.all_required)
+        shown = reply_schema(
+            brief.schema, allowed, review=brief.contract.review, all_required=all_required, limits=limits
+        )
+        system = prompt.system(brief, shown, limits)
+        frame = _Frame(system, prompt.examples(brief, limits), constraint, enforced, least_tokens(system))
         self._frames[brief.id, model] = frame
         return frame
-
-    def _reply_schema(self, brief: Brief, model: str, allowed: tuple[str, ...]) -> dict[str, Any]:
-        provider, _ = self._plan.provider_of(model)
-        is_strict = prompt.dialect_of(provider) == "strict" and prompt.why_not_native(brief, provider) is None
-        return reply_schema(brief.schema, allowed, review=brief.contract.review, all_required=is_strict)

@@ -8,14 +8,19 @@ from haltline.briefs.plan import Brief
 from haltline.planner.rules.edits import as_shown
 from haltline.protocol import redact
 from haltline.protocol.config import Provider
+from haltline.protocol.dialects.schema_limits import OPENAI, SchemaLimits
+from haltline.protocol.dialects.table import dialect_of
 from haltline.protocol.faults import Fault
-from haltline.protocol.reply.schema import Dialect, obstacle
+from haltline.protocol.reply.schema import Constraint, in_key_order
 
 
-def dialect_of(provider: Provider) -> Dialect:
-    if provider.api == "anthropic":
-        return "anthropic"
-    return "grammar" if provider.local else "strict"
+def limits_of(provider: Provider) -> SchemaLimits:
+    """A service that takes no schema is sent one only under `structured: native`, and then in OpenAI's form."""
+    return dialect_of(provider).schemas or OPENAI
+
+
+def constraint(brief: Brief, provider: Provider) -> Constraint:
+    return Constraint(brief.schema, limits_of(provider), files=brief.contract.files, review=brief.contract.review)
 
 
 def why_not_native(brief: Brief, provider: Provider) -> str | None:
@@ -30,13 +35,16 @@ def why_not_native(brief: Brief, provider: Provider) -> str | None:
 
 
 def why_not_enforceable(brief: Brief, provider: Provider) -> str | None:
+    if dialect_of(provider).schemas is None:
+        return "the provider takes no JSON Schema for its output"
     if brief.has_tools and provider.api == "openai":
         return "some servers of this API make no tool call when output is constrained"
-    found = obstacle(brief.schema, dialect_of(provider))
+    found = constraint(brief, provider).obstacle
     return f"the provider cannot enforce {found}" if found else None
 
 
-def system(brief: Brief, schema: dict[str, Any]) -> str:
+def system(brief: Brief, schema: dict[str, Any], limits: SchemaLimits | None) -> str:
+    """There are `limits` only if the output is constrained."""
     reply = "Use the tools as you need. Then reply" if brief.has_tools else "Reply"
     lines = [
         f"{reply} with one JSON object and nothing else: no code fence, and no text around it. "
@@ -49,17 +57,23 @@ def system(brief: Brief, schema: dict[str, Any]) -> str:
             '"files" lists your changes. An entry gives the whole "content" of a file, with nothing left out; or '
             'replaces "old", a text that occurs exactly once in the file, with "new"; or has "delete": true.'
         )
+        if limits and limits.distinct_first_keys:  # a model that began with "path" could only go on with "content"
+            lines.append('Start a replacement with "old", and a deletion with "delete".')
     if brief.contract.review:
         lines.append('"findings" lists what is wrong with the work under review, and "verdict" approves or rejects it.')
     lines.append('Only if you cannot do the task, give the reason in "blocked".')
     return "\n\n".join(filter(None, (brief.keys.instructions, "\n".join(lines))))
 
 
-def examples(brief: Brief, *, all_required: bool) -> list[tuple[str, str]]:
+def examples(brief: Brief, limits: SchemaLimits | None) -> list[tuple[str, str]]:
     def text(reply: Any) -> str:
         if isinstance(reply, str):
             return reply
-        return json.dumps({**reply, "blocked": reply.get("blocked")} if all_required else reply, ensure_ascii=False)
+        if brief.contract.files and reply.get("files") and not reply.get("blocked"):
+            reply = {**reply, "files": [in_key_order(entry, limits) for entry in reply["files"]]}
+        if limits and limits.all_required:
+            reply = {**reply, "blocked": reply.get("blocked")}
+        return json.dumps(reply, ensure_ascii=False)
 
     return [(example.task, text(example.reply)) for example in brief.keys.examples]
 

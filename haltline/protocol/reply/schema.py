@@ -1,55 +1,29 @@
-"""The reply's schema as a model is shown it, and whether a provider can enforce it unchanged."""
+"""The reply's schema, as a model is shown it and as a provider is asked to enforce it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
-from typing import Any, Literal
+from typing import Any
 
-Dialect = Literal["anthropic", "strict", "grammar"]  # Claude, OpenAI's strict mode, llama.cpp
+from haltline.protocol.dialects.schema_limits import SchemaLimits
+from haltline.protocol.reply.schemas.fitting import fitted
+from haltline.protocol.reply.schemas.sizes import excess
+from haltline.protocol.reply.schemas.walk import Unfit, subschemas
 
-_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies")
-_NESTED = (
-    "items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames", "not", "if",
-    "then", "else", "allOf", "anyOf", "oneOf", "unevaluatedItems", "unevaluatedProperties",
-)  # fmt: skip
-_BASIC = {"type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf", "$ref", "$defs"}
-_BASIC |= {"description", "title", "format", "minItems"}
-_BOUNDS = {"maxItems", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
-_KEYWORDS: dict[Dialect, set[str]] = {
-    "anthropic": _BASIC,
-    "strict": _BASIC | _BOUNDS | {"multipleOf"},
-    "grammar": _BASIC | _BOUNDS | {"minLength", "maxLength", "default"},
-}
-_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+_ANY_PATH = ("./",)
 
 
-def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
-    """The schema and every schema in it, but no data that only looks like one (under `const`, say)."""
-    if isinstance(schema, list):
-        for each in schema:
-            yield from subschemas(each)
-    elif isinstance(schema, dict):
-        yield schema
-        for key, value in schema.items():
-            if key in _MAPS and isinstance(value, dict):
-                yield from subschemas(list(value.values()))
-            elif key in _NESTED:
-                yield from subschemas(value)
+def reply_schema(
+    result: Any, allowed: Sequence[str], *, review: bool, all_required: bool, limits: SchemaLimits | None = None
+) -> dict[str, Any]:
+    """Only the keys that this brief can use. `result` is None for a brief with no output schema.
 
-
-def reply_schema(result: Any, allowed: Sequence[str], *, review: bool, all_required: bool) -> dict[str, Any]:
-    """Only the keys that this brief can use. `result` is None for a brief with no output schema."""
+    The `limits` shape haltline's own keys, and leave `result` as it is.
+    """
     text = {"type": "string"}
     keys: dict[str, Any] = {"summary": text}
     shared: dict[str, Any] = {}
     if allowed:
-        exact = not any(path.endswith("/") for path in allowed)
-        path = {**text, "enum": list(allowed)} if exact else text
-        shapes: list[dict[str, Any]] = [
-            {"content": text},
-            {"old": text, "new": text},
-            {"delete": {"type": "boolean", "enum": [True]}},
-        ]
-        keys["files"] = {"type": "array", "items": {"anyOf": [_object({"path": path, **shape}) for shape in shapes]}}
+        keys["files"] = {"type": "array", "items": {"anyOf": _entries(allowed, limits)}}
     if review:
         keys["findings"] = {"type": "array", "items": text}
         keys["verdict"] = {**text, "enum": ["approve", "reject"]}
@@ -57,6 +31,56 @@ def reply_schema(result: Any, allowed: Sequence[str], *, review: bool, all_requi
         keys["result"], shared = _embedded(result)
     schema = _object({**keys, "blocked": {"type": ["string", "null"]}})
     return {**schema, "required": schema["required"] if all_required else list(keys), **shared}
+
+
+class Constraint:
+    """A brief's reply schema for one provider."""
+
+    def __init__(self, result: Any, limits: SchemaLimits, *, files: bool, review: bool) -> None:
+        self._result, self._limits, self._review = result, limits, review
+        self.obstacle: str | None  # what the provider cannot express
+        try:
+            if result is not None:
+                self._result = fitted(result, limits)
+            self.obstacle = excess(self._whole(_ANY_PATH if files else ()), limits)
+        except Unfit as unfit:
+            self.obstacle = str(unfit)
+
+    def schema(self, allowed: Sequence[str]) -> dict[str, Any]:
+        """Despite an obstacle, nothing is left out of the output schema: the provider has the last word.
+
+        Paths that would go beyond a limit are not listed. The task names them, and a stray one is out of scope.
+        """
+        whole = self._whole(allowed)
+        if allowed and not self.obstacle and excess(whole, self._limits):
+            return self._whole(_ANY_PATH)
+        return whole
+
+    def _whole(self, allowed: Sequence[str]) -> dict[str, Any]:
+        limits = self._limits
+        return reply_schema(self._result, allowed, review=self._review, all_required=limits.all_required, limits=limits)
+
+
+def in_key_order(entry: dict[str, Any], limits: SchemaLimits | None) -> dict[str, Any]:
+    """An entry of `files`, with its keys in the order in which the provider has a model write them.
+
+    Where no two kinds of entry may start alike, a whole file keeps its path first, since it is the longest to write.
+    """
+    if not limits or not limits.distinct_first_keys:
+        return entry
+    order = ("old", "new", "delete", "path", "content")
+    return {key: entry[key] for key in order if key in entry} | entry
+
+
+def _entries(allowed: Sequence[str], limits: SchemaLimits | None) -> list[dict[str, Any]]:
+    text = {"type": "string"}
+    exact = not any(path.endswith("/") for path in allowed)
+    path = {**text, "enum": list(allowed)} if exact else text
+    true: dict[str, Any] = {"type": "boolean", "enum": [True]}
+    if limits and not limits.booleans_in_enums:
+        del true["enum"]
+    shapes: list[dict[str, Any]] = [{"content": text}, {"old": text, "new": text}, {"delete": true}]
+    return [_object(in_key_order({"path": path, **shape}, limits)) for shape in shapes]
 
 
 def _object(keys: dict[str, Any]) -> dict[str, Any]:
@@ -76,59 +100,3 @@ def _embedded(result: Any) -> tuple[Any, dict[str, Any]]:
             each["$ref"] = "#/properties/result" + ref[1:]
     result.pop("$schema", None)
     return result, {key: result.pop(key) for key in ("$defs", "definitions") if key in result}
-
-
-def obstacle(result: Any, dialect: Dialect) -> str | None:
-    """What in an output schema this dialect cannot express."""
-    if result is None:
-        return None
-    if not isinstance(result, dict):
-        return "a schema that is only true or false"
-    for each in subschemas(result):
-        if unknown := sorted(each.keys() - _KEYWORDS[dialect] - {"$schema"}):
-            return f'"{unknown[0]}"'
-        if "$ref" in each and not each["$ref"].startswith("#/$defs/"):
-            return "a $ref outside $defs"
-        if "format" in each and each["format"] not in _FORMATS:
-            return f'the format "{each["format"]}"'
-        if dialect != "grammar" and (found := _hosted_obstacle(each, dialect)):
-            return found
-    if dialect == "anthropic" and _is_recursive(result.get("$defs", {})):
-        return "a recursive $ref"
-    return None
-
-
-def _hosted_obstacle(schema: dict[str, Any], dialect: Dialect) -> str | None:
-    kinds = schema.get("type", [])
-    properties = schema.get("properties", {})
-    gives_a_type = {"type", "anyOf", "$ref"}
-    if dialect == "anthropic":
-        gives_a_type |= {"enum", "const"}
-    if not schema.keys() & gives_a_type:
-        return 'a value with no "type"'
-    if "$ref" in schema and schema.keys() - {"$ref", "$defs"}:
-        return "keywords beside a $ref"
-    if "object" in kinds and schema.get("additionalProperties") is not False:
-        return 'an object without "additionalProperties: false"'
-    if "array" in kinds and not isinstance(schema.get("items"), dict):
-        return 'an array without "items"'
-    if any(isinstance(value, bool) for value in properties.values()):
-        return 'a value with no "type"'
-    if any(isinstance(value, dict | list) for value in [*schema.get("enum", []), schema.get("const")]):
-        return "an object or a list as a constant"
-    if dialect == "strict" and properties.keys() - set(schema.get("required", [])):
-        return "an optional property"
-    if dialect == "anthropic" and schema.get("minItems", 0) > 1:
-        return '"minItems" above 1'
-    return None
-
-
-def _is_recursive(definitions: dict[str, Any]) -> bool:
-    uses = {
-        name: {each["$ref"].split("/")[2] for each in subschemas(schema) if "$ref" in each}
-        for name, schema in definitions.items()
-    }
-    while leaves := [name for name, used in uses.items() if not used & uses.keys()]:
-        for name in leaves:
-            del uses[name]
-    return bool(uses)

@@ -16,7 +16,8 @@ import jsonschema_rs
 from jsonschema_rs import ValidationError, Validator, ValidatorMap
 
 from haltline.protocol import strict_json
-from haltline.protocol.reply.schema import subschemas
+from haltline.protocol.reply.schemas.spelling import as_meant
+from haltline.protocol.reply.schemas.walk import subschemas
 
 Steps = list[str | int]
 
@@ -28,7 +29,7 @@ _DRAFT_WITHOUT_IF = re.compile(r"draft-0[46]")
 @lru_cache(maxsize=256)
 def validator(schema: str) -> Validator:
     """Raises ValueError for a schema that is not valid, or that refers to the network."""
-    return jsonschema_rs.validator_for(json.loads(schema), offline=True)
+    return jsonschema_rs.validator_for(as_meant(json.loads(schema)), offline=True)
 
 
 def violation(schema: str, value: Any) -> tuple[Steps, str, str] | None:
@@ -63,7 +64,7 @@ def _with_quiet_unions(schema: str) -> tuple[ValidatorMap, str]:
 
     Also the pointer from a wrapper to the union in it.
     """
-    root = json.loads(schema)
+    root = as_meant(json.loads(schema))
     has_if = not (isinstance(root, dict) and _DRAFT_WITHOUT_IF.search(str(root.get("$schema"))))
     inside_wrapper = "/0/if" if has_if else "/0/not/not"
     for each in list(subschemas(root)):

@@ -1,0 +1,1 @@
+"""JSON Schemas as people write them, and as providers take them."""

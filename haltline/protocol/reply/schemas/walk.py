@@ -1,0 +1,96 @@
+"""The parts of a schema, and the references between them."""
+
+import re
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+from urllib.parse import unquote
+
+Schema = dict[str, Any]
+
+_DEFS = "#/$defs/"
+_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies")
+_NESTED = (
+    "items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames", "not", "if",
+    "then", "else", "allOf", "anyOf", "oneOf", "unevaluatedItems", "unevaluatedProperties",
+)  # fmt: skip
+
+
+class Unfit(Exception):
+    """Names what, in a schema, a provider cannot be given."""
+
+
+def subschemas(schema: Any) -> Iterator[Schema]:
+    """The schema and every schema in it, but no data that only looks like one (under `const`, say)."""
+    if isinstance(schema, list):
+        for each in schema:
+            yield from subschemas(each)
+    elif isinstance(schema, dict):
+        yield schema
+        for key, value in schema.items():
+            if key in _MAPS and isinstance(value, dict):
+                yield from subschemas(list(value.values()))
+            elif key in _NESTED:
+                yield from subschemas(value)
+
+
+def types_of(schema: Schema) -> list[str]:
+    kinds = schema.get("type", [])
+    return kinds if isinstance(kinds, list) else [kinds]
+
+
+def with_gathered_definitions(schema: Schema) -> Schema:
+    """A copy in which each $ref names an entry of the root's $defs, and no entry is unused. Raises Unfit."""
+    if any("$id" in each for each in subschemas(schema) if each is not schema):
+        raise Unfit('an "$id" inside the schema')
+    names: dict[str, str] = {}
+    definitions: Schema = {}
+    root = deepcopy(schema)
+    waiting = [root]
+    while waiting:
+        for each in subschemas(waiting.pop()):
+            each.pop("$defs", None)
+            each.pop("definitions", None)
+            if "$ref" not in each:
+                continue
+            ref = each["$ref"]
+            if ref not in names:
+                names[ref] = _free_name(ref, definitions)
+                definitions[names[ref]] = deepcopy(_target(schema, ref))
+                waiting.append(definitions[names[ref]])
+            each["$ref"] = _DEFS + names[ref]
+    return {**root, "$defs": definitions} if definitions else root
+
+
+def _target(root: Schema, ref: str) -> Any:
+    if ref != "#" and not ref.startswith("#/"):
+        raise Unfit("a $ref that is not a JSON pointer")
+    found: Any = root
+    try:
+        for step in unquote(ref).split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            found = found[int(key)] if isinstance(found, list) else found[key]
+    except (LookupError, ValueError, TypeError):
+        raise Unfit("a $ref that leads nowhere") from None
+    return found
+
+
+def _free_name(ref: str, taken: Schema) -> str:
+    name = re.sub(r"[^A-Za-z0-9_-]", "", ref.rpartition("/")[2]) or "root"
+    while name in taken:
+        name += "_"
+    return name
+
+
+def definition_name(schema: Schema) -> str:
+    """What the $ref of a schema with gathered definitions names."""
+    return str(schema["$ref"]).removeprefix(_DEFS)
+
+
+def followed(schema: Any, root: Schema) -> Schema:
+    """What a part stands for, in a root with gathered definitions. It is empty if that is no object."""
+    seen = set()
+    while isinstance(schema, dict) and "$ref" in schema and schema["$ref"] not in seen:
+        seen.add(schema["$ref"])
+        schema = root["$defs"][definition_name(schema)]
+    return schema if isinstance(schema, dict) else {}
