@@ -1,6 +1,7 @@
 """Headers, addresses from the environment, key_command and proxies."""
 
 import asyncio
+import os
 import socketserver
 import threading
 
@@ -191,3 +192,20 @@ def test_a_socks_proxy_is_refused_only_where_it_would_be_used(lab, monkeypatch, 
     assert not client_settings(lab.url("openai"))["trust_env"]
     monkeypatch.setenv("NO_PROXY", ".invalid")
     assert client_settings("https://provider.invalid")["trust_env"]
+
+
+def test_check_loads_neither_asyncio_nor_an_sdk(project):
+    project.write(".env", "GATEWAY=x")
+    keys = {"api": "anthropic", "platform": "bedrock", "region": "x", "key_env": None, "key_command": COUNTING}
+    provider = project.provider(**keys, headers={"X-A": {"env": "GATEWAY"}})
+    project.plan(question("a"), env_file=".env", providers={"lab": provider})
+    child = project.start("check", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    output, _ = child.communicate()
+    loaded = {line.rpartition("|")[2].strip() for line in output.splitlines()}
+    assert (child.returncode, loaded & {"dotenv", "asyncio", "anthropic", "botocore"}) == (0, {"dotenv"})
+
+
+def test_doctor_names_a_key_command_that_fails(project, lab):
+    project.plan(question("a"), providers=with_command(project, "echo log-in-first >&2; false"))
+    assert "log-in-first" in project.cli("doctor", "--yes", code=3)
+    assert not lab.seen()

@@ -165,6 +165,17 @@ def test_an_aws_profile_signs_the_request(project, lab):
     assert b"dummy-session-81c7b2" not in project.stored()
 
 
+def test_an_aws_profile_may_get_its_keys_from_a_process(project, lab):
+    project.write(
+        "../keys.json", json.dumps({"Version": 1, "AccessKeyId": "DUMMY8", "SecretAccessKey": PROFILE_SECRET})
+    )
+    project.write("../.aws/config", "[profile shop]\ncredential_process = cat ../keys.json\n")
+    on_bedrock(project, key_env=None, aws_profile="shop")
+    lab.on("a", binary(*FRAMES))
+    project.cli("run")
+    assert "Credential=DUMMY8/" in lab.seen()[0].headers["authorization"]
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [
