@@ -4,6 +4,7 @@ import sqlite3
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -239,10 +240,18 @@ def _shared(event: ev.Event) -> ev.Event:
         _intern(event.request, "inputs", "limits", "model")
         _intern(event.basis, "upstream", "context")
         _intern(event, "role")
+        if event.terms:
+            force_setattr(event, "terms", _one_of(event.terms))
         force_setattr(event, "prompt", (*map(sys.intern, event.prompt[:-1]), *event.prompt[-1:]))
     elif type(event) is ev.Received:
         _intern(event, "finish_reason")
     return event
+
+
+@lru_cache(maxsize=256)
+def _one_of(terms: ev.Terms) -> ev.Terms:
+    """The first that was equal to it."""
+    return terms
 
 
 def _intern(struct: msgspec.Struct, *fields: str) -> None:
