@@ -162,6 +162,8 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in {"content-type": "application/json", "x-request-id": "req-7", **raw.headers}.items():
             self.send_header(name, value)
         self.send_header("content-length", str(length))
+        if self.close_connection:  # the client asked for that, and goes by the answer
+            self.send_header("connection", "close")
         self.end_headers()
         for piece in pieces:
             self.wfile.write(piece)

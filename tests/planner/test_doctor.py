@@ -39,6 +39,33 @@ def with_dialect(project, dialect):
 # Before sending
 
 
+def holding(schema):
+    return {**CLOSED, "properties": {"n": schema}}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "schema"),
+    [
+        ("anthropic", {"type": "object"}),
+        ("anthropic", holding({"type": "integer", "minimum": 0})),
+        ("anthropic", holding({"type": "array", "items": {"$ref": "#"}})),
+        ("openai", {**CLOSED, "required": []}),
+        ("openai", holding({})),
+        ("openai", holding({"type": "array"})),
+        ("openai", holding({"type": "integer", "enum": list(range(1001))})),
+    ],
+)
+def test_native_output_stops_a_plan_only_if_the_service_would_refuse_it(project, lab, dialect, schema):
+    project.api = dialect
+    unit = question("a", structured="native", output_schema=schema)
+    project.plan(unit, providers=with_dialect(project, dialect))
+    assert "structured: native does not suit" in project.cli("check", code=2)
+    project.plan(unit)
+    lab.on("a", strictly(HELLO))
+    haltline.run()
+    assert lab.seen()[0].refused
+
+
 @pytest.mark.parametrize(
     ("dialect", "keys", "at", "is_warning"),
     [
@@ -48,6 +75,12 @@ def with_dialect(project, dialect):
         ("deepseek", {"structured": "native", "output_schema": CLOSED}, "structured", False),
         ("openai", {"structured": "native", "output_schema": NEGATED}, "structured", False),
         (None, {"structured": "native", "output_schema": NEGATED}, "structured", True),
+        (
+            "openai",
+            {"structured": "native", "output_schema": holding({"type": "integer", "minLength": 1})},
+            "structured",
+            True,
+        ),
         ("llama.cpp", {"structured": "native", "output_schema": NEGATED}, "structured", True),
         ("openai", {"structured": "native", "output_schema": CLOSED, "browse": ["./"]}, "structured", True),
     ],
@@ -206,6 +239,7 @@ def test_the_key_to_change(said, key):
         (refusal("No such key.", 401), "key_env"),
         (refusal("No such thing.", 404), "Mend model"),
         (refusal("The prompt is too long."), "Show it fewer files"),
+        (refusal("Sign in.", 407), "Mend HTTPS_PROXY, HTTP_PROXY or NO_PROXY in the environment"),
         (refusal("No."), "Once that is mended"),
     ],
 )
@@ -216,3 +250,13 @@ def test_inspect_keeps_the_reason_and_names_the_key(each_api, lab, step, advice)
     found = haltline.inspect("a")
     assert step.body["error"]["message"] in found.fault.message and advice in found.advice[0].text
     assert len(lab.seen()) == 1
+
+
+def test_a_key_command_that_fails_is_named(project, lab):
+    provider = {"api": "openai", "base_url": lab.url("openai"), "key_command": "exit 1"}
+    project.plan(question("a"), providers={"lab": provider})
+    assert "Mend the provider's key_command in the plan." in doctor().probes[0].notes
+    haltline.run()
+    found = haltline.inspect("a")
+    assert "gave no key" in found.diagnosis and "key_command in the plan" in found.advice[0].text
+    assert lab.seen() == []

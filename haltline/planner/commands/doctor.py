@@ -11,7 +11,7 @@ from haltline.planner.commands.consent import Confirm, require_consent
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.prices import total_cost
 from haltline.planner.inputs.shapes import shape_of, stand_in
-from haltline.planner.rules.remedies import remedy
+from haltline.planner.rules.remedies import instruction, remedy
 from haltline.protocol.errors import Refused
 from haltline.protocol.faults import Fault, Faulted
 from haltline.protocol.ids import ToolId
@@ -115,11 +115,12 @@ def _advice(engine: Engine, sample: _Sample, failure: Fault) -> list[str]:
     if found is None:
         return []
     steps = found.key.split(".")
-    if found.is_providers:
+    if found.owner == "provider":
         places = [engine.plan.at("providers", sample.request.provider, *steps)]
     elif found.key == "model":
         places = [brief.at("model" if brief.keys.model == sample.model else "fallback") for brief in sample.briefs]
     else:
         places = [brief.at(*steps) for brief in sample.briefs]
     lines = list(dict.fromkeys(f"{place.file}:{place.line or 1}" for place in places))
-    return [f"{found.edit} in {', '.join(lines[:5])}."]
+    where = ", ".join(lines[:5])
+    return [f"{instruction(found, where, where)}."]

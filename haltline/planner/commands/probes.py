@@ -7,7 +7,7 @@ from haltline.planner.commands.consent import approval
 from haltline.planner.engine import preflight
 from haltline.planner.engine.gate import Gate
 from haltline.planner.engine.parts import Engine
-from haltline.planner.rules.remedies import remedy
+from haltline.planner.rules.remedies import finer_cause, instruction, remedy
 from haltline.protocol import events as ev
 from haltline.protocol.dialects.table import dialect_of
 from haltline.protocol.errors import Refused
@@ -52,12 +52,16 @@ async def probe(engine: Engine, try_id: str, model: str, constrained: Request, c
         return _inconclusive(model, [f"{problem.message}; {problem.hint}" for problem in problems])
     try:
         first = await ask(engine, try_id, model, constrained)
-        if first.fault and first.status is None:
+        if first.fault and (first.status is None or finer_cause(first.fault) == "proxy"):
             return _inconclusive(model, explained(first.fault), reachable=False)
         if first.fault and first.fault.cause in ("key", "permission"):
             return _inconclusive(model, explained(first.fault), reachable=True, key_accepted=False)
         second = await ask(engine, try_id, model, cut)
-    except (Faulted, Refused) as error:
+    except Faulted as error:
+        return _inconclusive(
+            model, [engine.recorder.redacted(note) for note in explained(error.fault)], reachable=False
+        )
+    except Refused as error:
         return _inconclusive(model, [engine.recorder.redacted(str(error))], reachable=False)
     except Paused:
         engine.control.raise_if_failed()
@@ -104,7 +108,7 @@ def _findings(model: str, constrained: Exchange, cut: Exchange, *, says_cut: boo
 def explained(failure: Fault) -> list[str]:
     """The provider's own reason, and what to change if that is known."""
     if found := remedy(failure):
-        return [failure.message, f"{found.edit} in the plan."]
+        return [failure.message, f"{instruction(found)}."]
     return [failure.message]
 
 

@@ -9,8 +9,14 @@ from haltline.protocol.dialects.table import DIALECTS, dialect_of, refusals
 from haltline.protocol.ids import ModelId
 from haltline.protocol.results import Problem
 
-# These answer 400 to a schema that they cannot enforce. Others may just leave out what they do not know.
-_REFUSE_SCHEMAS = ("anthropic", "openai")
+# The obstacles in a schema that a service is documented to answer with 400, by the words that describe them. Any other
+# obstacle is a precaution, or something that a service may just leave out, so it must not stop a plan.
+_BY_BOTH = ('"additionalProperties: false"', '"not"', '"oneOf"', "and the whole reply has")
+_BOUNDS = ('"minimum"', '"maximum"', '"multipleOf"', '"minLength"', '"maxLength"', '"minItems"', '"maxItems"')
+_REFUSED_OBSTACLES = {
+    "anthropic": (*_BY_BOTH, *_BOUNDS, "a recursive $ref"),
+    "openai": (*_BY_BOTH, "an optional property", 'with no "type"', 'an array without "items"'),
+}
 
 
 def fit_problems(plan: Plan) -> list[Problem]:
@@ -43,14 +49,12 @@ def _schema_problems(brief: Brief, model: str, provider: Provider) -> Iterator[P
         return
     message = f"structured: native does not suit {model}: {why}"
     hint = "use structured: auto, which then shows the schema in the prompt, and still judges the reply against it"
-    yield brief.at("structured").problem(message, hint, warning=not _refuses_native(brief, provider))
+    yield brief.at("structured").problem(message, hint, warning=not _refuses_native(provider, why))
 
 
-def _refuses_native(brief: Brief, provider: Provider) -> bool:
+def _refuses_native(provider: Provider, why: str) -> bool:
     if provider.dialect is None:
         return False
     if dialect_of(provider).schemas is None:
         return True
-    if brief.has_tools and provider.api == "openai":  # then the tools are the obstacle, and the request is taken
-        return False
-    return provider.dialect in _REFUSE_SCHEMAS
+    return any(words in why for words in _REFUSED_OBSTACLES.get(provider.dialect, ()))

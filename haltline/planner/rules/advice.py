@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from haltline.planner.rules.diagnosis import by_fault
-from haltline.planner.rules.remedies import remedy
+from haltline.planner.rules.remedies import instruction, remedy
 from haltline.planner.rules.step import Apply, Facts, Mode, Send, Supply, next_step, was_tried
 from haltline.protocol import results
 from haltline.protocol.faults import Fault, lifted_by
@@ -191,8 +191,7 @@ def _what_to_mend(failure: Fault, brief_file: str) -> str | None:
     found = remedy(failure)
     if found is None:
         return None
-    place = "the plan" if found.is_providers else brief_file or "the brief"
-    return f"{found.edit} in {place}, then"
+    return f"{instruction(found, brief_file or 'the brief')}, then"
 
 
 def _is_check(facts: Facts) -> bool:

@@ -1,5 +1,8 @@
 """From a fault and its evidence to the likely cause, in a sentence or two."""
 
+from msgspec import structs
+
+from haltline.planner.rules.remedies import finer_cause
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault
 from haltline.runs.attempt import Attempt
@@ -22,7 +25,8 @@ EXPLANATIONS = {
     "content_filter": "The provider's content filter stopped the request or its reply.",
     "key": "The provider did not accept the key.",
     "key_command": "The provider's key_command gave no key, so the request could not be sent. Try the command by hand.",
-    "proxy": "The proxy did not let the request through. Check HTTPS_PROXY, HTTP_PROXY and NO_PROXY.",
+    "aws_profile": "The AWS profile gave no credentials, so the request could not be sent.",
+    "proxy": "The proxy did not let the request through, so the provider never saw it.",
     "provider_error/permission": "The provider knows the key, but does not let it use this model or this address.",
     "bad_request": "The provider refused the request as it stands, and would refuse it again. Its reason is above.",
     "quota": "The account's quota or credit is spent, so waiting a moment will not help.",
@@ -63,7 +67,7 @@ def by_fault(table: dict[str, str], failure: Fault) -> str | None:
 def diagnosis(failure: Fault, attempt: Attempt) -> str:
     if failure.cause == "truncated" and attempt.last_received:
         return _why_cut(attempt.last_received, attempt.started.request.max_tokens or 0)
-    said = by_fault(EXPLANATIONS, failure) or ""
+    said = by_fault(EXPLANATIONS, structs.replace(failure, cause=finer_cause(failure))) or ""
     if attempt.verifies and attempt.judged and attempt.judged.changes and not attempt.passed:
         said += " Its changes were rolled back."
     return said

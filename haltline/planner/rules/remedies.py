@@ -4,7 +4,7 @@ Services have no codes for this, so it is read from their words. That only choos
 """
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from haltline.protocol.faults import Fault
 
@@ -12,13 +12,13 @@ from haltline.protocol.faults import Fault
 class Remedy(NamedTuple):
     key: str  # as a plan writes it, with dots between levels
     edit: str  # an instruction, which "in FILE" can follow
-    is_providers: bool = False  # the key belongs to the provider, and not to the brief
+    owner: Literal["brief", "provider", "environment"] = "brief"
 
 
-_KEY = Remedy("key_env", "Check the key that key_env, key_command or headers gives the provider", is_providers=True)
-_HEADERS = Remedy("headers", "Mend the provider's headers", is_providers=True)
-_ADDRESS = Remedy("base_url", "Mend the provider's base_url", is_providers=True)
-_DIALECT = Remedy("dialect", "Set the provider's dialect to the service that it is", is_providers=True)
+_KEY = Remedy("key_env", "Check the key that key_env, key_command or headers gives the provider", "provider")
+_HEADERS = Remedy("headers", "Mend the provider's headers", "provider")
+_ADDRESS = Remedy("base_url", "Mend the provider's base_url", "provider")
+_DIALECT = Remedy("dialect", "Set the provider's dialect to the service that it is", "provider")
 _MODEL = Remedy("model", "Change model")
 _MAX_TOKENS = Remedy("max_tokens", "Change max_tokens")
 _TOOLS = Remedy("tools", "Take out of tools or browse what the provider refuses, or change model,")
@@ -27,7 +27,9 @@ _STRUCTURED = Remedy("structured", "Set structured: prompt")
 
 _BY_CAUSE = {
     "key": _KEY,
-    "key_command": Remedy("key_command", "Mend the provider's key_command", is_providers=True),
+    "key_command": Remedy("key_command", "Mend the provider's key_command", "provider"),
+    "aws_profile": Remedy("aws_profile", "Sign in to AWS again, or mend the provider's aws_profile", "provider"),
+    "proxy": Remedy("HTTPS_PROXY", "Mend HTTPS_PROXY, HTTP_PROXY or NO_PROXY", "environment"),
     "permission": Remedy("model", "Give the key access, or change model or the provider's key_env or headers,"),
     "not_found": Remedy("model", "Mend model, or the provider's base_url,"),
     "redirect": _ADDRESS,
@@ -58,13 +60,29 @@ _UNKNOWN_FIELD = re.compile(
 # haltline sends these itself, so no change to params would help.
 _OWN_FIELDS = {"stream_options", "max_tokens", "max_completion_tokens", "store", "include", "cache_control", "strict"}
 
+# These arrive as a bad key or a bad request, though the provider never saw one.
+_FINER_CAUSES = {
+    "key_command": r"^the key_command of ",
+    "aws_profile": r"^the AWS profile ",
+    "proxy": r"^HTTP 407\b|^HTTP \d+: the proxy refused ",
+}
+
+
+def finer_cause(failure: Fault) -> str:
+    if failure.kind == "provider_error":
+        for cause, words in _FINER_CAUSES.items():
+            if re.search(words, failure.message):
+                return cause
+    return failure.cause
+
 
 def remedy(failure: Fault) -> Remedy | None:
     """None if no key is known to help."""
     if failure.kind != "provider_error":
         return None
-    if failure.cause != "bad_request":
-        return _BY_CAUSE.get(failure.cause)
+    cause = finer_cause(failure)
+    if cause != "bad_request":
+        return _BY_CAUSE.get(cause)
     said = failure.message.lower()
     mentions = [(found.start(), each) for words, each in _BY_WORDS if (found := re.search(words, said))]
     if found := _COMMON_PARAMS.search(said):
@@ -78,6 +96,11 @@ def remedy(failure: Fault) -> Remedy | None:
     if mentions:
         return min(mentions, key=lambda mention: mention[0])[1]
     return _MODEL if re.search(r"\bmodel\b", said) else None  # last, since most refusals mention the model
+
+
+def instruction(found: Remedy, brief_file: str = "the plan", plan_file: str = "the plan") -> str:
+    places = {"brief": brief_file, "provider": plan_file, "environment": "the environment"}
+    return f"{found.edit} in {places[found.owner]}"
 
 
 def _param(name: str) -> Remedy:
