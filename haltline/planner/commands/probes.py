@@ -25,9 +25,13 @@ SHORT, AMPLE = 16, 1000
 
 def requests(plan: Plan, model: str) -> tuple[Request, Request]:
     provider, name = plan.provider_of(model)
+    dialect = dialect_of(provider)
+    system = "Answer briefly."
+    if dialect.json_mode:  # which is refused unless the prompt mentions JSON
+        system = "Answer briefly, with a JSON object."
 
     def request(words: str, most: int, constraint: dict[str, object] | None) -> Request:
-        prompt, contract = Prompt("Answer briefly.", [], "", words), Contract(json.dumps(_UNGUESSABLE))
+        prompt, contract = Prompt(system, [], "", words), Contract(json.dumps(_UNGUESSABLE))
         return Request(
             provider.name,
             provider.api,
@@ -42,8 +46,7 @@ def requests(plan: Plan, model: str) -> tuple[Request, Request]:
 
     schema = reply_schema(_UNGUESSABLE, (), review=False, all_required=True)
     schema["properties"] |= {"summary": {"type": "string", "enum": ["hello"]}, "blocked": {"type": "null"}}
-    takes_a_schema = dialect_of(provider).schemas is not None
-    greeting = request("Say hello.", AMPLE, schema if takes_a_schema else None)
+    greeting = request("Say hello.", AMPLE, schema if dialect.schemas else None)
     return greeting, request("Count from 1 to 200, in words.", SHORT, None)
 
 
