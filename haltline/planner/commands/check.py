@@ -24,7 +24,6 @@ _PROMPT_CHARS = 20_000
 def check(plan: Plan) -> Check:
     with for_reading(plan.root) as ledger:
         inputs = Inputs.for_reading(plan, ledger)
-        inputs.catalog.files.hide(plan.keys.env_file)
         inputs.catalog.files.freeze()
         problems = preflight.find_problems(inputs.catalog, os.environ, sends=False, every_file=True)
         preflight.require_sound(problems)

@@ -60,7 +60,6 @@ def open_reader(root: Path, source: Plan | str | None, about: str | None = None)
             yield PlanReader(name, ledger, state, Contents(ledger, Secrets()), None, running, notes=notes)
             return
         inputs = Inputs.for_reading(plan, ledger, state)
-        inputs.catalog.files.hide(plan.keys.env_file)
         if about:
             inputs.catalog.narrow_to(about)
         is_the_default = name == last if last else plan.path == DEFAULT_PLAN

@@ -52,7 +52,6 @@ async def open_engine(
     if plan.is_broken:  # all of its mistakes are reported at once, and nothing is written
         with ledgers.for_reading(plan.root) as ledger:
             catalog = Inputs.for_reading(plan, ledger).catalog
-            catalog.files.hide(plan.keys.env_file)
             preflight.require_sound(preflight.find_problems(catalog, environ, sends=sends))
     if commit:
         require_repository(plan.root)

@@ -61,7 +61,9 @@ class Inputs:
     def for_reading(cls, plan: Plan, ledger: Ledger, state: State | None = None) -> Self:
         """For a command that records nothing."""
         contents = Contents(ledger, secrets_of(plan, os.environ))
-        return cls(Catalog(plan, state or State(ledger.read(plan.name)), contents, Files(plan.root)))
+        files = Files(plan.root)
+        files.hide(plan.keys.env_file)
+        return cls(Catalog(plan, state or State(ledger.read(plan.name)), contents, files))
 
     def of(self, unit: Unit, outdated: frozenset[int] | None = None) -> UnitInputs:
         """`outdated` is the answer of `self.browsed(unit)`, from a caller that has worked it out in a thread."""
