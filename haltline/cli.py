@@ -354,7 +354,7 @@ def init(
 
 @app.command()
 def doctor(file: PlanFile = None, plan: Plan = None, yes: Yes = False, json: Json = False) -> None:
-    """Probe each of the plan's providers with two small requests."""
+    """Probe the plan's providers, and try the shapes of its requests on them."""
     confirm = confirmer(yes or not sys.stdin.isatty())
     options: dict[str, Any] = {"plan": file or plan, "workspace": ".", "confirm": confirm}
     _work(

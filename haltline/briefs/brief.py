@@ -24,7 +24,7 @@ from haltline.protocol.reply.judge import judge, violation
 from haltline.protocol.results import Problem
 
 _ID = re.compile(r"\w[\w.+-]*")
-_CHECK_KEYS = {"id", "needs", "verify", "only_if", "for_each", "key", "canary"}
+_CHECK_KEYS = {"id", "needs", "verify", "only_if", "for_each", "key", "canary", "isolate", "rework"}
 # haltline sets these itself, and its budget and its judging count on them.
 _OWN_PARAMS = {"model", "messages", "input", "system", "instructions", "stream", "stream_options", "tools", "n"}
 _OWN_PARAMS |= {"max_tokens", "max_completion_tokens", "max_output_tokens", "response_format", "background"}

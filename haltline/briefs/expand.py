@@ -35,6 +35,13 @@ class Unit(Struct, frozen=True, gc=False):
         return json_codec.decode(self.packed)
 
     @property
+    def browsable(self) -> tuple[str, ...]:
+        """What the browse tools may reach."""
+        if self.brief.lists_files:
+            return (*self.browse, *self.allowed, *self.context)
+        return self.browse
+
+    @property
     def task(self) -> str:
         task = self.brief.keys.task or ""
         return task if self.brief.for_each is None else _fill(task, self.brief, self.item)

@@ -141,14 +141,17 @@ class OnlyIfKeys(Keys):
 
 
 class ForEachKeys(Keys):
-    files: Name | None = None
+    files: Names | None = None
+    exclude: Names = []
     source: Name | None = Field(None, alias="from")
     path: Pointer = ""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        if (self.files is None) == (self.source is None) or (self.files and self.path):
+        if (self.files is None) == (self.source is None) or (self.files and self.path) or self.files == []:
             raise ValueError('needs either "files", or "from" with a "path"')
+        if self.exclude and not self.files:
+            raise ValueError('has "exclude", which goes only with "files"')
         return self
 
 
@@ -199,6 +202,11 @@ class RoleKeys(Keys):
     verify: Annotated[VerifyKeys, BeforeValidator(_command, json_schema_input_type=VerifyKeys | str)] | None = _key(
         None, "A shell command that must pass."
     )
+    isolate: bool = _key(False, "Run verify in a private copy of the workspace, side by side with others.")
+    rework: Annotated[int, Field(ge=0, le=100)] = _key(
+        0, "On a reviewer or a check: how many times the work that it fails is revised and judged again."
+    )
+    inline: bool = _key(True, "With false, files are listed, and the model reads them with the browse tools.")
     max_tokens: Count = 8192
     timeout: Seconds = _key(600, "Seconds for one request, start to end.")
     params: dict[str, Json] = _key({}, "Passed to the provider as they are.")

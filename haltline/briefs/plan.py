@@ -33,8 +33,13 @@ class Brief:
         return self.keys.task is None
 
     @property
+    def lists_files(self) -> bool:
+        """Whether its files are only listed, for the model to read with the browse tools."""
+        return not self.keys.inline and bool(self.keys.allowed_files or self.keys.context_files)
+
+    @property
     def has_tools(self) -> bool:
-        return bool(self.keys.tools or self.keys.browse)
+        return bool(self.keys.tools or self.keys.browse) or self.lists_files
 
     @property
     def file_and_line(self) -> str:

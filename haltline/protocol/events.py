@@ -82,6 +82,7 @@ class Opened(_Event, frozen=True, tag="opened"):
     """A process began to write. With no Closed after it, it still runs or it died."""
 
     path: str | None
+    inputs: str | None = None  # names a stored map of the inputs that a person has given
 
 
 class Closed(_Event, frozen=True, tag="closed"):

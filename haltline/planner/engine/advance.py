@@ -62,7 +62,7 @@ async def _read_inputs(engine: Engine, unit: Unit) -> UnitInputs:
     """What may be slow is done in a thread, or the requests in flight would run into their deadlines."""
     if diffing := engine.catalog.upstream(unit.brief).diffing():
         await asyncio.to_thread(diffing)
-    browsed = engine.inputs.browsed(unit) if unit.browse else None
+    browsed = engine.inputs.browsed(unit) if unit.browsable else None
     if not (unit.allowed or unit.context or browsed):
         return engine.inputs.of(unit)
     async with engine.workspace.lock.shared():  # so that it never sees another unit's unverified files
@@ -92,7 +92,7 @@ async def _send(engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, ma
 
     is_fallback_in_flight = history.open_attempt is not None and not step.resumes
     patience = engine.plan.patience(unit.brief)
-    gate = Gate(engine, unit_id, record_start, lambda: is_fallback_in_flight or may_start(), unit.browse, patience)
+    gate = Gate(engine, unit_id, record_start, lambda: is_fallback_in_flight or may_start(), unit.browsable, patience)
     report = await agent.work(assignment, gate, engine.toolbox)
     if report.fault:
         gate.start()

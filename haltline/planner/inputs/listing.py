@@ -60,7 +60,7 @@ def list_units(
         elif isinstance(source, str):
             items, origin = rows.from_file(files.root, source, fields_used(brief), origin), Place(source)
         elif source.files:
-            found, passed_over = _files(brief, source.files, files, state, unverified)
+            found, passed_over = _files(brief, source.files[0], files, state, unverified)
             items = [(path, None) for path in found]
             unknown.warnings = warnings = [
                 origin.problem(f"{why}, so it gives no items", warning=True) for why in passed_over
