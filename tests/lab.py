@@ -129,7 +129,7 @@ class Handler(BaseHTTPRequestHandler):
         lab = self.server
         text = self.rfile.read(int(self.headers["content-length"])).decode()
         api = _api_at(self.path)
-        tag = re.search(r"<<([\w-]+)>>", text)
+        tag = re.search(r"<<([\w-]+)>>", text.rpartition("</task_of_the_work_under_review>")[2])
         headers = {name.lower(): value for name, value in self.headers.items()}
         seen = Seen(tag[1] if tag else "", api, json.loads(text), headers, text, time.monotonic(), self.path)
         with lab.guard:

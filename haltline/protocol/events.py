@@ -12,8 +12,9 @@ from haltline.protocol.faults import Fault
 from haltline.protocol.messages import Usage
 from haltline.protocol.reply.confidence import Sign
 
-Origin = Literal["plan", "experiment", "revision", "fallback", "human", "trial"]
-Via = Literal["model", "experiment", "revision", "fallback", "human", "check"]
+# "rework" is only shown. It is stored as "revision", with Started.rework set, so that the format is as it was.
+Origin = Literal["plan", "experiment", "revision", "fallback", "human", "trial", "rework"]
+Via = Literal["model", "experiment", "revision", "fallback", "human", "check", "rework"]
 Hold = Literal["approval", "undone", "put_back"]
 
 
@@ -53,6 +54,15 @@ class Approval(Struct, frozen=True):
     reason: str | None
     changed: dict[str, str | int]
     caveat: str | None
+
+
+class Rework(Struct, frozen=True):
+    """One round in which a reviewer's or a check's verdict goes back to the authors of the work."""
+
+    judge: str  # the id of its brief
+    round: int
+    briefs: str  # the digest of that brief and the authors'
+    work: str  # the digest of the work that it failed
 
 
 class Change(Struct, frozen=True, omit_defaults=True):
@@ -129,6 +139,7 @@ class Started(_Event, frozen=True, tag="started"):
     lifted_by: str | None = None
     reply: str | None = None  # given, when no model is asked
     terms: Terms | None = None
+    rework: Rework | None = None
 
 
 class Sent(_Event, frozen=True, tag="sent"):

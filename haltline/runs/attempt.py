@@ -57,7 +57,7 @@ class Attempt(Struct, gc=False):
 
     @property
     def origin(self) -> ev.Origin:
-        return self.started.origin
+        return "rework" if self.started.rework else self.started.origin
 
     @property
     def lifted_by(self) -> Lift | None:

@@ -67,7 +67,7 @@ def unit_view(
         unit_id,
         state,
         bool(stale),
-        via=history.done.via,
+        via="rework" if history.done.via == "revision" and current.origin == "rework" else history.done.via,
         used_fallback=current.origin == "fallback",
         result=reply.result,
         summary=reply.summary,
@@ -88,7 +88,7 @@ def attempt_view(history: UnitHistory, attempt: Attempt, contents: Contents) -> 
     if attempt.reply and attempt.requests:
         sample = _sample(contents, attempt.reply)
     return results.Attempt(
-        origin=started.origin,
+        origin=attempt.origin,
         model=started.request.model,
         max_tokens=started.request.max_tokens,
         at=moment(attempt.at),

@@ -270,6 +270,8 @@ def _cure(history: UnitHistory, failed: Attempt, passed: Attempt) -> str:
         return f"an experiment with {changes[0] if changes else 'nothing changed'}"
     if passed.started.waives:
         return "resolve --continue"
+    if passed.origin == "rework":
+        return "rework"
     if passed.origin == "revision":
         return "revise"
     if passed.origin != "plan":

@@ -8,15 +8,18 @@ from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.planner.inputs.facts import Inputs
+from haltline.planner.inputs.feedback import authors_of, rework_standing
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.rules.advice import Adviser
-from haltline.planner.rules.diagnosis import diagnosis
-from haltline.protocol import results
+from haltline.planner.rules.diagnosis import diagnosis, why_rework_ended
+from haltline.planner.rules.rework import Standing
+from haltline.protocol import redact, results
 from haltline.protocol.errors import Refused, nearest
 from haltline.protocol.faults import Fault
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Suggestion
 from haltline.runs import diffs, evidence, tickets
+from haltline.runs.attempt import Attempt
 from haltline.runs.contents import Contents
 from haltline.runs.ledger import Ledger
 from haltline.runs.state import State
@@ -106,14 +109,15 @@ class PlanReader:
         if view.state == "running" or has_left_the_plan:
             return []
         history = self.state.of(view.id)
-        facts, judged = None, []
+        facts, judged, first = None, [], []
         if self.inputs and unit and (history.fault or view.stale or view.id in self._owing_verify):
-            facts = self.inputs.of(unit).facts
-            if history.fault and (history.fault.kind == "rejected" or unit.brief.is_check):
-                briefs = self.inputs.catalog.plan.briefs
-                judged = [name for name in unit.brief.keys.reviews or unit.brief.needs if not briefs[name].is_check]
+            facts, catalog = self.inputs.of(unit).facts, self.inputs.catalog
+            waits_for = catalog.upstream(unit.brief).waits_for
+            judged = [brief.id for brief in authors_of(catalog.plan, unit.brief) if brief.id not in waits_for]
+            if history.fault and (standing := self._rework(unit)):
+                first = list(self.adviser.for_rework(standing))
         brief_file = self._place(view.id, unit).rpartition(":")[0]
-        return list(self.adviser.for_unit(view.id, history, facts, brief_file, judged))
+        return [*first, *self.adviser.for_unit(view.id, history, facts, brief_file, judged)]
 
     def diff(self, unit_id: str) -> results.Diff | None:
         """What a unit has changed, or else what its kept reply would change."""
@@ -185,6 +189,18 @@ class PlanReader:
                 yield f"It waits for {', '.join(waits_for)}."
         if ticket := history.open_ticket:
             yield diagnosis(ticket.fault, history.attempts[ticket.attempt])
+        standing = self._rework(unit) if unit and history.fault else None
+        if standing and (why := why_rework_ended(standing, self._last_words)):
+            yield why
+
+    def _rework(self, unit: Unit) -> Standing | None:
+        return rework_standing(self.inputs.catalog, unit.brief) if self.inputs else None
+
+    def _last_words(self, attempt: Attempt) -> str:
+        text = attempt.last_received.sample if attempt.last_received else None
+        if attempt.verifies:
+            text = redact.sample(self.contents.sealed_text(attempt.verifies[-1].output), self.contents.secrets)[0]
+        return " ".join((text or "").split())[-300:]
 
     def _cures_for(self, failure: Fault) -> dict[str, int]:
         key = (failure.kind, failure.cause)

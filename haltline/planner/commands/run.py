@@ -8,9 +8,9 @@ from msgspec import structs
 from haltline.briefs.expand import Unit
 from haltline.planner.commands.consent import Confirm, person, require_consent, worst_cost
 from haltline.planner.commands.query import PlanReader
+from haltline.planner.commands.rounds import drive_with_rework
 from haltline.planner.commands.select import Selection, matcher, named_units, select
 from haltline.planner.engine.commits import commit_if_owed
-from haltline.planner.engine.loop import drive
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.prices import total_cost
 from haltline.planner.engine.workers import require_workers
@@ -62,7 +62,8 @@ async def run_plan(engine: Engine, options: Options) -> Status:
     halted = [unit_id for units in state.halted.values() for unit_id in units if selects(unit_id)]
     attempts_before = {unit_id: len(state.of(unit_id).attempts) for unit_id in halted}
 
-    await drive(engine, Scope(Mode(options.redo_stale, options.resend), options.keep_going, selects, options.limit))
+    scope = Scope(Mode(options.redo_stale, options.resend), options.keep_going, selects, options.limit)
+    await drive_with_rework(engine, scope, _UNASKED)
 
     not_lifted = [
         unit_id

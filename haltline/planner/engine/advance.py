@@ -76,7 +76,8 @@ async def _send(engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, ma
     history = recorder.state.of(unit_id)
     note = None
     if step.about:
-        note = feedback(engine.catalog, unit, step.about, step.approved.approval.reason if step.approved else None)
+        word = step.approved.approval if step.approved else None
+        note = feedback(engine.catalog, unit, step.about, word.reason if word else None)
     if step.resumes:
         rounds = conversation.rounds_so_far(history.lineage(step.resumes.number), recorder.contents)
     else:
@@ -121,6 +122,7 @@ def _started(engine: Engine, inputs: UnitInputs, step: Send, words: Prompt, note
         approval=step.approved.approval if step.approved else None,
         step=step.fallback_step,
         lifted_by=step.lifted_by,
+        rework=step.approved.rework if step.approved else None,
         terms=inputs.facts.today.terms,
     )
 

@@ -22,7 +22,7 @@ from haltline.protocol.wording import many
 
 async def drive(engine: Engine, scope: Scope) -> None:
     """Returns when nothing is running and nothing more may start."""
-    await _Loop(engine, replace(scope, left_alone=engine.halted_by_recovery)).run()
+    await _Loop(engine, replace(scope, left_alone={*scope.left_alone, *engine.halted_by_recovery})).run()
 
 
 @asynccontextmanager
@@ -42,6 +42,7 @@ class _Loop:
         self._schedule = Schedule(engine.plan, engine.recorder.state, _Units(engine), scope)
         self._concurrency = affordable_concurrency(engine.plan)
         self._running = 0
+        self._rework_has_failed = False  # as after a halt, no more is begun
         self._finished: list[Job] = []
         self._announced_total: int | None = None
         self._storage_failure: StorageError | None = None
@@ -72,7 +73,7 @@ class _Loop:
         self._control.wake.set()
 
     def _has_room(self) -> bool:
-        return self._running < self._concurrency and self._control.may_start_units
+        return self._running < self._concurrency and self._control.may_start_units and not self._rework_has_failed
 
     def _collect_finished(self) -> None:
         schedule = self._schedule
@@ -106,6 +107,8 @@ class _Loop:
                 self._control.run_out(error)
             elif not self._halt_on_bug(job.unit.id, error):
                 raise
+        if approved and approved.rework and self._engine.recorder.state.of(job.unit.id).attempts[-1].latest_fault:
+            self._rework_has_failed = True
         self._finished.append(job)
         self._control.wake.set()
 

@@ -27,8 +27,8 @@ def close_lost(state: State, record: RecordEvent, *, spare_workers: bool) -> Non
         if unit_id.startswith(TRIAL):
             record(unit_id, ev.Dropped())
         elif failure and failure.kind == "interrupted":
-            # A lost experiment or revision leaves the unit as it was.
-            stays_as_it_was = attempt.started.approval and history.state != "pending"
+            # A lost experiment, revision or round of rework leaves the unit as it was.
+            stays_as_it_was = (attempt.started.approval or attempt.started.rework) and history.state != "pending"
             record(unit_id, ev.Dropped() if stays_as_it_was else ev.Halted(attempt.number, failure))
 
 

@@ -1,16 +1,26 @@
-"""What a revision or a re-ask is told about the attempt before it."""
+"""How a failure reaches the unit that can mend it: what a revision is told, and where a loop of rework stands."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from haltline.briefs.expand import Unit
-from haltline.briefs.plan import Brief
+from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.rules import rework
+from haltline.protocol import redact
+from haltline.protocol.digest import digest_of
 from haltline.protocol.reply.judge import Reply
+from haltline.runs import diffs
 from haltline.runs.attempt import Attempt
+from haltline.runs.contents import Contents
+
+_FAILURES_TOLD = 3  # for each brief; the items of a for_each tend to fail alike
+_CHANGE_CHARS = 30_000
 
 
 def feedback(catalog: Catalog, unit: Unit, about: Attempt, note: str | None) -> str:
+    """What a revision, a round of rework or a re-ask is told about the attempt before it."""
     contents, failure = catalog.contents, about.latest_fault
     is_applied = catalog.state.of(unit.id).state == "done"
     verify = None
@@ -26,22 +36,76 @@ def feedback(catalog: Catalog, unit: Unit, about: Attempt, note: str | None) -> 
     )
 
 
+def authors_of(plan: Plan, brief: Brief) -> list[Brief]:
+    """The briefs whose work this one reviews, or else builds on."""
+    needed = [plan.briefs[name] for name in brief.keys.reviews or brief.needs]
+    return [each for each in needed if not each.is_check and not each.keys.reviews]
+
+
+def rework_standing(catalog: Catalog, brief: Brief, *, resend: bool = False) -> rework.Standing | None:
+    """None unless this brief has `rework`, and is halted on its verdict about the work as it is now."""
+    state = catalog.state
+    if brief.id not in state.halted or not rework.rounds_allowed(brief):
+        return None
+    upstream = catalog.upstream(brief)
+    if upstream.waits_for:
+        return None
+    work = upstream.digests.with_writes
+    for unit_id in sorted(state.halted[brief.id]):
+        judge = state.of(unit_id)
+        if rework.calls_for_rework(brief, judge) and judge.basis and judge.basis.upstream == work:
+            break
+    else:
+        return None
+    briefs = authors_of(catalog.plan, brief)
+    histories = {unit.id: state.of(unit.id) for each in briefs for unit in catalog.listing(each).units}
+    # What a person did by hand, or gave as a predefined answer, is not a model's to change.
+    authors = {unit_id: each for unit_id, each in histories.items() if each.current and each.current.requests}
+    if not authors:
+        return None
+    return rework.standing(brief, judge, authors, digest_of(*map(_wording, [brief, *briefs])), work, resend=resend)
+
+
+def _wording(brief: Brief) -> str:
+    keys = brief.keys
+    examples = [(example.task, example.reply) for example in keys.examples]
+    asks = (keys.task, keys.instructions, examples, brief.schema, keys.allowed_files, keys.context_files, keys.browse)
+    settings = (keys.model, keys.max_tokens, keys.params, keys.tools, keys.verify and keys.verify.run, keys.rework)
+    return digest_of(asks, settings)
+
+
 def _findings(catalog: Catalog, unit: Unit) -> Iterator[str]:
-    """What reviewers have found in this unit's latest work, and what checks that need it have printed."""
-    contents, done_at = catalog.contents, catalog.state.of(unit.id).done_at
+    """What the units that need this one have found since it was last done."""
+    done_at = catalog.state.of(unit.id).done_at
     for brief in catalog.plan.briefs.values():
-        if not _judges(brief, unit.brief):
+        if unit.brief.id not in brief.needs:
             continue
-        for judge in catalog.listing(brief).units:
-            history = catalog.state.of(judge.id)
-            attempt = history.current
-            if not (attempt and attempt.reply and attempt.at >= done_at):
-                continue
-            yield from contents.verbatim_value(attempt.reply, Reply).findings or []
-            if brief.is_check and history.state == "halted" and attempt.verifies:
-                output = contents.verbatim_text(attempt.verifies[-1].output)
-                yield f'The check "{brief.id}" failed afterwards:\n{output}'
+        histories = ((later.id, catalog.state.of(later.id)) for later in catalog.listing(brief).units)
+        since = [(unit_id, each) for unit_id, each in histories if each.current and each.current.at >= done_at]
+        if unit.brief.id in brief.keys.reviews:
+            for _, history in since:
+                if history.current and history.current.reply:
+                    yield from catalog.contents.verbatim_value(history.current.reply, Reply).findings or []
+        elif not brief.keys.reviews:
+            halted = ((unit_id, each.current) for unit_id, each in since if each.fault and each.current)
+            failed = ((unit_id, attempt) for unit_id, attempt in halted if attempt.reply)
+            for unit_id, attempt in islice(failed, _FAILURES_TOLD):
+                yield _failure(catalog.contents, unit_id, attempt, is_check=brief.is_check)
 
 
-def _judges(brief: Brief, other: Brief) -> bool:
-    return other.id in brief.keys.reviews or (brief.is_check and other.id in brief.needs)
+def _failure(contents: Contents, unit_id: str, attempt: Attempt, *, is_check: bool) -> str:
+    """The other unit's task is left out, since a model that is shown two tasks tends to do both."""
+    output = contents.verbatim_text(attempt.verifies[-1].output) if attempt.verifies else None
+    if is_check:
+        return f'The check "{unit_id}" failed afterwards:\n{output or ""}'
+    parts = [f'The later step "{unit_id}", which builds on your work, failed.']
+    if failure := attempt.latest_fault:
+        parts.append(f"{failure.kind}: {failure.cause if redact.MARK in failure.message else failure.message}")
+    if output:
+        parts.append(prompt.quoted("its_verify_output", output))
+    if attempt.judged and attempt.judged.changes:
+        change = diffs.unified(attempt.judged.changes, contents.verbatim_text)
+        if len(change) > _CHANGE_CHARS:
+            change = f"{change[:_CHANGE_CHARS]}\n[cut]"
+        parts.append(prompt.quoted("its_change_which_was_not_applied", change))
+    return "\n".join(parts)

@@ -104,6 +104,8 @@ class Upstream:
                 continue
             for unit_id, history in units.items():
                 if history.state == "done":
+                    if task := self._task(history):
+                        parts.append(prompt.quoted("task_of_the_work_under_review", task, unit=unit_id))
                     diff = self._diffs[unit_id] or "It changed no file."
                     parts.append(prompt.quoted("diff_under_review", diff, unit=unit_id))
         return parts
@@ -117,14 +119,35 @@ class Upstream:
         return sum(map(least_tokens, self.parts))
 
     def _sealed_reply(self, history: UnitHistory) -> Reply:
-        if history.state == "done" and history.current and history.current.reply:
-            return self._contents.sealed_reply(history.current.reply)
-        return Reply("")
+        name = self._reply_that_stands(history) if history.state == "done" else None
+        return self._contents.sealed_reply(name) if name else Reply("")
+
+    def _reply_that_stands(self, history: UnitHistory) -> str | None:
+        """Rework that changed nothing is passed over, or its new summary would look like new work to a reviewer."""
+        attempt = history.current
+        if attempt is None or attempt.origin != "rework":
+            return attempt.reply if attempt else None
+        for earlier in reversed(history.attempts[: attempt.number]):
+            if not (earlier.passed and earlier.reply and attempt.reply):
+                continue
+            if attempt.origin != "rework" or (attempt.judged and attempt.judged.changes):
+                break
+            if self._contents.sealed_reply(attempt.reply).result != self._contents.sealed_reply(earlier.reply).result:
+                break
+            attempt = earlier
+        return attempt.reply
+
+    def _task(self, history: UnitHistory) -> str | None:
+        """As its author was last given it."""
+        for attempt in reversed(history.attempts):
+            if attempt.started.prompt:
+                return self._contents.verbatim_text(attempt.started.prompt[-1])
+        return None
 
     def _line(self, unit_id: str, history: UnitHistory) -> str:
         told: dict[str, Any] = {"id": unit_id}
-        if history.current and history.current.reply:
-            reply = self._contents.verbatim_value(history.current.reply, Reply)
+        if name := self._reply_that_stands(history):
+            reply = self._contents.verbatim_value(name, Reply)
             told.update(summary=reply.summary, result=reply.result, verdict=reply.verdict, findings=reply.findings)
         else:
             told["skipped"] = True

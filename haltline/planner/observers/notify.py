@@ -8,8 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 from haltline.briefs.plan import Plan
+from haltline.planner.rules.rework import rounds_allowed
 from haltline.protocol import events as ev
 from haltline.protocol.faults import named
+from haltline.protocol.ids import UnitId
 from haltline.protocol.wording import many
 from haltline.runs.recorder import Recorder
 
@@ -28,12 +30,17 @@ class Notifier:
         self._examples: dict[str, str] = {}
         self._news, self._ending = asyncio.Event(), asyncio.Event()
         self._has_failed = False
+        self._reworking = {brief.id for brief in plan.briefs.values() if rounds_allowed(brief)}
+        self._put_off: set[str] = set()  # halts that rework may end before anyone need hear of them
 
     async def __aenter__(self) -> None:
         self._recorder.listen(self._on_event)
         self._task = asyncio.create_task(self._deliver())
 
     async def __aexit__(self, failed: type[BaseException] | None, *_: object) -> None:
+        for unit in sorted(self._put_off):
+            if failure := self._recorder.state.of(unit).fault:
+                self._add(named(failure), f"{unit}: {failure.message}")
         self._ending.set()
         self._news.set()
         if failed is asyncio.CancelledError:
@@ -41,14 +48,16 @@ class Notifier:
         await asyncio.gather(self._task, return_exceptions=True)
 
     def _on_event(self, unit: str, event: ev.Event) -> None:
-        if type(event) is ev.Halted:
-            group, said = named(event.fault), f"{unit}: {event.fault.message}"
+        if type(event) is ev.Halted and UnitId.parse(unit).brief in self._reworking:
+            self._put_off.add(unit)
+        elif type(event) is ev.Halted:
+            self._add(named(event.fault), f"{unit}: {event.fault.message}")
         elif type(event) is ev.Held and event.why == "approval":
-            group, said = "waiting for approval", unit
+            self._add("waiting for approval", unit)
         elif type(event) is ev.Done and self._recorder.state.of(unit).open_ticket:
-            group, said = "given the predefined answer", unit
-        else:
-            return
+            self._add("given the predefined answer", unit)
+
+    def _add(self, group: str, said: str) -> None:
         self._counts[group] += 1
         if group not in self._examples:
             self._examples[group] = self._recorder.redacted(said, 200)

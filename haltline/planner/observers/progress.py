@@ -35,7 +35,8 @@ def reporter(state: State, emit: Callable[[Event], None]) -> Listener:
         elif type(event) is ev.Received:
             emit(Event("received", unit, usage=event.usage, cost_usd=event.usd))
         elif type(event) is ev.Done:
-            emit(Event("done", unit, "" if event.via in ("model", "check") else f"via {event.via}"))
+            via = "rework" if state.of(unit).attempts[event.attempt].origin == "rework" else event.via
+            emit(Event("done", unit, "" if event.via in ("model", "check") else f"via {via}"))
         elif type(event) is ev.Calling:
             emit(Event("calling", unit, event.tool))
         elif type(event) is ev.Failed and not unit.startswith(TRIAL):

@@ -82,10 +82,11 @@ class _Spans:
     def _attempt(self, unit: str) -> Any:
         if unit not in self._attempts:
             started = self._state.of(unit).attempts[-1].started
+            origin = self._state.of(unit).attempts[-1].origin
             agent = started.role or "check"
             attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent}
             # An item's key is the user's data, so only the brief is named.
-            attributes |= {"haltline.brief": UnitId.parse(unit).brief, "haltline.origin": started.origin}
+            attributes |= {"haltline.brief": UnitId.parse(unit).brief, "haltline.origin": origin}
             self._attempts[unit] = self._start(f"invoke_agent {agent}", self._root, attributes)
         return self._attempts[unit]
 

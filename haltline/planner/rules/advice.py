@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from haltline.planner.rules.diagnosis import by_fault
 from haltline.planner.rules.remedies import instruction, remedy
+from haltline.planner.rules.rework import Standing
 from haltline.planner.rules.step import Apply, Facts, Mode, Send, Supply, next_step, was_tried
 from haltline.protocol import results
 from haltline.protocol.faults import Fault, lifted_by
@@ -64,7 +65,7 @@ class Adviser:
     def for_unit(
         self, unit_id: str, history: UnitHistory, facts: Facts | None, brief_file: str, judged: Sequence[str]
     ) -> Iterator[Suggestion]:
-        """`facts` is None while the plan cannot be read. `judged` are the briefs that this unit reviews or checks."""
+        """`facts` is None while the plan cannot be read. `judged` are the briefs whose work this unit rests on."""
         if history.fault:
             yield from self._for_halt(unit_id, history, history.fault, facts, brief_file, judged)
             yield self._skip(unit_id)
@@ -87,6 +88,14 @@ class Adviser:
         else:
             yield self._say("resume", "Go on")
 
+    def for_rework(self, standing: Standing) -> Iterator[Suggestion]:
+        if standing.authors:
+            yield self._say("resume", "Go on with the rework")
+        for unit_id, attempt in list(standing.failed.items())[:3]:
+            yield self._say("inspect", f"See how the rework of {unit_id} failed", unit_id)
+            if attempt.lifted_by == "resend":
+                yield self._say("resend", "Send that rework again, perhaps paying twice")
+
     def _for_halt(
         self,
         unit_id: str,
@@ -99,12 +108,17 @@ class Adviser:
         already_lifted = self._if_lifted(history, failure, facts, brief_file)
         if already_lifted:
             yield already_lifted
-        for brief_id in judged[:3]:
-            yield self._say("revise", f"Have {brief_id} mended, with what was found", brief_id)
+        is_verdict = failure.kind == "rejected" or (facts is not None and _is_check(facts))
+        if is_verdict:
+            for brief_id in judged[:3]:
+                yield self._say("revise", f"Have {brief_id} mended, with what was found", brief_id)
         kept = history.last_valid
         if kept and kept is history.current and failure.kind != "rejected":
             note = ["--note", "what it lacks"] if failure.kind in ("blocked", "no_work", "low_confidence") else []
             yield self._say("revise", "Show the model what was wrong, with one approved attempt", unit_id, *note)
+        if not is_verdict and failure.kind in ("verify_failed", "blocked"):
+            for brief_id in judged[:3]:
+                yield self._say("revise", f"If the cause lies in {brief_id}, show it this failure", brief_id)
         if not already_lifted:
             yield self._how_to_lift(history, failure, facts, brief_file)
         if failure.kind == "tool_error" and history.current and history.current.calls:

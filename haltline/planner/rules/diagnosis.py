@@ -1,10 +1,14 @@
 """From a fault and its evidence to the likely cause, in a sentence or two."""
 
+from collections.abc import Callable
+
 from msgspec import structs
 
 from haltline.planner.rules.remedies import finer_cause
+from haltline.planner.rules.rework import Standing
 from haltline.protocol import events as ev
-from haltline.protocol.faults import Fault
+from haltline.protocol.faults import Fault, named
+from haltline.protocol.wording import many
 from haltline.runs.attempt import Attempt
 
 EXPLANATIONS = {
@@ -71,6 +75,21 @@ def diagnosis(failure: Fault, attempt: Attempt) -> str:
     if attempt.verifies and attempt.judged and attempt.judged.changes and not attempt.passed:
         said += " Its changes were rolled back."
     return said
+
+
+def why_rework_ended(standing: Standing, last_words: Callable[[Attempt], str]) -> str | None:
+    """`last_words` gives the end of a failed attempt's evidence, redacted."""
+    for unit_id, attempt in standing.failed.items():
+        assert attempt.latest_fault
+        said = f"Rework ended in round {standing.round.round}, when the reply for {unit_id} failed with "
+        said += f"{named(attempt.latest_fault)}: {attempt.latest_fault.message}. That unit keeps its earlier work."
+        evidence = last_words(attempt)
+        return f"{said} The evidence ends: {evidence}" if evidence else said
+    if standing.changed_nothing:
+        return f"Rework ended in round {standing.round.round}, which changed nothing."
+    if standing.is_used_up:
+        return f"Rework has used its {many(standing.round.round, 'round')}."
+    return None
 
 
 def _why_cut(answer: ev.Received, limit: int) -> str:

@@ -62,7 +62,7 @@ class Scope:
     selects: Callable[[str], bool] = lambda _: True
     limit: int | None = None
     targets: Mapping[str, ApprovedAttempt | None] | None = None  # a decision's units; no other unit starts
-    left_alone: Collection[str] = ()  # units that recovery has just halted, which a person has yet to see
+    left_alone: Collection[str] = ()  # halted units that are to have no turn in this command, or no second one
 
     def wants(self, unit_id: str) -> bool:
         if unit_id in self.left_alone:

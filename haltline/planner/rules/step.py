@@ -75,13 +75,14 @@ class Mode(Struct, frozen=True):
 
 
 class ApprovedAttempt(Struct, frozen=True):
-    """One attempt that a person has approved, and that is not yet on record."""
+    """One attempt that a person has approved, by a command or by `rework` in the plan. It is not yet on record."""
 
     origin: ev.Origin
-    approval: ev.Approval
+    approval: ev.Approval | None
     model: str | None = None
     max_tokens: int | None = None
     waives: bool = False  # the model is told of the tool calls that escalated, and finishes without them
+    rework: ev.Rework | None = None
 
 
 class Send(Struct, frozen=True, gc=False):
@@ -338,7 +339,7 @@ def _after_fault(case: _Case, attempt: Attempt, failure: Fault) -> Step:
 def _leaves_unit_as_it_was(history: UnitHistory, failed: Attempt, failure: Fault) -> bool:
     if failed.origin == "trial":
         return True
-    if failed.origin == "revision" and history.state in ("done", "held") and history.current is not failed:
+    if failed.started.origin == "revision" and history.state in ("done", "held") and history.current is not failed:
         return True  # the earlier work still stands
     # An approved attempt that got no reply says nothing about the halt that it was meant to test.
     return failed.started.approval is not None and failure.kind in _UNANSWERED and history.state == "halted"
@@ -354,6 +355,8 @@ def _next_fallback_step(case: _Case, failed: Attempt) -> Send | Supply | None:
         if step.answer is not None:
             return Supply("fallback", answer=step.answer, fallback_step=number)
         request = with_overrides(facts.request, step.model or failed.started.request.model, None)
+        if step.reask and failed.latest_fault and failed.latest_fault.kind == "rejected":
+            continue  # a reviewer is never asked again about the same work; `rework.py` sends these to the authors
         if step.reask:
             about = failed if failed.lifted_by == "change" else None
             return Send("fallback", request, failed.number, about, fallback_step=number)
@@ -394,7 +397,7 @@ def _conversation_to_continue(history: UnitHistory, facts: Facts) -> int | None:
         first = max(first, history.done.attempt + 1)
     for attempt in reversed(history.attempts[first:]):
         earlier = attempt.started.request
-        is_side_branch = attempt.origin == "revision" and not attempt.started.waives
+        is_side_branch = attempt.started.origin == "revision" and not attempt.started.waives
         if earlier.model is None or is_side_branch:
             continue
         # New files call for a new conversation, unless the old one only broke off.

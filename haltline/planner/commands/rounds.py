@@ -1,0 +1,72 @@
+"""A run with its rounds of rework: do the plan, send failed work back to its authors, and go on."""
+
+from dataclasses import replace
+
+from haltline.briefs.plan import Brief
+from haltline.planner.engine.loop import drive
+from haltline.planner.engine.parts import Engine
+from haltline.planner.inputs.feedback import rework_standing
+from haltline.planner.rules.rework import Standing, rounds_allowed
+from haltline.planner.rules.schedule import Scope
+from haltline.planner.rules.step import ApprovedAttempt, Mode
+from haltline.protocol.wording import many
+
+
+async def drive_with_rework(engine: Engine, scope: Scope, most_redone: int) -> None:
+    """Rework can make done units stale. They are redone if the scope says so and there are at most `most_redone`."""
+    await drive(engine, scope)
+    ended: set[str] = set()  # briefs whose loop this command has given up
+    while engine.control.may_start_units and (due := _next_round(engine, scope, ended)):
+        brief, standing = due
+        has_failed = await _make_round(engine, brief, standing)
+        if has_failed or engine.catalog.upstream(brief).digests.with_writes == standing.round.work:
+            ended.add(brief.id)
+        elif engine.control.may_start_units:
+            await drive(engine, _after_round(engine, scope, ended, most_redone))
+
+
+def _next_round(engine: Engine, scope: Scope, ended: set[str]) -> tuple[Brief, Standing] | None:
+    halted = engine.recorder.state.halted
+    for brief in engine.plan.briefs.values():
+        if brief.id not in ended and any(map(scope.wants, halted.get(brief.id, ()))):
+            standing = rework_standing(engine.catalog, brief, resend=scope.mode.resend)
+            if standing and standing.authors:
+                return brief, standing
+    return None
+
+
+async def _make_round(engine: Engine, brief: Brief, standing: Standing) -> bool:
+    """Returns whether any reply failed, or was never asked for."""
+    state, authors = engine.recorder.state, standing.authors
+    who = authors[0] if len(authors) == 1 else many(len(authors), "unit")
+    rounds = f"{standing.round.round} of {rounds_allowed(brief)}"
+    engine.control.notice(f"Rework, round {rounds}: what {brief.id} found goes back to {who}.")
+    attempts_before = {unit_id: len(state.of(unit_id).attempts) for unit_id in authors}
+    approved = ApprovedAttempt("revision", approval=None, rework=standing.round)
+    await drive(engine, Scope(targets=dict.fromkeys(authors, approved)))
+    made = [state.of(unit_id).attempts[count:] for unit_id, count in attempts_before.items()]
+    return not all(attempts and attempts[-1].passed for attempts in made)
+
+
+def _after_round(engine: Engine, scope: Scope, ended: set[str], most_redone: int) -> Scope:
+    """Going on is no new `resume`: of the halted units, only those that judge the new work get another turn."""
+    judges, left_alone = set(), set()
+    for brief_id, halted in engine.recorder.state.halted.items():
+        for unit_id in halted:
+            if brief_id not in ended and _has_new_work_to_judge(engine, engine.plan.briefs[brief_id], unit_id):
+                judges.add(unit_id)
+            else:
+                left_alone.add(unit_id)
+    if scope.limit is not None:
+        return Scope(keep_going=scope.keep_going, selects=lambda unit_id: unit_id in judges and scope.selects(unit_id))
+    redo_stale = scope.mode.redo_stale
+    if redo_stale:
+        stale = sum(1 for unit in engine.catalog.units() if not unit.brief.is_check and engine.inputs.why_stale(unit))
+        redo_stale = stale <= most_redone
+    return replace(scope, mode=Mode(redo_stale), left_alone=left_alone)
+
+
+def _has_new_work_to_judge(engine: Engine, brief: Brief, unit_id: str) -> bool:
+    basis = engine.recorder.state.of(unit_id).basis
+    is_judge = brief.is_check or bool(brief.keys.reviews)
+    return is_judge and basis is not None and basis.upstream != engine.catalog.upstream(brief).digests.with_writes
