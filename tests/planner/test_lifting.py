@@ -43,6 +43,9 @@ VALUES = {
     "for_each": [[{"id": 1, "n": 1, "text": text, "gold": gold}] for text, gold in ("xa", "xb", "ya")],
     "key": ["id", "n"],
     "canary": [None, 0],
+    "inline": [None, True, False],
+    "isolate": [None, True],
+    "rework": [None, 0],
 }
 FIRST = {key: values[0] for key, values in VALUES.items()}
 HALTS = {"prose": Says("Sure."), "504": Raw(504)}

@@ -163,8 +163,8 @@ def _unsendable_shared_files(files: Files, brief: Brief) -> Iterator[Problem]:
 
     allowed, context = shared(brief.keys.allowed_files), shared(brief.keys.context_files)
     try:
-        size = allowed_files(files, allowed).size
-        check_size(size + context_files(files, context, may_be_written=lambda _: True).size)
+        size = allowed_files(files, allowed, listed=brief.lists_files).size
+        check_size(size + context_files(files, context, may_be_written=lambda _: True, listed=brief.lists_files).size)
     except Faulted as error:
         found = unsendable_files(files, brief, allowed, context, warning=False)
         yield from found or [brief.at("context_files" if context else "allowed_files").problem(str(error))]
@@ -178,7 +178,7 @@ def unsendable_files(
         brief.at(key).problem(why, warning=warning)
         for key, entries in (("allowed_files", allowed), ("context_files", context))
         for entry in entries
-        for why in unsendable(files, entry, writable=key == "allowed_files")
+        for why in unsendable(files, entry, writable=key == "allowed_files", listed=brief.lists_files)
     ]
 
 

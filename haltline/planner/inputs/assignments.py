@@ -40,12 +40,10 @@ class Assignments:
         constraint = frame.enforced
         if frame.constraint and unit.allowed != tuple(keys.allowed_files):
             constraint = frame.constraint.schema(unit.allowed)
-        context = zip(inputs.context.texts, inputs.context.parts, strict=True)
-        read_only = [part for path, part in context if path not in inputs.own.texts]
         words = Prompt(
             frame.system,
             frame.examples,
-            shared="\n\n".join([*read_only, *inputs.upstream.parts]),
+            shared="\n\n".join([*_read_only_parts(inputs), *inputs.upstream.parts]),
             own="\n\n".join([*inputs.own.parts, inputs.task]),
         )
         request = Request(
@@ -63,7 +61,8 @@ class Assignments:
         )
         turns = sum(each.turn is not None for each in rounds)
         max_turns = max(keys.max_turns, turns + 1)  # whoever has a conversation go on wants at least one more reply
-        return Assignment(request, self._plan.retry, max_turns, tuple(keys.tools), browse.TOOLS if unit.browse else ())
+        built_in = browse.TOOLS if unit.browse or brief.lists_files else ()
+        return Assignment(request, self._plan.retry, max_turns, tuple(keys.tools), built_in)
 
     def store_prompt(self, inputs: UnitInputs, model: str, contents: Contents) -> tuple[str, ...]:
         """Keep each part of the prompt, and those that units share only once. The task's digest comes last."""
@@ -75,7 +74,9 @@ class Assignments:
             context.stored = (contents.put_value([contents.put_text(part) for part in context.parts]),)
         if upstream.stored is None:
             upstream.stored = tuple(contents.put_text(part) for part in upstream.parts)
-        for text in inputs.own.texts.values():  # the rest of the prompt, which Started.seen names
+        # The rest of the prompt, which Started.seen names. Files that are only listed are kept too, each version once,
+        # because edits and a person's own changes are measured against them.
+        for text in inputs.own.texts.values():
             contents.put_text(text)
         return (frame.stored, *context.stored, *upstream.stored, contents.put_text(inputs.task))
 
@@ -106,3 +107,12 @@ class Assignments:
         frame = _Frame(system, prompt.examples(brief, limits), constraint, enforced, least_tokens(system))
         self._frames[brief.id, model] = frame
         return frame
+
+
+def _read_only_parts(inputs: UnitInputs) -> list[str]:
+    """A context file that the unit may also change is shown only among its own."""
+    context, own = inputs.context, inputs.own
+    if not context.listed:
+        return [part for path, part in zip(context.texts, context.parts, strict=True) if path not in own.texts]
+    names = [path for path in context.texts if path not in own.texts]
+    return [prompt.file_list(names, writable=False)] if names else []

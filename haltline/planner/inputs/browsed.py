@@ -18,10 +18,10 @@ class Browsed:
     """It reads the ledger when it is made, and only the workspace after that, so `outdated` may run in a thread."""
 
     def __init__(self, unit: Unit, history: UnitHistory, contents: Contents) -> None:
-        self._scope = unit.browse
+        self._scope = unit.browsable
         self._from_1_0 = {attempt.number for attempt in history.attempts if attempt.started.terms is None}
         self._calls: dict[int, list[tuple[ev.Called, Any]]] = {}
-        for attempt in history.live_attempts if unit.browse else ():
+        for attempt in history.live_attempts if self._scope else ():
             if attempt.lifted_by == "change":
                 self._calls[attempt.number] = [
                     (call, contents.sealed_value(call.arguments))

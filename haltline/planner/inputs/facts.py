@@ -78,24 +78,30 @@ class Inputs:
         try:
             if self._has_files_to_show(brief, upstream):
                 if unit.allowed:
-                    own = allowed_files(self.catalog.files, unit.allowed)
+                    own = allowed_files(self.catalog.files, unit.allowed, listed=brief.lists_files)
                 context = self._context(unit)
                 _check_size(task, own.size + context.size + (0 if brief.is_check else upstream.size))
         except Faulted as error:
             failure = error.fault
 
+        inputs = _joined(own.digest, context.digest, upstream.digests.shown)
+        if brief.lists_files:
+            # The stop rule goes by the names, which are all that is sent, and by what the model went on to read.
+            inputs = _joined(inputs, "listed")
+            shown = digest_of("listed", own.names, context.names, sorted(unit.context), upstream.digests.shown)
+        else:
+            shown = _joined(own.digest_as_seen(NOTHING), context.digest_as_seen(own), upstream.digests.shown)
         request = ev.Fingerprint(
             asked=digests.asked(unit, task),
-            inputs=_joined(own.digest, context.digest, upstream.digests.shown),
+            inputs=inputs,
             limits=digests.limits,
             model=None if failure or brief.is_check else keys.model,
             max_tokens=None if brief.is_check else keys.max_tokens,
         )
         terms = digests.terms
-        shown = _joined(own.digest_as_seen(NOTHING), context.digest_as_seen(own), upstream.digests.shown)
         if shown != request.inputs:
             terms = structs.replace(terms, shown=shown)
-        if outdated is None and unit.browse:
+        if outdated is None and unit.browsable:
             outdated = self.browsed(unit).outdated(self.catalog.files)
         facts = Facts(
             Comparison(request, terms, outdated or frozenset(), digests.recover_terms, self._inputs_in_1_0(unit)),
@@ -110,7 +116,7 @@ class Inputs:
             escalate=keys.confidence.escalate,
         )
         basis = ev.Basis(words, upstream.digests.with_writes, context.digest, item)
-        task = prompt.task(task, unit.allowed, unit.browse, [*context.notes, *own.notes])
+        task = prompt.task(task, unit.allowed, unit.browsable, [*context.notes, *own.notes])
         return UnitInputs(unit, facts, basis, own, context, upstream, task)
 
     def browsed(self, unit: Unit) -> Browsed:
@@ -192,6 +198,8 @@ class Inputs:
         attempts = self.catalog.state.of(unit.id).live_attempts
         if not any(attempt.latest_fault and attempt.started.terms is None for attempt in attempts):
             return None
+        if unit.brief.lists_files:  # it always sent their contents
+            return None
         try:
             own = allowed_files(self.catalog.files.without_git, unit.allowed)
         except Faulted:
@@ -212,7 +220,7 @@ class Inputs:
         is_the_same = last and (last.patterns, last.files_version) == (unit.context, files.version)
         if last and is_the_same and time.monotonic() - last.at <= _FRESH_FOR:
             return last.shown
-        shown = context_files(files, unit.context, self.catalog.may_be_written)
+        shown = context_files(files, unit.context, self.catalog.may_be_written, listed=unit.brief.lists_files)
         self._contexts[unit.brief.id] = _Reading(unit.context, files.version, time.monotonic(), shown)
         return shown
 

@@ -10,16 +10,17 @@ from haltline.planner.inputs import prompt
 from haltline.planner.rules.edits import as_shown
 from haltline.planner.workspace.read import Files, Found, as_text
 from haltline.protocol import limits
-from haltline.protocol.digest import digest
+from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
 from haltline.protocol.reply.confidence import least_tokens
 
 
 @dataclass
 class Shown:
-    """Files as a model sees them, by path."""
+    """Files as a model sees them, by path. If they are `listed`, the prompt has only their names."""
 
     writable: bool
+    listed: bool = False
     texts: dict[str, str] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -37,16 +38,25 @@ class Shown:
             return
         self.texts[path] = text
         self.digests[path] = digest(data)
-        self.size += len(data)
-        check_size(self.size)
+        if not self.listed:
+            self.size += len(data)
+            check_size(self.size)
 
     def leave_out(self, why: str) -> None:
-        self.notes.append(f"{why}, and is not shown.")
+        if not self.listed:  # there may be thousands, and the tools say so of any that the model asks for
+            self.notes.append(f"{why}, and is not shown.")
         self.left_out.append(f"{why}, and is not shown")
 
     @cached_property
     def parts(self) -> list[str]:
+        if self.listed:
+            return [prompt.file_list(list(self.texts), writable=self.writable)] if self.texts else []
         return [prompt.file(path, text, writable=self.writable) for path, text in self.texts.items()]
+
+    @cached_property
+    def names(self) -> str:
+        """The digest of as many names as a list shows, and of whether it is cut."""
+        return digest_of(sorted(list(self.texts)[: prompt.MOST_LISTED]), len(self.texts) > prompt.MOST_LISTED)
 
     @cached_property
     def manifest(self) -> bytes:
@@ -70,7 +80,7 @@ class Shown:
 
     @cached_property
     def least_tokens(self) -> int:
-        return sum(map(least_tokens, self.texts.values()))
+        return sum(map(least_tokens, self.parts if self.listed else self.texts.values()))
 
 
 NOTHING = Shown(writable=False, stored=())
@@ -79,11 +89,11 @@ NOTHING = Shown(writable=False, stored=())
 def check_size(size: int) -> None:
     if size > limits.SHOWN_BYTES:
         message = f"what the unit is shown passes the limit of {limits.SHOWN_BYTES // limits.MB} MB"
-        raise Faulted("bad_input", "too_large", f"{message}; name fewer files, or use browse")
+        raise Faulted("bad_input", "too_large", f"{message}; name fewer files, or set inline: false")
 
 
-def allowed_files(files: Files, allowed: Sequence[str]) -> Shown:
-    shown = Shown(writable=True)
+def allowed_files(files: Files, allowed: Sequence[str], *, listed: bool = False) -> Shown:
+    shown = Shown(writable=True, listed=listed)
     for entry in allowed:
         if not files.is_direct(entry):
             where = files.real(entry)
@@ -93,8 +103,10 @@ def allowed_files(files: Files, allowed: Sequence[str]) -> Shown:
     return shown
 
 
-def context_files(files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool]) -> Shown:
-    shown = Shown(writable=False)
+def context_files(
+    files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool], *, listed: bool = False
+) -> Shown:
+    shown = Shown(writable=False, listed=listed)
     for pattern in patterns:
         found = files.find(pattern)
         if not found.files:
@@ -107,7 +119,7 @@ def context_files(files: Files, patterns: Sequence[str], may_be_written: Callabl
     return shown
 
 
-def unsendable(files: Files, entry: str, *, writable: bool) -> Iterator[str]:
+def unsendable(files: Files, entry: str, *, writable: bool, listed: bool = False) -> Iterator[str]:
     """Every reason why one entry of allowed_files or context_files cannot be sent, where gathering gives the first."""
     try:
         if writable and not files.is_direct(entry):
@@ -118,7 +130,7 @@ def unsendable(files: Files, entry: str, *, writable: bool) -> Iterator[str]:
         return
     for path in found.files:
         try:
-            _gather(files, Found([path], []), entry, Shown(writable))
+            _gather(files, Found([path], []), entry, Shown(writable, listed))
         except Faulted as error:
             yield str(error)
 
@@ -127,5 +139,14 @@ def _gather(files: Files, found: Found, entry: str, shown: Shown) -> None:
     for why in found.passed_over:
         shown.leave_out(why)
     for path in found.files:
-        if path not in shown.texts and (data := files.read(path)) is not None:
+        if path in shown.texts:
+            continue
+        try:
+            data = files.read(path)
+        except Faulted as error:
+            if not shown.listed or path == entry or error.fault.cause != "too_large":
+                raise
+            shown.leave_out(str(error))  # a large folder may well hold a file that no tool could read
+            continue
+        if data is not None:
             shown.add(path, data, named=path == entry)

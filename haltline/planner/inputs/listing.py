@@ -60,7 +60,7 @@ def list_units(
         elif isinstance(source, str):
             items, origin = rows.from_file(files.root, source, fields_used(brief), origin), Place(source)
         elif source.files:
-            found, passed_over = _files(brief, source.files[0], files, state, unverified)
+            found, passed_over = _files(brief, source, files, state, unverified)
             items = [(path, None) for path in found]
             unknown.warnings = warnings = [
                 origin.problem(f"{why}, so it gives no items", warning=True) for why in passed_over
@@ -113,31 +113,45 @@ def _stamp(brief: Brief, files: Files) -> str | None:
 
 
 def _files(
-    brief: Brief, pattern: str, files: Files, state: State, unverified: Unverified
+    brief: Brief, source: ForEachKeys, files: Files, state: State, unverified: Unverified
 ) -> tuple[list[str], list[str]]:
     """As the brief found them: without the files that it made, and with those that it removed.
 
-    With them comes what the search had to pass over.
+    With them comes what the search had to pass over, and each glob that matched nothing.
     """
     place = brief.at("for_each")
-    if objection := paths.objection(pattern):
-        raise Unreadable(place.problem(f'"{pattern}" in for_each {objection}'))
-    pattern = paths.tidy(pattern)
+    for pattern in (*(source.files or ()), *source.exclude):
+        if objection := paths.objection(pattern):
+            raise Unreadable(place.problem(f'"{pattern}" in for_each {objection}'))
     changes: list[Change] = []
     for unit_id, history in state.units.items():
         if unit_id.startswith(f"{brief.id}:"):
             changes += history.standing_work.changes if history.standing_work else ()
     made = {change.path for change in changes if change.before is None}
-    removed = {change.path for change in changes if change.after is None and matches(pattern, change.path)}
-    try:
-        present, passed_over = files.find(pattern, fresh=True)
-    except Faulted as error:
-        raise Unreadable(place.problem(str(error))) from None
-    found = (unverified.without(pattern, present) | removed) - made
-    if not found and not brief.needs:
+    removed = {change.path for change in changes if change.after is None}
+
+    found: set[str] = set()
+    passed_over: list[str] = []
+    in_vain: list[str] = []
+    for pattern in map(paths.tidy, source.files or ()):
+        try:
+            present, unreachable = files.find(pattern, fresh=True)
+        except Faulted as error:
+            raise Unreadable(place.problem(str(error))) from None
+        matched = (unverified.without(pattern, present) | {path for path in removed if matches(pattern, path)}) - made
+        found |= matched
+        passed_over += unreachable
+        if not matched and not brief.needs:  # what it needs may make the files, or rightly make none
+            in_vain.append(f'"{pattern}"')
+    if in_vain and not found:
         hint = passed_over[0] if passed_over else "paths start at the workspace"
-        raise Unreadable(place.problem(f'no file matches "{pattern}"', hint))
-    return sorted(found), passed_over
+        raise Unreadable(place.problem(f"no file matches {' or '.join(in_vain)}", hint))
+
+    excluded = [paths.tidy(pattern) for pattern in source.exclude]
+    kept = sorted(path for path in found if not any(matches(pattern, path) for pattern in excluded))
+    if not kept and not brief.needs:
+        raise Unreadable(place.problem('"exclude" leaves out every file that "files" matches'))
+    return kept, [*dict.fromkeys(passed_over), *(f"no file matches {pattern}" for pattern in in_vain)]
 
 
 def _true_result(contents: Contents, reply: str) -> Any:

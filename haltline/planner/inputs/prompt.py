@@ -13,6 +13,8 @@ from haltline.protocol.dialects.table import dialect_of
 from haltline.protocol.faults import Fault
 from haltline.protocol.reply.schema import Constraint, in_key_order
 
+MOST_LISTED = 500  # names of files
+
 
 def limits_of(provider: Provider) -> SchemaLimits:
     """A service that takes no schema is sent one only under `structured: native`, and then in OpenAI's form."""
@@ -94,6 +96,15 @@ def file(path: str, text: str, *, writable: bool) -> str:
     if writable and text and not text.endswith("\n"):
         more["last_newline"] = "none"
     return quoted("file", as_shown(text), path=path, **more)
+
+
+def file_list(names: Sequence[str], *, writable: bool) -> str:
+    lines = list(names[:MOST_LISTED])
+    if len(names) > MOST_LISTED:
+        lines.append(f"[cut: there are more than {MOST_LISTED} files; use list_files for the others]")
+    if writable:
+        return quoted("file_list", "\n".join(lines), note="Read a file with read_file before you change it.")
+    return quoted("file_list", "\n".join(lines), access="read-only", note="Read what you need with read_file.")
 
 
 def task(text: str, allowed: Sequence[str], browse: Sequence[str], notes: Sequence[str]) -> str:

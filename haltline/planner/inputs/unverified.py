@@ -32,10 +32,10 @@ class Unverified:
     def __init__(self, plan: Plan, state: State, files: Files, allowed_of: Callable[[str], Sequence[str]]) -> None:
         self._plan, self._state, self._files, self._allowed_of = plan, state, files, allowed_of
         self._before: dict[str, _Before] = {}
-        self._globs: dict[Brief, str] = {}
+        self._globs: list[tuple[Brief, str]] = []
         for brief in plan.briefs.values():
             if isinstance(brief.for_each, ForEachKeys) and brief.for_each.files and brief.needs:
-                self._globs[brief] = paths.tidy(brief.for_each.files)
+                self._globs += [(brief, paths.tidy(pattern)) for pattern in brief.for_each.files]
 
     def on_event(self, unit_id: str, event: ev.Event) -> None:
         if not self._globs:
@@ -67,7 +67,7 @@ class Unverified:
         if not (own and own.keys.verify) or (earlier and earlier.is_journalled):  # a rollback journals once more
             return
         matched = {}
-        for brief, pattern in self._globs.items():
+        for brief, pattern in self._globs:
             if brief is not own and own.id not in brief.needs:  # otherwise it is not listed while this unit runs
                 with suppress(Faulted):  # listing it will say the same
                     matched[pattern] = self._files.matching(pattern)

@@ -45,9 +45,13 @@ class _Invalid(Exception):
     pass
 
 
+class _Outside(Exception):
+    """Its text is the path that was asked for."""
+
+
 def browse(files: Files, named: Sequence[str], tool: str, arguments: dict[str, Any]) -> ToolResult:
-    scope = [f"{path}/" if files.is_folder(path) and not path.endswith("/") else path for path in named]
     try:
+        scope = list(_scope(files, named))
         if tool == "read_file":
             return tool_results.success(_read(files, scope, **arguments))
         found = _listed(files, scope, arguments.get("path") or "./")
@@ -57,8 +61,24 @@ def browse(files: Files, named: Sequence[str], tool: str, arguments: dict[str, A
             answer = _at_most(_hits(files, found, arguments["query"]), _HITS, "lines") or "No line matches."
         left_out = [f"[left out: {why}]" for why in found.passed_over[:_HITS]]
         return tool_results.success("\n".join([answer, *left_out]))
+    except _Outside as error:
+        may = ", ".join(_with_slash(files, entry) for entry in named)
+        return tool_results.invalid(f'"{error}" is outside what you may browse: {may} (without what git ignores)')
     except (_Invalid, Faulted) as error:
         return tool_results.invalid(str(error))
+
+
+def _scope(files: Files, named: Sequence[str]) -> Iterator[str]:
+    """Files and folders. A glob, which comes from `context_files`, stands for the files that it matches now."""
+    for entry in named:
+        if paths.is_glob(entry):
+            yield from files.find(entry, fresh=True).files
+        else:
+            yield _with_slash(files, entry)
+
+
+def _with_slash(files: Files, path: str) -> str:
+    return f"{path}/" if files.is_folder(path) and not path.endswith("/") else path
 
 
 def _inside(files: Files, scope: list[str], given: str) -> str:
@@ -70,7 +90,7 @@ def _inside(files: Files, scope: list[str], given: str) -> str:
         real_scope = list(_resolved(files, scope))
         if paths.covers(real_scope, real + slash) and not files.is_ignored(real + slash, real_scope):
             return paths.tidy(path + slash)
-    raise _Invalid(f'"{given}" is outside what you may browse: {", ".join(scope)} (without what git ignores)')
+    raise _Outside(given)
 
 
 def _resolved(files: Files, scope: list[str]) -> Iterator[str]:
