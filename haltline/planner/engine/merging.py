@@ -1,0 +1,92 @@
+"""The merge queue at work. Each unit's own task waits here, and makes the moves that `rules/merge_queue.py` gives it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+
+from haltline.planner.rules import merge_queue as rule
+from haltline.planner.rules.merge_queue import Changes
+from haltline.planner.workspace.waiting import to_the_end
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Of one run in a private copy. It goes on record only once it counts."""
+
+    exit_code: int | None
+    output: str
+    changes: Changes  # the unit's change as `verify` left it
+
+
+Verifier = Callable[[Changes], Coroutine[None, None, Verdict]]  # is given the changes to put beneath the unit's own
+
+
+class MergeQueue:
+    def __init__(self) -> None:
+        self._queue: rule.Queue = ()
+        self._moves: dict[str, rule.Move] = {}
+        self._wakers: dict[str, asyncio.Event] = {}
+
+    @asynccontextmanager
+    async def in_place(self, unit_id: str) -> AsyncIterator[None]:
+        """No private copy exists during the block."""
+        with self._standing(rule.Entry(unit_id, in_place=True)):
+            await self._next_move(unit_id)
+            yield
+
+    @asynccontextmanager
+    async def verified(self, unit_id: str, proposed: Changes, verifier: Verifier) -> AsyncIterator[Verdict]:
+        """Gives the verdict that counts. The unit is at the head until the block ends or it has `landed`."""
+        with self._standing(rule.Entry(unit_id, proposed)):
+            verdict = None
+            while (move := await self._next_move(unit_id)).do != "finish":
+                verdict = await self._run(unit_id, move.on, verifier)
+            assert verdict
+            yield verdict
+
+    def landed(self, unit_id: str, changes: Changes) -> None:
+        self._become(rule.departed(self._queue, unit_id, changes))
+
+    @contextmanager
+    def _standing(self, entry: rule.Entry) -> Iterator[None]:
+        self._wakers[entry.unit] = asyncio.Event()
+        self._become((*self._queue, entry))
+        try:
+            yield
+        finally:
+            self._become(rule.departed(self._queue, entry.unit))
+            del self._wakers[entry.unit]
+
+    async def _run(self, unit_id: str, on: tuple[rule.Layer, ...], verifier: Verifier) -> Verdict | None:
+        """None if it was cancelled. However it ends, its processes and its copy are gone by then."""
+        self._become(rule.started(self._queue, unit_id, on))
+        waker = self._wakers[unit_id]
+        running = asyncio.create_task(verifier(tuple(change for layer in on for change in layer.changes)))
+        running.add_done_callback(lambda _: waker.set())
+        try:
+            while not running.done() and self._moves[unit_id].do != "cancel":
+                waker.clear()
+                await waker.wait()
+        finally:
+            running.cancel()
+            await to_the_end(asyncio.gather(running, return_exceptions=True))
+        if running.cancelled():
+            self._become(rule.cancelled(self._queue, unit_id))
+            return None
+        verdict = running.result()
+        self._become(rule.ended(self._queue, unit_id, verdict.changes if verdict.exit_code == 0 else None))
+        return verdict
+
+    async def _next_move(self, unit_id: str) -> rule.Move:
+        waker = self._wakers[unit_id]
+        while self._moves[unit_id].do == "wait":
+            waker.clear()
+            await waker.wait()
+        return self._moves[unit_id]
+
+    def _become(self, queue: rule.Queue) -> None:
+        self._queue, self._moves = queue, rule.moves(queue)
+        for unit_id, move in self._moves.items():
+            if move.do != "wait":
+                self._wakers[unit_id].set()
