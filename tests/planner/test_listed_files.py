@@ -17,7 +17,7 @@ def test_each_file_of_several_globs_is_one_item_unless_it_is_excluded(project, l
     globs = ["tools/*.py", "src/**/*.py", "./src/a.py", "typo/*.py"]
     project.plan(rows({"files": globs, "exclude": ["src/old", "**/*_pb.py"]}))
     lab.on("row", gives({}))
-    (warning,) = project.json("check")["problems"]
+    (warning,) = project.json("check")["warnings"]
     assert 'no file matches "typo/*.py"' in warning["message"]
     haltline.run()
     assert project.states() == {"row:src/a.py": "done", "row:tools/d.py": "done"}
@@ -84,6 +84,16 @@ def test_a_halt_is_lifted_only_by_what_the_model_would_see(project, lab, path, l
     haltline.run()
     project.write(path, "new")
     assert haltline.resume().state == ("done" if lifts else "halted")
+
+
+def test_a_revision_does_not_go_on_from_an_old_reading(project, lab):
+    project.write("a.txt", "first-version")
+    project.plan(brief("a", inline=False))
+    lab.on("a", reads("a.txt"), writes({"a.txt": "second"}), writes({"a.txt": "third"}))
+    haltline.run()
+    project.write("a.txt", "a person's")
+    haltline.revise("a", note="Once more.")
+    assert ["first-version" in seen.text for seen in lab.seen()] == [False, True, False]
 
 
 def test_the_key_makes_nothing_stale_but_a_listed_file_does(project, lab):

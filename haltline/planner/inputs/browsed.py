@@ -1,4 +1,4 @@
-"""What a unit's failed attempts read with the browse tools, and whether it still reads the same."""
+"""What a unit's attempts read with the browse tools, and whether it still reads the same."""
 
 from typing import Any
 
@@ -22,7 +22,8 @@ class Browsed:
         self._from_1_0 = {attempt.number for attempt in history.attempts if attempt.started.terms is None}
         self._calls: dict[int, list[tuple[ev.Called, Any]]] = {}
         for attempt in history.live_attempts if self._scope else ():
-            if attempt.lifted_by == "change":
+            # Listed files may be edited, so no conversation may go on from an old reading of one.
+            if attempt.lifted_by == "change" or unit.brief.lists_files:
                 self._calls[attempt.number] = [
                     (call, contents.sealed_value(call.arguments))
                     for call, tries in calls_of(history.lineage(attempt.number))
