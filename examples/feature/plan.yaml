@@ -23,6 +23,8 @@ briefs:
     verify: |
       python -c "from shop import Line, discounted; assert discounted([Line('lamp', 999)], 10) == 899" &&
       python -m pytest -q
+    # verify runs in a private copy, and the real files change only once it has passed.
+    isolate: true
 
   - id: tests
     role: implementer
@@ -32,11 +34,14 @@ briefs:
     context_files: [shop/cart.py]
     # pytest fails if no test has this word in its name.
     verify: python -m pytest -q tests/test_cart.py -k discount
+    isolate: true
 
   - id: review
     role: reviewer
     task: Review the new discounted(lines, percent) and its tests. It must round down, and refuse a percentage outside 0 to 100.
     reviews: [code, tests]
+    # A rejection goes back to those two units, at most twice, before a person is asked.
+    rework: 2
 
   - id: suite
     needs: [review]

@@ -30,3 +30,5 @@ briefs:
         reply: {summary: Added double., files: [{path: double.py, content: "def double(x):\n    return x * 2\n"}]}
     # The change is rolled back unless this passes. It runs the model's code, with your rights.
     verify: python3 -c "from count_words import count_words; assert count_words('a b  c') == 3"
+    # Run verify in a private copy, so that your files change only once it has passed.
+    isolate: true
