@@ -13,6 +13,7 @@ from haltline.planner.engine.prices import Prices
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.files import allowed_files, check_size, context_files, unsendable
 from haltline.planner.inputs.listing import has_dynamic_items
+from haltline.planner.workspace.copies import why_no_copies
 from haltline.planner.workspace.read import Files
 from haltline.planner.workspace.sandbox import sandbox_mistake
 from haltline.protocol import limits, paths
@@ -57,6 +58,7 @@ def find_problems(
     problems += model_problems(plan, models, environ, sends=sends)
     problems += _server_problems(plan, environ, sends=sends)
     problems += _missing_software(plan, sends=sends)
+    problems += _not_isolated(plan)
     return sorted(dict.fromkeys(problems), key=lambda p: (p.warning, p.file != plan.path, p.file, p.line or 0))
 
 
@@ -201,3 +203,15 @@ def _missing_software(plan: Plan, *, sends: bool) -> Iterator[Problem]:
     if sandboxed and (mistake := sandbox_mistake(plan.root)):
         place = sandboxed[0].at("verify", "sandbox")
         yield place.problem(f"verify asks for a sandbox, and {mistake}", "install bubblewrap")
+
+
+def _not_isolated(plan: Plan) -> Iterator[Problem]:
+    for brief in plan.briefs.values():
+        if not brief.keys.isolate:
+            continue
+        if not brief.keys.verify:
+            message = f'brief "{brief.id}" has no verify, so isolate does nothing'
+            yield brief.at("isolate").problem(message, warning=True)
+        elif why := why_no_copies(plan.root):
+            message = f'brief "{brief.id}" is verified in place, not in a private copy: {why}'
+            yield brief.at("isolate").problem(message, warning=True)

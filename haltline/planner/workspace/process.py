@@ -13,6 +13,7 @@ from haltline.planner.workspace.waiting import to_the_end
 from haltline.protocol.errors import StorageError, is_machine_trouble
 from haltline.subagents.deadline import deadline
 
+NOT_STARTED = 126  # the exit code of a command that the system refuses, as in a shell
 _HEAD, _TAIL = 8_000, 24_000
 _REAPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")))
 
@@ -55,7 +56,7 @@ async def run(
     except (OSError, ValueError) as error:
         if is_machine_trouble(error):
             raise
-        return 126, f"the command could not be started: {error}"
+        return NOT_STARTED, f"the command could not be started: {error}"
     if word == "exit":
         return number, output.text()
     if is_late:

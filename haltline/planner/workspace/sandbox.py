@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from haltline.runs.ledger import HOME
@@ -17,13 +18,19 @@ def sandbox_mistake(root: Path) -> str | None:
     return f"bubblewrap cannot run here ({probe.stderr.strip()})" if probe.returncode else None
 
 
-def sandbox_command(root: Path) -> list[str]:
-    """/run is emptied because its sockets lead out of any sandbox."""
+def unconfined_command(root: Path, mount: Sequence[str]) -> list[str]:
+    """No sandbox: the machine as it is, apart from what `mount` puts at the workspace's path."""
+    return [shutil.which("bwrap") or "bwrap", "--dev-bind", "/", "/", *mount, "--chdir", str(root)]
+
+
+def sandbox_command(root: Path, mount: Sequence[str] = ()) -> list[str]:
+    """`mount` takes the real workspace's place. /run is emptied because its sockets lead out of any sandbox."""
     argv = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
     argv += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
     if Path("/run").is_dir():
         argv += ["--tmpfs", "/run"]
-    argv += ["--bind", str(root), str(root), "--ro-bind-try", str(root / ".git"), str(root / ".git")]
+    argv += mount or ["--bind", str(root), str(root)]
+    argv += ["--ro-bind-try", str(root / ".git"), str(root / ".git")]
     if (root / HOME).is_dir():
         argv += ["--tmpfs", str(root / HOME)]
     return [*argv, "--chdir", str(root)]
