@@ -5,6 +5,7 @@ It prints its port. GET /count returns the number of requests since the last suc
 
 import asyncio
 import json
+import re
 import socket
 import time
 
@@ -41,6 +42,10 @@ def content(body, mode):
     """
     if mode == "malformed":
         return {"type": "text", "text": f"Sure! It is about billing ({MARK})."}, "end_turn"
+    if mode == "edit":  # the task says which file to write, and with what
+        path, text = re.search(r"WRITE<(\S+) (\w+)>", json.dumps(body)).groups()
+        reply = {"summary": "Rewrote the file.", "files": [{"path": path, "content": f"{text}\n"}]}
+        return {"type": "text", "text": json.dumps(reply)}, "end_turn"
     result = {"category": "billing", "urgent": False, "reason": f"The customer was charged twice for order {counted}."}
     if tools := body.get("tools"):
         call = {"type": "tool_use", "id": "toolu_1", "name": tools[0]["name"]}
@@ -95,7 +100,7 @@ async def answer(request):
     if mode == "stall" and counted == int(number):
         print("stalled", flush=True)
         await asyncio.sleep(60)
-    if mode == "ok" and int(number):
+    if mode in ("ok", "edit") and int(number):
         await asyncio.sleep(int(number) / 1000)
     whole = message(body, mode)
     if not body.get("stream"):

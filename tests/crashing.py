@@ -1,10 +1,15 @@
-"""A run that kills itself at its nth step. A step is the moment before or after a commit or a change to a file."""
+"""A run that kills itself at its nth step. A step is the moment before or after a commit or a change to a file.
+
+The files of a private copy count too.
+"""
 
 import itertools
 import os
 import signal
+import tempfile
 
 import haltline
+from haltline.planner.workspace.copies.layers import Layers
 from haltline.planner.workspace.write import Writer
 from haltline.runs.ledger import Ledger
 
@@ -12,6 +17,7 @@ from haltline.runs.ledger import Ledger
 def run_until(step, root, environ, command="run"):
     os.environ.clear()
     os.environ.update(environ)
+    tempfile.tempdir = None  # so that TMPDIR is read again
     steps = itertools.count()
 
     def passing():
@@ -29,6 +35,7 @@ def run_until(step, root, environ, command="run"):
         return wrapper
 
     Ledger.commit, Writer._stage, Writer._swap = map(watched, (Ledger.commit, Writer._stage, Writer._swap))
+    Layers.lay = watched(Layers.lay)
     if command == "undo":
         haltline.api.undo("a", None, root, True)
     else:

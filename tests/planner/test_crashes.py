@@ -7,15 +7,17 @@ import resource
 import shutil
 import signal
 import sqlite3
+import tempfile
 import threading
 from contextlib import closing
 
 import crashing
 import pytest
 from lab import Says, gives, reply, writes
-from project import brief, is_alive, question, until
+from project import brief, is_alive, need, question, until
 
 import haltline
+from haltline.planner.workspace.copies import why_no_copies
 
 OLD = {"keep": "one\n", "gone": "two\n", "new/deep": None}
 NEW = {"keep": "ONE\n", "gone": None, "new/deep": "three\n"}
@@ -34,18 +36,28 @@ def crashes(project, step, command="run"):
     return child.exitcode != 0
 
 
-def reset(project, verify):
+def reset(project, verify, **keys):
     for entry in project.root.iterdir():
         shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
     project.lab.log.clear()
     project.write("keep", OLD["keep"])
     project.write("gone", OLD["gone"])
-    project.plan(brief("a", allowed_files=list(OLD), verify=verify))
+    project.plan(brief("a", allowed_files=list(OLD), verify=verify, **keys))
 
 
 def files(project):
     assert not list(project.root.rglob("*.haltline-staged"))
     return {path: project.read(path) for path in OLD}
+
+
+@pytest.fixture
+def copies(project, monkeypatch, tmp_path_factory):
+    """Lists the private copies that exist."""
+    need(why_no_copies(project.root) is None, "private copies")
+    folder = tmp_path_factory.mktemp("copies")
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return lambda: list(folder.glob("haltline-copy-*"))
 
 
 @pytest.mark.parametrize(("verify", "ending", "wanted"), [("true", "done", NEW), ("false", "halted", OLD)])
@@ -65,6 +77,34 @@ def test_a_crash_at_every_step(project, lab, verify, ending, wanted):
         if lost:
             assert (haltline.resume(resend=True).units[0].state, files(project)) == (ending, wanted)
     assert met == {"lost", "half done"} and step > 18
+
+
+@pytest.mark.parametrize(
+    ("verify", "ending", "wanted"),
+    [("echo more >> keep", "done", NEW | {"keep": "ONE\nmore\n"}), ("false", "halted", OLD)],
+)
+def test_a_crash_at_every_step_of_the_merge_queue(project, lab, copies, verify, ending, wanted):
+    lab.on("a", CHANGE)
+    lab.on("b", writes({"b.txt": "b"}))
+    met = set()
+    for step in itertools.count():
+        reset(project, verify)
+        a = brief("a", allowed_files=list(OLD), verify=verify, isolate=True)
+        project.plan(a, brief("b", verify="test -e b.txt", isolate=True), on_halt="continue")
+        if not crashes(project, step):
+            break
+        left = {path: project.read(path) for path in OLD}
+        assert all(left[path] in (OLD[path], wanted[path]) for path in OLD), step  # never what is unverified
+        met |= {"copy left"} if copies() else set()
+        met |= {"half done"} if left not in (OLD, wanted) else set()
+        lost = {unit.id for unit in haltline.resume().units if unit.fault and unit.fault.kind == "interrupted"}
+        assert files(project) == (OLD if "a" in lost else wanted) and not copies(), step
+        assert project.read("b.txt") == (None if "b" in lost else "b"), step
+        assert len(lab.seen()) <= haltline.status().usage.requests == 2, step
+        if lost:
+            haltline.resume(resend=True)
+        assert (project.states(), files(project)) == ({"a": ending, "b": "done"}, wanted), step
+    assert met == ({"copy left", "half done"} if ending == "done" else {"copy left"})
 
 
 def test_a_crash_at_every_step_of_an_undo(project, lab):

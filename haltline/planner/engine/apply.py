@@ -4,10 +4,13 @@ from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.planner.engine.commits import commit_if_owed
+from haltline.planner.engine.merging import Verdict
 from haltline.planner.engine.parts import Engine
 from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.rules.changes import assess_reply, proposed_changes, require_scope, require_work
+from haltline.planner.rules.merge_queue import Changes
 from haltline.planner.rules.step import Apply
+from haltline.planner.workspace.copies import private_copy, why_no_copies
 from haltline.planner.workspace.transaction import Transaction
 from haltline.planner.workspace.verify import verify
 from haltline.protocol import events as ev
@@ -66,25 +69,67 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
 
 
 async def _land_and_close(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> None:
+    keys = inputs.unit.brief.keys
+    if keys.isolate and _runs_verify(inputs.unit, step) and not why_no_copies(engine.workspace.files.root):
+        await _verify_then_land(engine, inputs, step, reply)
+    else:
+        await _land_then_verify(engine, inputs, step, reply)
+
+
+async def _land_then_verify(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> None:
+    """In place. Raises Faulted once the files are back."""
     recorder, workspace, unit = engine.recorder, engine.workspace, inputs.unit
     is_exclusive = unit.brief.keys.verify and unit.brief.keys.verify.exclusive
-    async with workspace.lock.exclusive() if is_exclusive else workspace.lock.shared():
+    lock = workspace.lock.exclusive() if is_exclusive else workspace.lock.shared()
+    async with engine.merge_queue.in_place(unit.id), lock:
         engine.control.raise_if_failed()  # another unit may have been unable to put its files back
-        changes = await _land(engine, inputs, step, reply)
-        history = recorder.state.of(unit.id)
-        commit = bool(changes) and (workspace.commits or (step.only_verifies and history.owes_commit))
-        recorder.record(unit.id, _done(history, inputs, step, changes, commit=commit))
+        to_write, already_there = _proposal(engine, unit, step)
+        async with Transaction(workspace, recorder, unit.id, to_write, engine.control.notice) as transaction:
+            if _runs_verify(unit, step):
+                engine.control.emit(Event("verifying", unit.id))
+                async with transaction.watching(unit.allowed):
+                    await recorder.durable()
+                    code, output = await verify(unit, reply.result, workspace.files.root, workspace.child_environ)
+                _require_pass(recorder, unit, step.attempt, code, output)
+            _require_change_left(unit, step, to_write, transaction.changes)
+        await _close(engine, inputs, step, already_there, transaction.changes)
+
+
+async def _verify_then_land(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> None:
+    """In a private copy, by way of the merge queue. The real files change only after a pass that counts."""
+    recorder, workspace, unit = engine.recorder, engine.workspace, inputs.unit
+    async with workspace.lock.shared():
+        to_write, already_there = _proposal(engine, unit, step)
+
+    async def in_a_copy(beneath: Changes) -> Verdict:
+        engine.control.raise_if_failed()
+        engine.control.emit(Event("verifying", unit.id))
         await recorder.durable()
-        await commit_if_owed(workspace, recorder, engine.control, unit.id)
+        async with private_copy(workspace.files, recorder.contents, [*beneath, *to_write]) as copy:
+            code, output = await verify(unit, reply.result, workspace.files.root, workspace.child_environ, copy=copy)
+            side_effects = await copy.side_effects(unit.allowed) if code == 0 else []
+        return Verdict(code, output, diffs.combined(to_write, side_effects))
+
+    async with engine.merge_queue.verified(unit.id, to_write, in_a_copy) as verdict, workspace.lock.exclusive():
+        engine.control.raise_if_failed()
+        _require_pass(recorder, unit, step.attempt, verdict.exit_code, verdict.output)
+        _require_change_left(unit, step, to_write, verdict.changes)
+        workspace.writer.check([*to_write, *verdict.changes])  # a person may have edited one meanwhile
+        async with Transaction(workspace, recorder, unit.id, verdict.changes, engine.control.notice):
+            engine.merge_queue.landed(unit.id, verdict.changes)
+        await _close(engine, inputs, step, already_there, verdict.changes)
 
 
-async def _land(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> tuple[ev.Change, ...]:
-    """Returns the unit's whole change, with its journal still open. Raises Faulted once the files are back."""
-    recorder, workspace = engine.recorder, engine.workspace
-    unit, keys, history = inputs.unit, inputs.unit.brief.keys, recorder.state.of(inputs.unit.id)
+def _runs_verify(unit: Unit, step: Apply) -> bool:
+    return bool(unit.brief.keys.verify) and (not step.decision or step.decision.verify)
+
+
+def _proposal(engine: Engine, unit: Unit, step: Apply) -> tuple[Changes, Changes]:
+    """What is to be written, and what a person who accepts a reply has already put in by hand."""
+    workspace = engine.workspace
     to_write: list[ev.Change] = []
-    already_there: list[ev.Change] = []  # a person who accepts a reply may have put some of it in by hand
-    for proposed in proposed_changes(history, step.attempt):
+    already_there: list[ev.Change] = []
+    for proposed in proposed_changes(engine.recorder.state.of(unit.id), step.attempt):
         mode = workspace.files.mode(proposed.path) or proposed.mode
         change = ev.Change(proposed.path, proposed.before, proposed.after, mode)
         if step.decision and workspace.files.digest(change.path) == change.after:
@@ -93,33 +138,38 @@ async def _land(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -
             to_write.append(change)
     require_scope(unit, to_write)
     workspace.writer.check(to_write)
-
-    async with Transaction(workspace, recorder, unit.id, to_write, engine.control.notice) as transaction:
-        if keys.verify and (not step.decision or step.decision.verify):
-            await _verify(engine, transaction, unit, step.attempt, reply)
-        if to_write and not transaction.changes and not step.decision and not keys.allow_no_change:
-            raise Faulted("no_work", "undone_by_verify", "verify put every file back as it was")
-
-    earlier = tuple(_by_hand(recorder, inputs, step.attempt) if step.attempt.origin == "human" else already_there)
-    standing = history.standing_work
-    if standing and history.attempts[standing.attempt].origin != "human":  # `undo` never takes back a person's edit
-        earlier = diffs.combined(standing.changes, earlier)
-    return diffs.combined(earlier, transaction.changes)
+    return tuple(to_write), tuple(already_there)
 
 
-async def _verify(engine: Engine, transaction: Transaction, unit: Unit, attempt: Attempt, reply: Reply) -> None:
-    recorder, workspace = engine.recorder, engine.workspace
+def _require_pass(recorder: Recorder, unit: Unit, attempt: Attempt, code: int | None, output: str) -> None:
+    """Puts the verdict on record, and raises Faulted unless it is a pass."""
     assert unit.brief.keys.verify and unit.command
-    engine.control.emit(Event("verifying", unit.id))
-    async with transaction.watching(unit.allowed):
-        await recorder.durable()
-        code, output = await verify(unit, reply.result, workspace.files.root, workspace.child_environ)
     command = recorder.redacted(unit.command, 2000)
     recorder.record(unit.id, ev.Verified(attempt.number, command, code, recorder.contents.put_text(output)))
     if code is None:
         raise Faulted("verify_failed", "timeout", f"verify did not end within {unit.brief.keys.verify.timeout:g} s")
     if code:
         raise Faulted("verify_failed", "exit_code", f"verify exited with {code}")
+
+
+def _require_change_left(unit: Unit, step: Apply, proposed: Changes, left: Changes) -> None:
+    if proposed and not left and not step.decision and not unit.brief.keys.allow_no_change:
+        raise Faulted("no_work", "undone_by_verify", "verify put every file back as it was")
+
+
+async def _close(engine: Engine, inputs: UnitInputs, step: Apply, already_there: Changes, written: Changes) -> None:
+    """Record the unit's whole change as done, which closes its journal."""
+    recorder, workspace, unit = engine.recorder, engine.workspace, inputs.unit
+    history = recorder.state.of(unit.id)
+    earlier = tuple(_by_hand(recorder, inputs, step.attempt) if step.attempt.origin == "human" else already_there)
+    standing = history.standing_work
+    if standing and history.attempts[standing.attempt].origin != "human":  # `undo` never takes back a person's edit
+        earlier = diffs.combined(standing.changes, earlier)
+    changes = diffs.combined(earlier, written)
+    commit = bool(changes) and (workspace.commits or (step.only_verifies and history.owes_commit))
+    recorder.record(unit.id, _done(history, inputs, step, changes, commit=commit))
+    await recorder.durable()
+    await commit_if_owed(workspace, recorder, engine.control, unit.id)
 
 
 def _by_hand(recorder: Recorder, inputs: UnitInputs, attempt: Attempt) -> list[ev.Change]:

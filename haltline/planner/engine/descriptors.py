@@ -14,7 +14,9 @@ def affordable_concurrency(plan: Plan) -> int:
     """The plan's `concurrency`, or less. The soft limit is raised first, as far as is needed and allowed."""
     import resource
 
-    verifies_overlap = any(brief.keys.verify and not brief.keys.verify.exclusive for brief in plan.briefs.values())
+    verifies_overlap = any(
+        brief.keys.verify and (brief.keys.isolate or not brief.keys.verify.exclusive) for brief in plan.briefs.values()
+    )
     each = _FOR_A_UNIT + _FOR_A_VERIFY if verifies_overlap else _FOR_A_UNIT
     fixed = _RESERVED + _FOR_A_SERVER * len(plan.servers)
     needed = fixed + each * plan.keys.concurrency

@@ -1,4 +1,4 @@
-"""The merge queue at work. Each unit's own task waits here, and makes the moves that `rules/merge_queue.py` gives it."""
+"""The merge queue at work. Each unit's own task waits here, and does what `rules/merge_queue.py` says."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from haltline.planner.rules import merge_queue as rule
 from haltline.planner.rules.merge_queue import Changes
 from haltline.planner.workspace.waiting import to_the_end
+from haltline.protocol.faults import Faulted
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,16 @@ class MergeQueue:
 
     @asynccontextmanager
     async def verified(self, unit_id: str, proposed: Changes, verifier: Verifier) -> AsyncIterator[Verdict]:
-        """Gives the verdict that counts. The unit is at the head until the block ends or it has `landed`."""
+        """Gives the verdict that counts. The unit is at the head until the block ends or it has `landed`.
+
+        If the verifier raises Faulted, that is a failure like any other, and is raised here only once it counts.
+        """
         with self._standing(rule.Entry(unit_id, proposed)):
             verdict = None
             while (move := await self._next_move(unit_id)).do != "finish":
                 verdict = await self._run(unit_id, move.on, verifier)
+            if isinstance(verdict, Faulted):
+                raise verdict
             assert verdict
             yield verdict
 
@@ -58,7 +64,7 @@ class MergeQueue:
             self._become(rule.departed(self._queue, entry.unit))
             del self._wakers[entry.unit]
 
-    async def _run(self, unit_id: str, on: tuple[rule.Layer, ...], verifier: Verifier) -> Verdict | None:
+    async def _run(self, unit_id: str, on: tuple[rule.Layer, ...], verifier: Verifier) -> Verdict | Faulted | None:
         """None if it was cancelled. However it ends, its processes and its copy are gone by then."""
         self._become(rule.started(self._queue, unit_id, on))
         waker = self._wakers[unit_id]
@@ -74,7 +80,11 @@ class MergeQueue:
         if running.cancelled():
             self._become(rule.cancelled(self._queue, unit_id))
             return None
-        verdict = running.result()
+        try:
+            verdict = running.result()
+        except Faulted as error:
+            self._become(rule.ended(self._queue, unit_id, None))
+            return error
         self._become(rule.ended(self._queue, unit_id, verdict.changes if verdict.exit_code == 0 else None))
         return verdict
 

@@ -1,11 +1,12 @@
 """The parts of an open workspace. Each owns its own changing state, and this bundle never changes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from haltline.briefs.plan import Plan
 from haltline.planner.engine.budget import Budget
 from haltline.planner.engine.control import Control
+from haltline.planner.engine.merging import MergeQueue
 from haltline.planner.engine.pacing import Pacer
 from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.catalog import Catalog
@@ -31,3 +32,4 @@ class Engine:
     sender: Sender
     toolbox: Toolbox
     halted_by_recovery: frozenset[str]
+    merge_queue: MergeQueue = field(default_factory=MergeQueue)  # whose turn it is to change the files

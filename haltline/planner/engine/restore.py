@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from haltline.planner.engine.recovery import RecordEvent
+from haltline.planner.workspace.copies import remove_leftover_copies
 from haltline.planner.workspace.write import Writer, listed
 from haltline.protocol import events as ev
 from haltline.protocol.faults import fault
@@ -15,6 +16,7 @@ def restore_files(
     state: State, writer: Writer, record: RecordEvent, notice: Callable[[str], None] | None = None
 ) -> frozenset[str]:
     """Roll back every open journal. Returns the units that halt, because someone has edited one of their files."""
+    remove_leftover_copies(writer.root)
     halted = set()
     for unit_id, history in state.units.items():
         if not history.journal:

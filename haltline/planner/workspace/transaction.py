@@ -4,7 +4,7 @@ A file system cannot change several files in one step, so the ledger does the bo
 
 1. Journal. The old and the new version of each file are recorded by digest, and that record is made durable.
 2. Write. Each new version is staged beside its file and then renamed into place.
-3. The body of the `async with` runs. For a reply, that is `verify`.
+3. The body of the `async with` runs. For a reply, that is `verify`, unless it has passed in a private copy already.
 4. The caller closes the journal by recording Done or Held, and that one event is what makes the change count.
 
 If the body raises or is cancelled, the old versions are put back and RolledBack is recorded. If the process dies

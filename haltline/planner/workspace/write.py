@@ -24,7 +24,7 @@ _Versions = Callable[[str], bytes]  # a file's bytes, by their digest
 
 class Writer:
     def __init__(self, files: Files, contents: Contents) -> None:
-        self._files, self._contents, self._root = files, contents, files.root
+        self._files, self._contents, self.root = files, contents, files.root
         self._stamps: dict[str, set[tuple[int, int]]] = {}  # each file's sizes and times so far
         self._one_at_a_time = asyncio.Lock()  # or one unit could prune a folder that another is about to write in
 
@@ -42,7 +42,7 @@ class Writer:
 
     def journal(self, changes: Sequence[Change]) -> Journalled:
         above = {folder for change in changes if change.after for folder in paths.folders_above(change.path)}
-        return Journalled(tuple(changes), tuple(sorted(path for path in above if not (self._root / path).exists())))
+        return Journalled(tuple(changes), tuple(sorted(path for path in above if not (self.root / path).exists())))
 
     async def write(self, changes: Sequence[Change]) -> None:
         """The journal must be on disk first. On failure the caller rolls back."""
@@ -66,7 +66,7 @@ class Writer:
     def prune(self, folders: Iterable[str]) -> None:
         """Remove those of these folders that are empty."""
         for folder in sorted(filter(self._files.is_direct, folders), reverse=True):
-            for path in (self._root / folder / "__pycache__", self._root / folder):
+            for path in (self.root / folder / "__pycache__", self.root / folder):
                 with suppress(OSError):
                     path.rmdir()
 
@@ -75,7 +75,7 @@ class Writer:
         try:
             for change in changes:
                 if change.after:
-                    copy = self._root / folder / change.path
+                    copy = self.root / folder / change.path
                     copy.parent.mkdir(parents=True, exist_ok=True)
                     copy.write_bytes(self._contents.sealed(change.after))
         except OSError as error:
@@ -131,7 +131,7 @@ class Writer:
         return left
 
     def _put_back(self, change: Change, versions: _Versions, aside: str | None) -> bool:
-        target, now = self._root / change.path, self._files.digest(change.path)
+        target, now = self.root / change.path, self._files.digest(change.path)
         if now == change.before:
             return True
         if not self._has_direct_folder(change):
@@ -140,7 +140,7 @@ class Writer:
             if not aside:
                 return change.before is None and target.is_dir()  # the file could not be made, as a folder has its name
             if os.path.lexists(target):
-                moved = self._root / aside / change.path
+                moved = self.root / aside / change.path
                 moved.parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(target, moved)
             if change.before is None:
@@ -154,12 +154,12 @@ class Writer:
         return not folder or self._files.is_direct(folder)
 
     def _staged(self, change: Change) -> Path:
-        return (self._root / change.path).with_name(f".{digest(change.path.encode())[:12]}{STAGED}")
+        return (self.root / change.path).with_name(f".{digest(change.path.encode())[:12]}{STAGED}")
 
     def _stage(self, change: Change, versions: _Versions, mode: int | None) -> None:
         if change.after is None:
             return
-        target, staged, data = self._root / change.path, self._staged(change), versions(change.after)
+        target, staged, data = self.root / change.path, self._staged(change), versions(change.after)
         staged.parent.mkdir(parents=True, exist_ok=True)
         staged.unlink(missing_ok=True)
         old = target.stat() if target.exists() else None
@@ -175,7 +175,7 @@ class Writer:
 
     def _swap(self, change: Change) -> None:
         """Caches such as Python's and mypy's know a file by its size and its whole second, so no pair is used twice."""
-        target, staged = self._root / change.path, self._staged(change)
+        target, staged = self.root / change.path, self._staged(change)
         used = self._stamps.setdefault(change.path, set())
         with suppress(FileNotFoundError):
             used.add(_stamp(target))
@@ -192,7 +192,7 @@ class Writer:
                     compiled.unlink()
 
     def _sync(self, changes: Sequence[Change]) -> None:
-        for folder in {(self._root / change.path).parent for change in changes}:
+        for folder in {(self.root / change.path).parent for change in changes}:
             with suppress(OSError):  # not every system can sync a folder
                 handle = os.open(folder, os.O_RDONLY)
                 try:
