@@ -292,5 +292,5 @@ def test_a_sandbox_finds_the_env_file_empty(bench, isolated):
 def test_check_says_when_isolate_has_no_effect(project, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(project.root))
     project.plan(brief("a", isolate=True, verify="true"), brief("b", isolate=True))
-    first, second = (problem for problem in api.check("plan.yaml", project.root).problems if problem.warning)
+    first, second = api.check("plan.yaml", project.root).warnings
     assert "verified in place" in first.message and "has no verify" in second.message
