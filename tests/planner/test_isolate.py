@@ -139,3 +139,30 @@ def test_a_run_that_is_ended_leaves_the_files_alone_and_gives_no_verdict(project
     assert project.read("a.txt") is project.read("b.txt") is None
     project.write("../go", "")
     assert (haltline.resume().state, len(lab.seen()), project.last("a").earlier_verifies) == ("done", 2, [])
+
+
+def test_the_first_ctrl_c_lets_the_queue_finish_and_commit(project, lab):
+    project.plan(*(isolated(name, f"touch ../{name}-began; {wait_for('go')}") for name in "ab"))
+    project.git("init", "-q")
+    project.git("config", "user.name", "Test")
+    project.git("config", "user.email", "test@example.invalid")
+    for name in "ab":
+        lab.on(name, writes({f"{name}.txt": "new"}))
+    run = project.start("run", "--commit")
+    until(lambda: all((project.root / f"../{name}-began").exists() for name in "ab"))
+    run.send_signal(signal.SIGINT)
+    while "Ctrl-C again" not in run.stdout.readline():
+        assert run.poll() is None
+    project.write("../go", "")
+    run.communicate(timeout=30)
+    assert project.states() == {"a": "done", "b": "done"}
+    commits = [project.git("show", "--name-only", "--format=", commit).split() for commit in ("HEAD", "HEAD~")]
+    assert sorted(commits) == [["a.txt"], ["b.txt"]]
+
+
+def test_a_revision_goes_through_the_queue(project, lab):
+    project.plan(isolated("a", "touch litter; grep second a.txt"))
+    lab.on("a", writes({"a.txt": "first"}), writes({"a.txt": "second"}))
+    haltline.run()
+    project.cli("revise", "a", "--yes")
+    assert (haltline.inspect("a").via, project.read("a.txt"), project.read("litter")) == ("revision", "second", None)
