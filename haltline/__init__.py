@@ -21,7 +21,7 @@ from haltline.api import (
     status,
 )
 from haltline.protocol.errors import Busy, Halted, HaltlineError, PlanError, Refused
-from haltline.protocol.results import Diff, Event, Proposal, Queue, Settled, Status, UnitDetail
+from haltline.protocol.results import Diff, Event, PlanDiff, Proposal, Queue, Settled, Status, UnitDetail
 
 __all__ = [
     "Busy",
@@ -30,6 +30,7 @@ __all__ = [
     "Halted",
     "HaltlineError",
     "Plan",
+    "PlanDiff",
     "PlanError",
     "Proposal",
     "Queue",

@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
 
 from haltline.protocol import results
 from haltline.protocol.errors import PlanError, Refused
@@ -33,8 +33,9 @@ M = TypeVar("M", bound="BaseModel")
 class Plan:
     """A checked plan, bound to its workspace. `load` makes one."""
 
-    def __init__(self, checked: plans.Plan) -> None:
+    def __init__(self, checked: plans.Plan, inputs: Inputs = None) -> None:
         self._checked = checked
+        self._inputs = dict(inputs or {})
 
     @property
     def name(self) -> str:
@@ -44,6 +45,7 @@ class Plan:
 Location = str | os.PathLike[str]
 Source = Plan | Location | Mapping[str, Any] | None  # None is the plan that was last run in the workspace
 Units = str | Sequence[str] | None  # an id or a glob, or several ids
+Inputs = Mapping[str, str | int | float] | None  # those that are left out keep their last values
 Confirm = bool | Callable[[Proposal], bool]
 Listener = Callable[[Event], None] | None
 
@@ -60,18 +62,21 @@ def _blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     return blocking
 
 
-def load(source: Location | Mapping[str, Any] = "plan.yaml", *, workspace: Location = ".") -> Plan:
+def load(
+    source: Location | Mapping[str, Any] = "plan.yaml", *, workspace: Location = ".", inputs: Inputs = None
+) -> Plan:
     """Read a plan from a file, or build one from a mapping with the same keys. Raises PlanError."""
-    plan = _plan(source, workspace)
+    plan = _plan(source, workspace, inputs)
     if plan.is_broken:
         raise PlanError(plan.problems)
-    return Plan(plan)
+    return Plan(plan, inputs)
 
 
 async def arun(
     plan: Source = "plan.yaml",
     *,
     workspace: Location = ".",
+    inputs: Inputs = None,
     only: Sequence[str] = (),
     limit: int | None = None,
     redo: Sequence[str] = (),
@@ -86,7 +91,7 @@ async def arun(
     from haltline.planner.commands.run import Options, run_plan
 
     options = Options(True, resend, keep_going, _several(only), limit, _several(redo), fresh, confirm)
-    async with _writing(plan, workspace, on_event, commit=commit) as engine:
+    async with _writing(plan, workspace, on_event, commit=commit, inputs=inputs) as engine:
         return await run_plan(engine, options)
 
 
@@ -94,6 +99,7 @@ async def aresume(
     plan: Source = None,
     *,
     workspace: Location = ".",
+    inputs: Inputs = None,
     only: Sequence[str] = (),
     limit: int | None = None,
     redo: Sequence[str] = (),
@@ -107,7 +113,7 @@ async def aresume(
     from haltline.planner.commands.run import Options, run_plan
 
     options = Options(False, resend, keep_going, _several(only), limit, _several(redo), False, confirm)
-    async with _writing(plan, workspace, on_event, commit=commit) as engine:
+    async with _writing(plan, workspace, on_event, commit=commit, inputs=inputs) as engine:
         return await run_plan(engine, options)
 
 
@@ -210,9 +216,17 @@ def inspect(unit: str, *, plan: Source = None, workspace: Location = ".") -> res
         return reader.detail(unit, reader.find(unit))
 
 
-def diff(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.Diff:
-    """What a unit has changed, or what its kept reply would change."""
+@overload
+def diff(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.Diff: ...
+@overload
+def diff(unit: None = None, *, plan: Source = None, workspace: Location = ".") -> results.PlanDiff: ...
+def diff(unit: str | None = None, *, plan: Source = None, workspace: Location = ".") -> results.Diff | results.PlanDiff:
+    """What a unit has changed, or what its kept reply would change. With no unit, all that the plan has changed."""
+    from haltline.planner.commands.overview import whole_diff
+
     with _reading(plan, workspace, unit) as reader:
+        if unit is None:
+            return whole_diff(reader)
         reader.find(unit)
         if found := reader.diff(unit):
             return found
@@ -240,10 +254,10 @@ def suggestions(unit: str | None, plan: Source, workspace: Location = ".") -> li
         return reader.suggestions(reader.view(unit, found), found)
 
 
-def check(plan: Source, workspace: Location) -> results.Check:
+def check(plan: Source, workspace: Location, inputs: Inputs = None) -> results.Check:
     from haltline.planner.commands.check import check
 
-    return check(_plan(plan, workspace))
+    return check(_plan(plan, workspace, inputs))
 
 
 def stats(plan: Source, workspace: Location, by: str) -> results.Stats:
@@ -265,6 +279,13 @@ def report(plan: Source, workspace: Location) -> results.Overview:
 
     with _reading(plan, workspace) as reader:
         return overview(reader)
+
+
+def description(plan: Source, workspace: Location) -> results.Description:
+    from haltline.planner.commands.overview import description
+
+    with _reading(plan, workspace) as reader:
+        return description(reader)
 
 
 def unit_ids(plan: Source, workspace: Location) -> Iterator[str]:
@@ -311,17 +332,20 @@ async def atrial(
     workspace: Location,
     confirm: Confirm,
     on_event: Listener,
+    inputs: Inputs = None,
 ) -> results.Trial:
     from haltline.planner.commands.trial import trial
 
-    async with _writing(plan, workspace, on_event, sends=False) as engine:
+    async with _writing(plan, workspace, on_event, sends=False, inputs=inputs) as engine:
         return await trial(engine, unit, models, limits, repeat, confirm)
 
 
-async def adoctor(*, plan: Source, workspace: Location, confirm: Confirm, on_event: Listener) -> results.Doctor:
+async def adoctor(
+    *, plan: Source, workspace: Location, confirm: Confirm, on_event: Listener, inputs: Inputs = None
+) -> results.Doctor:
     from haltline.planner.commands.doctor import examine
 
-    async with _writing(plan, workspace, on_event, sends=False) as engine:
+    async with _writing(plan, workspace, on_event, sends=False, inputs=inputs) as engine:
         return await examine(engine, confirm)
 
 
@@ -355,14 +379,20 @@ def _several(patterns: Sequence[str]) -> Sequence[str]:
     return [patterns] if isinstance(patterns, str) else patterns
 
 
-def _plan(source: Source, workspace: Location) -> plans.Plan:
-    from haltline.briefs.load import load
+def _plan(source: Source, workspace: Location, inputs: Inputs = None) -> plans.Plan:
+    from haltline.planner.commands.given import load_with_inputs
     from haltline.planner.commands.reading import last_plan
 
     if isinstance(source, Plan):
-        return source._checked
+        checked = source._checked
+        if not checked.keys.inputs and not inputs:
+            return checked
+        # Other values may have been given since it was loaded.
+        return load_with_inputs(checked.root, checked.path or checked.written, {**source._inputs, **(inputs or {})})
     root = _root(workspace)
-    return load(root, source if isinstance(source, Mapping) else os.fspath(source or last_plan(root)))
+    return load_with_inputs(
+        root, source if isinstance(source, Mapping) else os.fspath(source or last_plan(root)), inputs
+    )
 
 
 def _selection(unit: Units, kind: str | None, cause: str | None) -> Selection:
@@ -385,9 +415,15 @@ def _reading(source: Source, workspace: Location, about: str | None = None) -> A
 
 
 def _writing(
-    source: Source, workspace: Location, listener: Listener, *, sends: bool = True, commit: bool = False
+    source: Source,
+    workspace: Location,
+    listener: Listener,
+    *,
+    sends: bool = True,
+    commit: bool = False,
+    inputs: Inputs = None,
 ) -> AbstractAsyncContextManager[Engine]:
     from haltline.planner.engine.open import open_engine
     from haltline.planner.engine.signals import interrupt
 
-    return open_engine(_plan(source, workspace), listener, interrupt(), sends=sends, commit=commit)
+    return open_engine(_plan(source, workspace, inputs), listener, interrupt(), sends=sends, commit=commit)

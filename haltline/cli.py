@@ -18,8 +18,8 @@ from typer import Argument, Option
 from haltline import api
 from haltline.protocol.errors import HaltlineError, Interrupted, PlanError, Refused, StorageError, is_machine_trouble
 from haltline.protocol.redact import visible
-from haltline.protocol.results import Diff, Problem, Settled, Status
-from haltline.views import evidence, export, github, measures, plans
+from haltline.protocol.results import Diff, PlanDiff, Problem, Settled, Status
+from haltline.views import evidence, export, github, markdown, measures, plans
 from haltline.views import status as status_view
 from haltline.views.live import Progress
 from haltline.views.output import guard_streams, save
@@ -59,6 +59,7 @@ Resend = Annotated[bool, Option("--resend", help="Send again what may have been 
 KeepGoing = Annotated[bool, Option("--keep-going", help="Let units that do not need a halted one go on.")]
 Only = Annotated[list[str] | None, Option("--only", metavar="GLOB", help="Only these units.", autocompletion=_complete)]
 Limit = Annotated[int | None, Option("--limit", min=1, help="Start at most this many units.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Give an input its value.")]
 Redo = Annotated[list[str] | None, Option("--redo", metavar="UNIT", help="Do it again.", autocompletion=_complete)]
 
 
@@ -83,6 +84,7 @@ def _start(
 def run(
     file: PlanFile = None,
     plan: Annotated[str | None, Option("--plan", hidden=True)] = None,
+    set_: Set = None,
     resend: Resend = False,
     keep_going: KeepGoing = False,
     only: Only = None,
@@ -97,13 +99,19 @@ def run(
     options: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or (), "fresh": fresh}
     options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
     exit_code = partial(_run_exit_code, narrowed=bool(only or limit))
-    _work(json, lambda emit: api.run(file or plan or "plan.yaml", on_event=emit, **options), _show_run, exit_code)
+    _work(
+        json,
+        lambda emit: api.run(file or plan or "plan.yaml", inputs=_inputs(set_), on_event=emit, **options),
+        _show_run,
+        exit_code,
+    )
 
 
 @app.command()
 def resume(
     file: PlanFile = None,
     plan: Plan = None,
+    set_: Set = None,
     resend: Resend = False,
     keep_going: KeepGoing = False,
     only: Only = None,
@@ -117,18 +125,26 @@ def resume(
     options: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or ()}
     options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
     exit_code = partial(_run_exit_code, narrowed=bool(only or limit))
-    _work(json, lambda emit: api.resume(file or plan, on_event=emit, **options), _show_run, exit_code)
+    _work(
+        json,
+        lambda emit: api.resume(file or plan, inputs=_inputs(set_), on_event=emit, **options),
+        _show_run,
+        exit_code,
+    )
 
 
 @app.command()
 def check(
     file: PlanFile = None,
     plan: Annotated[str | None, Option("--plan", hidden=True)] = None,
+    set_: Set = None,
     prompts: Annotated[bool, Option("--prompts", help="Show the first prompt of each brief.")] = False,
     json: Json = False,
 ) -> None:
     """Validate a plan, and show what it would send and could cost."""
-    _query(json, lambda: api.check(file or plan or "plan.yaml", "."), partial(plans.check, prompts=prompts))
+    _query(
+        json, lambda: api.check(file or plan or "plan.yaml", ".", _inputs(set_)), partial(plans.check, prompts=prompts)
+    )
 
 
 @app.command()
@@ -244,8 +260,17 @@ def review(plan: Plan = None, commit: Commit = False) -> None:
 
 
 @app.command()
-def diff(unit: Unit, plan: Plan = None, json: Json = False) -> None:
-    """Show what a unit changed, or proposes to."""
+def diff(
+    unit: Annotated[
+        str | None, Argument(metavar="[UNIT]", help="Default: the whole plan.", autocompletion=_complete)
+    ] = None,
+    plan: Plan = None,
+    json: Json = False,
+) -> None:
+    """Show what a unit changed or proposes to, or all that the plan changed."""
+    if unit is None:
+        _query(json, lambda: api.diff(plan=plan), _show_patch)
+        return
 
     def show(out: Console, found: Diff) -> None:
         if not found.diff:
@@ -285,6 +310,7 @@ def trial(
         list[int] | None, Option("--max-tokens", min=1, max=10**12, help="Or for each limit.")
     ] = None,
     plan: Plan = None,
+    set_: Set = None,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
@@ -292,7 +318,9 @@ def trial(
     options: dict[str, Any] = {"plan": plan, "workspace": ".", "confirm": confirmer(yes)}
     _work(
         json,
-        lambda emit: api.trial(unit, model or (), max_tokens or (), repeat, on_event=emit, **options),
+        lambda emit: api.trial(
+            unit, model or (), max_tokens or (), repeat, inputs=_inputs(set_), on_event=emit, **options
+        ),
         measures.trial,
         lambda found: 3 if found.stopped else 0,
     )
@@ -300,14 +328,26 @@ def trial(
 
 @app.command()
 def report(
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE")] = Path("report.html"),
+    form: Annotated[Literal["html", "markdown"], Option("--format")] = "html",
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Default: report.html, or standard output.")
+    ] = None,
     plan: Plan = None,
     json: Json = False,
 ) -> None:
-    """Write one HTML file that shows the whole run."""
+    """Write one HTML file that shows the whole run, or print a description for a pull request."""
     from haltline.views import html
 
-    _query(json, lambda: _save(output, html.report(api.report(plan, "."))), lambda out, _: say(out, f"Wrote {output}"))
+    def text() -> str:
+        if form == "markdown":
+            return markdown.description(api.description(plan, "."))
+        return html.report(api.report(plan, "."))
+
+    if form == "markdown" and output is None:
+        _query(json, lambda: {"markdown": text()}, lambda _, found: _print_exactly(found["markdown"]))
+    else:
+        file = output or Path("report.html")
+        _query(json, lambda: _save(file, text()), lambda out, _: say(out, f"Wrote {file}"))
 
 
 @app.command("export")
@@ -353,13 +393,13 @@ def init(
 
 
 @app.command()
-def doctor(file: PlanFile = None, plan: Plan = None, yes: Yes = False, json: Json = False) -> None:
+def doctor(file: PlanFile = None, plan: Plan = None, set_: Set = None, yes: Yes = False, json: Json = False) -> None:
     """Probe the plan's providers, and try the shapes of its requests on them."""
     confirm = confirmer(yes or not sys.stdin.isatty())
     options: dict[str, Any] = {"plan": file or plan, "workspace": ".", "confirm": confirm}
     _work(
         json,
-        lambda emit: api.doctor(on_event=emit, **options),
+        lambda emit: api.doctor(inputs=_inputs(set_), on_event=emit, **options),
         measures.doctor,
         lambda found: 0 if found.healthy else 3,
     )
@@ -382,6 +422,31 @@ def worker(file: Annotated[str, Argument(metavar="FILE", help="Its executor and 
             api.worker(file, workspace=".", on_event=progress)
         except Interrupted:
             raise typer.Exit(130) from None
+
+
+def _inputs(pairs: list[str] | None) -> dict[str, str]:
+    inputs = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not (name and equals):
+            raise Refused("--set takes NAME=VALUE, as in: --set style=terse")
+        inputs[name] = value
+    return inputs
+
+
+def _show_patch(out: Console, found: PlanDiff) -> None:
+    for note in found.notes:
+        say(console("err"), note)
+    if not found.files:
+        say(console("err"), (f"{found.plan} has changed no file", "dim"))
+    if out.is_terminal:
+        evidence.diff(out, Diff(found.plan, True, 0, found.diff))
+    else:
+        _print_exactly(found.diff)
+
+
+def _print_exactly(text: str) -> None:
+    sys.stdout.buffer.write(text.encode())
 
 
 def _query(json: bool, query: Callable[[], T], show: Callable[[Console, T], None]) -> None:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from haltline.briefs import expand, shell
+from haltline.briefs import expand, shell, slots
+from haltline.briefs.inputs import Filler, Values
 from haltline.briefs.models import PATH_KEYS, BriefKeys, ForEachKeys, RoleKeys
 from haltline.briefs.plan import Brief, place_of
 from haltline.briefs.providers import full_name, model_mistake
@@ -39,6 +40,7 @@ class PlanContext:
     providers: Mapping[str, Provider] | None
     servers: list[str] | None
     problems: list[Problem]
+    inputs: Values
 
 
 def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanContext) -> Brief | None:
@@ -56,7 +58,8 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
     role, role_raw = context.roles.get(own.role or "") or (None, {})
     if own.role in context.roles and role is None:
         wrong |= {"model", "task"}
-    keys = _normalized(_with_role(own, role))
+    filler = Filler(context.inputs)
+    keys = _normalized(filler.fill(_with_role(own, role)))
     written = (raw, role_raw)
 
     schema = schema_text = None
@@ -75,10 +78,14 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
         problems.append(place_of(written, place, "for_each").problem("for_each must be a list, a path or a mapping"))
         for_each = []
     contract = Contract(schema_text, bool(keys.allowed_files), bool(keys.reviews), tuple(sorted(set(keys.unwrap))))
-    brief = Brief(name, keys, _all_needs(keys, for_each), schema, contract, for_each, place, written)
+    needs = _all_needs(keys, for_each)
+    brief = Brief(name, keys, needs, schema, contract, for_each, place, written, filler.known, filler.in_paths)
 
+    problems += [brief.at(key).problem(*mistake) for key, mistake in dict.fromkeys(filler.mistakes)]
+    problems += _check_inputs(brief)
     problems += _check_basics(brief, wrong, context)
-    problems += _check_models(brief, context.providers)
+    lacks_an_input = len(filler.known) < len(context.inputs)  # then a model may not be filled in yet
+    problems += _check_models(brief, None if lacks_an_input else context.providers)
     problems += _check_tools(brief, context.servers)
     problems += _check_paths(brief)
     problems += _check_templates(brief)
@@ -185,6 +192,44 @@ def _check_templates(brief: Brief) -> Iterator[Problem]:
         yield brief.at("task").problem("every item would be sent the same request", hint, warning=True)
     elif brief.keys.verify and (mistake := shell.mistake(brief.keys.verify.run)):
         yield brief.at("verify").problem(mistake, 'read the item from the JSON file "$HALTLINE_ITEM"')
+
+
+def _check_inputs(brief: Brief) -> Iterator[Problem]:
+    if not (brief.inputs and brief.slots):
+        return
+    if slots.INPUT.search(brief.keys.instructions):
+        yield brief.at("instructions").problem("inputs are not filled in here", "move it to the task", warning=True)
+    if not (brief.keys.verify and slots.INPUT.search(brief.keys.verify.run)):
+        return
+    place = brief.at("verify")
+    if mistake := shell.mistake(brief.keys.verify.run, brief.slots):
+        yield place.problem(mistake, "move that part of the command into a script, and pass it the value")
+    script = shell.script(brief.keys.verify.run, brief.slots)
+    for number, slot in enumerate(script.slots):
+        name = slots.input_of(slot)
+        if name is None or name not in brief.inputs:
+            continue
+        value = brief.inputs[name]
+        if "\0" in value or len(value.encode()) > shell.MOST_BYTES:
+            yield place.problem(f'verify cannot be given "{name}", which has a NUL or over {shell.MOST_BYTES:,} bytes')
+        elif number in script.reparsed and not shell.PLAIN.fullmatch(value):
+            yield place.problem(
+                f'{script.reparsed[number]} in verify could take the input "{name}" for code',
+                "only letters, digits and _@%+=:,./- are safe there. Pass it as an argument, as in "
+                f"""sh -c 'grep -e "$1" notes' sh {slot[0]}""",
+            )
+
+
+def check_rework(brief: Brief, briefs: Mapping[str, Brief]) -> Iterator[Problem]:
+    """`rework` needs someone to send the work back to."""
+    if not brief.keys.rework or brief.keys.reviews:
+        return
+    if not brief.is_check:
+        hint = "put it on the reviewer or the check that judges this brief's work"
+        yield brief.at("rework").problem(f'"{brief.id}" has rework, and is neither a reviewer nor a check', hint)
+    elif all(name in briefs and briefs[name].is_check for name in brief.needs):
+        message = f'the check "{brief.id}" has rework, and needs nothing that a model wrote'
+        yield brief.at("rework").problem(message, 'name the briefs to revise in its "needs"')
 
 
 def _check_examples(brief: Brief) -> Iterator[Problem]:

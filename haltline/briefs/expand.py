@@ -1,6 +1,7 @@
 """A brief and its items, made into units."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec import json as json_codec
 
-from haltline.briefs import shell
+from haltline.briefs import shell, slots
 from haltline.briefs.models import PATH_KEYS, ForEachKeys
 from haltline.briefs.plan import Brief
 from haltline.briefs.source import Place
@@ -17,7 +18,7 @@ from haltline.protocol.digest import digest_of
 from haltline.protocol.errors import nearest
 from haltline.protocol.results import Problem
 
-SLOT = shell.SLOT
+SLOT = slots.ITEM
 _MOST_PROBLEMS = 20
 _NESTED = (dict, list)
 
@@ -43,8 +44,8 @@ class Unit(Struct, frozen=True, gc=False):
 
     @property
     def task(self) -> str:
-        task = self.brief.keys.task or ""
-        return task if self.brief.for_each is None else _fill(task, self.brief, self.item)
+        task, pattern = self.brief.keys.task or "", self.brief.slots
+        return _fill(task, self.brief, self.item, pattern) if pattern else task
 
     @property
     def command(self) -> str | None:
@@ -52,9 +53,9 @@ class Unit(Struct, frozen=True, gc=False):
         verify = self.brief.keys.verify
         if not verify:
             return None
-        if self.brief.for_each is None:
+        if self.brief.slots is None:
             return verify.run
-        script = shell.script(verify.run)
+        script = shell.script(verify.run, self.brief.slots)
         return script.shown(_values(script, self.brief, self.item))
 
     @property
@@ -62,9 +63,9 @@ class Unit(Struct, frozen=True, gc=False):
         """`verify` as a script with no value in it, and the variables that hold the values."""
         verify = self.brief.keys.verify
         assert verify
-        if self.brief.for_each is None:
+        if self.brief.slots is None:
             return verify.run, {}
-        script = shell.script(verify.run)
+        script = shell.script(verify.run, self.brief.slots)
         return script.runnable(_values(script, self.brief, self.item))
 
 
@@ -133,15 +134,23 @@ class _BadItem(Exception):
 
 
 def _values(script: shell.Script, brief: Brief, item: Any) -> list[str]:
-    return [text_of(field_of(brief, item, name)) for name in script.fields]
+    return [_value(slot, brief, item) for slot in script.slots]
+
+
+def _value(slot: re.Match[str], brief: Brief, item: Any) -> str:
+    if name := slots.input_of(slot):
+        return brief.inputs.get(name, slot[0])  # one that is missing has been reported
+    return text_of(field_of(brief, item, slot["field"]))
 
 
 def _check_for_verify(brief: Brief, item: Any) -> None:
     if not brief.keys.verify:
         return
-    script = shell.script(brief.keys.verify.run)
+    script = shell.script(brief.keys.verify.run, brief.slots or SLOT)
     from_file = 'read the item from the JSON file "$HALTLINE_ITEM"'
     for number, value in enumerate(_values(script, brief, item)):
+        if slots.input_of(script.slots[number]):  # checked with the brief
+            continue
         if "\0" in value:
             raise _BadItem("has a NUL character, which verify cannot be given", from_file)
         if len(value.encode()) > shell.MOST_BYTES:
@@ -200,8 +209,8 @@ def _key(brief: Brief, item: Any) -> str:
     return digest_of(value)[:16]
 
 
-def _fill(template: str, brief: Brief, item: Any) -> str:
-    return SLOT.sub(lambda slot: text_of(field_of(brief, item, slot[1])), template)
+def _fill(template: str, brief: Brief, item: Any, pattern: re.Pattern[str] = SLOT) -> str:
+    return pattern.sub(lambda slot: _value(slot, brief, item), template)
 
 
 def _paths(brief: Brief, item: Any, group: tuple[str, ...]) -> tuple[str, ...]:

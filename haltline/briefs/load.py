@@ -9,8 +9,8 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from haltline.briefs import providers
-from haltline.briefs.brief import PlanContext, read_brief
+from haltline.briefs import inputs, providers
+from haltline.briefs.brief import PlanContext, check_rework, read_brief
 from haltline.briefs.env_file import read_env_file
 from haltline.briefs.models import BriefKeys, PlanKeys, RoleKeys
 from haltline.briefs.plan import Brief, Plan
@@ -26,7 +26,14 @@ _PLAN_KEYS = PlanKeys.model_fields.keys()
 _Entry = tuple[Any, str | None, Place]  # a brief as it is written, its id if it gives none, and its place
 
 
-def load(root: Path, source: str | Mapping[str, Any], *, needs_briefs: bool = True) -> Plan:
+def load(
+    root: Path,
+    source: str | Mapping[str, Any],
+    *,
+    needs_briefs: bool = True,
+    given: Mapping[str, Any] | None = None,
+    remembered: Mapping[str, str] | None = None,
+) -> Plan:
     """Raises PlanError only if the plan cannot be read at all. Otherwise its mistakes are in `problems`."""
     problems: list[Problem] = []
     path = Path(os.path.relpath(root / source, root)).as_posix() if isinstance(source, str) else None
@@ -43,6 +50,9 @@ def load(root: Path, source: str | Mapping[str, Any], *, needs_briefs: bool = Tr
     keys, wrong = validate(PlanKeys, _only(raw, plan_keys), "the plan", top, problems)
     keys = keys or PlanKeys()
     plan = Plan(keys.name or path or "python", path, root, keys, {}, {}, raw, problems)
+    if needs_briefs and "inputs" not in wrong:
+        plan = replace(plan, given=inputs.chosen(plan, given or {}, remembered or {}))
+        problems += inputs.check_commit_message(plan)
     known = providers.resolve(keys.providers, keys.executor is not None, plan.at, problems)
     problems += _check_servers(plan)
     context = PlanContext(
@@ -51,6 +61,7 @@ def load(root: Path, source: str | Mapping[str, Any], *, needs_briefs: bool = Tr
         providers=None if "providers" in wrong else known,
         servers=None if "mcp_servers" in wrong else list(keys.mcp_servers),
         problems=problems,
+        inputs={**keys.inputs, **plan.given},
     )
 
     if is_one_brief:
@@ -145,6 +156,7 @@ def _check_references(briefs: dict[str, Brief], problems: list[Problem]) -> None
     for brief in briefs.values():
         problems += [_unknown_need(brief, name, briefs) for name in brief.needs if name not in known]
         problems += _check_sources(brief, briefs)
+        problems += check_rework(brief, briefs)
 
 
 def _unknown_need(brief: Brief, name: str, briefs: dict[str, Brief]) -> Problem:

@@ -237,6 +237,8 @@ class PlanKeys(Keys):
 
     name: Name | None = _key(None, "What the ledger knows the plan by. Default: the file's path.")
     env_file: Name | None = _key(None, "A .env file that supplies the variables that the plan names.")
+    inputs: dict[str, Text | None] = _key({}, "Each input's name and default. null means that --set must give it.")
+    commit_message: Name | None = _key(None, "For --commit. It can hold {{ id }}, {{ summary }} and inputs.")
     providers: dict[str, ProviderKeys] = {}
     roles: dict[str, RoleKeys] = {}
     concurrency: Annotated[int, Field(ge=1, le=10_000)] = 4

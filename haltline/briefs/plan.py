@@ -1,11 +1,13 @@
 """A validated plan."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from haltline.briefs import slots
 from haltline.briefs.models import BriefKeys, ForEachKeys, PlanKeys, StepKeys
 from haltline.briefs.providers import full_name
 from haltline.briefs.source import Place, locate
@@ -27,6 +29,20 @@ class Brief:
     for_each: list[Any] | str | ForEachKeys | None
     place: Place
     written: tuple[Mapping[str, Any], ...]  # the brief and its role, as they stand in their files
+    inputs: Mapping[str, str] = field(default_factory=dict, repr=False)  # paths and models have them filled in already
+    inputs_in_paths: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def slots(self) -> re.Pattern[str] | None:
+        """What is filled in its task and its command."""
+        if self.for_each is None:
+            return slots.INPUT if self.inputs else None
+        return slots.EITHER if self.inputs else slots.ITEM
+
+    @property
+    def task(self) -> str:
+        """With its inputs, and no item. It is for reading: nothing more may be filled into it."""
+        return slots.fill_inputs(self.keys.task or "", self.inputs)
 
     @property
     def is_check(self) -> bool:
@@ -74,6 +90,11 @@ class Plan:
     written: Mapping[str, Any]
     problems: list[Problem] = field(default_factory=list)
     from_env_file: Mapping[str, str] = field(default_factory=dict, repr=False)  # only the variables that it names
+    given: Mapping[str, str] = field(default_factory=dict, repr=False)  # the inputs that a person has set
+
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        return {name: value for name, value in {**self.keys.inputs, **self.given}.items() if value is not None}
 
     @property
     def is_broken(self) -> bool:
@@ -108,7 +129,7 @@ class Plan:
         roles = self.written.get("roles")
         for role in roles.values() if isinstance(roles, dict) else ():
             if isinstance(role, dict) and role.get("model"):
-                models.add(full_name(str(role["model"])))
+                models.add(full_name(slots.fill_inputs(str(role["model"]), self.inputs)))
         return {ModelId.parse(model) for model in models}
 
     @cached_property

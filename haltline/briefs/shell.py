@@ -1,4 +1,4 @@
-"""Values from rows, in a `verify` command.
+"""Values from rows and inputs, in a `verify` command.
 
 A value is never part of the script that the shell reads. It goes into an environment variable, and its slot becomes a
 reference to that variable, which the shell expands and does not parse. So the rough reading of the command that is made
@@ -15,11 +15,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import dropwhile
 
-SLOT = re.compile(r"\{\{\s*item(?:\.([^{}\n]*?[^{}\s]))?\s*\}\}")
+from haltline.briefs.slots import ITEM
+
 PLAIN = re.compile(r"[\w@%+=:,./-]+")
 MOST_BYTES = 131_000  # Linux passes a program no longer text
 
-_TOKEN = re.compile(rf"{SLOT.pattern}|\\.?|\$\(|\|\||[<>]&|.", re.DOTALL)
+_OTHER_TOKENS = r"\\.?|\$\(|\|\||[<>]&|."
 _ASSIGNMENT = re.compile(r"\w+=")
 _SHELL = re.compile(r"(?:a|ba|c|da|fi|k|mk|rba|tc|ya|z)?sh|\$\{?(?:SHELL|BASH|SH|0)\b.*")
 _COMMAND_OPTION = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*|--command(=.*)?|--run", re.DOTALL)
@@ -36,7 +37,8 @@ _WITH_COMMAND_OPTION = {"su", "runuser", "sg", "flock", "script", "nix-shell"}
 @dataclass(frozen=True)
 class Script:
     text: str
-    fields: tuple[str | None, ...]  # what each slot names
+    pattern: re.Pattern[str]  # of the slots that are filled
+    slots: tuple[re.Match[str], ...]
     quotes: tuple[str, ...]  # the quote, if any, that is open at each slot
     reparsed: dict[int, str]  # slots by number, each with the program that would parse its value
 
@@ -56,24 +58,24 @@ class Script:
 
     def _filled(self, texts: Sequence[str]) -> str:
         remaining = iter(texts)
-        return SLOT.sub(lambda _: next(remaining), self.text)
+        return self.pattern.sub(lambda _: next(remaining), self.text)
 
 
 @lru_cache(maxsize=1024)
-def script(text: str) -> Script:
-    commands, quotes = _read(text)
-    fields = tuple(slot[1] for slot in SLOT.finditer(text))
-    return Script(text, fields, tuple(quotes), _reparsed(text, commands))
+def script(text: str, pattern: re.Pattern[str] = ITEM) -> Script:
+    commands, quotes = _read(text, pattern)
+    return Script(text, pattern, tuple(pattern.finditer(text)), tuple(quotes), _reparsed(text, commands, pattern))
 
 
-def mistake(text: str) -> str | None:
+def mistake(text: str, pattern: re.Pattern[str] = ITEM) -> str | None:
     """Why the slots of this command cannot be filled."""
-    slots = list(SLOT.finditer(text))
+    slots = list(pattern.finditer(text))
     before = text[: slots[-1].start()] if slots else ""
     if re.search(r"`|<<|\$\(\(|\$\{[^}]*$|\$'|(?:^|\s)#", before):
-        return "{{ item }} cannot be quoted safely after backquotes, <<, $((, ${, $' or a comment"
-    if any(text[: slot.start()].endswith(("\\", "$")) for slot in slots):
-        return "{{ item }} cannot be quoted safely right after a backslash or a $"
+        return f"{slots[-1][0]} cannot be quoted safely after backquotes, <<, $((, ${{, $' or a comment"
+    for slot in slots:
+        if text[: slot.start()].endswith(("\\", "$")):
+            return f"{slot[0]} cannot be quoted safely right after a backslash or a $"
     return None
 
 
@@ -103,11 +105,11 @@ class _Command:
             yield from self.parent.enclosing_words()
 
 
-def _read(text: str) -> tuple[list[_Command], list[str]]:
+def _read(text: str, pattern: re.Pattern[str] = ITEM) -> tuple[list[_Command], list[str]]:
     """The simple commands, and the quote that is open at each slot."""
     current = _Command()
     commands, quotes = [current], list[str]()
-    for match in _TOKEN.finditer(text):
+    for match in re.finditer(f"{pattern.pattern}|{_OTHER_TOKENS}", text, re.DOTALL):
         token, word = match[0], current.words[-1]
         if token.startswith("{{"):
             for each in current.enclosing_words():
@@ -151,8 +153,8 @@ def _read(text: str) -> tuple[list[_Command], list[str]]:
     return commands, quotes
 
 
-def _reparsed(text: str, commands: list[_Command]) -> dict[int, str]:
-    every_slot = range(len(SLOT.findall(text)))
+def _reparsed(text: str, commands: list[_Command], pattern: re.Pattern[str]) -> dict[int, str]:
+    every_slot = range(len(pattern.findall(text)))
     if re.search(r"\$\(.*\bcase\b.*\bin\b.*\{\{", text, re.DOTALL):  # its unpaired brackets mislead `_read`
         return dict.fromkeys(every_slot, '"case" inside $(...)')
     found: dict[int, str] = {}
@@ -160,7 +162,7 @@ def _reparsed(text: str, commands: list[_Command]) -> dict[int, str]:
         for program, code, takes_more in _second_shells(command):
             slots = [slot for word in code for slot in word.slots]
             if takes_more or any(word.has_variable for word in code):
-                is_compound = re.search(r"\(\s*\)|[})]\s*\||\b(?:done|fi|esac)\s*\|", SLOT.sub("", text))
+                is_compound = re.search(r"\(\s*\)|[})]\s*\||\b(?:done|fi|esac)\s*\|", pattern.sub("", text))
                 slots += every_slot if is_compound else _passed_on(commands)
             if any(_runs_what_it_is_given(word.text) for word in code):
                 slots += [slot for word in command.words for slot in word.slots] + _passed_on(commands)

@@ -208,6 +208,15 @@ class Diff(Struct, frozen=True):
     diff: str
 
 
+class PlanDiff(Struct, frozen=True):
+    """All that a plan has changed. `notes` name the files whose part is not purely the plan's work."""
+
+    plan: str
+    files: list[str]
+    diff: str
+    notes: list[str]
+
+
 class BriefCheck(Struct, frozen=True):
     id: str
     model: str | None
@@ -331,6 +340,31 @@ class Overview(Struct, frozen=True):
     spans: list[Span]
     details: list[UnitDetail]
     diffs: dict[str, str]
+
+
+class Review(Struct, frozen=True):
+    unit: str
+    approved: bool
+    summary: str
+    findings: list[str]
+
+
+class HaltGroup(Struct, frozen=True):
+    fault: str
+    settled_by: str | None
+    units: list[str]
+
+
+class Description(Struct, frozen=True):
+    """All that the Markdown report shows."""
+
+    status: Status
+    tasks: dict[str, str]  # by brief
+    files: dict[str, list[str]]  # by unit
+    verified: dict[str, list[str]]  # each command, and the done units that it passed for
+    unverified: list[str]  # units whose changes no command passed
+    reviews: list[Review]
+    halts: list[HaltGroup]
 
 
 class Event(Struct, frozen=True, gc=False):

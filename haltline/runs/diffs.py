@@ -25,9 +25,13 @@ def unified(changes: Iterable[Change], read: Callable[[str], str]) -> str:
         names = (old if change.before else "/dev/null", new if change.after else "/dev/null")
         if before != after:
             out.append("--- {}\n+++ {}\n".format(*names))
-        for line in _hunks(_lines(before), _lines(after)):
-            out.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
+        out += hunks(before, after)
     return "".join(out)
+
+
+def hunks(before: str, after: str) -> Iterator[str]:
+    for line in _hunks(_lines(before), _lines(after)):
+        yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
 
 
 def combined(earlier: Iterable[Change], later: Iterable[Change]) -> tuple[Change, ...]:

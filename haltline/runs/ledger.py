@@ -121,6 +121,13 @@ class Ledger:
                 found[plan] = event.path
         return found
 
+    def inputs(self, plan: str) -> str | None:
+        """The name of the stored inputs that the plan was last opened with."""
+        for row in self._events_where("tag = 'writer' AND +plan = ? ORDER BY seq DESC", plan):
+            if isinstance(event := _event(row), ev.Opened):
+                return event.inputs
+        return None
+
     def halted_on(self, kind: str, cause: str, most: int) -> list[tuple[str, str]]:
         """The latest (plan, unit) pairs that halted with this fault."""
         query = "SELECT plan, unit FROM events WHERE tag = ? ORDER BY seq DESC LIMIT ?"

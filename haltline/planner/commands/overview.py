@@ -1,4 +1,4 @@
-"""`export` and `report`: a whole plan's record."""
+"""`export`, `report` and `diff`: a whole plan's record."""
 
 import time
 from collections.abc import Iterator
@@ -6,11 +6,14 @@ from functools import cache
 
 from haltline.planner.commands.query import PlanReader
 from haltline.protocol import redact
+from haltline.protocol.digest import digest
+from haltline.protocol.faults import named
 from haltline.protocol.ids import UnitId
-from haltline.protocol.results import Overview, Row, Span
+from haltline.protocol.results import Description, HaltGroup, Overview, PlanDiff, Review, Row, Span
 from haltline.protocol.secrets import map_texts
 from haltline.runs import evidence
 from haltline.runs.attempt import Attempt
+from haltline.runs.patch import NetChange, patch
 from haltline.runs.stats import stats
 
 _DIFF_CHARS = 20_000  # of each diff that a report holds
@@ -49,6 +52,54 @@ def overview(reader: PlanReader) -> Overview:
     spans.sort(key=lambda span: span.start)
     made = evidence.moment(time.time())
     return Overview(made, reader.status(), stats(reader.state, "model"), reader.briefs(), spans, details, diffs)
+
+
+def whole_diff(reader: PlanReader) -> PlanDiff:
+    net = NetChange(reader.ledger.read(reader.name))
+    for unit_id, history in reader.state.units.items():
+        if history.withdrawn:  # also when a person has put its files back, and no writer has recorded that yet
+            net.withdraw(unit_id)
+    changes, notes, read = net.changes, list(reader.notes), reader.contents.sealed
+    for change in changes:
+        if change.path in net.edited_between:
+            notes.append(f"Someone else edited {change.path} between two units, and the patch holds that edit too.")
+        if any(name and digest(read(name)) != name for name in (change.before, change.after)):
+            notes.append(f"{change.path} holds a credential, which is masked here, so its part may not apply.")
+    return PlanDiff(reader.name, [change.path for change in changes], patch(changes, read), notes)
+
+
+def description(reader: PlanReader) -> Description:
+    status, secrets = reader.status(), reader.contents.secrets
+    briefs = reader.inputs.catalog.plan.briefs if reader.inputs else {}
+    tasks = {brief.id: secrets.seal(brief.task) for brief in briefs.values() if not brief.is_check}
+    found = Description(status, tasks, {}, {}, [], [], [])
+    halts: dict[tuple[str, str | None], list[str]] = {}
+    for unit in status.units:
+        history = reader.state.of(unit.id)
+        for key in dict.fromkeys((named(ticket.fault), ticket.closed_by) for ticket in history.tickets):
+            halts.setdefault(key, []).append(unit.id)
+        brief = briefs.get(UnitId.parse(unit.id).brief)
+        if brief and brief.keys.reviews:
+            found.reviews.extend(_reviews(reader, unit.id))
+        if not (work := history.standing_work):
+            continue
+        if work.changes:
+            found.files[unit.id] = [change.path for change in work.changes]
+        verifies = history.attempts[work.attempt].verifies
+        if verifies and verifies[-1].exit_code == 0:
+            if unit.state == "done" and not unit.stale:
+                found.verified.setdefault(verifies[-1].command, []).append(unit.id)
+        elif work.changes:
+            found.unverified.append(unit.id)
+    found.halts.extend(HaltGroup(fault, settled_by, units) for (fault, settled_by), units in halts.items())
+    return found
+
+
+def _reviews(reader: PlanReader, unit_id: str) -> Iterator[Review]:
+    """Each verdict that the unit gave, in order."""
+    for attempt in reader.state.of(unit_id).live_attempts:
+        if attempt.reply and (reply := reader.contents.sealed_reply(attempt.reply)).verdict:
+            yield Review(unit_id, reply.verdict == "approve", reply.summary, reply.findings or [])
 
 
 def _span(unit_id: str, attempt: Attempt) -> Span:

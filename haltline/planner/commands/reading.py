@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from haltline.briefs.load import load
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Plan
+from haltline.planner.commands.given import load_with_inputs
 from haltline.planner.commands.query import PlanReader
 from haltline.planner.engine import recovery
 from haltline.planner.inputs.facts import Inputs
@@ -69,7 +69,7 @@ def open_reader(root: Path, source: Plan | str | None, about: str | None = None)
 
 def _sound_plan(root: Path, source: Plan | str | None) -> Plan | None:
     """None if the last plan was built in Python, and so has no file. Raises PlanError."""
-    plan = load(root, source) if isinstance(source, str) else source
+    plan = load_with_inputs(root, source) if isinstance(source, str) else source
     if plan and plan.is_broken:
         raise PlanError(plan.problems)
     return plan

@@ -2,14 +2,25 @@
 
 from contextlib import suppress
 
+from haltline.briefs.inputs import commit_message
+from haltline.briefs.plan import Plan
 from haltline.planner.engine.control import Control
-from haltline.planner.workspace.git import GitError
+from haltline.planner.workspace.git import Committer, GitError
 from haltline.planner.workspace.parts import Workspace
 from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused
+from haltline.protocol.redact import visible
 from haltline.runs.recorder import Recorder
 
 _SUBJECT_WIDTH = 72
+
+
+class PlanCommitter(Committer):
+    """A committer that knows the plan, whose `commit_message` words its commits."""
+
+    def __init__(self, plan: Plan, environ: dict[str, str]) -> None:
+        super().__init__(plan.root, environ)
+        self.plan = plan
 
 
 async def commit_if_owed(workspace: Workspace, recorder: Recorder, control: Control, unit_id: str) -> None:
@@ -28,7 +39,7 @@ async def commit_if_owed(workspace: Workspace, recorder: Recorder, control: Cont
         elif not _is_owed_by_another(recorder, change.path, now):
             edited.append(change.path)
     await recorder.durable()
-    outcome = await workspace.committer.commit(before, _message(unit_id, summary))
+    outcome = await workspace.committer.commit(before, _message(workspace.committer, recorder, unit_id, summary))
     with suppress(GitError):
         edited = await workspace.committer.not_in_head(edited)
     barred = outcome.barred | dict.fromkeys(edited, "it was edited after the unit was done")
@@ -63,7 +74,10 @@ def _is_owed_by_another(recorder: Recorder, path: str, now: str | None) -> bool:
     return any((change.path, change.after) == (path, now) for done in owed for change in done.changes)
 
 
-def _message(unit_id: str, summary: str) -> str:
+def _message(committer: Committer, recorder: Recorder, unit_id: str, summary: str) -> str:
+    if isinstance(committer, PlanCommitter) and committer.plan.keys.commit_message:
+        message = commit_message(committer.plan, unit_id, summary)
+        return visible(recorder.contents.secrets.seal(message)).strip() or unit_id
     subject = f"{unit_id}: {summary}"
     if len(subject) <= _SUBJECT_WIDTH:
         return subject

@@ -9,6 +9,7 @@ from haltline.briefs.credentials import secrets_of, without_credentials
 from haltline.briefs.plan import Plan
 from haltline.planner.engine import preflight, recovery, workers
 from haltline.planner.engine.budget import Budget
+from haltline.planner.engine.commits import PlanCommitter
 from haltline.planner.engine.control import Control
 from haltline.planner.engine.pacing import Pacer
 from haltline.planner.engine.parts import Engine
@@ -19,7 +20,7 @@ from haltline.planner.inputs.facts import Inputs
 from haltline.planner.inputs.outline import record_outline
 from haltline.planner.observers import progress, telemetry
 from haltline.planner.observers.notify import Notifier
-from haltline.planner.workspace.git import Committer, require_repository
+from haltline.planner.workspace.git import require_repository
 from haltline.planner.workspace.parts import Workspace
 from haltline.planner.workspace.read import Files
 from haltline.planner.workspace.write import Writer
@@ -78,7 +79,8 @@ async def open_engine(
         toolbox = Toolbox(plan.servers, environ, str(plan.root), stack)
         budget = Budget(plan, recorder)
         await _attach_observers(plan, environ, recorder, control, stack)
-        recorder.record(PLAN, ev.Opened(plan.path))
+        given = recorder.contents.put_value(dict(plan.given)) if plan.given else None
+        recorder.record(PLAN, ev.Opened(plan.path, given))
         stack.callback(_close, recorder)
         if plan.temporal:
             sender = await workers.rejoin(plan, environ, recorder, budget, control)
@@ -107,7 +109,7 @@ async def open_engine(
 def _workspace(plan: Plan, contents: Contents, commit: bool) -> Workspace:
     files, child_environ = Files(plan.root), without_credentials(plan, os.environ)
     files.hide(plan.keys.env_file)
-    return Workspace(files, Writer(files, contents), Committer(plan.root, child_environ), child_environ, commit)
+    return Workspace(files, Writer(files, contents), PlanCommitter(plan, child_environ), child_environ, commit)
 
 
 def _recover_other_plan(

@@ -1,0 +1,87 @@
+"""A plan's work, as the description of a pull request.
+
+All that a person or a model wrote goes into code spans, where nothing is a link, a mention or HTML.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from haltline.protocol.redact import visible
+from haltline.protocol.results import Description, Unit
+from haltline.views.text import short, some, spent
+
+_ENTRIES = 30  # of each section
+_SECTION_CHARS = 10_000  # GitHub takes a description of 65,536 characters
+
+
+def code(words: str, width: int = 300) -> str:
+    flat = visible(short(" ".join(words.split()), width))
+    fence = "`" * (1 + max(map(len, re.findall("`+", flat)), default=0))
+    if "`" in flat or not flat:
+        flat = f" {flat} "
+    return f"{fence}{flat}{fence}"
+
+
+def description(found: Description) -> str:
+    status = found.status
+    counts = Counter("stale" if unit.stale else unit.state for unit in status.units)
+    counted = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+    lines = [f"The plan {code(status.plan)} is **{status.state}**: {counted}.", ""]
+    lines += _section("Notes", map(code, status.notes))
+    lines += _section("What was asked", (f"{code(brief)}: {code(task, 1500)}" for brief, task in found.tasks.items()))
+    units = sorted(status.units, key=lambda unit: unit.state == "done" and not unit.stale)  # trouble comes first
+    lines += _section("What was done", (_unit(unit, found.files.get(unit.id, [])) for unit in units))
+    lines += _section("What verified it", _verified(found))
+    lines += _section("Reviews", _reviews(found))
+    lines += _section("Halts", _halts(found))
+    return "\n".join([*lines, f"Spent: {spent(status.usage)}.", ""])
+
+
+def _section(title: str, entries: Iterable[str]) -> list[str]:
+    lines: list[str] = []
+    room, left_out = _SECTION_CHARS, 0
+    for entry in entries:
+        room -= len(entry)
+        if len(lines) < _ENTRIES and room >= 0:
+            lines.append(f"- {entry}")
+        else:
+            left_out += 1
+    if left_out:
+        lines.append(f"- and {left_out:,} more")
+    return [f"## {title}", "", *lines, ""] if lines else []
+
+
+def _unit(unit: Unit, files: list[str]) -> str:
+    entry = code(unit.id)
+    if unit.stale or unit.state != "done":
+        entry += f" is **{'stale' if unit.stale else unit.state}**"
+    elif unit.via not in ("model", "check"):
+        entry += f" (via {unit.via})"
+    if words := unit.reason or unit.summary:
+        entry += f": {code(words)}"
+    if files:
+        entry += f"\n  - Files: {code(some(files, 8), 600)}"
+    return entry
+
+
+def _verified(found: Description) -> Iterator[str]:
+    if found.unverified:
+        yield f"**No command verified** the changes of {code(some(found.unverified, 5))}."
+    for command, units in found.verified.items():
+        yield f"{code(command)} passed for {code(some(units, 5))}."
+
+
+def _reviews(found: Description) -> Iterator[str]:
+    for review in found.reviews:
+        entry = f"{code(review.unit)} {'approved' if review.approved else '**rejected**'}: {code(review.summary)}"
+        entry += "".join(f"\n  - {code(finding)}" for finding in review.findings[:5])
+        if len(review.findings) > 5:
+            entry += f"\n  - and {len(review.findings) - 5:,} more"
+        yield entry
+
+
+def _halts(found: Description) -> Iterator[str]:
+    for halt in sorted(found.halts, key=lambda halt: halt.settled_by is not None):
+        outcome = f"Settled by: {code(halt.settled_by)}." if halt.settled_by else "**Still open.**"
+        yield f"{code(some(halt.units, 5))} halted on {code(halt.fault)}. {outcome}"
