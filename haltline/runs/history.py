@@ -41,6 +41,7 @@ class UnitHistory(Struct, gc=False):
     tickets: tuple[TicketRecord, ...] = ()
     folders_made: tuple[str, ...] = ()  # by its standing work
     owes_commit: bool = False
+    is_committed: bool = False  # since it was last done
     withdrawn: bool = False  # the changes in `done` are no longer in the files
 
     @property

@@ -125,6 +125,7 @@ class State:
                 _close_ticket(history, at, LEFT_THE_PLAN)
                 _enter(history, "pending", None)
             case ev.Committed():
+                history.is_committed = True
                 history.owes_commit = False
             case _:
                 raise ValueError(f"{event} is not about a unit")
@@ -194,6 +195,7 @@ def _done(history: UnitHistory, at: float, event: ev.Done) -> None:
     history.done = event
     history.done_at = at
     history.owes_commit = event.commit
+    history.is_committed = False
     history.withdrawn = False
 
 
@@ -279,7 +281,8 @@ def _cure(history: UnitHistory, failed: Attempt, passed: Attempt) -> str:
     if now.asked != was.asked:
         changes.append("a rewritten brief")
     if now.inputs != was.inputs:
-        changes.append("changed inputs")
+        is_review = failed.first_fault and failed.first_fault.kind == "rejected"
+        changes.append("a change to the work" if is_review else "changed inputs")
     if now.limits != was.limits:
         changes.append("changed settings")
     if changes:

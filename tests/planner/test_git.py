@@ -130,3 +130,16 @@ def test_only_a_commit_with_earlier_edits_warns_of_them(repo, lab):
     lab.on("b", writes({"b.txt": "one"}), writes({"b.txt": "two"}))
     assert haltline.run(commit=True).notes == ["The commit of a also holds earlier edits to a.txt."]
     assert haltline.run(commit=True, redo=["b"]).notes == []
+
+
+def test_work_that_was_done_without_the_flag_is_committed_by_the_next_run_with_it(project, lab):
+    project.plan(brief("a"), brief("b", verify="grep -q right b.txt"), on_halt="continue")
+    project.write("../.gitconfig", "[user]\nname = Tester\nemail = tester@example.com\n")
+    project.git("init", "-q")
+    lab.on("a", writes({"a.txt": "a"}))
+    lab.on("b", writes({"b.txt": "wrong"}), writes({"b.txt": "right"}))
+    project.cli("run", "--commit", code=3)
+    haltline.revise("b")
+    for _ in range(2):
+        project.cli("resume", "--commit")
+        assert project.git("log", "--format=%s").splitlines() == ["b: Did the work.", "a: Did the work."]

@@ -166,3 +166,12 @@ def test_a_revision_goes_through_the_queue(project, lab):
     haltline.run()
     project.cli("revise", "a", "--yes")
     assert (haltline.inspect("a").via, project.read("a.txt"), project.read("litter")) == ("revision", "second", None)
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_the_env_file_is_empty_in_a_sandbox(project, lab, isolate):
+    project.write(".env", "UNUSED=private\n")
+    verify = {"run": "test -e a.txt && ! grep private .env", "sandbox": True}
+    project.plan(brief("a", isolate=isolate, verify=verify), env_file=".env")
+    lab.on("a", writes({"a.txt": "a"}))
+    assert (haltline.run().state, project.read(".env")) == ("done", "UNUSED=private\n")

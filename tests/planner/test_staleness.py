@@ -116,3 +116,10 @@ def test_only_if_compares_the_true_value(project, lab, monkeypatch, key, masked)
     status = haltline.run()
     assert project.states() == {"a": "done", "equal": "done", "other": "skipped"}
     assert (status.units[0].result != {"word": key}, key.encode() not in project.stored()) == (masked, masked)
+
+
+def test_an_input_that_only_a_path_uses_makes_a_unit_stale(project, lab):
+    project.plan(brief("a", allowed_files=["{{ inputs.file }}"]), inputs={"file": "one.txt"})
+    lab.on("a", writes({"one.txt": "1"}), writes({"two.txt": "2"}))
+    haltline.run()
+    assert (haltline.run(inputs={"file": "two.txt"}).state, project.read("two.txt")) == ("done", "2")

@@ -10,7 +10,7 @@ from haltline.planner.commands.consent import Confirm, person, require_consent, 
 from haltline.planner.commands.query import PlanReader
 from haltline.planner.commands.rounds import drive_with_rework
 from haltline.planner.commands.select import Selection, matcher, named_units, select
-from haltline.planner.engine.commits import commit_if_owed
+from haltline.planner.engine.commits import commit_what_is_left
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.prices import total_cost
 from haltline.planner.engine.workers import require_workers
@@ -57,8 +57,7 @@ async def run_plan(engine: Engine, options: Options) -> Status:
         recorder.record(PLAN, ev.Restarted(person()))
     for unit_id in redone:
         recorder.record(unit_id, ev.Decided("redo", person()))
-    for unit_id in [unit_id for unit_id, history in state.units.items() if history.owes_commit]:
-        await commit_if_owed(engine.workspace, recorder, control, unit_id)
+    await commit_what_is_left(engine)
     halted = [unit_id for units in state.halted.values() for unit_id in units if selects(unit_id)]
     attempts_before = {unit_id: len(state.of(unit_id).attempts) for unit_id in halted}
 

@@ -10,7 +10,7 @@ from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.rules.changes import assess_reply, proposed_changes, require_scope, require_work
 from haltline.planner.rules.merge_queue import Changes
 from haltline.planner.rules.step import Apply
-from haltline.planner.workspace.copies import private_copy, why_no_copies
+from haltline.planner.workspace.copies import Copy, private_copy, why_no_copies
 from haltline.planner.workspace.transaction import Transaction
 from haltline.planner.workspace.verify import verify
 from haltline.protocol import events as ev
@@ -89,7 +89,7 @@ async def _land_then_verify(engine: Engine, inputs: UnitInputs, step: Apply, rep
                 engine.control.emit(Event("verifying", unit.id))
                 async with transaction.watching(unit.allowed):
                     await recorder.durable()
-                    code, output = await verify(unit, reply.result, workspace.files.root, workspace.child_environ)
+                    code, output = await _verify(engine, unit, reply)
                 _require_pass(recorder, unit, step.attempt, code, output)
             _require_change_left(unit, step, to_write, transaction.changes)
         await _close(engine, inputs, step, already_there, transaction.changes)
@@ -106,7 +106,7 @@ async def _verify_then_land(engine: Engine, inputs: UnitInputs, step: Apply, rep
         engine.control.emit(Event("verifying", unit.id))
         await recorder.durable()
         async with private_copy(workspace.files, recorder.contents, [*beneath, *to_write]) as copy:
-            code, output = await verify(unit, reply.result, workspace.files.root, workspace.child_environ, copy=copy)
+            code, output = await _verify(engine, unit, reply, copy)
             side_effects = await copy.side_effects(unit.allowed) if code == 0 else []
         return Verdict(code, output, diffs.combined(to_write, side_effects))
 
@@ -118,6 +118,11 @@ async def _verify_then_land(engine: Engine, inputs: UnitInputs, step: Apply, rep
         async with Transaction(workspace, recorder, unit.id, verdict.changes, engine.control.notice):
             engine.merge_queue.landed(unit.id, verdict.changes)
         await _close(engine, inputs, step, already_there, verdict.changes)
+
+
+async def _verify(engine: Engine, unit: Unit, reply: Reply, copy: Copy | None = None) -> tuple[int | None, str]:
+    root, environ = engine.workspace.files.root, engine.workspace.child_environ
+    return await verify(unit, reply.result, root, environ, copy=copy, env_file=engine.plan.keys.env_file)
 
 
 def _runs_verify(unit: Unit, step: Apply) -> bool:
@@ -169,7 +174,7 @@ async def _close(engine: Engine, inputs: UnitInputs, step: Apply, already_there:
     commit = bool(changes) and (workspace.commits or (step.only_verifies and history.owes_commit))
     recorder.record(unit.id, _done(history, inputs, step, changes, commit=commit))
     await recorder.durable()
-    await commit_if_owed(workspace, recorder, engine.control, unit.id)
+    await commit_if_owed(engine, unit.id)
 
 
 def _by_hand(recorder: Recorder, inputs: UnitInputs, attempt: Attempt) -> list[ev.Change]:

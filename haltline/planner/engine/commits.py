@@ -4,9 +4,8 @@ from contextlib import suppress
 
 from haltline.briefs.inputs import commit_message
 from haltline.briefs.plan import Plan
-from haltline.planner.engine.control import Control
-from haltline.planner.workspace.git import Committer, GitError
-from haltline.planner.workspace.parts import Workspace
+from haltline.planner.engine.parts import Engine
+from haltline.planner.workspace.git import GitError
 from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused
 from haltline.protocol.redact import visible
@@ -15,17 +14,26 @@ from haltline.runs.recorder import Recorder
 _SUBJECT_WIDTH = 72
 
 
-class PlanCommitter(Committer):
-    """A committer that knows the plan, whose `commit_message` words its commits."""
+async def commit_what_is_left(engine: Engine) -> None:
+    """At the start of a run: commits that failed before, and with --commit, work that was done without that flag."""
+    files = engine.workspace.files
+    done = [(unit_id, each) for unit_id, each in engine.recorder.state.units.items() if each.state == "done"]
+    for unit_id, history in sorted(done, key=lambda pair: pair[1].done_at):
+        changes = history.done.changes if history.done else ()
+        is_left_out = engine.workspace.commits and changes and not history.is_committed
+        if history.owes_commit or (is_left_out and any(files.digest(each.path) == each.after for each in changes)):
+            await _commit(engine, unit_id)
 
-    def __init__(self, plan: Plan, environ: dict[str, str]) -> None:
-        super().__init__(plan.root, environ)
-        self.plan = plan
+
+async def commit_if_owed(engine: Engine, unit_id: str) -> None:
+    if engine.recorder.state.of(unit_id).owes_commit:
+        await _commit(engine, unit_id)
 
 
-async def commit_if_owed(workspace: Workspace, recorder: Recorder, control: Control, unit_id: str) -> None:
+async def _commit(engine: Engine, unit_id: str) -> None:
+    workspace, recorder, control = engine.workspace, engine.recorder, engine.control
     history = recorder.state.of(unit_id)
-    if not (history.owes_commit and history.done and history.current and history.current.reply):
+    if not (history.done and history.current and history.current.reply):
         return
     summary = recorder.redacted(recorder.contents.sealed_reply(history.current.reply).summary, 2000)
     seen = history.current.started.seen or {}
@@ -39,7 +47,7 @@ async def commit_if_owed(workspace: Workspace, recorder: Recorder, control: Cont
         elif not _is_owed_by_another(recorder, change.path, now):
             edited.append(change.path)
     await recorder.durable()
-    outcome = await workspace.committer.commit(before, _message(workspace.committer, recorder, unit_id, summary))
+    outcome = await workspace.committer.commit(before, _message(engine.plan, recorder, unit_id, summary))
     with suppress(GitError):
         edited = await workspace.committer.not_in_head(edited)
     barred = outcome.barred | dict.fromkeys(edited, "it was edited after the unit was done")
@@ -70,13 +78,13 @@ def _content(recorder: Recorder, name: str | None) -> bytes | None:
 
 def _is_owed_by_another(recorder: Recorder, path: str, now: str | None) -> bool:
     """Whether the file is as a later unit left it, whose own commit will hold it."""
-    owed = (history.done for history in recorder.state.units.values() if history.owes_commit and history.done)
+    owed = (history.done for history in recorder.state.units.values() if history.done and not history.is_committed)
     return any((change.path, change.after) == (path, now) for done in owed for change in done.changes)
 
 
-def _message(committer: Committer, recorder: Recorder, unit_id: str, summary: str) -> str:
-    if isinstance(committer, PlanCommitter) and committer.plan.keys.commit_message:
-        message = commit_message(committer.plan, unit_id, summary)
+def _message(plan: Plan, recorder: Recorder, unit_id: str, summary: str) -> str:
+    if plan.keys.commit_message:
+        message = commit_message(plan, unit_id, summary)
         return visible(recorder.contents.secrets.seal(message)).strip() or unit_id
     subject = f"{unit_id}: {summary}"
     if len(subject) <= _SUBJECT_WIDTH:

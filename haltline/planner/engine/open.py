@@ -9,7 +9,6 @@ from haltline.briefs.credentials import secrets_of, without_credentials
 from haltline.briefs.plan import Plan
 from haltline.planner.engine import preflight, recovery, workers
 from haltline.planner.engine.budget import Budget
-from haltline.planner.engine.commits import PlanCommitter
 from haltline.planner.engine.control import Control
 from haltline.planner.engine.pacing import Pacer
 from haltline.planner.engine.parts import Engine
@@ -20,7 +19,7 @@ from haltline.planner.inputs.facts import Inputs
 from haltline.planner.inputs.outline import record_outline
 from haltline.planner.observers import progress, telemetry
 from haltline.planner.observers.notify import Notifier
-from haltline.planner.workspace.git import require_repository
+from haltline.planner.workspace.git import Committer, require_repository
 from haltline.planner.workspace.parts import Workspace
 from haltline.planner.workspace.read import Files
 from haltline.planner.workspace.write import Writer
@@ -109,7 +108,7 @@ async def open_engine(
 def _workspace(plan: Plan, contents: Contents, commit: bool) -> Workspace:
     files, child_environ = Files(plan.root), without_credentials(plan, os.environ)
     files.hide(plan.keys.env_file)
-    return Workspace(files, Writer(files, contents), PlanCommitter(plan, child_environ), child_environ, commit)
+    return Workspace(files, Writer(files, contents), Committer(plan.root, child_environ), child_environ, commit)
 
 
 def _recover_other_plan(

@@ -24,6 +24,7 @@ class BriefDigests:
         )  # what, beside the task, says what is wanted
         self.limits = _limits(keys)
         self.judging = digest_of(verify, float(keys.confidence.accept), keys.allow_no_change, keys.approve)
+        self._inputs_in_paths = sorted(brief.inputs_in_paths.items())
         # With a key, a row stays the same row when its other fields change.
         self.is_keyed = keys.key is not None and brief.for_each is not None and not brief.is_check
 
@@ -39,11 +40,12 @@ class BriefDigests:
         if not self.is_keyed:
             return self.words_with_whole_item(unit)
         in_paths = [expand.field_of(self._brief, unit.item, name) for name in self._fields_in_paths]
-        return digest_of("keyed", unit.task, self.meaning, in_paths)
+        return digest_of("keyed", unit.task, self.meaning, in_paths, *self._inputs_in_paths)
 
     def words_with_whole_item(self, unit: Unit) -> str:
         """Release 1.0 stored this for keyed rows too."""
-        return digest_of(unit.command if self._brief.is_check else unit.task, self.meaning, unit.item)
+        asked = unit.command if self._brief.is_check else unit.task
+        return digest_of(asked, self.meaning, unit.item, *self._inputs_in_paths)
 
     def item(self, unit: Unit) -> str | None:
         return digest_of(unit.item) if self.is_keyed else None

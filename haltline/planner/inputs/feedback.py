@@ -69,7 +69,7 @@ def rework_standing(catalog: Catalog, brief: Brief, *, resend: bool = False) -> 
 def _wording(brief: Brief) -> str:
     keys = brief.keys
     examples = [(example.task, example.reply) for example in keys.examples]
-    asks = (keys.task, keys.instructions, examples, brief.schema, keys.allowed_files, keys.context_files, keys.browse)
+    asks = (brief.task, keys.instructions, examples, brief.schema, keys.allowed_files, keys.context_files, keys.browse)
     settings = (keys.model, keys.max_tokens, keys.params, keys.tools, keys.verify and keys.verify.run, keys.rework)
     return digest_of(asks, settings)
 

@@ -73,7 +73,7 @@ def diagnosis(failure: Fault, attempt: Attempt) -> str:
         return _why_cut(attempt.last_received, attempt.started.request.max_tokens or 0)
     said = by_fault(EXPLANATIONS, structs.replace(failure, cause=finer_cause(failure))) or ""
     if attempt.verifies and attempt.judged and attempt.judged.changes and not attempt.passed:
-        said += " Its changes were rolled back."
+        said += " Its changes were not kept."
     return said
 
 
