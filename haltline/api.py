@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from haltline.briefs import plan as plans
-    from haltline.planner.commands.query import PlanReader
+    from haltline.planner.commands.queries.query import PlanReader
     from haltline.planner.commands.select import Selection
     from haltline.planner.engine.parts import Engine
 
@@ -222,7 +222,7 @@ def diff(unit: str, *, plan: Source = None, workspace: Location = ".") -> result
 def diff(unit: None = None, *, plan: Source = None, workspace: Location = ".") -> results.PlanDiff: ...
 def diff(unit: str | None = None, *, plan: Source = None, workspace: Location = ".") -> results.Diff | results.PlanDiff:
     """What a unit has changed, or what its kept reply would change. With no unit, all that the plan has changed."""
-    from haltline.planner.commands.overview import whole_diff
+    from haltline.planner.commands.queries.overview import whole_diff
 
     with _reading(plan, workspace, unit) as reader:
         if unit is None:
@@ -255,7 +255,7 @@ def suggestions(unit: str | None, plan: Source, workspace: Location = ".") -> li
 
 
 def check(plan: Source, workspace: Location, inputs: Inputs = None) -> results.Check:
-    from haltline.planner.commands.check import check
+    from haltline.planner.commands.queries.check import check
 
     return check(_plan(plan, workspace, inputs))
 
@@ -268,21 +268,21 @@ def stats(plan: Source, workspace: Location, by: str) -> results.Stats:
 
 
 def export(plan: Source, workspace: Location) -> list[results.Row]:
-    from haltline.planner.commands.overview import rows
+    from haltline.planner.commands.queries.overview import rows
 
     with _reading(plan, workspace) as reader:
         return list(rows(reader))
 
 
 def report(plan: Source, workspace: Location) -> results.Overview:
-    from haltline.planner.commands.overview import overview
+    from haltline.planner.commands.queries.overview import overview
 
     with _reading(plan, workspace) as reader:
         return overview(reader)
 
 
 def description(plan: Source, workspace: Location) -> results.Description:
-    from haltline.planner.commands.overview import description
+    from haltline.planner.commands.queries.overview import description
 
     with _reading(plan, workspace) as reader:
         return description(reader)
@@ -381,7 +381,7 @@ def _several(patterns: Sequence[str]) -> Sequence[str]:
 
 def _plan(source: Source, workspace: Location, inputs: Inputs = None) -> plans.Plan:
     from haltline.planner.commands.given import load_with_inputs
-    from haltline.planner.commands.reading import last_plan
+    from haltline.planner.commands.queries.reading import last_plan
 
     if isinstance(source, Plan):
         checked = source._checked
@@ -406,7 +406,7 @@ def _selection(unit: Units, kind: str | None, cause: str | None) -> Selection:
 
 
 def _reading(source: Source, workspace: Location, about: str | None = None) -> AbstractContextManager[PlanReader]:
-    from haltline.planner.commands.reading import open_reader
+    from haltline.planner.commands.queries.reading import open_reader
 
     if isinstance(source, Plan | Mapping):
         plan = _plan(source, workspace)

@@ -11,7 +11,7 @@ from strict import SERVICES, Refusal, check, strictly
 from test_manual import EXAMPLE_UNITS, MORE_PLAN, PAGES, blocks, copy_example
 
 import haltline
-from haltline.briefs.providers import BUILT_IN, full_name
+from haltline.briefs.connections.providers import BUILT_IN, full_name
 
 HERE = Path(__file__).parent
 CAPTURED = [json.loads(line) for line in (HERE / "requests_of_1_0_0.jsonl").read_text().splitlines()]

@@ -14,7 +14,7 @@ from project import EVERYTHING, REPOSITORY, question
 from strict import strictly
 
 import haltline
-from haltline.briefs import providers
+from haltline.briefs.connections import providers
 from haltline.briefs.load import load
 from haltline.protocol.config import Price
 

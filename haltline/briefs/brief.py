@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from haltline.briefs import expand, shell, slots
+from haltline.briefs.connections.providers import full_name, model_mistake
 from haltline.briefs.inputs import Filler, Values
 from haltline.briefs.models import PATH_KEYS, BriefKeys, ForEachKeys, RoleKeys
 from haltline.briefs.plan import Brief, place_of
-from haltline.briefs.providers import full_name, model_mistake
 from haltline.briefs.schemas import read_schema
 from haltline.briefs.source import Place, Unreadable, as_text
 from haltline.briefs.validate import validate

@@ -9,9 +9,10 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from haltline.briefs import inputs, providers
+from haltline.briefs import inputs
 from haltline.briefs.brief import PlanContext, check_rework, read_brief
-from haltline.briefs.env_file import read_env_file
+from haltline.briefs.connections import providers
+from haltline.briefs.connections.env_file import read_env_file
 from haltline.briefs.models import BriefKeys, PlanKeys, RoleKeys
 from haltline.briefs.plan import Brief, Plan
 from haltline.briefs.source import Map, Place, Unreadable, locate, plain, read_yaml

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from haltline.briefs import slots
+from haltline.briefs.connections.providers import full_name
 from haltline.briefs.models import BriefKeys, ForEachKeys, PlanKeys, StepKeys
-from haltline.briefs.providers import full_name
 from haltline.briefs.source import Place, locate
 from haltline.protocol.config import Provider, Retry, Server, Temporal
 from haltline.protocol.ids import ModelId

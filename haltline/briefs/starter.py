@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 
+from haltline.briefs.connections.providers import BUILT_IN, full_name, model_mistake
 from haltline.briefs.models import json_schema
-from haltline.briefs.providers import BUILT_IN, full_name, model_mistake
 from haltline.protocol.errors import Refused
 from haltline.protocol.ids import ModelId
 

@@ -6,7 +6,7 @@ import pytest
 from lab import Says, gives, writes
 from project import brief, question
 
-from haltline.briefs.credentials import secrets_of, without_credentials
+from haltline.briefs.connections.credentials import secrets_of, without_credentials
 from haltline.briefs.load import load
 
 SECRET = "dummy-file-7c1e99a04b3d"

@@ -9,7 +9,8 @@ from lab import Says, gives
 from project import question, rows, until
 
 import haltline
-from haltline.planner.engine import apply, gate
+from haltline.planner.engine import apply
+from haltline.planner.engine.sending import gate
 
 
 def out_of_descriptors(*_):

@@ -11,7 +11,7 @@ from project import brief, question, rows, until
 
 import haltline
 from haltline.briefs.load import load
-from haltline.planner.engine.prices import Prices
+from haltline.planner.engine.sending.prices import Prices
 from haltline.protocol.messages import Usage
 
 

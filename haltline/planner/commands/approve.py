@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
+from haltline.briefs.connections.providers import full_name, model_mistake
 from haltline.briefs.expand import Unit
-from haltline.briefs.providers import full_name, model_mistake
 from haltline.planner.commands.consent import TOOLS_NOTE, Confirm, approval, require_consent, worst_cost
 from haltline.planner.commands.run import conclude
 from haltline.planner.commands.select import Selection, select
 from haltline.planner.engine import preflight
 from haltline.planner.engine.loop import drive
 from haltline.planner.engine.parts import Engine
-from haltline.planner.engine.prices import total_cost
-from haltline.planner.engine.workers import require_workers
+from haltline.planner.engine.sending.prices import total_cost
+from haltline.planner.engine.sending.workers import require_workers
 from haltline.planner.inputs.facts import Inputs
 from haltline.planner.rules.schedule import Scope
 from haltline.planner.rules.step import ApprovedAttempt, approved_send, was_tried, with_overrides

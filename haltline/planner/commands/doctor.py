@@ -9,7 +9,7 @@ from haltline.briefs.plan import Brief
 from haltline.planner.commands import probes
 from haltline.planner.commands.consent import Confirm, require_consent
 from haltline.planner.engine.parts import Engine
-from haltline.planner.engine.prices import total_cost
+from haltline.planner.engine.sending.prices import total_cost
 from haltline.planner.inputs.shapes import shape_of, stand_in
 from haltline.planner.rules.remedies import instruction, remedy
 from haltline.protocol.errors import Refused

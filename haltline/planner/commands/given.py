@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from haltline.briefs.credentials import secrets_of
+from haltline.briefs.connections.credentials import secrets_of
 from haltline.briefs.load import load
 from haltline.briefs.plan import Plan
 from haltline.protocol.secrets import Secrets

@@ -5,8 +5,8 @@ import json
 from haltline.briefs.plan import Plan
 from haltline.planner.commands.consent import approval
 from haltline.planner.engine import preflight
-from haltline.planner.engine.gate import Gate
 from haltline.planner.engine.parts import Engine
+from haltline.planner.engine.sending.gate import Gate
 from haltline.planner.rules.remedies import finer_cause, instruction, remedy
 from haltline.protocol import events as ev
 from haltline.protocol.dialects.table import dialect_of

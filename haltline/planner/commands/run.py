@@ -7,13 +7,13 @@ from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.planner.commands.consent import Confirm, person, require_consent, worst_cost
-from haltline.planner.commands.query import PlanReader
+from haltline.planner.commands.queries.query import PlanReader
 from haltline.planner.commands.rounds import drive_with_rework
 from haltline.planner.commands.select import Selection, matcher, named_units, select
 from haltline.planner.engine.commits import commit_what_is_left
 from haltline.planner.engine.parts import Engine
-from haltline.planner.engine.prices import total_cost
-from haltline.planner.engine.workers import require_workers
+from haltline.planner.engine.sending.prices import total_cost
+from haltline.planner.engine.sending.workers import require_workers
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.rules.schedule import Scope

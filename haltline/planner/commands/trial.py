@@ -8,11 +8,11 @@ from haltline.planner.commands.approve import usable_model, why_unsendable
 from haltline.planner.commands.consent import TOOLS_NOTE, Confirm, approval, require_consent, worst_cost
 from haltline.planner.commands.select import Selection, select
 from haltline.planner.engine.advance import advance
-from haltline.planner.engine.descriptors import affordable_concurrency
 from haltline.planner.engine.loop import task_group
 from haltline.planner.engine.parts import Engine
-from haltline.planner.engine.prices import total_cost
-from haltline.planner.engine.workers import require_workers
+from haltline.planner.engine.sending.descriptors import affordable_concurrency
+from haltline.planner.engine.sending.prices import total_cost
+from haltline.planner.engine.sending.workers import require_workers
 from haltline.planner.rules.step import ApprovedAttempt, Mode, Send, with_overrides
 from haltline.protocol.errors import Refused
 from haltline.protocol.faults import Faulted

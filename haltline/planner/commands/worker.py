@@ -4,8 +4,8 @@ import asyncio
 import os
 from collections.abc import Callable, Iterator, Mapping
 
-from haltline.briefs.credentials import secrets_of
-from haltline.briefs.environment import provider_mistakes
+from haltline.briefs.connections.credentials import secrets_of
+from haltline.briefs.connections.environment import provider_mistakes
 from haltline.briefs.plan import Plan
 from haltline.planner.engine.preflight import require_sound
 from haltline.protocol.config import Provider

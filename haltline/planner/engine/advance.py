@@ -8,8 +8,8 @@ from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.planner.engine.apply import apply
-from haltline.planner.engine.gate import Gate
 from haltline.planner.engine.parts import Engine
+from haltline.planner.engine.sending.gate import Gate
 from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.inputs.feedback import feedback
 from haltline.planner.rules.step import Apply, ApprovedAttempt, Mode, Record, Send, Stay, Supply, next_step

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
 from haltline.planner.engine.advance import advance
-from haltline.planner.engine.descriptors import affordable_concurrency
 from haltline.planner.engine.parts import Engine
+from haltline.planner.engine.sending.descriptors import affordable_concurrency
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.inputs.outline import record_items
 from haltline.planner.rules.schedule import Job, Schedule, Scope

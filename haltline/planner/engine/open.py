@@ -5,14 +5,15 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from haltline.briefs.credentials import secrets_of, without_credentials
+from haltline.briefs.connections.credentials import secrets_of, without_credentials
 from haltline.briefs.plan import Plan
-from haltline.planner.engine import preflight, recovery, workers
-from haltline.planner.engine.budget import Budget
+from haltline.planner.engine import preflight, recovery
 from haltline.planner.engine.control import Control
-from haltline.planner.engine.pacing import Pacer
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.restore import restore_files
+from haltline.planner.engine.sending import workers
+from haltline.planner.engine.sending.budget import Budget
+from haltline.planner.engine.sending.pacing import Pacer
 from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.facts import Inputs

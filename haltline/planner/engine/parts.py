@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from haltline.briefs.plan import Plan
-from haltline.planner.engine.budget import Budget
 from haltline.planner.engine.control import Control
 from haltline.planner.engine.merging import MergeQueue
-from haltline.planner.engine.pacing import Pacer
+from haltline.planner.engine.sending.budget import Budget
+from haltline.planner.engine.sending.pacing import Pacer
 from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.facts import Inputs

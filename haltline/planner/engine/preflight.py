@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from haltline.briefs.environment import provider_mistakes
+from haltline.briefs.connections.environment import provider_mistakes
 from haltline.briefs.expand import SLOT, Unit
 from haltline.briefs.models import PATH_KEYS, ForEachKeys
 from haltline.briefs.plan import Brief, Plan
 from haltline.briefs.source import Place
 from haltline.planner.engine.fit import fit_problems
-from haltline.planner.engine.prices import Prices
+from haltline.planner.engine.sending.prices import Prices
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.files import allowed_files, check_size, context_files, unsendable
 from haltline.planner.inputs.listing import has_dynamic_items

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from msgspec import structs
 
-from haltline.briefs.credentials import secrets_of
+from haltline.briefs.connections.credentials import secrets_of
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import prompt

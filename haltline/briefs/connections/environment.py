@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from haltline.briefs.access import HEADER_VALUE, platform_lacks
-from haltline.briefs.providers import address_mistake
+from haltline.briefs.connections.access import HEADER_VALUE, platform_lacks
+from haltline.briefs.connections.providers import address_mistake
 from haltline.protocol.config import Provider
 from haltline.protocol.errors import Mistake, missing_extra
 

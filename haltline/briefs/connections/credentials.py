@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from haltline.briefs.connections.providers import BUILT_IN, FIRST_BUILT_IN
 from haltline.briefs.plan import Plan
-from haltline.briefs.providers import BUILT_IN, FIRST_BUILT_IN
 from haltline.protocol.secrets import Secrets, is_secret
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CRED|AUTH|DSN|URL|COOKIE|_PAT$", re.IGNORECASE)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from haltline.briefs.plan import Plan
-from haltline.planner.engine.prices import Prices, WorstCase
+from haltline.planner.engine.sending.prices import Prices, WorstCase
 from haltline.protocol import events as ev
 from haltline.protocol.messages import Exchange
 from haltline.runs.recorder import Recorder

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from msgspec import structs
 
-from haltline.briefs import access
+from haltline.briefs.connections import access
 from haltline.briefs.models import FromEnv, ProviderKeys
 from haltline.briefs.source import Place
 from haltline.protocol.config import Price, Provider

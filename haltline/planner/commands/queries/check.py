@@ -7,7 +7,7 @@ from msgspec import structs
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.engine import preflight
-from haltline.planner.engine.prices import Prices, total_cost
+from haltline.planner.engine.sending.prices import Prices, total_cost
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.catalog import Catalog

@@ -8,7 +8,7 @@ from pathlib import Path
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Plan
 from haltline.planner.commands.given import load_with_inputs
-from haltline.planner.commands.query import PlanReader
+from haltline.planner.commands.queries.query import PlanReader
 from haltline.planner.engine import recovery
 from haltline.planner.inputs.facts import Inputs
 from haltline.planner.inputs.listing import has_dynamic_items

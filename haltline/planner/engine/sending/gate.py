@@ -27,9 +27,9 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime, timedelta
 
-from haltline.planner.engine.pacing import Departure, Pace, is_turned_away
 from haltline.planner.engine.parts import Engine
-from haltline.planner.engine.prices import WorstCase
+from haltline.planner.engine.sending.pacing import Departure, Pace, is_turned_away
+from haltline.planner.engine.sending.prices import WorstCase
 from haltline.planner.workspace.browse import browse
 from haltline.protocol import events as ev
 from haltline.protocol.errors import is_machine_trouble

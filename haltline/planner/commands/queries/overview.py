@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from functools import cache
 
-from haltline.planner.commands.query import PlanReader
+from haltline.planner.commands.queries.query import PlanReader
 from haltline.protocol import redact
 from haltline.protocol.digest import digest
 from haltline.protocol.faults import named

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Iterable, Mapping
 
 from haltline.briefs.plan import Plan
-from haltline.planner.engine.budget import Budget
 from haltline.planner.engine.control import Control
+from haltline.planner.engine.sending.budget import Budget
 from haltline.protocol.ids import ModelId
 from haltline.protocol.ports import Sender
 from haltline.protocol.wording import many

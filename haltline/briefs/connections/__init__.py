@@ -1,0 +1,1 @@
+"""How a plan reaches its providers: their addresses, and where their credentials come from."""

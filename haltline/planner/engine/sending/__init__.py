@@ -1,0 +1,1 @@
+"""What lets a request leave: the gate, and the budget and the pace that it asks."""
