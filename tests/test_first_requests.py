@@ -137,6 +137,11 @@ def test_a_plan_of_the_manual_is_accepted(project, lab, page, text):
     plan = yaml.safe_load(text)
     plan.setdefault("briefs", list(greetings(plan.get("providers"))))
     plan["mcp_servers"] = {name: stand_in_server(name, plan["briefs"]) for name in plan.get("mcp_servers", {})}
+    if "inputs" in plan:  # what a person would give with --set
+        plan["inputs"] = {name: default or "something" for name, default in plan["inputs"].items()}
+    for brief in plan["briefs"]:
+        for glob in [path for path in brief.get("context_files", []) if "*" in path]:
+            project.write(glob.replace("**/", "").replace("*", "one"), "Some text.\n")
     for language, block in blocks(page):
         if language == "csv":
             project.write("tickets.csv", block)
