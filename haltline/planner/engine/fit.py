@@ -9,15 +9,6 @@ from haltline.protocol.dialects.table import DIALECTS, dialect_of, refusals
 from haltline.protocol.ids import ModelId
 from haltline.protocol.results import Problem
 
-# The obstacles in a schema that a service is documented to answer with 400, by the words that describe them. Any other
-# obstacle is a precaution, or something that a service may just leave out, so it must not stop a plan.
-_BY_BOTH = ('"additionalProperties: false"', '"not"', '"oneOf"', "and the whole reply has")
-_BOUNDS = ('"minimum"', '"maximum"', '"multipleOf"', '"minLength"', '"maxLength"', '"minItems"', '"maxItems"')
-_REFUSED_OBSTACLES = {
-    "anthropic": (*_BY_BOTH, *_BOUNDS, "a recursive $ref"),
-    "openai": (*_BY_BOTH, "an optional property", 'with no "type"', 'an array without "items"'),
-}
-
 
 def fit_problems(plan: Plan) -> list[Problem]:
     """With no dialect named, nobody knows what the server takes, so each is only a warning."""
@@ -49,12 +40,14 @@ def _schema_problems(brief: Brief, model: str, provider: Provider) -> Iterator[P
         return
     message = f"structured: native does not suit {model}: {why}"
     hint = "use structured: auto, which then shows the schema in the prompt, and still judges the reply against it"
-    yield brief.at("structured").problem(message, hint, warning=not _refuses_native(provider, why))
+    yield brief.at("structured").problem(message, hint, warning=not _refuses_native(brief, provider))
 
 
-def _refuses_native(provider: Provider, why: str) -> bool:
+def _refuses_native(brief: Brief, provider: Provider) -> bool:
     if provider.dialect is None:
         return False
-    if dialect_of(provider).schemas is None:
+    limits = dialect_of(provider).schemas
+    if limits is None:
         return True
-    return any(words in why for words in _REFUSED_OBSTACLES.get(provider.dialect, ()))
+    constraint = prompt.constraint(brief, provider)
+    return constraint.obstacle is not None and constraint.rule in limits.refuses

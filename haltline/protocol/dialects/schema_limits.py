@@ -31,6 +31,10 @@ class SchemaLimits(Struct, frozen=True):
     long_enum_characters: int | None = None  # in one enum of more than LONG_ENUM values
     characters: int | None = None  # of all names and constants
 
+    # The keywords and the limits above that it is documented to answer with a 400; "size" stands for all the counts.
+    # Any other is a precaution, or something that it may just leave out, and so must not stop a plan.
+    refuses: frozenset[str] = frozenset()
+
 
 LONG_ENUM = 250
 
@@ -40,6 +44,7 @@ _BASIC = frozenset(
 _BOUNDS = frozenset({"minItems", "maxItems", "minimum", "maximum"})
 _EXCLUSIVE_BOUNDS = frozenset({"exclusiveMinimum", "exclusiveMaximum"})
 _FORMATS = frozenset({"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"})
+_REFUSED_BY_BOTH = frozenset({"closed", "not", "oneOf", "size"})
 
 CLAUDE = SchemaLimits(
     source="platform.claude.com/docs/en/build-with-claude/structured-outputs/schema-rules",
@@ -53,6 +58,7 @@ CLAUDE = SchemaLimits(
     repetitions=100,  # a precaution: the page rules out "large ranges", and gives no number
     optional_properties=24,
     union_properties=16,
+    refuses=_REFUSED_BY_BOTH | _BOUNDS | {"multipleOf", "minLength", "maxLength", "recursion"},
 )
 OPENAI = SchemaLimits(
     source="developers.openai.com/api/docs/guides/structured-outputs; for first keys, openai-python issue 2193",
@@ -66,9 +72,11 @@ OPENAI = SchemaLimits(
     enum_values=1000,
     long_enum_characters=15_000,
     characters=120_000,
+    refuses=_REFUSED_BY_BOTH | {"all_required", "typed"},
 )
+LIKE_OPENAI = structs.replace(OPENAI, refuses=frozenset())  # for a service that takes its form, and may take more
 AZURE = structs.replace(
-    OPENAI,
+    LIKE_OPENAI,
     source="Microsoft Learn, Azure OpenAI structured outputs (May 2026); where that is silent, as OpenAI",
     keywords=_BASIC | {"const"},
     formats=frozenset(),

@@ -105,7 +105,7 @@ _ROWS = [
     ),
     Dialect(
         "openrouter",
-        schema_limits.OPENAI,
+        schema_limits.LIKE_OPENAI,
         "https://openrouter.ai/api/v1",
         key_env="OPENROUTER_API_KEY",
         cache_marks_for=r"^~?anthropic/",
@@ -151,7 +151,7 @@ _ROWS = [
     ),
     Dialect(
         "mistral",
-        schema_limits.OPENAI,
+        schema_limits.LIKE_OPENAI,
         "https://api.mistral.ai/v1",
         key_env="MISTRAL_API_KEY",
         refuses=(Refusal(("seed",), "Mistral calls it random_seed"),),

@@ -39,12 +39,13 @@ class Constraint:
     def __init__(self, result: Any, limits: SchemaLimits, *, files: bool, review: bool) -> None:
         self._result, self._limits, self._review = result, limits, review
         self.obstacle: str | None  # what the provider cannot express
+        self.rule: str | None = "size"  # which the obstacle breaks
         try:
             if result is not None:
                 self._result = fitted(result, limits)
             self.obstacle = excess(self._whole(_ANY_PATH if files else ()), limits)
         except Unfit as unfit:
-            self.obstacle = str(unfit)
+            self.obstacle, self.rule = str(unfit), unfit.rule
 
     def schema(self, allowed: Sequence[str]) -> dict[str, Any]:
         """Despite an obstacle, nothing is left out of the output schema: the provider has the last word.

@@ -113,33 +113,33 @@ def _drop_notes(schema: Schema, limits: SchemaLimits, *, is_old: bool) -> None:
 
 def _check_keywords(schema: Schema, limits: SchemaLimits) -> None:
     if "oneOf" in schema:
-        raise Unfit('a "oneOf" whose branches may overlap')
+        raise Unfit('a "oneOf" whose branches may overlap', "oneOf")
     if unknown := sorted(_constraints(schema) - limits.keywords):
-        raise Unfit(f'"{unknown[0]}"')
+        raise Unfit(f'"{unknown[0]}"', unknown[0])
     pattern = schema.get("pattern", "")
     if not patterns.is_plain(pattern):
         raise Unfit('a "pattern" with lookaround, a backreference, a boundary, a named group, a flag or \\p')
     if limits.repetitions and patterns.most_repetitions(pattern) > limits.repetitions:
         raise Unfit(f'a "pattern" with a count above {limits.repetitions}')
     if limits.min_items and schema.get("minItems", 0) > limits.min_items:
-        raise Unfit(f'"minItems" above {limits.min_items}')
+        raise Unfit(f'"minItems" above {limits.min_items}', "minItems")
 
 
 def _check_shape(schema: Schema, limits: SchemaLimits) -> None:
     properties = schema.get("properties", {})
     parts = [*properties.values(), *schema.get("anyOf", []), *schema.get("$defs", {}).values()]
     if not schema.keys() & {"type", "anyOf", "$ref"} or any(isinstance(part, bool) for part in parts):
-        raise Unfit('a value with no "type"')
+        raise Unfit('a value with no "type"', "typed")
     if "$ref" in schema and _constraints(schema) != {"$ref"}:
         raise Unfit("keywords beside a $ref")
     if limits.bare_unions and "anyOf" in schema and _constraints(schema) != {"anyOf"}:
         raise Unfit('keywords beside an "anyOf"')
     if limits.closed and "object" in types_of(schema) and schema.get("additionalProperties") is not False:
-        raise Unfit('an object without "additionalProperties: false"')
+        raise Unfit('an object without "additionalProperties: false"', "closed")
     if "array" in types_of(schema) and not isinstance(schema.get("items"), dict) and "prefixItems" not in schema:
-        raise Unfit('an array without "items"')
+        raise Unfit('an array without "items"', "typed")
     if limits.all_required and properties.keys() - set(schema.get("required", [])):
-        raise Unfit("an optional property")
+        raise Unfit("an optional property", "all_required")
     if limits.closed and set(schema.get("required", [])) - properties.keys():
         raise Unfit("a required property that is not described")
     kinds = set(map(unions.type_of, unions.constants(schema) or []))
@@ -165,7 +165,7 @@ def _check_recursion(definitions: Schema, limits: SchemaLimits) -> None:
         for name in leaves:
             del uses[name]
     if uses:
-        raise Unfit("a recursive $ref")
+        raise Unfit("a recursive $ref", "recursion")
 
 
 def _optional_properties(schema: Schema) -> list[Any]:

@@ -17,7 +17,11 @@ _NESTED = (
 
 
 class Unfit(Exception):
-    """Names what, in a schema, a provider cannot be given."""
+    """Names what, in a schema, a provider cannot be given. `rule` is the keyword or the limit that it breaks."""
+
+    def __init__(self, what: str, rule: str | None = None) -> None:
+        super().__init__(what)
+        self.rule = rule
 
 
 def subschemas(schema: Any) -> Iterator[Schema]:
