@@ -5,12 +5,13 @@ import io
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from lab import Says, gives
 from project import question, rows
 
 import haltline
+from haltline.briefs.source import Unreadable
 from haltline.briefs.table import read_table
 
 BRIEF = "briefs:\n  - id: a\n    role: worker\n    task: Do <<a>>\n"
@@ -200,10 +201,17 @@ CELLS = st.text('a0,;\t|"\n é', max_size=6).map(lambda text: f"x{text}y")
 
 
 @given(st.lists(st.tuples(CELLS, CELLS), max_size=8), st.sampled_from(",;\t|"), st.sampled_from([(), ("a",)]))
-def test_any_table_that_a_writer_made_is_read_back(table, delimiter, fields):
+@example([("xy", "x\n0\ty")], "\t", ())  # these bytes are also two rows, each with one bare quote
+def test_any_table_that_a_writer_made_is_read_back_unless_it_is_ambiguous(table, delimiter, fields):
     out = io.StringIO()
     csv.writer(out, delimiter=delimiter).writerows([("a", "b"), *table])
-    assert [tuple(item.values()) for item, _ in read_table(out.getvalue(), "f", fields)] == table
+    try:
+        read = [tuple(item.values()) for item, _ in read_table(out.getvalue(), "f", fields)]
+    except Unreadable as error:
+        assert "look like rows" in error.problem.message
+        assert any("\n" in cell and delimiter in cell for row in table for cell in row)
+    else:
+        assert read == table
 
 
 VALUES = st.recursive(
