@@ -47,6 +47,11 @@ def backoff(retry: Retry, failures: int, jitter: float) -> float:
     return delay * (0.5 + jitter / 2)
 
 
+def time_after(seconds: float) -> str:
+    """When a wait of this length would end, in local time."""
+    return f"{datetime.now().astimezone() + timedelta(seconds=seconds):%Y-%m-%d %H:%M:%S %Z}"
+
+
 async def _converse(assignment: Assignment, gate: Gate, toolbox: Toolbox) -> Fault | None:
     request = assignment.request
     if assignment.tools or assignment.builtin_tools:
@@ -92,7 +97,7 @@ def _is_retryable(failure: Fault, retry: Retry) -> bool:
 
 def _why_give_up(retry: Retry, sent: int, retry_after: float) -> str | None:
     if retry_after > retry.max_delay:
-        when = f"{datetime.now().astimezone() + timedelta(seconds=retry_after):%Y-%m-%d %H:%M:%S %Z}"
+        when = time_after(retry_after)
         return f"it asks for a wait of {retry_after:,.0f} s, more than max_delay, so resume after {when}"
     if sent >= retry.attempts:
         return f"tried {many(sent, 'time')}"

@@ -8,12 +8,11 @@ from haltline.planner.commands.consent import TOOLS_NOTE, Confirm, approval, req
 from haltline.planner.commands.run import conclude
 from haltline.planner.commands.select import Selection, select
 from haltline.planner.engine import preflight
-from haltline.planner.engine.loop import drive
+from haltline.planner.engine.loop import drive_approved
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.prices import total_cost
 from haltline.planner.engine.sending.workers import require_workers
 from haltline.planner.inputs.facts import Inputs
-from haltline.planner.rules.schedule import Scope
 from haltline.planner.rules.step import ApprovedAttempt, approved_send, was_tried, with_overrides
 from haltline.protocol.errors import Refused
 from haltline.protocol.results import Proposal, Settled
@@ -78,10 +77,8 @@ async def make_attempts(
     notes = [TOOLS_NOTE] if any(unit.brief.has_tools for unit in units) else []
     require_consent(confirm, Proposal(action, [unit.id for unit in units], len(units), total_cost(costs), notes))
 
-    attempts_before = {unit.id: len(state.of(unit.id).attempts) for unit in units}
-    await drive(engine, Scope(targets=dict.fromkeys(attempts_before, approved)))
-    made = [state.of(unit_id).attempts[count:] for unit_id, count in attempts_before.items()]
-    return settled(engine, units, passed=all(attempts and attempts[-1].passed for attempts in made))
+    passed = await drive_approved(engine, [unit.id for unit in units], approved)
+    return settled(engine, units, passed=passed)
 
 
 def settled(engine: Engine, units: Sequence[Unit], *, passed: bool) -> Settled:

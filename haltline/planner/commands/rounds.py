@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from haltline.briefs.plan import Brief
-from haltline.planner.engine.loop import drive
+from haltline.planner.engine.loop import drive, drive_approved
 from haltline.planner.engine.parts import Engine
 from haltline.planner.inputs.feedback import rework_standing
 from haltline.planner.rules.rework import Standing, rounds_allowed
@@ -37,15 +37,11 @@ def _next_round(engine: Engine, scope: Scope, ended: set[str]) -> tuple[Brief, S
 
 async def _make_round(engine: Engine, brief: Brief, standing: Standing) -> bool:
     """Returns whether any reply failed, or was never asked for."""
-    state, authors = engine.recorder.state, standing.authors
+    authors = standing.authors
     who = authors[0] if len(authors) == 1 else many(len(authors), "unit")
     rounds = f"{standing.round.round} of {rounds_allowed(brief)}"
     engine.control.notice(f"Rework, round {rounds}: what {brief.id} found goes back to {who}.")
-    attempts_before = {unit_id: len(state.of(unit_id).attempts) for unit_id in authors}
-    approved = ApprovedAttempt("revision", approval=None, rework=standing.round)
-    await drive(engine, Scope(targets=dict.fromkeys(authors, approved)))
-    made = [state.of(unit_id).attempts[count:] for unit_id, count in attempts_before.items()]
-    return not all(attempts and attempts[-1].passed for attempts in made)
+    return not await drive_approved(engine, authors, ApprovedAttempt("revision", approval=None, rework=standing.round))
 
 
 def _after_round(engine: Engine, scope: Scope, ended: set[str], most_redone: int) -> Scope:

@@ -13,6 +13,7 @@ from haltline.planner.engine.sending.descriptors import affordable_concurrency
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.inputs.outline import record_items
 from haltline.planner.rules.schedule import Job, Schedule, Scope
+from haltline.planner.rules.step import ApprovedAttempt
 from haltline.protocol import events as ev
 from haltline.protocol.errors import HaltlineError, StorageError, Unreachable, is_machine_trouble, trace_of
 from haltline.protocol.faults import fault
@@ -23,6 +24,15 @@ from haltline.protocol.wording import many
 async def drive(engine: Engine, scope: Scope) -> None:
     """Returns when nothing is running and nothing more may start."""
     await _Loop(engine, replace(scope, left_alone={*scope.left_alone, *engine.halted_by_recovery})).run()
+
+
+async def drive_approved(engine: Engine, unit_ids: Sequence[str], approved: ApprovedAttempt) -> bool:
+    """Make this attempt at each of these units, and start no other. Returns whether all were made, and passed."""
+    state = engine.recorder.state
+    attempts_before = {unit_id: len(state.of(unit_id).attempts) for unit_id in unit_ids}
+    await drive(engine, Scope(targets=dict.fromkeys(unit_ids, approved)))
+    made = [state.of(unit_id).attempts[count:] for unit_id, count in attempts_before.items()]
+    return all(attempts and attempts[-1].passed for attempts in made)
 
 
 @asynccontextmanager

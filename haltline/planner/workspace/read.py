@@ -191,6 +191,11 @@ class Files:
         return [path for path in listed if path not in found]
 
 
+def staged_path(path: str) -> Path:
+    """Where a file's new version waits, beside it, until it is renamed into place."""
+    return Path(path).with_name(f".{digest(path.encode())[:12]}{STAGED}")
+
+
 def as_text(data: bytes) -> str | None:
     """None unless the bytes can be turned into text and back without loss."""
     try:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from haltline.planner.workspace.read import STAGED, Files
+from haltline.planner.workspace.read import Files, staged_path
 from haltline.planner.workspace.waiting import off_the_loop
 from haltline.protocol import paths
 from haltline.protocol.digest import digest
@@ -154,7 +154,7 @@ class Writer:
         return not folder or self._files.is_direct(folder)
 
     def _staged(self, change: Change) -> Path:
-        return (self.root / change.path).with_name(f".{digest(change.path.encode())[:12]}{STAGED}")
+        return self.root / staged_path(change.path)
 
     def _stage(self, change: Change, versions: _Versions, mode: int | None) -> None:
         if change.after is None:

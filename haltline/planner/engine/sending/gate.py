@@ -25,7 +25,6 @@ import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from datetime import datetime, timedelta
 
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.pacing import Departure, Pace, is_turned_away
@@ -37,6 +36,7 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Call, Exchange, Request, ToolResult
 from haltline.protocol.ports import Paused
 from haltline.protocol.results import Event
+from haltline.subagents.agent import time_after
 
 
 class Gate:
@@ -184,7 +184,7 @@ class Gate:
         if left <= 0:
             why = f"it was still so after {self._patience:g} s (retry.patience)"
         elif wait > left and first_refused_at is not None:
-            when = f"{datetime.now().astimezone() + timedelta(seconds=wait):%Y-%m-%d %H:%M:%S %Z}"
+            when = time_after(wait)
             why = f"it asks for a wait of {wait:,.0f} s, more than retry.patience allows, so resume after {when}"
         else:
             return

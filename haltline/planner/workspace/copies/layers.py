@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from haltline.planner.workspace.tree import STAGED
+from haltline.planner.workspace.read import staged_path
 from haltline.protocol import paths
 from haltline.protocol.digest import digest
 
@@ -50,7 +50,7 @@ class Layers:
         for path in versions:
             if path not in written:
                 self._white_out(path)
-            self._white_out(Path(path).with_name(f".{digest(path.encode())[:12]}{STAGED}").as_posix())
+            self._white_out(staged_path(path).as_posix())
             self._hide_bytecode(Path(path))
         self._pin_git()
         for folder, _, _ in os.walk(self.top, topdown=False):
