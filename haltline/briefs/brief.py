@@ -26,6 +26,7 @@ from haltline.protocol.results import Problem
 
 _ID = re.compile(r"\w[\w.+-]*")
 _CHECK_KEYS = {"id", "needs", "verify", "only_if", "for_each", "key", "canary", "isolate", "rework"}
+_AGENT_DEFAULTS = {"max_tokens": 32_000, "max_turns": 100}
 # haltline sets these itself, and its budget and its judging count on them.
 _OWN_PARAMS = {"model", "messages", "input", "system", "instructions", "stream", "stream_options", "tools", "n"}
 _OWN_PARAMS |= {"max_tokens", "max_completion_tokens", "max_output_tokens", "response_format", "background"}
@@ -77,7 +78,8 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
     elif not isinstance(for_each, list | str | None):
         problems.append(place_of(written, place, "for_each").problem("for_each must be a list, a path or a mapping"))
         for_each = []
-    contract = Contract(schema_text, bool(keys.allowed_files), bool(keys.reviews), tuple(sorted(set(keys.unwrap))))
+    has_files = bool(keys.allowed_files) and not keys.agent  # an agent's change is read from its copy
+    contract = Contract(schema_text, has_files, bool(keys.reviews), tuple(sorted(set(keys.unwrap))))
     needs = _all_needs(keys, for_each)
     brief = Brief(name, keys, needs, schema, contract, for_each, place, written, filler.known, filler.in_paths)
 
@@ -117,6 +119,8 @@ def _normalized(keys: BriefKeys) -> BriefKeys:
     for key in ("task", "instructions"):  # blanks at the ends of lines are layout
         if text := getattr(keys, key):
             update[key] = "\n".join(line.rstrip() for line in text.strip().split("\n"))
+    if keys.agent:
+        update |= {key: value for key, value in _AGENT_DEFAULTS.items() if key not in keys.model_fields_set}
     if keys.fallback:
         steps = []
         for step in keys.fallback.steps:

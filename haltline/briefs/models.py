@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
 from haltline.briefs.source import as_text, plain
-from haltline.protocol.config import Api, Platform
+from haltline.protocol.config import AgentName, Api, Platform
 from haltline.protocol.faults import Kind
 
 PATH_KEYS = ("allowed_files", "context_files", "browse")
@@ -183,6 +183,23 @@ class FallbackKeys(Keys):
     steps: Annotated[list[StepKeys], Field(min_length=1)]
 
 
+class AgentKeys(Keys):
+    name: AgentName | None = None
+    command: Annotated[list[Text], Field(min_length=1)] | None = _key(None, "A program and its arguments.")
+    sandbox: bool = _key(True, "With false, the agent can do all that you can.")
+    network: bool = _key(False, "Let a sandboxed agent reach the network.")
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.name is None) == (self.command is None):
+            raise ValueError('needs either "name" or "command"')
+        return self
+
+
+def _named(value: Any) -> Any:
+    return value if isinstance(value, dict | list) else {"name": value}
+
+
 def _command(value: Any) -> Any:
     return value if isinstance(value, dict | list) else {"run": value}
 
@@ -191,6 +208,9 @@ class RoleKeys(Keys):
     """Defaults for the briefs that name the role."""
 
     model: Name | None = _key(None, "provider/name")
+    agent: Annotated[AgentKeys, BeforeValidator(_named, json_schema_input_type=AgentKeys | AgentName)] | None = _key(
+        None, "A coding agent that does the work in a private copy, with its own tools."
+    )
     task: Text | None = _key(None, "What to do. A brief with only id, needs and verify is a check.")
     instructions: Text = _key("", "The system prompt.")
     examples: list[ExampleKeys] = _key([], "Worked pairs, shown before the task.")

@@ -11,7 +11,7 @@ from haltline.briefs import slots
 from haltline.briefs.connections.providers import full_name
 from haltline.briefs.models import BriefKeys, ForEachKeys, PlanKeys, StepKeys
 from haltline.briefs.source import Place, locate
-from haltline.protocol.config import Provider, Retry, Server, Temporal
+from haltline.protocol.config import Agent, Provider, Retry, Server, Temporal
 from haltline.protocol.ids import ModelId
 from haltline.protocol.messages import Contract
 from haltline.protocol.results import Problem
@@ -48,14 +48,19 @@ class Brief:
     def is_check(self) -> bool:
         return self.keys.task is None
 
+    @cached_property
+    def agent(self) -> Agent | None:
+        return Agent(**dict(self.keys.agent)) if self.keys.agent else None
+
     @property
     def lists_files(self) -> bool:
-        """Whether its files are only listed, for the model to read with the browse tools."""
-        return not self.keys.inline and bool(self.keys.allowed_files or self.keys.context_files)
+        """Whether its files are only listed, for the model to read with the browse tools or an agent's own."""
+        is_inline = self.keys.inline and not self.keys.agent
+        return not is_inline and bool(self.keys.allowed_files or self.keys.context_files)
 
     @property
     def has_tools(self) -> bool:
-        return bool(self.keys.tools or self.keys.browse) or self.lists_files
+        return bool(self.keys.tools or self.keys.browse or self.keys.agent) or self.lists_files
 
     @property
     def file_and_line(self) -> str:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 Api = Literal["anthropic", "openai", "openai-responses"]
 Platform = Literal["bedrock", "vertex"]
+AgentName = Literal["claude", "codex"]
 
 
 class Price(Struct, frozen=True):
@@ -58,6 +59,19 @@ class Server(Struct, frozen=True):
     key_env: str | None
     timeout: float
     start_timeout: float
+
+
+class Agent(Struct, frozen=True):
+    """A coding agent: one that haltline knows by `name`, or any `command`."""
+
+    name: AgentName | None
+    command: list[str] | None
+    sandbox: bool
+    network: bool
+
+    @property
+    def label(self) -> str:
+        return self.name or "command"
 
 
 class Temporal(Struct, frozen=True):

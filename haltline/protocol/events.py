@@ -140,6 +140,7 @@ class Started(_Event, frozen=True, tag="started"):
     reply: str | None = None  # given, when no model is asked
     terms: Terms | None = None
     rework: Rework | None = None
+    agent: str | None = None  # the coding agent that makes the attempt
 
 
 class Sent(_Event, frozen=True, tag="sent"):
@@ -147,6 +148,7 @@ class Sent(_Event, frozen=True, tag="sent"):
     tokens: int  # the worst case, as reserved
     usd: float | None = None
     remote: bool = False
+    conversation: str | None = None  # names the stored body of a coding agent's request
 
 
 class Received(_Event, frozen=True, tag="received"):
@@ -163,6 +165,7 @@ class Received(_Event, frozen=True, tag="received"):
     mark: int | None = None
     thought: bool = False
     trace: str | None = None
+    request_key: str | None = None  # which request it answers, if that is not the last one sent
 
 
 class Calling(_Event, frozen=True, tag="calling"):
@@ -179,6 +182,19 @@ class Called(_Event, frozen=True, tag="called"):
     output: str
     category: str | None = None
     escalated: bool = False
+
+
+class Worked(_Event, frozen=True, tag="worked"):
+    """A coding agent's whole change so far, also outside its allowed files. It is not in the workspace."""
+
+    changes: tuple[Change, ...]
+
+
+class Exited(_Event, frozen=True, tag="exited"):
+    """A coding agent's process is gone."""
+
+    output: str | None = None  # the end of what it printed
+    reply: str | None = None
 
 
 class Judged(_Event, frozen=True, tag="judged"):
@@ -268,6 +284,7 @@ class Retired(_Event, frozen=True, tag="retired"):
 PlanEvent = Opened | Closed | Outlined | Listed | Finished | Restarted
 AttemptEvent = Started | Sent | Received | Calling | Called | Judged | Journalled | RolledBack | Verified | Failed
 UnitEvent = Decided | Done | Committed | Halted | Held | Skipped | Retired
-Event = PlanEvent | AttemptEvent | Suspended | Dropped | UnitEvent
+AgentEvent = Worked | Exited
+Event = PlanEvent | AttemptEvent | AgentEvent | Suspended | Dropped | UnitEvent
 
 Record = tuple[str, float, Event]  # the unit's id ("" for the plan), when, and what

@@ -7,7 +7,7 @@ from msgspec import Struct
 Kind = Literal[
     "invalid_json", "invalid_schema", "refused", "blocked", "out_of_scope", "bad_edit", "bad_input", "no_work",
     "verify_failed", "rejected", "low_confidence", "turn_limit", "gateway_error", "tool_error", "interrupted",
-    "internal_error", "transport_error", "provider_error",
+    "internal_error", "transport_error", "provider_error", "agent_failed",
 ]  # fmt: skip
 Category = Literal["logical", "critical", "transient"]
 Lift = Literal["change", "resend", "resume"]
@@ -33,6 +33,7 @@ STOP_RULE: dict[Kind, Rule] = {
     "turn_limit": Rule("logical", "change"),
     "gateway_error": Rule("critical", "resend"),
     "tool_error": Rule("critical", "resend"),
+    "agent_failed": Rule("critical", "resend"),
     "interrupted": Rule("critical", "resend"),
     "internal_error": Rule("critical", "resend"),
     "transport_error": Rule("transient", "resume"),

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from haltline.protocol.config import Api, Retry
+from haltline.protocol.config import Agent, Api, Retry
 from haltline.protocol.faults import Fault
 from haltline.protocol.reply.schemas import tools as tool_schemas
 
@@ -89,6 +89,14 @@ class Prompt(Struct, frozen=True):
     own: str
 
 
+class Forwarded(Struct, frozen=True):
+    """A request that a coding agent made, once it is held to the brief's model and limit."""
+
+    body: dict[str, Any]
+    headers: dict[str, str] = {}  # those that the provider must see, and never a credential
+    query: str = ""
+
+
 class Request(Struct, frozen=True):
     """One try. It names its provider, and holds neither an address nor a credential."""
 
@@ -104,6 +112,7 @@ class Request(Struct, frozen=True):
     tools: list[Tool] = []
     rounds: list[Round] = []
     dialect: str | None = None
+    forwarded: Forwarded | None = None  # sent in place of the prompt, the tools and the rounds
 
     @property
     def origin(self) -> str:
@@ -128,6 +137,7 @@ class Exchange(Struct, frozen=True):
     retry_after: float | None = None
     trace: str | None = None  # the redacted traceback of an internal_error
     has_new_key: bool = False  # the key was refused, and key_command has given another
+    body: bytes | None = None  # the provider's answer to a forwarded request, once it has passed
 
 
 class Assignment(Struct, frozen=True):
@@ -136,10 +146,13 @@ class Assignment(Struct, frozen=True):
     max_turns: int
     tools: tuple[str, ...] = ()
     builtin_tools: tuple[Tool, ...] = ()
+    agent: Agent | None = None
 
 
 class Report(Struct, frozen=True):
-    """The end of one attempt: its reply is on record, or it has a fault, or it was paused."""
+    """The end of one attempt: it has a valid reply, or a fault, or it was paused."""
 
     fault: Fault | None = None
     paused: bool = False
+    reply: str | None = None  # a coding agent's. Any other reply is on record already, with its request
+    output: str | None = None  # the end of what a coding agent printed

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from haltline.protocol.messages import Call, Exchange, Request, ToolResult
+from haltline.protocol.messages import Assignment, Call, Exchange, Report, Request, ToolResult
 
 
 class Paused(Exception):
@@ -37,3 +37,14 @@ class Gate(Protocol):
         """Record an outcome that the subagent reached without a try."""
 
     async def wait(self, seconds: float, reason: str) -> None: ...
+
+    def announce(self, place: tuple[int, int], label: str, call: Call) -> None:
+        """Record a call that a coding agent is about to make by itself. `settle` records how it ended."""
+
+    def close(self) -> None:
+        """Let nothing more leave: requests that still wait raise Paused. Those that are out are still answered."""
+
+
+class Subagent(Protocol):
+    async def work(self, assignment: Assignment, gate: Gate) -> Report:
+        """Make one attempt. Faults and pauses are reported, not raised."""

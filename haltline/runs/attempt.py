@@ -43,6 +43,8 @@ class Attempt(Struct, gc=False):
     reply: str | None  # the digest of its valid reply
     requests: tuple[SentRequest, ...] = ()
     calls: tuple[ev.Calling | ev.Called, ...] = ()
+    worked: tuple[ev.Change, ...] = ()  # a coding agent's change so far
+    output: str | None = None  # the digest of the end of what that agent printed
     judged: ev.Judged | None = None
     verifies: tuple[ev.Verified, ...] = ()
     first_fault: Fault | None = None  # it stays in evidence whatever follows

@@ -95,6 +95,11 @@ class State:
             case ev.Calling() | ev.Called():
                 history.attempts[-1].calls += (event,)
                 history.attempts[-1].paused = False
+            case ev.Worked():
+                history.attempts[-1].worked = event.changes
+            case ev.Exited():
+                attempt = history.attempts[-1]
+                attempt.output, attempt.reply, attempt.ended = event.output, event.reply, at
             case ev.Suspended():
                 history.attempts[-1].paused = True
             case ev.Journalled():

@@ -55,6 +55,7 @@ class Gate:
         self._unit_id, self._browsable, self._patience = unit_id, browsable, patience
         self._record_start, self._may_start = record_start, may_start
         self._has_started = False
+        self._is_closed = False
 
     async def request(self, request: Request) -> Exchange:
         self._pause_if_asked()
@@ -80,10 +81,7 @@ class Gate:
         self, place: tuple[int, int], label: str, call: Call, run: Callable[[], Awaitable[ToolResult]] | None
     ) -> ToolResult:
         self._pause_if_asked()
-        self.start()
-        self._recorder.record(
-            self._unit_id, ev.Calling(place, label, self._recorder.contents.put_value(call.arguments))
-        )
+        self.announce(place, label, call)
         try:
             result = await self._make_call(label, call, run)
         except OSError as error:
@@ -113,6 +111,14 @@ class Gate:
     async def wait(self, seconds: float, reason: str) -> None:
         self._control.emit(Event("retrying", self._unit_id, f"{reason}; trying again in {seconds:.1f} s"))
         await self._control.sleep_until(time.monotonic() + seconds)
+
+    def announce(self, place: tuple[int, int], label: str, call: Call) -> None:
+        self.start()
+        arguments = self._recorder.contents.put_value(call.arguments)
+        self._recorder.record(self._unit_id, ev.Calling(place, self._recorder.redacted(label), arguments))
+
+    def close(self) -> None:
+        self._is_closed = True
 
     def start(self) -> None:
         """Put the attempt on record, if it is not yet."""
@@ -191,7 +197,7 @@ class Gate:
         raise Faulted("transport_error", refusal.fault.cause, f"{refusal.fault.message}; {why}")
 
     def _pause_if_asked(self) -> None:
-        if self._control.is_interrupted:
+        if self._control.is_interrupted or self._is_closed:
             raise Paused
         if not self._has_started and not self._may_start():
             raise Paused

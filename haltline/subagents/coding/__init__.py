@@ -1,0 +1,1 @@
+"""Coding agents as subagents: their adapters, and the relay that stands between them and the provider."""
