@@ -1,0 +1,62 @@
+"""Which coding agents there are, and how each is started. Each prints its last message on its standard output."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from haltline.protocol.config import Agent, AgentName, Api
+from haltline.protocol.faults import Faulted
+from haltline.subagents.coding import claude, codex, command
+from haltline.subagents.coding.start import Start, package_folder
+from haltline.subagents.coding.workplace import Launch
+
+
+class _Adapter(NamedTuple):
+    api: Api
+    package: str
+    program: str  # inside the package. One on PATH is never used, since it could be any version
+    launch: Callable[[Path, Start], Launch]
+
+
+_ADAPTERS: dict[AgentName, _Adapter] = {
+    "claude": _Adapter("anthropic", "claude_agent_sdk", "_bundled/claude", claude.launch),
+    "codex": _Adapter("openai-responses", "codex_cli_bin", "bin/codex", codex.launch),
+}
+
+
+def mistake(agent: Agent, api: Api) -> tuple[str, str] | None:
+    """Why this agent cannot work with a provider of this API here, and what to do."""
+    if agent.name is None:
+        return None
+    spoken = _ADAPTERS[agent.name].api
+    if api != spoken:
+        message = f'agent "{agent.name}" speaks only the {spoken} API, and the provider of this model speaks {api}'
+        return message, f"use a provider with api: {spoken}, or another agent"
+    if program(agent.name) is None:
+        return f'agent "{agent.name}" needs an extra that is not installed', f"pip install 'haltline[{agent.name}]'"
+    return None
+
+
+def program(name: AgentName) -> Path | None:
+    adapter = _ADAPTERS[name]
+    folder = package_folder(adapter.package)
+    if folder is None or not (folder / adapter.program).is_file():
+        return None
+    return folder / adapter.program
+
+
+def needs(agent: Agent) -> list[Path]:
+    """What the agent must be able to read, wherever it is installed."""
+    if agent.name and (folder := package_folder(_ADAPTERS[agent.name].package)):
+        return [folder]
+    return []
+
+
+def launch(agent: Agent, start: Start) -> Launch:
+    if agent.name is None:
+        assert agent.command
+        return command.launch(agent.command, start)
+    found = program(agent.name)
+    if found is None:
+        raise Faulted("agent_failed", "cannot_start", f"the extra haltline[{agent.name}] is not installed")
+    return _ADAPTERS[agent.name].launch(found, start)

@@ -1,0 +1,36 @@
+"""The Claude Agent SDK's own program. It is started directly, since the SDK would hand it all of our environment."""
+
+import json
+from pathlib import Path
+
+from haltline.subagents.coding.start import PATIENCE_MS, Start
+from haltline.subagents.coding.workplace import Launch
+
+_SETTINGS = {
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_MAX_RETRIES": "0",
+    "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
+    "API_TIMEOUT_MS": str(PATIENCE_MS),
+    "CLAUDE_STREAM_IDLE_TIMEOUT_MS": str(PATIENCE_MS),
+    "IS_SANDBOX": "1",  # without it, root may not turn the permission prompts off
+}
+
+
+def launch(program: Path, start: Start) -> Launch:
+    request = start.request
+    argv = [str(program), "--print", f"--model={request.model}", "--no-session-persistence"]
+    argv += ["--permission-mode=bypassPermissions", "--disallowedTools=WebSearch"]
+    # A project's settings could name another address, hooks or servers, so none are read. That would leave out its
+    # CLAUDE.md too, were the copy not named as an added folder.
+    argv += ["--setting-sources=", "--strict-mcp-config", "--add-dir=."]
+    if request.constraint:
+        argv.append(f"--json-schema={json.dumps(request.constraint)}")
+    env = {
+        "ANTHROPIC_BASE_URL": start.base_url,
+        "ANTHROPIC_API_KEY": start.token,
+        "CLAUDE_CONFIG_DIR": str(start.home / ".claude"),
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(request.max_tokens),
+    }
+    return Launch(argv, _SETTINGS | env, stdin=start.prompt)

@@ -1,0 +1,44 @@
+"""The Codex program that the openai-codex package brings."""
+
+import json
+from pathlib import Path
+
+from haltline.subagents.coding.start import PATIENCE_MS, Start
+from haltline.subagents.coding.workplace import Launch
+
+_SETTINGS = {
+    "model_provider": "haltline",
+    "model_providers.haltline.name": "haltline",
+    "model_providers.haltline.env_key": "HALTLINE_API_KEY",
+    "model_providers.haltline.wire_api": "responses",
+    "model_providers.haltline.request_max_retries": 0,
+    "model_providers.haltline.stream_max_retries": 0,
+    "model_providers.haltline.stream_idle_timeout_ms": PATIENCE_MS,
+    "features.unbounded_connection_retries": False,
+    # The provider bills these apart.
+    "web_search": "disabled",
+    "features.image_generation": False,
+    # These reach other hosts, or other endpoints.
+    "analytics.enabled": False,
+    "check_for_update_on_startup": False,
+    "features.api_key_model_discovery": False,
+    "features.apps": False,
+    "features.plugins": False,
+}
+
+
+def launch(program: Path, start: Start) -> Launch:
+    """It has no setting for the output limit, which the relay adds."""
+    request = start.request
+    config = start.home / ".codex"
+    config.mkdir(exist_ok=True)
+    argv = [str(program), "exec", f"--model={request.model}", "--color=never", "--skip-git-repo-check"]
+    argv += ["--dangerously-bypass-approvals-and-sandbox", "--ignore-rules"]
+    # Settings that are given as arguments outrank those of any file.
+    for name, value in (_SETTINGS | {"model_providers.haltline.base_url": start.base_url}).items():
+        argv += ["--config", f"{name}={json.dumps(value)}"]
+    if request.constraint:
+        schema = start.home / "reply-schema.json"
+        schema.write_text(json.dumps(request.constraint), encoding="utf-8")
+        argv.append(f"--output-schema={schema}")
+    return Launch([*argv, "-"], {"CODEX_HOME": str(config), "HALTLINE_API_KEY": start.token}, stdin=start.prompt)
