@@ -85,9 +85,20 @@ class Bench:
 
     def requests(self):
         """How many requests the server has had since this was last asked."""
+        return self.ask("count")
+
+    def ask(self, what):
         without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with without_proxy.open(f"{self.url}/count") as response:
+        with without_proxy.open(f"{self.url}/{what}") as response:
             return json.load(response)
+
+
+def table(title, header, rows):
+    print(f"\n{title}\n")
+    print(f"| {' | '.join(header)} |")
+    print(f"|{'|'.join('---' for _ in header)}|")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
 @contextmanager

@@ -21,19 +21,11 @@ import sys
 from contextlib import ExitStack
 from statistics import median
 
-from harness import HALTLINE, bench
+from harness import HALTLINE, bench, table
 from peers import PEERS
 from server import MARK
 
 CLIENTS = ["haltline", *PEERS]
-
-
-def table(title, header, rows):
-    print(f"\n{title}\n")
-    print(f"| {' | '.join(header)} |")
-    print(f"|{'|'.join('---' for _ in header)}|")
-    for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
 def ms_per_unit(seconds, units):

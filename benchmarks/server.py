@@ -1,6 +1,7 @@
 """A Messages API on loopback, whose behaviour is the first part of the path: /ok-500/v1/messages waits 500 ms.
 
-It prints its port. GET /count returns the number of requests since the last such call.
+It prints its port. GET /count returns the number of requests since the last such call, and GET /span
+the seconds from the first request of a coding agent's latest run to its last reply.
 """
 
 import asyncio
@@ -9,10 +10,12 @@ import re
 import socket
 import time
 
+import agent_replies
 from aiohttp import web
 
 MARK = "left-as-evidence"
 counted = 0
+agent_times = {"first": 0, "last": 0}
 
 
 class Bucket:
@@ -90,6 +93,12 @@ async def answer(request):
     counted += 1
     mode, _, number = request.match_info["mode"].partition("-")
     body = await request.json()
+    if mode == "agent":  # as in agent-cut and agent-20x500
+        if counted == 1:
+            agent_times["first"] = time.monotonic()
+        response = await agent_replies.answer(request.path, body, number, counted)
+        agent_times["last"] = time.monotonic()
+        return response
     if mode == "gateway":
         return web.Response(status=504, text=f"<html>Gateway Time-out ({MARK})</html>", content_type="text/html")
     if mode == "limited":  # as in limited-100x200x500: requests a second, the bucket's size, and ms for a reply
@@ -115,9 +124,14 @@ async def count(_):
     return web.json_response(found)
 
 
+async def span(_):
+    return web.json_response(agent_times["last"] - agent_times["first"])
+
+
 if __name__ == "__main__":
-    app = web.Application()
-    app.add_routes([web.post("/{mode}/v1/messages", answer), web.get("/count", count)])
+    app = web.Application(client_max_size=16_000_000)
+    app.add_routes([web.post("/{mode}/v1/messages", answer), web.post("/{mode}/v1/responses", answer)])
+    app.add_routes([web.get("/count", count), web.get("/span", span)])
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     print(listener.getsockname()[1], flush=True)
     web.run_app(app, sock=listener, print=None, access_log=None, backlog=1024)
