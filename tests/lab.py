@@ -95,6 +95,7 @@ class Lab(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.scripts, self.log, self.guard = {}, [], threading.Lock()
         self.open = self.peak = 0
+        self.in_full = False  # send all that a provider sends, and not only what haltline reads
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def url(self, api, service=None):
@@ -143,7 +144,10 @@ class Handler(BaseHTTPRequestHandler):
                 step = step(seen)
             if isinstance(step, Says):
                 _wait(step.after)
-                step = Raw(200, STREAMS[api](seen, step), {"content-type": "text/event-stream"})
+                stream = STREAMS[api](seen, step)
+                if lab.in_full and api != "openai":
+                    stream = _in_full(seen, stream)
+                step = Raw(200, stream, {"content-type": "text/event-stream"})
         finally:
             with lab.guard:
                 lab.open -= 1
@@ -195,7 +199,7 @@ def _halves(text):
 
 def _calls(seen, says):
     """The id, the tool's whole name and the arguments of each call."""
-    offered = [tool.get("function", tool)["name"] for tool in seen.body.get("tools", [])]
+    offered = [tool.get("function", tool).get("name", "") for tool in seen.body.get("tools", [])]
     depth = len(seen.body.get("messages") or seen.body["input"])
     for number, (ending, arguments) in enumerate(says.calls):
         name = next((tool for tool in offered if tool.endswith(ending)), ending)
@@ -283,6 +287,33 @@ def _responses(seen, says):
         kind = "response.incomplete" if response["status"] == "incomplete" else "response.completed"
         events.append({"type": kind, "response": response})
     return sse(*events)
+
+
+def _in_full(seen, stream):
+    """The stream with the names, ids and closing events that the real coding agents' clients insist on."""
+    events, open_block = [], None
+    id_ = f"reply_{time.monotonic_ns()}"
+    for line in filter(None, stream.split("\n\n")):
+        event = json.loads(line.removeprefix("data: "))
+        kind = event["type"]
+        if open_block is not None and kind != "content_block_delta":
+            events.append({"type": "content_block_stop", "index": open_block})
+            open_block = None
+        if kind == "message_start":
+            event["message"] |= {"id": id_, "type": "message", "role": "assistant", "model": seen.body["model"]}
+        elif kind == "content_block_start":
+            open_block = event["index"]
+        elif kind == "response.created":
+            event["response"] = {"id": id_}
+        elif kind in ("response.completed", "response.incomplete"):
+            response = event["response"]
+            response["id"] = id_
+            if usage := response["usage"]:
+                usage["total_tokens"] = sum(usage.values())
+            for index, item in enumerate(response["output"]):
+                events.append({"type": "response.output_item.done", "output_index": index, "item": item})
+        events.append(event)
+    return "".join(f"event: {event['type']}\n{sse(event)}" for event in events)
 
 
 STREAMS = {"anthropic": _messages, "openai": _chat, "openai-responses": _responses}

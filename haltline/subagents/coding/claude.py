@@ -16,12 +16,15 @@ _SETTINGS = {
     "CLAUDE_STREAM_IDLE_TIMEOUT_MS": str(PATIENCE_MS),
     "IS_SANDBOX": "1",  # without it, root may not turn the permission prompts off
 }
+# The provider bills a search apart, and an attempt has no later time to wake up at.
+_WITHHELD_TOOLS = ("WebSearch", "ScheduleWakeup", "CronCreate")
+_LEAST_THINKING = 1024  # the API takes no smaller budget, and wants it below max_tokens
 
 
 def launch(program: Path, start: Start) -> Launch:
     request = start.request
     argv = [str(program), "--print", f"--model={request.model}", "--no-session-persistence"]
-    argv += ["--permission-mode=bypassPermissions", "--disallowedTools=WebSearch"]
+    argv += ["--permission-mode=bypassPermissions", f"--disallowedTools={','.join(_WITHHELD_TOOLS)}"]
     # A project's settings could name another address, hooks or servers, so none are read. That would leave out its
     # CLAUDE.md too, were the copy not named as an added folder.
     argv += ["--setting-sources=", "--strict-mcp-config", "--add-dir=."]
@@ -33,4 +36,6 @@ def launch(program: Path, start: Start) -> Launch:
         "CLAUDE_CONFIG_DIR": str(start.home / ".claude"),
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(request.max_tokens),
     }
+    if request.max_tokens <= _LEAST_THINKING:
+        env["MAX_THINKING_TOKENS"] = "0"
     return Launch(argv, _SETTINGS | env, stdin=start.prompt)

@@ -15,6 +15,7 @@ _SETTINGS = {
     "model_providers.haltline.stream_max_retries": 0,
     "model_providers.haltline.stream_idle_timeout_ms": PATIENCE_MS,
     "features.unbounded_connection_retries": False,
+    "allow_login_shell": False,  # it would replace PATH, and lose the project's virtual environment
     # The provider bills these apart.
     "web_search": "disabled",
     "features.image_generation": False,
@@ -30,15 +31,19 @@ _SETTINGS = {
 def launch(program: Path, start: Start) -> Launch:
     """It has no setting for the output limit, which the relay adds."""
     request = start.request
-    config = start.home / ".codex"
+    config, temporary = start.home / ".codex", start.home / "tmp"
     config.mkdir(exist_ok=True)
+    temporary.mkdir(exist_ok=True)
     argv = [str(program), "exec", f"--model={request.model}", "--color=never", "--skip-git-repo-check"]
-    argv += ["--dangerously-bypass-approvals-and-sandbox", "--ignore-rules"]
-    # Settings that are given as arguments outrank those of any file.
+    argv.append("--dangerously-bypass-approvals-and-sandbox")
+    # With no config of its own it trusts no project, and so reads AGENTS.md but not the settings in .codex/.
+    argv += ["--ignore-user-config", "--ignore-rules"]
     for name, value in (_SETTINGS | {"model_providers.haltline.base_url": start.base_url}).items():
         argv += ["--config", f"{name}={json.dumps(value)}"]
     if request.constraint:
         schema = start.home / "reply-schema.json"
         schema.write_text(json.dumps(request.constraint), encoding="utf-8")
         argv.append(f"--output-schema={schema}")
-    return Launch([*argv, "-"], {"CODEX_HOME": str(config), "HALTLINE_API_KEY": start.token}, stdin=start.prompt)
+    # It does not set up its apply_patch command if CODEX_HOME is inside TMPDIR.
+    env = {"CODEX_HOME": str(config), "TMPDIR": str(temporary), "HALTLINE_API_KEY": start.token}
+    return Launch([*argv, "-"], env, stdin=start.prompt)
