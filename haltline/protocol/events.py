@@ -172,6 +172,7 @@ class Calling(_Event, frozen=True, tag="calling"):
     place: tuple[int, int]
     tool: str
     arguments: str
+    enclosed: bool = False  # a coding agent makes it in a sandbox with no network, so it has no effect outside
 
 
 class Called(_Event, frozen=True, tag="called"):

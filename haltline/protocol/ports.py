@@ -44,6 +44,9 @@ class Gate(Protocol):
     def close(self) -> None:
         """Let nothing more leave: requests that still wait raise Paused. Those that are out are still answered."""
 
+    async def paused(self) -> None:
+        """Returns once the run is interrupted by Ctrl-C, or must stop for trouble with this machine."""
+
 
 class Subagent(Protocol):
     async def work(self, assignment: Assignment, gate: Gate) -> Report:

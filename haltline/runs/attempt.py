@@ -14,6 +14,7 @@ class SentRequest(Struct, gc=False):
     at: float
     received: ev.Received | None = None
     ended: float | None = None
+    sent_by_then: int = 0  # how many of the attempt's requests had left when its answer came
 
     @property
     def usage(self) -> Usage | None:
@@ -45,6 +46,7 @@ class Attempt(Struct, gc=False):
     calls: tuple[ev.Calling | ev.Called, ...] = ()
     worked: tuple[ev.Change, ...] = ()  # a coding agent's change so far
     output: str | None = None  # the digest of the end of what that agent printed
+    earlier_calls: int = 0  # how many of `calls` belong to processes of that agent that have ended
     judged: ev.Judged | None = None
     verifies: tuple[ev.Verified, ...] = ()
     first_fault: Fault | None = None  # it stays in evidence whatever follows
@@ -73,21 +75,55 @@ class Attempt(Struct, gc=False):
         return total_usage(request.usage for request in self.requests)
 
     @property
+    def turns(self) -> int:
+        """How many of its requests got an answer that passed."""
+        return sum(1 for request in self.requests if request.received and not request.received.fault)
+
+    @property
+    def last_answers(self) -> list[ev.Received]:
+        """The answers after which nothing was sent, as they came. Only a coding agent can have more than one."""
+        last = [request for request in self.requests if request.sent_by_then == len(self.requests)]
+        last.sort(key=lambda request: request.ended or 0.0)
+        return [request.received for request in last if request.received]
+
+    @property
     def last_received(self) -> ev.Received | None:
-        return self.requests[-1].received if self.requests else None
+        """The answer that it ended on. One that comes late, from a request that was out too, hides no fault."""
+        if not self.started.agent:
+            return self.requests[-1].received if self.requests else None
+        answers = self.last_answers
+        failed = [answer for answer in answers if answer.fault]
+        halting = [answer for answer in failed if answer.fault and answer.fault.kind != "transport_error"]
+        return next(iter(halting or failed or reversed(answers)), None)
+
+    @property
+    def requests_out(self) -> list[SentRequest]:
+        return [request for request in self.requests if request.received is None]
 
     @property
     def request_is_out(self) -> bool:
-        return bool(self.requests) and self.requests[-1].received is None
+        return any(request.received is None for request in self.requests)
 
     @property
     def is_with_a_worker(self) -> bool:
         """Such a request outlives the process that sent it, and its answer can be collected later."""
-        return self.request_is_out and self.requests[-1].sent.remote
+        return self.request_is_out and all(request.sent.remote for request in self.requests_out)
 
     @property
     def call_is_out(self) -> bool:
         return bool(self.calls) and isinstance(self.calls[-1], ev.Calling)
+
+    @property
+    def commands_under_way(self) -> list[ev.Calling]:
+        """The calls of a coding agent's latest process that have no outcome yet."""
+        last = {call.place: call for call in self.calls[self.earlier_calls :]}
+        return [call for call in last.values() if isinstance(call, ev.Calling)]
+
+    def request(self, key: str | None) -> SentRequest:
+        """The one with this key or, with none, the last."""
+        if key is None:
+            return self.requests[-1]
+        return {request.sent.request_key: request for request in self.requests}[key]
 
     def call_results(self) -> dict[tuple[int, int], ev.Called]:
         """The last result of each tool call, by its place in the conversation."""

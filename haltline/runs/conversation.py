@@ -24,19 +24,24 @@ def rounds_so_far(lineage: Sequence[Attempt], contents: Contents) -> list[Round]
 
 def calls_of(lineage: Sequence[Attempt]) -> list[tuple[ev.Calling | ev.Called, int]]:
     """Each call's last record, with the number of its tries."""
-    calls: dict[tuple[int, int], tuple[ev.Calling | ev.Called, int]] = {}
+    calls: dict[tuple[int | None, tuple[int, int]], tuple[ev.Calling | ev.Called, int]] = {}
     for attempt in lineage:
+        own_conversation = attempt.number if attempt.started.agent else None
         for event in attempt.calls:
-            tries = calls[event.place][1] if event.place in calls else 0
+            key = (own_conversation, event.place)
+            tries = calls[key][1] if key in calls else 0
             if isinstance(event, ev.Calling):
                 tries += 1
-            calls[event.place] = (event, tries)
+            calls[key] = (event, tries)
     return list(calls.values())
 
 
 def _replayed(lineage: Sequence[Attempt], contents: Contents) -> list[Round]:
     rounds: list[Round] = []
     for attempt in lineage:
+        if attempt.started.agent:  # a coding agent goes on from its change, and never from its turns
+            rounds.clear()
+            continue
         note = attempt.started.note
         _begin(rounds, contents.verbatim_text(note) if note else None, attempt.started.waives)
         for request in attempt.requests:

@@ -100,6 +100,7 @@ class State:
             case ev.Exited():
                 attempt = history.attempts[-1]
                 attempt.output, attempt.reply, attempt.ended = event.output, event.reply, at
+                attempt.earlier_calls = len(attempt.calls)
             case ev.Suspended():
                 history.attempts[-1].paused = True
             case ev.Journalled():
@@ -145,12 +146,15 @@ class State:
         self.charged.usd += usd
 
     def _received(self, attempt: Attempt, at: float, event: ev.Received) -> None:
-        request = attempt.requests[-1]
+        request = attempt.request(event.request_key)
         reserved_tokens, reserved_usd = request.charge
         request.received = event
         request.ended = attempt.ended = at
-        attempt.reply = event.reply
-        attempt.trace = event.trace
+        request.sent_by_then = len(attempt.requests)
+        if attempt.started.agent:  # its reply counts only once it has ended, with all of its change on record
+            attempt.trace = attempt.trace or event.trace
+        else:
+            attempt.reply, attempt.trace = event.reply, event.trace
         tokens, usd = request.charge
         self.charged.tokens += tokens - reserved_tokens
         self.charged.usd = self.charged.usd - reserved_usd + usd

@@ -11,6 +11,11 @@ from haltline.runs.state import TRIAL, State
 
 RecordEvent = Callable[[str, ev.Event], None]
 
+_REQUEST_OUT = fault(
+    "interrupted", "request_out", "haltline ended while a request was out, and it may have been billed"
+)
+_FAILED_TRY = fault("interrupted", "request_out", "haltline ended after a failed try that may have been billed")
+
 
 def close_lost(state: State, record: RecordEvent, *, spare_workers: bool) -> None:
     """End each attempt that cannot go on unasked. One with a recorded reply, or with nothing out, stays open.
@@ -67,9 +72,10 @@ def _loss(attempt: Attempt) -> Fault | None:
     """The fault with which an open attempt must end, now that its process is gone."""
     if attempt.latest_fault or attempt.reply:
         return None
+    if attempt.started.agent:
+        return _loss_of_agent(attempt)
     if attempt.request_is_out:
-        message = "haltline ended while a request was out, and it may have been billed"
-        return fault("interrupted", "request_out", message)
+        return _REQUEST_OUT
     if attempt.call_is_out:
         message = f"haltline ended during a call of {attempt.calls[-1].tool}, which may have taken effect"
         return fault("interrupted", "call_out", message)
@@ -80,7 +86,26 @@ def _loss(attempt: Attempt) -> Fault | None:
         if last.fault.kind != "transport_error":
             return last.fault
         if last.billed:
-            return fault("interrupted", "request_out", "haltline ended after a failed try that may have been billed")
+            return _FAILED_TRY
     elif any(call.escalated for call in attempt.call_results().values()):
         return fault("interrupted", "call_out", "haltline ended after a call that failed, and may have taken effect")
+    return None
+
+
+def _loss_of_agent(attempt: Attempt) -> Fault | None:
+    """With none, a new process goes on from the change that is on record."""
+    if attempt.paused and not attempt.request_is_out:
+        return None
+    last = attempt.last_received
+    # This comes before a request that was out, or a resend would lift a halt that needs a change.
+    if last and last.fault and last.fault.kind != "transport_error":
+        return last.fault
+    if attempt.request_is_out:
+        return _REQUEST_OUT
+    if any(answer.fault and answer.billed for answer in attempt.last_answers):
+        return _FAILED_TRY
+    for command in attempt.commands_under_way:
+        if not command.enclosed:
+            message = f"haltline ended during the agent's call of {command.tool}, which may have taken effect"
+            return fault("interrupted", "call_out", f"{message} outside its copy")
     return None

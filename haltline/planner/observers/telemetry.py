@@ -50,7 +50,7 @@ class _Spans:
         attributes = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": plan.name}
         self._root = self._tracer.start_span(f"invoke_workflow {plan.name}", attributes=attributes)
         self._attempts: dict[str, Any] = {}
-        self._steps: dict[str, Any] = {}
+        self._steps: dict[str, dict[object, Any]] = {}  # for each unit, by a request's key or a call's place
 
     def on_event(self, unit: str, event: ev.Event) -> None:
         match event:
@@ -58,24 +58,26 @@ class _Spans:
                 self._end(self._attempts, unit)
                 self._attempt(unit)
             case ev.Sent():
-                self._request(unit)
+                self._request(unit, event)
             case ev.Received():
                 self._answer(unit, event)
             case ev.Calling():
                 attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": event.tool}
-                self._steps[unit] = self._start(f"execute_tool {event.tool}", self._attempt(unit), attributes)
+                span = self._start(f"execute_tool {event.tool}", self._attempt(unit), attributes)
+                self._steps.setdefault(unit, {})[event.place] = span
             case ev.Called():
-                self._end(self._steps, unit, None if event.ok else event.category or "tool_error")
+                self._end(self._steps.get(unit, {}), event.place, None if event.ok else event.category or "tool_error")
             case ev.Failed():
-                self._end(self._steps, unit, event.fault.kind)
+                self._end_steps(unit, event.fault.kind)
                 self._end(self._attempts, unit, event.fault.kind)
             case ev.Done() | ev.Held() | ev.Dropped() | ev.Suspended():
+                self._end_steps(unit, None)
                 self._end(self._attempts, unit)
 
     def close(self) -> None:
-        for spans in (self._steps, self._attempts):
-            for unit in list(spans):
-                self._end(spans, unit, "interrupted")
+        for unit in list(self._attempts):
+            self._end_steps(unit, "interrupted")
+            self._end(self._attempts, unit, "interrupted")
         self._root.end()
         self._provider.shutdown()
 
@@ -90,7 +92,7 @@ class _Spans:
             self._attempts[unit] = self._start(f"invoke_agent {agent}", self._root, attributes)
         return self._attempts[unit]
 
-    def _request(self, unit: str) -> None:
+    def _request(self, unit: str, event: ev.Sent) -> None:
         request = self._state.of(unit).attempts[-1].started.request
         provider, model = self._plan.provider_of(request.model or "")
         attributes = {
@@ -100,7 +102,8 @@ class _Spans:
             "gen_ai.request.max_tokens": request.max_tokens,
             "server.address": urlsplit(provider.base_url or "").hostname,
         }
-        self._steps[unit] = self._start(f"chat {model}", self._attempt(unit), attributes, self._trace.SpanKind.CLIENT)
+        span = self._start(f"chat {model}", self._attempt(unit), attributes, self._trace.SpanKind.CLIENT)
+        self._steps.setdefault(unit, {})[event.request_key] = span
 
     def _answer(self, unit: str, event: ev.Received) -> None:
         usage = event.usage
@@ -112,16 +115,23 @@ class _Spans:
             "gen_ai.usage.cache_creation.input_tokens": usage and usage.cache_write_tokens,
             "haltline.request_id": event.request_id,
         }
-        if unit in self._steps:
-            self._steps[unit].set_attributes(_known(attributes))
-            self._end(self._steps, unit, event.fault.kind if event.fault else None)
+        steps = self._steps.get(unit, {})
+        key = self._state.of(unit).attempts[-1].request(event.request_key).sent.request_key
+        if key in steps:
+            steps[key].set_attributes(_known(attributes))
+            self._end(steps, key, event.fault.kind if event.fault else None)
 
     def _start(self, name: str, parent: Any, attributes: dict[str, Any], kind: Any = None) -> Any:
         context = self._trace.set_span_in_context(parent)
         return self._tracer.start_span(name, context, kind or self._trace.SpanKind.INTERNAL, _known(attributes))
 
-    def _end(self, spans: dict[str, Any], unit: str, error: str | None = None) -> None:
-        if span := spans.pop(unit, None):
+    def _end_steps(self, unit: str, error: str | None) -> None:
+        steps = self._steps.pop(unit, {})
+        for key in list(steps):
+            self._end(steps, key, error)
+
+    def _end(self, spans: dict[Any, Any], key: object, error: str | None = None) -> None:
+        if span := spans.pop(key, None):
             if error:
                 span.set_attribute("error.type", error)
                 span.set_status(self._trace.StatusCode.ERROR)

@@ -49,9 +49,10 @@ class Budget:
             self._requests_out -= 1
             self._answered.set()
 
-    def record_answer(self, unit_id: str, provider: str, model: str, answer: Exchange) -> None:
+    def record_answer(self, unit_id: str, request_key: str, provider: str, model: str, answer: Exchange) -> None:
         """Put the answer on record, with what it cost."""
         contents = self._recorder.contents
+        last_sent = self._recorder.state.of(unit_id).attempts[-1].requests[-1].sent
         received = ev.Received(
             status=answer.status,
             request_id=answer.request_id,
@@ -66,5 +67,6 @@ class Budget:
             mark=answer.mark,
             thought=answer.thought,
             trace=answer.trace,
+            request_key=None if request_key == last_sent.request_key else request_key,
         )
         self._recorder.record(unit_id, received)

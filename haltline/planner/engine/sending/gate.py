@@ -18,25 +18,33 @@ last of the budget.
 Wherever it waits, the gate may find that nothing more should leave: after Ctrl-C, a spent budget, or another unit's
 halt. It then raises Paused. The attempt itself is put on record only when something is about to leave, so a unit
 that is turned back before its first request shows no attempt.
+
+A coding agent may have several requests at the gate. Nothing is awaited between the record of an answer and its return,
+so a caller that closes the gate on a fault, before it awaits anything, does so before the answer can wake another.
 """
 
 import asyncio
 import math
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.pacing import Departure, Pace, is_turned_away
 from haltline.planner.engine.sending.prices import WorstCase
 from haltline.planner.workspace.browse import browse
 from haltline.protocol import events as ev
-from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.errors import HaltlineError, is_machine_trouble
 from haltline.protocol.faults import Faulted
+from haltline.protocol.ids import UnitId
 from haltline.protocol.messages import Call, Exchange, Request, ToolResult
 from haltline.protocol.ports import Paused
 from haltline.protocol.results import Event
+from haltline.runs.bodies import Bodies
 from haltline.subagents.agent import time_after
+
+_LOOK_EVERY = 0.1  # seconds
 
 
 class Gate:
@@ -56,6 +64,9 @@ class Gate:
         self._record_start, self._may_start = record_start, may_start
         self._has_started = False
         self._is_closed = False
+        self._waits: set[asyncio.Timeout] = set()
+        self._bodies = Bodies(engine.recorder.contents)
+        self._first_turn = 0
 
     async def request(self, request: Request) -> Exchange:
         self._pause_if_asked()
@@ -98,7 +109,7 @@ class Gate:
         self.start()
         contents = self._recorder.contents
         called = ev.Called(
-            place,
+            self._on_record(place),
             tool=self._recorder.redacted(label),
             arguments=contents.put_value(call.arguments),
             ok=outcome.ok,
@@ -110,21 +121,58 @@ class Gate:
 
     async def wait(self, seconds: float, reason: str) -> None:
         self._control.emit(Event("retrying", self._unit_id, f"{reason}; trying again in {seconds:.1f} s"))
-        await self._control.sleep_until(time.monotonic() + seconds)
+        async with self._unless_closed():
+            await self._control.sleep_until(time.monotonic() + seconds)
 
     def announce(self, place: tuple[int, int], label: str, call: Call) -> None:
         self.start()
         arguments = self._recorder.contents.put_value(call.arguments)
-        self._recorder.record(self._unit_id, ev.Calling(place, self._recorder.redacted(label), arguments))
+        brief = self._engine.plan.briefs.get(UnitId.parse(self._unit_id).brief)
+        is_enclosed = bool(brief and brief.agent and brief.agent.sandbox and not brief.agent.network)
+        calling = ev.Calling(self._on_record(place), self._recorder.redacted(label), arguments, is_enclosed)
+        self._recorder.record(self._unit_id, calling)
 
     def close(self) -> None:
         self._is_closed = True
+        while self._waits:
+            self._waits.pop().reschedule(0)
+
+    async def paused(self) -> None:
+        with suppress(HaltlineError):
+            while not self._control.is_interrupted:
+                self._control.raise_if_failed()
+                await self._control.sleep_until(time.monotonic() + _LOOK_EVERY)
 
     def start(self) -> None:
         """Put the attempt on record, if it is not yet."""
         if not self._has_started:
             self._has_started = True
             self._record_start()
+            attempt = self._recorder.state.of(self._unit_id).open_attempt
+            if attempt and attempt.started.agent:
+                self._first_turn = max([attempt.turns, *(call.place[0] + 1 for call in attempt.calls)])
+
+    def _on_record(self, place: tuple[int, int]) -> tuple[int, int]:
+        """After a pause a coding agent is a new process, which counts its turns from 0 again."""
+        turn, index = place
+        return self._first_turn + turn, index
+
+    @asynccontextmanager
+    async def _unless_closed(self) -> AsyncIterator[None]:
+        """A wait that `close` ends with Paused."""
+        if self._is_closed:
+            raise Paused
+        wait = asyncio.timeout(None)
+        try:
+            async with wait:
+                self._waits.add(wait)
+                yield
+        except TimeoutError:
+            if wait.expired():
+                raise Paused from None
+            raise
+        finally:
+            self._waits.discard(wait)
 
     async def _make_call(self, label: str, call: Call, run: Callable[[], Awaitable[ToolResult]] | None) -> ToolResult:
         if run:
@@ -142,22 +190,30 @@ class Gate:
             self._note_taken(request.provider, pace, departure)
             self._control.emit(Event("receiving", self._unit_id, count=characters))
 
-        async with pace.slots:
-            async with pace.line:
+        async with self._unless_closed():
+            await pace.slots.acquire()
+        try:
+            async with self._unless_closed(), pace.line:
                 await self._wait_until_allowed(request.provider, pace, worst, refusal)
-                self.start()
-                is_remote = self._engine.plan.temporal is not None
-                self._recorder.record(self._unit_id, ev.Sent(request_key, worst.tokens, worst.usd, is_remote))
+                self._record_sent(request, request_key, worst)
                 departure = pace.depart(time.monotonic())
             try:
                 with budget.request_out():
                     await self._recorder.durable()
                     answer = await self._engine.sender.send(request, request_key, on_progress)
-                budget.record_answer(self._unit_id, request.provider, request.model, answer)
+                budget.record_answer(self._unit_id, request_key, request.provider, request.model, answer)
                 self._learn_from(answer, request.provider, pace, departure)
             finally:
                 pace.arrive(departure)
+        finally:
+            pace.slots.release()
         return answer
+
+    def _record_sent(self, request: Request, request_key: str, worst: WorstCase) -> None:
+        self.start()
+        is_remote = self._engine.plan.temporal is not None
+        conversation = self._bodies.put(request.forwarded.body) if request.forwarded else None
+        self._recorder.record(self._unit_id, ev.Sent(request_key, worst.tokens, worst.usd, is_remote, conversation))
 
     def _learn_from(self, answer: Exchange, provider: str, pace: Pace, departure: Departure) -> None:
         now = time.monotonic()

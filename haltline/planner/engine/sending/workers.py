@@ -22,20 +22,21 @@ async def rejoin(
     assert plan.temporal
     remote = Remote(plan.temporal, plan.providers, environ, recorder.contents.secrets)
 
-    async def collect(unit_id: str, attempt: Attempt) -> None:
+    async def collect(unit_id: str, attempt: Attempt, request_key: str) -> None:
         provider, model = ModelId.parse(attempt.started.request.model or "")
-        answer = await remote.collect(provider, attempt.requests[-1].sent.request_key)
-        budget.record_answer(unit_id, provider, model, answer)
+        answer = await remote.collect(provider, request_key)
+        budget.record_answer(unit_id, request_key, provider, model, answer)
 
-    out = {
-        unit_id: history.open_attempt
+    out = [
+        (unit_id, history.open_attempt, request.sent.request_key)
         for unit_id, history in recorder.state.units.items()
         if history.open_attempt and history.open_attempt.is_with_a_worker
-    }
+        for request in history.open_attempt.requests_out
+    ]
     if out:
         control.notice(f"Collecting {many(len(out), 'request')} that the workers had when the last run ended.")
         await remote.connect()
-        await asyncio.gather(*(collect(unit_id, attempt) for unit_id, attempt in out.items()))
+        await asyncio.gather(*(collect(*each) for each in out))
     return remote
 
 
