@@ -1,5 +1,6 @@
 """What commands return. `--json` prints these as they are, so their fields are promises."""
 
+import json
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -100,6 +101,13 @@ class VerifyEvidence(Struct, frozen=True):
     output: str
 
 
+class AgentEvidence(Struct, frozen=True):
+    name: str
+    turns: int
+    changed: list[str]  # the paths of its change so far
+    output: str | None  # the end of what it printed, once it has ended
+
+
 class Attempt(Struct, frozen=True):
     origin: Origin
     model: str | None
@@ -120,6 +128,7 @@ class Attempt(Struct, frozen=True):
     earlier_verifies: list[VerifyEvidence]
     approval: Approval | None
     traceback: str | None = None  # of an internal_error, for a bug report
+    agent: AgentEvidence | None = None  # if a coding agent made it
 
 
 class Decision(Struct, frozen=True):
@@ -376,3 +385,12 @@ class Event(Struct, frozen=True, gc=False):
     count: int = 0
     usage: Usage | None = None
     cost_usd: float | None = None
+
+
+def call_subject(arguments: Any) -> str:
+    """What a coding agent's call is about, for a line on the screen: its command or its file, or else all of it."""
+    if isinstance(arguments, dict):
+        for key in ("command", "cmd", "pattern", "file_path", "path"):
+            if isinstance(arguments.get(key), str):
+                return str(arguments[key])
+    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)

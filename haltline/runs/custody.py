@@ -16,7 +16,7 @@ from haltline.protocol.errors import Busy, Refused, StorageError
 from haltline.runs import integrity, lock
 from haltline.runs.integrity import READ_ERRORS, Damage, Mark
 
-FORMAT = 1
+FORMAT = 2
 HOME = ".haltline"
 _LEDGER, _LOG, _LOG_INDEX, _MARK = "ledger.db", "ledger.db-wal", "ledger.db-shm", "ledger.mark"
 
@@ -249,6 +249,12 @@ def require_format(db: sqlite3.Connection) -> None:
             f"the ledger in {HOME}/ has format {found}, and this haltline reads up to {FORMAT}. "
             "Upgrade haltline. The ledger was not touched."
         )
+
+
+def upgrade(db: sqlite3.Connection) -> None:
+    """For a writer's first transaction. Format 2 only adds to format 1, so no record has to change."""
+    if db.execute("PRAGMA user_version").fetchone() != (FORMAT,):
+        db.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 def _begin_reading(home: Path, options: str, settings: str = "") -> sqlite3.Connection:

@@ -85,7 +85,7 @@ def attempt_view(history: UnitHistory, attempt: Attempt, contents: Contents) -> 
     ]
     signs = attempt.judged.signs if attempt.judged else ()
     sample = last.sample if last else None
-    if attempt.reply and attempt.requests:
+    if attempt.reply and (attempt.requests or started.agent):
         sample = _sample(contents, attempt.reply)
     return results.Attempt(
         origin=attempt.origin,
@@ -107,7 +107,16 @@ def attempt_view(history: UnitHistory, attempt: Attempt, contents: Contents) -> 
         earlier_verifies=verifies[:-1],
         approval=started.approval,
         traceback=attempt.trace,
+        agent=_agent_view(attempt, contents),
     )
+
+
+def _agent_view(attempt: Attempt, contents: Contents) -> results.AgentEvidence | None:
+    if not attempt.started.agent:
+        return None
+    output = contents.sealed_text(attempt.output) if attempt.output else None
+    changed = [change.path for change in attempt.worked]
+    return results.AgentEvidence(attempt.started.agent, attempt.turns, changed, output)
 
 
 def _failed_calls(history: UnitHistory) -> list[ev.Called]:

@@ -82,9 +82,15 @@ class UnitHistory(Struct, gc=False):
             is_offered = self.withdrawn or self.attempts[self.done.attempt].latest_fault
             first = max(first, self.done.attempt if is_offered else self.done.attempt + 1)
         for attempt in reversed(self.attempts[first:]):
-            if attempt.reply and attempt.requests:
+            if attempt.reply and (attempt.requests or attempt.started.agent):
                 return attempt
         return None
+
+    @property
+    def unjudged_work(self) -> Attempt | None:
+        """A coding agent's attempt that is running, paused or halted, and whose change was never judged."""
+        attempt = self.open_attempt or (self.current if self.state == "halted" else None)
+        return attempt if attempt and attempt.started.agent and not attempt.judged else None
 
     @property
     def basis(self) -> ev.Basis | None:

@@ -35,6 +35,7 @@ class Ledger:
         self._checksums: list[int] = []
         self._contents: dict[str, tuple[str, int, bytes]] = {}
         self._failure: StorageError | None = None
+        self._has_written = False
 
     @property
     def loss(self) -> StorageError | None:
@@ -139,8 +140,11 @@ class Ledger:
     def _write(self) -> None:
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
+            if not self._has_written:
+                custody.upgrade(self._db)
             self._db.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", self._contents.values())
             self._db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", self._events)
+        self._has_written = True
         if self._custody:
             self._custody.note_commit(len(self._events), sum(self._checksums))
         self._events.clear()

@@ -193,7 +193,8 @@ def _failed(history: UnitHistory, at: float, event: ev.Failed) -> None:
 
 def _done(history: UnitHistory, at: float, event: ev.Done) -> None:
     attempt = _pass(history, event.attempt, at)
-    is_predefined_answer = attempt.origin == "fallback" and not attempt.requests and not history.decision
+    was_worked_on = attempt.requests or attempt.started.agent
+    is_predefined_answer = attempt.origin == "fallback" and not was_worked_on and not history.decision
     if is_predefined_answer:  # the unit is done, but a person should hear why no model's answer was used
         failed = history.attempts[attempt.number - 1]
         if failed.first_fault:

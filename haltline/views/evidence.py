@@ -11,7 +11,17 @@ from rich.console import Console
 
 from haltline.protocol.faults import Fault, named
 from haltline.protocol.redact import visible
-from haltline.protocol.results import Advice, Attempt, CallEvidence, Diff, Inspection, Settled, UnitDetail
+from haltline.protocol.results import (
+    Advice,
+    AgentEvidence,
+    Attempt,
+    CallEvidence,
+    Diff,
+    Inspection,
+    Settled,
+    UnitDetail,
+    call_subject,
+)
 from haltline.protocol.wording import many
 from haltline.views import groups
 from haltline.views.text import (
@@ -30,7 +40,8 @@ from haltline.views.text import (
     tokens,
 )
 
-_VERIFY_LINES, _CALLS, _GROUPS = 25, 20, 10
+_OUTPUT_LINES, _CALLS, _GROUPS = 25, 20, 10
+_COMMANDS, _CHANGED_FILES = 12, 6
 _DIFF_STYLES = (("diff ", "bold"), ("+++", "bold"), ("---", "bold"), ("@@", "cyan"), ("+", "green"), ("-", "red"))
 
 
@@ -45,7 +56,7 @@ def unit(out: Console, found: UnitDetail, *, advice: bool = True) -> None:
         for number, earlier in list(enumerate(found.attempts[:-1], 1))[-8:]:
             ending = named(earlier.fault) if earlier.fault else "no fault"
             say(out, ("Earlier    ", "bold"), (f"{_title(number, earlier)}: {ending}", "dim"))
-        _attempt(out, len(found.attempts), found.attempts[-1])
+        _attempt(out, len(found.attempts), found.attempts[-1], is_running=found.state == "running")
     for decision in found.decisions:
         note = f": {decision.note}" if decision.note else ""
         field(out, "decided", f"{decision.choice}, by {decision.by} at {decision.at}", note)
@@ -161,11 +172,13 @@ def _result(out: Console, found: UnitDetail) -> None:
         field(out, "gap", (f"made without {gap}", "yellow"))
 
 
-def _attempt(out: Console, number: int, attempt: Attempt) -> None:
+def _attempt(out: Console, number: int, attempt: Attempt, *, is_running: bool) -> None:
     say(out, ("Evidence   ", "bold"), f"{_title(number, attempt)}, {_requests_sent(attempt)}")
     _approval(out, attempt)
     if attempt.fault and attempt.origin != "plan":
         field(out, "fault", (named(attempt.fault), "red"), f": {attempt.fault.message}")
+    if attempt.agent:
+        field(out, "agent", f"{attempt.agent.name}, {many(attempt.agent.turns, 'turn')}")
     if attempt.requests:
         _usage(out, attempt)
     for sign in attempt.signs:
@@ -176,7 +189,10 @@ def _attempt(out: Console, number: int, attempt: Attempt) -> None:
         field(out, "sample", cut(attempt.sample, 240))  # the reply was valid, and `diff` shows it better
     elif attempt.sample is not None:
         _sample(out, attempt.sample, attempt.sample_mark)
-    if attempt.tool_calls:
+    if attempt.agent:
+        _commands(out, attempt.tool_calls, is_running=is_running)
+        _agents_work(out, attempt.agent, has_failed=attempt.fault is not None)
+    elif attempt.tool_calls:
         _tool_calls(out, attempt.tool_calls)
     _verify(out, attempt)
     if attempt.traceback:
@@ -189,6 +205,8 @@ def _requests_sent(attempt: Attempt) -> str:
     if not requests:
         return "no request"
     statuses = ", ".join(str(each.status or "no response") for each in requests[-6:])
+    if len(requests) > 6:
+        statuses = f"..., {statuses}"
     if any(each.status for each in requests):
         statuses = f"HTTP {statuses}"
     return f"{many(len(requests), 'request')}, {statuses}"
@@ -233,6 +251,44 @@ def _tool_calls(out: Console, calls: Sequence[CallEvidence]) -> None:
     table(out, ["tool", "arguments", "tries", "outcome", "output"], rows, right=[2])
 
 
+def _commands(out: Console, calls: Sequence[CallEvidence], *, is_running: bool) -> None:
+    """The latest of a coding agent's calls, one to a line."""
+    if not calls:
+        return
+    failed = [call for call in calls if not call.ok and call.category != "no_answer"]
+    about = f"{len(calls):,}, of which {len(failed):,} failed"
+    if len(calls) > _COMMANDS:
+        about += f"; the last {_COMMANDS} follow, and all are in --json"
+    field(out, "calls", about)
+    room = max(20, min(160, out.width - 24))
+    for call in calls[-_COMMANDS:]:
+        if call.category == "no_answer":
+            outcome, style = ("under way", "cyan") if is_running else ("no outcome", "yellow")
+        else:
+            outcome, style = ("ok", "green") if call.ok else ("failed", "red")
+        field(out, "", (f"{outcome:<12}", style), short(f"{call.tool} {call_subject(call.arguments)}", room))
+        if outcome == "failed" and call.output.strip():
+            field(out, "", (f"{'':<12}{short(call.output.strip().splitlines()[-1], room)}", "dim"))
+
+
+def _agents_work(out: Console, agent: AgentEvidence, *, has_failed: bool) -> None:
+    if agent.changed:
+        field(out, "change", f"{many(len(agent.changed), 'file')}: {some(agent.changed, _CHANGED_FILES)}")
+    else:
+        field(out, "change", ("none", "dim"))
+    if agent.output and agent.output.strip():
+        field(out, "printed", _last_lines(agent.output, _OUTPUT_LINES if has_failed else 3, longest=300))
+
+
+def _last_lines(output: str, most: int, longest: int | None = None) -> str:
+    lines = output.replace("\\x0d\n", "\n").rstrip().splitlines()
+    if longest:
+        lines = [cut(line, longest) for line in lines]
+    if len(lines) > most:
+        lines = [f"... {len(lines) - most} earlier lines, in --json ...", *lines[-most:]]
+    return "\n".join(lines)
+
+
 def _verify(out: Console, attempt: Attempt) -> None:
     verify = attempt.verify
     if not verify:
@@ -240,12 +296,8 @@ def _verify(out: Console, attempt: Attempt) -> None:
     passed = verify.exit_code == 0
     ending = "timed out" if verify.exit_code is None else f"exit {verify.exit_code}"
     field(out, "verify", verify.command, (f"  ({ending})", "green" if passed else "red"))
-    lines = verify.output.replace("\\x0d\n", "\n").rstrip().splitlines()
-    if passed or not lines:
-        return
-    if len(lines) > _VERIFY_LINES:
-        lines = [f"... {len(lines) - _VERIFY_LINES} earlier lines, in --json ...", *lines[-_VERIFY_LINES:]]
-    field(out, "output", "\n".join(lines))
+    if not passed and verify.output.strip():
+        field(out, "output", _last_lines(verify.output, _OUTPUT_LINES))
 
 
 def _gist(call: CallEvidence) -> str:

@@ -56,7 +56,7 @@ class Progress:
         if kind == "receiving":
             if row := self._rows.get(unit):
                 row.characters = event.count
-        elif kind in ("sent", "calling", "verifying", "retrying", "queued"):
+        elif kind in ("sent", "calling", "working", "verifying", "retrying", "queued"):
             self._on_activity(unit, event)
         elif kind == "received":
             self._on_received(unit, event)
@@ -95,7 +95,7 @@ class Progress:
             return
         if failure := self._failures.pop(unit, None):
             self._print(text(("failed   ", "yellow"), f"{unit}  {failure}"))
-        is_logged = event.type == "sent" and not self._is_live and not unit.startswith("/")
+        is_logged = event.type in ("sent", "working") and not self._is_live and not unit.startswith("/")
         if is_logged or event.type == "retrying":
             self._print(text((f"{event.type:<9}", "dim"), f"{unit}  {event.text}"))
 

@@ -31,7 +31,8 @@ def reporter(state: State, emit: Callable[[Event], None]) -> Listener:
         if type(event) is ev.Sent:
             attempt = state.of(unit).attempts[-1]
             origin = "" if attempt.origin == "plan" else f" ({attempt.origin})"
-            emit(Event("sent", unit, f"{attempt.started.request.model}{origin}"))
+            turn = f"turn {attempt.turns + 1}: {attempt.started.agent} asks " if attempt.started.agent else ""
+            emit(Event("sent", unit, f"{turn}{attempt.started.request.model}{origin}"))
         elif type(event) is ev.Received:
             emit(Event("received", unit, usage=event.usage, cost_usd=event.usd))
         elif type(event) is ev.Done:

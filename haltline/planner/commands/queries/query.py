@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import structs
 
@@ -20,6 +20,7 @@ from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Suggestion
 from haltline.runs import diffs, evidence, tickets
 from haltline.runs.attempt import Attempt
+from haltline.runs.bodies import read_body
 from haltline.runs.contents import Contents
 from haltline.runs.ledger import Ledger
 from haltline.runs.state import State
@@ -120,9 +121,13 @@ class PlanReader:
         return [*first, *self.adviser.for_unit(view.id, history, facts, brief_file, judged)]
 
     def diff(self, unit_id: str) -> results.Diff | None:
-        """What a unit has changed, or else what its kept reply would change."""
+        """What a unit has changed, or else what its kept reply would change, or a coding agent's change so far."""
         history = self.state.of(unit_id)
         kept, done = history.last_valid, history.done
+        unjudged = history.unjudged_work
+        if unjudged and (unjudged.worked or not (kept or done)):
+            text = diffs.unified(unjudged.worked, self.contents.sealed_text)
+            return results.Diff(unit_id, False, unjudged.number + 1, text)
         if kept and history.state != "done" and not (done and done.attempt == kept.number):
             changes = kept.judged.changes if kept.judged else ()
             return results.Diff(unit_id, False, kept.number + 1, diffs.unified(changes, self.contents.sealed_text))
@@ -130,6 +135,14 @@ class PlanReader:
             text = diffs.unified(done.changes, self.contents.sealed_text)
             return results.Diff(unit_id, not history.withdrawn, done.attempt + 1, text)
         return None
+
+    def last_request(self, unit_id: str) -> dict[str, Any]:
+        """The body of the last request of a unit's coding agent, with credentials sealed. Raises Refused."""
+        for attempt in reversed(self.state.of(unit_id).attempts):
+            for request in reversed(attempt.requests):
+                if request.sent.conversation:
+                    return read_body(request.sent.conversation, self.contents.sealed_value)
+        raise Refused(f"no coding agent has sent a request for {unit_id}. For a prompt, see: haltline check --prompts")
 
     def queue(self) -> results.Queue:
         return tickets.queue(((unit_id, self.state.of(unit_id)) for unit_id, _ in self.units()), self.ledger)

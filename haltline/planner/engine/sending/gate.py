@@ -40,7 +40,7 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.ids import UnitId
 from haltline.protocol.messages import Call, Exchange, Request, ToolResult
 from haltline.protocol.ports import Paused
-from haltline.protocol.results import Event
+from haltline.protocol.results import Event, call_subject
 from haltline.runs.bodies import Bodies
 from haltline.subagents.agent import time_after
 
@@ -131,6 +131,10 @@ class Gate:
         is_enclosed = bool(brief and brief.agent and brief.agent.sandbox and not brief.agent.network)
         calling = ev.Calling(self._on_record(place), self._recorder.redacted(label), arguments, is_enclosed)
         self._recorder.record(self._unit_id, calling)
+        attempt = self._recorder.state.of(self._unit_id).attempts[-1]
+        if attempt.started.agent:
+            command = self._recorder.redacted(f"{label} {call_subject(call.arguments)}", 160)
+            self._control.emit(Event("working", self._unit_id, f"turn {attempt.turns}: {command}"))
 
     def close(self) -> None:
         self._is_closed = True
