@@ -95,6 +95,14 @@ class Forwarded(Struct, frozen=True):
     body: dict[str, Any]
     headers: dict[str, str] = {}  # those that the provider must see, and never a credential
     query: str = ""
+    images: int = 0
+    image_bytes: int = 0  # of the body, that these take
+    may_be_cut: bool = False  # the agent asked for only a few tokens
+    may_be_empty: bool = False  # it has its final answer already
+
+    @property
+    def is_streamed(self) -> bool:
+        return bool(self.body.get("stream"))
 
 
 class Request(Struct, frozen=True):
@@ -138,6 +146,8 @@ class Exchange(Struct, frozen=True):
     trace: str | None = None  # the redacted traceback of an internal_error
     has_new_key: bool = False  # the key was refused, and key_command has given another
     body: bytes | None = None  # the provider's answer to a forwarded request, once it has passed
+    text: str | None = None  # the model's words in that answer
+    final: str | None = None  # the valid reply in it, if it is the agent's structured output
 
 
 class Assignment(Struct, frozen=True):

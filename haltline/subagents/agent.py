@@ -16,7 +16,6 @@ never asked for again. It ends the attempt, and the planner or a person decides 
 import asyncio
 import json
 import random
-from datetime import datetime, timedelta
 from functools import partial
 
 from msgspec import structs
@@ -24,12 +23,14 @@ from msgspec import structs
 from haltline.protocol import strict_json
 from haltline.protocol.config import Retry
 from haltline.protocol.faults import Fault, Faulted, fault
-from haltline.protocol.messages import Assignment, Call, Exchange, Report, Request, Round, Tool, ToolResult
+from haltline.protocol.messages import Assignment, Call, Report, Request, Round, Tool, ToolResult
 from haltline.protocol.ports import Gate, Paused
 from haltline.protocol.reply.violations import validator, violation
-from haltline.protocol.wording import many
+from haltline.subagents.retries import backoff, request_with_retries, time_after
 from haltline.subagents.tools import results as tool_results
 from haltline.subagents.tools.toolbox import Toolbox
+
+__all__ = ["backoff", "time_after", "work"]
 
 
 async def work(assignment: Assignment, gate: Gate, toolbox: Toolbox) -> Report:
@@ -39,17 +40,6 @@ async def work(assignment: Assignment, gate: Gate, toolbox: Toolbox) -> Report:
         return Report(error.fault)
     except Paused:
         return Report(paused=True)
-
-
-def backoff(retry: Retry, failures: int, jitter: float) -> float:
-    """Seconds to wait after this many failures in a row. `jitter` runs from 0 to 1."""
-    delay = min(retry.max_delay, retry.base_delay * 2.0 ** min(failures - 1, 60))
-    return delay * (0.5 + jitter / 2)
-
-
-def time_after(seconds: float) -> str:
-    """When a wait of this length would end, in local time."""
-    return f"{datetime.now().astimezone() + timedelta(seconds=seconds):%Y-%m-%d %H:%M:%S %Z}"
 
 
 async def _converse(assignment: Assignment, gate: Gate, toolbox: Toolbox) -> Fault | None:
@@ -63,45 +53,10 @@ async def _converse(assignment: Assignment, gate: Gate, toolbox: Toolbox) -> Fau
             return fault("turn_limit", "max_turns", f"the model was still calling tools after {len(turns)} replies")
         if turns and (escalation := await _run_calls(turns[-1], request, assignment, gate, toolbox)):
             return escalation
-        answer = await _request_with_retries(request, assignment.retry, gate)
+        answer = await request_with_retries(request, assignment.retry, gate.request, gate.wait)
         if answer.turn is None:
             return answer.fault
         rounds.append(Round(answer.turn))
-
-
-async def _request_with_retries(request: Request, retry: Retry, gate: Gate) -> Exchange:
-    sent = 0
-    has_renewed_key = False
-    while True:
-        answer = await gate.request(request)
-        if answer.has_new_key and not has_renewed_key:
-            has_renewed_key = True
-            continue
-        sent += 1
-        failure = answer.fault
-        if failure is None or not _is_retryable(failure, retry):
-            return answer
-        retry_after = answer.retry_after or 0.0
-        if why := _why_give_up(retry, sent, retry_after):
-            return structs.replace(answer, fault=fault("transport_error", failure.cause, f"{failure.message}; {why}"))
-        await gate.wait(max(retry_after, backoff(retry, sent, random.random())), failure.message)
-
-
-def _is_retryable(failure: Fault, retry: Retry) -> bool:
-    if failure.cause == "deadline":  # the next request would take as long
-        return False
-    if failure.kind == "gateway_error":
-        return retry.gateway
-    return failure.kind == "transport_error"
-
-
-def _why_give_up(retry: Retry, sent: int, retry_after: float) -> str | None:
-    if retry_after > retry.max_delay:
-        when = time_after(retry_after)
-        return f"it asks for a wait of {retry_after:,.0f} s, more than max_delay, so resume after {when}"
-    if sent >= retry.attempts:
-        return f"tried {many(sent, 'time')}"
-    return None
 
 
 async def _run_calls(

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 from msgspec import structs
 
 from haltline.protocol.dialects.table import Dialect
-from haltline.protocol.messages import Request, Turn, Usage
+from haltline.protocol.messages import Call, Request, Turn, Usage
 
 Ending = Literal["whole", "cut", "refused", "malformed", "schema"]
 Json = dict[str, Any]
@@ -56,6 +56,10 @@ class Codec(ABC):
     @abstractmethod
     def body(self, request: Request) -> Json: ...
 
+    @abstractmethod
+    def forwarded_body(self, request: Request, asked: Json) -> Json:
+        """What a coding agent `asked`, with the request's limit in this service's spelling, and usage asked for."""
+
     @staticmethod
     def headers(request: Request) -> dict[str, str]:
         """Those that this request needs, beside the client's own."""
@@ -76,6 +80,10 @@ class Codec(ABC):
     @abstractmethod
     def calls(self) -> list[tuple[str, str, str]]:
         """Each call's id, name and arguments, the last as unparsed text."""
+
+    def freeform_calls(self) -> list[Call]:
+        """Calls whose input is by design not JSON text. Only a coding agent offers such tools."""
+        return []
 
     @abstractmethod
     def native(self, ids: list[str], arguments: list[Any]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from msgspec import structs
 
 from haltline.protocol.dialects.table import Dialect
-from haltline.protocol.messages import Request, Tool, Turn, Usage
+from haltline.protocol.messages import Call, Request, Tool, Turn, Usage
 from haltline.subagents.providers.base import Codec, Ending, Json, joined, token_count, with_params
 from haltline.subagents.providers.chat_calls import StreamedCalls
 from haltline.subagents.providers.openai_style import conversation, usage_of
@@ -73,6 +73,13 @@ class Chat(Codec):
             body["response_format"] = {"type": "json_object"}
         return with_params(body, request.params)
 
+    def forwarded_body(self, request: Request, asked: Json) -> Json:
+        body = {**asked, self.dialect.token_limit: request.max_tokens}
+        body.pop("stream_options", None)
+        if body.get("stream") and self.dialect.takes_stream_options:
+            body["stream_options"] = {"include_usage": True}
+        return body
+
     def ending_of(self, finish: str | None) -> Ending | None:
         before_colon, _, _ = (finish or "").partition(":")
         return _FILTERS.get(before_colon) or super().ending_of(finish)
@@ -106,7 +113,12 @@ class Chat(Codec):
         return structs.replace(usage, output_tokens=total - usage.input_tokens, reasoning_tokens=thinking)
 
     def calls(self) -> list[tuple[str, str, str]]:
-        return [(call.fields.get("id", ""), call.fields["name"], joined(call.arguments)) for call in self._calls.all]
+        calls = [call for call in self._calls.all if not call.is_freeform]
+        return [(call.fields.get("id", ""), call.fields["name"], joined(call.arguments)) for call in calls]
+
+    def freeform_calls(self) -> list[Call]:
+        calls = [call for call in self._calls.all if call.is_freeform]
+        return [Call(call.fields.get("id", ""), call.fields["name"], joined(call.arguments)) for call in calls]
 
     def native(self, ids: list[str], arguments: list[Any]) -> Any:
         calls = []

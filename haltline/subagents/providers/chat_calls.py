@@ -17,6 +17,7 @@ class PartialCall:
 
     fields: Json = field(default_factory=dict)
     arguments: list[str] = field(default_factory=list)
+    is_freeform: bool = False
 
     def has_whole_arguments(self) -> bool:
         text = "".join(self.arguments).rstrip()
@@ -36,7 +37,7 @@ class StreamedCalls:
 
     def read(self, delta: Json, *, streamed: bool) -> int:
         """Returns how many characters of arguments came."""
-        function = delta.get("function") or {}
+        function = delta.get("function") or delta.get("custom") or {}
         index, call_id, name = delta.get("index"), delta.get("id"), function.get("name")
         call = self._continued(index, call_id, name) if streamed else None
         if call is None:
@@ -46,7 +47,9 @@ class StreamedCalls:
             call.fields.setdefault("id", call_id)
         given = {"name": name, "extra_content": delta.get("extra_content")}
         call.fields.update({key: value for key, value in given.items() if value})
-        piece = function.get("arguments")
+        if delta.get("custom") and not delta.get("function"):
+            call.is_freeform = True
+        piece = function.get("input" if call.is_freeform else "arguments")
         if piece is None:
             return 0
         if not isinstance(piece, str):

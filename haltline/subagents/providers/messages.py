@@ -47,6 +47,9 @@ class Messages(Codec):
             body["output_config"] = {"format": {"type": "json_schema", "schema": request.constraint}}
         return with_params(body, request.params)
 
+    def forwarded_body(self, request: Request, asked: Json) -> Json:
+        return {**asked, "max_tokens": request.max_tokens}
+
     @staticmethod
     def headers(request: Request) -> dict[str, str]:
         if request.params.keys() & SAMPLING:

@@ -5,9 +5,13 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from haltline.protocol.dialects.table import Dialect
-from haltline.protocol.messages import Request, Turn, Usage
+from haltline.protocol.messages import Call, Request, Turn, Usage
 from haltline.subagents.providers.base import Codec, Ending, Json, joined, with_params
 from haltline.subagents.providers.openai_style import conversation, usage_of
+
+# The other items that a client answers, and where each has its input.
+_FREEFORM_INPUTS = {"custom_tool_call": "input", "local_shell_call": "action", "shell_call": "action"}
+_FREEFORM_INPUTS |= {"apply_patch_call": "operation", "tool_search_call": "arguments"}
 
 
 class Responses(Codec):
@@ -47,6 +51,9 @@ class Responses(Codec):
                 "format": {"type": "json_schema", "name": "reply", "strict": True, "schema": request.constraint}
             }
         return with_params(body, request.params)
+
+    def forwarded_body(self, request: Request, asked: Json) -> Json:
+        return {**asked, "max_output_tokens": request.max_tokens, "store": False}
 
     def event(self, event: Json) -> None:
         kind = "error" if event.get("error") else event["type"]
@@ -92,6 +99,14 @@ class Responses(Codec):
     def calls(self) -> list[tuple[str, str, str]]:
         calls = [item for item in self._items if item["type"] == "function_call"]
         return [(item.get("call_id") or "", item["name"], item.get("arguments") or "") for item in calls]
+
+    def freeform_calls(self) -> list[Call]:
+        calls = []
+        for item in self._items:
+            if field := _FREEFORM_INPUTS.get(item["type"]):
+                name = item.get("name") or item["type"].removesuffix("_call")
+                calls.append(Call(item.get("call_id") or "", name, item[field]))
+        return calls
 
     def native(self, ids: list[str], arguments: list[Any]) -> Any:
         calls = iter(ids)

@@ -48,13 +48,14 @@ def connect_to(provider: Provider, base_url: str, keys: KeySource, own_headers: 
             layers.append({"Connection": "close"})
         # One spelling for each name, so that a later layer replaces an earlier one.
         merged = {name.title(): value for layer in layers for name, value in layer.items()}
+        path, _, query = path.partition("?")
         if provider.platform:
             arguments = platforms.claude_arguments(provider, sdk, keys, address, path, body, merged)
         else:
             if provider.dialect == "azure":
                 path = platforms.azure_path(address, path, body)
-            if address.query:
-                path += f"?{address.query}"
+            if query := "&".join(filter(None, (address.query, query))):
+                path += f"?{query}"
             arguments = {"path": path, "content": body, "options": {"headers": merged}}
         response = await _send(sdk, arguments)
         if provider.dialect is None and (shown := dialect_of_server(response.headers.get("server"))):

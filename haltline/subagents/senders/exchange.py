@@ -23,7 +23,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import structs
 
-from haltline.protocol import limits, redact, strict_json
+from haltline.protocol import limits, redact
 from haltline.protocol.config import Api
 from haltline.protocol.dialects.table import dialect_for
 from haltline.protocol.faults import Fault, Faulted, Kind, fault
@@ -37,6 +37,7 @@ from haltline.subagents.providers.base import Codec, portable_id
 from haltline.subagents.providers.chat import Chat
 from haltline.subagents.providers.messages import Messages
 from haltline.subagents.providers.responses import Responses
+from haltline.subagents.senders import forwarded
 from haltline.subagents.senders.clients import Client
 from haltline.subagents.senders.response import TOO_LARGE, Response, as_exception
 
@@ -66,7 +67,7 @@ async def exchange(request: Request, client: Client, secrets: Secrets, on_progre
 
 def _answer(request: Request, response: Response, secrets: Secrets) -> Exchange:
     try:
-        reply, turn = _conclude(request, response)
+        output = _conclude(request, response, secrets)
     except Faulted as error:
         failure = error.fault
         sample, mark = redact.sample(response.evidence(), secrets, error.offset)
@@ -78,7 +79,14 @@ def _answer(request: Request, response: Response, secrets: Secrets) -> Exchange:
             mark=mark,
             retry_after=response.retry_after(),
         )
-    return structs.replace(_facts(response, secrets), reply=reply, turn=turn)
+    return structs.replace(
+        _facts(response, secrets),
+        reply=output.reply,
+        turn=output.turn,
+        body=output.body,
+        text=output.text,
+        final=output.final,
+    )
 
 
 def _facts(response: Response, secrets: Secrets) -> Exchange:
@@ -89,8 +97,8 @@ def _facts(response: Response, secrets: Secrets) -> Exchange:
     return Exchange(response.status, request_id, finish, codec.usage(), thought=codec.thought)
 
 
-def _conclude(request: Request, response: Response) -> tuple[str | None, Turn | None]:
-    """The valid reply, or else the turn of tool calls. Raises Faulted if there is neither."""
+def _conclude(request: Request, response: Response, secrets: Secrets) -> Exchange:
+    """The model's output, if it is valid, without the facts about the response. Otherwise raises Faulted."""
     if response.has_error_status:
         raise as_exception(response.status_fault())
     if not response.streamed and not response.stopped_by:
@@ -99,7 +107,7 @@ def _conclude(request: Request, response: Response) -> tuple[str | None, Turn | 
     undelivered = _delivery_fault(response)
     if undelivered and response.codec.ending != "whole":
         raise as_exception(undelivered)
-    output = _judged_output(request, response)
+    output = _judged_output(request, response, secrets)
     if undelivered:
         raise as_exception(undelivered)
     return output
@@ -114,7 +122,8 @@ def _check_ending(request: Request, response: Response) -> None:
         message = codec.refusal or f'the provider ended the reply with "{finish}"'
         raise Faulted("refused", cause, f"{message}: {codec.grounds}" if codec.grounds else message)
     reached_limit = usage is not None and (usage.output_tokens or 0) >= request.max_tokens
-    if ending == "cut" or reached_limit:
+    may_be_cut = request.forwarded and request.forwarded.may_be_cut
+    if (ending == "cut" or reached_limit) and not may_be_cut:
         with suppress(Faulted):  # a call may have been cut before its name
             if calls := response.calls():
                 _, _, response.bad_arguments = calls[-1]
@@ -148,13 +157,15 @@ def _delivery_fault(response: Response) -> Fault | None:
     return None
 
 
-def _judged_output(request: Request, response: Response) -> tuple[str | None, Turn | None]:
+def _judged_output(request: Request, response: Response, secrets: Secrets) -> Exchange:
     text, calls = response.text(), response.calls()
     if len(text) > limits.REPLY_BYTES // 4 and len(text.encode(errors="replace")) > limits.REPLY_BYTES:
         raise Faulted("invalid_json", "too_large", TOO_LARGE)
+    if request.forwarded:
+        return forwarded.judged_output(request, response, text, calls, secrets)
     if not calls:
-        return judge(text, request.contract), None
-    return None, _turn(request, response, text, calls)
+        return Exchange(reply=judge(text, request.contract))
+    return Exchange(turn=_turn(request, response, text, calls))
 
 
 def _turn(request: Request, response: Response, text: str, raw_calls: list[tuple[str, str, str]]) -> Turn:
@@ -164,12 +175,7 @@ def _turn(request: Request, response: Response, text: str, raw_calls: list[tuple
     taken_ids = {call.id for each in request.rounds if each.turn for call in each.turn.calls}
     calls = []
     for number, (call_id, name, raw_arguments) in enumerate(raw_calls):
-        try:
-            arguments = strict_json.parse(raw_arguments.strip() or "{}")
-        except strict_json.NotJson as error:
-            response.bad_arguments = raw_arguments.strip()
-            message = f'the arguments for "{name}" are not JSON: {error.reason}'
-            raise Faulted("invalid_json", "arguments", message, error.offset) from None
+        arguments = response.arguments(name, raw_arguments)
         if not call_id or not call_id.isprintable() or call_id in taken_ids:  # some models need their own back
             call_id = portable_id(f"{len(request.rounds)} {number}")
         taken_ids.add(call_id)

@@ -9,17 +9,18 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from errno import EMFILE, ENFILE
+from typing import Any
 
 import msgspec
 
-from haltline.protocol import limits
+from haltline.protocol import limits, strict_json
 from haltline.protocol.faults import Fault, Faulted, fault
 from haltline.protocol.messages import Request
 from haltline.protocol.ports import OnProgress
 from haltline.subagents import blame
 from haltline.subagents.deadline import deadline
 from haltline.subagents.providers import error_bodies, failures
-from haltline.subagents.providers.base import Codec
+from haltline.subagents.providers.base import Codec, Json
 from haltline.subagents.providers.sse import Splitter, is_keep_alive
 from haltline.subagents.senders.clients import Client, status_of
 
@@ -29,6 +30,7 @@ TOO_LARGE = f"the reply is larger than the limit of {limits.REPLY_BYTES // limit
 _SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _EVIDENCE_BYTES = 64 * 1024  # of a stream's raw bytes, for evidence when it held no text
 _BODY_BYTES = 3 * limits.REPLY_BYTES  # a reply at its limit, once escaped
+_KEPT_STREAM_BYTES = 8 * limits.REPLY_BYTES  # an event may take 300 bytes to carry one token
 _EVENT_FIELDS = (b"data:", b"event:", b":", b"id:", b"retry:")
 _decode_event = msgspec.json.Decoder().decode
 
@@ -47,6 +49,7 @@ class Response:
         self.may_have_left = True  # False when it is certain that the request did not
         self.stopped_by: Fault | None = None  # why the body was not read to its end
         self.bad_arguments: str | None = None  # the arguments of a call, when they are what went wrong
+        self.events: list[tuple[bytes, Json]] = []  # of a forwarded request: each as it came, and decoded
         self._last_output = 0.0
 
     @property
@@ -54,10 +57,19 @@ class Response:
         return self.status is not None and self.status >= 300
 
     async def receive(self, client: Client) -> None:
-        body = msgspec.json.encode(self.codec.body(self._request))
+        request = self._request
+        path, headers = self.codec.path, self.codec.headers(request)
+        if forwarded := request.forwarded:
+            document = self.codec.forwarded_body(request, forwarded.body)
+            headers = forwarded.headers | headers
+            if forwarded.query:
+                path += f"?{forwarded.query}"
+        else:
+            document = self.codec.body(request)
+        body = msgspec.json.encode(document)
         try:
             async with deadline(self._request.timeout) as limit:
-                await self._post(client, body)
+                await self._post(client, path, body, headers)
         except Faulted as error:
             self.stopped_by = error.fault
         except TimeoutError:
@@ -109,6 +121,15 @@ class Response:
             raise self._not_a_reply()
         return calls
 
+    def arguments(self, name: str, raw: str) -> Any:
+        """The parsed arguments of a call. Raises Faulted."""
+        try:
+            return strict_json.parse(raw.strip() or "{}")
+        except strict_json.NotJson as error:
+            self.bad_arguments = raw.strip()
+            message = f'the arguments for "{name}" are not JSON: {error.reason}'
+            raise Faulted("invalid_json", "arguments", message, error.offset) from None
+
     def evidence(self) -> str:
         """The model's output if there is any, and otherwise the raw body."""
         codec = self.codec
@@ -120,9 +141,9 @@ class Response:
                 return ""  # the response was in order, and the model wrote nothing
         return self.raw.decode(errors="replace")
 
-    async def _post(self, client: Client, body: bytes) -> None:
+    async def _post(self, client: Client, path: str, body: bytes, headers: dict[str, str]) -> None:
         with self._on_the_network():
-            http = await client.post(self.codec.path, body, self.codec.headers(self._request))
+            http = await client.post(path, body, headers)
         try:
             self.status = status_of(http)
             self.request_id = http.headers.get("request-id") or http.headers.get("x-request-id")
@@ -152,6 +173,8 @@ class Response:
             elif self.has_error_status and len(self.raw) > limits.MB:
                 return
             if codec.size > limits.REPLY_BYTES or max(splitter.waiting, len(self.raw)) > _BODY_BYTES:
+                raise Faulted("invalid_json", "too_large", TOO_LARGE)
+            if self.events and self.received > _KEPT_STREAM_BYTES:
                 raise Faulted("invalid_json", "too_large", TOO_LARGE)
         if self.streamed and (data := splitter.rest()):
             with suppress(Faulted):  # cut inside its last event, which the missing finish reason will show
@@ -183,6 +206,8 @@ class Response:
                 except msgspec.DecodeError:  # it refuses half a surrogate pair, whose other half may come next
                     event = json.loads(data.decode())
                 self.codec.event(event)
+                if self._request.forwarded:
+                    self.events.append((data, event))
 
     @contextmanager
     def _on_the_network(self) -> Iterator[None]:

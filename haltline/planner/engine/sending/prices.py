@@ -12,6 +12,8 @@ from haltline.protocol.config import Price, Provider
 from haltline.protocol.messages import Request, Usage
 
 _HIDDEN_PROMPT = 1000  # tokens that a provider may add to explain tools or a schema to its model
+_IMAGE = 50_000  # tokens. Providers scale images down; the dearest known is gpt-4o-mini's 2,833 + 8 tiles of 5,667
+_DESCRIBED_TOOLS = (None, "function", "custom", "namespace")
 
 
 class WorstCase(NamedTuple):
@@ -44,15 +46,25 @@ class Prices:
         return tariff.cost(usage) if tariff else None
 
     def worst_case(self, request: Request) -> WorstCase:
-        """No token is shorter than a byte, so the input is counted in bytes."""
-        sent = len(msgspec.json.encode((request.prompt, request.tools, request.rounds)))
-        if request.tools:
-            sent += _HIDDEN_PROMPT
-        if request.constraint:
-            sent += len(msgspec.json.encode(request.constraint))
+        sent = _most_input(request)
         tariff = self.tariff(request.provider, request.model)
         usd = (sent * tariff.dearest_input + request.max_tokens * tariff.dearest_output) / 1e6 if tariff else None
         return WorstCase(sent + request.max_tokens, usd)
+
+
+def _most_input(request: Request) -> int:
+    """No token is shorter than a byte, so the input is counted in bytes."""
+    if forwarded := request.forwarded:
+        text = len(msgspec.json.encode(forwarded.body)) - forwarded.image_bytes
+        # A tool that is given by its type alone is described to the model by the provider.
+        undescribed = [tool for tool in forwarded.body.get("tools", []) if tool.get("type") not in _DESCRIBED_TOOLS]
+        return text + forwarded.images * _IMAGE + _HIDDEN_PROMPT * (1 + 2 * len(undescribed))
+    sent = len(msgspec.json.encode((request.prompt, request.tools, request.rounds)))
+    if request.tools:
+        sent += _HIDDEN_PROMPT
+    if request.constraint:
+        sent += len(msgspec.json.encode(request.constraint))
+    return sent
 
 
 def total_cost(costs: Iterable[float | None]) -> float | None:

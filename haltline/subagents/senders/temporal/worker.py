@@ -106,7 +106,7 @@ async def _send(
 
 def _fit_to_travel(answer: Exchange, secrets: Secrets) -> tuple[Exchange, bytes]:
     """The answer, and its packed form. A reply that may not enter the history becomes a halt that keeps its usage."""
-    text = answer.reply or msgspec.json.encode(answer.turn).decode()
+    text = answer.reply or answer.final or msgspec.json.encode(answer.turn or answer.text).decode()
     value = msgspec.json.decode(text)
     if map_texts(value, secrets.seal) != value:
         failure = fault("gateway_error", "credential", "the reply holds one of the worker's credentials")
@@ -116,5 +116,7 @@ def _fit_to_travel(answer: Exchange, secrets: Secrets) -> tuple[Exchange, bytes]
             return answer, packed
         failure = fault("invalid_json", "too_large", "the reply is larger than Temporal's limit of 2 MB compressed")
     sample, _ = redact.sample(text, secrets)
-    answer = msgspec.structs.replace(answer, reply=None, turn=None, fault=failure, sample=sample)
+    answer = msgspec.structs.replace(
+        answer, reply=None, turn=None, body=None, text=None, final=None, fault=failure, sample=sample
+    )
     return answer, shared.pack(answer)

@@ -1,0 +1,230 @@
+"""A coding agent's request, held to its brief, so that its cost has a bound before it leaves.
+
+Providers keep adding ways to spend, so what may pass is listed, and all else is left out. Where leaving something out
+would change what the agent is asking, the request is refused instead. The brief's `params` are the user's own, and
+pass as they are.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+from msgspec import structs
+
+from haltline.protocol.config import Api
+from haltline.protocol.faults import Faulted
+from haltline.protocol.messages import Forwarded, Prompt, Request
+from haltline.subagents.providers.base import Json
+
+_COMMON = {"stream", "tools", "tool_choice", "temperature", "top_p", "top_k", "metadata"}
+_OPENAI = _COMMON | {
+    "parallel_tool_calls",
+    "prompt_cache_key",
+    "safety_identifier",
+    "user",
+    "top_logprobs",
+    "reasoning",
+}
+_CHAT = _OPENAI | {"messages", "response_format", "stream_options", "stop", "seed", "reasoning_effort", "verbosity"}
+_CHAT |= {"frequency_penalty", "presence_penalty", "logit_bias", "logprobs", "min_p", "repetition_penalty"}
+_CHAT |= {"chat_template_kwargs", "thinking", "cache_control"}
+_MESSAGES = _COMMON | {"messages", "system", "stop_sequences", "thinking", "output_config", "output_format"}
+_MESSAGES |= {"context_management", "cache_control"}
+_KEYS: dict[Api, set[str]] = {
+    "anthropic": _MESSAGES,
+    "openai": _CHAT,
+    "openai-responses": _OPENAI | {"input", "instructions", "text", "include", "truncation"},
+}
+_STORED = "something that is stored at the provider"
+_REFUSED_KEYS = dict.fromkeys(("previous_response_id", "conversation", "prompt", "thread", "resumption"), _STORED)
+_REFUSED_KEYS |= {"inference_geo": "a region, which is priced apart", "functions": "the retired form of tools"}
+_REFUSED_KEYS |= {"prefill": "a prefill"}
+_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_TINY_LIMIT = 64  # tokens. With so few and no tools, an agent is probing or wants one word, and expects the cut
+_LEAST_THINKING = 1024  # the smallest budget that the Messages API takes
+
+_AGENTS_OWN_TOOLS = (None, "function", "custom", "namespace", "local_shell", "apply_patch")
+_AGENTS_OWN_VERSIONED_TOOLS = ("bash_", "text_editor_", "memory_")
+_IMAGES = ("image", "image_url", "input_image")
+_UNBOUNDED_PARTS = ["file", "input_file", "input_audio", "audio_url", "input_video", "video_url", "container_upload"]
+_UNBOUNDED_PARTS += ["item_reference", "document_url"]
+
+
+class Malformed(Exception):
+    """The agent's request is not one of this API's."""
+
+
+def held(
+    asked: Any, headers: Mapping[str, str], query: Mapping[str, str], brief: Request, *, has_final: bool
+) -> Request:
+    """Raises Malformed, or Faulted for a request whose cost has no bound. `asked` is changed."""
+    if not isinstance(asked, dict):
+        raise Malformed("the body must be a JSON object")
+    for key, what in _REFUSED_KEYS.items():
+        if asked.get(key):
+            raise _unaccountable(f'uses "{key}", {what}')
+    body = {key: value for key, value in asked.items() if key in _KEYS[brief.api] and value is not None}
+    _keep_own_tools(body)
+    _drop_dearer_options(body)
+    parts = list(_parts(conversation_of(body)))
+    images = [data for part in parts if (data := _inline_image(part))]
+    _refuse_unbounded(parts)
+    _shorten_cache_life([body, *parts, *_parts(body.get("system")), *body.get("tools", [])])
+
+    max_tokens = min([brief.max_tokens, *_own_limits(asked)])
+    body = _overlaid(body, brief.params) | {"model": brief.model}
+    _fit_thinking(body, max_tokens)
+    forwarded = Forwarded(
+        body,
+        {name: headers[name] for name in _HEADERS if _is_plain(headers.get(name))},
+        urlencode({"beta": query["beta"]}) if "beta" in query else "",  # others could pick a model, or hold the token
+        images=len(images),
+        image_bytes=sum(map(len, images)),
+        may_be_cut=max_tokens <= _TINY_LIMIT and max_tokens < brief.max_tokens and "tools" not in body,
+        may_be_empty=has_final,
+    )
+    return structs.replace(
+        brief, prompt=Prompt("", [], "", ""), rounds=[], constraint=None, max_tokens=max_tokens, forwarded=forwarded
+    )
+
+
+def conversation_of(body: Json) -> list[Json]:
+    """Its messages, or for the Responses API its items."""
+    if isinstance(body.get("input"), str):
+        return []
+    key = "input" if "input" in body else "messages"
+    return _objects(body.get(key), key)
+
+
+def _objects(value: Any, name: str) -> list[Json]:
+    if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
+        raise Malformed(f'"{name}" must be a list of objects')
+    return value
+
+
+def _is_plain(header: str | None) -> bool:
+    return bool(header and header.isascii() and header.isprintable())
+
+
+def _unaccountable(what: str) -> Faulted:
+    message = f"the agent's request {what}. Its cost cannot be known beforehand, so it was not sent"
+    return Faulted("agent_failed", "unaccountable", message)
+
+
+def _own_limits(asked: Json) -> list[int]:
+    """Some servers take -1 for no limit."""
+    return [asked[name] for name in _LIMITS if type(asked.get(name)) is int and asked[name] > 0]
+
+
+def _overlaid(body: Json, params: Json) -> Json:
+    """The brief wins. Its mapping keeps the agent's other keys, unless it is of another type."""
+    merged = {**body, **params}
+    for key, given in params.items():
+        own = body.get(key)
+        if isinstance(own, dict) and isinstance(given, dict) and given.get("type", own.get("type")) == own.get("type"):
+            merged[key] = own | given
+    return merged
+
+
+def _keep_own_tools(body: Json) -> None:
+    """Those that the agent runs itself. The provider's own are billed apart, and reach beyond the sandbox."""
+    for item in conversation_of(body):
+        if "tools" in item:  # the Responses API also takes tools in the middle of a conversation
+            item["tools"] = [tool for tool in _objects(item["tools"], "tools") if _is_agents_own(tool)]
+    offered = _objects(body.pop("tools", []), "tools")
+    kept = [tool for tool in offered if _is_agents_own(tool)]
+    choice = body.get("tool_choice")
+    for tool in offered:
+        if not _is_agents_own(tool) and _is_forced(tool, choice, has_others=bool(kept)):
+            raise _unaccountable(f"needs the provider's own tool {str(tool['type'])[:60]!r}")
+    if kept:
+        body["tools"] = kept
+    else:
+        body.pop("tool_choice", None)
+        body.pop("parallel_tool_calls", None)
+
+
+def _is_agents_own(tool: Json) -> bool:
+    kind = tool.get("type")
+    if kind == "tool_search":
+        return tool.get("execution") == "client"
+    if kind == "shell":
+        return tool.get("environment") in (None, {"type": "local"})
+    return kind in _AGENTS_OWN_TOOLS or str(kind).startswith(_AGENTS_OWN_VERSIONED_TOOLS)
+
+
+def _is_forced(tool: Json, choice: Any, *, has_others: bool) -> bool:
+    """A request with no other tool is there to use this one, and without it the model would make up a result."""
+    if not has_others:
+        return True
+    if not isinstance(choice, dict):
+        return False
+    return choice.get("type") == tool["type"] or ("name" in tool and choice.get("name") == tool["name"])
+
+
+def _drop_dearer_options(body: Json) -> None:
+    """Those inside keys that may pass, and that have the model run more than once."""
+    if isinstance(reasoning := body.get("reasoning"), dict):
+        for key in ("mode", "experimental", "max_tokens"):
+            reasoning.pop(key, None)
+    management = body.pop("context_management", None)
+    if isinstance(management, dict):
+        edits = _objects(management.get("edits", []), "edits")
+        if clearing := [edit for edit in edits if str(edit.get("type")).startswith("clear_")]:
+            body["context_management"] = {"edits": clearing}
+
+
+def _fit_thinking(body: Json, max_tokens: int) -> None:
+    """The Messages API refuses a budget that is not below the limit, and clearing thinking that is not on."""
+    thinking = body.get("thinking")
+    budget = thinking.get("budget_tokens") if isinstance(thinking, dict) else None
+    if isinstance(budget, int) and budget >= max_tokens:
+        if max_tokens > _LEAST_THINKING:
+            body["thinking"] = {**body["thinking"], "budget_tokens": max(_LEAST_THINKING, max_tokens // 2)}
+        else:
+            del body["thinking"]
+    if "context_management" in body and body.get("thinking") in (None, {"type": "disabled"}):
+        edits = body.pop("context_management").get("edits", [])
+        if kept := [edit for edit in edits if not edit["type"].startswith("clear_thinking")]:
+            body["context_management"] = {"edits": kept}
+
+
+def _parts(content: Any) -> Iterator[Json]:
+    """Each message and each part of one, also inside tool results. The arguments of calls are not looked into."""
+    for part in content if isinstance(content, list) else [content]:
+        if isinstance(part, dict):
+            yield part
+            for key in ("content", "output", "source"):
+                if isinstance(inner := part.get(key), list | dict):
+                    yield from _parts(inner)
+
+
+def _inline_image(part: Json) -> str | None:
+    """The data of this part, if it is an image."""
+    if part.get("type") not in _IMAGES:
+        return None
+    source = part.get("source") or part.get("image_url")
+    if isinstance(source, dict):
+        if source.get("type") == "base64" and isinstance(data := source.get("data"), str):
+            return data
+        source = source.get("url")
+    if isinstance(source, str) and source.startswith("data:image/"):
+        return source
+    raise _unaccountable("has the provider fetch an image")
+
+
+def _refuse_unbounded(parts: list[Json]) -> None:
+    """A few bytes of a PDF or a recording can stand for any number of tokens."""
+    for part in parts:
+        kind, source = part.get("type"), part.get("source")
+        is_text = isinstance(source, dict) and source.get("type") in ("text", "content")
+        if kind in _UNBOUNDED_PARTS or (kind == "document" and not is_text):
+            raise _unaccountable(f'holds a part of type "{kind}", which is neither text nor an image')
+
+
+def _shorten_cache_life(parts: list[Json]) -> None:
+    """Writing to the cache for an hour costs more than any price that is known here."""
+    for part in parts:
+        if isinstance(mark := part.get("cache_control"), dict):
+            mark.pop("ttl", None)

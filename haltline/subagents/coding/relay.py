@@ -1,0 +1,248 @@
+"""The relay: the only way from a coding agent to its model, for one attempt.
+
+Each request is held to the brief, and then goes through the gate like any other. The agent sees nothing of a reply
+until it has been read whole and judged, and never anything of a provider's errors or headers. At the first fault or
+pause the gate is closed before any other task can run, so whatever the agent does next, nothing more leaves.
+
+A request runs in a task of its own, apart from the connection that brought it. So an agent that hangs up cancels
+nothing that was paid for, and if it asks the same again it gets that answer and not another.
+"""
+
+import asyncio
+import hashlib
+import hmac
+import json
+import logging
+import secrets
+import socket
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import msgspec
+from aiohttp import web
+
+from haltline.protocol import limits
+from haltline.protocol.config import Api
+from haltline.protocol.faults import Faulted, fault
+from haltline.protocol.messages import Assignment, Exchange, Report, Request
+from haltline.protocol.ports import Gate, Paused
+from haltline.protocol.wording import many
+from haltline.subagents.coding.calls import OpenCalls
+from haltline.subagents.coding.holding import Malformed, conversation_of, held
+from haltline.subagents.retries import request_with_retries
+from haltline.subagents.senders.exchange import CODECS
+
+KEEP_ALIVE_SECONDS = 5.0
+REQUEST_BYTES = 32 * limits.MB  # the most that the Messages API takes
+
+# The agents time a stream by its events, and do not count comments.
+_KEEP_ALIVES: dict[Api, bytes] = {
+    "anthropic": b'event: ping\ndata: {"type":"ping"}\n\n',
+    "openai": b": waiting\n\n",
+    "openai-responses": b'event: keepalive\ndata: {"type":"keepalive"}\n\n',
+}
+_STOPPED = "haltline has stopped this attempt, and sends nothing more"
+_UNHEARD = logging.Logger("haltline.relay", logging.CRITICAL)  # aiohttp would print a traceback for garbled HTTP
+
+_Answer = asyncio.Task[bytes | None]  # None if the attempt was stopped
+
+
+class Relay:
+    def __init__(self, assignment: Assignment, gate: Gate, before_request: Callable[[], Awaitable[None]]) -> None:
+        self._assignment, self._gate, self._before_request = assignment, gate, before_request
+        self._api = assignment.request.api
+        self._prefix = "" if self._api == "anthropic" else "/v1"
+        self.token = secrets.token_hex(24)
+        self.stopped = asyncio.Event()
+        self.report: Report | None = None  # why it stopped
+        self.reply: str | None = None  # the agent's structured output, judged
+        self.last_text = ""  # of the last reply without tool calls
+        self._calls = OpenCalls(gate)
+        self._turns = 0
+        self._under_way: set[_Answer] = set()
+        self._undelivered: dict[bytes, _Answer] = {}  # by the digest of the request
+        self._closed = asyncio.Event()
+        self._error: Exception | None = None
+        self._last_active = time.monotonic()
+
+    def base_url(self, listening: socket.socket) -> str:
+        return f"http://127.0.0.1:{listening.getsockname()[1]}{self._prefix}"
+
+    def idle_for(self) -> float:
+        """Seconds since the model was last asked, or answered."""
+        return 0.0 if self._under_way else time.monotonic() - self._last_active
+
+    @asynccontextmanager
+    async def serving(self, listening: socket.socket) -> AsyncIterator[None]:
+        """At the end, requests that are out are waited for. An error that is no fault of the attempt is raised then."""
+        application = web.Application(client_max_size=REQUEST_BYTES)
+        application.router.add_route("*", "/{path:.*}", self._serve)
+        runner = web.AppRunner(application, access_log=None, logger=_UNHEARD, shutdown_timeout=0.1)
+        await runner.setup()
+        try:
+            await web.SockSite(runner, listening).start()
+            self._last_active = time.monotonic()
+            try:
+                yield
+            except Exception:
+                await self._drain()
+                raise
+            await self._drain()
+        finally:
+            self._close()
+            for answer in self._under_way:
+                answer.cancel()
+            await asyncio.gather(*self._under_way, return_exceptions=True)
+            await runner.cleanup()
+        if self._error:
+            raise self._error
+
+    async def _drain(self) -> None:
+        self._close()
+        if self._under_way:
+            await asyncio.wait(self._under_way)
+
+    def _close(self) -> None:
+        self._gate.close()
+        self._closed.set()
+
+    def _stop(self, report: Report) -> None:
+        """The first fault stands. It also outranks a pause, during which a request that was out may fail."""
+        self._close()
+        if self.report is None or (report.fault and not self.report.fault):
+            self.report = report
+        self.stopped.set()
+
+    async def _serve(self, http: web.Request) -> web.StreamResponse:
+        if not self._has_token(http):
+            return _refusal(401, "this is not the key that haltline gave the agent")
+        endpoint = self._prefix + CODECS[self._api].path
+        if (http.method, http.path) != ("POST", endpoint):
+            return _refusal(404, f"haltline's relay serves only POST {endpoint}")
+        try:
+            data = await http.read()
+            request = self._held(http, data)
+        except web.HTTPRequestEntityTooLarge:
+            return _refusal(413, f"the request is larger than the limit of {REQUEST_BYTES // limits.MB} MB")
+        except (Malformed, web.RequestPayloadError) as error:
+            return _refusal(400, f"the request cannot be read: {error}")
+        except Faulted as error:
+            self._stop(Report(error.fault))
+            return _refusal(400, _STOPPED)
+        if self._closed.is_set():
+            return _refusal(400, _STOPPED)
+        assert request.forwarded
+        digest = hashlib.sha256(data).digest()
+        answer = self._undelivered.pop(digest, None) or self._start(request)
+        try:
+            return await self._deliver(http, answer, is_streamed=request.forwarded.is_streamed)
+        except ConnectionError:
+            self._undelivered[digest] = answer
+            return web.Response()
+
+    def _has_token(self, http: web.Request) -> bool:
+        scheme, _, bearer = http.headers.get("authorization", "").partition(" ")
+        given = [http.headers.get("x-api-key", ""), bearer if scheme.lower() == "bearer" else ""]
+        return any(hmac.compare_digest(each.encode(errors="replace"), self.token.encode()) for each in given)
+
+    def _held(self, http: web.Request, data: bytes) -> Request:
+        try:
+            asked = msgspec.json.decode(data)
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            raise Malformed(str(error)) from None
+        return held(asked, http.headers, http.query, self._assignment.request, has_final=self.reply is not None)
+
+    async def _deliver(self, http: web.Request, answer: _Answer, *, is_streamed: bool) -> web.StreamResponse:
+        """Raises ConnectionError if the agent has hung up."""
+        response = web.StreamResponse()
+        response.content_type = "text/event-stream" if is_streamed else "application/json"
+        while True:
+            await asyncio.wait([answer], timeout=KEEP_ALIVE_SECONDS)
+            if answer.done():
+                break
+            await response.prepare(http)
+            await response.write(_KEEP_ALIVES[self._api] if is_streamed else b" ")
+        body = None if answer.cancelled() else answer.result()
+        if body is None:
+            if not response.prepared:
+                return _refusal(400, _STOPPED)
+            body = _error_body(_STOPPED)
+            if is_streamed:
+                body = b"event: error\ndata: " + body + b"\n\n"
+        await response.prepare(http)
+        await response.write_eof(body)
+        return response
+
+    def _start(self, request: Request) -> _Answer:
+        answer = asyncio.create_task(self._answer(request))
+        self._under_way.add(answer)
+        answer.add_done_callback(self._note_end)
+        return answer
+
+    def _note_end(self, answer: _Answer) -> None:
+        self._under_way.discard(answer)
+        self._last_active = time.monotonic()
+
+    async def _answer(self, request: Request) -> bytes | None:
+        try:
+            return await self._forward(request)
+        except Faulted as error:
+            self._stop(Report(error.fault))
+        except Paused:
+            if not self._closed.is_set():  # or else it was the relay that closed the gate
+                self._stop(Report(paused=True))
+        except Exception as error:
+            self._error = self._error or error
+            self._stop(Report(paused=True))
+        return None
+
+    async def _forward(self, request: Request) -> bytes | None:
+        assert request.forwarded
+        self._calls.settle(conversation_of(request.forwarded.body))
+        # Every request is a turn, since some agents write their commands as plain text.
+        if self._turns >= self._assignment.max_turns:
+            message = f"the agent was still asking after {many(self._turns, 'request')}"
+            self._stop(Report(fault("turn_limit", "max_turns", message)))
+            return None
+        turn_number = len(self._assignment.request.rounds) + self._turns
+        self._turns += 1
+        await self._before_request()
+        answer = await request_with_retries(request, self._assignment.retry, self._gate.request, self._wait)
+        if answer.fault:
+            self._stop(Report(answer.fault))
+        if self.stopped.is_set():
+            return None
+        self._note(answer, turn_number, is_side_request=request.forwarded.may_be_cut)
+        return answer.body
+
+    def _note(self, answer: Exchange, turn_number: int, *, is_side_request: bool) -> None:
+        self.reply = answer.final or self.reply
+        if answer.turn:
+            self._calls.announce(turn_number, answer.turn.calls)
+        elif answer.text and not is_side_request:
+            self.last_text = answer.text
+
+    async def _wait(self, seconds: float, reason: str) -> None:
+        """The gate's wait before a retry, cut short when nothing more will leave."""
+        if self._closed.is_set():
+            raise Paused
+        waiting = asyncio.create_task(self._gate.wait(seconds, reason))
+        closing = asyncio.create_task(self._closed.wait())
+        try:
+            await asyncio.wait([waiting, closing], return_when=asyncio.FIRST_COMPLETED)
+            if waiting.done():
+                waiting.result()
+        finally:
+            waiting.cancel()
+            closing.cancel()
+
+
+def _error_body(message: str) -> bytes:
+    """In a shape that the clients of all three APIs read."""
+    return json.dumps({"type": "error", "error": {"type": "invalid_request_error", "message": message}}).encode()
+
+
+def _refusal(status: int, message: str) -> web.Response:
+    headers = {"x-should-retry": "false"}
+    return web.Response(status=status, body=_error_body(message), content_type="application/json", headers=headers)
