@@ -60,7 +60,8 @@ def start(b, folder, argv):
 
 def alone(b, agent, script, is_question=False):
     _, ending, model = AGENTS[agent]
-    argv = [sys.executable, str(HERE / "agents_alone.py"), agent, f"{b.url}/agent-{script}{ending}", model]
+    way = "claude_program" if agent == "claude" and not is_question else agent
+    argv = [sys.executable, str(HERE / "agents_alone.py"), way, f"{b.url}/agent-{script}{ending}", model]
     argv += [QUESTION, json.dumps(WHOLE_ANSWER)] if is_question else [TASK]
     return start(b, Path(tempfile.mkdtemp(dir=b.scratch)), argv)
 

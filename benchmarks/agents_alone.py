@@ -6,7 +6,26 @@ It exits with 0 if the agent reports success. agents.py runs it, where there is 
 import json
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
+
+
+def claude_settings(url):
+    return {
+        "ANTHROPIC_BASE_URL": url,
+        "ANTHROPIC_API_KEY": os.environ["BENCH_KEY"],
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_MAX_RETRIES": "0",
+    }
+
+
+def claude_program(url, model, task):
+    """The SDK's program without the SDK, as haltline starts it. Timing the SDK's import too would flatter haltline."""
+    program = Path(find_spec("claude_agent_sdk").origin).parent / "_bundled/claude"
+    argv = [program, "--print", f"--model={model}", "--no-session-persistence", "--setting-sources="]
+    argv += ["--permission-mode=bypassPermissions", task]
+    # The namespace makes this user root, who may turn the permission prompts off only with IS_SANDBOX.
+    os.execve(program, argv, os.environ | claude_settings(url) | {"IS_SANDBOX": "1"})
 
 
 def claude(url, model, task, schema=None):
@@ -19,12 +38,7 @@ def claude(url, model, task, schema=None):
         system_prompt={"type": "preset", "preset": "claude_code"},
         allowed_tools=["Bash"],
         setting_sources=[],
-        env={
-            "ANTHROPIC_BASE_URL": url,
-            "ANTHROPIC_API_KEY": os.environ["BENCH_KEY"],
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-            "CLAUDE_CODE_MAX_RETRIES": "0",
-        },
+        env=claude_settings(url),
     )
     if schema:
         options.output_format = {"type": "json_schema", "schema": json.loads(schema)}
@@ -60,4 +74,5 @@ def codex(url, model, task, schema=None):
 
 
 if __name__ == "__main__":
-    {"claude": claude, "codex": codex}[sys.argv[1]](*sys.argv[2:])
+    ways = {"claude": claude, "claude_program": claude_program, "codex": codex}
+    ways[sys.argv[1]](*sys.argv[2:])

@@ -211,6 +211,8 @@ def test_every_key_and_command_is_in_the_manual():
 # The examples
 
 EXAMPLE_UNITS = {
+    "agent-claude": 1,
+    "agent-command": 1,
     "extraction": 8,
     "feature": 4,
     "pickup": 3,
