@@ -34,6 +34,7 @@ class Says:
     calls: list = field(default_factory=list)  # (the end of a tool's name, its arguments)
     thinking: str = ""
     after: threading.Event | float = 0.0
+    items: list = field(default_factory=list)  # more output of a Responses reply, as it is sent
 
 
 @dataclass
@@ -276,6 +277,7 @@ def _responses(seen, says):
         items.append({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": says.text}]})
     for id_, name, arguments in _calls(seen, says):
         items.append({"type": "function_call", "call_id": id_, "name": name, "arguments": arguments})
+    items += says.items
     events = [{"type": "response.created"}]
     events += [{"type": "response.output_text.delta", "delta": half} for half in _halves(says.text)]
     if says.end:
