@@ -14,6 +14,7 @@ from haltline.planner.engine.restore import restore_files
 from haltline.planner.engine.sending import workers
 from haltline.planner.engine.sending.budget import Budget
 from haltline.planner.engine.sending.pacing import Pacer
+from haltline.planner.engine.workplace import recover_agents_work
 from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.facts import Inputs
@@ -65,6 +66,8 @@ async def open_engine(
         stack.push(lambda error_type, *_: _last_commit(recorder, after_error=error_type is not None))
         workspace = _workspace(plan, recorder.contents, commit)
         _recover_other_plan(ledger, plan.name, workspace.writer, secrets, control.notice)
+        if not in_memory:
+            recover_agents_work(recorder, plan.name, plan.root)
         halted_by_recovery = restore_files(recorder.state, workspace.writer, recorder.record, control.notice)
 
         catalog = Catalog(plan, recorder.state, recorder.contents, workspace.files)
@@ -119,6 +122,7 @@ def _recover_other_plan(
     name, is_unclosed = ledger.last_writer() or (own_name, False)
     if is_unclosed and name != own_name:
         recorder = Recorder(ledger, name, secrets)
+        recover_agents_work(recorder, name, writer.root)
         restore_files(recorder.state, writer, recorder.record, notice)
         recovery.close_lost(recorder.state, recorder.record, spare_workers=True)
         recorder.record(PLAN, ev.Closed())

@@ -170,7 +170,13 @@ class _Repository:
     def pattern_for(self, path: str) -> str | None:
         """The pattern that ignores this path, whether or not it is tracked."""
         if path not in self._patterns:
-            self._patterns[path] = self._ask(path.rstrip("/"))
+            pattern = self._ask(path.rstrip("/"))
+            if pattern is None and path.endswith("/") and not os.path.lexists(self._top / path):
+                # Git cannot tell that what only a copy has is a folder, unless it is asked about a file in it.
+                pattern = self._ask(f"{path}file")
+                if pattern and not pattern.endswith("/"):
+                    pattern = None
+            self._patterns[path] = pattern
         return self._patterns[path]
 
     def tracks(self, path: str, *, is_nested: bool) -> bool:

@@ -5,8 +5,8 @@ import errno
 import os
 import socket
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from haltline.planner.workspace.waiting import to_the_end
@@ -29,23 +29,33 @@ exec "$@" 3<&-
 
 
 async def run(
-    argv: Sequence[str], root: Path, env: Mapping[str, str], timeout: float, *, end_daemons: bool = False
+    argv: Sequence[str],
+    root: Path,
+    env: Mapping[str, str],
+    timeout: float | None,
+    *,
+    end_daemons: bool = False,
+    output: "Output | None" = None,
+    pass_fds: Sequence[int] = (),
+    name: str = "verify",
 ) -> tuple[int | None, str]:
     """The exit code (None after the time limit), and the start and end of all output.
 
     The program's process group is always ended. With `end_daemons`, so are the processes that left it, and all are gone
     when this returns or raises. Trouble on this machine is raised, and is never given as an exit code.
+
+    `output` can be read while the program runs. It inherits `pass_fds`, which must be above 3.
     """
     guarded = ["/bin/sh", "-c", _GUARD, "sh", *argv]
     if end_daemons:
         guarded = [*_REAPER, *guarded]
-    output, is_late = _Output(), False
+    output, is_late = output or Output(), False
     lifeline, far_end = socket.socketpair()
     try:
-        with lifeline, far_end, _pipe_into(output) as pipe:
-            running = asyncio.create_task(_exit_code(guarded, root, env, far_end.fileno(), pipe))
+        with lifeline, far_end, pipe_into(output.add) as pipe:
+            running = asyncio.create_task(_exit_code(guarded, root, env, far_end.fileno(), pipe, pass_fds))
             try:
-                async with deadline(timeout):
+                async with nullcontext() if timeout is None else deadline(timeout):
                     await asyncio.wait([running])
             except TimeoutError:
                 is_late = not running.done()
@@ -63,14 +73,16 @@ async def run(
         return None, output.text()
     if end_daemons:
         said = output.text().strip().rpartition("\n")[2] or f"exit code {code}"
-        raise StorageError(f"the process that watches verify ended early ({said}). To go on: haltline resume")
+        raise StorageError(f"the process that watches {name} ended early ({said}). To go on: haltline resume")
     return code, output.text()
 
 
-async def _exit_code(argv: list[str], root: Path, env: Mapping[str, str], stdin: int, pipe: int) -> int:
+async def _exit_code(
+    argv: list[str], root: Path, env: Mapping[str, str], stdin: int, pipe: int, fds: Sequence[int]
+) -> int:
     try:
         child = await asyncio.create_subprocess_exec(
-            *argv, stdin=stdin, stdout=pipe, stderr=pipe, cwd=root, env=env, start_new_session=True
+            *argv, stdin=stdin, stdout=pipe, stderr=pipe, cwd=root, env=env, start_new_session=True, pass_fds=fds
         )
     except RuntimeError as error:  # asyncio found no thread with which to wait for it
         raise OSError(errno.EAGAIN, str(error)) from error
@@ -91,14 +103,14 @@ def _answer(lifeline: socket.socket) -> tuple[str, int]:
 
 
 @contextmanager
-def _pipe_into(output: "_Output") -> Iterator[int]:
+def pipe_into(take: Callable[[bytes], None]) -> Iterator[int]:
     loop = asyncio.get_running_loop()
     out, into = os.pipe()
 
     def drain() -> None:
         with suppress(BlockingIOError):
             for _ in range(16):  # a pipe's worth, so that endless output cannot hold up the run
-                output.add(os.read(out, 65536))
+                take(os.read(out, 65536))
 
     try:
         os.set_blocking(out, False)
@@ -111,16 +123,19 @@ def _pipe_into(output: "_Output") -> Iterator[int]:
         os.close(into)
 
 
-class _Output:
-    def __init__(self) -> None:
+class Output:
+    """Keeps so many bytes of the start, and of the end."""
+
+    def __init__(self, head: int = _HEAD, tail: int = _TAIL) -> None:
+        self._head, self._tail = head, tail
         self._kept, self._dropped = bytearray(), 0
 
     def add(self, chunk: bytes) -> None:
         self._kept += chunk
-        if (excess := len(self._kept) - _HEAD - _TAIL) > 0:
-            del self._kept[_HEAD : _HEAD + excess]
+        if (excess := len(self._kept) - self._head - self._tail) > 0:
+            del self._kept[self._head : self._head + excess]
             self._dropped += excess
 
     def text(self) -> str:
         gap = f"\n... {self._dropped:,} bytes left out ...\n".encode() if self._dropped else b""
-        return (self._kept[:_HEAD] + gap + self._kept[_HEAD:]).decode(errors="replace")
+        return (self._kept[: self._head] + gap + self._kept[self._head :]).decode(errors="replace")

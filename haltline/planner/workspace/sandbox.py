@@ -23,12 +23,18 @@ def unconfined_command(root: Path, mount: Sequence[str]) -> list[str]:
     return [shutil.which("bwrap") or "bwrap", "--dev-bind", "/", "/", *mount, "--chdir", str(root)]
 
 
-def sandbox_command(root: Path, mount: Sequence[str] = ()) -> list[str]:
-    """`mount` takes the real workspace's place. /run is emptied because its sockets lead out of any sandbox."""
+def read_only_machine() -> list[str]:
+    """What every sandbox starts from. /run is emptied because its sockets lead out of any sandbox."""
     argv = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
     argv += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
     if Path("/run").is_dir():
         argv += ["--tmpfs", "/run"]
+    return argv
+
+
+def sandbox_command(root: Path, mount: Sequence[str] = ()) -> list[str]:
+    """`mount` takes the real workspace's place."""
+    argv = read_only_machine()
     argv += mount or ["--bind", str(root), str(root)]
     argv += ["--ro-bind-try", str(root / ".git"), str(root / ".git")]
     if (root / HOME).is_dir():

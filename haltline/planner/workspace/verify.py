@@ -17,7 +17,7 @@ _OPEN_MARK = ("/bin/sh", "-c", 'mark=$1; shift; exec "$@" 9>"$mark"', "sh")
 _SET_MARK = ("/bin/sh", "-c", 'echo >&9 && exec "$@" 9>&-', "sh")
 
 # A copy is a file system of its own, and git must still find a repository above it, without rewriting its index.
-_GIT_IN_A_COPY = {"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1", "GIT_OPTIONAL_LOCKS": "0"}
+GIT_IN_A_COPY = {"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1", "GIT_OPTIONAL_LOCKS": "0"}
 
 
 async def verify(
@@ -41,7 +41,7 @@ async def verify(
             bubblewrap = unconfined_command(root, copy.mount)
         variables = {**env, **values, **{name: str(path) for name, path in given.items()}}
         if copy:
-            variables |= _GIT_IN_A_COPY
+            variables |= GIT_IN_A_COPY
         argv = ["/bin/sh", "-c", script]
         if not bubblewrap:
             return await process.run(argv, root, variables, keys.timeout, end_daemons=True)

@@ -57,10 +57,10 @@ def _in_top(top: Path, path: str, *, is_laid: bool) -> Version | None:
         for name in Path(path).parts:
             place /= name
             found = place.lstat()
-            if stat.S_ISCHR(found.st_mode) and found.st_rdev == 0:
+            if is_whiteout(found):
                 return _GONE
             if stat.S_ISDIR(found.st_mode):
-                hides_real = hides_real or _is_opaque(place)
+                hides_real = hides_real or is_opaque(place)
             elif not stat.S_ISREG(found.st_mode):
                 what = place.relative_to(top)
                 raise Faulted("out_of_scope", "link", f"verify left a link or a special file in the place of {what}")
@@ -75,7 +75,11 @@ def _in_top(top: Path, path: str, *, is_laid: bool) -> Version | None:
         raise Faulted("bad_input", "unreadable", f"verify left {path} so that it cannot be read") from None
 
 
-def _is_opaque(folder: Path) -> bool:
+def is_whiteout(found: os.stat_result) -> bool:
+    return stat.S_ISCHR(found.st_mode) and found.st_rdev == 0
+
+
+def is_opaque(folder: Path | int) -> bool:
     return OPAQUE in os.listxattr(folder) and os.getxattr(folder, OPAQUE) == b"y"
 
 

@@ -113,12 +113,13 @@ class Layers:
 
 def remove(folder: Path) -> None:
     """Also what the kernel or a command has made unreadable. What will not go is left for the next writer."""
-    for parent, names, _ in os.walk(folder):
-        for inside in (Path(parent, name) for name in names):
-            with suppress(OSError):
-                if not inside.is_symlink():
-                    inside.chmod(0o700)
-    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(RecursionError):
+        for parent, names, _ in os.walk(folder):
+            for inside in (Path(parent, name) for name in names):
+                with suppress(OSError):
+                    if not inside.is_symlink():
+                        inside.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _own_like(place: Path, real: os.stat_result) -> None:

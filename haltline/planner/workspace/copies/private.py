@@ -40,13 +40,13 @@ async def private_copy(files: Files, contents: Contents, changes: Sequence[Chang
     """The workspace with these changes laid over it, in order."""
     from haltline.planner.workspace.waiting import off_the_loop
 
-    versions = _versions(files, contents, changes)
+    versions = versions_of(files, contents, changes)
     with _as_storage_error("make"):
-        layers = Layers(files.root, Path(tempfile.mkdtemp(prefix=_prefix(files.root))))
+        layers = Layers(files.root, new_folder(files.root, "copy"))
     try:
         copy = Copy(files, contents, layers, versions)
         with _as_storage_error("make"):
-            await off_the_loop(lambda: _lay(layers, versions))
+            await off_the_loop(lambda: lay(layers, versions))
         yield copy
     finally:
         await off_the_loop(lambda: remove(layers.folder))
@@ -54,13 +54,25 @@ async def private_copy(files: Files, contents: Contents, changes: Sequence[Chang
 
 def remove_leftover_copies(root: Path) -> None:
     """Those that a crash left. The caller holds the workspace's lock, so none is in use."""
+    for folder in folders_of(root, "copy"):
+        remove(folder)
+
+
+def new_folder(root: Path, kind: str) -> Path:
+    return Path(tempfile.mkdtemp(prefix=_prefix(root, kind))).resolve()
+
+
+def folders_of(root: Path, kind: str) -> list[Path]:
+    """What `new_folder` has made for this user and this workspace."""
+    found = []
     with suppress(OSError):
-        for folder in Path(tempfile.gettempdir()).glob(f"{_prefix(root)}*"):
+        for folder in Path(tempfile.gettempdir()).glob(f"{_prefix(root, kind)}*"):
             if not folder.is_symlink() and folder.stat().st_uid == os.geteuid():
-                remove(folder)
+                found.append(folder)
+    return found
 
 
-def _versions(files: Files, contents: Contents, changes: Sequence[Change]) -> dict[str, Version]:
+def versions_of(files: Files, contents: Contents, changes: Sequence[Change]) -> dict[str, Version]:
     """As when it lands, a file that exists keeps its mode, and a new one gets the change's."""
     versions: dict[str, Version] = {}
     for change in changes:
@@ -78,7 +90,7 @@ def _versions(files: Files, contents: Contents, changes: Sequence[Change]) -> di
     return versions
 
 
-def _lay(layers: Layers, versions: dict[str, Version]) -> None:
+def lay(layers: Layers, versions: dict[str, Version]) -> None:
     try:
         layers.lay(versions)
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
@@ -86,8 +98,8 @@ def _lay(layers: Layers, versions: dict[str, Version]) -> None:
         raise Faulted("bad_edit", "unwritable", f"{name} would have to be both a file and a folder") from None
 
 
-def _prefix(root: Path) -> str:
-    return f"haltline-copy-{digest(os.fsencode(root.resolve()))[:12]}-"
+def _prefix(root: Path, kind: str) -> str:
+    return f"haltline-{kind}-{digest(os.fsencode(root.resolve()))[:12]}-"
 
 
 @contextmanager
