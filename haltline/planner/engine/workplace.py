@@ -57,6 +57,7 @@ async def agent_workplace(
                 discard(copy.folder)
                 raise
         runner = Runner(copy, lock, agent, engine.workspace.child_environ)
+        stack.callback(runner.close)
         workplace = _Workplace(copy, runner, files, engine.recorder, ensure_started)
         try:
             yield workplace

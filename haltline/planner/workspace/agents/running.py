@@ -34,6 +34,12 @@ class Runner:
         self._copy, self._lock, self._agent, self._environ = copy, lock, agent, environ
         self._env = agent_environment(environ, copy.home, Path("/tmp") if agent.sandbox else copy.temporary)
         self._place = copy.root if copy.note.is_overlay else copy.files
+        self._ports: list[socket.socket] = []
+
+    def close(self) -> None:
+        """A port outlasts its agent, since whoever serves on it may still be waiting for an answer."""
+        for port in self._ports:
+            port.close()
 
     async def run(self, launch: _Launcher, needs: Sequence[Path]) -> Ended:
         stdout = process.Output(0, _STDOUT_KEPT)
@@ -53,8 +59,8 @@ class Runner:
             argv = [*bubblewrap, os.path.realpath(sys.executable), "-I", "-S", str(_STARTER), *map(str, given)]
             running = asyncio.create_task(self._run(argv, given))
             try:
-                listening = stack.enter_context(await self._port(channel, running))
-                launched = await launch(listening)
+                self._ports.append(await self._port(channel, running))
+                launched = await launch(self._ports[-1])
                 await self._tell(channel, launched)
                 code = await asyncio.shield(running)
             finally:
