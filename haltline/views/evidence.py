@@ -256,7 +256,9 @@ def _commands(out: Console, calls: Sequence[CallEvidence], *, is_running: bool) 
     if not calls:
         return
     failed = [call for call in calls if not call.ok and call.category != "no_answer"]
-    about = f"{len(calls):,}, of which {len(failed):,} failed"
+    about = f"{len(calls):,}"
+    if failed:
+        about += f", of which {len(failed):,} failed"
     if len(calls) > _COMMANDS:
         about += f"; the last {_COMMANDS} follow, and all are in --json"
     field(out, "calls", about)
@@ -264,8 +266,10 @@ def _commands(out: Console, calls: Sequence[CallEvidence], *, is_running: bool) 
     for call in calls[-_COMMANDS:]:
         if call.category == "no_answer":
             outcome, style = ("under way", "cyan") if is_running else ("no outcome", "yellow")
+        elif call.ok:  # not every API lets an agent say that a call failed, so this claims no success
+            outcome, style = "returned", "dim"
         else:
-            outcome, style = ("ok", "green") if call.ok else ("failed", "red")
+            outcome, style = "failed", "red"
         field(out, "", (f"{outcome:<12}", style), short(f"{call.tool} {call_subject(call.arguments)}", room))
         if outcome == "failed" and call.output.strip():
             field(out, "", (f"{'':<12}{short(call.output.strip().splitlines()[-1], room)}", "dim"))
