@@ -87,6 +87,12 @@ def attempt_view(history: UnitHistory, attempt: Attempt, contents: Contents) -> 
     sample = last.sample if last else None
     if attempt.reply and (attempt.requests or started.agent):
         sample = _sample(contents, attempt.reply)
+    is_at_work = started.agent and attempt is history.open_attempt and not attempt.latest_fault
+    under_way = attempt.commands_under_way if is_at_work else []
+    calls = [
+        _call_view(call, tries, contents, is_under_way=any(call is each for each in under_way))
+        for call, tries in calls_of(history.lineage(attempt.number))
+    ]
     return results.Attempt(
         origin=attempt.origin,
         model=started.request.model,
@@ -102,7 +108,7 @@ def attempt_view(history: UnitHistory, attempt: Attempt, contents: Contents) -> 
         sample_mark=last.mark if last else None,
         prompt=_sample(contents, started.prompt[-1]) if started.prompt else None,
         requests=[_request_view(request) for request in attempt.requests],
-        tool_calls=[_call_view(call, tries, contents) for call, tries in calls_of(history.lineage(attempt.number))],
+        tool_calls=calls,
         verify=verifies[-1] if verifies else None,
         earlier_verifies=verifies[:-1],
         approval=started.approval,
@@ -130,8 +136,12 @@ def _sample(contents: Contents, name: str, size: int = SAMPLE_CHARS) -> str:
     return redact.sample(contents.sealed_text(name), contents.secrets, size=size)[0]
 
 
-def _call_view(call: ev.Calling | ev.Called, tries: int, contents: Contents) -> results.CallEvidence:
+def _call_view(
+    call: ev.Calling | ev.Called, tries: int, contents: Contents, *, is_under_way: bool
+) -> results.CallEvidence:
     arguments = map_texts(contents.sealed_value(call.arguments), lambda text: redact.line(text, contents.secrets))
+    if is_under_way:
+        return results.CallEvidence(call.tool, arguments, False, tries, "under_way", "")
     if isinstance(call, ev.Calling):
         return results.CallEvidence(call.tool, arguments, False, tries, "no_answer", "no outcome was recorded")
     return results.CallEvidence(call.tool, arguments, call.ok, tries, call.category, _sample(contents, call.output))

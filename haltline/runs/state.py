@@ -102,7 +102,8 @@ class State:
                 attempt.output, attempt.reply, attempt.ended = event.output, event.reply, at
                 attempt.earlier_calls = len(attempt.calls)
             case ev.Suspended():
-                history.attempts[-1].paused = True
+                attempt = history.attempts[-1]
+                attempt.paused, attempt.earlier_calls = True, len(attempt.calls)
             case ev.Journalled():
                 history.journal = event
             case ev.RolledBack():

@@ -56,7 +56,7 @@ def unit(out: Console, found: UnitDetail, *, advice: bool = True) -> None:
         for number, earlier in list(enumerate(found.attempts[:-1], 1))[-8:]:
             ending = named(earlier.fault) if earlier.fault else "no fault"
             say(out, ("Earlier    ", "bold"), (f"{_title(number, earlier)}: {ending}", "dim"))
-        _attempt(out, len(found.attempts), found.attempts[-1], is_running=found.state == "running")
+        _attempt(out, len(found.attempts), found.attempts[-1])
     for decision in found.decisions:
         note = f": {decision.note}" if decision.note else ""
         field(out, "decided", f"{decision.choice}, by {decision.by} at {decision.at}", note)
@@ -172,7 +172,7 @@ def _result(out: Console, found: UnitDetail) -> None:
         field(out, "gap", (f"made without {gap}", "yellow"))
 
 
-def _attempt(out: Console, number: int, attempt: Attempt, *, is_running: bool) -> None:
+def _attempt(out: Console, number: int, attempt: Attempt) -> None:
     say(out, ("Evidence   ", "bold"), f"{_title(number, attempt)}, {_requests_sent(attempt)}")
     _approval(out, attempt)
     if attempt.fault and attempt.origin != "plan":
@@ -190,7 +190,7 @@ def _attempt(out: Console, number: int, attempt: Attempt, *, is_running: bool) -
     elif attempt.sample is not None:
         _sample(out, attempt.sample, attempt.sample_mark)
     if attempt.agent:
-        _commands(out, attempt.tool_calls, is_running=is_running)
+        _commands(out, attempt.tool_calls)
         _agents_work(out, attempt.agent, has_failed=attempt.fault is not None)
     elif attempt.tool_calls:
         _tool_calls(out, attempt.tool_calls)
@@ -251,11 +251,11 @@ def _tool_calls(out: Console, calls: Sequence[CallEvidence]) -> None:
     table(out, ["tool", "arguments", "tries", "outcome", "output"], rows, right=[2])
 
 
-def _commands(out: Console, calls: Sequence[CallEvidence], *, is_running: bool) -> None:
+def _commands(out: Console, calls: Sequence[CallEvidence]) -> None:
     """The latest of a coding agent's calls, one to a line."""
     if not calls:
         return
-    failed = [call for call in calls if not call.ok and call.category != "no_answer"]
+    failed = [call for call in calls if not call.ok and call.category not in ("under_way", "no_answer")]
     about = f"{len(calls):,}"
     if failed:
         about += f", of which {len(failed):,} failed"
@@ -264,8 +264,10 @@ def _commands(out: Console, calls: Sequence[CallEvidence], *, is_running: bool) 
     field(out, "calls", about)
     room = max(20, min(160, out.width - 24))
     for call in calls[-_COMMANDS:]:
-        if call.category == "no_answer":
-            outcome, style = ("under way", "cyan") if is_running else ("no outcome", "yellow")
+        if call.category == "under_way":
+            outcome, style = "under way", "cyan"
+        elif call.category == "no_answer":
+            outcome, style = "no outcome", "yellow"
         elif call.ok:  # not every API lets an agent say that a call failed, so this claims no success
             outcome, style = "returned", "dim"
         else:

@@ -33,8 +33,8 @@ CASES = {
     "a command in the sandbox": ([ONE, OK, ENCLOSED], None),
     "a command that can reach out": ([ONE, OK, OPEN], "call_out"),
     "such a command beside one that ended": ([ONE, OK, OPEN, ev.Called((0, 1), "Bash", "", True, "")], "call_out"),
-    "such a command, stopped by a pause": ([ONE, OK, OPEN, ev.Exited(), ev.Suspended()], None),
-    "such a command, before a pause": ([ONE, OK, OPEN, ev.Exited(), ev.Suspended(), TWO, OK], None),
+    "such a command, stopped by a pause": ([ONE, OK, OPEN, ev.Suspended()], None),
+    "such a command, before a pause": ([ONE, OK, OPEN, ev.Suspended(), TWO, OK], None),
 }
 
 

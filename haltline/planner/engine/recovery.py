@@ -29,6 +29,8 @@ def close_lost(state: State, record: RecordEvent, *, spare_workers: bool) -> Non
         failure = _loss(attempt)
         if failure:
             record(unit_id, ev.Failed(attempt.number, failure))
+        elif attempt.started.agent and not (attempt.paused or attempt.reply or attempt.latest_fault):
+            record(unit_id, ev.Suspended())  # its process is gone, and so are the calls that were under way
         if unit_id.startswith(TRIAL):
             record(unit_id, ev.Dropped())
         elif failure and failure.kind == "interrupted":
