@@ -53,7 +53,7 @@ async def _converse(assignment: Assignment, gate: Gate, toolbox: Toolbox) -> Fau
             return fault("turn_limit", "max_turns", f"the model was still calling tools after {len(turns)} replies")
         if turns and (escalation := await _run_calls(turns[-1], request, assignment, gate, toolbox)):
             return escalation
-        answer = await request_with_retries(request, assignment.retry, gate.request, gate.wait)
+        answer = await request_with_retries(request, assignment.retry, gate)
         if answer.turn is None:
             return answer.fault
         rounds.append(Round(answer.turn))

@@ -1,7 +1,6 @@
 """Which failures of a request are tried again, and after how long. A bad reply never is."""
 
 import random
-from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 
 from msgspec import structs
@@ -9,6 +8,7 @@ from msgspec import structs
 from haltline.protocol.config import Retry
 from haltline.protocol.faults import Fault, fault
 from haltline.protocol.messages import Exchange, Request
+from haltline.protocol.ports import Gate
 from haltline.protocol.wording import many
 
 
@@ -23,17 +23,11 @@ def time_after(seconds: float) -> str:
     return f"{datetime.now().astimezone() + timedelta(seconds=seconds):%Y-%m-%d %H:%M:%S %Z}"
 
 
-async def request_with_retries(
-    request: Request,
-    retry: Retry,
-    send: Callable[[Request], Awaitable[Exchange]],
-    wait: Callable[[float, str], Awaitable[None]],
-) -> Exchange:
-    """`send` and `wait` lead to the gate."""
+async def request_with_retries(request: Request, retry: Retry, gate: Gate) -> Exchange:
     sent = 0
     has_renewed_key = False
     while True:
-        answer = await send(request)
+        answer = await gate.request(request)
         if answer.has_new_key and not has_renewed_key:
             has_renewed_key = True
             continue
@@ -44,7 +38,7 @@ async def request_with_retries(
         retry_after = answer.retry_after or 0.0
         if why := _why_give_up(retry, sent, retry_after):
             return structs.replace(answer, fault=fault("transport_error", failure.cause, f"{failure.message}; {why}"))
-        await wait(max(retry_after, backoff(retry, sent, random.random())), failure.message)
+        await gate.wait(max(retry_after, backoff(retry, sent, random.random())), failure.message)
 
 
 def _is_retryable(failure: Fault, retry: Retry) -> bool:

@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 
 from msgspec import structs
 
+from haltline.protocol import strict_json
 from haltline.protocol.config import Api
 from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Forwarded, Prompt, Request
@@ -56,11 +57,10 @@ class Malformed(Exception):
 
 
 def held(
-    asked: Any, headers: Mapping[str, str], query: Mapping[str, str], brief: Request, *, has_final: bool
+    data: bytes, headers: Mapping[str, str], query: Mapping[str, str], brief: Request, *, has_final: bool
 ) -> Request:
-    """Raises Malformed, or Faulted for a request whose cost has no bound. `asked` is changed."""
-    if not isinstance(asked, dict):
-        raise Malformed("the body must be a JSON object")
+    """Raises Malformed, or Faulted for a request whose cost has no bound."""
+    asked = _parsed(data)
     for key, what in _REFUSED_KEYS.items():
         if asked.get(key):
             raise _unaccountable(f'uses "{key}", {what}')
@@ -68,7 +68,7 @@ def held(
     _keep_own_tools(body)
     _drop_dearer_options(body)
     parts = list(_parts(conversation_of(body)))
-    images = [data for part in parts if (data := _inline_image(part))]
+    images = [image for part in parts if (image := _inline_image(part))]
     _refuse_unbounded(parts)
     _shorten_cache_life([body, *parts, *_parts(body.get("system")), *body.get("tools", [])])
 
@@ -95,6 +95,16 @@ def conversation_of(body: Json) -> list[Json]:
         return []
     key = "input" if "input" in body else "messages"
     return _objects(body.get(key), key)
+
+
+def _parsed(data: bytes) -> Json:
+    try:
+        asked = strict_json.parse(data.decode())
+    except ValueError as error:
+        raise Malformed(f"the body is not JSON: {error}") from None
+    if not isinstance(asked, dict):
+        raise Malformed("the body must be a JSON object")
+    return asked
 
 
 def _objects(value: Any, name: str) -> list[Json]:
@@ -186,7 +196,7 @@ def _fit_thinking(body: Json, max_tokens: int) -> None:
             del body["thinking"]
     if "context_management" in body and body.get("thinking") in (None, {"type": "disabled"}):
         edits = body.pop("context_management").get("edits", [])
-        if kept := [edit for edit in edits if not edit["type"].startswith("clear_thinking")]:
+        if kept := [edit for edit in edits if not str(edit.get("type")).startswith("clear_thinking")]:
             body["context_management"] = {"edits": kept}
 
 

@@ -19,15 +19,13 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
-import msgspec
 from aiohttp import web
 
 from haltline.protocol import limits
 from haltline.protocol.config import Api
-from haltline.protocol.faults import Faulted, fault
+from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Assignment, Exchange, Report, Request
 from haltline.protocol.ports import Gate, Paused
-from haltline.protocol.wording import many
 from haltline.subagents.coding.calls import OpenCalls
 from haltline.subagents.coding.holding import Malformed, conversation_of, held
 from haltline.subagents.retries import request_with_retries
@@ -62,7 +60,7 @@ class Relay:
         self._turns = 0
         self._under_way: set[_Answer] = set()
         self._undelivered: dict[bytes, _Answer] = {}  # by the digest of the request
-        self._closed = asyncio.Event()
+        self._is_closed = False
         self._error: Exception | None = None
         self._last_active = time.monotonic()
 
@@ -78,7 +76,9 @@ class Relay:
         """At the end, requests that are out are waited for. An error that is no fault of the attempt is raised then."""
         application = web.Application(client_max_size=REQUEST_BYTES)
         application.router.add_route("*", "/{path:.*}", self._serve)
-        runner = web.AppRunner(application, access_log=None, logger=_UNHEARD, shutdown_timeout=0.1)
+        runner = web.AppRunner(
+            application, access_log=None, logger=_UNHEARD, shutdown_timeout=0.1, handler_cancellation=True
+        )
         await runner.setup()
         try:
             await web.SockSite(runner, listening).start()
@@ -105,7 +105,7 @@ class Relay:
 
     def _close(self) -> None:
         self._gate.close()
-        self._closed.set()
+        self._is_closed = True
 
     def _stop(self, report: Report) -> None:
         """The first fault stands. It also outranks a pause, during which a request that was out may fail."""
@@ -113,6 +113,15 @@ class Relay:
         if self.report is None or (report.fault and not self.report.fault):
             self.report = report
         self.stopped.set()
+
+    def _stop_for(self, error: Exception) -> None:
+        if isinstance(error, Faulted):
+            self._stop(Report(error.fault))
+        elif not isinstance(error, Paused):
+            self._error = self._error or error
+            self._stop(Report(paused=True))
+        elif not self._is_closed:  # or else it was the relay that closed the gate
+            self._stop(Report(paused=True))
 
     async def _serve(self, http: web.Request) -> web.StreamResponse:
         if not self._has_token(http):
@@ -122,39 +131,35 @@ class Relay:
             return _refusal(404, f"haltline's relay serves only POST {endpoint}")
         try:
             data = await http.read()
-            request = self._held(http, data)
         except web.HTTPRequestEntityTooLarge:
             return _refusal(413, f"the request is larger than the limit of {REQUEST_BYTES // limits.MB} MB")
-        except (Malformed, web.RequestPayloadError) as error:
+        except web.RequestPayloadError:
+            return _refusal(400, "the body is not encoded as its headers say")
+        try:
+            request = held(data, http.headers, http.query, self._assignment.request, has_final=self.reply is not None)
+        except Malformed as error:
             return _refusal(400, f"the request cannot be read: {error}")
-        except Faulted as error:
-            self._stop(Report(error.fault))
+        except Exception as error:
+            self._stop_for(error)
             return _refusal(400, _STOPPED)
-        if self._closed.is_set():
+        if self._is_closed:
             return _refusal(400, _STOPPED)
         assert request.forwarded
         digest = hashlib.sha256(data).digest()
         answer = self._undelivered.pop(digest, None) or self._start(request)
         try:
             return await self._deliver(http, answer, is_streamed=request.forwarded.is_streamed)
-        except ConnectionError:
+        except (ConnectionError, asyncio.CancelledError):  # the agent has hung up
             self._undelivered[digest] = answer
-            return web.Response()
+            raise
 
     def _has_token(self, http: web.Request) -> bool:
         scheme, _, bearer = http.headers.get("authorization", "").partition(" ")
         given = [http.headers.get("x-api-key", ""), bearer if scheme.lower() == "bearer" else ""]
         return any(hmac.compare_digest(each.encode(errors="replace"), self.token.encode()) for each in given)
 
-    def _held(self, http: web.Request, data: bytes) -> Request:
-        try:
-            asked = msgspec.json.decode(data)
-        except (ValueError, msgspec.DecodeError, RecursionError) as error:
-            raise Malformed(str(error)) from None
-        return held(asked, http.headers, http.query, self._assignment.request, has_final=self.reply is not None)
-
     async def _deliver(self, http: web.Request, answer: _Answer, *, is_streamed: bool) -> web.StreamResponse:
-        """Raises ConnectionError if the agent has hung up."""
+        """The status is held back for a while, since clients understand it best as the sign of an error."""
         response = web.StreamResponse()
         response.content_type = "text/event-stream" if is_streamed else "application/json"
         while True:
@@ -187,31 +192,24 @@ class Relay:
     async def _answer(self, request: Request) -> bytes | None:
         try:
             return await self._forward(request)
-        except Faulted as error:
-            self._stop(Report(error.fault))
-        except Paused:
-            if not self._closed.is_set():  # or else it was the relay that closed the gate
-                self._stop(Report(paused=True))
         except Exception as error:
-            self._error = self._error or error
-            self._stop(Report(paused=True))
-        return None
+            self._stop_for(error)
+            return None
 
     async def _forward(self, request: Request) -> bytes | None:
         assert request.forwarded
         self._calls.settle(conversation_of(request.forwarded.body))
         # Every request is a turn, since some agents write their commands as plain text.
         if self._turns >= self._assignment.max_turns:
-            message = f"the agent was still asking after {many(self._turns, 'request')}"
-            self._stop(Report(fault("turn_limit", "max_turns", message)))
-            return None
-        turn_number = len(self._assignment.request.rounds) + self._turns
+            message = "the agent was still asking when it had had all the replies that max_turns allows"
+            raise Faulted("turn_limit", "max_turns", message)
+        turn_number = self._turns
         self._turns += 1
         await self._before_request()
-        answer = await request_with_retries(request, self._assignment.retry, self._gate.request, self._wait)
+        answer = await request_with_retries(request, self._assignment.retry, self._gate)
         if answer.fault:
             self._stop(Report(answer.fault))
-        if self.stopped.is_set():
+        if self._is_closed:
             return None
         self._note(answer, turn_number, is_side_request=request.forwarded.may_be_cut)
         return answer.body
@@ -223,20 +221,6 @@ class Relay:
         elif answer.text and not is_side_request:
             self.last_text = answer.text
 
-    async def _wait(self, seconds: float, reason: str) -> None:
-        """The gate's wait before a retry, cut short when nothing more will leave."""
-        if self._closed.is_set():
-            raise Paused
-        waiting = asyncio.create_task(self._gate.wait(seconds, reason))
-        closing = asyncio.create_task(self._closed.wait())
-        try:
-            await asyncio.wait([waiting, closing], return_when=asyncio.FIRST_COMPLETED)
-            if waiting.done():
-                waiting.result()
-        finally:
-            waiting.cancel()
-            closing.cancel()
-
 
 def _error_body(message: str) -> bytes:
     """In a shape that the clients of all three APIs read."""
@@ -245,4 +229,6 @@ def _error_body(message: str) -> bytes:
 
 def _refusal(status: int, message: str) -> web.Response:
     headers = {"x-should-retry": "false"}
-    return web.Response(status=status, body=_error_body(message), content_type="application/json", headers=headers)
+    response = web.Response(status=status, body=_error_body(message), content_type="application/json", headers=headers)
+    response.force_close()  # the body may be unread, or unreadable
+    return response

@@ -52,7 +52,8 @@ class Messages(Codec):
 
     @staticmethod
     def headers(request: Request) -> dict[str, str]:
-        if request.params.keys() & SAMPLING:
+        given = request.forwarded.body if request.forwarded else request.params
+        if given.keys() & SAMPLING:
             return {"anthropic-version": _VERSION_WITH_SAMPLING}
         return {}
 

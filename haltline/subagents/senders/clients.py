@@ -48,6 +48,8 @@ def connect_to(provider: Provider, base_url: str, keys: KeySource, own_headers: 
             layers.append({"Connection": "close"})
         # One spelling for each name, so that a later layer replaces an earlier one.
         merged = {name.title(): value for layer in layers for name, value in layer.items()}
+        if (wanted := headers.get("anthropic-beta")) and wanted != merged["Anthropic-Beta"]:
+            merged["Anthropic-Beta"] += f",{wanted}"  # a list, to which both the plan and a coding agent add
         path, _, query = path.partition("?")
         if provider.platform:
             arguments = platforms.claude_arguments(provider, sdk, keys, address, path, body, merged)

@@ -33,6 +33,10 @@ def judged_output(
         # Through JSON and back, so that what cannot be stored fails here, as a fault.
         turn = msgspec.json.decode(msgspec.json.encode(Turn(text, calls, request.origin, None)), type=Turn)
     final = _final_call(request, response, raw_calls) if calls else _final_text(request, text)
+    assert request.forwarded
+    if bool(response.streamed) != request.forwarded.is_streamed:  # the agent could not read it, and would ask again
+        came = "as a stream" if response.streamed else "in one piece"
+        raise Faulted("gateway_error", "not_a_reply", f"the reply came {came}, which is not what the agent asked for")
     body = _as_stream(request, response) if response.streamed else bytes(response.raw)
     for data in (body, msgspec.json.encode(turn)):  # a stream may bring a key in pieces
         if secrets.suspects(data) and secrets.spans(data.decode(errors="replace")):

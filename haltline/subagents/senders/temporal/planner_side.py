@@ -69,7 +69,7 @@ class Remote:
             with suppress(WorkflowAlreadyStartedError):
                 await client.start_workflow(
                     shared.REQUEST,
-                    args=[shared.pack(request), seconds],
+                    args=[shared.pack_request(request), seconds],
                     id=_workflow_id(request_key),
                     task_queue=queue,
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,

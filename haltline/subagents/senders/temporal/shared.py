@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 from temporalio.client import Client
@@ -12,6 +12,7 @@ from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from haltline.protocol.config import Temporal
 from haltline.protocol.errors import Refused, is_machine_trouble
 from haltline.protocol.limits import REPLY_BYTES
+from haltline.protocol.messages import Request
 from haltline.subagents.deadline import deadline
 
 T = TypeVar("T")
@@ -29,6 +30,16 @@ def pack(value: object) -> bytes:
 
 def unpack(data: bytes, kind: type[T]) -> T:
     return msgspec.json.decode(zlib.decompressobj().decompress(data, 16 * REPLY_BYTES), type=kind)
+
+
+def pack_request(request: Request) -> bytes:
+    """A forwarded one goes in a list, which an older worker refuses. It would otherwise send the empty prompt."""
+    return pack([request] if request.forwarded else request)
+
+
+def unpack_request(data: bytes) -> Request:
+    packed = unpack(data, cast(type[Request | list[Request]], Request | list[Request]))
+    return packed[0] if isinstance(packed, list) else packed
 
 
 async def connect(settings: Temporal, environ: Mapping[str, str]) -> Client:

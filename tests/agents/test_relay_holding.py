@@ -1,0 +1,140 @@
+"""What is left of an agent's request once it is held to the brief, and what it may cost."""
+
+import json
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from lab import APIS
+
+from haltline.planner.engine.sending.prices import Prices
+from haltline.protocol.config import Price, Provider
+from haltline.protocol.faults import Faulted
+from haltline.protocol.messages import Contract, Prompt, Request
+from haltline.subagents.coding.holding import Malformed, held
+from haltline.subagents.senders.temporal import shared
+
+TOOL = {"name": "sh", "type": "function"}
+SEARCH = {"name": "web_search", "type": "web_search_20250305"}
+PRICES = Prices(SimpleNamespace(providers={"lab": Provider("lab", "openai", prices={"m1": Price(1, 10)})}))
+
+
+def hold(api, content="Hi", *, limit=4000, params=None, **keys):
+    brief = Request("lab", api, "m1", Prompt("", [], "", "the task"), Contract(), limit, 20.0, params or {})
+    asked = {"input" if api == "openai-responses" else "messages": [{"role": "user", "content": content}], **keys}
+    return held(json.dumps(asked).encode(), {}, {}, brief, has_final=False)
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_ways_to_spend_more_are_left_out(api):
+    dearer = {"model": "dear", "n": 5, "service_tier": "priority", "speed": "fast", "background": True, "models": ["x"]}
+    dearer |= {"web_search_options": {}, "mcp_servers": [{}], "n_predict": -1, "max_tokens": -1, "not_yet_known": 1}
+    dearer |= {"max_output_tokens": 10**6, "context_management": {"edits": [{"type": "compact_20260112"}]}}
+    request = hold(api, tools=[TOOL, SEARCH, {"type": "code_interpreter"}], **dearer)
+    assert request.max_tokens == 4000
+    assert request.forwarded.body == hold(api).forwarded.body | {"model": "m1", "tools": [TOOL]}
+
+
+def test_a_cache_mark_loses_its_dearer_life_and_arguments_stay_as_they_are():
+    call = {"type": "tool_use", "input": {"type": "file", "cache_control": {"ttl": "1h"}}}
+    marked = {"type": "text", "cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    body = hold("anthropic", [call, marked], system=[marked]).forwarded.body
+    assert body["messages"][0]["content"][0] == call and json.dumps(body).count("ttl") == 1
+
+
+def test_the_params_of_the_brief_win():
+    params = {"reasoning": {"effort": "low"}, "service_tier": "flex"}
+    asked = {"effort": "high", "summary": "auto", "mode": "pro"}
+    body = hold("openai-responses", params=params, reasoning=asked).forwarded.body
+    assert (body["reasoning"], body["service_tier"]) == ({"effort": "low", "summary": "auto"}, "flex")
+    thinking = {"type": "enabled", "budget_tokens": 2000}
+    body = hold("anthropic", params={"thinking": {"type": "disabled"}}, thinking=thinking).forwarded.body
+    assert body["thinking"] == {"type": "disabled"}
+
+
+@pytest.mark.parametrize(("limit", "budget"), [(32_000, 31_999), (4000, 2000), (1025, 1024), (900, None)])
+def test_a_thinking_budget_stays_below_the_limit(limit, budget):
+    thinking, clearing = {"type": "enabled", "budget_tokens": 31_999}, {"edits": [{"type": "clear_thinking_20251015"}]}
+    body = hold("anthropic", limit=limit, thinking=thinking, context_management=clearing).forwarded.body
+    assert (body.get("thinking", {}).get("budget_tokens"), "context_management" in body) == (budget, bool(budget))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"previous_response_id": "resp_1"},
+        {"conversation": "conv_1"},
+        {"tools": [SEARCH]},
+        {"tools": [TOOL, SEARCH], "tool_choice": {"type": "tool", "name": "web_search"}},
+        {"content": [{"type": "input_file", "file_id": "f"}]},
+        {"content": [{"type": "input_image", "file_id": "f"}]},
+        {"content": [{"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}]},
+        {"content": [{"type": "tool_result", "content": [{"type": "document", "source": {"type": "base64"}}]}]},
+    ],
+)
+def test_what_has_no_bound_is_refused(keys):
+    with pytest.raises(Faulted, match="cannot be known beforehand"):
+        hold("openai-responses", **keys)
+
+
+def test_the_worst_case_counts_text_by_its_bytes_and_an_image_whatever_its_size():
+    def worst(content):
+        return PRICES.worst_case(hold("openai", content, max_tokens=500))
+
+    def image(size):
+        return [{"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * size}}]
+
+    empty = worst("")
+    assert worst("é" * 1000).tokens == empty.tokens + 2000
+    assert empty.usd == pytest.approx((empty.tokens - 500 + 500 * 10) / 1e6)
+    assert 48_169 < worst(image(10)).tokens == worst(image(10**6)).tokens < 60_000
+
+
+def test_a_forwarded_request_travels_in_a_form_that_an_older_worker_refuses():
+    request = hold("openai", tools=[TOOL])
+    assert shared.unpack_request(shared.pack_request(request)) == request
+    with pytest.raises(msgspec.ValidationError):
+        shared.unpack(shared.pack_request(request), Request)
+
+
+WORDS = st.sampled_from(
+    [
+        "type",
+        "content",
+        "source",
+        "tools",
+        "tool_choice",
+        "thinking",
+        "budget_tokens",
+        "context_management",
+        "edits",
+        "cache_control",
+        "image",
+        "image_url",
+        "document",
+        "name",
+        "reasoning",
+        "system",
+        "max_tokens",
+        "input",
+        "messages",
+        "output",
+    ]
+)
+VALUES = st.recursive(
+    WORDS | st.none() | st.integers(),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@settings(max_examples=150)
+@given(st.sampled_from(APIS), st.dictionaries(WORDS, VALUES, max_size=3))
+def test_any_body_is_held_or_refused(api, keys):
+    try:
+        request = hold(api, **keys)
+    except (Malformed, Faulted):
+        return
+    assert 0 < request.max_tokens <= 4000 and PRICES.worst_case(request).tokens > request.max_tokens
