@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -19,13 +20,15 @@ from project import KEY, REPOSITORY, brief, need, until
 from haltline.briefs.load import load
 from haltline.planner.engine import workplace as module
 from haltline.planner.engine.open import open_engine
-from haltline.planner.workspace.agents import changes, why_no_agent_sandbox
+from haltline.planner.workspace import process
+from haltline.planner.workspace.agents import changes, running, why_no_agent_sandbox
 from haltline.protocol import events as ev
 from haltline.protocol.errors import StorageError
 from haltline.protocol.faults import Faulted
 from haltline.subagents.coding.workplace import Launch
 
 COMMIT = "git init -q; git add -A; git -c user.name=t -c user.email=t@example.invalid commit -qm first"
+NOBODY = 65534
 EVERY_WAY = ["sandbox", "overlay", "plain"]
 every_way = pytest.mark.parametrize("desk", EVERY_WAY, indirect=True)
 
@@ -54,13 +57,13 @@ class Desk:
                 self.worked = {change.path: (text[change.before], text[change.after]) for change in self.changes}
 
     @asynccontextmanager
-    async def open(self, start=(), seen=()):
+    async def open(self, start=(), seen=(), resumes=False):
         async with self.engine() as engine:
             recorder, unit = engine.recorder, next(engine.catalog.units())
             earlier = len(recorder.state.of("a").attempts)
 
             def ensure_started():
-                if len(recorder.state.of("a").attempts) == earlier:
+                if len(recorder.state.of("a").attempts) == earlier and not resumes:
                     request, basis = ev.Fingerprint("", "", "", "lab/m", 1), engine.inputs.of(unit).basis
                     recorder.record("a", ev.Started("plan", request, basis, agent="command"))
                     recorder.record("a", ev.Worked(tuple(start)))
@@ -301,11 +304,11 @@ def test_cancelling_ends_every_process_and_keeps_the_work(desk):
 
     async def work():
         async with desk.open() as workplace:
-            running = asyncio.create_task(shell(workplace, f"setsid {mark} & echo new > src/a; echo ready; {mark}"))
+            task = asyncio.create_task(shell(workplace, f"setsid {mark} & echo new > src/a; echo ready; {mark}"))
             await printed(workplace, "ready")
             assert processes_with(mark)
             asyncio.current_task().cancel()
-            await running
+            await task
 
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(work())
@@ -323,10 +326,10 @@ async def work():
         await shell(workplace, "echo saved > src/b")
         await workplace.save()
         await desk.recorder.durable()
-        running = asyncio.create_task(shell(workplace, sys.argv[2]))
+        task = asyncio.create_task(shell(workplace, sys.argv[2]))
         await printed(workplace, "ready")
         print("ready", flush=True)
-        await running
+        await task
 asyncio.run(work())
 """
 
@@ -373,6 +376,83 @@ def test_a_full_disk_is_no_fault_and_loses_nothing(desk, monkeypatch):
     assert list(desk.worked) == ["src/a", "src/b"]
 
 
+def test_a_paused_attempt_goes_on_without_what_was_set_aside(desk):
+    desk.run("echo new | tee src/a stray")
+
+    async def work():
+        async with desk.open([change for change in desk.changes if change.path == "src/a"], resumes=True):
+            pass
+
+    asyncio.run(work())
+    assert (desk.attempts, list(desk.worked)) == (1, ["src/a"])
+
+
+def test_an_allowed_rule_can_bring_a_file_back(desk):
+    desk.sh(COMMIT)
+    desk.plan(".gitignore", "src/")
+    desk.run("echo '*.log' > .gitignore; mkdir src/build; touch src/build/x src/build/x.log")
+    assert list(desk.worked) == [".gitignore", "src/build/x"]
+
+
+def test_git_works_in_a_repositorys_subfolder(desk):
+    desk.sh(f"mkdir -p ../top/inner; cp -r . ../top/inner; cd ../top; echo x > above; {COMMIT}")
+    desk.root = desk.root.parent / "top/inner"
+    assert desk.run("echo new > src/a; git status --short; git commit -qam second").split() == ["M", "src/a"]
+    assert list(desk.worked) == ["src/a"] and desk.sh("git log --format=%s") == "first\n"
+
+
+def test_a_python_in_the_temporary_folder_works(desk, tmp_path, monkeypatch):
+    desk.sh(f"{shlex.quote(sys.executable)} -m venv --without-pip ../venv")
+    monkeypatch.setenv("PATH", f"{tmp_path}/venv/bin:{os.environ['PATH']}")
+    assert desk.run("python -c 'import sys; print(sys.prefix)'") == f"{tmp_path}/venv\n"
+
+
+def as_an_ordinary_user(desk):
+    desk.sh(f"mkdir -p d/e; echo old > d/e/x; {COMMIT}")
+    desk.run("mv d src/d; mkdir d; echo new > src/a; git add -A; git commit -qm second; test ! -e .haltline")
+    assert desk.worked == {"d/e/x": ("old\n", None), "src/a": ("old\n", "new\n"), "src/d/e/x": (None, "old\n")}
+
+    async def work():
+        async with desk.open() as workplace:
+            await shell(workplace, "echo saved > src/a")
+            await workplace.save()
+            await shell(workplace, "chmod 0 src")
+
+    with pytest.raises(Faulted, match="cannot be read"):
+        asyncio.run(work())
+    assert desk.worked == {"src/a": ("old\n", "saved\n")}
+    assert not list(Path(tempfile.gettempdir()).glob("haltline-agent-*"))
+
+
+@every_way
+def test_an_ordinary_user(desk):
+    if os.geteuid() != 0:
+        as_an_ordinary_user(desk)
+        return
+    if not Path("/usr/bin/python3").exists():
+        pytest.skip("needs a Python that any user can run")
+    desk.run("touch build.log")  # imports all that is needed, from where only root may read
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        desk.sh(f"rm -r .haltline; cp -r . {home}/work; cp {process._REAPER[-1]} {running._STARTER} {home}")
+        desk.sh(f"chown -R {NOBODY}:{NOBODY} {home}")
+        if (child := os.fork()) == 0:
+            try:
+                os.setgroups([])
+                os.setgid(NOBODY)
+                os.setuid(NOBODY)
+                os.environ.update(HOME=home, PATH=os.defpath)
+                tempfile.tempdir, sys.executable = home, "/usr/bin/python3"
+                process._REAPER = (sys.executable, "-I", "-S", f"{home}/reaper.py")
+                running._STARTER = Path(home, "starter.py")
+                as_an_ordinary_user(Desk(Path(home, "work")))
+                os._exit(0)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        assert os.waitpid(child, 0)[1] == 0
+
+
 def random_steps(chance, count):
     def path():
         return "/".join(["src", *chance.choices(["a", "b", "c d"], k=chance.randint(1, 3))])
@@ -399,11 +479,11 @@ def test_the_recorded_change_reproduces_the_tree(desk, seed):
 
     async def work(script):
         async with desk.open(desk.changes) as workplace:
-            running = asyncio.create_task(shell(workplace, f"{script}; grep -r '' src"))
-            while not running.done():
+            task = asyncio.create_task(shell(workplace, f"{script}; grep -r '' src"))
+            while not task.done():
                 await workplace.save()  # while the agent writes
                 await asyncio.sleep(0.005)
-            return sorted(running.result().stdout.splitlines())
+            return sorted(task.result().stdout.splitlines())
 
     for _ in range(3):
         shown = asyncio.run(work(random_steps(chance, 15)))

@@ -18,6 +18,7 @@ from haltline.planner.workspace.copies.private import folders_of, new_folder, ve
 from haltline.planner.workspace.read import Files
 from haltline.planner.workspace.waiting import off_the_loop, to_the_end
 from haltline.protocol import events as ev
+from haltline.protocol import paths
 from haltline.protocol.errors import Refused, StorageError
 from haltline.runs.recorder import Recorder
 from haltline.subagents.coding.workplace import Ended, Launch, Workplace
@@ -52,7 +53,8 @@ async def agent_workplace(
                 lock = take_lock(copy.folder)
                 assert lock is not None
                 stack.callback(os.close, lock)
-                await off_the_loop(lambda: copy.make(versions))
+                async with engine.workspace.lock.shared():
+                    await off_the_loop(lambda: copy.make(versions))
             except BaseException:
                 discard(copy.folder)
                 raise
@@ -90,7 +92,6 @@ class _Workplace:
         self.home = copy.home
         self.reader = ChangeReader(copy, files)
         self._copy, self._runner, self._recorder, self._ensure_started = copy, runner, recorder, ensure_started
-        self._on_record = copy.note.start
         self._one_at_a_time = asyncio.Lock()
         self._is_closed = False
 
@@ -116,10 +117,9 @@ class _Workplace:
             self._is_closed = is_last
             with _as_storage_error("read"):
                 changes = await off_the_loop(lambda: self.reader.read(is_last=is_last))
-            if changes != self._on_record:
+            if changes != self._copy.note.start:
                 self._ensure_started()
-                _record(self._recorder, self._copy.note.unit_id, self.reader, changes)
-                self._on_record = changes
+            _record(self._recorder, self._copy.note, self.reader, changes)
 
 
 def _note(
@@ -127,29 +127,36 @@ def _note(
 ) -> Note:
     history, plan = engine.recorder.state.of(unit_id), engine.plan
     first_attempt = len(history.attempts)
-    if history.open_attempt and in_order(history.open_attempt.worked) == start:
+    if history.open_attempt and not history.open_attempt.latest_fault and not history.open_attempt.reply:
         first_attempt = history.open_attempt.number
     return Note(plan.name, unit_id, first_attempt, unit.allowed, dict(seen), start, plan.keys.env_file, is_overlay)
 
 
 def _recover(recorder: Recorder, copy: AgentCopy) -> None:
-    attempts = recorder.state.of(copy.note.unit_id).attempts
-    if len(attempts) <= copy.note.first_attempt or attempts[-1].reply or not copy.files.is_dir():
+    if not copy.files.is_dir():
         return
     files = Files(copy.root)
     files.hide(copy.note.env_file)
     reader = ChangeReader(copy, files)
-    changes = reader.read(is_last=True)
-    if changes != in_order(attempts[-1].worked):
-        _record(recorder, copy.note.unit_id, reader, changes)
-        recorder.commit()
+    _record(recorder, copy.note, reader, reader.read(is_last=True))
+    recorder.commit()
 
 
-def _record(recorder: Recorder, unit_id: str, reader: ChangeReader, changes: tuple[ev.Change, ...]) -> None:
+def _record(recorder: Recorder, note: Note, reader: ChangeReader, changes: tuple[ev.Change, ...]) -> None:
+    attempts = recorder.state.of(note.unit_id).attempts
+    if len(attempts) <= note.first_attempt or attempts[-1].reply:
+        return  # the attempt is not on record yet, or its change has been handed in
+    on_record = in_order(attempts[-1].worked)
+    if reader.unread:  # what could not be looked at this time stays as it was last seen
+        found = {change.path for change in changes}
+        kept = [each for each in on_record if each.path not in found and paths.covers(reader.unread, each.path)]
+        changes = in_order([*changes, *kept])
+    if changes == on_record:
+        return
     for data in reader.unstored.values():
         recorder.contents.put(data)
     reader.unstored.clear()
-    recorder.record(unit_id, ev.Worked(changes))
+    recorder.record(note.unit_id, ev.Worked(changes))
 
 
 @contextmanager

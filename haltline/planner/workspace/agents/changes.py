@@ -36,15 +36,17 @@ class ChangeReader:
 
     def __init__(self, copy: AgentCopy, files: Files) -> None:
         self.objection: Faulted | None = None  # to the first thing that the last reading had to leave out
+        self.unread: list[str] = []  # files and folders that it could not look at
         self.unstored: dict[str, bytes] = {}  # contents that the change names, for the caller to store and clear
         self._copy, self._files, self._note = copy, files, copy.note
         self._survey = Survey(copy, files, self._object_to)
+        self._is_last = False
         self._known: dict[str, tuple[Stamp | None, Change | None]] = {}
         # Work that is gone on from keeps its own `before`, or it would land over what a person has edited since.
         self._before: dict[str, str | None] = {**self._note.seen, **{c.path: c.before for c in self._note.start}}
 
     def read(self, *, is_last: bool) -> tuple[Change, ...]:
-        self.objection = None
+        self.objection, self.unread, self._is_last = None, [], is_last
         if is_last:
             self._known.clear()  # a write through a memory map may have left no trace in a file's times
         changes = []
@@ -61,7 +63,9 @@ class ChangeReader:
                     left[is_allowed] = Room(room.files - 1, room.size - size)
         return in_order(changes)
 
-    def _object_to(self, objection: Faulted) -> None:
+    def _object_to(self, path: str, objection: Faulted) -> None:
+        if objection.fault.cause in ("unreadable", "git"):
+            self.unread += [path, f"{path}/"]
         self.objection = self.objection or objection
 
     def _cached_change_at(self, entry: Entry) -> Change | None:
@@ -115,9 +119,10 @@ class ChangeReader:
         is_newer = real.st_ctime_ns > self._note.made_at
         if is_newer and old != data and (data is None or paths.covers(self._note.allowed, entry.path)):
             return None  # the agent may never have seen this version, and its own must not land over it
-        staged = kept.with_suffix(".new")
-        staged.write_bytes(old)
-        staged.replace(kept)
+        if not self._is_last:  # the last reading must also work on a disk that the copy has filled
+            staged = kept.with_suffix(".new")
+            staged.write_bytes(old)
+            staged.replace(kept)
         return old
 
     def _is_as_it_was(self, entry: Entry, real: os.stat_result | None) -> bool:

@@ -107,15 +107,16 @@ def sockets() -> Iterator[Path]:
                 yield place
 
 
-def toolchains(env: Mapping[str, str]) -> Iterator[Path]:
-    """This Python, and the folders in which the agent will look for programs."""
+def toolchains(env: Mapping[str, str], command: Sequence[str]) -> Iterator[Path]:
+    """This Python, what the agent's command names, and the folders in which it will look for programs."""
     yield from map(Path, (sys.prefix, sys.base_prefix, os.path.realpath(sys.executable)))
+    named = [*sys.path, *command]
     for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"):
-        for folder in map(Path, env.get(name, "").split(os.pathsep)):
-            if folder.is_absolute():
-                yield folder
-                if _kind(folder.parent / "pyvenv.cfg"):
-                    yield folder.parent
+        named += env.get(name, "").split(os.pathsep)
+    for place in map(Path, named):
+        if place.is_absolute() and _kind(place):
+            yield place
+            yield from (above for above in place.parents[:2] if _kind(above / "pyvenv.cfg"))
 
 
 def repository_of(root: Path) -> Path | None:
@@ -139,5 +140,5 @@ def outer_git_folder(root: Path, env: Mapping[str, str]) -> Path | None:
 def _kind(place: Path) -> int | None:
     try:
         return stat.S_IFMT(place.stat().st_mode)
-    except OSError:
+    except (OSError, ValueError):
         return None

@@ -58,8 +58,8 @@ class AgentCopy:
             folder.mkdir()
         self.empty_file.touch()
         (self.home / ".gitconfig").write_text(_GIT_SETTINGS, encoding="utf-8")
-        left_out = {HOME, *self._names_of_env_file()}
-        left_out |= {place.relative_to(self.root).as_posix() for place in self.withheld if self.root in place.parents}
+        places = [self.root / HOME, *self.withheld, *self._names_of_env_file()]
+        left_out = {place.relative_to(self.root).as_posix() for place in places if self.root in place.parents}
         if self.note.is_overlay:
             gone = {path: Version(None, None) for path in left_out if os.path.lexists(self.root / path)}
             lay(self.layers, {**start, **gone})
@@ -70,19 +70,20 @@ class AgentCopy:
             self._write(start)
         (self.folder / "note").write_bytes(msgspec.msgpack.encode(self.note))
 
-    def _names_of_env_file(self) -> list[str]:
-        """Its hard links in the workspace."""
+    def _names_of_env_file(self) -> list[Path]:
+        """The plan's name for it, which may be a link, and its hard links in the workspace."""
         if not self.note.env_file:
             return []
         hidden = self.root / self.note.env_file
+        names = [Path(os.path.realpath(hidden.parent), hidden.name)]
         if not hidden.is_file() or hidden.stat().st_nlink == 1:
-            return []
-        names, wanted = [], hidden.stat()
+            return names
+        wanted = hidden.stat()
         for folder, _, files in os.walk(self.root):
             for place in (Path(folder, name) for name in files):
                 with suppress(FileNotFoundError, PermissionError):
                     if os.path.samestat(place.lstat(), wanted):
-                        names.append(place.relative_to(self.root).as_posix())
+                        names.append(place)
         return names
 
     def _copy_folder(self, folder: str, left_out: set[str]) -> None:

@@ -123,8 +123,8 @@ class Runner:
         view.empty_temporary_folders(copy.temporary)
         view.mount(root, copy.layers.mount)
         view.mount(copy.home, ["--bind", str(copy.home), str(copy.home)])
-        wanted = [*needs, _STARTER, *confinement.toolchains(self._env), confinement.repository_of(root) or root]
-        wanted += [Path(word) for word in self._agent.command or () if word.startswith("/")]
+        wanted = [*needs, _STARTER, confinement.repository_of(root) or root]
+        wanted += confinement.toolchains(self._env, self._agent.command or ())
         if self._agent.network:
             wanted.append(Path("/etc/resolv.conf"))  # often a link into /run
         view.show(wanted)

@@ -35,13 +35,20 @@ class Entry(NamedTuple):
     folder: int  # a descriptor of the folder that it was found in, open until the next entry is asked for
 
 
+class _Rules(NamedTuple):
+    """The texts of a .gitignore that the agent was allowed to write."""
+
+    old: str
+    new: str
+
+
 class Survey:
-    def __init__(self, copy: AgentCopy, files: Files, object_to: Callable[[Faulted], None]) -> None:
+    def __init__(self, copy: AgentCopy, files: Files, object_to: Callable[[str, Faulted], None]) -> None:
         self._copy, self._files, self._note, self._object_to = copy, files, copy.note, object_to
         self._named = {*self._note.allowed, *self._note.seen, *(change.path for change in self._note.start)}
         self._named |= {folder for path in self._named for folder in paths.folders_above(path)}
         self._is_ignored: dict[str, bool] = {}
-        self._rules: dict[str, str] = {}  # by folder, each .gitignore that the agent was allowed to write
+        self._rules: dict[str, _Rules] = {}  # by folder
 
     def entries(self) -> Iterator[Entry]:
         self._rules = {}
@@ -54,11 +61,11 @@ class Survey:
         try:
             yield
         except Faulted as objection:
-            self._object_to(objection)
+            self._object_to(path, objection)
         except OSError as error:
             if is_machine_trouble(error):
                 raise
-            self._object_to(Faulted("bad_edit", "unreadable", f"{path!a} cannot be read: {error.strerror}"))
+            self._object_to(path, Faulted("bad_edit", "unreadable", f"{path!a} cannot be read: {error.strerror}"))
 
     def _in_folder(self, folder: str, handle: int, *, hides_real: bool) -> Iterator[Entry]:
         if folder.count("/") > _DEEPEST:
@@ -66,7 +73,8 @@ class Survey:
         names = set(os.listdir(handle))
         if ".gitignore" in names and paths.covers(self._note.allowed, f"{folder}.gitignore"):
             with self.despite_trouble(f"{folder}.gitignore"), opened(".gitignore", handle) as rules:
-                self._rules[folder] = os.read(rules, _LONGEST_RULES).decode("utf-8-sig", "replace")
+                old, new = self._files.read(f"{folder}.gitignore") or b"", os.read(rules, _LONGEST_RULES)
+                self._rules[folder] = _Rules(*(text.decode("utf-8-sig", "replace") for text in (old, new)))
         for name in sorted(names):
             with self.despite_trouble(folder + name):
                 yield from self._at_name(folder + name, name, handle, hides_real=hides_real)
@@ -120,17 +128,19 @@ class Survey:
             return False
         if path not in self._is_ignored:
             self._is_ignored[path] = self._files.is_ignored(path, self._note.allowed)
-        return not self._is_ignored[path] and not self._is_newly_ignored(path)
-
-    def _is_newly_ignored(self, path: str) -> bool:
-        """New rules hide only new files, as they do for git."""
         for above in reversed(paths.folders_above(path)):
             folder = above.removeprefix("./")
-            if text := self._rules.get(folder):
-                verdict = gitignore_spec(text).check_file(path.removeprefix(folder)).include
-                if verdict is not None:
-                    return bool(verdict) and not self._real_mode(path)
-        return False
+            if folder not in self._rules:
+                continue
+            inside = path.removeprefix(folder)
+            old, new = (gitignore_spec(text).check_file(inside).include for text in self._rules[folder])
+            if old != new and not new:
+                return True
+            if old != new and not self._real_mode(path):  # as for git, a new rule hides only new files
+                return False
+            if new is not None:
+                break
+        return not self._is_ignored[path]
 
 
 @contextmanager
