@@ -37,7 +37,7 @@ class Desk:
     """Unit "a" of a real engine. Each `open` is a new attempt."""
 
     def __init__(self, root):
-        self.root = root
+        self.root, self.told = root, []
         self.worked, self.changes, self.attempts = {}, (), 0
 
     def sh(self, script):
@@ -45,7 +45,7 @@ class Desk:
 
     @asynccontextmanager
     async def engine(self):
-        async with open_engine(load(self.root, "plan.yaml"), None, asyncio.Event(), sends=False) as engine:
+        async with open_engine(load(self.root, "plan.yaml"), self.told.append, asyncio.Event(), sends=False) as engine:
             try:
                 yield engine
             finally:
@@ -179,6 +179,12 @@ def test_haltline_serves_on_the_agents_loopback(desk):
             assert "last words" in workplace.output() and "typed" in workplace.output()
 
     asyncio.run(work())
+
+
+def test_the_person_is_told_that_an_old_file_keeps_its_mode(desk):
+    desk.run("chmod +x src/a other")
+    notices = [str(event) for event in desk.told if "executable" in str(event)]
+    assert desk.worked == {} and len(notices) == 1 and "src/a" in notices[0]
 
 
 def test_a_missing_program_is_the_agents_fault(desk):

@@ -65,6 +65,8 @@ async def agent_workplace(
             yield workplace
         finally:
             await to_the_end(workplace.close())
+    for path in workplace.reader.other_modes:
+        engine.control.notice(f"{unit_id}: the agent changed whether {path} is executable, and that does not land")
     if workplace.reader.objection:
         raise workplace.reader.objection
 

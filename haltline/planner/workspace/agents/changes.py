@@ -37,6 +37,7 @@ class ChangeReader:
     def __init__(self, copy: AgentCopy, files: Files) -> None:
         self.objection: Faulted | None = None  # to the first thing that the last reading had to leave out
         self.unread: list[str] = []  # files and folders that it could not look at
+        self.other_modes: list[str] = []  # allowed files whose executable bit was changed, after the last reading
         self.unstored: dict[str, bytes] = {}  # contents that the change names, for the caller to store and clear
         self._copy, self._files, self._note = copy, files, copy.note
         self._survey = Survey(copy, files, self._object_to)
@@ -93,6 +94,9 @@ class ChangeReader:
                 data = stream.read(LARGEST_FILE) or b""
         if real and stat.S_ISDIR(real.st_mode):
             real = None
+        is_final = self._is_last and paths.covers(self._note.allowed, path)
+        if is_final and found and real and (found.st_mode ^ real.st_mode) & stat.S_IXUSR:
+            self.other_modes.append(path)
         old = None
         if path in self._before:
             before = self._before[path]
