@@ -180,7 +180,9 @@ async def through_sdk(rig, *, stream):
         got = await client.responses.create(**asked, input="<<a>>")
         if not stream:
             return got.output_text
-        return "".join([each.delta async for each in got if each.type == "response.output_text.delta"])
+        events = [each async for each in got]
+        assert events[0].type == "response.created"
+        return "".join(each.delta for each in events if each.type == "response.output_text.delta")
 
 
 @each_api
@@ -413,6 +415,18 @@ def test_a_fault_ends_a_retry_that_is_asleep(lab):
         assert (await asleep)[0] == 400
 
     assert (play(lab, "openai", agent).fault, len(lab.seen())) == (("gateway_error", "http_504"), 2)
+
+
+def test_a_request_that_waits_when_its_agent_ends_is_no_pause(lab):
+    lab.on("a", Raw(503, "", {"retry-after": "59"}))
+
+    async def agent(rig):
+        asleep = asyncio.create_task(rig.ask())
+        await until(lambda: "waiting" in rig.gate.steps)
+        rig.relay.close()
+        assert (await asleep)[0] == 400
+
+    assert (play(lab, "openai", agent).relay.report, len(lab.seen())) == (None, 1)
 
 
 def test_a_pause_is_reported_and_an_error_of_the_planner_is_raised(lab):

@@ -22,7 +22,6 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from haltline.protocol import limits
-from haltline.protocol.config import Api
 from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Assignment, Exchange, Report, Request
 from haltline.protocol.ports import Gate, Paused
@@ -34,12 +33,8 @@ from haltline.subagents.senders.exchange import CODECS
 KEEP_ALIVE_SECONDS = 5.0
 REQUEST_BYTES = 32 * limits.MB  # the most that the Messages API takes
 
-# The agents time a stream by its events, and do not count comments.
-_KEEP_ALIVES: dict[Api, bytes] = {
-    "anthropic": b'event: ping\ndata: {"type":"ping"}\n\n',
-    "openai": b": waiting\n\n",
-    "openai-responses": b'event: keepalive\ndata: {"type":"keepalive"}\n\n',
-}
+_PING = b'event: ping\ndata: {"type":"ping"}\n\n'  # the Messages API's own
+_COMMENT = b": waiting\n\n"  # OpenAI's stream helpers refuse any event before the first of the reply
 _STOPPED = "haltline has stopped this attempt, and sends nothing more"
 _UNHEARD = logging.Logger("haltline.relay", logging.CRITICAL)  # aiohttp would print a traceback for garbled HTTP
 
@@ -90,7 +85,7 @@ class Relay:
                 raise
             await self._drain()
         finally:
-            self._close()
+            self.close()
             for answer in self._under_way:
                 answer.cancel()
             await asyncio.gather(*self._under_way, return_exceptions=True)
@@ -99,17 +94,18 @@ class Relay:
             raise self._error
 
     async def _drain(self) -> None:
-        self._close()
+        self.close()
         if self._under_way:
             await asyncio.wait(self._under_way)
 
-    def _close(self) -> None:
+    def close(self) -> None:
+        """Close the gate. A request that this turns back does not count as a pause."""
         self._gate.close()
         self._is_closed = True
 
     def _stop(self, report: Report) -> None:
         """The first fault stands. It also outranks a pause, during which a request that was out may fail."""
-        self._close()
+        self.close()
         if self.report is None or (report.fault and not self.report.fault):
             self.report = report
         self.stopped.set()
@@ -162,12 +158,15 @@ class Relay:
         """The status is held back for a while, since clients understand it best as the sign of an error."""
         response = web.StreamResponse()
         response.content_type = "text/event-stream" if is_streamed else "application/json"
+        keep_alive = b" "
+        if is_streamed:
+            keep_alive = _PING if self._api == "anthropic" else _COMMENT
         while True:
             await asyncio.wait([answer], timeout=KEEP_ALIVE_SECONDS)
             if answer.done():
                 break
             await response.prepare(http)
-            await response.write(_KEEP_ALIVES[self._api] if is_streamed else b" ")
+            await response.write(keep_alive)
         body = None if answer.cancelled() else answer.result()
         if body is None:
             if not response.prepared:
