@@ -89,6 +89,7 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
     lacks_an_input = len(filler.known) < len(context.inputs)  # then a model may not be filled in yet
     problems += _check_models(brief, None if lacks_an_input else context.providers)
     problems += _check_tools(brief, context.servers)
+    problems += _check_agent(brief)
     problems += _check_paths(brief)
     problems += _check_templates(brief)
     if not wrong & {"output_schema", "allowed_files", "reviews"}:
@@ -172,6 +173,19 @@ def _check_tools(brief: Brief, servers: list[str] | None) -> Iterator[Problem]:
         elif servers is not None and server not in servers:
             hint = nearest(server, servers) or 'define it under "mcp_servers"'
             yield brief.at("tools", number).problem(f'unknown MCP server "{server}"', hint)
+
+
+def _check_agent(brief: Brief) -> Iterator[Problem]:
+    if brief.agent is None:
+        return
+    hints = {
+        "tools": "a coding agent brings its own tools",
+        "browse": "a coding agent can read its whole copy of the workspace",
+        "examples": "put what they show into the instructions",
+    }
+    for key, hint in hints.items():
+        if getattr(brief.keys, key):
+            yield brief.at(key).problem(f'brief "{brief.id}" has an agent, so it cannot have "{key}"', hint)
 
 
 def _check_paths(brief: Brief) -> Iterator[Problem]:

@@ -38,7 +38,7 @@ class Unit(Struct, frozen=True, gc=False):
     @property
     def browsable(self) -> tuple[str, ...]:
         """What the browse tools may reach."""
-        if self.brief.lists_files:
+        if self.brief.lists_files and not self.brief.agent:
             return (*self.browse, *self.allowed, *self.context)
         return self.browse
 

@@ -53,6 +53,11 @@ class Brief:
         return Agent(**dict(self.keys.agent)) if self.keys.agent else None
 
     @property
+    def takes_any_text(self) -> bool:
+        """Whether its reply is a coding agent's last message as it stands, and not a JSON object."""
+        return self.agent is not None and self.contract.schema is None and not self.contract.review
+
+    @property
     def lists_files(self) -> bool:
         """Whether its files are only listed, for the model to read with the browse tools or an agent's own."""
         is_inline = self.keys.inline and not self.keys.agent

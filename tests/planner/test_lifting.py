@@ -52,7 +52,8 @@ HALTS = {"prose": Says("Sure."), "504": Raw(504)}
 
 
 def test_every_key_is_covered():
-    assert {*VALUES, "id"} == set(BriefKeys.model_fields)  # another id is another unit
+    # Another id is another unit. An agent writes its own requests, so tests/agents/test_agent_units.py covers that key.
+    assert {*VALUES, "id", "agent"} == set(BriefKeys.model_fields)
 
 
 class Bench:

@@ -13,7 +13,7 @@ from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.prices import total_cost
 from haltline.planner.engine.sending.workers import require_workers
 from haltline.planner.inputs.facts import Inputs
-from haltline.planner.rules.step import ApprovedAttempt, approved_send, was_tried, with_overrides
+from haltline.planner.rules.step import ApprovedAttempt, approved_send, to_revise, was_tried, with_overrides
 from haltline.protocol.errors import Refused
 from haltline.protocol.results import Proposal, Settled
 
@@ -44,6 +44,8 @@ async def experiment(
             return "has a reply that was recorded and not yet applied. Finish that with: haltline resume"
         if why := why_unsendable(engine.inputs, unit):
             return why
+        if model and (mistake := preflight.agent_mistake(engine.plan, unit.brief, model)):
+            return f"cannot be sent: {mistake[0]}"
         facts = engine.inputs.of(unit).facts
         if was_tried(history, facts, with_overrides(facts.request, model, max_tokens)):
             return "has had this very experiment. Change something else, or measure it with: haltline trial"
@@ -56,7 +58,7 @@ async def experiment(
 async def revise(engine: Engine, selection: Selection, note: str | None, confirm: Confirm) -> Settled:
     def objection(unit: Unit) -> str | None:
         history = engine.recorder.state.of(unit.id)
-        if history.state not in ("halted", "held", "done") or not history.last_valid or history.open_attempt:
+        if history.state not in ("halted", "held", "done") or not to_revise(history) or history.open_attempt:
             return f"has no valid reply to revise. See what can be done with: haltline inspect {unit.id}"
         return why_unsendable(engine.inputs, unit)
 

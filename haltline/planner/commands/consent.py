@@ -27,7 +27,9 @@ def require_consent(confirm: Confirm, proposal: Proposal) -> None:
 
 
 def worst_cost(engine: Engine, inputs: UnitInputs, step: Send) -> float | None:
-    """The most that the first request of this step can cost."""
+    """The most that the first request of this step can cost. A coding agent writes its own, so that is not known."""
+    if inputs.unit.brief.agent:
+        return None
     contents = engine.recorder.contents
     note = ""
     if step.about:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from haltline.briefs.plan import Brief
-from haltline.planner.commands import probes
+from haltline.planner.commands import agent_probes, probes
 from haltline.planner.commands.consent import Confirm, require_consent
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.prices import total_cost
@@ -39,12 +39,15 @@ async def examine(engine: Engine, confirm: Confirm) -> Doctor:
     models = list(dict.fromkeys(model for brief in engine.plan.briefs.values() for model in brief.models))
     pairs = {model: probes.requests(engine.plan, model) for model in models}
     samples, shapes = await _samples(engine)
-    require_consent(confirm, _proposal(engine, pairs, samples))
+    agents = agent_probes.distinct(engine.plan)
+    require_consent(confirm, _with_agents(_proposal(engine, pairs, samples), len(agents)))
 
     label = f"{TRIAL}doctor-{secrets.token_hex(3)}"
     found = {model: await probes.probe(engine, f"{label}/{model}", model, *pair) for model, pair in pairs.items()}
     for sample in samples:
         shapes.append(await _send(engine, f"{label}/{sample.model}", sample, found[sample.model]))
+    for model, briefs in agents:
+        shapes.append(await agent_probes.probe(engine, f"{label}/{model}", model, briefs, found[model]))
     attempts = [attempt for model in models for attempt in engine.recorder.state.of(f"{label}/{model}").attempts]
     is_healthy = all(probe.reports_finish for probe in found.values()) and all(shape.accepted for shape in shapes)
     return Doctor(is_healthy, list(found.values()), spend(attempts), shapes)
@@ -55,6 +58,8 @@ async def _samples(engine: Engine) -> tuple[list[_Sample], list[Shape]]:
     samples: dict[bytes, _Sample] = {}
     unbuilt = []
     for brief in engine.plan.briefs.values():
+        if brief.agent:  # it writes its own requests
+            continue
         for model in dict.fromkeys(brief.models):
             try:
                 request = await _first_request(engine, brief, model)
@@ -87,10 +92,26 @@ def _proposal(engine: Engine, pairs: dict[str, tuple[Request, Request]], samples
         f"and one for a count that is cut at {probes.SHORT}.",
         "The others ask for a greeting with a brief's schema, tools, params and max_tokens. "
         "The worst case is that each uses all of its max_tokens.",
-        "No task, file or row is sent, and no tool is called.",
+        "No task, file or row is sent with these, and no tool is called.",
     ]
     action = f"Two requests to each model, and {many(len(samples), 'request')} shaped like the plan's"
     return Proposal(action, list(pairs), len(requests), cost, notes)
+
+
+def _with_agents(proposal: Proposal, agents: int) -> Proposal:
+    if not agents:
+        return proposal
+    note = (
+        f"Each coding agent is asked for a greeting, in a private copy that is then thrown away, with at most "
+        f"{agent_probes.TURNS} turns. It writes its own requests, so their cost is not known beforehand."
+    )
+    return structs.replace(
+        proposal,
+        action=f"{proposal.action}, and a try of {many(agents, 'coding agent')}",
+        requests=proposal.requests + agents * agent_probes.TURNS,
+        cost_usd=None,
+        notes=[*proposal.notes, note],
+    )
 
 
 async def _send(engine: Engine, try_id: str, sample: _Sample, probe: Probe) -> Shape:

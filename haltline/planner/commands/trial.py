@@ -7,6 +7,7 @@ from haltline.briefs.expand import Unit
 from haltline.planner.commands.approve import usable_model, why_unsendable
 from haltline.planner.commands.consent import TOOLS_NOTE, Confirm, approval, require_consent, worst_cost
 from haltline.planner.commands.select import Selection, select
+from haltline.planner.engine import preflight
 from haltline.planner.engine.advance import advance
 from haltline.planner.engine.loop import task_group
 from haltline.planner.engine.parts import Engine
@@ -33,6 +34,9 @@ async def trial(
         raise Refused(f"a trial is of one unit, such as {unit.id}")
     await _require_read_only(engine, unit)
     models = [usable_model(engine, model) for model in models or unit.brief.models[:1]]
+    for model in models:
+        if mistake := preflight.agent_mistake(engine.plan, unit.brief, model):
+            raise Refused("; ".join(mistake))
     arms = _arms(models, limits)
     await require_workers(engine.plan, engine.sender, models)
     require_consent(confirm, _proposal(engine, unit, arms, repeat))

@@ -7,6 +7,7 @@ from typing import assert_never
 from msgspec import structs
 
 from haltline.briefs.expand import Unit
+from haltline.planner.engine import agents
 from haltline.planner.engine.apply import apply
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.gate import Gate
@@ -78,23 +79,34 @@ async def _send(engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, ma
     if step.about:
         word = step.approved.approval if step.approved else None
         note = feedback(engine.catalog, unit, step.about, word.reason if word else None)
-    if step.resumes:
-        rounds = conversation.rounds_so_far(history.lineage(step.resumes.number), recorder.contents)
+    earlier = history.lineage(step.resumes.number if step.resumes else step.continues)
+    if unit.brief.agent:
+        rounds = []
+    elif step.resumes:
+        rounds = conversation.rounds_so_far(earlier, recorder.contents)
     else:
-        rounds = conversation.rounds_after(history.lineage(step.continues), recorder.contents, note, step.waives)
+        rounds = conversation.rounds_after(earlier, recorder.contents, note, step.waives)
     assignment = engine.assignments.make(inputs, step.request, rounds)
+    start: tuple[ev.Change, ...] = ()
+    if unit.brief.agent:
+        assignment, start = await agents.going_on(engine, unit, assignment, earlier, step, note)
 
     def record_start() -> None:
-        if step.resumes:
-            return
-        recorder.record(unit_id, _started(engine, inputs, step, assignment.request.prompt, note))
+        if not step.resumes:
+            recorder.record(unit_id, _started(engine, inputs, step, assignment.request.prompt, note))
+        if unit.brief.agent:
+            recorder.record(unit_id, ev.Worked(start))
         if step.lifted_by:
             engine.control.wake.set()  # its halt no longer stops the others
 
     is_fallback_in_flight = history.open_attempt is not None and not step.resumes
     patience = engine.plan.patience(unit.brief)
     gate = Gate(engine, unit_id, record_start, lambda: is_fallback_in_flight or may_start(), unit.browsable, patience)
-    report = await agent.work(assignment, gate, engine.toolbox)
+    if unit.brief.agent:
+        seen = step.resumes.started.seen if step.resumes else inputs.own.digests
+        report = await agents.work_in_a_copy(engine, unit_id, unit, assignment, gate, seen or {}, start)
+    else:
+        report = await agent.work(assignment, gate, engine.toolbox)
     if report.fault:
         gate.start()
         recorder.record_fault(unit_id, report.fault)
@@ -124,6 +136,7 @@ def _started(engine: Engine, inputs: UnitInputs, step: Send, words: Prompt, note
         lifted_by=step.lifted_by,
         rework=step.approved.rework if step.approved else None,
         terms=inputs.facts.today.terms,
+        agent=brief.agent.label if brief.agent else None,
     )
 
 

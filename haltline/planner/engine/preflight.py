@@ -11,8 +11,9 @@ from haltline.briefs.source import Place
 from haltline.planner.engine.fit import fit_problems
 from haltline.planner.engine.sending.prices import Prices
 from haltline.planner.inputs.catalog import Catalog
-from haltline.planner.inputs.files import allowed_files, check_size, context_files, unsendable
+from haltline.planner.inputs.files import Manner, allowed_files, check_size, context_files, unsendable
 from haltline.planner.inputs.listing import has_dynamic_items
+from haltline.planner.workspace.agents import why_no_agent_sandbox
 from haltline.planner.workspace.copies import why_no_copies
 from haltline.planner.workspace.read import Files
 from haltline.planner.workspace.sandbox import sandbox_mistake
@@ -21,6 +22,7 @@ from haltline.protocol.errors import PlanError, missing_extra, nearest
 from haltline.protocol.faults import Faulted
 from haltline.protocol.ids import ModelId, ToolId
 from haltline.protocol.results import Problem
+from haltline.subagents.coding import adapters
 
 _MOST = 10  # problems with files, for each brief, unless all are asked for
 
@@ -59,6 +61,7 @@ def find_problems(
     problems += _server_problems(plan, environ, sends=sends)
     problems += _missing_software(plan, sends=sends)
     problems += _not_isolated(plan)
+    problems += _agent_problems(plan)
     return sorted(dict.fromkeys(problems), key=lambda p: (p.warning, p.file != plan.path, p.file, p.line or 0))
 
 
@@ -164,9 +167,10 @@ def _unsendable_shared_files(files: Files, brief: Brief) -> Iterator[Problem]:
         return [entry for entry in entries if brief.for_each is None or not SLOT.search(entry)]
 
     allowed, context = shared(brief.keys.allowed_files), shared(brief.keys.context_files)
+    manner = Manner.of(brief)
     try:
-        size = allowed_files(files, allowed, listed=brief.lists_files).size
-        check_size(size + context_files(files, context, may_be_written=lambda _: True, listed=brief.lists_files).size)
+        size = allowed_files(files, allowed, manner).size
+        check_size(size + context_files(files, context, lambda _: True, manner).size)
     except Faulted as error:
         found = unsendable_files(files, brief, allowed, context, warning=False)
         yield from found or [brief.at("context_files" if context else "allowed_files").problem(str(error))]
@@ -180,7 +184,7 @@ def unsendable_files(
         brief.at(key).problem(why, warning=warning)
         for key, entries in (("allowed_files", allowed), ("context_files", context))
         for entry in entries
-        for why in unsendable(files, entry, writable=key == "allowed_files", listed=brief.lists_files)
+        for why in unsendable(files, entry, Manner.of(brief), writable=key == "allowed_files")
     ]
 
 
@@ -203,6 +207,26 @@ def _missing_software(plan: Plan, *, sends: bool) -> Iterator[Problem]:
     if sandboxed and (mistake := sandbox_mistake(plan.root)):
         place = sandboxed[0].at("verify", "sandbox")
         yield place.problem(f"verify asks for a sandbox, and {mistake}", "install bubblewrap")
+
+
+def _agent_problems(plan: Plan) -> Iterator[Problem]:
+    for brief in plan.briefs.values():
+        if brief.agent is None:
+            continue
+        for model in brief.models:
+            if mistake := agent_mistake(plan, brief, model):
+                yield brief.at("agent").problem(*mistake)
+        if brief.agent.sandbox and (why := why_no_agent_sandbox(plan.root)):
+            hint = "install bubblewrap 0.11 or later; or, to let the agent do all that you can, give it sandbox: false"
+            yield brief.at("agent").problem(f"a coding agent runs in a sandbox, and {why}", hint)
+
+
+def agent_mistake(plan: Plan, brief: Brief, model: str) -> tuple[str, str] | None:
+    """Why the brief's coding agent, if it has one, cannot work with this model; and what to do."""
+    provider = plan.providers.get(ModelId.parse(model).provider)
+    if brief.agent is None or provider is None:
+        return None
+    return adapters.mistake(brief.agent, provider.api)
 
 
 def _not_isolated(plan: Plan) -> Iterator[Problem]:

@@ -38,7 +38,7 @@ class Assignments:
         provider, model = self._plan.provider_of(fingerprint.model)
         frame = self._frame(brief, fingerprint.model)
         constraint = frame.enforced
-        if frame.constraint and unit.allowed != tuple(keys.allowed_files):
+        if frame.constraint and brief.contract.files and unit.allowed != tuple(keys.allowed_files):
             constraint = frame.constraint.schema(unit.allowed)
         words = Prompt(
             frame.system,
@@ -59,6 +59,8 @@ class Assignments:
             rounds=rounds,
             dialect=provider.dialect,
         )
+        if brief.agent:
+            return Assignment(request, self._plan.retry, keys.max_turns, agent=brief.agent)
         turns = sum(each.turn is not None for each in rounds)
         max_turns = max(keys.max_turns, turns + 1)  # whoever has a conversation go on wants at least one more reply
         built_in = browse.TOOLS if unit.browse or brief.lists_files else ()
@@ -94,6 +96,8 @@ class Assignments:
         provider, _ = self._plan.provider_of(model)
         # Paths that differ by item stay out of the system prompt, so that it can be cached.
         allowed = tuple("./" if "{{" in path else path for path in brief.keys.allowed_files)
+        if brief.agent:  # its reply has no files
+            allowed = ()
         constraint = enforced = limits = None
         if prompt.why_not_native(brief, provider) is None:
             constraint, limits = prompt.constraint(brief, provider), prompt.limits_of(provider)
@@ -115,4 +119,4 @@ def _read_only_parts(inputs: UnitInputs) -> list[str]:
     if not context.listed:
         return [part for path, part in zip(context.texts, context.parts, strict=True) if path not in own.texts]
     names = [path for path in context.texts if path not in own.texts]
-    return [prompt.file_list(names, writable=False)] if names else []
+    return [context.list_of(names)] if names else []

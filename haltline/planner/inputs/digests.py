@@ -33,7 +33,10 @@ class BriefDigests:
         return self._terms_of(self._brief.keys)
 
     def asked(self, unit: Unit, task: str) -> str:
-        return digest_of(task, self.meaning, sorted(unit.allowed), sorted(unit.browse), sorted(self._brief.keys.tools))
+        asked = digest_of(task, self.meaning, sorted(unit.allowed), sorted(unit.browse), sorted(self._brief.keys.tools))
+        if agent := self._brief.agent:
+            return digest_of(asked, agent.name, agent.command, agent.sandbox, agent.network)
+        return asked
 
     def words(self, unit: Unit) -> str:
         """Of what, in its brief and its item, a done unit goes stale with."""

@@ -15,7 +15,7 @@ from haltline.planner.inputs import prompt
 from haltline.planner.inputs.browsed import Browsed
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.digests import BriefDigests
-from haltline.planner.inputs.files import NOTHING, Shown, allowed_files, check_size, context_files
+from haltline.planner.inputs.files import NOTHING, Manner, Shown, allowed_files, check_size, context_files
 from haltline.planner.inputs.upstream import Upstream
 from haltline.planner.rules.sameness import Comparison
 from haltline.planner.rules.step import Facts
@@ -78,14 +78,16 @@ class Inputs:
         try:
             if self._has_files_to_show(brief, upstream):
                 if unit.allowed:
-                    own = allowed_files(self.catalog.files, unit.allowed, listed=brief.lists_files)
+                    own = allowed_files(self.catalog.files, unit.allowed, Manner.of(brief))
                 context = self._context(unit)
                 _check_size(task, own.size + context.size + (0 if brief.is_check else upstream.size))
         except Faulted as error:
             failure = error.fault
 
         inputs = _joined(own.digest, context.digest, upstream.digests.shown)
-        if brief.lists_files:
+        if brief.agent:  # it is not known which files it read, so a change to any of them counts
+            shown = inputs
+        elif brief.lists_files:
             # The stop rule goes by the names, which are all that is sent, and by what the model went on to read.
             inputs = _joined(inputs, "listed")
             shown = digest_of("listed", own.names, context.names, sorted(unit.context), upstream.digests.shown)
@@ -116,7 +118,10 @@ class Inputs:
             escalate=keys.confidence.escalate,
         )
         basis = ev.Basis(words, upstream.digests.with_writes, context.digest, item)
-        task = prompt.task(task, unit.allowed, unit.browsable, [*context.notes, *own.notes])
+        notes = [*context.notes, *own.notes]
+        if brief.agent and command:
+            notes.append(prompt.verify_for_agent(command))
+        task = prompt.task(task, unit.allowed, unit.browsable, notes)
         return UnitInputs(unit, facts, basis, own, context, upstream, task)
 
     def browsed(self, unit: Unit) -> Browsed:
@@ -220,7 +225,7 @@ class Inputs:
         is_the_same = last and (last.patterns, last.files_version) == (unit.context, files.version)
         if last and is_the_same and time.monotonic() - last.at <= _FRESH_FOR:
             return last.shown
-        shown = context_files(files, unit.context, self.catalog.may_be_written, listed=unit.brief.lists_files)
+        shown = context_files(files, unit.context, self.catalog.may_be_written, Manner.of(unit.brief))
         self._contexts[unit.brief.id] = _Reading(unit.context, files.version, time.monotonic(), shown)
         return shown
 

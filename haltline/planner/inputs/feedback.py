@@ -29,6 +29,7 @@ def feedback(catalog: Catalog, unit: Unit, about: Attempt, note: str | None) -> 
     return prompt.feedback(
         contents.verbatim_text(about.reply) if about.reply else None,
         applied=is_applied,
+        by_agent=unit.brief.agent is not None,
         fault=failure,
         verify=verify,
         findings=list(_findings(catalog, unit)) if is_applied else [],

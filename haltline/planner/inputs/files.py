@@ -6,6 +6,7 @@ from functools import cached_property
 
 import msgspec
 
+from haltline.briefs.plan import Brief
 from haltline.planner.inputs import prompt
 from haltline.planner.rules.edits import as_shown
 from haltline.planner.workspace.read import Files, Found, as_text
@@ -15,12 +16,27 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.reply.confidence import least_tokens
 
 
+@dataclass(frozen=True)
+class Manner:
+    """How a brief's files reach its model."""
+
+    listed: bool = False  # the prompt has only their names
+    by_agent: bool = False  # a coding agent opens them itself, so they need not be text
+
+    @classmethod
+    def of(cls, brief: Brief) -> "Manner":
+        return cls(brief.lists_files, brief.agent is not None)
+
+
+INLINE = Manner()
+
+
 @dataclass
 class Shown:
-    """Files as a model sees them, by path. If they are `listed`, the prompt has only their names."""
+    """Files as a model sees them, by path."""
 
     writable: bool
-    listed: bool = False
+    manner: Manner = INLINE
     texts: dict[str, str] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -28,9 +44,15 @@ class Shown:
     size: int = 0
     stored: tuple[str, ...] | None = None  # the digests of its parts, once they are in the ledger
 
+    @property
+    def listed(self) -> bool:
+        return self.manner.listed
+
     def add(self, path: str, data: bytes, *, named: bool) -> None:
         """A file that the plan names must be text. One that a folder or a glob brought along is just left out."""
         if (text := as_text(data)) is None:
+            if self.manner.by_agent:
+                return
             if named:
                 message = f"{path} is not UTF-8 text, so it cannot be shown or edited faithfully; save it as UTF-8"
                 raise Faulted("bad_input", "not_text", message)
@@ -50,8 +72,11 @@ class Shown:
     @cached_property
     def parts(self) -> list[str]:
         if self.listed:
-            return [prompt.file_list(list(self.texts), writable=self.writable)] if self.texts else []
+            return [self.list_of(list(self.texts))] if self.texts else []
         return [prompt.file(path, text, writable=self.writable) for path, text in self.texts.items()]
+
+    def list_of(self, names: Sequence[str]) -> str:
+        return prompt.file_list(names, writable=self.writable, by_agent=self.manner.by_agent)
 
     @cached_property
     def names(self) -> str:
@@ -92,8 +117,8 @@ def check_size(size: int) -> None:
         raise Faulted("bad_input", "too_large", f"{message}; name fewer files, or set inline: false")
 
 
-def allowed_files(files: Files, allowed: Sequence[str], *, listed: bool = False) -> Shown:
-    shown = Shown(writable=True, listed=listed)
+def allowed_files(files: Files, allowed: Sequence[str], manner: Manner = INLINE) -> Shown:
+    shown = Shown(writable=True, manner=manner)
     for entry in allowed:
         if not files.is_direct(entry):
             where = files.real(entry)
@@ -104,9 +129,9 @@ def allowed_files(files: Files, allowed: Sequence[str], *, listed: bool = False)
 
 
 def context_files(
-    files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool], *, listed: bool = False
+    files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool], manner: Manner = INLINE
 ) -> Shown:
-    shown = Shown(writable=False, listed=listed)
+    shown = Shown(writable=False, manner=manner)
     for pattern in patterns:
         found = files.find(pattern)
         if not found.files:
@@ -119,7 +144,7 @@ def context_files(
     return shown
 
 
-def unsendable(files: Files, entry: str, *, writable: bool, listed: bool = False) -> Iterator[str]:
+def unsendable(files: Files, entry: str, manner: Manner, *, writable: bool) -> Iterator[str]:
     """Every reason why one entry of allowed_files or context_files cannot be sent, where gathering gives the first."""
     try:
         if writable and not files.is_direct(entry):
@@ -130,7 +155,7 @@ def unsendable(files: Files, entry: str, *, writable: bool, listed: bool = False
         return
     for path in found.files:
         try:
-            _gather(files, Found([path], []), entry, Shown(writable, listed))
+            _gather(files, Found([path], []), entry, Shown(writable, manner))
         except Faulted as error:
             yield str(error)
 
@@ -144,6 +169,8 @@ def _gather(files: Files, found: Found, entry: str, shown: Shown) -> None:
         try:
             data = files.read(path)
         except Faulted as error:
+            if error.fault.cause == "too_large" and shown.manner.by_agent:
+                continue
             if not shown.listed or path == entry or error.fault.cause != "too_large":
                 raise
             shown.leave_out(str(error))  # a large folder may well hold a file that no tool could read

@@ -15,6 +15,11 @@ from haltline.protocol.reply.schema import Constraint, in_key_order
 
 MOST_LISTED = 500  # names of files
 
+_IN_A_COPY = (
+    "You work in a private copy of a project, and nobody can answer questions. Change only the allowed files, and none "
+    "if the task names none. If any other file is left changed, none of your work is used. Keep scratch files in /tmp."
+)
+
 
 def limits_of(provider: Provider) -> SchemaLimits:
     """A service that takes no schema is sent one only under `structured: native`, and then in OpenAI's form."""
@@ -37,6 +42,10 @@ def why_not_native(brief: Brief, provider: Provider) -> str | None:
 
 
 def why_not_enforceable(brief: Brief, provider: Provider) -> str | None:
+    if brief.takes_any_text:
+        return "the agent's last message is the summary"
+    if brief.agent and brief.agent.command:
+        return "the agent's last message is judged when it ends"
     if dialect_of(provider).schemas is None:
         return "the provider takes no JSON Schema for its output"
     if brief.has_tools and provider.api == "openai":
@@ -47,6 +56,15 @@ def why_not_enforceable(brief: Brief, provider: Provider) -> str | None:
 
 def system(brief: Brief, schema: dict[str, Any], limits: SchemaLimits | None) -> str:
     """There are `limits` only if the output is constrained."""
+    lines = [_IN_A_COPY] if brief.agent else []
+    if brief.takes_any_text:
+        lines.append("End with a short message that says what you did.")
+    else:
+        lines += _form_of_reply(brief, schema, limits)
+    return "\n\n".join(filter(None, (brief.keys.instructions, "\n".join(lines))))
+
+
+def _form_of_reply(brief: Brief, schema: dict[str, Any], limits: SchemaLimits | None) -> list[str]:
     reply = "Use the tools as you need. Then reply" if brief.has_tools else "Reply"
     lines = [
         f"{reply} with one JSON object and nothing else: no code fence, and no text around it. "
@@ -64,7 +82,7 @@ def system(brief: Brief, schema: dict[str, Any], limits: SchemaLimits | None) ->
     if brief.contract.review:
         lines.append('"findings" lists what is wrong with the work under review, and "verdict" approves or rejects it.')
     lines.append('Only if you cannot do the task, give the reason in "blocked".')
-    return "\n\n".join(filter(None, (brief.keys.instructions, "\n".join(lines))))
+    return lines
 
 
 def examples(brief: Brief, limits: SchemaLimits | None) -> list[tuple[str, str]]:
@@ -98,13 +116,32 @@ def file(path: str, text: str, *, writable: bool) -> str:
     return quoted("file", as_shown(text), path=path, **more)
 
 
-def file_list(names: Sequence[str], *, writable: bool) -> str:
+def file_list(names: Sequence[str], *, writable: bool, by_agent: bool) -> str:
     lines = list(names[:MOST_LISTED])
     if len(names) > MOST_LISTED:
-        lines.append(f"[cut: there are more than {MOST_LISTED} files; use list_files for the others]")
+        how = "" if by_agent else "; use list_files for the others"
+        lines.append(f"[cut: there are more than {MOST_LISTED} files{how}]")
+    if by_agent:
+        return quoted("file_list", "\n".join(lines), note="You may change these." if writable else "Read these.")
     if writable:
         return quoted("file_list", "\n".join(lines), note="Read a file with read_file before you change it.")
     return quoted("file_list", "\n".join(lines), access="read-only", note="Read what you need with read_file.")
+
+
+def verify_for_agent(command: str) -> str:
+    return f"When you have ended, this command must pass:\n{quoted('verify', command)}"
+
+
+def going_on(kept: Sequence[str], set_aside: Sequence[str]) -> str:
+    """What a coding agent is told of the change that an earlier run of it made."""
+    parts = []
+    if kept:
+        parts.append("An earlier run at this task has changed these files. Look at them, and go on from there.")
+        parts.append(quoted("file_list", "\n".join(kept[:MOST_LISTED])))
+    if set_aside:
+        parts.append("An earlier run's changes to these files were not kept: they are not allowed, or out of date.")
+        parts.append(quoted("file_list", "\n".join(set_aside[:MOST_LISTED])))
+    return "\n".join(parts)
 
 
 def task(text: str, allowed: Sequence[str], browse: Sequence[str], notes: Sequence[str]) -> str:
@@ -121,6 +158,7 @@ def feedback(
     reply: str | None,
     *,
     applied: bool,
+    by_agent: bool,
     fault: Fault | None,
     verify: tuple[str, str] | None,
     findings: Sequence[str],
@@ -128,16 +166,20 @@ def feedback(
 ) -> str:
     """What a revision or a re-ask is told. A malformed reply is kept only redacted, so it is never quoted."""
     parts = []
-    if reply:
+    if reply and by_agent:
+        parts += ["You worked on this task before, and ended with this.", quoted("earlier_reply", reply)]
+    elif reply:
         state = "It was applied, and the files above include it" if applied else "It was not applied"
         parts += [f"You replied to this task before. {state}.", quoted("earlier_reply", reply)]
     if fault:
         said = fault.cause if redact.MARK in fault.message else fault.message
-        parts.append(f"{'That' if reply else 'Your last'} reply failed with {fault.kind}: {said}")
+        what = "attempt" if by_agent else "reply"
+        parts.append(f"{'That' if reply else 'Your last'} {what} failed with {fault.kind}: {said}")
     if verify:
         parts.append(quoted("verify_output", verify[1], command=verify[0]))
     if findings:
         parts.append(quoted("review_findings", "\n".join(f"- {finding}" for finding in findings)))
     if note:
         parts.append(quoted("note_from_the_person_in_charge", note))
-    return "\n\n".join([*parts, "Now give a whole new reply to the task, with this mended."])
+    last = "Now finish the task" if by_agent else "Now give a whole new reply to the task"
+    return "\n\n".join([*parts, f"{last}, with this mended."])

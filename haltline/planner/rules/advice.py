@@ -113,6 +113,8 @@ class Adviser:
             for brief_id in judged[:3]:
                 yield self._say("revise", f"Have {brief_id} mended, with what was found", brief_id)
         kept = history.last_valid
+        if history.current and history.current.worked:
+            yield self._say("diff", "See the agent's change", unit_id)
         if kept and kept is history.current and failure.kind != "rejected":
             note = ["--note", "what it lacks"] if failure.kind in ("blocked", "no_work", "low_confidence") else []
             yield self._say("revise", "Show the model what was wrong, with one approved attempt", unit_id, *note)
@@ -162,7 +164,9 @@ class Adviser:
                 return self._say("resume", mend, after_edit=True)
             edit = by_fault(_EDITS, failure) or "Reword the task, or change the model,"
             return self._say("resume", f"{edit} in {brief_file or 'the brief'}, then", after_edit=True)
-        if history.current and history.current.calls:
+        if history.current and history.current.worked:
+            return self._say("resend", "Go on from the change so far")
+        if history.current and history.current.calls and not history.current.started.agent:
             return self._say("resend", "Go on from the last good turn")
         return self._say("resend", "Send it again, perhaps paying twice")
 

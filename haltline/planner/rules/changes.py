@@ -1,6 +1,6 @@
 """A valid reply, assessed before any file is touched."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
 from haltline.briefs.expand import Unit
@@ -11,8 +11,11 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.reply import confidence
 from haltline.protocol.reply.judge import Reply
 from haltline.protocol.secrets import Secrets
+from haltline.protocol.wording import many
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
+
+_Texts = Mapping[str, tuple[str | None, str | None]]  # each file's text before and after
 
 
 class TextStore(Protocol):
@@ -29,6 +32,22 @@ def assess_reply(unit: Unit, attempt: Attempt, reply: Reply, store: TextStore) -
     """The reply's changes and signs, against the files as the model saw them. Raises Faulted if it cannot apply."""
     if reply.blocked and reply.blocked.strip():
         raise Faulted("blocked", "model", f"the model says: {reply.blocked}")
+    if attempt.started.agent:
+        changes, texts = attempt.worked, _texts_of_agent(unit, attempt, store)
+    else:
+        changes, texts = _edits_of_reply(unit, attempt, reply, store)
+    if not attempt.requests:  # no model made this reply, so there is nothing to score
+        return ev.Judged(attempt.number, (), changes)
+    edits = [(path, before, after) for path, (before, after) in texts.items() if before and after]
+    usage = attempt.last_received.usage if attempt.last_received else None
+    signs = confidence.signs(reply.summary, usage, attempt.started.least_tokens, edits)
+    sealed = tuple(confidence.Sign(sign.name, sign.points, store.secrets.seal(sign.detail)) for sign in signs)
+    return ev.Judged(attempt.number, sealed, changes)
+
+
+def _edits_of_reply(
+    unit: Unit, attempt: Attempt, reply: Reply, store: TextStore
+) -> tuple[tuple[ev.Change, ...], _Texts]:
     seen = attempt.started.seen or {}
 
     def text_as_seen(path: str) -> str | None:
@@ -39,13 +58,41 @@ def assess_reply(unit: Unit, attempt: Attempt, reply: Reply, store: TextStore) -
         ev.Change(path, seen.get(path), None if after is None else store.put_text(after))
         for path, (_, after) in texts.items()
     )
-    if not attempt.requests:  # no model made this reply, so there is nothing to score
-        return ev.Judged(attempt.number, (), changes)
-    edits = [(path, before, after) for path, (before, after) in texts.items() if before and after]
-    usage = attempt.last_received.usage if attempt.last_received else None
-    signs = confidence.signs(reply.summary, usage, attempt.started.least_tokens, edits)
-    sealed = tuple(confidence.Sign(sign.name, sign.points, store.secrets.seal(sign.detail)) for sign in signs)
-    return ev.Judged(attempt.number, sealed, changes)
+    return changes, texts
+
+
+def _texts_of_agent(unit: Unit, attempt: Attempt, store: TextStore) -> _Texts:
+    """The text files that a coding agent edited. Raises Faulted if it changed a file that it may not."""
+    strays = [change.path for change in attempt.worked if not _is_allowed(unit, change)]
+    if strays:
+        others = f" and {many(len(strays) - 1, 'other file')}" if len(strays) > 1 else ""
+        message = f'the agent changed "{strays[0]}"{others}, outside the allowed files'
+        raise Faulted("out_of_scope", "not_allowed", message)
+    seen = attempt.started.seen or {}
+    return {
+        change.path: (store.verbatim_text(seen[change.path]), store.verbatim_text(change.after))
+        for change in attempt.worked
+        if change.path in seen and change.after
+    }
+
+
+def to_go_on_from(
+    unit: Unit, worked: Iterable[ev.Change], digest_now: Callable[[str], str | None]
+) -> tuple[tuple[ev.Change, ...], list[str]]:
+    """Of a coding agent's earlier change, the part that its next run starts with, and the paths of what is left out."""
+    kept, set_aside = [], []
+    for change in worked:
+        if not _is_allowed(unit, change):
+            set_aside.append(change.path)
+        elif (now := digest_now(change.path)) == change.before:
+            kept.append(change)
+        elif now != change.after:  # otherwise it has landed
+            set_aside.append(change.path)
+    return tuple(kept), set_aside
+
+
+def _is_allowed(unit: Unit, change: ev.Change) -> bool:
+    return paths.covers(unit.allowed, change.path) and not paths.objection(change.path)
 
 
 def proposed_changes(history: UnitHistory, attempt: Attempt) -> tuple[ev.Change, ...]:

@@ -56,10 +56,16 @@ EXPLANATIONS = {
     "turn_limit": "The model did not finish within max_turns. Raising it goes on with the same conversation.",
     "gateway_error": "A gateway failed between here and the model, which may have run and been billed.",
     "tool_error": "A tool failed in a way that the model cannot mend. The calls that succeeded are kept.",
+    "agent_failed": "The coding agent itself failed. The end of its output is above, and its change so far is kept.",
     "interrupted": "The outcome of what was in flight is not known, so it is not sent again unasked.",
     "internal_error": "Something happened that haltline does not know. Please report it, with the message above.",
     "transport_error": "The provider could not be reached, or was overloaded, on every try.",
     "provider_error": "The provider turned the request down.",
+}
+_OF_AGENTS = {
+    "not_allowed": "The agent changed files that the brief does not allow, so none of its change has landed.",
+    "no_change": "The agent ended with nothing changed. If that can be right, set allow_no_change: true in the brief.",
+    "turn_limit": "The agent did not finish within max_turns. Raising it goes on from the change so far.",
 }
 
 
@@ -69,6 +75,8 @@ def by_fault(table: dict[str, str], failure: Fault) -> str | None:
 
 
 def diagnosis(failure: Fault, attempt: Attempt) -> str:
+    if attempt.started.agent and (of_agent := by_fault(_OF_AGENTS, failure)):
+        return of_agent
     if failure.cause == "truncated" and attempt.last_received:
         return _why_cut(attempt.last_received, attempt.started.request.max_tokens or 0)
     said = by_fault(EXPLANATIONS, structs.replace(failure, cause=finer_cause(failure))) or ""

@@ -296,7 +296,7 @@ def approved_send(history: UnitHistory, facts: Facts, approved: ApprovedAttempt)
     request = with_overrides(facts.request, approved.model, approved.max_tokens)
     if approved.origin != "revision":
         return Send(approved.origin, request, _conversation_to_continue(history, facts), approved=approved)
-    revised = history.current if approved.waives else history.last_valid
+    revised = history.current if approved.waives else to_revise(history)
     assert revised
     earlier = revised.started.request
     if facts.today.is_same_question(revised):  # what an experiment or a fallback changed got this far, so it stays
@@ -305,6 +305,13 @@ def approved_send(history: UnitHistory, facts: Facts, approved: ApprovedAttempt)
     continues = revised.number if may_go_on else None
     about = None if approved.waives else revised
     return Send("revision", request, continues, about, approved)
+
+
+def to_revise(history: UnitHistory) -> Attempt | None:
+    """The attempt that a revision starts from. A coding agent's may have broken off, and still have left a change."""
+    if history.state == "halted" and history.current and history.current.worked:
+        return history.current
+    return history.last_valid
 
 
 def with_overrides(request: ev.Fingerprint, model: str | None, max_tokens: int | None) -> ev.Fingerprint:
@@ -397,7 +404,8 @@ def _conversation_to_continue(history: UnitHistory, facts: Facts) -> int | None:
         first = max(first, history.done.attempt + 1)
     for attempt in reversed(history.attempts[first:]):
         earlier = attempt.started.request
-        is_side_branch = attempt.started.origin == "revision" and not attempt.started.waives
+        # A revision's turns answer what it was told, but a coding agent's change stands by itself.
+        is_side_branch = attempt.started.origin == "revision" and not (attempt.started.waives or attempt.started.agent)
         if earlier.model is None or is_side_branch:
             continue
         # New files call for a new conversation, unless the old one only broke off.
