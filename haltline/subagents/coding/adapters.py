@@ -58,5 +58,5 @@ def launch(agent: Agent, start: Start) -> Launch:
         return command.launch(agent.command, start)
     found = program(agent.name)
     if found is None:
-        raise Faulted("agent_failed", "cannot_start", f"the extra haltline[{agent.name}] is not installed")
+        raise Faulted("agent_failed", "not_started", f"the extra haltline[{agent.name}] is not installed")
     return _ADAPTERS[agent.name].launch(found, start)

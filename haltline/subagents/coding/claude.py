@@ -18,7 +18,6 @@ _SETTINGS = {
 }
 # The provider bills a search apart, and an attempt has no later time to wake up at.
 _WITHHELD_TOOLS = ("WebSearch", "ScheduleWakeup", "CronCreate")
-_LEAST_THINKING = 1024  # the API takes no smaller budget, and wants it below max_tokens
 
 
 def launch(program: Path, start: Start) -> Launch:
@@ -36,6 +35,4 @@ def launch(program: Path, start: Start) -> Launch:
         "CLAUDE_CONFIG_DIR": str(start.home / ".claude"),
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(request.max_tokens),
     }
-    if request.max_tokens <= _LEAST_THINKING:
-        env["MAX_THINKING_TOKENS"] = "0"
     return Launch(argv, _SETTINGS | env, stdin=start.prompt)
