@@ -76,7 +76,11 @@ def under_haltline(b, agent, script, is_question=False):
     provider = {"api": api, "base_url": f"{b.url}/agent-{script}{ending}", "key_env": "BENCH_KEY"}
     folder = Path(tempfile.mkdtemp(dir=b.scratch))
     (folder / "plan.yaml").write_text(json.dumps({"providers": {"bench": provider}, "briefs": [brief]}))
-    return start(b, folder, [*HALTLINE, "run"])
+    run = start(b, folder, [*HALTLINE, "run"])
+    inspected = json.loads(b.measure(folder, [*HALTLINE, "inspect", "work", "--json"]).said)
+    if not inspected["attempts"][-1]["agent"]:
+        raise SystemExit(f"{agent} did not make the attempt: {run}")
+    return run
 
 
 def whole_task(way, b, agent, turns, milliseconds):

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from lab import Says, Seen
 from strict import SERVICES, Refusal, check, strictly
-from test_manual import EXAMPLE_UNITS, MORE_PLAN, PAGES, blocks, copy_example
+from test_manual import EXAMPLE_UNITS, MORE_PLAN, PAGES, blocks, copy_example, need_agent
 
 import haltline
 from haltline.briefs.connections.providers import BUILT_IN, full_name
@@ -66,6 +66,9 @@ def on_loopback(plan, lab):
 
 def assert_accepted(project, lab, plan, *, runs=True):
     """`doctor` sends the shapes of the briefs that a run would reach only later."""
+    for role in plan.get("roles", {}).values():
+        if "agent" in role:
+            need_agent(project, role["agent"])
     project.write("plan.yaml", yaml.safe_dump(on_loopback(plan, lab), sort_keys=False))
     lab.on("", strictly(PROSE))
     if runs:
@@ -82,18 +85,20 @@ def assert_accepted(project, lab, plan, *, runs=True):
 
 # The examples
 
+WITHOUT_AGENTS = [name for name in EXAMPLE_UNITS if not name.startswith("agent-")]
+
 
 def example(project, name):
     copy_example(project, name)
     return yaml.safe_load(project.read("plan.yaml"))
 
 
-@pytest.mark.parametrize("name", EXAMPLE_UNITS)
+@pytest.mark.parametrize("name", [*WITHOUT_AGENTS, "agent-claude"])  # test_manual.py has the other, if it can
 def test_an_example_is_accepted(project, lab, name):
     assert_accepted(project, lab, example(project, name))
 
 
-@pytest.mark.parametrize("name", EXAMPLE_UNITS)
+@pytest.mark.parametrize("name", WITHOUT_AGENTS)
 def test_an_example_is_accepted_by_every_other_service(project, lab, name):
     plan = example(project, name)
     plan.pop("budget", None)  # these models have no price

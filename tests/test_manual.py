@@ -5,21 +5,25 @@ import os
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 from conftest import HUB
-from lab import Says, reply
+from lab import Raw, Says, reply
 from msgspec import structs
-from project import EVERYTHING, REPOSITORY, question
+from project import EVERYTHING, REPOSITORY, need, question
 from strict import strictly
 
 import haltline
 from haltline.briefs.connections import providers
 from haltline.briefs.load import load
+from haltline.planner.workspace.agents import why_no_agent_sandbox
 from haltline.protocol.config import Price
+from haltline.subagents.coding import adapters
 
 DOCS = REPOSITORY / "docs"
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(DOCS.glob("*.md"))]
+MINI = os.environ.get("HALTLINE_TEST_MINI")  # the program `mini`, in an environment of its own
 NEW_PLAN = "# plan.yaml"
 MORE_PLAN = "# Add this to the end of plan.yaml"
 
@@ -35,6 +39,17 @@ def says(summary, files=None, usage=(412, 58), **keys):
 
 def order(**result):
     return says("Found the order.", result=result, usage=(236, 21))
+
+
+def need_agent(project, name=None):
+    """The sandbox is also what keeps an agent under test from every host."""
+    need(why_no_agent_sandbox(project.root) is None, "a sandbox for agents")
+    if name:
+        need(adapters.program(name), f"the extra {name}")
+
+
+def runs(command, tool="Bash"):
+    return Says(calls=[(tool, {"command": command})], usage=(14_200, 96))
 
 
 @pytest.fixture
@@ -60,6 +75,11 @@ COUNT_WORDS = "def count_words(text):\n    words = text.split()\n    return len(
 # What the model replies on each page that has commands, in order. The last reply repeats.
 REPLIES = {
     "README.md": [PRICE],
+    "agents.md": [
+        runs("printf 'def with_tax(cents):\\n    return (cents * 121 + 50) // 100\\n' > price.py"),
+        Raw(504, "Gateway Time-out"),
+        Says("Added with_tax, and checked it.", usage=(14_300, 12)),
+    ],
     "plans.md": [PRICE, APPROVAL],
     "halts.md": [WRONG_PRICE, PRICE, APPROVAL],
     "workspace.md": [PRICE, APPROVAL],
@@ -128,6 +148,8 @@ def prepare(project):
     "page", [page for page in PAGES if any(commands_in(*block) for block in blocks(page))], ids=lambda page: page.name
 )
 def test_commands_print_what_the_page_shows(project, scripted, page):
+    if page.name == "agents.md":
+        need_agent(project, "claude")
     prepare(project)
     scripted(*REPLIES[page.name])
     for command, shown, printed in follow(page, project, project.cli):
@@ -233,8 +255,11 @@ def edit(path, old, new):
 
 @pytest.mark.parametrize("name", sorted(folder.name for folder in (REPOSITORY / "examples").iterdir()))
 def test_examples_are_valid(project, monkeypatch, name):
+    if name.startswith("agent-"):
+        need_agent(project, "claude" if name == "agent-claude" else None)
     copy_example(project, name)
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
     checked = haltline.api.check("plan.yaml", ".")
     assert (checked.units, checked.warnings) == (EXAMPLE_UNITS[name], [])
 
@@ -350,3 +375,57 @@ def test_the_extraction_example_halts_on_an_order_that_was_made_up(project, scri
     unfinished = [unit.id for unit in haltline.run().units if unit.state != "done"]
     assert unfinished == ["ticket:006"]
     assert project.fault("ticket:006")[0] == "verify_failed"
+
+
+RANGES = """
+def pages(text):
+    found = []
+    for part in text.split(","):
+        ends = [int(end) for end in part.split("-")]
+        if ends[0] > ends[-1]:
+            raise ValueError(part)
+        found += range(ends[0], ends[-1] + 1)
+    return found
+"""
+DURATIONS = """
+import re
+
+def seconds(text):
+    return sum(int(n) * {"s": 1, "m": 60, "h": 3600}[unit] for n, unit in re.findall("([0-9]+)([smh])", text))
+"""
+
+
+def write_and_test(path, text):
+    return f"printf %s {shlex.quote(text)} > {path}; python3 -m unittest"
+
+
+@pytest.mark.parametrize(
+    ("code", "state"), [(RANGES, "done"), (RANGES.replace(" + 1", ""), "halted")], ids=["right", "wrong"]
+)
+def test_the_claude_example_is_judged_by_its_tests(project, lab, scripted, code, state):
+    need_agent(project, "claude")
+    copy_example(project, "agent-claude")
+    scripted(runs(write_and_test("ranges.py", code)), Says("Added ranges to pages()."))
+    haltline.run()
+    assert "Ran 3 tests" in lab.seen()[1].text
+    assert project.states() == {"ranges": state}
+    assert (project.read("ranges.py") == code) == (state == "done")
+
+
+@pytest.mark.skipif(not MINI, reason="needs HALTLINE_TEST_MINI")
+def test_the_command_example_halts_and_goes_on_with_mini_swe_agent(project, lab, monkeypatch):
+    need_agent(project)
+    copy_example(project, "agent-command")
+    project.write("plan.yaml", project.read("plan.yaml").replace("https://api.openai.com/v1", lab.url("openai")))
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+    monkeypatch.setenv("PATH", str(Path(MINI).parent), prepend=os.pathsep)
+    work = runs(write_and_test("durations.py", DURATIONS), "bash")
+    submit = runs("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT", "bash")
+    lab.on("", *map(strictly, [work, Says("I will now", end="cut"), submit]))
+
+    project.cli("run", code=3)
+    assert (project.fault("mend"), len(lab.seen())) == (("invalid_json", "truncated"), 2), project.cli("inspect")
+    assert "Ran 2 tests" in lab.seen()[1].text
+
+    project.cli("experiment", "mend", "--reason", "chance", "--yes")
+    assert (project.read("durations.py"), len(lab.seen())) == (DURATIONS, 3)

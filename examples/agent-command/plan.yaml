@@ -8,7 +8,6 @@ providers:
 roles:
   engineer:
     model: chat/gpt-5-mini
-    instructions: Keep any script of your own in $TMPDIR.
     max_turns: 30
     agent:
       command:
