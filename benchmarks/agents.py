@@ -77,7 +77,7 @@ def under_haltline(b, agent, script, is_question=False):
     folder = Path(tempfile.mkdtemp(dir=b.scratch))
     (folder / "plan.yaml").write_text(json.dumps({"providers": {"bench": provider}, "briefs": [brief]}))
     run = start(b, folder, [*HALTLINE, "run"])
-    inspected = json.loads(b.measure(folder, [*HALTLINE, "inspect", "work", "--json"]).said)
+    (inspected,) = json.loads(b.measure(folder, [*HALTLINE, "inspect", "work", "--json"]).said)["units"]
     if not inspected["attempts"][-1]["agent"]:
         raise SystemExit(f"{agent} did not make the attempt: {run}")
     return run
