@@ -43,6 +43,7 @@ WHOLE_ANSWER = record(summary={"type": "string"}, result=LABEL, blocked={"type":
 class Run:
     folder: Path
     code: int
+    said: str
     requests: int
     wall: float
     conversation: float  # seconds from the first request to the last reply, as the server saw them
@@ -55,7 +56,7 @@ def start(b, folder, argv):
             argv, cwd=folder, env=b.env | {"HOME": home}, stdin=subprocess.DEVNULL, capture_output=True, timeout=900
         )
         wall = time.perf_counter() - began
-    return Run(folder, child.returncode, b.requests(), wall, b.ask("span"))
+    return Run(folder, child.returncode, (child.stdout + child.stderr).decode(), b.requests(), wall, b.ask("span"))
 
 
 def alone(b, agent, script, is_question=False):
@@ -77,8 +78,7 @@ def under_haltline(b, agent, script, is_question=False):
     folder = Path(tempfile.mkdtemp(dir=b.scratch))
     (folder / "plan.yaml").write_text(json.dumps({"providers": {"bench": provider}, "briefs": [brief]}))
     run = start(b, folder, [*HALTLINE, "run"])
-    (inspected,) = json.loads(b.measure(folder, [*HALTLINE, "inspect", "work", "--json"]).said)["units"]
-    if not inspected["attempts"][-1]["agent"]:
+    if f"{agent} asks" not in run.said:
         raise SystemExit(f"{agent} did not make the attempt: {run}")
     return run
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from lab import Says, Seen
 from strict import SERVICES, Refusal, check, strictly
-from test_manual import EXAMPLE_UNITS, MORE_PLAN, PAGES, blocks, copy_example, need_agent
+from test_manual import EXAMPLE_UNITS, MORE_PLAN, PAGES, blocks, copy_example
 
 import haltline
 from haltline.briefs.connections.providers import BUILT_IN, full_name
@@ -66,9 +66,6 @@ def on_loopback(plan, lab):
 
 def assert_accepted(project, lab, plan, *, runs=True):
     """`doctor` sends the shapes of the briefs that a run would reach only later."""
-    for role in plan.get("roles", {}).values():
-        if "agent" in role:
-            need_agent(project, role["agent"])
     project.write("plan.yaml", yaml.safe_dump(on_loopback(plan, lab), sort_keys=False))
     lab.on("", strictly(PROSE))
     if runs:
@@ -85,6 +82,7 @@ def assert_accepted(project, lab, plan, *, runs=True):
 
 # The examples
 
+# A coding agent writes its own requests. test_manual.py runs those plans.
 WITHOUT_AGENTS = [name for name in EXAMPLE_UNITS if not name.startswith("agent-")]
 
 
@@ -93,7 +91,7 @@ def example(project, name):
     return yaml.safe_load(project.read("plan.yaml"))
 
 
-@pytest.mark.parametrize("name", [*WITHOUT_AGENTS, "agent-claude"])  # test_manual.py has the other, if it can
+@pytest.mark.parametrize("name", WITHOUT_AGENTS)
 def test_an_example_is_accepted(project, lab, name):
     assert_accepted(project, lab, example(project, name))
 
@@ -117,7 +115,7 @@ def plans_of_the_manual():
     for page in PAGES:
         text, number = "", 0
         for language, block in blocks(page):
-            if language == "yaml":
+            if language == "yaml" and "agent:" not in block:
                 text = text + block if block.startswith(MORE_PLAN) else block
                 number += 1
                 yield pytest.param(page, text, id=f"{page.stem}-{number}")

@@ -60,7 +60,12 @@ def scripted(project, lab, monkeypatch):
     local = structs.replace(providers.BUILT_IN["local"], base_url=address, local=False, prices={"smollm2": Price(0, 0)})
     monkeypatch.setitem(providers.BUILT_IN, "anthropic", anthropic)
     monkeypatch.setitem(providers.BUILT_IN, "local", local)
-    return lambda *replies: lab.on("", *map(strictly, replies))
+
+    def script(*replies, by_agent=False):
+        """Claude's agent uses beta fields, which the strict rules do not know."""
+        lab.on("", *(replies if by_agent else map(strictly, replies)))
+
+    return script
 
 
 # Commands
@@ -151,7 +156,7 @@ def test_commands_print_what_the_page_shows(project, scripted, page):
     if page.name == "agents.md":
         need_agent(project, "claude")
     prepare(project)
-    scripted(*REPLIES[page.name])
+    scripted(*REPLIES[page.name], by_agent=page.name == "agents.md")
     for command, shown, printed in follow(page, project, project.cli):
         assert steady(printed) == steady(shown), command
 
@@ -405,7 +410,7 @@ def write_and_test(path, text):
 def test_the_claude_example_is_judged_by_its_tests(project, lab, scripted, code, state):
     need_agent(project, "claude")
     copy_example(project, "agent-claude")
-    scripted(runs(write_and_test("ranges.py", code)), Says("Added ranges to pages()."))
+    scripted(runs(write_and_test("ranges.py", code)), Says("Added ranges to pages()."), by_agent=True)
     haltline.run()
     assert "Ran 3 tests" in lab.seen()[1].text
     assert project.states() == {"ranges": state}
