@@ -48,8 +48,8 @@ def need_agent(project, name=None):
         need(adapters.program(name), f"the extra {name}")
 
 
-def runs(command, tool="Bash"):
-    return Says(calls=[(tool, {"command": command})], usage=(14_200, 96))
+def runs(command):
+    return Says(calls=[("Bash", {"command": command})], usage=(14_200, 96))
 
 
 @pytest.fixture
@@ -63,6 +63,7 @@ def scripted(project, lab, monkeypatch):
 
     def script(*replies, by_agent=False):
         """Claude's agent uses beta fields, which the strict rules do not know."""
+        lab.in_full = by_agent
         lab.on("", *(replies if by_agent else map(strictly, replies)))
 
     return script
@@ -417,6 +418,16 @@ def test_the_claude_example_is_judged_by_its_tests(project, lab, scripted, code,
     assert (project.read("ranges.py") == code) == (state == "done")
 
 
+def unstreamed(finish, command=None):
+    message = {"role": "assistant", "content": "I will now"}
+    if command:
+        function = {"name": "bash", "arguments": json.dumps({"command": command})}
+        message["tool_calls"] = [{"id": "call_1", "type": "function", "function": function}]
+    choice = {"index": 0, "message": message, "finish_reason": finish}
+    usage = {"prompt_tokens": 2000, "completion_tokens": 90, "total_tokens": 2090}
+    return Raw(200, {"id": "reply_1", "object": "chat.completion", "choices": [choice], "usage": usage})
+
+
 @pytest.mark.skipif(not MINI, reason="needs HALTLINE_TEST_MINI")
 def test_the_command_example_halts_and_goes_on_with_mini_swe_agent(project, lab, monkeypatch):
     need_agent(project)
@@ -424,9 +435,9 @@ def test_the_command_example_halts_and_goes_on_with_mini_swe_agent(project, lab,
     project.write("plan.yaml", project.read("plan.yaml").replace("https://api.openai.com/v1", lab.url("openai")))
     monkeypatch.setenv("OPENAI_API_KEY", "dummy")
     monkeypatch.setenv("PATH", str(Path(MINI).parent), prepend=os.pathsep)
-    work = runs(write_and_test("durations.py", DURATIONS), "bash")
-    submit = runs("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT", "bash")
-    lab.on("", *map(strictly, [work, Says("I will now", end="cut"), submit]))
+    work = unstreamed("tool_calls", write_and_test("durations.py", DURATIONS))
+    submit = unstreamed("tool_calls", "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
+    lab.on("", *map(strictly, [work, unstreamed("length"), submit]))
 
     project.cli("run", code=3)
     assert (project.fault("mend"), len(lab.seen())) == (("invalid_json", "truncated"), 2), project.cli("inspect")
