@@ -11,36 +11,24 @@ import haltline
 from haltline.planner.workspace.copies import why_no_copies
 
 AGENT = """
-import os, subprocess, json, openai
-client = openai.OpenAI(base_url=os.environ["HALTLINE_BASE_URL"], api_key=os.environ["HALTLINE_API_KEY"])
-tools = [{"type": "function", "function": {"name": "sh", "parameters": {"type": "object"}}}]
-messages = [{"role": "user", "content": open(os.environ["HALTLINE_PROMPT"]).read()}]
-while True:
-    said = client.chat.completions.create(model="any", messages=messages, tools=tools).choices[0].message
-    if not said.tool_calls:
-        break
-    messages.append(said.model_dump(exclude_none=True))
-    for call in said.tool_calls:
-        output = subprocess.getoutput(json.loads(call.function.arguments)["cmd"])
-        messages.append({"role": "tool", "tool_call_id": call.id, "content": output})
-print(said.content)
-"""
-QUICK = """
-import os, subprocess, json, urllib.request
+import json, os, subprocess, urllib.request
 tools = [{"type": "function", "function": {"name": "sh", "parameters": {"type": "object"}}}]
 messages = [{"role": "user", "content": open(os.environ["HALTLINE_PROMPT"]).read()}]
 headers = {"content-type": "application/json", "authorization": "Bearer " + os.environ["HALTLINE_API_KEY"]}
 while True:
-    body = json.dumps({"model": "any", "messages": messages, "tools": tools}).encode()
+    body = json.dumps({"model": "any", "messages": messages, "tools": tools, "stream": True}).encode()
     request = urllib.request.Request(os.environ["HALTLINE_BASE_URL"] + "/chat/completions", body, headers)
-    said = json.load(urllib.request.urlopen(request))["choices"][0]["message"]
-    if not said.get("tool_calls"):
+    events = [json.loads(line[5:]) for line in urllib.request.urlopen(request) if line.startswith(b"data: {")]
+    deltas = [choice["delta"] for event in events for choice in event["choices"]]
+    pieces = [piece for delta in deltas for piece in delta.get("tool_calls") or []]
+    if not pieces:
         break
-    messages.append(said)
-    for call in said["tool_calls"]:
-        output = subprocess.getoutput(json.loads(call["function"]["arguments"])["cmd"])
-        messages.append({"role": "tool", "tool_call_id": call["id"], "content": output})
-print(said["content"])
+    arguments = "".join(piece["function"].get("arguments", "") for piece in pieces)
+    call = {"id": pieces[0]["id"], "type": "function", "function": {"name": "sh", "arguments": arguments}}
+    output = subprocess.getoutput(json.loads(arguments)["cmd"])
+    messages.append({"role": "assistant", "tool_calls": [call]})
+    messages.append({"role": "tool", "tool_call_id": call["id"], "content": output})
+print("".join(delta.get("content") or "" for delta in deltas))
 """
 COMMAND = {"command": [sys.executable, "-S", "agent.py"]}
 DONE = Says("I wrote the file.")
@@ -49,7 +37,7 @@ DONE = Says("I wrote the file.")
 @pytest.fixture(autouse=True)
 def agent_script(project):
     need(why_no_copies(project.root) is None, "bubblewrap 0.11")
-    project.write("agent.py", QUICK)
+    project.write("agent.py", AGENT)
 
 
 def by_agent(name="a", **keys):
@@ -79,7 +67,7 @@ def test_the_agent_is_told_its_task_and_its_change_lands(project, lab):
 def test_an_agent_has_higher_defaults_than_one_reply(project, lab):
     project.plan(by_agent(role="other", model="lab/m"))
     lab.on("a", runs("echo hello > a.txt"), DONE)
-    assert haltline.check().requests == 100
+    assert project.json("check")["requests"] == 100
     project.cli("run")
     body = lab.seen()[0].body
     assert body.get("max_tokens", body.get("max_completion_tokens")) == 32_000
@@ -205,9 +193,8 @@ def test_approval_and_a_reviewer_see_the_agents_change(project, lab):
     assert project.fault("r")[0] == "rejected" and "+hello" in told(lab.seen("r")[0])
 
 
-def test_an_agent_on_the_official_sdk_gives_a_result(project, lab):
-    project.write("agent.py", AGENT)
-    project.plan(by_agent(agent={"command": [sys.executable, "agent.py"]}, allowed_files=[], output_schema=OBJECT))
+def test_an_agent_gives_a_result(project, lab):
+    project.plan(by_agent(allowed_files=[], output_schema=OBJECT))
     lab.on("a", runs("ls"), gives({"files": 2}))
     project.cli("run")
     assert haltline.inspect("a").result == {"files": 2}
@@ -224,7 +211,7 @@ def test_a_trial_of_an_agent_changes_nothing(project, lab):
     ("keys", "said"),
     [
         ({"agent": "claude"}, "anthropic"),
-        ({"agent": "clod"}, "claude"),
+        ({"agent": "claud"}, "claude"),
         ({"agent": {"sandbox": False}}, 'needs either "name" or "command"'),
         ({"agent": {"command": "python agent.py"}}, "list"),
         ({"browse": ["./"]}, 'cannot have "browse"'),
