@@ -239,6 +239,12 @@ def queue(plan: Source = None, *, workspace: Location = ".") -> results.Queue:
         return reader.queue()
 
 
+def last_request(unit: str, plan: Source, workspace: Location) -> dict[str, Any]:
+    with _reading(plan, workspace, unit) as reader:
+        reader.find(unit)
+        return reader.last_request(unit)
+
+
 def inspect_halted(plan: Source, workspace: Location) -> results.Inspection:
     with _reading(plan, workspace) as reader:
         halted = ((name, unit) for name, unit in reader.units() if reader.state.of(name).state == "halted")

@@ -158,11 +158,17 @@ def inspect(
     unit: Annotated[
         str | None, Argument(metavar="[UNIT]", help="Default: all halted.", autocompletion=_complete)
     ] = None,
+    request: Annotated[bool, Option("--request", help="Print the last request of its coding agent, as JSON.")] = False,
     plan: Plan = None,
     json: Json = False,
 ) -> None:
     """Show the evidence, the likely cause and the next commands."""
-    if unit is None:
+    if request:
+        with _errors(json=json):
+            if unit is None:
+                raise Refused("--request is about one unit, so name it")
+            _print_json(api.last_request(unit, plan, "."))
+    elif unit is None:
         _query(json, lambda: api.inspect_halted(plan, "."), evidence.halted)
     else:
         _query(json, lambda: api.inspect(unit, plan=plan), evidence.unit)

@@ -26,11 +26,9 @@ from haltline.protocol.faults import Fault, Faulted, fault
 from haltline.protocol.messages import Assignment, Call, Report, Request, Round, Tool, ToolResult
 from haltline.protocol.ports import Gate, Paused
 from haltline.protocol.reply.violations import validator, violation
-from haltline.subagents.retries import backoff, request_with_retries, time_after
+from haltline.subagents.retries import backoff, request_with_retries
 from haltline.subagents.tools import results as tool_results
 from haltline.subagents.tools.toolbox import Toolbox
-
-__all__ = ["backoff", "time_after", "work"]
 
 
 async def work(assignment: Assignment, gate: Gate, toolbox: Toolbox) -> Report:

@@ -62,6 +62,7 @@ def test_the_agent_is_told_its_task_and_its_change_lands(project, lab):
     prompt = told(lab.seen()[0])
     assert all(part in prompt for part in ("Be tidy.", "Allowed files: a.txt", "notes.txt", "grep -q hello a.txt"))
     assert "a line that is not sent" not in prompt
+    assert project.json("inspect", "a", "--request")["messages"] == lab.seen()[-1].body["messages"]
 
 
 def test_an_agent_has_higher_defaults_than_one_reply(project, lab):

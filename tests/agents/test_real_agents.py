@@ -202,6 +202,7 @@ def test_codex_with_a_model_that_calls_its_tools_from_code(project, lab):
     project.cli("run")
     assert project.read("a.txt") == "hello\n"
     assert lab.seen()[0].body["input"][0]["tools"]
+    assert lab.seen()[0].headers["x-openai-internal-codex-responses-lite"] == "true"
 
 
 def test_claude_does_not_think_when_the_limit_leaves_no_room_for_it(project, lab):

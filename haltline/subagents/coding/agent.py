@@ -63,7 +63,7 @@ class _Attempt:
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            self._gate.close()
+            self._relay.close()
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)

@@ -42,7 +42,7 @@ from haltline.protocol.messages import Call, Exchange, Request, ToolResult
 from haltline.protocol.ports import Paused
 from haltline.protocol.results import Event, call_subject
 from haltline.runs.bodies import Bodies
-from haltline.subagents.agent import time_after
+from haltline.subagents.retries import time_after
 
 _LOOK_EVERY = 0.1  # seconds
 

@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from haltline.briefs.plan import Plan
 from haltline.protocol.config import Provider, Retry
 from haltline.protocol.messages import Exchange
-from haltline.subagents.agent import backoff
+from haltline.subagents.retries import backoff
 
 _UNLIMITED = 10**9
 _REGAINED_QUICKLY = 0.75  # the share of the window that was too much
