@@ -71,17 +71,21 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
         except Unreadable as error:
             problems.append(error.problem)
             wrong.add("output_schema")
-    for_each = keys.for_each
+    for_each, sheet, encoding = keys.for_each, None, None
     if isinstance(for_each, Mapping):
         for_each_keys, _ = validate(ForEachKeys, for_each, f"the for_each of {where}", place, problems)
         for_each = for_each_keys or []
+        if for_each_keys and for_each_keys.table:
+            for_each, sheet, encoding = for_each_keys.table, for_each_keys.sheet, for_each_keys.encoding
     elif not isinstance(for_each, list | str | None):
         problems.append(place_of(written, place, "for_each").problem("for_each must be a list, a path or a mapping"))
         for_each = []
     has_files = bool(keys.allowed_files) and not keys.agent  # an agent's change is read from its copy
     contract = Contract(schema_text, has_files, bool(keys.reviews), tuple(sorted(set(keys.unwrap))))
     needs = _all_needs(keys, for_each)
-    brief = Brief(name, keys, needs, schema, contract, for_each, place, written, filler.known, filler.in_paths)
+    brief = Brief(
+        name, keys, needs, schema, contract, for_each, place, written, filler.known, filler.in_paths, sheet, encoding
+    )
 
     problems += [brief.at(key).problem(*mistake) for key, mistake in dict.fromkeys(filler.mistakes)]
     problems += _check_inputs(brief)
@@ -111,6 +115,8 @@ def _all_needs(keys: BriefKeys, for_each: object) -> tuple[str, ...]:
         needs.append(keys.only_if.source)
     if isinstance(for_each, ForEachKeys) and for_each.source:
         needs.append(for_each.source)
+    if isinstance(for_each, ForEachKeys) and for_each.after:
+        needs.append(for_each.after)
     return tuple(dict.fromkeys(needs))
 
 

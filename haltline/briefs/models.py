@@ -140,18 +140,46 @@ class OnlyIfKeys(Keys):
     values: Annotated[list[Any], BeforeValidator(_listed)] = Field(alias="in")
 
 
-class ForEachKeys(Keys):
-    files: Names | None = None
-    exclude: Names = []
-    source: Name | None = Field(None, alias="from")
-    path: Pointer = ""
+class SplitKeys(Keys):
+    pages: Count | None = None
+    chars: Annotated[int, Field(ge=100, le=10**12)] | None = None
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        if (self.files is None) == (self.source is None) or (self.files and self.path) or self.files == []:
-            raise ValueError('needs either "files", or "from" with a "path"')
-        if self.exclude and not self.files:
-            raise ValueError('has "exclude", which goes only with "files"')
+        if (self.pages is None) == (self.chars is None):
+            raise ValueError('needs either "pages" or "chars"')
+        return self
+
+
+_SOURCES_OF_ITEMS = {
+    "files": ("exclude", "split"),
+    "from": ("path",),
+    "after": ("by",),
+    "table": ("sheet", "encoding"),
+}
+
+
+class ForEachKeys(Keys):
+    files: Names | None = None
+    exclude: Names = []
+    split: SplitKeys | None = None
+    source: Name | None = Field(None, alias="from")
+    path: Pointer = ""
+    after: Name | None = None
+    by: Name | None = None
+    table: Name | None = None
+    sheet: Name | None = None
+    encoding: Name | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        given = {key for key, value in self.model_dump(by_alias=True).items() if value}
+        if len(given & _SOURCES_OF_ITEMS.keys()) != 1 or self.files == []:
+            raise ValueError('needs one of "files", "table", "after", or "from" with a "path"')
+        for source, companions in _SOURCES_OF_ITEMS.items():
+            for key in companions:
+                if key in given and source not in given:
+                    raise ValueError(f'has "{key}", which goes only with "{source}"')
         return self
 
 
@@ -227,6 +255,10 @@ class RoleKeys(Keys):
         0, "On a reviewer or a check: how many times the work that it fails is revised and judged again."
     )
     inline: bool = _key(True, "With false, files are listed, and the model reads them with the browse tools.")
+    documents: Literal["auto", "text"] = _key("auto", "With text, a PDF goes as its extracted text.")
+    quoted: Annotated[list[Pointer], BeforeValidator(_listed, json_schema_input_type=list[str] | str)] = _key(
+        [], "Pointers into the result whose text must occur in the unit's item or files. * stands for each element."
+    )
     max_tokens: Count = 8192
     timeout: Seconds = _key(600, "Seconds for one request, start to end.")
     params: dict[str, Json] = _key({}, "Passed to the provider as they are.")
@@ -240,7 +272,9 @@ class RoleKeys(Keys):
     max_turns: Count = 20
     confidence: ConfidenceKeys = Field(default_factory=ConfidenceKeys)
     fallback: FallbackKeys | None = None
-    for_each: Any = _key(None, "A list; a .jsonl, .json, .yaml or .csv path; {files: GLOB}; or {from, path}.")
+    for_each: Any = _key(
+        None, "A list; a data file; {table, sheet, encoding}; {files, split}; {after, by}; or {from, path}."
+    )
     key: Name | None = _key(None, "The field that names each item.")
     canary: Annotated[int, Field(ge=0)] = _key(1, "Items that must pass alone before the rest start.")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from haltline.briefs import slots
 from haltline.briefs.connections.providers import full_name
-from haltline.briefs.models import BriefKeys, ForEachKeys, PlanKeys, StepKeys
+from haltline.briefs.models import BriefKeys, ForEachKeys, PlanKeys, SplitKeys, StepKeys
 from haltline.briefs.source import Place, locate
 from haltline.protocol.config import Agent, Provider, Retry, Server, Temporal
 from haltline.protocol.ids import ModelId
@@ -31,6 +31,17 @@ class Brief:
     written: tuple[Mapping[str, Any], ...]  # the brief and its role, as they stand in their files
     inputs: Mapping[str, str] = field(default_factory=dict, repr=False)  # paths and models have them filled in already
     inputs_in_paths: Mapping[str, str] = field(default_factory=dict, repr=False)
+    sheet: str | None = None  # of its for_each file
+    encoding: str | None = None
+
+    @cached_property
+    def after(self) -> str | None:
+        """The brief whose units its own follow, one for one or group by group."""
+        return self.for_each.after if isinstance(self.for_each, ForEachKeys) else None
+
+    @cached_property
+    def split(self) -> SplitKeys | None:
+        return self.for_each.split if isinstance(self.for_each, ForEachKeys) else None
 
     @property
     def slots(self) -> re.Pattern[str] | None:

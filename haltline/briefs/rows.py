@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from haltline.briefs.plan import Brief
 from haltline.briefs.schemas import parse_json, read_value
 from haltline.briefs.source import Place, Seq, Unreadable, decode, plain, read_bytes
 from haltline.briefs.table import read_table
@@ -18,8 +19,9 @@ def from_list(values: list[Any]) -> Items:
         yield plain(value, as_typed=True), line
 
 
-def from_file(root: Path, file: str, fields: Sequence[str], named_at: Place) -> Items:
+def from_file(root: Path, brief: Brief, fields: Sequence[str]) -> Items:
     """`fields` are those that the brief uses. Raises Unreadable."""
+    file, named_at = str(brief.for_each), brief.at("for_each")
     suffix = Path(file).suffix.lower()
     if suffix not in (".jsonl", ".ndjson", ".json", ".yaml", ".yml", ".csv", ".tsv"):
         hint = "for one unit a file, write {files: GLOB}; save a spreadsheet as CSV"

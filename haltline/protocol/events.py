@@ -74,6 +74,18 @@ class Change(Struct, frozen=True, omit_defaults=True):
     mode: int | None = None
 
 
+class Quote(Struct, frozen=True, omit_defaults=True):
+    """Where a text of the result stands in the unit's sources, with the words around it."""
+
+    pointer: str
+    source: str  # a path, or a field of the item
+    text: str  # as the source has it
+    before: str = ""
+    after: str = ""
+    page: int | None = None
+    line: int | None = None
+
+
 class BriefOutline(Struct, frozen=True, omit_defaults=True):
     id: str
     place: str
@@ -202,6 +214,7 @@ class Judged(_Event, frozen=True, tag="judged"):
     attempt: int
     signs: tuple[Sign, ...] = ()
     changes: tuple[Change, ...] = ()
+    quotes: tuple[Quote, ...] = ()
 
 
 class Journalled(_Event, frozen=True, tag="journalled"):

@@ -56,6 +56,27 @@ class Turn(Struct, frozen=True):
     native: Any
 
 
+class Media(Struct, frozen=True):
+    """A PDF or an image, which goes to the provider as the API's own part."""
+
+    name: str
+    media_type: str
+    data: bytes
+    pages: int = 0  # of a PDF
+    characters: int = 0  # of a PDF's own text, which providers read beside each page's picture
+    width: int = 0  # of an image, in pixels
+    height: int = 0
+
+
+class Source(Struct, frozen=True):
+    """A text in which a quote may stand: a file, one page of it, or a field of the item."""
+
+    name: str
+    text: str
+    page: int | None = None
+    first_line: int | None = None  # of a plain text file; it is above 1 for a later piece
+
+
 class ToolResult(Struct, frozen=True):
     """How a tool call ended. With `escalated`, a person decides whether the model hears of it."""
 
@@ -87,6 +108,7 @@ class Prompt(Struct, frozen=True):
     examples: list[tuple[str, str]]
     shared: str  # the same for every unit of a brief, so worth caching
     own: str
+    media: tuple[Media, ...] = ()
 
 
 class Forwarded(Struct, frozen=True):

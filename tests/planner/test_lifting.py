@@ -46,6 +46,8 @@ VALUES = {
     "inline": [None, True, False],
     "isolate": [None, True],
     "rework": [None, 0],
+    "documents": [None, "text"],
+    "quoted": [None, []],
 }
 FIRST = {key: values[0] for key, values in VALUES.items()}
 HALTS = {"prose": Says("Sure."), "504": Raw(504)}

@@ -102,7 +102,7 @@ def usable_model(engine: Engine, model: str) -> str:
 def why_unsendable(inputs: Inputs, unit: Unit) -> str | None:
     if unit.brief.is_check:
         return "is a check, and asks no model"
-    if waits_for := inputs.catalog.upstream(unit.brief).waits_for:
+    if waits_for := inputs.catalog.upstream_of(unit).waits_for:
         return f"needs {waits_for[0]}, which is not done"
     facts = inputs.of(unit).facts
     if facts.fault:

@@ -73,7 +73,7 @@ def _objection(engine: Engine, unit: Unit, selection: Selection, resolution: Res
         return None
     if choice == "continue":
         return _why_not_continued(engine, unit)
-    if waits_for := engine.catalog.upstream(unit.brief).waits_for:
+    if waits_for := engine.catalog.upstream_of(unit).waits_for:
         # One --accept on a glob may take in a unit together with what it needs.
         may_come_along = choice == "accept" and not is_named
         if not may_come_along or any(state.of(name).state == "pending" for name in waits_for):

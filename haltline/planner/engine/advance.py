@@ -61,7 +61,7 @@ async def advance(
 
 async def _read_inputs(engine: Engine, unit: Unit) -> UnitInputs:
     """What may be slow is done in a thread, or the requests in flight would run into their deadlines."""
-    if diffing := engine.catalog.upstream(unit.brief).diffing():
+    if diffing := engine.catalog.upstream_of(unit).diffing():
         await asyncio.to_thread(diffing)
     browsed = engine.inputs.browsed(unit) if unit.browsable else None
     if not (unit.allowed or unit.context or browsed):

@@ -71,6 +71,9 @@ class Catalog:
             self._upstreams[brief.id] = Upstream(brief, needed, self.state, self.contents)
         return self._upstreams[brief.id]
 
+    def upstream_of(self, unit: Unit) -> Upstream:
+        return self.upstream(unit.brief)
+
     def writers_of(self, pattern: str) -> set[str]:
         """The briefs with a unit that may write what a path, a folder or a glob names."""
         found: set[str] = set()

@@ -68,11 +68,11 @@ class Inputs:
     def of(self, unit: Unit, outdated: frozenset[int] | None = None) -> UnitInputs:
         """`outdated` is the answer of `self.browsed(unit)`, from a caller that has worked it out in a thread."""
         brief, keys = unit.brief, unit.brief.keys
-        upstream, digests = self.catalog.upstream(brief), self._digests[brief.id]
+        upstream, digests = self.catalog.upstream_of(unit), self._digests[brief.id]
         if brief.for_each is not None and unit.id == brief.id:  # it stands for items that are not known
             task, command, words, item = keys.task or "", None, "", None
         else:
-            task, command, words, item = unit.task, unit.command, digests.words(unit), digests.item(unit)
+            task, command, words, item = upstream.task_of(unit), unit.command, digests.words(unit), digests.item(unit)
         failure = None
         own = context = NOTHING
         try:
@@ -132,7 +132,7 @@ class Inputs:
         history = self.catalog.state.of(unit.id)
         if history.state not in ("done", "held") or not (history.current and history.basis):
             return None
-        basis, upstream = history.basis, self.catalog.upstream(unit.brief)
+        basis, upstream = history.basis, self.catalog.upstream_of(unit)
         if not self._has_same_words(unit, basis, history.current.started):
             return "its brief or its item changed"
         if upstream.waits_for:

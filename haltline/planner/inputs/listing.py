@@ -58,7 +58,7 @@ def list_units(
         if isinstance(source, list):
             items = rows.from_list(source)
         elif isinstance(source, str):
-            items, origin = rows.from_file(files.root, source, fields_used(brief), origin), Place(source)
+            items, origin = rows.from_file(files.root, brief, fields_used(brief)), Place(source)
         elif source.files:
             found, passed_over = _files(brief, source, files, state, unverified)
             items = [(path, None) for path in found]
@@ -105,7 +105,8 @@ def _stamp(brief: Brief, files: Files) -> str | None:
         return None
     try:
         with (files.root / brief.for_each).open("rb") as rows:
-            return digest_of(hashlib.file_digest(rows, "sha256").hexdigest(), fields_used(brief), brief.keys.key)
+            how = [brief.sheet, brief.encoding] if brief.sheet or brief.encoding else []
+            return digest_of(hashlib.file_digest(rows, "sha256").hexdigest(), fields_used(brief), brief.keys.key, *how)
     except (OSError, ValueError) as error:
         if is_machine_trouble(error):
             raise

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
 from haltline.briefs.source import as_text, plain
 from haltline.planner.inputs import prompt
@@ -36,6 +37,9 @@ class Upstream:
         ]
         self._diffs: dict[str, str] | None = None
         self.stored: tuple[str, ...] | None = None  # the digests of its parts, once they are in the ledger
+
+    def task_of(self, unit: Unit) -> str:
+        return unit.task
 
     @cached_property
     def skip(self) -> str | None:

@@ -113,7 +113,7 @@ class PlanReader:
         facts, judged, first = None, [], []
         if self.inputs and unit and (history.fault or view.stale or view.id in self._owing_verify):
             facts, catalog = self.inputs.of(unit).facts, self.inputs.catalog
-            waits_for = catalog.upstream(unit.brief).waits_for
+            waits_for = catalog.upstream_of(unit).waits_for
             judged = [brief.id for brief in authors_of(catalog.plan, unit.brief) if brief.id not in waits_for]
             if history.fault and (standing := self._rework(unit)):
                 first = list(self.adviser.for_rework(standing))
@@ -197,7 +197,7 @@ class PlanReader:
         if self.inputs and not unit:
             yield "It is no longer in the plan."
         if self.inputs and unit and history.state == "pending":
-            waits_for = self.inputs.catalog.upstream(unit.brief).waits_for
+            waits_for = self.inputs.catalog.upstream_of(unit).waits_for
             if waits_for:
                 yield f"It waits for {', '.join(waits_for)}."
         if ticket := history.open_ticket:
