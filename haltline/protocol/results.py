@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from haltline.protocol.events import Approval, Origin, Via
+from haltline.protocol.events import Approval, Origin, Quote, Via
 from haltline.protocol.faults import Fault
 from haltline.protocol.messages import Usage
 from haltline.protocol.reply.confidence import Sign
@@ -129,6 +129,7 @@ class Attempt(Struct, frozen=True):
     approval: Approval | None
     traceback: str | None = None  # of an internal_error, for a bug report
     agent: AgentEvidence | None = None  # if a coding agent made it
+    nearest: Quote | None = None  # the passage that comes closest to a quote that was not found
 
 
 class Decision(Struct, frozen=True):
@@ -328,6 +329,7 @@ class Row(Struct, frozen=True):
     fault: Fault | None
     result: Any
     gaps: tuple[str, ...]
+    quotes: tuple[Quote, ...] = ()
 
 
 class Span(Struct, frozen=True):
