@@ -75,10 +75,10 @@ class Filler:
         self._can_fill("task", keys.task or "")
         self._can_fill("verify", keys.verify.run if keys.verify else "")
         update: dict[str, Any] = {key: [self._path(key, path) for path in getattr(keys, key)] for key in PATH_KEYS}
-        update["model"] = self._model("model", keys.model)
+        update["model"] = self._name("model", keys.model)
         update["for_each"] = self._for_each(keys.for_each)
         if keys.fallback:
-            steps = [s.model_copy(update={"model": self._model("fallback", s.model)}) for s in keys.fallback.steps]
+            steps = [s.model_copy(update={"model": self._name("fallback", s.model)}) for s in keys.fallback.steps]
             update["fallback"] = keys.fallback.model_copy(update={"steps": steps})
         return keys.model_copy(update=update)
 
@@ -87,10 +87,10 @@ class Filler:
         self.mistakes += [(key, _unknown(name, self._values)) for name in names if name not in self._values]
         return bool(names) and all(name in self.known for name in names)
 
-    def _model(self, key: str, model: str | None) -> str | None:
-        if model and self._can_fill(key, model):
-            return fill_inputs(model, self.known) or model
-        return model
+    def _name(self, key: str, name: str | None) -> str | None:
+        if name and self._can_fill(key, name):
+            return fill_inputs(name, self.known) or name
+        return name
 
     def _for_each(self, for_each: Any) -> Any:
         if isinstance(for_each, str):
@@ -102,6 +102,11 @@ class Filler:
             globs = filled[key] if isinstance(filled[key], list) else [filled[key]]
             if all(isinstance(each, str) for each in globs):
                 filled[key] = [self._path("for_each", each) for each in globs]
+        if isinstance(filled.get("table"), str):
+            filled["table"] = self._path("for_each", filled["table"])
+        for key in ("sheet", "encoding"):
+            if isinstance(filled.get(key), str):
+                filled[key] = self._name("for_each", filled[key])
         return filled
 
     def _path(self, key: str, template: str) -> str:

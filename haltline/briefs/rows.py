@@ -9,6 +9,9 @@ from haltline.briefs.plan import Brief
 from haltline.briefs.schemas import parse_json, read_value
 from haltline.briefs.source import Place, Seq, Unreadable, decode, plain, read_bytes
 from haltline.briefs.table import read_table
+from haltline.briefs.tables.frames import frame_items
+from haltline.briefs.tables.values import NoJson
+from haltline.protocol.errors import PlanError
 
 Items = Iterator[tuple[Any, int | None]]
 
@@ -17,6 +20,15 @@ def from_list(values: list[Any]) -> Items:
     for number, value in enumerate(values):
         line = values.values_at[number].line if isinstance(values, Seq) else None
         yield plain(value, as_typed=True), line
+
+
+def from_frame(value: Any) -> list[Any] | None:
+    """The rows of a DataFrame, or None if this is none. Raises PlanError."""
+    try:
+        return frame_items(value)
+    except NoJson as error:
+        message = f"the DataFrame in for_each has {error.message}"
+        raise PlanError([Place("<plan>").problem(message, error.hint)]) from None
 
 
 def from_file(root: Path, brief: Brief, fields: Sequence[str]) -> Items:

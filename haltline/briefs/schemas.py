@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError
+
 from haltline.briefs.source import Place, Unreadable, as_text, decode, locate, parse_yaml, plain, read_bytes
 from haltline.protocol import strict_json
 from haltline.protocol.reply.judge import validator
@@ -63,8 +65,11 @@ def read_schema(root: Path, given: Any, place: Place) -> tuple[Any, str]:
         if not (root / given).is_file():
             raise Unreadable(place.problem(f'the schema file "{given}" does not exist'))
         given, place = read_value(root, given), Place(given)
+    elif isinstance(given, type) and issubclass(given, BaseModel):
+        given = _schema_of_class(given, place)
     if not isinstance(given, dict | bool):
-        raise Unreadable(place.problem("output_schema must be a JSON Schema, or the path of one"))
+        hint = "give the class itself, not an instance of it" if isinstance(given, BaseModel) else ""
+        raise Unreadable(place.problem("output_schema must be a JSON Schema, or the path of one", hint))
     for each in subschemas(given):
         _restore_text(each)
     schema = plain(given)
@@ -75,6 +80,13 @@ def read_schema(root: Path, given: Any, place: Place) -> tuple[Any, str]:
         steps, message = _explain(as_meant(schema), error)
         raise Unreadable(locate(given, steps, place).problem(f"not a valid JSON Schema: {message}")) from None
     return schema, text
+
+
+def _schema_of_class(model: type[BaseModel], place: Place) -> dict[str, Any]:
+    try:
+        return model.model_json_schema()
+    except (PydanticUserError, PydanticUndefinedAnnotation) as error:
+        raise Unreadable(place.problem(f"the class {model.__name__} has no JSON Schema: {error.message}")) from None
 
 
 def _restore_text(schema: dict[str, Any]) -> None:

@@ -1,0 +1,1 @@
+"""Tables other than CSV: workbooks, Parquet files and DataFrames. Their libraries are imported late."""
