@@ -1,0 +1,59 @@
+"""The process that reads documents, one at a time.
+
+A small file can make a parser take all memory, loop or crash, and no thread can be stopped inside a C library.
+Here the kernel enforces the limits, and only this process ends. PDFium is not thread-safe, either.
+"""
+
+import resource
+import signal
+import sys
+from contextlib import suppress
+
+from haltline.planner.documents.document import MAX_MEMORY, MAX_SECONDS, MB, Unreadable, broken, too_large
+from haltline.planner.documents.jobs import Answer, Job, receive, send
+
+
+def main() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError):  # a lower limit is in force already
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+    with suppress(EOFError):  # the planner has ended
+        while True:
+            job = receive(sys.stdin.buffer, Job)
+            signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)  # its signal ends the process
+            send(sys.stdout.buffer, answer(job))
+
+
+def answer(job: Job) -> Answer:
+    try:
+        return _do(job)
+    except Unreadable as error:
+        problem = error.refusal
+    except MemoryError:
+        problem = too_large("takes too much memory to read", f"{MAX_MEMORY // MB:,} MB").refusal
+    except Exception as error:  # parsers raise errors of every type on damaged files
+        problem = broken(f"is damaged ({str(error).rstrip('.')[:200] or type(error).__name__})").refusal
+    return Answer(refusal=problem)
+
+
+def _do(job: Job) -> Answer:
+    if job.kind == "pdf":
+        from haltline.planner.documents import pdf
+
+        if job.pages:
+            return Answer(pdf=pdf.some_pages(job.data, *job.pages))
+        return Answer(pdf.read(job.data))
+    if job.kind == "image":
+        from haltline.planner.documents import image
+
+        return Answer(image.read(job.data))
+
+    from haltline.planner.documents import slides, word
+
+    if job.kind == "docx":
+        return Answer(word.read(job.data))
+    return Answer(slides.read(job.data))
+
+
+if __name__ == "__main__":
+    main()

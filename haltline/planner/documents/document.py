@@ -1,0 +1,76 @@
+"""What reading a document gives, and the limits on what is read."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+Kind = Literal["pdf", "image", "docx", "pptx"]
+
+KINDS: dict[str, Kind] = {
+    ".pdf": "pdf",
+    ".png": "image",
+    ".jpg": "image",
+    ".jpeg": "image",
+    ".gif": "image",
+    ".webp": "image",
+    ".docx": "docx",
+    ".pptx": "pptx",
+}
+
+MB = 1_000_000
+MAX_BYTES = 100 * MB
+MAX_UNPACKED_BYTES = 500 * MB
+MAX_PAGES = 5_000
+MAX_CHARACTERS = 20_000_000
+MAX_PIXELS = 64_000_000
+MAX_MEMORY = 1_000 * MB
+MAX_SECONDS = 30  # of processor time, so that a busy machine refuses nothing
+
+
+class Document(Struct, frozen=True):
+    kind: Kind
+    media_type: str  # by the content, whatever the name says
+    pages: list[str] = field(default_factory=list)  # the text of each page or slide; a Word file has one
+    width: int = 0  # of an image, in pixels
+    height: int = 0
+    blank_pages: list[int] = field(default_factory=list)  # those with marks but no text, such as scans; from 1
+
+
+class Refusal(Struct, frozen=True):
+    cause: str
+    reason: str  # what follows the file's name in a sentence
+
+
+class Unreadable(Exception):
+    """Carries a Refusal out of a reader."""
+
+    def __init__(self, cause: str, reason: str) -> None:
+        super().__init__(reason)
+        self.refusal = Refusal(cause, reason)
+
+
+def kind_of(path: str) -> Kind | None:
+    _, dot, extension = path.rpartition(".")
+    return KINDS.get(dot + extension.lower())
+
+
+def broken(what: str) -> Unreadable:
+    return Unreadable("broken", f"{what}. Get a whole copy, or open it and save it again.")
+
+
+def encrypted() -> Unreadable:
+    return Unreadable("encrypted", "is encrypted. Save a copy that has no password.")
+
+
+def too_large(size: str, limit: str, advice: str = "Divide it into smaller files.") -> Unreadable:
+    return Unreadable("too_large", f"{size}, and the limit is {limit}. {advice}")
+
+
+def check_pages(count: int) -> None:
+    if count > MAX_PAGES:
+        raise too_large(f"has {count:,} pages", f"{MAX_PAGES:,}")
+
+
+def check_characters(count: int) -> None:
+    if count > MAX_CHARACTERS:
+        raise too_large(f"has at least {count:,} characters of text", f"{MAX_CHARACTERS:,}")

@@ -1,0 +1,71 @@
+"""The text of a PDF, and a PDF of some of its pages."""
+
+import io
+import re
+from contextlib import closing
+
+import pypdfium2 as pdfium
+from pypdfium2 import raw
+
+from haltline.planner.documents.document import Document, Unreadable, broken, check_characters, check_pages, encrypted
+
+# Where a line ends in a hyphen, PDFium drops the line's end and puts a mark in place of the hyphen.
+HYPHEN_MARK = re.compile("[\x02\ufffe](?:\r\n)?")
+# What PDFium writes differently each time that it saves.
+CREATION_DATE = re.compile(rb"/CreationDate\(D:(\d{14})[^)]*\)/Creator\(PDFium\)")
+FILE_ID = re.compile(rb"/ID\[<[0-9A-F]+><[0-9A-F]+>\]")
+
+
+def read(data: bytes) -> Document:
+    pages, blank_pages = [], []
+    characters = 0
+    with closing(_open(data)) as pdf:
+        check_pages(len(pdf))
+        for index in range(len(pdf)):
+            with closing(_load_page(pdf, index)) as page:
+                letters = page.get_textpage()
+                characters += letters.count_chars()
+                check_characters(characters)
+                text = HYPHEN_MARK.sub("-\n", letters.get_text_range()).replace("\r\n", "\n").strip()
+                pages.append(text)
+                if not text and raw.FPDFPage_CountObjects(page):
+                    blank_pages.append(index + 1)
+    return Document("pdf", "application/pdf", pages, blank_pages=blank_pages)
+
+
+def some_pages(data: bytes, first: int, last: int) -> bytes:
+    saved = io.BytesIO()
+    with closing(_open(data)) as whole, closing(pdfium.PdfDocument.new()) as part:
+        part.import_pages(whole, list(range(first - 1, min(last, len(whole)))))
+        part.save(saved)
+    # The date gives way to as many spaces, because a PDF lists the offset of each of its objects.
+    undated = CREATION_DATE.sub(lambda match: b" " * len(match[0]), saved.getvalue())
+    body, keyword, trailer = undated.rpartition(b"trailer")
+    return body + keyword + FILE_ID.sub(b"", trailer)
+
+
+def _open(data: bytes) -> pdfium.PdfDocument:
+    if b"%PDF-" not in data[:1024]:
+        raise Unreadable("broken", "is not a PDF, whatever its name says. Save it as one, or correct its name.")
+    if b"%%EOF" not in data.rstrip(b"\0 \r\n")[-4096:]:  # PDFium would show what is left as if it were all
+        raise broken("is cut short")
+    try:
+        pdf = pdfium.PdfDocument(data)
+    except pdfium.PdfiumError as error:
+        if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
+            raise encrypted() from None
+        raise broken("is damaged, or has no pages") from None
+    if raw.FPDF_GetSecurityHandlerRevision(pdf) != -1:  # it opens with no password, but providers refuse it
+        pdf.close()
+        raise encrypted()
+    pdf.init_forms()
+    return pdf
+
+
+def _load_page(pdf: pdfium.PdfDocument, index: int) -> pdfium.PdfPage:
+    """The page, with what was typed into its form fields or on top of it made part of its text."""
+    page = pdf[index]
+    if raw.FPDFPage_GetAnnotCount(page) and raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY) == raw.FLATTEN_SUCCESS:
+        page.close()
+        return pdf[index]
+    return page
