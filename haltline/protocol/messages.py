@@ -66,6 +66,11 @@ class Media(Struct, frozen=True):
     characters: int = 0  # of a PDF's own text, which providers read beside each page's picture
     width: int = 0  # of an image, in pixels
     height: int = 0
+    shared: bool = False  # the same for every unit of a brief, so worth caching
+
+    @property
+    def is_pdf(self) -> bool:
+        return self.media_type == "application/pdf"
 
 
 class Source(Struct, frozen=True):
@@ -84,6 +89,7 @@ class ToolResult(Struct, frozen=True):
     output: str
     category: str | None = None
     escalated: bool = False
+    media: tuple[Media, ...] = ()
 
 
 class Round(Struct):
@@ -103,7 +109,7 @@ class Contract(Struct, frozen=True):
     unwrap: tuple[str, ...] = ()
 
 
-class Prompt(Struct, frozen=True):
+class Prompt(Struct, frozen=True, omit_defaults=True):
     system: str
     examples: list[tuple[str, str]]
     shared: str  # the same for every unit of a brief, so worth caching
@@ -148,6 +154,12 @@ class Request(Struct, frozen=True):
     def origin(self) -> str:
         """Whose native turns this request can carry."""
         return f"{self.api} {self.provider}/{self.model}"
+
+    @property
+    def all_media(self) -> list[Media]:
+        """The prompt's, and then those of the tool results."""
+        results = [result for each in self.rounds for result in each.results.values()]
+        return [*self.prompt.media, *(media for result in results for media in result.media)]
 
 
 class Exchange(Struct, frozen=True):

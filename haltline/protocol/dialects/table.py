@@ -12,7 +12,8 @@ from typing import Any
 from msgspec import Struct
 
 from haltline.protocol.config import Api, Provider
-from haltline.protocol.dialects import schema_limits
+from haltline.protocol.dialects import media_limits, schema_limits
+from haltline.protocol.dialects.media_limits import MediaLimits
 from haltline.protocol.dialects.schema_limits import SchemaLimits
 
 SAMPLING = ("temperature", "top_p", "top_k")
@@ -38,6 +39,9 @@ class Dialect(Struct, frozen=True):
     reuses_connections: bool = True
     call_ids: str = r"[A-Za-z0-9_-]{1,40}"  # a pattern for the ids that it takes in another model's tool calls
     malformed_output: tuple[str, ...] = ()  # the words of its 500 when the model's output does not parse
+    no_pdfs_on: tuple[Api, ...] = ()  # the APIs on which it has no part for a PDF
+    takes_images: bool = True  # with some of its models
+    media: MediaLimits = media_limits.OPENAI
 
     # These are about Chat Completions.
     token_limit: str = "max_tokens"  # its name for the limit. Some servers ignore OpenAI's newer one
@@ -62,6 +66,8 @@ _NO_SAMPLING_ON_REASONING_MODELS = Refusal(
 _OPENAI_SDK = "openai-python, types/chat/completion_create_params.py"
 _AZURE_REASONING = "https://learn.microsoft.com/azure/ai-foundry/openai/how-to/reasoning"
 _MISTRAL_SDK = "mistralai/client-python, models/chatcompletionstreamrequest.py"
+_CLAUDE_VISION = "https://platform.claude.com/docs/en/build-with-claude/vision"
+_BOTH_APIS: tuple[Api, ...] = ("openai", "openai-responses")
 
 _ROWS = [
     Dialect(
@@ -78,7 +84,11 @@ _ROWS = [
                 unless=(1,),
             ),
         ),
-        sources={"refuses": "https://platform.claude.com/docs/en/about-claude/models/migration-guide"},
+        media=media_limits.CLAUDE,
+        sources={
+            "refuses": "https://platform.claude.com/docs/en/about-claude/models/migration-guide",
+            "media": _CLAUDE_VISION,
+        },
     ),
     Dialect(
         "openai",
@@ -116,7 +126,11 @@ _ROWS = [
         schema_limits.GRAMMAR,
         "http://127.0.0.1:11434/v1",
         malformed_output=("error parsing tool call",),
-        sources={"malformed_output": "ollama/ollama, harmony/harmonyparser.go"},
+        no_pdfs_on=_BOTH_APIS,
+        sources={
+            "malformed_output": "ollama/ollama, harmony/harmonyparser.go",
+            "no_pdfs_on": "ollama/ollama, openai/openai.go",
+        },
     ),
     Dialect(
         "gemini",
@@ -125,7 +139,13 @@ _ROWS = [
         key_env="GEMINI_API_KEY",
         thinking_only_in_total=True,
         hosts=("generativelanguage.googleapis.com",),
-        sources={"thinking_only_in_total": "pydantic-ai, traffic recorded in tests/models/cassettes/test_openai"},
+        no_pdfs_on=_BOTH_APIS,
+        media=media_limits.GEMINI,
+        sources={
+            "thinking_only_in_total": "pydantic-ai, traffic recorded in tests/models/cassettes/test_openai",
+            "no_pdfs_on": "https://ai.google.dev/gemini-api/docs/openai",
+            "media": "https://ai.google.dev/gemini-api/docs/image-understanding",
+        },
     ),
     Dialect(
         "groq",
@@ -133,7 +153,11 @@ _ROWS = [
         "https://api.groq.com/openai/v1",
         key_env="GROQ_API_KEY",
         refuses=(Refusal(("logprobs", "top_logprobs", "logit_bias"), "Groq does not support it", unless=(False,)),),
+        no_pdfs_on=_BOTH_APIS,
+        media=media_limits.GROQ,
         sources={
+            "no_pdfs_on": "groq/groq-python, types/chat/chat_completion_content_part_param.py",
+            "media": "https://console.groq.com/docs/vision",
             "schemas": "https://console.groq.com/docs/structured-outputs",
             "refuses": "https://console.groq.com/docs/openai",
         },
@@ -144,7 +168,11 @@ _ROWS = [
         "https://api.deepseek.com",
         key_env="DEEPSEEK_API_KEY",
         json_mode=True,
+        no_pdfs_on=_BOTH_APIS,
+        takes_images=False,
         sources={
+            "no_pdfs_on": "https://api-docs.deepseek.com/api/create-chat-completion",
+            "takes_images": "https://api-docs.deepseek.com/api/create-chat-completion",
             "schemas": "https://github.com/UKGovernmentBEIS/inspect_ai/issues/4916",
             "json_mode": "https://api-docs.deepseek.com/guides/json_mode",
         },
@@ -157,7 +185,9 @@ _ROWS = [
         refuses=(Refusal(("seed",), "Mistral calls it random_seed"),),
         takes_stream_options=False,  # it reports usage without being asked
         call_ids=r"[A-Za-z0-9]{9}",
+        no_pdfs_on=_BOTH_APIS,  # it has a part of its own for them, which is not OpenAI's
         sources={
+            "no_pdfs_on": "mistralai/client-python, models/filechunk.py",
             "refuses": _MISTRAL_SDK,
             "takes_stream_options": _MISTRAL_SDK,
             "call_ids": "mistralai/mistral-common, protocol/instruct/validator.py",
@@ -169,16 +199,30 @@ _ROWS = [
         refuses=(_NO_SAMPLING_ON_REASONING_MODELS,),
         token_limit="max_completion_tokens",
         hosts=(".azure.com",),
-        sources={"refuses": _AZURE_REASONING, "token_limit": _AZURE_REASONING},
+        no_pdfs_on=("openai",),
+        sources={
+            "refuses": _AZURE_REASONING,
+            "token_limit": _AZURE_REASONING,
+            "no_pdfs_on": "pydantic-ai, providers/azure.py",
+        },
     ),
-    Dialect("vllm", schema_limits.GRAMMAR),
+    Dialect(
+        "vllm",
+        schema_limits.GRAMMAR,
+        no_pdfs_on=_BOTH_APIS,
+        sources={"no_pdfs_on": "vllm-project/vllm, entrypoints/chat_utils.py"},
+    ),
     Dialect(
         "llama.cpp",
         schema_limits.GRAMMAR,
         reuses_connections=False,  # it drops a connection after a stream, and does not say so
         malformed_output=("failed to parse tool call", "failed to parse input at pos"),
+        no_pdfs_on=_BOTH_APIS,
+        media=media_limits.LLAMA_CPP,
         server="llama.cpp",
         sources={
+            "no_pdfs_on": "ggml-org/llama.cpp, tools/server/server-common.cpp",
+            "media": "ggml-org/llama.cpp, tools/mtmd/mtmd-helper.cpp, which reads images with stb_image",
             "reuses_connections": "observed with llama-server",
             "malformed_output": "ggml-org/llama.cpp, common/chat.cpp",
         },
@@ -186,7 +230,9 @@ _ROWS = [
 ]
 DIALECTS = {row.name: row for row in _ROWS}
 
-_CLAUDE_RULES = Dialect("anthropic", schema_limits.CLAUDE, api="anthropic", refuses=DIALECTS["anthropic"].refuses)
+_CLAUDE_RULES = Dialect(
+    "anthropic", schema_limits.CLAUDE, api="anthropic", refuses=DIALECTS["anthropic"].refuses, media=media_limits.CLAUDE
+)
 _OPENAI_RULES = Dialect("openai", schema_limits.OPENAI, refuses=DIALECTS["openai"].refuses)
 
 

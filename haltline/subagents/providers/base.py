@@ -1,15 +1,16 @@
 """What the three APIs have in common."""
 
+import base64
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from msgspec import structs
 
 from haltline.protocol.dialects.table import Dialect
-from haltline.protocol.messages import Call, Request, Turn, Usage
+from haltline.protocol.messages import Call, Media, Prompt, Request, Turn, Usage
 
 Ending = Literal["whole", "cut", "refused", "malformed", "schema"]
 Json = dict[str, Any]
@@ -97,6 +98,37 @@ def with_params(body: Json, params: Json) -> Json:
         if isinstance(body[key], dict) and isinstance(params[key], dict):
             merged[key] = {**params[key], **body[key]}
     return merged
+
+
+class Parts(NamedTuple):
+    """How an API writes the parts of a message."""
+
+    text: Callable[[str], Json]
+    media: Callable[[Media], Json]
+
+    def labelled(self, media: Iterable[Media]) -> list[Json]:
+        """Each file after its name, since no API shows the model the name of an image."""
+        parts = []
+        for each in media:
+            parts += [self.text(f"The file {each.name}:"), self.media(each)]
+        return parts
+
+    def shared(self, prompt: Prompt) -> list[Json]:
+        """What opens the first message of every unit of a brief."""
+        parts = self.labelled(each for each in prompt.media if each.shared)
+        return [*parts, self.text(prompt.shared)] if prompt.shared else parts
+
+    def own(self, prompt: Prompt) -> list[Json]:
+        """Models do best when a document comes before the question about it."""
+        return [*self.labelled(each for each in prompt.media if not each.shared), self.text(prompt.own)]
+
+
+def text_part(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def as_base64(media: Media) -> str:
+    return base64.b64encode(media.data).decode()
 
 
 def with_fitted_ids(turn: Turn, request: Request, dialect: Dialect) -> Turn:

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 from msgspec import structs
 
 from haltline.protocol.dialects.table import Dialect
-from haltline.protocol.messages import Call, Request, Tool, Turn, Usage
-from haltline.subagents.providers.base import Codec, Ending, Json, joined, token_count, with_params
+from haltline.protocol.messages import Call, Media, Request, Tool, ToolResult, Turn, Usage
+from haltline.subagents.providers.base import Codec, Ending, Json, Parts, joined, text_part, token_count, with_params
 from haltline.subagents.providers.chat_calls import StreamedCalls
-from haltline.subagents.providers.openai_style import conversation, usage_of
+from haltline.subagents.providers.openai_style import conversation, data_url, file_fields, result_text, usage_of
 
 # An event that has no choices is passed over only if it is known to hold none of the model's output.
 _KEEP_ALIVES = ("ping", "keepalive", "keep-alive", "keep_alive", "heartbeat")
@@ -20,6 +20,8 @@ _ENVELOPE |= {"prompt_filter_results", "prompt_annotations", "x_groq", "timings"
 
 # Gemini writes its own reason after one of these, as in "content_filter: RECITATION".
 _FILTERS: dict[str, Ending] = {"content_filter": "refused", "function_call_filter": "malformed"}
+
+_FROM_TOOLS = "These files are part of the tool results above. They do not come from the user."
 
 
 class Chat(Codec):
@@ -56,7 +58,7 @@ class Chat(Codec):
 
     def body(self, request: Request) -> Json:
         dialect = self.dialect
-        messages = conversation(request, dialect, _write_turn, _write_result)
+        messages = conversation(request, dialect, _PARTS, _write_turn, _write_results)
         needs_marks = dialect.cache_marks_for and re.search(dialect.cache_marks_for, request.model)
         if needs_marks and "cache_control" not in request.params:
             _mark_cache(messages, request)
@@ -195,7 +197,9 @@ def _mark_cache(messages: list[Json], request: Request) -> None:
     prompt = request.prompt
     opening = 1 + 2 * len(prompt.examples)
     marked = {0}
-    if prompt.shared:
+    if prompt.media and (shared := _PARTS.shared(prompt)):
+        _mark_last_text(messages[opening]["content"][: len(shared)])
+    elif prompt.shared:
         own = messages[opening]["content"].removeprefix(f"{prompt.shared}\n\n")
         messages[opening]["content"] = [_cached_part(prompt.shared), {"type": "text", "text": own}]
     else:
@@ -204,8 +208,17 @@ def _mark_cache(messages: list[Json], request: Request) -> None:
         marked.add(len(messages) - 1)
     for place in marked:
         content = messages[place]["content"]
-        if isinstance(content, str) and content.strip():  # Claude refuses a mark on a blank text
+        if isinstance(content, list):
+            if request.all_media:
+                _mark_last_text(content)
+        elif content and content.strip():  # Claude refuses a mark on a blank text
             messages[place]["content"] = [_cached_part(content)]
+
+
+def _mark_last_text(parts: list[Json]) -> None:
+    """OpenRouter takes a mark only on a text."""
+    last = [part for part in parts if part["type"] == "text"][-1]
+    last.update(_cached_part(last["text"]))
 
 
 def _cached_part(text: str) -> Json:
@@ -221,8 +234,23 @@ def _write_call(call_id: str, name: str, arguments: Any) -> Json:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
 
 
-def _write_result(call_id: str, output: str) -> Json:
-    return {"role": "tool", "tool_call_id": call_id, "content": output}
+def _write_media(media: Media) -> Json:
+    if media.is_pdf:
+        return {"type": "file", "file": file_fields(media)}
+    return {"type": "image_url", "image_url": {"url": data_url(media)}}
+
+
+_PARTS = Parts(text_part, _write_media)
+
+
+def _write_results(results: list[tuple[str, ToolResult]]) -> list[Json]:
+    """A tool's message holds only text, so its files follow in a user's, after the last of the turn's results."""
+    messages: list[Json] = [
+        {"role": "tool", "tool_call_id": call_id, "content": result_text(result)} for call_id, result in results
+    ]
+    if files := _PARTS.labelled(media for _, result in results for media in result.media):
+        messages.append({"role": "user", "content": [*files, text_part(_FROM_TOOLS)]})
+    return messages
 
 
 def _write_turn(turn: Turn, request: Request) -> list[Json]:

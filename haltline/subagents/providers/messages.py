@@ -5,8 +5,19 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from haltline.protocol.dialects.table import SAMPLING, Dialect
-from haltline.protocol.messages import Call, Request, ToolResult, Turn, Usage
-from haltline.subagents.providers.base import Codec, Ending, Json, joined, token_count, with_fitted_ids, with_params
+from haltline.protocol.messages import Call, Media, Request, ToolResult, Turn, Usage
+from haltline.subagents.providers.base import (
+    Codec,
+    Ending,
+    Json,
+    Parts,
+    as_base64,
+    joined,
+    text_part,
+    token_count,
+    with_fitted_ids,
+    with_params,
+)
 
 # The next version refuses sampling parameters. In all else that haltline sends and reads, the two are the same.
 _VERSION_WITH_SAMPLING = "2023-06-01"
@@ -36,7 +47,7 @@ class Messages(Codec):
         """The cache is marked after the system prompt, after shared context, and at the end of a conversation."""
         messages = _conversation(request, self.dialect)
         body: Json = {"model": request.model, "max_tokens": request.max_tokens, "stream": True}
-        body |= {"system": [_cached(_text(request.prompt.system))], "messages": messages}
+        body |= {"system": [_cached(text_part(request.prompt.system))], "messages": messages}
         if request.tools:
             messages[-1]["content"][-1] = _cached(messages[-1]["content"][-1])
             body["tools"] = [
@@ -136,8 +147,12 @@ class Messages(Codec):
         ]
 
 
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
+def _write_media(media: Media) -> Json:
+    source = {"type": "base64", "media_type": media.media_type, "data": as_base64(media)}
+    return {"type": "document" if media.is_pdf else "image", "source": source}
+
+
+_PARTS = Parts(text_part, _write_media)
 
 
 def _cached(block: Json) -> Json:
@@ -148,16 +163,16 @@ def _conversation(request: Request, dialect: Dialect) -> list[Json]:
     prompt = request.prompt
     messages: list[Json] = []
     for task, reply in prompt.examples:
-        messages += [{"role": "user", "content": task}, {"role": "assistant", "content": [_text(reply)]}]
-    opening = [_text(prompt.own)]
-    if prompt.shared:
-        opening.insert(0, _cached(_text(prompt.shared)))
+        messages += [{"role": "user", "content": task}, {"role": "assistant", "content": [text_part(reply)]}]
+    shared = _PARTS.shared(prompt)
+    if shared:
+        shared[-1] = _cached(shared[-1])
     elif messages:
         messages[-1]["content"] = [_cached(messages[-1]["content"][0])]
-    messages.append({"role": "user", "content": opening})
+    messages.append({"role": "user", "content": [*shared, *_PARTS.own(prompt)]})
     for each in request.rounds:
         if each.turn is None:
-            messages[-1]["content"].append(_text(each.note))
+            messages[-1]["content"].append(text_part(each.note))
             continue
         turn = with_fitted_ids(each.turn, request, dialect)
         results = [_write_result(call, each.results[number]) for number, call in enumerate(turn.calls)]
@@ -167,7 +182,8 @@ def _conversation(request: Request, dialect: Dialect) -> list[Json]:
 
 
 def _write_result(call: Call, result: ToolResult) -> Json:
-    return {"type": "tool_result", "tool_use_id": call.id, "content": result.output, "is_error": not result.ok}
+    content = [text_part(result.output), *_PARTS.labelled(result.media)] if result.media else result.output
+    return {"type": "tool_result", "tool_use_id": call.id, "content": content, "is_error": not result.ok}
 
 
 def _write_turn(turn: Turn, request: Request) -> Any:
@@ -177,7 +193,7 @@ def _write_turn(turn: Turn, request: Request) -> Any:
         {"type": "tool_use", "id": call.id, "name": call.name, "input": _as_input(call.arguments)}
         for call in turn.calls
     ]
-    return [_text(turn.text), *calls] if turn.text.strip() else calls
+    return [text_part(turn.text), *calls] if turn.text.strip() else calls
 
 
 def _as_input(arguments: Any) -> Json:

@@ -1,11 +1,12 @@
 """What OpenAI's two APIs share."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 from haltline.protocol.dialects.table import Dialect
-from haltline.protocol.messages import Request, Turn, Usage
-from haltline.subagents.providers.base import Json, token_count, with_fitted_ids
+from haltline.protocol.messages import Media, Request, ToolResult, Turn, Usage
+from haltline.subagents.providers.base import Json, Parts, as_base64, token_count, with_fitted_ids
 
 
 def usage_of(reported: Any, input_name: str, output_name: str) -> Usage | None:
@@ -20,28 +21,46 @@ def usage_of(reported: Any, input_name: str, output_name: str) -> Usage | None:
     return None if usage == Usage() else usage
 
 
+def data_url(media: Media) -> str:
+    return f"data:{media.media_type};base64,{as_base64(media)}"
+
+
+def file_fields(media: Media) -> Json:
+    """OpenAI goes by the ending of the name, and a name here may end in a range of pages, or in capitals."""
+    stem = re.sub(r"\.pdf\b.*", "", media.name.rpartition("/")[2], flags=re.IGNORECASE)
+    return {"filename": f"{stem}.pdf", "file_data": data_url(media)}
+
+
+def result_text(result: ToolResult) -> str:
+    """There is no flag for a failed call, so the text says it."""
+    return result.output if result.ok else f"The call failed: {result.output}"
+
+
 def conversation(
     request: Request,
     dialect: Dialect,
+    parts: Parts,
     write_turn: Callable[[Turn, Request], list[Json]],
-    write_result: Callable[[str, str], Json],
+    write_results: Callable[[list[tuple[str, ToolResult]]], list[Json]],
 ) -> list[Json]:
-    """`write_turn` writes a turn of the model's, and `write_result` the tool result of the call with some id."""
+    """`write_turn` writes a turn of the model's, and `write_results` its tool results, each with its call's id."""
     prompt = request.prompt
     messages: list[Json] = [{"role": "system", "content": prompt.system}]
     for task, reply in prompt.examples:
         messages += [{"role": "user", "content": task}, {"role": "assistant", "content": reply}]
-    messages.append({"role": "user", "content": "\n\n".join(filter(None, (prompt.shared, prompt.own)))})
+    if prompt.media:
+        messages.append({"role": "user", "content": [*parts.shared(prompt), *parts.own(prompt)]})
+    else:
+        messages.append({"role": "user", "content": "\n\n".join(filter(None, (prompt.shared, prompt.own)))})
     for each in request.rounds:
         if each.turn:
             turn = with_fitted_ids(each.turn, request, dialect)
             messages += write_turn(turn, request)
-            for number, call in enumerate(turn.calls):
-                result = each.results[number]  # there is no flag for a failed call, so the text says it
-                output = result.output if result.ok else f"The call failed: {result.output}"
-                messages.append(write_result(call.id, output))
-        elif messages[-1].get("role") == "user":  # some chat templates refuse two in a row
+            messages += write_results([(call.id, each.results[number]) for number, call in enumerate(turn.calls)])
+        elif messages[-1].get("role") != "user":  # some chat templates refuse two in a row
+            messages.append({"role": "user", "content": each.note})
+        elif isinstance(messages[-1]["content"], str):
             messages[-1]["content"] += f"\n\n{each.note}"
         else:
-            messages.append({"role": "user", "content": each.note})
+            messages[-1]["content"].append(parts.text(each.note))
     return messages

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from haltline.protocol.dialects.table import Dialect
-from haltline.protocol.messages import Call, Request, Turn, Usage
-from haltline.subagents.providers.base import Codec, Ending, Json, joined, with_params
-from haltline.subagents.providers.openai_style import conversation, usage_of
+from haltline.protocol.messages import Call, Media, Request, ToolResult, Turn, Usage
+from haltline.subagents.providers.base import Codec, Ending, Json, Parts, joined, with_params
+from haltline.subagents.providers.openai_style import conversation, data_url, file_fields, result_text, usage_of
 
 # The other items that a client answers, and where each has its input.
 _FREEFORM_INPUTS = {"custom_tool_call": "input", "local_shell_call": "action", "shell_call": "action"}
@@ -32,7 +32,7 @@ class Responses(Codec):
         self._usage: Any = None
 
     def body(self, request: Request) -> Json:
-        items = conversation(request, self.dialect, _write_turn, _write_result)
+        items = conversation(request, self.dialect, _PARTS, _write_turn, _write_results)
         body: Json = {"model": request.model, "input": items, "max_output_tokens": request.max_tokens}
         body |= {"stream": True, "store": False}
         if request.tools:
@@ -116,8 +116,26 @@ class Responses(Codec):
         return [item for item in self._items if item["type"] == "message"]
 
 
-def _write_result(call_id: str, output: str) -> Json:
-    return {"type": "function_call_output", "call_id": call_id, "output": output}
+def _write_text(text: str) -> Json:
+    return {"type": "input_text", "text": text}
+
+
+def _write_media(media: Media) -> Json:
+    if media.is_pdf:
+        return {"type": "input_file", **file_fields(media)}
+    return {"type": "input_image", "image_url": data_url(media), "detail": "auto"}
+
+
+_PARTS = Parts(_write_text, _write_media)
+
+
+def _write_results(results: list[tuple[str, ToolResult]]) -> list[Json]:
+    items = []
+    for call_id, result in results:
+        text = result_text(result)
+        output = [_write_text(text), *_PARTS.labelled(result.media)] if result.media else text
+        items.append({"type": "function_call_output", "call_id": call_id, "output": output})
+    return items
 
 
 def _write_turn(turn: Turn, request: Request) -> list[Json]:

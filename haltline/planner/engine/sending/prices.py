@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import structs
 
 from haltline.briefs.plan import Plan
 from haltline.protocol.config import Price, Provider
-from haltline.protocol.messages import Request, Usage
+from haltline.protocol.dialects.media import most_tokens
+from haltline.protocol.messages import Request, Round, Usage
 
 _HIDDEN_PROMPT = 1000  # tokens that a provider may add to explain tools or a schema to its model
 _IMAGE = 50_000  # tokens. Providers scale images down; the dearest known is gpt-4o-mini's 2,833 + 8 tiles of 5,667
@@ -53,18 +55,30 @@ class Prices:
 
 
 def _most_input(request: Request) -> int:
-    """No token is shorter than a byte, so the input is counted in bytes."""
+    """No token is shorter than a byte, so text is counted in bytes. PDFs and images go by pages and pixels."""
     if forwarded := request.forwarded:
         text = len(msgspec.json.encode(forwarded.body)) - forwarded.image_bytes
         # A tool that is given by its type alone is described to the model by the provider.
         undescribed = [tool for tool in forwarded.body.get("tools", []) if tool.get("type") not in _DESCRIBED_TOOLS]
         return text + forwarded.images * _IMAGE + _HIDDEN_PROMPT * (1 + 2 * len(undescribed))
-    sent = len(msgspec.json.encode((request.prompt, request.tools, request.rounds)))
+    sent = text_bytes(request)
+    sent += sum(most_tokens(each, request.model, request.dialect) for each in request.all_media)
     if request.tools:
         sent += _HIDDEN_PROMPT
     if request.constraint:
         sent += len(msgspec.json.encode(request.constraint))
     return sent
+
+
+def text_bytes(request: Request) -> int:
+    """The size of a request without its PDFs and images."""
+    prompt = structs.replace(request.prompt, media=())
+    return len(msgspec.json.encode((prompt, request.tools, [_without_media(each) for each in request.rounds])))
+
+
+def _without_media(whole: Round) -> Round:
+    results = {index: structs.replace(result, media=()) for index, result in whole.results.items()}
+    return structs.replace(whole, results=results)
 
 
 def total_cost(costs: Iterable[float | None]) -> float | None:
