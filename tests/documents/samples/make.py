@@ -1,0 +1,178 @@
+"""Makes the files in this folder. It needs LibreOffice and poppler; the tests do not."""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+
+HERE = Path(__file__).parent
+SPACES = {
+    "office": "office",
+    "text": "text",
+    "table": "table",
+    "style": "style",
+    "draw": "drawing",
+    "form": "form",
+    "presentation": "presentation",
+    "svg": "svg-compatible",
+    "fo": "xsl-fo-compatible",
+}
+
+
+def open_document(kind, body, styles=""):
+    spaces = " ".join(f'xmlns:{key}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"' for key, name in SPACES.items())
+    return (
+        f'<?xml version="1.0" encoding="UTF-8"?><office:document {spaces} xmlns:dc="http://purl.org/dc/elements/1.1/" '
+        f'office:version="1.3" office:mimetype="application/vnd.oasis.opendocument.{kind}">'
+        f"{styles}<office:body><office:{kind}>{body}</office:{kind}></office:body></office:document>"
+    )
+
+
+def p(text, style="Standard"):
+    return f'<text:p text:style-name="{style}">{text}</text:p>'
+
+
+def cell(content, columns=1, rows=1):
+    spans = f'table:number-columns-spanned="{columns}" table:number-rows-spanned="{rows}"'
+    return f"<table:table-cell {spans}>{content}</table:table-cell>"
+
+
+def cells(*texts):
+    return "".join(cell(p(text)) for text in texts)
+
+
+def table(columns, *rows):
+    lines = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    return f'<table:table><table:table-column table:number-columns-repeated="{columns}"/>{lines}</table:table>'
+
+
+def note(kind, text):
+    return f'<text:note text:note-class="{kind}"><text:note-body>{p(text)}</text:note-body></text:note>'
+
+
+def change(name, kind, content=""):
+    info = (
+        "<office:change-info><dc:creator>Legal</dc:creator><dc:date>2026-03-01T00:00:00</dc:date></office:change-info>"
+    )
+    return f'<text:changed-region text:id="{name}"><text:{kind}>{info}{content}</text:{kind}></text:changed-region>'
+
+
+def frame(content, top, more=""):
+    return f'<draw:frame svg:x="2cm" svg:y="{top}cm" svg:width="15cm" svg:height="2cm" {more}>{content}</draw:frame>'
+
+
+def box(text, top, more=""):
+    return frame(f"<draw:text-box>{p(text)}</draw:text-box>", top, more)
+
+
+def page_styles(header="", footer=""):
+    return f"""<office:automatic-styles>
+    <style:style style:name="NewPage" style:family="paragraph">
+      <style:paragraph-properties fo:break-before="page"/></style:style>
+    <style:page-layout style:name="A4"><style:page-layout-properties fo:page-width="21cm" fo:page-height="29.7cm"
+      fo:margin="2cm"/></style:page-layout></office:automatic-styles>
+    <office:master-styles><style:master-page style:name="Standard" style:page-layout-name="A4">
+      <style:header>{p(header)}</style:header><style:footer>{p(footer)}</style:footer>
+    </style:master-page></office:master-styles>"""
+
+
+COVERED = "<table:covered-table-cell/>"
+
+INVOICE = open_document(
+    "text",
+    p("Invoice 2026-0412")
+    + p("Example Lamps Ltd, Café Street 7")
+    + table(3, cells("Item", "Quantity", "Amount"), cells("Desk lamp", "2", "38.00"), cells("Bulb", "1", "3.20"))
+    + p("Total due: 41.20 EUR"),
+    page_styles(),
+)
+CONTRACT = open_document(
+    "text",
+    p("Payment is due within 30 days of the first delivery.")
+    + p(
+        "The office bears no respon\u00ad<text:line-break/>sibility for third-<text:line-break/>party goods.", "NewPage"
+    )
+    + p("Either side may end this contract with 60 days of notice.", "NewPage"),
+    page_styles(),
+)
+FORM = open_document(
+    "text",
+    """<office:forms><form:form form:name="Order"><form:text form:name="number" form:id="number" xml:id="number"
+    form:current-value="B-2210" form:value="B-2210"/></form:form></office:forms>"""
+    + p("Order number:")
+    + p('<draw:control text:anchor-type="as-char" svg:width="5cm" svg:height="1cm" draw:control="number"/>'),
+)
+REPORT = open_document(
+    "text",
+    f"<text:tracked-changes>{change('old', 'deletion', p('60'))}{change('new', 'insertion')}</text:tracked-changes>"
+    + p(
+        'Payment is due in <text:change text:change-id="old"/><text:change-start text:change-id="new"/>30'
+        f'<text:change-end text:change-id="new"/> days.{note("footnote", "Working days.")}'
+    )
+    + p("Prices " + box("In a box", 1, 'text:anchor-type="char"') + f"are fixed.{note('endnote', 'Until June.')}")
+    + table(
+        3,
+        cell(p("Region"), rows=2) + cell(p("Sales"), columns=2) + COVERED,
+        COVERED + cells("Q1", "Q2"),
+        cells("North") + cell(table(2, cells("lamps", "4"), cells("bulbs", "5"))) + cells("12"),
+    )
+    + p("The end."),
+    page_styles("Sales report", "Confidential"),
+)
+SLIDES = open_document(
+    "presentation",
+    "<draw:page>"
+    + box("Sales rose.", 5)
+    + box("Results", 1, 'presentation:class="title" presentation:style-name="Title"')
+    + f"<draw:g>{box('First in a group', 8)}<draw:g>{box('Deeper', 10)}{box('Last in a group', 12)}</draw:g></draw:g>"
+    + "<presentation:notes>"
+    + box("Speak slowly.", 12, 'presentation:class="notes" presentation:style-name="Notes"')
+    + "</presentation:notes></draw:page><draw:page>"
+    + frame(table(3, cell(p("Sales"), columns=2) + COVERED + cells("Sum"), cells("4", "5", "9")), 2)
+    + "</draw:page>",
+    """<office:automatic-styles><style:style style:name="Title" style:family="presentation"/>
+    <style:style style:name="Notes" style:family="presentation"/></office:automatic-styles>""",
+)
+
+
+def convert(source, target, export_filter=None, **options):
+    """Have LibreOffice save an OpenDocument text or presentation as the target."""
+    form = target.suffix[1:]
+    if export_filter:
+        typed = {
+            name: {"type": "boolean" if isinstance(value, bool) else "string", "value": value}
+            for name, value in options.items()
+        }
+        form += f":{export_filter}:{json.dumps(typed)}"
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, target.stem + (".fodp" if target.suffix == ".pptx" else ".fodt"))
+        path.write_text(source)
+        command = ["soffice", f"-env:UserInstallation=file://{scratch}/profile", "--headless", "--convert-to", form]
+        subprocess.run([*command, "--outdir", target.parent, path], check=True)
+
+
+def main():
+    convert(INVOICE, HERE / "invoice.pdf")
+    convert(INVOICE, HERE / "invoice.docx")
+    convert(CONTRACT, HERE / "contract.pdf")
+    convert(REPORT, HERE / "report.docx")
+    convert(SLIDES, HERE / "slides.pptx")
+    convert(FORM, HERE / "form.pdf", "writer_pdf_Export", ExportFormFields=True)
+    convert(INVOICE, HERE / "encrypted.pdf", "writer_pdf_Export", EncryptFile=True, DocumentOpenPassword="secret")
+    convert(
+        INVOICE, HERE / "restricted.pdf", "writer_pdf_Export", RestrictPermissions=True, PermissionPassword="secret"
+    )
+    convert(INVOICE, HERE / "encrypted.docx", "MS Word 2007 XML", Password="secret")
+
+    top_of_page = ["-r", "60", "-W", "480", "-H", "200", "-gray", "-png", "-singlefile"]
+    subprocess.run(["pdftoppm", *top_of_page, "invoice.pdf", "scan"], cwd=HERE, check=True)
+    with Image.open(HERE / "scan.png") as scan:
+        for extension in ("jpg", "gif", "webp", "pdf"):
+            scan.save(HERE / f"scan.{extension}")
+    subprocess.run(["pdfunite", "invoice.pdf", "scan.pdf", "partly-scanned.pdf"], cwd=HERE, check=True)
+
+
+if __name__ == "__main__":
+    main()
