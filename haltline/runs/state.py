@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import assert_never
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from haltline.protocol import events as ev
 from haltline.protocol.ids import UnitId
-from haltline.runs.attempt import Attempt, SentRequest
+from haltline.runs.attempt import NEAREST, Attempt, SentRequest
 from haltline.runs.history import LEFT_THE_PLAN, RecordedState, TicketRecord, UnitHistory
 
 PLAN = ""  # stands in place of a unit's id, for an event about the whole plan
@@ -89,7 +89,7 @@ class State:
             case ev.Received():
                 self._received(history.attempts[-1], at, event)
             case ev.Judged():
-                history.attempts[event.attempt].judged = event
+                _judged(history.attempts[event.attempt], event)
             case ev.Done():
                 _done(history, at, event)
             case ev.Calling() | ev.Called():
@@ -115,11 +115,7 @@ class State:
             case ev.Dropped():
                 history.open_attempt = history.decision = None
             case ev.Decided():
-                history.decisions += ((at, event),)
-                history.decision = event
-                if event.choice == "redo":
-                    # A halt that was skipped must still bind the unit when it is taken up again.
-                    _start_over(history, at, "redone", set_attempts_aside=history.state != "skipped")
+                _decided(history, at, event)
             case ev.Halted():
                 _halted(history, at, event)
             case ev.Held():
@@ -177,6 +173,24 @@ def _started(history: UnitHistory, at: float, event: ev.Started) -> None:
     if event.origin in ("plan", "fallback"):
         history.state = "pending"
         history.fault = history.hold = history.skip = None
+
+
+def _judged(attempt: Attempt, event: ev.Judged) -> None:
+    attempt.judged, attempt.nearest = event, None
+    if event.quotes and event.quotes[-1].pointer == NEAREST:
+        attempt.judged, attempt.nearest = structs.replace(event, quotes=event.quotes[:-1]), event.quotes[-1]
+
+
+def _decided(history: UnitHistory, at: float, event: ev.Decided) -> None:
+    history.decisions += ((at, event),)
+    history.decision = event
+    if event.choice == "redo":
+        # A halt that was skipped must still bind the unit when it is taken up again.
+        _start_over(history, at, "redone", set_attempts_aside=history.state != "skipped")
+    if event.choice == "accept" and event.attempt is not None:
+        attempt = history.attempts[event.attempt]
+        if attempt.latest_fault and attempt.latest_fault.kind == "ungrounded":
+            attempt.quotes_overruled = True
 
 
 def _failed(history: UnitHistory, at: float, event: ev.Failed) -> None:

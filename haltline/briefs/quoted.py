@@ -1,0 +1,155 @@
+"""The pointers of `quoted`, compared with the brief's output_schema."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from haltline.briefs.plan import Brief
+from haltline.protocol import strict_json
+from haltline.protocol.errors import nearest
+from haltline.protocol.results import Problem
+
+EACH = "*"
+_MOST_SHAPES = 1000  # a schema may refer to itself
+
+_Shape = dict[str, Any]  # one form that a value may take, with no $ref or union left in it
+
+
+class _Unreachable(Exception):
+    """Why a pointer can never lead to a text, and a hint."""
+
+
+def steps_of(pointer: str) -> list[str]:
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
+
+
+def check_quoted(brief: Brief) -> Iterator[Problem]:
+    if not brief.keys.quoted:
+        return
+    if brief.keys.output_schema is None:
+        message = f'brief "{brief.id}" has "quoted", and no output_schema'
+        yield brief.at("quoted").problem(message, "the pointers lead into the result, so give the result a schema")
+    if brief.schema is None:  # one that cannot be read has been reported
+        return
+    for number, pointer in enumerate(brief.keys.quoted):
+        try:
+            _follow(brief.schema, pointer)
+        except _Unreachable as error:
+            why, hint = error.args
+            yield brief.at("quoted", number).problem(f'"{pointer}" in quoted can never be a text: {why}', hint)
+
+
+def is_declared(schema: Any, pointer: str) -> bool:
+    """Whether the schema names every step. Then a result that lacks one has left out an optional field."""
+    try:
+        return _follow(schema, pointer)
+    except _Unreachable:
+        return False
+
+
+def _follow(schema: Any, pointer: str) -> bool:
+    """Whether the schema names every step, and does not merely allow it. Raises _Unreachable."""
+    shapes, place = _shapes(schema, schema), "the result"
+    steps = steps_of(pointer)
+    for number, step in enumerate(steps):
+        inner = [child for shape in shapes for child in _children(shape, step)]
+        if not inner:
+            if all(_is_open(shape, step) for shape in shapes):
+                return False
+            raise _no_such_step(shapes, step, place)
+        shapes = [shape for child in inner for shape in _shapes(child, schema)]
+        place = strict_json.pointer(steps[: number + 1])
+    if any(_may_be(shape, "string") for shape in shapes):
+        return True
+    if any(_may_be(shape, "array") for shape in shapes):
+        raise _Unreachable("output_schema makes it a list", f'for each element, write "{pointer}/*"')
+    if fields := _fields(shapes):
+        raise _Unreachable("output_schema makes it an object", f'name a field, as in "{pointer}/{fields[0]}"')
+    raise _Unreachable("output_schema gives it another type", "make it a string, or add a field for the words")
+
+
+def _no_such_step(shapes: list[_Shape], step: str, place: str) -> _Unreachable:
+    fields = _fields(shapes)
+    if step == "result" and place == "the result":
+        hint = 'the pointer starts inside the result, so leave out "/result"'
+    elif fields:
+        hint = nearest(step, fields) or f"it has: {', '.join(fields[:12])}"
+    elif any(_may_be(shape, "array") for shape in shapes):
+        hint = "it is a list, so write * for each element"
+    else:
+        hint = f"end the pointer at {place}"
+    return _Unreachable(f'in output_schema, {place} has no "{step}"', hint)
+
+
+def _shapes(schema: Any, root: Any) -> list[_Shape]:
+    """The schema and those that it is made of. A part that only points to others is left out."""
+    shapes, waiting = [], [schema]
+    for _ in range(_MOST_SHAPES):
+        if not waiting:
+            break
+        part = waiting.pop()
+        if part is False:
+            continue
+        if not isinstance(part, dict):
+            part = {}
+        others = [other for key in ("anyOf", "oneOf", "allOf") for other in part.get(key, [])]
+        others += [part[key] for key in ("then", "else") if key in part]
+        if "$ref" in part:
+            others.append(_target(part["$ref"], root))
+        if not others or part.keys() & {"type", "properties", "items"}:
+            shapes.append(part)
+        waiting += others
+    return shapes
+
+
+def _target(reference: str, root: Any) -> Any:
+    """What a $ref names. One that is no pointer into this schema is taken to allow anything."""
+    if reference != "#" and not reference.startswith("#/"):
+        return True
+    try:
+        return strict_json.follow(root, unquote(reference[1:]))
+    except LookupError:
+        return True
+
+
+def _children(shape: _Shape, step: str) -> list[Any]:
+    children = []
+    if _may_be(shape, "array") and _is_for_lists(step):
+        items = shape.get("items", [])
+        children += shape.get("prefixItems", [])
+        children += items if isinstance(items, list) else [items]
+    if _may_be(shape, "object"):
+        named = shape.get("properties", {})
+        children += [child for name, child in named.items() if step in (name, EACH)]
+        if step not in named:
+            children += shape.get("patternProperties", {}).values()
+            if isinstance(shape.get("additionalProperties"), dict):
+                children.append(shape["additionalProperties"])
+    return children
+
+
+def _is_open(shape: _Shape, step: str) -> bool:
+    """Whether it says nothing of what it holds. A null beside such a shape does not close it."""
+    if shape.get("properties") or shape.get("additionalProperties") is False:
+        return False
+    is_open_list = _may_be(shape, "array") and _is_for_lists(step)
+    return is_open_list or _may_be(shape, "object") or shape.get("type") == "null"
+
+
+def _is_for_lists(step: str) -> bool:
+    return step == EACH or (step.isascii() and step.isdigit())
+
+
+def _may_be(shape: _Shape, kind: str) -> bool:
+    values = [shape["const"]] if "const" in shape else shape.get("enum")
+    if values is not None:
+        python_type = {"string": str, "array": list, "object": dict}[kind]
+        return any(isinstance(value, python_type) for value in values)
+    if "type" not in shape and "properties" in shape:
+        return kind == "object"
+    types = shape.get("type", kind)
+    return kind in (types if isinstance(types, list) else [types])
+
+
+def _fields(shapes: list[_Shape]) -> list[str]:
+    return list(dict.fromkeys(name for shape in shapes for name in shape.get("properties", {})))

@@ -1,0 +1,150 @@
+"""`quoted`: which texts of a result must stand in the unit's item or files, and whether they do."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from haltline.briefs.expand import Unit, text_of
+from haltline.briefs.models import ForEachKeys
+from haltline.briefs.plan import Brief
+from haltline.briefs.quoted import EACH, is_declared, steps_of
+from haltline.planner.rules.quotes_places import Text, nearest_passage, texts_of
+from haltline.protocol import events as ev
+from haltline.protocol import redact, strict_json
+from haltline.protocol.faults import Fault, fault
+from haltline.protocol.messages import Source
+from haltline.protocol.secrets import Secrets
+from haltline.protocol.wording import many
+from haltline.runs.attempt import NEAREST, Attempt
+from haltline.runs.contents import Contents
+from haltline.runs.history import UnitHistory
+
+_ABSENT = object()
+_OTHERS_NAMED = 5
+
+
+class Grounding(NamedTuple):
+    quotes: tuple[ev.Quote, ...] = ()  # those that were found
+    fault: Fault | None = None
+    missed: str | None = None  # the text that the fault is about, if it is one that was not found
+
+
+def nothing_to_compare(unit: Unit, sources: Sequence[Source]) -> str | None:
+    """Why no quote of this unit could be found, whatever the model replied. `sources` are its files."""
+    if any(source.text.strip() for source in [*sources, *item_sources(unit)]):
+        return None
+    if sources or unit.context:
+        return '"quoted" has no text to compare with: the files have none, as with a scan or an image'
+    return '"quoted" has no text to compare with: there is none in an item, and no file is shown'
+
+
+def item_sources(unit: Unit) -> list[Source]:
+    """The texts and numbers of the item, each by itself. What only names a file is not a text to quote from."""
+    for_each, item = unit.brief.for_each, unit.item
+    if isinstance(for_each, ForEachKeys) and for_each.files:
+        return []
+    paths = {*unit.context, *unit.allowed}
+    if unit.brief.after and isinstance(item, dict) and item.keys() == {"path", "piece"}:
+        return []
+    return [field for field in _fields("item", item) if field.text not in paths]
+
+
+def binds(attempt: Attempt) -> bool:
+    """Whether its quotes must be found: a model made it, and no person has overruled the check."""
+    return bool(attempt.requests or attempt.started.agent) and not attempt.quotes_overruled
+
+
+def owes_check(brief: Brief, history: UnitHistory, contents: Contents) -> bool:
+    """Whether a done unit has a quote that was never looked for, since `quoted` came later."""
+    attempt = history.current
+    if not (brief.keys.quoted and history.state == "done" and attempt and attempt.reply and binds(attempt)):
+        return False
+    found = {contents.secrets.unseal(quote.pointer) for quote in attempt.judged.quotes} if attempt.judged else set()
+    result = contents.sealed_reply(attempt.reply).result
+    return any(contents.secrets.unseal(pointer) not in found for pointer in _claims(brief, result))
+
+
+def ground(brief: Brief, result: Any, sources: Sequence[Source], secrets: Secrets) -> Grounding:
+    texts = texts_of(sources)
+    quotes, failed = [], {}
+    for pointer, value in _claims(brief, result).items():
+        if isinstance(value, str) and (quote := _found(pointer, value, texts, secrets)):
+            quotes.append(quote)
+        else:
+            failed[pointer] = value
+    if not failed:
+        return Grounding(tuple(quotes))
+    (pointer, value), *others = failed.items()
+    cause, why = _why_not(value, secrets)
+    message = f"/result{pointer} {why}"
+    if others:
+        named = ", ".join(f"/result{other}" for other, _ in others[:_OTHERS_NAMED])
+        more = ", ..." if len(others) > _OTHERS_NAMED else ""
+        message += f"; {many(len(others), 'other quote')} failed too: {named}{more}"
+    return Grounding(tuple(quotes), fault("ungrounded", cause, message), value if cause == "not_in_source" else None)
+
+
+def nearest(missed: str, sources: Sequence[Source], secrets: Secrets) -> tuple[ev.Quote, ...]:
+    """The passage that is most like a quote that was not found, if any is like it."""
+    found = nearest_passage(missed, texts_of(sources))
+    if found is None:
+        return ()
+    text, span = found
+    return (text.quote(NEAREST, span, secrets),)
+
+
+def _found(pointer: str, value: str, texts: Sequence[Text], secrets: Secrets) -> ev.Quote | None:
+    for text in texts:
+        if span := text.find(value):
+            return text.quote(secrets.seal(pointer), span, secrets)
+    return None
+
+
+def _why_not(value: Any, secrets: Secrets) -> tuple[str, str]:
+    if value is _ABSENT:
+        return "no_quote", "is missing, and must be a quote or null"
+    if not isinstance(value, str):
+        return "no_quote", "is not a text, and must be a quote or null"
+    if not value.strip():
+        return "no_quote", "is empty, and must be a quote or null"
+    shown = json.dumps(redact.line(value, secrets, 120), ensure_ascii=False)
+    return "not_in_source", f"is not in the item or the files, word for word: {shown}"
+
+
+def _claims(brief: Brief, result: Any) -> dict[str, Any]:
+    """What must be a quote, by its pointer. A field that the schema names and lets be left out counts as null."""
+    claims = {}
+    for pattern in brief.keys.quoted:
+        for pointer, value in _reached(result, steps_of(pattern), ""):
+            if value is not _ABSENT or not is_declared(brief.schema, pattern):
+                claims[pointer] = value
+    return claims
+
+
+def _reached(value: Any, steps: Sequence[str], pointer: str) -> Iterator[tuple[str, Any]]:
+    if value is None:
+        return
+    if not steps:
+        yield pointer, value
+        return
+    children: dict[str, Any] = {}
+    if isinstance(value, dict):
+        children = value
+    elif isinstance(value, list):
+        children = {str(number): child for number, child in enumerate(value)}
+    step, *rest = steps
+    if step == EACH and isinstance(value, dict | list):
+        for name, child in children.items():
+            yield from _reached(child, rest, pointer + strict_json.pointer([name]))
+    elif step in children:
+        yield from _reached(children[step], rest, pointer + strict_json.pointer([step]))
+    else:
+        yield pointer + strict_json.pointer(steps), _ABSENT
+
+
+def _fields(name: str, value: Any) -> Iterator[Source]:
+    if isinstance(value, dict | list):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _fields(f"{name}.{key}", child)
+    elif value is not None and not isinstance(value, bool):
+        yield Source(name, text_of(value))

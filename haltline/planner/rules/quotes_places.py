@@ -1,0 +1,124 @@
+"""A unit's sources as whole texts, and places in them as a person is shown them."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import accumulate
+
+from haltline.planner.rules.quotes_search import Searchable, Span
+from haltline.protocol import events as ev
+from haltline.protocol import redact
+from haltline.protocol.messages import Source
+from haltline.protocol.secrets import Secrets
+
+_QUOTE_CHARS, _CONTEXT_CHARS = 300, 60  # as they are stored
+_MARGIN = 2000  # searched for credentials around what is stored, which may hold only a part of one
+_WORTH_KEEPING = 5000  # characters of a text that other units of the brief may be shown too
+
+# The limits of the search for the nearest passage.
+_COMPARED_CHARS, _SEARCHED_CHARS = 200, 100_000
+_ANCHOR_CHARS, _PLACES_PER_ANCHOR = 8, 8
+_LEAST_LIKENESS = 55  # of 100
+
+_kept_searchable = lru_cache(maxsize=4)(Searchable)
+
+
+class Text:
+    """One field, or one file with its pages joined, since a sentence may run on to the next page."""
+
+    def __init__(self, pages: Sequence[Source]) -> None:
+        self._pages = pages
+        self.whole = "\n".join(page.text for page in pages)
+        self._page_starts = list(accumulate((len(page.text) + 1 for page in pages), initial=0))
+
+    @cached_property
+    def _searchable(self) -> Searchable:
+        return _kept_searchable(self.whole) if len(self.whole) > _WORTH_KEEPING else Searchable(self.whole)
+
+    def find(self, quote: str) -> Span | None:
+        return self._searchable.find(quote)
+
+    def quote(self, pointer: str, span: Span, secrets: Secrets) -> ev.Quote:
+        start, end = span
+        number = bisect_right(self._page_starts, start) - 1
+        page, line = self._pages[number], None
+        if page.first_line is not None:
+            line = page.first_line + self.whole.count("\n", self._page_starts[number], start)
+        text = self._excerpt(start, min(end, start + _QUOTE_CHARS), secrets)
+        if end - start > _QUOTE_CHARS:
+            text += "..."
+        before = self._excerpt(max(0, start - _CONTEXT_CHARS), start, secrets)
+        after = self._excerpt(end, end + _CONTEXT_CHARS, secrets)
+        return ev.Quote(pointer, secrets.seal(page.name), text, before, after, page.page, line)
+
+    def _excerpt(self, start: int, end: int, secrets: Secrets) -> str:
+        offset, parts = max(0, start - _MARGIN), []
+        for secret_start, secret_end, _, _ in secrets.spans(self.whole[offset : end + _MARGIN]):
+            if offset + secret_start < end and offset + secret_end > start:
+                parts += [self.whole[start : offset + secret_start], f"{redact.MARK} key]"]
+                start = offset + secret_end
+        excerpt = "".join([*parts, self.whole[start:end]])
+        return excerpt.replace("\ufffe", "-").replace("\x02", "-")
+
+
+def texts_of(sources: Sequence[Source]) -> list[Text]:
+    """A page with no text parts its neighbours, since it may be a scan of words that stand between them."""
+    runs: list[list[Source]] = []
+    for source in sources:
+        if not source.text.strip():
+            continue
+        last = runs[-1][-1] if runs else None
+        if last and last.name == source.name and last.page is not None and source.page == last.page + 1:
+            runs[-1].append(source)
+        else:
+            runs.append([source])
+    return [Text(run) for run in runs]
+
+
+def nearest_passage(quote: str, texts: Sequence[Text]) -> tuple[Text, Span] | None:
+    from rapidfuzz import fuzz
+
+    quote = quote.strip()
+    head = quote[:_COMPARED_CHARS]
+    best, best_score, room = None, 0.0, _SEARCHED_CHARS
+    for text, offset, part in _parts_to_search(head, texts):
+        if len(part) < len(head):  # or a field of one letter would be a perfect match
+            score, start, end = fuzz.ratio(head, part), 0, len(part)
+        else:
+            found = fuzz.partial_ratio_alignment(head, part)
+            assert found
+            score, start, end = found.score, found.dest_start, found.dest_end
+        if score > best_score:
+            end += len(quote) - len(head)
+            best, best_score = (text, _whole_words(text.whole, offset + start, offset + end)), score
+        room -= len(part)
+        if room <= 0:
+            break
+    return best if best_score >= _LEAST_LIKENESS else None
+
+
+def _parts_to_search(quote: str, texts: Sequence[Text]) -> Iterator[tuple[Text, int, str]]:
+    """All of the texts if they are short, and otherwise the surroundings of bits of the quote, the rarest first."""
+    if sum(len(text.whole) for text in texts) <= _SEARCHED_CHARS:
+        yield from ((text, 0, text.whole) for text in texts)
+        return
+    anchors = dict.fromkeys(quote[at : at + _ANCHOR_CHARS] for at in range(0, len(quote), _ANCHOR_CHARS // 2))
+    for anchor in sorted(anchors, key=lambda anchor: sum(text.whole.count(anchor) for text in texts)):
+        for text in texts:
+            at = -1
+            for _ in range(_PLACES_PER_ANCHOR):
+                at = text.whole.find(anchor, at + 1)
+                if at < 0:
+                    break
+                start = max(0, at - len(quote) - _ANCHOR_CHARS)
+                yield text, start, text.whole[start : at + len(quote) + _ANCHOR_CHARS]
+
+
+def _whole_words(text: str, start: int, end: int) -> Span:
+    end = min(end, len(text))
+    first, last = max(0, start - 20), min(len(text), end + 20)
+    while start > first and not text[start - 1].isspace() and not text[start].isspace():
+        start -= 1
+    while end < last and not text[end].isspace() and not text[end - 1].isspace():
+        end += 1
+    return start, end

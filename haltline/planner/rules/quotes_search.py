@@ -1,0 +1,234 @@
+"""Where a quote stands in a text, allowing for what extraction does to a page and for nothing else.
+
+Both are cut down to their skeletons: what is left without the gaps, which are white space, hyphens and invisible
+marks. Plain search finds the places where the skeletons agree. A place counts if every gap can be read the same way
+in both, and if neither end of the quote cuts into a word or a number.
+"""
+
+import re
+import unicodedata
+from bisect import bisect_right
+from itertools import accumulate
+
+Span = tuple[int, int]
+
+_LIGATURES = str.maketrans({"ﬀ": "ff", "ﬁ": "fi", "ﬂ": "fl", "ﬃ": "ffi", "ﬄ": "ffl", "ﬅ": "st", "ﬆ": "st"})
+_LIGATURE = re.compile("[\ufb00-\ufb06]")
+_SOFT_HYPHEN = "\xad"
+_GAP_CHARS = r"\s\-\u2010\u2011\xad\ufffe\x02\u200b\u2060\ufeff"
+_GAP = re.compile(f"([{_GAP_CHARS}]+)")
+_LAST_GAP = re.compile(f"(?<![{_GAP_CHARS}])[{_GAP_CHARS}]*+\\Z")
+# PDFium writes U+FFFE or U+0002 in place of a hyphen and the line break after it.
+_PLAIN_GAP = str.maketrans(
+    {"\u2010": "-", "\u2011": "-", "\ufffe": "-\n", "\x02": "-\n", "\u200b": "", "\u2060": "", "\ufeff": ""}
+)
+_BLANKS = re.compile(r"\s+")
+_LINE_END_HYPHEN = re.compile(r"[-\xad][ \t]*[\n\r\f\v\x85\u2028]\s*")
+# Thai, Lao, Tibetan, Burmese, Khmer, Chinese and Japanese put no spaces between words.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff]"
+)
+_HANGUL = re.compile("[\u1100-\u11ff\uac00-\ud7a3]")  # it has spaces, but endings are written onto a name
+
+_MINUS = r"\-\u2010-\u2013\u2212\ufe63\uff0d\xad\xb1"
+_CURRENCY = r"$\xa2-\xa5\u20a0-\u20c0"
+_IN_NUMBER = rf".,:/'\u2019\u2044\u066b\u066c\uff0c\uff0e{_MINUS}"
+_GROUPING = r"\xa0\u2009\u202f"
+_NUMBER = re.compile(rf"(?:[{_CURRENCY}] ?)?[.,]?\d")
+_SIGN_BEFORE = re.compile(rf"(?:[{_MINUS}]|\u2212\s+)(?:[{_CURRENCY}] ?)?\Z")
+_NUMBER_BEFORE = re.compile(rf"(?:\d[{_IN_NUMBER}{_GROUPING}]|(?<![\w.)])\.|\d(?:-\s*\n\s*|[\ufffe\x02]))\Z")
+_NUMBER_AFTER = re.compile(rf"[{_IN_NUMBER}\ufffe\x02]\d|-\s*\n\s*\d|[{_GROUPING}]\d{{3}}(?!\d)|[-\u2212](?![\w-])")
+_NUMBER_MARK = re.compile(f"[.,+{_MINUS}]")
+_NEGATION = re.compile(r"['\u2019][tT]\b")
+
+_BLOCK = 128  # characters between two places at which the text and its skeleton are lined up
+_AROUND = 80  # characters that are looked at beyond each end of a quote
+_LEAST_EFFORT = 2_000_000
+
+
+class Searchable:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._starts = [_past_accents(text, at) for at in range(0, len(text), _BLOCK)]
+        self._starts[:1] = [0]
+        ends = [*self._starts[1:], len(text)]
+        blocks = [_skeleton(text[start:end]) for start, end in zip(self._starts, ends, strict=True)]
+        self._skeleton = "".join(blocks)
+        self._skeleton_starts = list(accumulate(map(len, blocks), initial=0))
+
+    def find(self, quote: str) -> Span | None:
+        """The first place that counts."""
+        wanted = _skeleton(quote)
+        if not wanted:
+            return self._find_dashes(quote.strip())
+        gaps = _gaps(quote)
+        # A text that repeats itself can agree with a quote nearly everywhere. This keeps the time linear.
+        effort_left = _LEAST_EFFORT + 8 * len(self.text)
+        at = self._skeleton.find(wanted)
+        while at >= 0 and effort_left > 0:
+            if span := self._span_if_same(at, wanted, gaps):
+                return span
+            effort_left -= len(wanted) + _BLOCK
+            at = self._skeleton.find(wanted, at + 1)
+        return None
+
+    def _find_dashes(self, quote: str) -> Span | None:
+        """A table may have only a dash in a cell."""
+        found = re.search(rf"(?<!\S){re.escape(quote)}(?!\S)", self.text) if "-" in quote else None
+        return found.span() if found else None
+
+    def _span_if_same(self, at: int, wanted: str, gaps: dict[int, str]) -> Span | None:
+        start, end = self._in_text(at), self._in_text(at + len(wanted) - 1) + 1
+        passage = self.text[start:end]
+        if _skeleton(passage) != wanted:  # an end lies inside a ligature, or between a letter and its accent
+            return None
+        own_gaps = _gaps(passage)
+        for place in (gaps.keys() | own_gaps.keys()) - {0, len(wanted)}:
+            one, other = gaps.get(place, ""), own_gaps.get(place, "")
+            left, right = wanted[place - 1], wanted[place]
+            if one != other and not _readings(one, left, right) & _readings(other, left, right):
+                return None
+        before, after = self.text[max(0, start - _AROUND) : start], self.text[end : end + _AROUND]
+        leading, trailing = gaps.get(0, ""), gaps.get(len(wanted), "")
+        taken_before, taken_after = _taken(leading[::-1], before[::-1]), _taken(trailing, after)
+        if taken_before is None or taken_after is None:
+            return None
+        start, end = start - taken_before, end + taken_after
+        passage = self.text[start:end]
+        if _starts_inside(before[: len(before) - taken_before], passage) or _ends_inside(passage, after[taken_after:]):
+            return None
+        return start, end
+
+    def _in_text(self, at: int) -> int:
+        """The place of the character from which this place of the skeleton comes."""
+        block = bisect_right(self._skeleton_starts, at) - 1
+        start, wanted = self._starts[block], at - self._skeleton_starts[block]
+        end = self._starts[block + 1] if block + 1 < len(self._starts) else len(self.text)
+        places = range(start, end)
+        return start + bisect_right(places, wanted, key=lambda last: len(_skeleton(self.text[start : last + 1])))
+
+
+def _folded(text: str) -> str:
+    """Not NFKC, which would also make 10² into 102."""
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFD", text.translate(_LIGATURES) if _LIGATURE.search(text) else text)
+
+
+def _skeleton(text: str) -> str:
+    return _GAP.sub("", _folded(text))
+
+
+def _gaps(text: str) -> dict[int, str]:
+    """Each gap, by the place in the skeleton before which it stands."""
+    parts = _GAP.split(_folded(text))
+    return dict(zip(accumulate(map(len, parts[::2])), parts[1::2], strict=False))
+
+
+def _past_accents(text: str, at: int) -> int:
+    """Accents are put in order together, so a block does not start among them."""
+    last = min(len(text), at + _BLOCK // 2)
+    while at < last and unicodedata.combining(text[at]):
+        at += 1
+    return at
+
+
+def _readings(gap: str, left: str, right: str) -> set[str]:
+    """What a gap between these two characters may have been before the text was laid out on a page."""
+    gap = gap.translate(_PLAIN_GAP)
+    is_in_word = _is_letter(left) and _is_letter(right)
+    if _LINE_END_HYPHEN.fullmatch(gap):
+        return {"", "-", "- "} if is_in_word else {"-", "- "}
+    # Some fonts give their hyphen as a soft one, so beside a digit it may be a minus.
+    gap = _BLANKS.sub(" ", gap.replace(_SOFT_HYPHEN, "-" if left.isnumeric() or right.isnumeric() else ""))
+    if gap == " " and not _space_matters(left, right):
+        return {"", " "}
+    return {gap}
+
+
+def _space_matters(left: str, right: str) -> bool:
+    if left.isnumeric() and right.isnumeric() and not (_UNSPACED.match(left) and _UNSPACED.match(right)):
+        return True
+    if _UNSPACED.match(left) or _UNSPACED.match(right):
+        return False
+    if left.isnumeric() and _NUMBER_MARK.match(right):
+        return True
+    if right.isnumeric() and _NUMBER_MARK.match(left):
+        return True
+    return _is_in_word(left) and _is_in_word(right)
+
+
+def _taken(gap: str, beyond: str) -> int | None:
+    """How much of the text beyond an end is the hyphens with which the quote goes on. None if it lacks them."""
+    dashes = gap.translate(_PLAIN_GAP).replace(_SOFT_HYPHEN, "-").rstrip()
+    if not dashes:
+        return 0
+    pattern = r"\s+".join("[-\u2010\u2011\xad\ufffe\x02]" * len(run) for run in _BLANKS.split(dashes))
+    found = re.match(pattern, beyond)
+    return found.end() if found else None
+
+
+def _starts_inside(before: str, passage: str) -> bool:
+    """Whether the passage leaves out the start of its first word, or a sign or a part of its first number."""
+    if _NUMBER.match(passage) and _SIGN_BEFORE.search(before):
+        return True
+    if passage[0].isdecimal() and _NUMBER_BEFORE.search(before):
+        return True
+    if before[-1:].isdecimal() and _NUMBER_AFTER.match(passage):
+        return True
+    last_gap = _LAST_GAP.search(before)
+    assert last_gap
+    if last_gap.start() == 0:
+        return False
+    left = before[last_gap.start() - 1]
+    # A real hyphen counts too, or "refundable" would be found in "non-refundable".
+    is_joined = bool(_joins(last_gap[0]) & {"", "-"})
+    return is_joined and _is_one_word(left, passage[0], is_number=_first_word(passage).isdecimal())
+
+
+def _ends_inside(passage: str, after: str) -> bool:
+    if not after:
+        return False
+    if _is_accent(after[0]) or _NEGATION.match(after):
+        return True
+    if passage[-1].isdecimal() and _NUMBER_AFTER.match(after):
+        return True
+    if passage[-2:-1].isdecimal() and _NUMBER_AFTER.match(passage[-1] + after):
+        return True
+    found = _GAP.match(after)
+    gap = found[0] if found else ""
+    right = after[len(gap) : len(gap) + 1]
+    if not right or "" not in _joins(gap):
+        return False
+    return _is_one_word(right, passage[-1], is_number=_first_word(passage[::-1]).isdecimal())
+
+
+def _joins(gap: str) -> set[str]:
+    return {" "} if gap == "\u200b" else _readings(gap, "a", "a")
+
+
+def _first_word(text: str) -> str:
+    found = re.match(r"\w*", text)
+    return found[0] if found else ""
+
+
+def _is_one_word(outside: str, inside: str, *, is_number: bool) -> bool:
+    """Whether these neighbours belong together. A whole number may touch its unit, as in "30kg"."""
+    if outside.isnumeric() and inside.isnumeric():
+        return True
+    if is_number or any(_UNSPACED.match(char) or _HANGUL.match(char) for char in (outside, inside)):
+        return False
+    return _is_in_word(outside) and _is_in_word(inside)
+
+
+def _is_accent(char: str) -> bool:
+    """Also the vowel or the last consonant of a Korean syllable that is written in parts."""
+    return unicodedata.category(char).startswith("M") or "\u1160" <= char <= "\u11ff"
+
+
+def _is_letter(char: str) -> bool:
+    return char.isalpha() or _is_accent(char)
+
+
+def _is_in_word(char: str) -> bool:
+    return char.isalnum() or _is_accent(char)
