@@ -114,7 +114,14 @@ def attempt_view(history: UnitHistory, attempt: Attempt, contents: Contents) -> 
         approval=started.approval,
         traceback=attempt.trace,
         agent=_agent_view(attempt, contents),
+        nearest=_nearest_view(attempt.nearest, contents) if attempt.nearest else None,
     )
+
+
+def _nearest_view(passage: ev.Quote, contents: Contents) -> ev.Quote:
+    """The words around it are left out, since an identifier that is cut in two would escape redaction."""
+    source, text = (redact.line(each, contents.secrets) for each in (passage.source, passage.text))
+    return ev.Quote(passage.pointer, source, text, page=passage.page, line=passage.line)
 
 
 def _agent_view(attempt: Attempt, contents: Contents) -> results.AgentEvidence | None:

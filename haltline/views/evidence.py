@@ -189,6 +189,7 @@ def _attempt(out: Console, number: int, attempt: Attempt) -> None:
         field(out, "sample", cut(attempt.sample, 240))  # the reply was valid, and `diff` shows it better
     elif attempt.sample is not None:
         _sample(out, attempt.sample, attempt.sample_mark)
+    _nearest(out, attempt)
     if attempt.agent:
         _commands(out, attempt.tool_calls)
         _agents_work(out, attempt.agent, has_failed=attempt.fault is not None)
@@ -231,6 +232,19 @@ def _usage(out: Console, attempt: Attempt) -> None:
     if unreported:
         about += f"; {len(unreported)} may have been billed"
     field(out, "request", about)
+
+
+def _nearest(out: Console, attempt: Attempt) -> None:
+    passage = attempt.nearest
+    if passage is None:
+        return
+    place = passage.source
+    if passage.page is not None:
+        place += f", page {passage.page}"
+    if passage.line is not None:
+        place += f", line {passage.line}"
+    field(out, "nearest", passage.text)
+    field(out, "", (f"in {place}", "dim"))
 
 
 def _tool_calls(out: Console, calls: Sequence[CallEvidence]) -> None:

@@ -24,6 +24,8 @@ class BriefDigests:
         )  # what, beside the task, says what is wanted
         self.limits = _limits(keys)
         self.judging = digest_of(verify, float(keys.confidence.accept), keys.allow_no_change, keys.approve)
+        if keys.quoted:
+            self.judging = digest_of(self.judging, sorted(set(keys.quoted)))
         self._inputs_in_paths = sorted(brief.inputs_in_paths.items())
         # With a key, a row stays the same row when its other fields change.
         self.is_keyed = keys.key is not None and brief.for_each is not None and not brief.is_check

@@ -36,6 +36,7 @@ _EDITS = {
     "fenced": "Add unwrap: [fence]",
     "thinking": "Add unwrap: [think]",
     "verify_failed": "Reword the task, or mend verify (which costs no request),",
+    "ungrounded": "Ask for the exact words, or change quoted (which costs no request),",
     "turn_limit": "Raise max_turns or narrow the task",
     "out_of_scope": "Allow the path, or reword the task,",
     "bad_input": "Mend the file, or the brief",
@@ -79,7 +80,7 @@ class Adviser:
                 yield self._say("accept", "Keep the predefined answer", unit_id)
                 yield self._say("redo", "Ask again", unit_id)
             elif facts and facts.owes_verify:
-                yield self._say("resume", "Run its verify again, which costs no request")
+                yield self._say("resume", "Check it again, which costs no request")
             elif facts and facts.stale:
                 yield self._say("run", "Redo it, since it is stale")
         elif history.skip:
@@ -125,9 +126,11 @@ class Adviser:
             yield self._how_to_lift(history, failure, facts, brief_file)
         if failure.kind == "tool_error" and history.current and history.current.calls:
             yield self._say("continue", "Let the model finish from the partial results", unit_id)
-        may_be_overruled = ("verify_failed", "low_confidence", "no_work", "rejected")
+        may_be_overruled = ("verify_failed", "low_confidence", "no_work", "rejected", "ungrounded")
         if kept and kept.latest_fault and kept.latest_fault.kind in may_be_overruled:
             text = "Verify the kept reply again, with no request" if kept.verifies else "Take the reply as it is"
+            if kept.latest_fault.kind == "ungrounded":
+                text = "Take the reply as it is, with quotes that were not found"
             yield self._say("accept", text, unit_id)
         elif facts and facts.request.model and failure.category == "logical":
             yield from self._experiments(unit_id, history, failure, facts)

@@ -53,6 +53,8 @@ EXPLANATIONS = {
     "verify_failed": "The work did not pass verify.",
     "rejected": "The reviewer rejected the work.",
     "low_confidence": "The reply is valid, but shows signs of not being real work.",
+    "ungrounded": "The model reworded this text or made it up, or it read it in a picture, which is not searched.",
+    "no_quote": "A quote is a text that is not empty. If there may be none, let the schema allow null, and say so.",
     "turn_limit": "The model did not finish within max_turns. Raising it goes on with the same conversation.",
     "gateway_error": "A gateway failed between here and the model, which may have run and been billed.",
     "tool_error": "A tool failed in a way that the model cannot mend. The calls that succeeded are kept.",

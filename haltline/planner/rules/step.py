@@ -20,7 +20,7 @@ The rules are tried in the order of `_RULES`, and the first that applies gives t
 1. What was begun is finished first: an open attempt, then a decision on record. Nothing is paid for twice.
 2. An attempt that a person has just approved comes next. It is the only way past the stop rule.
 3. A unit that is skipped, done or held is left alone, unless it is stale and stale units are being redone. Only a
-   `verify` that is out of date always runs again, since that costs no request.
+   `verify` that is out of date, or a `quoted` that came later, is always caught up with, since that costs no request.
 4. What needs no model is settled: a skip, a request that cannot be put together, a check.
 5. The request is sent, unless an earlier attempt forbids it. That test, `blocking_attempt`, is the stop rule.
    `sameness.py` says when two requests are the same.
@@ -42,7 +42,7 @@ from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
 
 # Faults that depend on how a valid reply is judged, and not only on the reply.
-_JUDGED: tuple[Kind, ...] = ("verify_failed", "low_confidence", "no_work")
+_JUDGED: tuple[Kind, ...] = ("verify_failed", "low_confidence", "no_work", "ungrounded")
 # Faults that say nothing about what the model would have replied.
 _UNANSWERED: tuple[Kind, ...] = ("transport_error", "provider_error", "gateway_error", "interrupted", "internal_error")
 
@@ -54,7 +54,7 @@ class Facts(Struct, frozen=True, gc=False):
     judging: str  # the digest of the settings by which a reply would be judged
     item: str | None = None  # the digest of the keyed row that `verify` would be given
     stale: bool = False
-    owes_verify: bool = False  # it is done, but `verify` would be asked something else now
+    owes_verify: bool = False  # it is done, but `verify` or `quoted` would ask something else of it now
     skip: str | None = None  # why the unit is not to run
     fault: Fault | None = None  # why the request cannot even be put together
     fallback_when: Sequence[Kind] = ()
