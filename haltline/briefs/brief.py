@@ -205,13 +205,15 @@ def _check_paths(brief: Brief) -> Iterator[Problem]:
 
 
 def _check_templates(brief: Brief) -> Iterator[Problem]:
+    if brief.split and brief.keys.key:
+        yield brief.at("key").problem("the key of a piece is its path and its number", 'take out "key"')
     used = [key for key, template in expand.templates(brief) if expand.SLOT.search(template)]
     if brief.for_each is None:
         for key in dict.fromkeys(used):
             yield brief.at(key).problem("with no for_each, {{ item }} stays as it is written", warning=True)
         if brief.keys.key:
             yield brief.at("key").problem('"key" names a field of the items of for_each, and there is no for_each')
-    elif not used and not brief.is_check:
+    elif not (used or brief.is_check or brief.after or brief.split):
         hint = "write {{ item }} or {{ item.field }} in the task"
         yield brief.at("task").problem("every item would be sent the same request", hint, warning=True)
     elif brief.keys.verify and (mistake := shell.mistake(brief.keys.verify.run)):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec import json as json_codec
 
 from haltline.briefs import shell, slots
-from haltline.briefs.models import PATH_KEYS, ForEachKeys
+from haltline.briefs.models import PATH_KEYS
 from haltline.briefs.plan import Brief
 from haltline.briefs.source import Place
 from haltline.protocol import limits, paths
@@ -46,6 +46,15 @@ class Unit(Struct, frozen=True, gc=False):
     def task(self) -> str:
         task, pattern = self.brief.keys.task or "", self.brief.slots
         return _fill(task, self.brief, self.item, pattern) if pattern else task
+
+    def task_with(self, results: Mapping[str | None, Any]) -> str:
+        """As `task`, with these values for the brief's `result_fields`. No value is searched for slots."""
+        item = self.item
+
+        def value(slot: re.Match[str]) -> str:
+            return text_of(results[slot["result_field"]]) if slot["result"] else _value(slot, self.brief, item)
+
+        return slots.ANY.sub(value, self.brief.keys.task or "")
 
     @property
     def command(self) -> str | None:
@@ -93,11 +102,13 @@ def single(brief: Brief) -> Unit:
     return Unit(brief.id, brief, b"null", tuple(keys.allowed_files), tuple(keys.context_files), tuple(keys.browse))
 
 
-def expand(brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place) -> tuple[list[Unit], list[Problem]]:
-    """`items` come with their lines in the file of `origin`, where they have any."""
+def expand(
+    brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place, keys: Sequence[str] | None = None
+) -> tuple[list[Unit], list[Problem]]:
+    """`items` come with their lines in the file of `origin`, where they have any. A later stage gives their `keys`."""
     base, fields = single(brief), fields_used(brief)
-    groups = (base.allowed, base.context, base.browse)
-    templated = any(SLOT.search(path) for group in groups for path in group)
+    named = (base.allowed, base.context, base.browse)
+    templated = any(SLOT.search(path) for group in named for path in group)
     units: list[Unit] = []
     problems: list[Problem] = []
     first_seen: dict[str, int] = {}  # each key's line, or its item's number where there are no lines
@@ -109,13 +120,13 @@ def expand(brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place)
             for name in fields:
                 field_of(brief, item, name)
             _check_for_verify(brief, item)
-            key = _key(brief, item)
+            key = keys[number - 1] if keys else _key(brief, item)
             if key in first_seen:
                 first = f"on line {first_seen[key]}" if line else f"item {first_seen[key]}"
                 hint = "make the keys differ" if brief.keys.key else 'remove one, or name a field in "key"'
                 raise _BadItem(f'has the key "{key}", which is taken (first {first})', hint)
             first_seen[key] = line or number
-            filled = [_paths(brief, item, group) for group in groups] if templated else groups
+            filled = [_paths(brief, item, group) for group in named] if templated else named
             units.append(Unit(f"{brief.id}:{key}", brief, packed, *filled))
         except _BadItem as error:
             place = Place(origin.file, line) if line else origin
@@ -124,6 +135,20 @@ def expand(brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place)
                 problems.append(origin.problem(f'the items of brief "{brief.id}" after that were not checked'))
                 break
     return units, problems
+
+
+def groups(brief: Brief, earlier: Sequence[Unit]) -> tuple[dict[str, tuple[Any, list[str]]], list[Problem]]:
+    """For `by`: each group's key, with its item and the ids of its units in the earlier stage."""
+    assert brief.by
+    found: dict[str, tuple[Any, list[str]]] = {}
+    for unit in earlier:
+        try:
+            item = {brief.by: field_of(brief, unit.item, brief.by)}
+            found.setdefault(_key(brief, item), (item, []))[1].append(unit.id)
+        except _BadItem as error:
+            message = f'"{brief.id}" cannot group the item of {unit.id}, which {error.message}'
+            return {}, [brief.at("for_each", "by").problem(message, error.hint)]
+    return found, []
 
 
 class _BadItem(Exception):
@@ -167,9 +192,10 @@ def _check_for_verify(brief: Brief, item: Any) -> None:
 def field_of(brief: Brief, item: Any, name: str | None) -> Any:
     if name is None:
         return item
-    if isinstance(item, str) and isinstance(brief.for_each, ForEachKeys) and brief.for_each.files:
-        file = PurePosixPath(item)
-        item = {"stem": file.stem, "dir": str(file.parent), "name": file.name}
+    if brief.names_files and (path := item if isinstance(item, str) else item.get("path")):
+        file = PurePosixPath(path)
+        of_file = {"path": path, "stem": file.stem, "dir": str(file.parent), "name": file.name}
+        item = of_file | item if isinstance(item, dict) else of_file
     if isinstance(item, dict) and name in item:
         return item[name]
     value = item
@@ -191,8 +217,13 @@ def _packed(item: Any) -> bytes:
 
 def _key(brief: Brief, item: Any) -> str:
     """What names an item in its unit's id: its own text if that is short and printable, and otherwise a digest."""
+    if brief.split:
+        return f"{_key_of(brief, item['path'])}#{item['piece']}"
+    return _key_of(brief, field_of(brief, item, brief.keys.key))
+
+
+def _key_of(brief: Brief, value: Any) -> str:
     key_field = brief.keys.key
-    value = field_of(brief, item, key_field)
     if value is None or isinstance(value, _NESTED):
         key = ""
     elif type(value) is int:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from haltline.briefs import inputs
+from haltline.briefs import stages
 from haltline.briefs.brief import PlanContext, check_rework, read_brief
 from haltline.briefs.connections import providers
 from haltline.briefs.connections.env_file import read_env_file
@@ -72,8 +73,9 @@ def load(
         briefs = _read_briefs(_entries(plan), context)
     if needs_briefs and not briefs and not plan.is_broken:
         problems.append(plan.at("briefs").problem("the plan has no briefs", 'list them under "briefs:"'))
+    briefs = stages.joined(_in_order(briefs, problems), problems)
     _check_references(briefs, problems)
-    plan = replace(plan, providers=known, briefs=_in_order(briefs, problems))
+    plan = replace(plan, providers=known, briefs=briefs)
     return replace(plan, from_env_file=read_env_file(plan))
 
 
@@ -165,6 +167,8 @@ def _unknown_need(brief: Brief, name: str, briefs: dict[str, Brief]) -> Problem:
         place = brief.at("needs", brief.keys.needs.index(name))
     elif name in brief.keys.reviews:
         place = brief.at("reviews", brief.keys.reviews.index(name))
+    elif name == brief.after:
+        place = brief.at("for_each", "after")
     else:
         place = brief.place
     names_an_item = UnitId.parse(name).brief != name
@@ -178,7 +182,8 @@ def _check_sources(brief: Brief, briefs: dict[str, Brief]) -> Iterator[Problem]:
         source = briefs.get(getattr(value, "source", None) or "")
         if source is None:
             continue
-        if source.for_each is not None:
+        is_its_own_row = source.id in brief.row_needs and not brief.by
+        if source.for_each is not None and not is_its_own_row:
             message = f'{key} reads one unit, and "{source.id}" makes many'
             yield brief.at(key).problem(message, "gather them in a brief that needs it, and read that")
         elif source.keys.output_schema is None:

@@ -33,11 +33,43 @@ class Brief:
     inputs_in_paths: Mapping[str, str] = field(default_factory=dict, repr=False)
     sheet: str | None = None  # of its for_each file
     encoding: str | None = None
+    follows: "Brief | None" = field(default=None, repr=False)  # what `after` names, once the whole plan is read
 
     @cached_property
     def after(self) -> str | None:
         """The brief whose units its own follow, one for one or group by group."""
         return self.for_each.after if isinstance(self.for_each, ForEachKeys) else None
+
+    @cached_property
+    def by(self) -> str | None:
+        return self.for_each.by if isinstance(self.for_each, ForEachKeys) else None
+
+    @cached_property
+    def row_needs(self) -> tuple[str, ...]:
+        """The needs of which each unit sees only its own units: the earlier stages that have the same items."""
+        stages = []
+        earlier = self.follows
+        while earlier:
+            stages.append(earlier.id)
+            earlier = None if earlier.by else earlier.follows
+        return tuple(name for name in reversed(stages) if name in self.needs)
+
+    @cached_property
+    def whole_needs(self) -> tuple[str, ...]:
+        return tuple(name for name in self.needs if name not in self.row_needs)
+
+    @cached_property
+    def names_files(self) -> bool:
+        """Whether its items are files, or pieces of files."""
+        if self.follows:
+            return self.follows.names_files
+        return isinstance(self.for_each, ForEachKeys) and bool(self.for_each.files)
+
+    @cached_property
+    def result_fields(self) -> tuple[str | None, ...]:
+        """What its task takes from the earlier stage's result. None is the whole of it."""
+        found = slots.RESULT.finditer(self.keys.task or "") if self.after else ()
+        return tuple(dict.fromkeys(slot["result_field"] for slot in found))
 
     @cached_property
     def split(self) -> SplitKeys | None:

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
 from haltline.planner.engine.loop import drive, drive_approved
 from haltline.planner.engine.parts import Engine
-from haltline.planner.inputs.feedback import rework_standing
+from haltline.planner.inputs.feedback import judges, rework_standing
 from haltline.planner.rules.rework import Standing, rounds_allowed
 from haltline.planner.rules.schedule import Scope
 from haltline.planner.rules.step import ApprovedAttempt, Mode
@@ -15,23 +16,31 @@ from haltline.protocol.wording import many
 async def drive_with_rework(engine: Engine, scope: Scope, most_redone: int) -> None:
     """Rework can make done units stale. They are redone if the scope says so and there are at most `most_redone`."""
     await drive(engine, scope)
-    ended: set[str] = set()  # briefs whose loop this command has given up
+    ended: set[str] = set()  # the loops that this command has given up
     while engine.control.may_start_units and (due := _next_round(engine, scope, ended)):
-        brief, standing = due
-        has_failed = await _make_round(engine, brief, standing)
-        if has_failed or engine.catalog.upstream(brief).digests.with_writes == standing.round.work:
-            ended.add(brief.id)
+        judge, standing = due
+        has_failed = await _make_round(engine, judge.brief, standing)
+        if has_failed or engine.catalog.upstream_of(judge).digests.with_writes == standing.round.work:
+            ended.add(_loop_of(judge))
         elif engine.control.may_start_units:
             await drive(engine, _after_round(engine, scope, ended, most_redone))
 
 
-def _next_round(engine: Engine, scope: Scope, ended: set[str]) -> tuple[Brief, Standing] | None:
-    halted = engine.recorder.state.halted
+def _loop_of(judge: Unit) -> str:
+    """The units of a later stage each judge their own work. Those of any other brief all judge the same."""
+    return judge.id if judge.brief.follows else judge.brief.id
+
+
+def _next_round(engine: Engine, scope: Scope, ended: set[str]) -> tuple[Unit, Standing] | None:
     for brief in engine.plan.briefs.values():
-        if brief.id not in ended and any(map(scope.wants, halted.get(brief.id, ()))):
-            standing = rework_standing(engine.catalog, brief, resend=scope.mode.resend)
+        for judge in judges(engine.catalog, brief):
+            if _loop_of(judge) in ended or not scope.wants(judge.id):
+                continue
+            standing = rework_standing(engine.catalog, judge, resend=scope.mode.resend)
             if standing and standing.authors:
-                return brief, standing
+                return judge, standing
+            if standing and not brief.follows:
+                break
     return None
 
 
@@ -46,23 +55,22 @@ async def _make_round(engine: Engine, brief: Brief, standing: Standing) -> bool:
 
 def _after_round(engine: Engine, scope: Scope, ended: set[str], most_redone: int) -> Scope:
     """Going on is no new `resume`: of the halted units, only those that judge the new work get another turn."""
-    judges, left_alone = set(), set()
-    for brief_id, halted in engine.recorder.state.halted.items():
-        for unit_id in halted:
-            if brief_id not in ended and _has_new_work_to_judge(engine, engine.plan.briefs[brief_id], unit_id):
-                judges.add(unit_id)
-            else:
-                left_alone.add(unit_id)
+    halted = {unit_id for units in engine.recorder.state.halted.values() for unit_id in units}
+    due = {
+        unit.id
+        for unit in engine.catalog.units()
+        if unit.id in halted and _loop_of(unit) not in ended and _has_new_work_to_judge(engine, unit)
+    }
     if scope.limit is not None:
-        return Scope(keep_going=scope.keep_going, selects=lambda unit_id: unit_id in judges and scope.selects(unit_id))
+        return Scope(keep_going=scope.keep_going, selects=lambda unit_id: unit_id in due and scope.selects(unit_id))
     redo_stale = scope.mode.redo_stale
     if redo_stale:
         stale = sum(1 for unit in engine.catalog.units() if not unit.brief.is_check and engine.inputs.why_stale(unit))
         redo_stale = stale <= most_redone
-    return replace(scope, mode=Mode(redo_stale), left_alone=left_alone)
+    return replace(scope, mode=Mode(redo_stale), left_alone=halted - due)
 
 
-def _has_new_work_to_judge(engine: Engine, brief: Brief, unit_id: str) -> bool:
-    basis = engine.recorder.state.of(unit_id).basis
-    is_judge = brief.is_check or bool(brief.keys.reviews)
-    return is_judge and basis is not None and basis.upstream != engine.catalog.upstream(brief).digests.with_writes
+def _has_new_work_to_judge(engine: Engine, unit: Unit) -> bool:
+    basis = engine.recorder.state.of(unit.id).basis
+    is_judge = unit.brief.is_check or bool(unit.brief.keys.reviews)
+    return is_judge and basis is not None and basis.upstream != engine.catalog.upstream_of(unit).digests.with_writes

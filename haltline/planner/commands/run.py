@@ -1,5 +1,6 @@
 """`run` and `resume`."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -119,13 +120,13 @@ def _selector(catalog: Catalog, only: Sequence[str]) -> Selects:
             named_units(catalog, Selection(pattern))
     selects = matcher(only)
     for brief in catalog.plan.briefs.values():
-        first = next((unit for unit in catalog.listing(brief).units if selects(unit.id)), None)
-        if first is None:
-            continue
-        for name in catalog.upstream(brief).waits_for:
-            for needed in catalog.listing(catalog.plan.briefs[name]).units:
-                if not selects(needed.id) and not catalog.state.of(needed.id).is_settled:
-                    raise Refused(f"{first.id} needs {needed.id}, which is not done. Add: --only {name}")
+        chosen = [unit for unit in catalog.listing(brief).units if selects(unit.id)]
+        for name in brief.needs:
+            for unit in chosen if name in brief.row_needs else chosen[:1]:
+                for needed in catalog.own_units(unit, name):
+                    if not selects(needed) and not catalog.state.of(needed).is_settled:
+                        add = shlex.quote(needed) if name in brief.row_needs else name
+                        raise Refused(f"{unit.id} needs {needed}, which is not done. Add: --only {add}")
     return selects
 
 
@@ -164,17 +165,19 @@ def _stale_or_soon_stale(engine: Engine, selects: Selects, named: dict[str, Unit
     """The done units that this run may pay for again, and how many of them only follow a brief that may change."""
     found: list[Unit] = []
     unsure = 0
-    changing: set[str] = set()
+    changing: set[str] = set()  # briefs, and their units
     for brief in engine.plan.briefs.values():
-        follows_a_change = not changing.isdisjoint(brief.needs)
+        all_follow_a_change = not changing.isdisjoint(brief.whole_needs)
         for unit in engine.catalog.listing(brief).units:
             state = engine.recorder.state.of(unit.id).state
             if not selects(unit.id):
                 continue
+            own = (unit_id for name in brief.row_needs for unit_id in engine.catalog.own_units(unit, name))
+            follows_a_change = all_follow_a_change or not changing.isdisjoint(own)
             if unit.id in named or state in ("pending", "halted"):
-                changing.add(brief.id)
+                changing |= {brief.id, unit.id}
             elif state in ("done", "held") and (follows_a_change or engine.inputs.why_stale(unit)):
-                changing.add(brief.id)
+                changing |= {brief.id, unit.id}
                 if not brief.is_check:
                     found.append(unit)
                     unsure += 1 if follows_a_change else 0

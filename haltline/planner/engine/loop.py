@@ -153,6 +153,13 @@ class _Units:
     def is_skipped(self, brief: Brief) -> bool:
         return self.engine.catalog.upstream(brief).skip is not None
 
+    def is_row_skipped(self, unit: Unit) -> bool:
+        return self.engine.catalog.upstream_of(unit).skip is not None
+
+    def awaited_by(self, unit: Unit) -> Sequence[str]:
+        assert unit.brief.after
+        return self.engine.catalog.own_units(unit, unit.brief.after)
+
     def is_stale(self, unit: Unit) -> bool:
         return self.engine.inputs.why_stale(unit) is not None
 

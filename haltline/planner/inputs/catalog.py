@@ -5,7 +5,8 @@ from functools import cached_property
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
-from haltline.planner.inputs.listing import Listing, has_dynamic_items, list_units, recall
+from haltline.planner.inputs.listing import Listing, has_dynamic_items, list_stage, list_units, recall
+from haltline.planner.inputs.row_upstream import RowUpstream
 from haltline.planner.inputs.unverified import Unverified
 from haltline.planner.inputs.upstream import Upstream
 from haltline.planner.rules.globs import Index
@@ -26,33 +27,41 @@ class Catalog:
         self.plan, self.state, self.contents, self.files = plan, state, contents, files
         self._listings: dict[str, Listing] = {}
         self._upstreams: dict[str, Upstream] = {}
+        self._latest_row: tuple[str, Upstream] | None = None  # one unit is asked about several times in a row
         self._unverified = Unverified(plan, state, files, self._allowed_files_of)
         self._dependants: dict[str, list[str]] = {}
         for brief in plan.briefs.values():
-            for needed in brief.needs:
+            for needed in brief.whole_needs:
                 self._dependants.setdefault(needed, []).append(brief.id)
 
     def on_event(self, unit_id: str, event: ev.Event) -> None:
         self._unverified.on_event(unit_id, event)
+        self._latest_row = None
         if type(event) is ev.Restarted:
             self._upstreams.clear()
         elif self._dependants and type(event) in _CHANGES_A_UNITS_STATE:
             self._forget_upstreams_from(UnitId.parse(unit_id).brief)
 
     def listing(self, brief: Brief) -> Listing:
-        if brief.id not in self._listings:
+        if brief.id in self._listings:
+            return self._listings[brief.id]
+        if brief.after:
+            listing = list_stage(brief, self.listing(brief.follows) if brief.follows else None)
+        else:
             needs_are_done = not has_dynamic_items(brief) or not self.upstream(brief).waits_for
             listing = list_units(
                 brief, self.files, self.state, self.contents, self._unverified, needs_are_done=needs_are_done
             )
-            self._listings[brief.id] = listing
-        return self._listings[brief.id]
+        self._listings[brief.id] = listing
+        return listing
 
     def list_again(self, *briefs: Brief) -> None:
         """Dynamic items are listed again only on request, so that they do not shift under a brief that is running."""
         for brief in filter(has_dynamic_items, briefs):
             self._listings.pop(brief.id, None)
             self._forget_upstreams_from(brief.id)
+            self._latest_row = None
+            self.list_again(*(later for later in self.plan.briefs.values() if later.follows is brief))
 
     def narrow_to(self, unit_id: str) -> None:
         """Only this unit of its brief will be asked about, so the other rows may go unread."""
@@ -65,14 +74,30 @@ class Catalog:
             yield from self.listing(brief).units
 
     def upstream(self, brief: Brief) -> Upstream:
+        """What all units of the brief get alike, which leaves out its earlier stages."""
         if brief.id not in self._upstreams:
-            needs = () if self.plan.is_broken else brief.needs  # they may be unknown, or form a cycle
+            needs = () if self.plan.is_broken else brief.whole_needs  # they may be unknown, or form a cycle
             needed = {name: [unit.id for unit in self.listing(self.plan.briefs[name]).units] for name in needs}
             self._upstreams[brief.id] = Upstream(brief, needed, self.state, self.contents)
         return self._upstreams[brief.id]
 
     def upstream_of(self, unit: Unit) -> Upstream:
-        return self.upstream(unit.brief)
+        brief = unit.brief
+        if not brief.follows or self.plan.is_broken:
+            return self.upstream(brief)
+        if self._latest_row is None or self._latest_row[0] != unit.id:
+            own = {name: self.own_units(unit, name) for name in brief.row_needs}
+            self._latest_row = (unit.id, RowUpstream(unit, own, self.upstream(brief), self.state, self.contents))
+        return self._latest_row[1]
+
+    def own_units(self, unit: Unit, name: str) -> list[str]:
+        """The ids of those units of a needed brief that this unit sees and waits for."""
+        brief, key = unit.brief, UnitId.parse(unit.id).key
+        if name not in brief.row_needs or not key:  # with no key, it stands for items that are not known
+            return [each.id for each in self.listing(self.plan.briefs[name]).units]
+        if brief.by:
+            return [f"{name}:{UnitId.parse(member).key}" for member in self.listing(brief).groups[unit.id]]
+        return [f"{name}:{key}"]
 
     def writers_of(self, pattern: str) -> set[str]:
         """The briefs with a unit that may write what a path, a folder or a glob names."""

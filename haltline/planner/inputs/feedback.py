@@ -43,28 +43,31 @@ def authors_of(plan: Plan, brief: Brief) -> list[Brief]:
     return [each for each in needed if not each.is_check and not each.keys.reviews]
 
 
-def rework_standing(catalog: Catalog, brief: Brief, *, resend: bool = False) -> rework.Standing | None:
-    """None unless this brief has `rework`, and is halted on its verdict about the work as it is now."""
-    state = catalog.state
-    if brief.id not in state.halted or not rework.rounds_allowed(brief):
+def judges(catalog: Catalog, brief: Brief) -> list[Unit]:
+    """Its halted units, if it has `rework`."""
+    halted = catalog.state.halted.get(brief.id)
+    if not halted or not rework.rounds_allowed(brief):
+        return []
+    return sorted((unit for unit in catalog.listing(brief).units if unit.id in halted), key=lambda unit: unit.id)
+
+
+def rework_standing(catalog: Catalog, unit: Unit, *, resend: bool = False) -> rework.Standing | None:
+    """None unless this unit's brief has `rework`, and it is halted on its verdict about the work as it is now."""
+    state, brief = catalog.state, unit.brief
+    judge = state.of(unit.id)
+    if not (rework.rounds_allowed(brief) and rework.calls_for_rework(brief, judge)):
         return None
-    upstream = catalog.upstream(brief)
-    if upstream.waits_for:
-        return None
-    work = upstream.digests.with_writes
-    for unit_id in sorted(state.halted[brief.id]):
-        judge = state.of(unit_id)
-        if rework.calls_for_rework(brief, judge) and judge.basis and judge.basis.upstream == work:
-            break
-    else:
+    upstream = catalog.upstream_of(unit)
+    if upstream.waits_for or not judge.basis or judge.basis.upstream != upstream.digests.with_writes:
         return None
     briefs = authors_of(catalog.plan, brief)
-    histories = {unit.id: state.of(unit.id) for each in briefs for unit in catalog.listing(each).units}
+    histories = {unit_id: state.of(unit_id) for each in briefs for unit_id in catalog.own_units(unit, each.id)}
     # What a person did by hand, or gave as a predefined answer, is not a model's to change.
     authors = {unit_id: each for unit_id, each in histories.items() if each.current and each.current.requests}
     if not authors:
         return None
-    return rework.standing(brief, judge, authors, digest_of(*map(_wording, [brief, *briefs])), work, resend=resend)
+    wording = digest_of(*map(_wording, [brief, *briefs]))
+    return rework.standing(brief, judge, authors, wording, judge.basis.upstream, resend=resend)
 
 
 def _wording(brief: Brief) -> str:
@@ -81,7 +84,10 @@ def _findings(catalog: Catalog, unit: Unit) -> Iterator[str]:
     for brief in catalog.plan.briefs.values():
         if unit.brief.id not in brief.needs:
             continue
-        histories = ((later.id, catalog.state.of(later.id)) for later in catalog.listing(brief).units)
+        later = catalog.listing(brief).units
+        if unit.brief.id in brief.row_needs:
+            later = [each for each in later if unit.id in catalog.own_units(each, unit.brief.id)]
+        histories = ((each.id, catalog.state.of(each.id)) for each in later)
         since = [(unit_id, each) for unit_id, each in histories if each.current and each.current.at >= done_at]
         if unit.brief.id in brief.keys.reviews:
             for _, history in since:

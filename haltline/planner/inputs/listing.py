@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import structs
 
 from haltline.briefs import rows
-from haltline.briefs.expand import Unit, expand, fields_used, single
+from haltline.briefs.expand import Unit, expand, fields_used, groups, single
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Brief
 from haltline.briefs.source import Place, Unreadable
@@ -21,6 +21,7 @@ from haltline.protocol.digest import digest_of
 from haltline.protocol.errors import Refused, is_machine_trouble
 from haltline.protocol.events import Change
 from haltline.protocol.faults import Faulted
+from haltline.protocol.ids import UnitId
 from haltline.protocol.reply.judge import Reply
 from haltline.protocol.results import Problem
 from haltline.runs.contents import Contents
@@ -36,11 +37,31 @@ class Listing:
     problems: list[Problem] = field(default_factory=list)
     source: str | None = None  # the digest of its data file, and of how that was read
     warnings: list[Problem] = field(default_factory=list)
+    groups: dict[str, list[str]] = field(default_factory=dict)  # with `by`, each unit's own in the earlier stage
 
 
 def has_dynamic_items(brief: Brief) -> bool:
     """Whether the items can change while the plan runs."""
+    if brief.follows:
+        return has_dynamic_items(brief.follows)
     return isinstance(brief.for_each, ForEachKeys) and bool(brief.needs)
+
+
+def list_stage(brief: Brief, earlier: Listing | None) -> Listing:
+    """The units of a brief with `after`. There is no `earlier` listing only if the plan has a mistake."""
+    unknown, origin = [single(brief)], brief.at("for_each")
+    if earlier is None or not earlier.known:
+        return Listing(unknown, known=False)
+    if brief.by:
+        found, problems = groups(brief, earlier.units)
+        items, keys = (item for item, _ in found.values()), list(found)
+    else:
+        found, problems = {}, []
+        items, keys = (unit.item for unit in earlier.units), [UnitId.parse(unit.id).key for unit in earlier.units]
+    units, more = expand(brief, ((item, None) for item in items), origin, keys)
+    if problems or more:
+        return Listing(unknown, False, problems + more)
+    return Listing(units, groups={str(UnitId(brief.id, key)): members for key, (_, members) in found.items()})
 
 
 def list_units(

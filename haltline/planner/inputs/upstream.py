@@ -41,17 +41,25 @@ class Upstream:
     def task_of(self, unit: Unit) -> str:
         return unit.task
 
+    def require_usable(self) -> None:
+        """Raises Faulted if the task names something that the earlier work lacks."""
+
+    @property
+    def own_parts(self) -> list[str]:
+        """As `parts`, for what only this unit is shown."""
+        return []
+
     @cached_property
     def skip(self) -> str | None:
         """Why the brief does not run."""
         for name, units in self._needed.items():
             if units and all(history.state == "skipped" for history in units.values()):
-                return f"{name} was skipped"
+                return f"{next(iter(units)) if len(units) == 1 and self._brief.follows else name} was skipped"
         condition = self._brief.keys.only_if
-        if not condition or condition.source in self.waits_for:
+        if not condition or condition.source not in self._needed or condition.source in self.waits_for:
             return None
         where = f"{condition.path or 'the result'} of {condition.source}"
-        source = self._needed[condition.source][condition.source].current
+        source = next(iter(self._needed[condition.source].values())).current
         try:
             result = self._contents.verbatim_value(source.reply, Reply).result if source and source.reply else None
             value = strict_json.follow(result, condition.path)

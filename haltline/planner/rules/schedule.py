@@ -17,6 +17,9 @@ that none of these holds back:
   order whatever the timing. Such a job is parked, and queued again when the unit in its way has had its turn.
 - The provider's `concurrency`, and the command's `--limit`.
 
+A brief with `after` is a later stage. Its lane opens with that of the stage before it, and each of its units is queued
+once its own units there have settled. Later stages are served first, so that rows are finished early.
+
 Taking and finishing a job cost the same however many units the plan has.
 """
 
@@ -47,6 +50,12 @@ class Units(Protocol):
         """The brief's turn has come. From here on, `of` gives its final list."""
 
     def is_skipped(self, brief: Brief) -> bool: ...
+
+    def is_row_skipped(self, unit: Unit) -> bool:
+        """Asked of a later stage's unit, once those that it follows have settled."""
+
+    def awaited_by(self, unit: Unit) -> Sequence[str]:
+        """The ids of the units that a later stage's unit follows."""
 
     def is_stale(self, unit: Unit) -> bool: ...
 
@@ -83,19 +92,37 @@ class Job:
     attempts_before: int = 0
 
 
+@dataclass(slots=True)
+class _Waiter:
+    """A unit of a later stage, whose own earlier units have not all settled."""
+
+    unit: Unit
+    rank: int
+    waits_for: int
+    is_expected: bool  # it is counted in the total
+
+
 @dataclass(eq=False)
 class _Lane:
     index: int
     brief: Brief
     provider: str
-    waits_for: set[str]
-    places_kept: dict[int, frozenset[Claim]] = field(default_factory=dict)  # by rank, until the lane opens
+    waits_for: set[str]  # briefs that must settle, and an earlier stage that must only open
+    later_stages: list["_Lane"] = field(default_factory=list)
+    unsettled_ids: set[str] = field(default_factory=set)  # kept only if there are later stages
+    waiters: dict[str, _Waiter] = field(default_factory=dict)  # by the id of each unit that they wait for
+    places_kept: dict[int, frozenset[Claim]] = field(default_factory=dict)  # by rank, until the unit is placed
     old_work: deque[Job] = field(default_factory=deque)
     new_work: deque[Job] = field(default_factory=deque)
     unsettled: int = 0
     expected: int = 0  # its share of the total, until it opens
     running: int = 0
     canaries_left: int = 0
+
+    @property
+    def streak_name(self) -> str:
+        """Stages run side by side, so the passes of one must not hide that another keeps failing."""
+        return self.brief.id if self.brief.follows or self.later_stages else ""
 
     def rank(self, number: int) -> int:
         return self.index * _RANKS_PER_BRIEF + number
@@ -111,7 +138,9 @@ class Schedule:
         self._plan, self._state, self._units, self._scope = plan, state, units, scope
         self._stops_on_halt = plan.keys.on_halt == "stop" and not scope.keep_going
         self._has_new_halt = False
-        self._needed_by_halted: set[str] = set()
+        self._streaks: Counter[str] = Counter()
+        self._needed_by_halted: set[str] = set()  # briefs
+        self._followed_by_halted: set[str] = set()  # units of earlier stages
         self._allowance = math.inf if scope.limit is None else scope.limit
         self._running_at: Counter[str] = Counter()  # by provider
 
@@ -122,10 +151,8 @@ class Schedule:
 
         self._active: list[_Lane] = []  # open lanes that may have a job queued, in order
         self._dependants: dict[str, list[_Lane]] = {brief_id: [] for brief_id in plan.briefs}
-        lanes = [
-            _Lane(index, brief, ModelId.parse(brief.keys.model or "").provider, set(brief.needs))
-            for index, brief in enumerate(plan.briefs.values())
-        ]
+        self._lanes = {brief.id: _lane(index, brief) for index, brief in enumerate(plan.briefs.values())}
+        lanes = list(self._lanes.values())
         for lane in reversed(lanes):  # dependants first, so that what a halted unit needs is found to any depth
             self._prepare(lane)
         self._open([lane for lane in lanes if not lane.waits_for])
@@ -158,14 +185,13 @@ class Schedule:
             if history.state == "halted" and not job.ignores_halts:
                 self._has_new_halt = True
             if not history.open_attempt:
-                self.streak = self.streak + 1 if history.open_ticket else 0
+                name = lane.streak_name
+                self.streak = self._streaks[name] = self._streaks[name] + 1 if history.open_ticket else 0
         self._count_canary(lane, job.unit, history)
         self._unpark(job.rank)
         if history.is_settled and not history.is_under_way:
             self._unsettled_claims.remove(job.rank, job.claims)
-            lane.unsettled -= 1
-            if not lane.unsettled:
-                self._open(self._freed_by(lane))
+            self._open(self._settle(lane, job.unit.id))
 
     # Taking a job
 
@@ -220,7 +246,13 @@ class Schedule:
 
     def _activate(self, lane: _Lane) -> None:
         if lane not in self._active:
-            insort(self._active, lane, key=lambda each: each.index)
+            insort(self._active, lane, key=self._turn)
+
+    def _turn(self, lane: _Lane) -> tuple[int, int]:
+        first = lane.brief
+        while first.follows:
+            first = first.follows
+        return self._lanes[first.id].index, -lane.index
 
     def _count_canary(self, lane: _Lane, unit: Unit, history: UnitHistory) -> None:
         if lane.canaries_left and _passed_unaided(history) and not self._units.is_stale(unit):
@@ -230,19 +262,28 @@ class Schedule:
 
     def _prepare(self, lane: _Lane) -> None:
         brief, units = lane.brief, self._units.of(lane.brief)
-        for needed in brief.needs:
+        for needed in brief.whole_needs:
             self._dependants[needed].append(lane)
-        if brief.id in self._state.halted or brief.id in self._needed_by_halted:
+        if brief.follows:
+            self._lanes[brief.follows.id].later_stages.append(lane)
+        if brief.id in self._needed_by_halted:
             self._needed_by_halted.update(brief.needs)
         for number, unit in enumerate(units):
             history = self._state.of(unit.id)
-            if history.state in ("pending", "halted") and self._scope.wants(unit.id):
-                lane.expected += 1
+            lane.expected += self._is_expected(unit)
+            if history.state == "halted" or unit.id in self._followed_by_halted:
+                self._needed_by_halted.update(brief.whole_needs)
+                self._followed_by_halted.update(self._units.awaited_by(unit) if brief.follows else ())
             # A lane that opens late keeps its units' places in the order, or later briefs would overtake them.
             if brief.needs and self._may_yet_write(unit, history) and (claims := self._claimer.claims(unit)):
                 lane.places_kept[lane.rank(number)] = claims
                 self._unsettled_claims.add(lane.rank(number), claims)
+        if brief.id in self._state.halted:  # also on an item that is not listed now
+            self._needed_by_halted.update(brief.whole_needs)
         self.total += lane.expected
+
+    def _is_expected(self, unit: Unit) -> bool:
+        return self._state.of(unit.id).state in ("pending", "halted") and self._scope.wants(unit.id)
 
     def _may_yet_write(self, unit: Unit, history: UnitHistory) -> bool:
         if history.state in ("halted", "held"):
@@ -256,38 +297,89 @@ class Schedule:
             lane = lanes.pop()
             brief = lane.brief
             self._units.begin(brief)
-            for rank, claims in lane.places_kept.items():
-                self._unsettled_claims.remove(rank, claims)
-                self._unpark(rank)
+            self.total -= lane.expected
             is_skipped = self._units.is_skipped(brief)
             if brief.for_each is not None and self._scope.targets is None and not is_skipped:
                 lane.canaries_left = brief.keys.canary
+            places_kept, lane.places_kept = lane.places_kept, {}
+            for rank, claims in places_kept.items():
+                self._give_up_place(rank, claims)
             for number, unit in enumerate(self._units.of(brief)):
-                self._place(lane, unit, lane.rank(number), is_skipped=is_skipped)
-            self.total += len(lane.old_work) + len(lane.new_work) - lane.expected
+                if brief.follows:
+                    is_unsettled = self._wait_or_place(lane, unit, lane.rank(number))
+                else:
+                    is_unsettled = self._place(lane, unit, lane.rank(number), is_skipped=is_skipped)
+                lane.unsettled += is_unsettled
+                if is_unsettled and lane.later_stages:
+                    lane.unsettled_ids.add(unit.id)
             self._activate(lane)
+            lanes += _without_need(lane.later_stages, brief.id)
             if not lane.unsettled:
-                lanes += self._freed_by(lane)
+                lanes += _without_need(self._dependants[brief.id], brief.id)
 
-    def _place(self, lane: _Lane, unit: Unit, rank: int, *, is_skipped: bool) -> None:
+    def _give_up_place(self, rank: int, claims: frozenset[Claim]) -> None:
+        self._unsettled_claims.remove(rank, claims)
+        self._unpark(rank)
+
+    def _wait_or_place(self, lane: _Lane, unit: Unit, rank: int) -> bool:
+        """For a later stage. Returns whether the unit is unsettled."""
+        assert lane.brief.follows
+        earlier = self._lanes[lane.brief.follows.id]
+        awaited = [unit_id for unit_id in self._units.awaited_by(unit) if unit_id in earlier.unsettled_ids]
+        if not awaited:
+            return self._place(lane, unit, rank, is_skipped=self._units.is_row_skipped(unit))
+        waiter = _Waiter(unit, rank, len(awaited), self._is_expected(unit))
+        lane.waiters.update(dict.fromkeys(awaited, waiter))
+        self.total += waiter.is_expected
+        if self._may_yet_write(unit, self._state.of(unit.id)) and (claims := self._claimer.claims(unit)):
+            lane.places_kept[rank] = claims
+            self._unsettled_claims.add(rank, claims)
+        return True
+
+    def _settle(self, lane: _Lane, unit_id: str) -> list[_Lane]:
+        """Place the units that waited for this one. Returns the lanes that may now open."""
+        freed = []
+        lane.unsettled_ids.discard(unit_id)
+        for later in lane.later_stages:
+            waiter = later.waiters.pop(unit_id, None)
+            if waiter is None:
+                continue
+            waiter.waits_for -= 1
+            if waiter.waits_for:
+                continue
+            self.total -= waiter.is_expected
+            if claims := later.places_kept.pop(waiter.rank, None):
+                self._give_up_place(waiter.rank, claims)
+            if self._place(later, waiter.unit, waiter.rank, is_skipped=self._units.is_row_skipped(waiter.unit)):
+                self._activate(later)
+            else:
+                freed += self._settle(later, waiter.unit.id)
+        lane.unsettled -= 1
+        if not lane.unsettled:
+            freed += _without_need(self._dependants[lane.brief.id], lane.brief.id)
+        return freed
+
+    def _place(self, lane: _Lane, unit: Unit, rank: int, *, is_skipped: bool) -> bool:
+        """Queue the unit, if it is to have a turn. Returns whether it is unsettled."""
         history = self._state.of(unit.id)
         is_decision = self._scope.targets is not None
         is_wanted = self._scope.wants(unit.id)
         self._count_canary(lane, unit, history)
         if self._stays_settled(unit, history, is_wanted=is_wanted, is_skipped=is_skipped):
-            return
-        lane.unsettled += 1
+            return False
         if is_decision and is_skipped and not history.is_under_way:
             is_wanted = True  # a decision to skip a unit skips its dependants too
         waits_for_a_person = history.state in ("halted", "held")
         if not is_wanted and not waits_for_a_person:
-            return
+            return True
         job = Job(unit, rank, self._claimer.claims(unit), lane)
-        job.ignores_halts = is_decision or history.state == "halted"
-        job.is_new_work = not (is_decision or waits_for_a_person or history.is_under_way or is_skipped)
+        job.ignores_halts = is_decision or history.state == "halted" or unit.id in self._followed_by_halted
+        job.is_new_work = not (job.ignores_halts or waits_for_a_person or history.is_under_way or is_skipped)
         self._unsettled_claims.add(rank, job.claims)
         if is_wanted:
             lane.queue_for(job).append(job)
+            self.total += 1
+        return True
 
     def _stays_settled(self, unit: Unit, history: UnitHistory, *, is_wanted: bool, is_skipped: bool) -> bool:
         if is_wanted and (history.is_under_way or self._scope.targets is not None):
@@ -301,11 +393,19 @@ class Schedule:
             return history.skip.by_person or is_skipped
         return False
 
-    def _freed_by(self, lane: _Lane) -> list[_Lane]:
-        dependants = self._dependants[lane.brief.id]
-        for dependant in dependants:
-            dependant.waits_for.discard(lane.brief.id)
-        return [dependant for dependant in dependants if not dependant.waits_for]
+
+def _lane(index: int, brief: Brief) -> _Lane:
+    waits_for = set(brief.whole_needs)
+    if brief.follows:
+        waits_for.add(brief.follows.id)
+    return _Lane(index, brief, ModelId.parse(brief.keys.model or "").provider, waits_for)
+
+
+def _without_need(lanes: Sequence[_Lane], brief_id: str) -> list[_Lane]:
+    """These lanes no longer wait for that brief. Returns those that wait for no other."""
+    for lane in lanes:
+        lane.waits_for.discard(brief_id)
+    return [lane for lane in lanes if not lane.waits_for]
 
 
 def _passed_unaided(history: UnitHistory) -> bool:

@@ -114,7 +114,9 @@ class PlanReader:
         if self.inputs and unit and (history.fault or view.stale or view.id in self._owing_verify):
             facts, catalog = self.inputs.of(unit).facts, self.inputs.catalog
             waits_for = catalog.upstream_of(unit).waits_for
-            judged = [brief.id for brief in authors_of(catalog.plan, unit.brief) if brief.id not in waits_for]
+            for author in authors_of(catalog.plan, unit.brief):
+                names = catalog.own_units(unit, author.id) if author.id in unit.brief.row_needs else [author.id]
+                judged += [name for name in names if name not in waits_for]
             if history.fault and (standing := self._rework(unit)):
                 first = list(self.adviser.for_rework(standing))
         brief_file = self._place(view.id, unit).rpartition(":")[0]
@@ -199,7 +201,8 @@ class PlanReader:
         if self.inputs and unit and history.state == "pending":
             waits_for = self.inputs.catalog.upstream_of(unit).waits_for
             if waits_for:
-                yield f"It waits for {', '.join(waits_for)}."
+                more = f" and {len(waits_for) - 5:,} more" if len(waits_for) > 5 else ""
+                yield f"It waits for {', '.join(waits_for[:5])}{more}."
         if ticket := history.open_ticket:
             yield diagnosis(ticket.fault, history.attempts[ticket.attempt])
         standing = self._rework(unit) if unit and history.fault else None
@@ -207,7 +210,7 @@ class PlanReader:
             yield why
 
     def _rework(self, unit: Unit) -> Standing | None:
-        return rework_standing(self.inputs.catalog, unit.brief) if self.inputs else None
+        return rework_standing(self.inputs.catalog, unit) if self.inputs else None
 
     def _last_words(self, attempt: Attempt) -> str:
         text = attempt.last_received.sample if attempt.last_received else None

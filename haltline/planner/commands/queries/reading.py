@@ -103,6 +103,6 @@ def _briefs_behind(plan: Plan, unit_id: str) -> list[str]:
         needed = plan.briefs[wanted.pop()]
         if needed.id not in found:
             found.append(needed.id)
-            if has_dynamic_items(needed):
+            if has_dynamic_items(needed) or needed.follows:
                 wanted += needed.needs
     return found
