@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from haltline.briefs import expand, shell, slots
+from haltline.briefs import expand, rows, shell, slots
 from haltline.briefs.connections.providers import full_name, model_mistake
 from haltline.briefs.inputs import Filler, Values
 from haltline.briefs.models import PATH_KEYS, BriefKeys, ForEachKeys, RoleKeys
@@ -72,7 +72,9 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
             problems.append(error.problem)
             wrong.add("output_schema")
     for_each, sheet, encoding = keys.for_each, None, None
-    if isinstance(for_each, Mapping):
+    if (frame := rows.from_frame(for_each)) is not None:
+        for_each = frame
+    elif isinstance(for_each, Mapping):
         for_each_keys, _ = validate(ForEachKeys, for_each, f"the for_each of {where}", place, problems)
         for_each = for_each_keys or []
         if for_each_keys and for_each_keys.table:

@@ -9,8 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from haltline.briefs import inputs
-from haltline.briefs import stages
+from haltline.briefs import inputs, stages
 from haltline.briefs.brief import PlanContext, check_rework, read_brief
 from haltline.briefs.connections import providers
 from haltline.briefs.connections.env_file import read_env_file
