@@ -48,7 +48,10 @@ def _json_hint(text: str, offset: int, file: str, reason: str) -> str:
 
 def read_value(root: Path, file: str) -> Any:
     """A YAML file if it is named so, and otherwise a JSON file."""
-    text = decode(read_bytes(root, file), file)
+    return parse_value(decode(read_bytes(root, file), file), file)
+
+
+def parse_value(text: str, file: str) -> Any:
     if not file.lower().endswith((".yaml", ".yml")):
         return parse_json(text, file)
     problems: list[Problem] = []

@@ -3,6 +3,7 @@
 Only `true` and `false` are booleans, and only what JSON calls a number is one. Everything else stays text.
 """
 
+import json
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -89,6 +90,13 @@ def as_text(value: Any) -> Any:
     return value
 
 
+def as_yaml(text: str) -> str:
+    """Text as it can be typed inside braces, for a hint that gives the line to write."""
+    if re.fullmatch(r"\w[\w./-]*", text) and isinstance(_scalar(text), str):
+        return text
+    return json.dumps(text, ensure_ascii=False)
+
+
 def read_bytes(root: Path, file: str, most: int | None = limits.PLAN_BYTES) -> bytes:
     try:
         with (root / file).open("rb") as stream:
@@ -101,16 +109,16 @@ def read_bytes(root: Path, file: str, most: int | None = limits.PLAN_BYTES) -> b
     return data
 
 
-def decode(data: bytes, file: str) -> str:
+def decode(data: bytes, file: str, encoding: str | None = None, hint: str = "save it as UTF-8") -> str:
+    """Raises LookupError if there is no such encoding."""
     try:
-        text = data.decode("utf-8-sig")
+        text = data.decode(encoding or "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise Unreadable(
-            Place(file, line).problem(f"{file} is not UTF-8 text (UTF-16, or a code page?)", "save it as UTF-8")
-        ) from None
+        expected = f"{encoding} text" if encoding else "UTF-8 text (UTF-16, or a code page?)"
+        raise Unreadable(Place(file, line).problem(f"{file} is not {expected}", hint)) from None
     if "\0" in text:
-        raise Unreadable(Place(file).problem(f"{file} holds NUL bytes, as UTF-16 does", "save it as UTF-8"))
+        raise Unreadable(Place(file).problem(f"{file} holds NUL bytes, as UTF-16 does", hint))
     if text.lstrip().startswith("```"):
         raise Unreadable(Place(file).problem(f"{file} starts with a Markdown code fence", "remove the ``` lines"))
     return text

@@ -1,11 +1,11 @@
-"""CSV as spreadsheets and people save it. Values stay text, and what is ambiguous is refused by line."""
+"""CSV as people save it, by rules that sheets share. Values stay text, and what is ambiguous is refused by line."""
 
 import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from haltline.briefs.source import Place, Unreadable
@@ -35,6 +35,30 @@ def read_table(text: str, file: str, fields: Sequence[str]) -> Iterator[tuple[di
     layouts = [_layout(text, file, delimiter, fields) for delimiter in delimiters]
     delimiter, first_line, _ = max(layouts, key=lambda layout: layout.fit)
     rows = (row for row in _rows(text, file, delimiter) if row[0] >= first_line)
+
+    @cache
+    def values_in(column: int) -> set[str]:
+        plain = (cells for _, cells in _rows(text, file, delimiter) if not any("\n" in cell for cell in cells))
+        return {_shape(cells[column]) for cells in plain if column < len(cells)}
+
+    def check_row(cells: list[str], place: Place, header_line: int, width: int) -> None:
+        _refuse_swallowed_rows(cells, place, delimiter, width, values_in)
+        if len(cells) < width or _width(cells) > width:
+            raise _wrong_width(place, len(cells), header_line, width, delimiter)
+
+    yield from _items(rows, file, fields, check_row)
+
+
+def read_cells(rows: Iterator[Row], file: str, fields: Sequence[str]) -> Iterator[tuple[dict[str, str], int]]:
+    """The rows of a sheet, by the same rules. None is blank, and all have one length, as in the sheet saved as CSV."""
+    head = list(islice(rows, _HEAD))
+    return _items(chain(head[_header_index(head, fields) :], rows), file, fields, _refuse_stray_cell)
+
+
+def _items(
+    rows: Iterator[Row], file: str, fields: Sequence[str], check_row: Callable[[list[str], Place, int, int], None]
+) -> Iterator[tuple[dict[str, str], int]]:
+    """`rows` start with the header. `check_row` is given each later one, and the header's line and width."""
     first_row = next(rows, None)
     if first_row is None:
         raise Unreadable(Place(file).problem(f"{file} is empty", "it needs a header row"))
@@ -44,23 +68,22 @@ def read_table(text: str, file: str, fields: Sequence[str]) -> Iterator[tuple[di
     _refuse_repeated_names(header, header_place)
     header_as_typed = [cell.strip() for cell in header_cells]
     width = _width(header)
-
-    @cache
-    def values_in(column: int) -> set[str]:
-        plain = (cells for _, cells in _rows(text, file, delimiter) if not any("\n" in cell for cell in cells))
-        return {_shape(cells[column]) for cells in plain if column < len(cells)}
-
     for line, cells in rows:
-        _refuse_swallowed_rows(cells, Place(file, line), delimiter, width, values_in)
+        check_row(cells, Place(file, line), header_line, width)
         cells = [cell.strip() for cell in cells]
-        if len(cells) < width or _width(cells) > width:
-            raise _wrong_width(Place(file, line), len(cells), header_line, width, delimiter)
         if cells == header_as_typed:
             raise Unreadable(Place(file, line).problem("this row repeats the header", "remove it"))
         item = {name: cell for name, cell in zip(header, cells, strict=False) if name}
         if not fields and any(cell and not name for name, cell in zip(header, cells, strict=False)):
             raise Unreadable(header_place.problem("a column with values has no name", "name it in the header"))
         yield item, line
+
+
+def _refuse_stray_cell(cells: list[str], place: Place, header_line: int, width: int) -> None:
+    if stray := next(filter(None, cells[width:]), None):
+        message = f'"{stray[:40]}" lies to the right of the header, which is in row {header_line}'
+        hint = f"name its column, or remove it if it is a note; if row {header_line} is a title, remove that"
+        raise Unreadable(place.problem(message, hint))
 
 
 def _refuse_repeated_names(header: list[str], place: Place) -> None:
@@ -138,20 +161,25 @@ def _layout(text: str, file: str, delimiter: str, fields: Sequence[str]) -> _Lay
     if not rows:
         return _Layout(delimiter, header_line=1, fit=(0, 0, 0))
     widths = [_width(cells) for _, cells in rows]
-    first_wide = next((index for index, width in enumerate(widths) if width > 1), 0)
-    with_fields = _first_with_fields(rows, fields)
-    if with_fields is not None:
-        header = with_fields
-    elif _is_below_a_title(rows, first_wide):
-        header = first_wide
-    else:
-        header = 0
-    has_fields = with_fields is not None
+    header = _header_index(rows, fields)
+    has_fields = _first_with_fields(rows, fields) is not None
     has_columns = widths[header] > 1
     is_even = all(len(cells) >= widths[header] >= _width(cells) for _, cells in rows[header:])
-    tie_break = is_even if has_fields else widths[first_wide]
+    tie_break = is_even if has_fields else widths[_first_wide(rows)]
     header_line, _ = rows[header]
     return _Layout(delimiter, header_line, fit=(has_fields, has_columns and is_even, has_columns, -header, tie_break))
+
+
+def _header_index(rows: list[Row], fields: Sequence[str]) -> int:
+    with_fields = _first_with_fields(rows, fields)
+    if with_fields is not None:
+        return with_fields
+    first_wide = _first_wide(rows)
+    return first_wide if _is_below_a_title(rows, first_wide) else 0
+
+
+def _first_wide(rows: list[Row]) -> int:
+    return next((index for index, (_, cells) in enumerate(rows) if _width(cells) > 1), 0)
 
 
 def _first_rows(text: str, file: str, delimiter: str) -> list[Row]:

@@ -58,7 +58,7 @@ def items(project):
         ("examples: [{task: t, reply: {files: []}}]", "not a valid reply"),
         ("fallback: {steps: [{answer: 1}]}", "needs an output_schema"),
         ("for_each: [x, x]", "is taken"),
-        ("for_each: rows.xlsx", "as CSV"),
+        ("for_each: rows.xls", "save it as .xlsx or .csv"),
     ],
 )
 def test_a_mistake_is_named_at_its_line(project, line, words):
