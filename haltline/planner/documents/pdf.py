@@ -1,8 +1,10 @@
 """The text of a PDF, and a PDF of some of its pages."""
 
+import ctypes
 import io
 import re
 from contextlib import closing
+from itertools import pairwise
 
 import pypdfium2 as pdfium
 from pypdfium2 import raw
@@ -10,10 +12,11 @@ from pypdfium2 import raw
 from haltline.planner.documents.document import Document, Unreadable, broken, check_characters, check_pages, encrypted
 
 # Where a line ends in a hyphen, PDFium drops the line's end and puts a mark in place of the hyphen.
-HYPHEN_MARK = re.compile("[\x02\ufffe](?:\r\n)?")
+HYPHEN_MARK = re.compile("[\x02\ufffe]\n?")
 # What PDFium writes differently each time that it saves.
-CREATION_DATE = re.compile(rb"/CreationDate\(D:(\d{14})[^)]*\)/Creator\(PDFium\)")
+CREATION_DATE = re.compile(rb"/CreationDate\(D:[^)]*\)/Creator\(PDFium\)")
 FILE_ID = re.compile(rb"/ID\[<[0-9A-F]+><[0-9A-F]+>\]")
+SAME_BASELINE = 0.1  # in points
 
 
 def read(data: bytes) -> Document:
@@ -26,7 +29,7 @@ def read(data: bytes) -> Document:
                 letters = page.get_textpage()
                 characters += letters.count_chars()
                 check_characters(characters)
-                text = HYPHEN_MARK.sub("-\n", letters.get_text_range()).replace("\r\n", "\n").strip()
+                text = _text(letters)
                 pages.append(text)
                 if not text and raw.FPDFPage_CountObjects(page):
                     blank_pages.append(index + 1)
@@ -42,6 +45,26 @@ def some_pages(data: bytes, first: int, last: int) -> bytes:
     undated = CREATION_DATE.sub(lambda match: b" " * len(match[0]), saved.getvalue())
     body, keyword, trailer = undated.rpartition(b"trailer")
     return body + keyword + FILE_ID.sub(b"", trailer)
+
+
+def _text(letters: pdfium.PdfTextPage) -> str:
+    """PDFium also ends a line inside a table's row, before a cell of one character. Such a row is joined again."""
+    lines = letters.get_text_range(errors="replace").split("\r\n")
+    parts = [lines[0]]
+    start = 0  # of a line, in the UTF-16 units that PDFium counts
+    for before, line in pairwise(lines):
+        end = start + len(before.encode("utf-16-le")) // 2
+        start = end + len("\r\n")
+        (end_x, end_y), (start_x, start_y) = _origin(letters, end - 1), _origin(letters, start)
+        same_row = before and line and abs(start_y - end_y) < SAME_BASELINE and start_x > end_x
+        parts += [" " if same_row else "\n", line]
+    return HYPHEN_MARK.sub("-\n", "".join(parts)).strip()
+
+
+def _origin(letters: pdfium.PdfTextPage, offset: int) -> tuple[float, float]:
+    x, y = ctypes.c_double(), ctypes.c_double()
+    raw.FPDFText_GetCharOrigin(letters, raw.FPDFText_GetCharIndexFromTextIndex(letters, offset), x, y)
+    return x.value, y.value
 
 
 def _open(data: bytes) -> pdfium.PdfDocument:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from haltline.planner.documents import office
-from haltline.planner.documents.document import Document, check_characters
+from haltline.planner.documents.document import Document, Unreadable, check_characters
+from haltline.planner.documents.numbering import Numbering
 from haltline.planner.documents.office import Package, attribute, outermost
 
 MEDIA_TYPE = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
@@ -18,6 +19,8 @@ MAX_COLUMNS = 64  # Word's own limit
 def read(data: bytes) -> Document:
     package = Package(data, ".docx")
     part, root = package.main("document")
+    if root.find(".//altChunk") is not None:  # only a word processor turns that into paragraphs
+        raise Unreadable("broken", "holds text in another format, such as HTML. Open it and save it again.")
     text = WordFile(package, part).text(root)
     check_characters(len(text))
     has_pictures = next(outermost(root, "drawing", "pict"), None) is not None
@@ -29,7 +32,8 @@ class WordFile:
         self.package = package
         self.part = part
         self.links = package.links(part)
-        self.note_marks: dict[tuple[str, str | None], str] = {}  # by kind and id, in the order that they are met
+        self.numbering = Numbering(package, part)
+        self.note_marks: dict[str, dict[str | None, str]] = {kind: {} for kind in NOTE_MARKS}  # by kind and id
 
     def text(self, root: Element) -> str:
         headers = self.margins(root, "headerReference")
@@ -42,12 +46,12 @@ class WordFile:
         return list(dict.fromkeys(self.blocks(self.package.xml(part)) for part in parts))
 
     def notes(self) -> Iterator[str]:
-        for kind in NOTE_MARKS:
+        for kind, marks in self.note_marks.items():
             for part in self.package.linked(self.part, f"{kind}s"):
-                notes = {(kind, attribute(note, "id")): note for note in self.package.xml(part)}
-                for key, mark in list(self.note_marks.items()):
-                    if key in notes:
-                        yield f"{mark}: {self.blocks(notes[key])}"
+                notes = {attribute(note, "id"): note for note in self.package.xml(part)}
+                for note_id, mark in list(marks.items()):
+                    if note_id in notes:
+                        yield f"{mark}: {self.blocks(notes[note_id])}"
 
     def blocks(self, container: Element, in_cell: bool = False) -> str:
         texts = []
@@ -58,6 +62,7 @@ class WordFile:
                 line += "".join(self.inline(block, boxes))
                 if _is_removed(block.find("pPr/rPr")):  # its end was deleted, so it runs on into the next
                     continue
+                line = self.numbering.label(block) + line
             texts += [line, *boxes]
             line, boxes = "", []
             if block.tag == "tbl":
@@ -84,8 +89,8 @@ class WordFile:
                 yield from self.inline(child, boxes)
 
     def note_mark(self, kind: str, note_id: str | None) -> str:
-        number = 1 + sum(other == kind for other, _ in self.note_marks)
-        return self.note_marks.setdefault((kind, note_id), f"[^{NOTE_MARKS[kind]}{number}]")
+        marks = self.note_marks[kind]
+        return marks.setdefault(note_id, f"[^{NOTE_MARKS[kind]}{len(marks) + 1}]")
 
     def rows(self, table: Element) -> Iterator[list[str]]:
         """A merged cell has its text in its first place, and the others are empty, so that columns line up."""

@@ -1,4 +1,4 @@
-"""Makes the files in this folder. It needs LibreOffice and poppler; the tests do not."""
+"""Makes the files in this folder. It needs LibreOffice, poppler and uv; the tests do not."""
 
 import json
 import subprocess
@@ -14,7 +14,6 @@ SPACES = {
     "table": "table",
     "style": "style",
     "draw": "drawing",
-    "form": "form",
     "presentation": "presentation",
     "svg": "svg-compatible",
     "fo": "xsl-fo-compatible",
@@ -46,6 +45,11 @@ def cells(*texts):
 def table(columns, *rows):
     lines = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
     return f'<table:table><table:table-column table:number-columns-repeated="{columns}"/>{lines}</table:table>'
+
+
+def listed(*items):
+    inner = "".join(f"<text:list-item>{item}</text:list-item>" for item in items)
+    return f'<text:list text:style-name="Clauses">{inner}</text:list>'
 
 
 def note(kind, text):
@@ -91,18 +95,9 @@ INVOICE = open_document(
 CONTRACT = open_document(
     "text",
     p("Payment is due within 30 days of the first delivery.")
-    + p(
-        "The office bears no respon\u00ad<text:line-break/>sibility for third-<text:line-break/>party goods.", "NewPage"
-    )
+    + p("The office bears no respon-<text:line-break/>sibility for third-<text:line-break/>party goods.", "NewPage")
     + p("Either side may end this contract with 60 days of notice.", "NewPage"),
     page_styles(),
-)
-FORM = open_document(
-    "text",
-    """<office:forms><form:form form:name="Order"><form:text form:name="number" form:id="number" xml:id="number"
-    form:current-value="B-2210" form:value="B-2210"/></form:form></office:forms>"""
-    + p("Order number:")
-    + p('<draw:control text:anchor-type="as-char" svg:width="5cm" svg:height="1cm" draw:control="number"/>'),
 )
 REPORT = open_document(
     "text",
@@ -120,6 +115,17 @@ REPORT = open_document(
     )
     + p("The end."),
     page_styles("Sales report", "Confidential"),
+)
+CLAUSES = open_document(
+    "text",
+    listed(p("Payment") + listed(p("In euros") + listed(p("by bank"), p("by card")), p("On time")), p("Notice"))
+    + p("Annex")
+    + listed(p("Prices") + listed(p("Lamps"))),
+    """<office:automatic-styles><text:list-style style:name="Clauses">
+    <text:list-level-style-number text:level="1" style:num-format="1" style:num-suffix="."/>
+    <text:list-level-style-number text:level="2" style:num-format="1" text:display-levels="2"/>
+    <text:list-level-style-number text:level="3" style:num-format="i" style:num-prefix="(" style:num-suffix=")"/>
+    </text:list-style></office:automatic-styles>""",
 )
 SLIDES = open_document(
     "presentation",
@@ -158,13 +164,14 @@ def main():
     convert(INVOICE, HERE / "invoice.docx")
     convert(CONTRACT, HERE / "contract.pdf")
     convert(REPORT, HERE / "report.docx")
+    convert(CLAUSES, HERE / "clauses.docx")
     convert(SLIDES, HERE / "slides.pptx")
-    convert(FORM, HERE / "form.pdf", "writer_pdf_Export", ExportFormFields=True)
     convert(INVOICE, HERE / "encrypted.pdf", "writer_pdf_Export", EncryptFile=True, DocumentOpenPassword="secret")
     convert(
         INVOICE, HERE / "restricted.pdf", "writer_pdf_Export", RestrictPermissions=True, PermissionPassword="secret"
     )
-    convert(INVOICE, HERE / "encrypted.docx", "MS Word 2007 XML", Password="secret")
+    encrypt = ["uv", "tool", "run", "msoffcrypto-tool", "-e", "-p", "secret"]  # LibreOffice's command line cannot
+    subprocess.run([*encrypt, "invoice.docx", "encrypted.docx"], cwd=HERE, check=True)
 
     top_of_page = ["-r", "60", "-W", "480", "-H", "200", "-gray", "-png", "-singlefile"]
     subprocess.run(["pdftoppm", *top_of_page, "invoice.pdf", "scan"], cwd=HERE, check=True)
