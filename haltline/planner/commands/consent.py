@@ -9,6 +9,7 @@ from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.rules.step import Send
 from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused
+from haltline.protocol.faults import Faulted
 from haltline.protocol.results import Proposal
 from haltline.runs import conversation
 from haltline.runs.evidence import moment
@@ -37,7 +38,11 @@ def worst_cost(engine: Engine, inputs: UnitInputs, step: Send) -> float | None:
         note = "".join(contents.sealed_text(name) for name in told if name) + " " * _FEEDBACK_WORDING
     lineage = engine.recorder.state.of(inputs.unit.id).lineage(step.continues)
     rounds = conversation.rounds_after(lineage, contents, note, waives=True)
-    return engine.budget.prices.worst_case(engine.assignments.make(inputs, step.request, rounds).request).usd
+    try:
+        request = engine.assignments.make(inputs, step.request, rounds).request
+    except Faulted as error:
+        raise Refused(f"{inputs.unit.id} cannot be sent to {step.request.model}: {error}") from None
+    return engine.budget.prices.worst_case(request).usd
 
 
 def person() -> str:

@@ -15,6 +15,7 @@ from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.inputs.feedback import feedback
 from haltline.planner.rules.step import Apply, ApprovedAttempt, Mode, Record, Send, Stay, Supply, next_step
 from haltline.protocol import events as ev
+from haltline.protocol.faults import Fault, Faulted
 from haltline.protocol.messages import Prompt
 from haltline.protocol.reply.judge import Reply
 from haltline.runs import conversation
@@ -36,6 +37,12 @@ async def advance(
     while True:
         step = next_step(engine.recorder.state.of(unit_id), inputs.facts, mode, approved)
         match step:
+            case Send() if fault := _why_not_sent(inputs, step):
+                if step.resumes:
+                    engine.recorder.record_fault(unit_id, fault)
+                else:
+                    _supply(engine.recorder, unit_id, inputs, Supply(step.origin, fault=fault))
+                approved = None
             case Send():
                 was_paused = await _send(engine, unit_id, inputs, step, may_start)
                 if was_paused:
@@ -64,11 +71,22 @@ async def _read_inputs(engine: Engine, unit: Unit) -> UnitInputs:
     if diffing := engine.catalog.upstream_of(unit).diffing():
         await asyncio.to_thread(diffing)
     browsed = engine.inputs.browsed(unit) if unit.browsable else None
-    if not (unit.allowed or unit.context or browsed):
+    if not (unit.allowed or unit.context or browsed or unit.brief.split):
         return engine.inputs.of(unit)
     async with engine.workspace.lock.shared():  # so that it never sees another unit's unverified files
         outdated = await asyncio.to_thread(browsed.outdated, engine.workspace.files) if browsed else None
-        return engine.inputs.of(unit, outdated)
+        attaching = engine.inputs.attaching(unit)
+        attached = await asyncio.to_thread(attaching) if attaching else None
+        return engine.inputs.of(unit, outdated, attached)
+
+
+def _why_not_sent(inputs: UnitInputs, step: Send) -> Fault | None:
+    """The attempt's model may be another than the brief's, and a file may have changed since it was approved."""
+    try:
+        inputs.form(step.request.model or "")
+    except Faulted as error:
+        return error.fault
+    return None
 
 
 async def _send(engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, may_start: Callable[[], bool]) -> bool:
@@ -124,7 +142,7 @@ def _started(engine: Engine, inputs: UnitInputs, step: Send, words: Prompt, note
         step.request,
         inputs.basis,
         role=brief.keys.role,
-        prompt=engine.assignments.store_prompt(inputs, model, contents),
+        prompt=engine.assignments.store_prompt(inputs, model, engine.recorder),
         size=len(words.system) + len(words.shared) + len(words.own) + len(note or ""),
         least_tokens=engine.assignments.least_tokens(inputs, model),
         seen=inputs.own.digests or None,
@@ -152,7 +170,7 @@ def _supply(recorder: Recorder, unit_id: str, inputs: UnitInputs, step: Supply) 
         reply = contents.put_value(Reply("The check passed."))
     # Work that is done by hand is measured against the files as a model last saw them.
     sent = [attempt for attempt in recorder.state.of(unit_id).live_attempts if attempt.requests]
-    contents.put_json(inputs.context.manifest)
+    contents.put_json(inputs.manifest)
     started = ev.Started(
         step.origin,
         structs.replace(inputs.facts.request, model=None, max_tokens=None),

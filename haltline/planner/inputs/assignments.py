@@ -5,13 +5,14 @@ from typing import Any
 
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import prompt
+from haltline.planner.inputs.attached.forms import Form
 from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.workspace import browse
 from haltline.protocol import events as ev
 from haltline.protocol.messages import Assignment, Prompt, Request, Round
 from haltline.protocol.reply.confidence import least_tokens
 from haltline.protocol.reply.schema import Constraint, reply_schema
-from haltline.runs.contents import Contents
+from haltline.runs.recorder import Recorder
 
 
 @dataclass
@@ -30,9 +31,13 @@ class Assignments:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._frames: dict[tuple[str, str], _Frame] = {}
+        self._is_kept: dict[str, bool] = {}  # by the digest of each PDF and image that was sent
 
     def make(self, inputs: UnitInputs, fingerprint: ev.Fingerprint, rounds: list[Round]) -> Assignment:
-        """The fingerprint gives the model and its limit, which may differ from the brief's."""
+        """The fingerprint gives the model and its limit, which may differ from the brief's.
+
+        Raises Faulted if it is another model, and that cannot be sent the unit's documents.
+        """
         unit, brief, keys = inputs.unit, inputs.unit.brief, inputs.unit.brief.keys
         assert fingerprint.model and fingerprint.max_tokens
         provider, model = self._plan.provider_of(fingerprint.model)
@@ -40,11 +45,13 @@ class Assignments:
         constraint = frame.enforced
         if frame.constraint and brief.contract.files and unit.allowed != tuple(keys.allowed_files):
             constraint = frame.constraint.schema(unit.allowed)
+        form = inputs.form(fingerprint.model)
         words = Prompt(
             frame.system,
             frame.examples,
-            shared="\n\n".join([*_read_only_parts(inputs), *inputs.upstream.parts]),
-            own="\n\n".join([*inputs.own.parts, inputs.task]),
+            shared="\n\n".join([*_read_only_parts(inputs), *form.shared, *inputs.upstream.parts]),
+            own="\n\n".join([*inputs.own.parts, *form.own, inputs.task]),
+            media=tuple(form.media),
         )
         request = Request(
             provider.name,
@@ -66,11 +73,17 @@ class Assignments:
         built_in = browse.TOOLS if unit.browse or brief.lists_files else ()
         return Assignment(request, self._plan.retry, max_turns, tuple(keys.tools), built_in)
 
-    def store_prompt(self, inputs: UnitInputs, model: str, contents: Contents) -> tuple[str, ...]:
+    def store_prompt(self, inputs: UnitInputs, model: str, recorder: Recorder) -> tuple[str, ...]:
         """Keep each part of the prompt, and those that units share only once. The task's digest comes last."""
         frame, context, upstream = self._frame(inputs.unit.brief, model), inputs.context, inputs.upstream
+        contents, form = recorder.contents, inputs.form(model)
         if frame.stored is None:
             frame.stored = contents.put_value([frame.system, frame.examples])
+        if inputs.attached:
+            contents.put_json(inputs.manifest)
+        if form.stored is None:
+            texts = [contents.put_text(part) for part in (*form.shared, *form.own)]
+            form.stored = (contents.put_value([*texts, *self._store_files(form, recorder)]),)
         if context.stored is None:
             contents.put_json(context.manifest)
             context.stored = (contents.put_value([contents.put_text(part) for part in context.parts]),)
@@ -80,12 +93,21 @@ class Assignments:
         # because edits and a person's own changes are measured against them.
         for text in inputs.own.texts.values():
             contents.put_text(text)
-        return (frame.stored, *context.stored, *upstream.stored, contents.put_text(inputs.task))
+        return (frame.stored, *context.stored, *form.stored, *upstream.stored, contents.put_text(inputs.task))
+
+    def _store_files(self, form: Form, recorder: Recorder) -> list[str]:
+        """Each is kept whole and byte for byte. One that holds a credential cannot be sealed, so it is not kept."""
+        for name, data in form.originals.items():
+            if name not in self._is_kept:
+                self._is_kept[name] = not recorder.contents.secrets.suspects(data)
+                if self._is_kept[name]:
+                    recorder.ledger.put(name, data, False)
+        return [name for name in form.originals if self._is_kept[name]]
 
     def least_tokens(self, inputs: UnitInputs, model: str) -> int:
         """The fewest tokens that the prompt can come to. A provider that reports fewer has dropped some of it."""
         least = self._frame(inputs.unit.brief, model).least_tokens + least_tokens(inputs.task)
-        least += inputs.upstream.least_tokens + inputs.own.least_tokens
+        least += inputs.upstream.least_tokens + inputs.own.least_tokens + inputs.form(model).least_tokens
         if inputs.context.texts.keys().isdisjoint(inputs.own.texts):  # a file that is in both is shown once
             least += inputs.context.least_tokens
         return least

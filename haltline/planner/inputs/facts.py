@@ -2,28 +2,38 @@
 
 import os
 import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple, Self
 
+import msgspec
 from msgspec import structs
 
 from haltline.briefs.connections.credentials import secrets_of
 from haltline.briefs.expand import Unit
+from haltline.briefs.models import StepKeys
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import prompt
+from haltline.planner.inputs.attached import upgrade
+from haltline.planner.inputs.attached.forms import NO_FORM, Form
+from haltline.planner.inputs.attached.gathering import PIECE_ENTRIES, Attached, Attacher, piece_path
 from haltline.planner.inputs.browsed import Browsed
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.digests import BriefDigests
-from haltline.planner.inputs.files import NOTHING, Manner, Shown, allowed_files, check_size, context_files
+from haltline.planner.inputs.files import AS_IN_1_0, NOTHING, Manner, Shown, allowed_files, check_size, context_files
 from haltline.planner.inputs.upstream import Upstream
+from haltline.planner.rules.edits import as_shown
 from haltline.planner.rules.sameness import Comparison
 from haltline.planner.rules.step import Facts
 from haltline.planner.workspace.read import Files
 from haltline.protocol import events as ev
 from haltline.protocol import limits
-from haltline.protocol.digest import digest_of
+from haltline.protocol.dialects.media import takes_pdfs
+from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
+from haltline.protocol.messages import Source
 from haltline.runs.contents import Contents
 from haltline.runs.ledger import Ledger
 from haltline.runs.state import State
@@ -42,6 +52,21 @@ class UnitInputs:
     context: Shown
     upstream: Upstream
     task: str  # with the lines that say what the unit may touch
+    attached: Attached | None = None  # its documents and its piece
+    size: int = 0  # of its other text
+
+    @property
+    def manifest(self) -> bytes:
+        """What `basis.context` names."""
+        return _manifest(self.context, self.attached)
+
+    def form(self, model: str) -> Form:
+        """Raises Faulted if this model cannot be sent its documents."""
+        return self.attached.form(model, self.size) if self.attached else NO_FORM
+
+    def sources(self) -> list[Source]:
+        """The text of its files as they are shown, and of the PDFs that go as parts."""
+        return _sources(self.own, self.context, self.attached)
 
 
 class _Reading(NamedTuple):
@@ -54,6 +79,7 @@ class _Reading(NamedTuple):
 class Inputs:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
+        self._attacher = Attacher(catalog.plan, catalog.files)
         self._contexts: dict[str, _Reading] = {}
         self._digests = {name: BriefDigests(catalog.plan, brief) for name, brief in catalog.plan.briefs.items()}
 
@@ -65,26 +91,36 @@ class Inputs:
         files.hide(plan.keys.env_file)
         return cls(Catalog(plan, state or State(ledger.read(plan.name)), contents, files))
 
-    def of(self, unit: Unit, outdated: frozenset[int] | None = None) -> UnitInputs:
-        """`outdated` is the answer of `self.browsed(unit)`, from a caller that has worked it out in a thread."""
+    def of(self, unit: Unit, outdated: frozenset[int] | None = None, ready: Attached | None = None) -> UnitInputs:
+        """`outdated` and `ready` are the answers of `browsed` and `attaching`, if a thread has worked them out."""
         brief, keys = unit.brief, unit.brief.keys
         upstream, digests = self.catalog.upstream_of(unit), self._digests[brief.id]
         if brief.for_each is not None and unit.id == brief.id:  # it stands for items that are not known
             task, command, words, item = keys.task or "", None, "", None
         else:
             task, command, words, item = upstream.task_of(unit), unit.command, digests.words(unit), digests.item(unit)
-        failure = None
+        asked = digests.asked(unit, task)
+        failure = attached = None
         own = context = NOTHING
+        form, size, steps = NO_FORM, 0, brief.steps
         try:
             if self._has_files_to_show(brief, upstream):
                 if unit.allowed:
                     own = allowed_files(self.catalog.files, unit.allowed, Manner.of(brief))
                 context = self._context(unit)
-                _check_size(task, own.size + context.size + (0 if brief.is_check else upstream.size))
+                attached = self._attached(unit, context, ready)
+                size = _check_size(task, own.size + context.size + (0 if brief.is_check else upstream.size))
+                if attached and keys.model:
+                    _require_read_only_piece(unit, own)
+                    form = attached.form(keys.model, size)
+                    steps = _steps_that_can_be_sent(steps, attached, size)
+                    asked = _as_documents_go(asked, attached)
+                    upgrade.keep_halt(self.catalog.state.of(unit.id), brief, attached.paths, asked)
         except Faulted as error:
             failure = error.fault
 
-        inputs = _joined(own.digest, context.digest, upstream.digests.shown)
+        read_only = digest(_manifest(context, attached)) if attached else context.digest
+        inputs = _joined(own.digest, read_only, upstream.digests.shown)
         if brief.agent:  # it is not known which files it read, so a change to any of them counts
             shown = inputs
         elif brief.lists_files:
@@ -93,8 +129,10 @@ class Inputs:
             shown = digest_of("listed", own.names, context.names, sorted(unit.context), upstream.digests.shown)
         else:
             shown = _joined(own.digest_as_seen(NOTHING), context.digest_as_seen(own), upstream.digests.shown)
+        if form.contents:
+            shown = digest_of(shown, form.digest)
         request = ev.Fingerprint(
-            asked=digests.asked(unit, task),
+            asked=asked,
             inputs=inputs,
             limits=digests.limits,
             model=None if failure or brief.is_check else keys.model,
@@ -105,8 +143,9 @@ class Inputs:
             terms = structs.replace(terms, shown=shown)
         if outdated is None and unit.browsable:
             outdated = self.browsed(unit).outdated(self.catalog.files)
+        inputs_in_1_0 = self._inputs_in_1_0(unit, attached)
         facts = Facts(
-            Comparison(request, terms, outdated or frozenset(), digests.recover_terms, self._inputs_in_1_0(unit)),
+            Comparison(request, terms, outdated or frozenset(), digests.recover_terms, inputs_in_1_0),
             judging=_joined(digests.judging, command, upstream.digests.with_writes),
             item=item if keys.verify else None,
             stale=self.why_stale(unit) is not None,
@@ -114,15 +153,30 @@ class Inputs:
             skip=upstream.skip,
             fault=failure,
             fallback_when=keys.fallback.when if keys.fallback else (),
-            fallback_steps=brief.steps,
+            fallback_steps=steps,
             escalate=keys.confidence.escalate,
         )
-        basis = ev.Basis(words, upstream.digests.with_writes, context.digest, item)
+        basis = ev.Basis(words, upstream.digests.with_writes, read_only, item)
         notes = [*context.notes, *own.notes]
         if brief.agent and command:
             notes.append(prompt.verify_for_agent(command))
         task = prompt.task(task, unit.allowed, unit.browsable, notes)
-        return UnitInputs(unit, facts, basis, own, context, upstream, task)
+        return UnitInputs(unit, facts, basis, own, context, upstream, task, attached, size)
+
+    def attaching(self, unit: Unit) -> Callable[[], Attached] | None:
+        """The slow work on the unit's documents and its piece, if it has any. It may be done in a thread."""
+        with suppress(Faulted):  # `of` meets the same fault, and reports it
+            if self._has_files_to_show(unit.brief, self.catalog.upstream_of(unit)):
+                paths = tuple(self._context(unit).documents)
+                if _has_attachments(unit, paths):
+                    return partial(self._attacher.attach, unit, paths)
+        return None
+
+    def _attached(self, unit: Unit, context: Shown, ready: Attached | None) -> Attached | None:
+        paths = tuple(context.documents)
+        if not _has_attachments(unit, paths):
+            return None
+        return ready if ready and ready.paths == paths else self._attacher.attach(unit, paths)
 
     def browsed(self, unit: Unit) -> Browsed:
         return Browsed(unit, self.catalog.state.of(unit.id), self.catalog.contents)
@@ -179,31 +233,39 @@ class Inputs:
             context = self._context(unit)
         except Faulted as error:
             return None if error.fault.cause == "git" else str(error)  # git's silence says nothing about the files
-        if context.digest == basis.context:
+        piece_of = piece_path(unit)
+        if context.digest == basis.context and not _has_attachments(unit, tuple(context.documents)):
             return None
         earlier = {} if basis.context == NOTHING.digest else self.catalog.contents.sealed_value(basis.context)
-        changed = _differing(earlier, context.digests)
-        if started.terms is None:
+        today = context.digests
+        if _has_attachments(unit, tuple(context.documents)):
+            today = today | self._attacher.digests(tuple(context.documents))
+        changed = _differing(earlier, today) - PIECE_ENTRIES
+        if changed and started.terms is None:
             changed &= _differing(earlier, self._context_in_1_0(unit).digests)
+        if piece_of and not self._attacher.has_same_piece(unit, earlier):
+            changed.add(piece_of)
         for path in sorted(changed):
             if not self.catalog.may_be_written(path):
                 return f"{path} changed"
         return None
 
-    # Release 1.0 did not ask git what is ignored, and so may have shown other files. Its attempts, which have no
-    # terms, are also compared with the files that it would show today, so that the upgrade alone changes nothing.
+    # Release 1.0 showed no documents, and did not ask git what is ignored. Its attempts, which have no terms, are also
+    # compared with the files that it would show today, so that the upgrade alone changes nothing.
 
     def _context_in_1_0(self, unit: Unit) -> Shown:
         try:
-            return context_files(self.catalog.files.without_git, unit.context, may_be_written=lambda _: True)
+            return context_files(self.catalog.files.without_git, unit.context, lambda _: True, AS_IN_1_0)
         except Faulted:
             return NOTHING
 
-    def _inputs_in_1_0(self, unit: Unit) -> str | None:
+    def _inputs_in_1_0(self, unit: Unit, attached: Attached | None) -> str | None:
         attempts = self.catalog.state.of(unit.id).live_attempts
         if not any(attempt.latest_fault and attempt.started.terms is None for attempt in attempts):
             return None
         if unit.brief.lists_files:  # it always sent their contents
+            return None
+        if attached and upgrade.asks_for_documents(unit.brief):
             return None
         try:
             own = allowed_files(self.catalog.files.without_git, unit.allowed)
@@ -221,21 +283,68 @@ class Inputs:
         if not unit.context:
             return NOTHING
         files = self.catalog.files
+        patterns = unit.context
+        if piece_of := piece_path(unit):  # its piece takes the place of the whole file
+            patterns = tuple(pattern for pattern in patterns if pattern != piece_of)
         last = self._contexts.get(unit.brief.id)
-        is_the_same = last and (last.patterns, last.files_version) == (unit.context, files.version)
+        is_the_same = last and (last.patterns, last.files_version) == (patterns, files.version)
         if last and is_the_same and time.monotonic() - last.at <= _FRESH_FOR:
             return last.shown
-        shown = context_files(files, unit.context, self.catalog.may_be_written, Manner.of(unit.brief))
-        self._contexts[unit.brief.id] = _Reading(unit.context, files.version, time.monotonic(), shown)
+        shown = context_files(files, patterns, self.catalog.may_be_written, Manner.of(unit.brief))
+        self._contexts[unit.brief.id] = _Reading(patterns, files.version, time.monotonic(), shown)
         return shown
 
 
-def _check_size(task: str, others: int) -> None:
+def _has_attachments(unit: Unit, documents: Sequence[str]) -> bool:
+    return bool(documents) or piece_path(unit) is not None
+
+
+def _manifest(context: Shown, attached: Attached | None) -> bytes:
+    if attached is None:
+        return context.manifest
+    return msgspec.json.encode(context.digests | attached.digests, order="sorted")
+
+
+def _sources(own: Shown, context: Shown, attached: Attached | None) -> list[Source]:
+    found = [Source(path, as_shown(text), first_line=1) for path, text in (context.texts | own.texts).items()]
+    return found + attached.sources() if attached else found
+
+
+def _require_read_only_piece(unit: Unit, own: Shown) -> None:
+    if (path := piece_path(unit)) and path in own.texts:
+        message = f"{path} is split, so it cannot be in allowed_files: a change to it would shift the other pieces"
+        raise Faulted("bad_input", "split", message)
+
+
+def _as_documents_go(asked: str, attached: Attached) -> str:
+    """`documents: text` is part of the request only where a PDF would otherwise go as a part."""
+    brief = attached.brief
+    if brief.keys.documents != "text" or brief.agent:
+        return asked
+    provider, _ = attached.plan.provider_of(brief.keys.model or "")
+    if takes_pdfs(provider) and any(excerpt.may_go_as_pdf for excerpt in attached.excerpts):
+        return digest_of(asked, "PDFs as text")
+    return asked
+
+
+def _steps_that_can_be_sent(steps: list[StepKeys], attached: Attached, size: int) -> list[StepKeys]:
+    """A fallback passes over a model that cannot take the documents, so that the unit halts with its true fault."""
+    usable = []
+    for step in steps:
+        with suppress(Faulted):
+            if step.model:
+                attached.form(step.model, size)
+            usable.append(step)
+    return usable
+
+
+def _check_size(task: str, others: int) -> int:
     size = len(task) if task.isascii() else len(task.encode(errors="replace"))
     if size > limits.SHOWN_BYTES:
         message = f"the task, with its item filled in, passes the limit of {limits.SHOWN_BYTES // limits.MB} MB"
         raise Faulted("bad_input", "too_large", message)
     check_size(size + others)
+    return size + others
 
 
 def _differing(one: dict[str, str], other: dict[str, str]) -> set[str]:

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import PurePosixPath
 
 import msgspec
 
 from haltline.briefs.plan import Brief
+from haltline.planner.documents import kind_of
 from haltline.planner.inputs import prompt
 from haltline.planner.rules.edits import as_shown
 from haltline.planner.workspace.read import Files, Found, as_text
-from haltline.protocol import limits
+from haltline.protocol import limits, paths
 from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
 from haltline.protocol.reply.confidence import least_tokens
@@ -22,6 +24,7 @@ class Manner:
 
     listed: bool = False  # the prompt has only their names
     by_agent: bool = False  # a coding agent opens them itself, so they need not be text
+    knows_documents: bool = True  # release 1.0 did not, and took them for files like any other
 
     @classmethod
     def of(cls, brief: Brief) -> "Manner":
@@ -29,6 +32,7 @@ class Manner:
 
 
 INLINE = Manner()
+AS_IN_1_0 = Manner(knows_documents=False)
 
 
 @dataclass
@@ -39,6 +43,7 @@ class Shown:
     manner: Manner = INLINE
     texts: dict[str, str] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
+    documents: dict[str, None] = field(default_factory=dict)  # their paths, in order. They are not read here
     notes: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)  # those of the notes that a person should hear too
     size: int = 0
@@ -48,15 +53,23 @@ class Shown:
     def listed(self) -> bool:
         return self.manner.listed
 
+    @property
+    def takes_documents(self) -> bool:
+        """A document cannot be edited, so only context_files shows one."""
+        return self.manner.knows_documents and not self.writable
+
     def add(self, path: str, data: bytes, *, named: bool) -> None:
         """A file that the plan names must be text. One that a folder or a glob brought along is just left out."""
-        if (text := as_text(data)) is None:
+        # A PDF may be valid UTF-8 by chance, but its source is of no use to a model.
+        is_document = self.takes_documents and kind_of(path) is not None
+        if is_document or (text := as_text(data)) is None:
             if self.manner.by_agent:
                 return
             if named:
                 message = f"{path} is not UTF-8 text, so it cannot be shown or edited faithfully; save it as UTF-8"
                 raise Faulted("bad_input", "not_text", message)
-            self.leave_out(f"{path} is not text")
+            hint = f"; to show it, name it by its path or by a glob that ends in {PurePosixPath(path).suffix}"
+            self.leave_out(f"{path} is not text", hint if is_document else "")
             return
         self.texts[path] = text
         self.digests[path] = digest(data)
@@ -64,10 +77,10 @@ class Shown:
             self.size += len(data)
             check_size(self.size)
 
-    def leave_out(self, why: str) -> None:
+    def leave_out(self, why: str, hint: str = "") -> None:
         if not self.listed:  # there may be thousands, and the tools say so of any that the model asks for
             self.notes.append(f"{why}, and is not shown.")
-        self.left_out.append(f"{why}, and is not shown")
+        self.left_out.append(f"{why}, and is not shown{hint}")
 
     @cached_property
     def parts(self) -> list[str]:
@@ -132,8 +145,10 @@ def context_files(
     files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool], manner: Manner = INLINE
 ) -> Shown:
     shown = Shown(writable=False, manner=manner)
-    for pattern in patterns:
-        found = files.find(pattern)
+    matches = [(pattern, files.find(pattern)) for pattern in patterns]
+    for pattern, found in matches:  # first, so that a folder does not leave out what a later entry names
+        _take_documents(found, pattern, shown)
+    for pattern, found in matches:
         if not found.files:
             if not may_be_written(pattern):
                 if found.passed_over:
@@ -154,17 +169,28 @@ def unsendable(files: Files, entry: str, manner: Manner, *, writable: bool) -> I
         yield str(error)
         return
     for path in found.files:
+        one, shown = Found([path], []), Shown(writable, manner)
+        _take_documents(one, entry, shown)
         try:
-            _gather(files, Found([path], []), entry, Shown(writable, manner))
+            _gather(files, one, entry, shown)
         except Faulted as error:
             yield str(error)
+
+
+def _take_documents(found: Found, entry: str, shown: Shown) -> None:
+    """Those that the entry names by their path, or by a glob that ends in their extension."""
+    if not (shown.takes_documents and kind_of(entry.replace("*", "x"))):
+        return
+    for path in found.files:
+        if path == entry or paths.is_glob(entry):
+            shown.documents[path] = None
 
 
 def _gather(files: Files, found: Found, entry: str, shown: Shown) -> None:
     for why in found.passed_over:
         shown.leave_out(why)
     for path in found.files:
-        if path in shown.texts:
+        if path in shown.texts or path in shown.documents:
             continue
         try:
             data = files.read(path)

@@ -11,6 +11,7 @@ from haltline.protocol.config import Provider
 from haltline.protocol.dialects.schema_limits import OPENAI, SchemaLimits
 from haltline.protocol.dialects.table import dialect_of
 from haltline.protocol.faults import Fault
+from haltline.protocol.messages import Source
 from haltline.protocol.reply.schema import Constraint, in_key_order
 
 MOST_LISTED = 500  # names of files
@@ -114,6 +115,24 @@ def file(path: str, text: str, *, writable: bool) -> str:
     if writable and text and not text.endswith("\n"):
         more["last_newline"] = "none"
     return quoted("file", as_shown(text), path=path, **more)
+
+
+def excerpt(path: str, sources: Sequence[Source], where: str, page_word: str, pictured: Sequence[int]) -> str:
+    """The text of a document, or of a piece of any file."""
+    texts = []
+    for source in sources:
+        if source.page is None:
+            texts.append(source.text)
+        elif source.page in pictured:
+            texts.append(f"[{page_word} {source.page} has only pictures, which are not shown]")
+        else:
+            texts.append(f"[{page_word} {source.page}]\n{source.text}")
+    more = {"shown": where} if where else {}
+    return quoted("file", "\n\n".join(texts), path=path, **more, access="read-only")
+
+
+def attached_piece(path: str, where: str) -> str:
+    return f"The attached {json.dumps(path, ensure_ascii=False)} holds only {where}."
 
 
 def file_list(names: Sequence[str], *, writable: bool, by_agent: bool) -> str:

@@ -21,6 +21,15 @@ class Found(NamedTuple):
     passed_over: list[str]  # a sentence for each folder that cannot be read, and each name that cannot be sent
 
 
+class Stamp(NamedTuple):
+    """What changes when a file is written or replaced."""
+
+    inode: int
+    size: int
+    modified: int
+    changed: int
+
+
 class Files:
     """Trouble on this machine, such as a lack of descriptors, says nothing about a file, and is raised as it is."""
 
@@ -107,6 +116,15 @@ class Files:
         except Faulted:
             return "?"
         return None if data is None else digest(data)
+
+    def stamp(self, path: str) -> Stamp | None:
+        try:
+            found = (self.root / path).stat()
+        except OSError as error:
+            if is_machine_trouble(error):
+                raise
+            return None
+        return Stamp(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
 
     def mode(self, path: str) -> int | None:
         try:

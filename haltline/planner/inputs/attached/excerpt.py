@@ -1,0 +1,56 @@
+"""What a unit is shown of one file: all of a document, some of its pages, or a stretch of its text."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from haltline.planner import documents
+from haltline.planner.inputs.attached.shelf import Opened
+from haltline.protocol.digest import digest_of
+from haltline.protocol.messages import Media, Source
+
+
+@dataclass
+class Excerpt:
+    file: Opened
+    sources: list[Source]  # its text, page by page where it has pages
+    where: str = ""  # as the model is told it; empty for a whole file
+    is_cut_from_text: bool = False
+
+    @classmethod
+    def whole(cls, file: Opened) -> "Excerpt":
+        """Raises Faulted."""
+        texts = file.document.pages
+        if file.has_pages:
+            return cls(file, [Source(file.path, text, page) for page, text in enumerate(texts, 1)])
+        return cls(file, [Source(file.path, text) for text in texts])
+
+    @property
+    def may_go_as_pdf(self) -> bool:
+        return self.file.kind == "pdf" and not self.is_cut_from_text
+
+    @property
+    def page_word(self) -> str:
+        return "slide" if self.file.kind == "pptx" else "page"
+
+    @cached_property
+    def pages(self) -> list[int]:
+        return [source.page for source in self.sources if source.page]
+
+    @cached_property
+    def pictured_pages(self) -> list[int]:
+        """Those that show something, and have no text."""
+        return sorted(set(self.pages).intersection(self.file.document.blank_pages)) if self.pages else []
+
+    @cached_property
+    def text_digest(self) -> str:
+        return digest_of([(source.page, source.text) for source in self.sources])
+
+    @cached_property
+    def media(self) -> Media:
+        """Of a PDF or an image. Raises Faulted."""
+        file, document = self.file, self.file.document
+        data = file.data
+        if len(self.pages) < len(document.pages):
+            data = documents.pdf_pages(data, self.pages[0], self.pages[-1])
+        characters = sum(len(source.text) for source in self.sources)
+        return Media(file.path, document.media_type, data, len(self.pages), characters, document.width, document.height)
