@@ -10,6 +10,7 @@ from haltline.briefs.plan import Brief, Plan
 from haltline.briefs.source import Place
 from haltline.planner.engine.fit import fit_problems
 from haltline.planner.engine.sending.prices import Prices
+from haltline.planner.inputs.attached.problems import document_problems
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.files import Manner, allowed_files, check_size, context_files, unsendable
 from haltline.planner.inputs.listing import has_dynamic_items
@@ -56,6 +57,7 @@ def find_problems(
                 problems.append(brief.place.problem(str(error)))
     if units > limits.UNITS:
         problems.append(plan.at("briefs").problem(f"the plan has more than the limit of {limits.UNITS:,} units"))
+    problems += document_problems(catalog, sends=sends, is_sound=all(problem.warning for problem in problems))
     models = {model: brief.at("model") for brief in plan.briefs.values() for model in brief.models}
     problems += model_problems(plan, models, environ, sends=sends)
     problems += _server_problems(plan, environ, sends=sends)

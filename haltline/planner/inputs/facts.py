@@ -18,13 +18,14 @@ from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.attached import upgrade
 from haltline.planner.inputs.attached.forms import NO_FORM, Form
-from haltline.planner.inputs.attached.gathering import PIECE_ENTRIES, Attached, Attacher, piece_path
+from haltline.planner.inputs.attached.gathering import PIECE_ENTRIES, Attached, Attacher, piece_path, whole_files
 from haltline.planner.inputs.browsed import Browsed
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.digests import BriefDigests
 from haltline.planner.inputs.files import AS_IN_1_0, NOTHING, Manner, Shown, allowed_files, check_size, context_files
 from haltline.planner.inputs.upstream import Upstream
 from haltline.planner.rules.edits import as_shown
+from haltline.planner.rules.quotes import nothing_to_compare
 from haltline.planner.rules.sameness import Comparison
 from haltline.planner.rules.step import Facts
 from haltline.planner.workspace.read import Files
@@ -41,6 +42,8 @@ from haltline.runs.state import State
 # The units of a brief share one reading of its context files. haltline knows when it has changed a file itself, but
 # nothing tells it of a person's edit, so a reading also lasts no longer than this many seconds.
 _FRESH_FOR = 1.0
+
+NOTHING_TO_QUOTE = "nothing_to_quote"  # the cause of a fault
 
 
 @dataclass(slots=True)
@@ -116,6 +119,8 @@ class Inputs:
                     steps = _steps_that_can_be_sent(steps, attached, size)
                     asked = _as_documents_go(asked, attached)
                     upgrade.keep_halt(self.catalog.state.of(unit.id), brief, attached.paths, asked)
+                if keys.quoted and not (upstream.waits_for and context.notes):  # what it needs may write its files
+                    _require_text_to_quote(unit, _sources(own, context, attached))
         except Faulted as error:
             failure = error.fault
 
@@ -283,9 +288,7 @@ class Inputs:
         if not unit.context:
             return NOTHING
         files = self.catalog.files
-        patterns = unit.context
-        if piece_of := piece_path(unit):  # its piece takes the place of the whole file
-            patterns = tuple(pattern for pattern in patterns if pattern != piece_of)
+        patterns = whole_files(unit)
         last = self._contexts.get(unit.brief.id)
         is_the_same = last and (last.patterns, last.files_version) == (patterns, files.version)
         if last and is_the_same and time.monotonic() - last.at <= _FRESH_FOR:
@@ -314,6 +317,11 @@ def _require_read_only_piece(unit: Unit, own: Shown) -> None:
     if (path := piece_path(unit)) and path in own.texts:
         message = f"{path} is split, so it cannot be in allowed_files: a change to it would shift the other pieces"
         raise Faulted("bad_input", "split", message)
+
+
+def _require_text_to_quote(unit: Unit, sources: list[Source]) -> None:
+    if why := nothing_to_compare(unit, sources):
+        raise Faulted("bad_input", NOTHING_TO_QUOTE, why)
 
 
 def _as_documents_go(asked: str, attached: Attached) -> str:

@@ -1,6 +1,7 @@
 """`check`: what a run would send, and the most that it could cost. Nothing is sent or written."""
 
 import os
+from collections.abc import Iterator
 
 from msgspec import structs
 
@@ -10,12 +11,15 @@ from haltline.planner.engine import preflight
 from haltline.planner.engine.sending.prices import Prices, total_cost
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.assignments import Assignments
+from haltline.planner.inputs.attached.gathering import whole_files
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.rules.claims import Claimer, Claims
 from haltline.protocol import redact
-from haltline.protocol.messages import Prompt
+from haltline.protocol.faults import Faulted
+from haltline.protocol.messages import Media, Prompt
 from haltline.protocol.results import BriefCheck, Check, Problem
+from haltline.protocol.wording import many
 from haltline.runs.ledger import for_reading
 
 _PROMPT_CHARS = 20_000
@@ -53,14 +57,16 @@ def _check_brief(
     for unit in to_do if model and listing.known else ():
         shown = inputs.of(unit)
         warnings += _not_sent(catalog, shown)
+        warnings += _documents_not_sent(shown)
         if shown.facts.request.model is None:
             continue
         request = assignments.make(shown, shown.facts.request, []).request
         costs.append(prices.worst_case(request).usd)
-        parts = _parts(request.prompt)
-        largest = max(largest, sum(len(part.encode()) for part in parts))
+        parts, media = _parts(request.prompt), request.prompt.media
+        largest = max(largest, sum(len(part.encode()) for part in parts) + sum(len(each.data) for each in media))
         if first_prompt is None:
-            files = list(dict.fromkeys([*shown.own.texts, *shown.context.texts]))
+            files = _files_shown(shown)
+            parts += map(_described, media)
             first_prompt = redact.sample("\n\n".join(parts), catalog.contents.secrets, size=_PROMPT_CHARS)[0]
     # What tools return, and items that are not yet known, have no bound until they come.
     is_unbounded = (brief.has_tools and costs) or not listing.known
@@ -90,10 +96,42 @@ def _not_sent(catalog: Catalog, shown: UnitInputs) -> list[Problem]:
     found += [brief.at("context_files").problem(why, warning=True) for why in shown.context.left_out]
     if fault is None or fault.cause == "missing":  # preflight has named what is missing
         return found
-    causes = preflight.unsendable_files(catalog.files, brief, unit.allowed, unit.context, warning=True)
+    causes = preflight.unsendable_files(catalog.files, brief, unit.allowed, whole_files(unit), warning=True)
+    if shown.attached and brief.keys.model:
+        place = brief.at(_key_of_documents(brief))
+        causes += [place.problem(why, warning=True) for why in shown.attached.obstacles()]
     for cause in causes or [brief.place.problem(fault.message, warning=True)]:
         found.append(structs.replace(cause, message=f"{unit.id} would halt: {cause.message}"))
     return found
+
+
+def _documents_not_sent(shown: UnitInputs) -> Iterator[Problem]:
+    """What is left out of the documents of a unit that can be sent, and the fallbacks that cannot take them."""
+    if not shown.attached or shown.facts.fault:
+        return
+    brief = shown.unit.brief
+    for model in brief.models:
+        try:
+            for why in shown.form(model).left_out:
+                yield brief.at(_key_of_documents(brief)).problem(why, warning=True)
+        except Faulted as error:
+            yield brief.at("fallback").problem(f"{shown.unit.id} would not fall back on {model}: {error}", warning=True)
+
+
+def _key_of_documents(brief: Brief) -> str:
+    return "for_each" if brief.split else "context_files"
+
+
+def _files_shown(shown: UnitInputs) -> list[str]:
+    files = [*shown.own.texts, *shown.context.texts, *shown.context.documents]
+    if shown.attached and shown.attached.piece:
+        files.append(shown.attached.piece.file.path)
+    return list(dict.fromkeys(files))
+
+
+def _described(media: Media) -> str:
+    size = many(media.pages, "page") if media.is_pdf else f"{media.width:,} by {media.height:,} pixels"
+    return f"[attached: {media.name}, {size}, {len(media.data):,} bytes]"
 
 
 def _parts(words: Prompt) -> list[str]:

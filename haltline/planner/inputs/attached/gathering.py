@@ -8,7 +8,7 @@ from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import pieces, prompt
 from haltline.planner.inputs.attached.excerpt import Excerpt
-from haltline.planner.inputs.attached.forms import Form, form_of
+from haltline.planner.inputs.attached.forms import Form, form_of, why_pdfs_go_as_text
 from haltline.planner.inputs.attached.shelf import Shelf
 from haltline.planner.workspace.read import Files
 from haltline.protocol import limits
@@ -32,7 +32,7 @@ class Attached:
     digests: dict[str, str]
     whole: list[Excerpt] = field(default_factory=list)
     piece: Excerpt | None = None
-    fault: Fault | None = None  # why no model can be sent them
+    faults: list[Fault] = field(default_factory=list)  # why no model can be sent them
     _forms: dict[str, Form] = field(default_factory=dict)
 
     @property
@@ -44,8 +44,8 @@ class Attached:
 
     def form(self, model: str, other_bytes: int = 0) -> Form:
         """`other_bytes` is the size of the prompt's other text. Raises Faulted if this model cannot be sent them."""
-        if self.fault:
-            raise Faulted(self.fault.kind, self.fault.cause, self.fault.message)
+        if self.faults:
+            raise Faulted("bad_input", self.faults[0].cause, self.faults[0].message)
         provider, name = self.plan.provider_of(model)
         if provider.name not in self._forms:
             form = form_of(self.brief, provider, [] if self.brief.agent else self.whole, self.piece)
@@ -60,6 +60,20 @@ class Attached:
         if why := too_much(provider, name, form.media, form.size + other_bytes):
             raise Faulted("bad_input", "too_large", why)
         return form
+
+    def obstacles(self) -> list[str]:
+        """A message for each file that cannot go to the brief's model even by itself, where `form` gives the first."""
+        found = [fault.message for fault in self.faults]
+        provider, name = self.plan.provider_of(self.brief.keys.model or "")
+        for excerpt in () if self.brief.agent else self.excerpts:
+            try:
+                form = form_of(self.brief, provider, [excerpt], None)
+            except Faulted as error:
+                found.append(str(error))
+                continue
+            if why := too_much(provider, name, form.media, form.size):
+                found.append(why)
+        return found
 
 
 class Attacher:
@@ -79,17 +93,10 @@ class Attacher:
         if last and not brief.split and (last.paths, last.digests) == (tuple(paths), digests):
             return last
         attached = Attached(self._plan, brief, tuple(paths), digests)
-        try:
-            if piece_path(unit):
-                digests[_ORIGIN] = self._origin(unit)
-                attached.piece = self._piece(unit)
-                digests[_TEXT] = attached.piece.text_digest
-                if picture := _picture(attached.piece, as_text=brief.keys.documents == "text"):
-                    digests[_PICTURE] = picture
-            if not brief.agent or brief.keys.quoted:
-                attached.whole = self._whole(paths)
-        except Faulted as error:
-            attached.fault = error.fault
+        if piece_path(unit):
+            self._add_piece(attached, unit)
+        if brief.keys.quoted or not (brief.agent or brief.is_check):
+            self._add_whole(attached)
         for model in brief.models:
             with suppress(Faulted):  # whoever asks for that form is told why
                 attached.form(model)
@@ -108,16 +115,36 @@ class Attacher:
         except Faulted:
             return False
 
-    def _whole(self, paths: Sequence[str]) -> list[Excerpt]:
-        found, size = [], 0
-        for path in paths:
-            file = self._shelf.open(path)
-            size += len(file.data)
+    def _add_piece(self, attached: Attached, unit: Unit) -> None:
+        attached.digests[_ORIGIN] = self._origin(unit)
+        try:
+            piece = self._piece(unit)
+            picture = _picture(piece, as_text=self._goes_only_as_text(unit.brief))
+        except Faulted as error:
+            attached.faults.append(error.fault)
+            return
+        attached.piece = piece
+        attached.digests[_TEXT] = piece.text_digest
+        if picture:
+            attached.digests[_PICTURE] = picture
+
+    def _add_whole(self, attached: Attached) -> None:
+        size = 0
+        for path in attached.paths:
+            try:
+                file = self._shelf.open(path)
+                size += len(file.data)
+                if size > limits.DOCUMENT_BYTES:
+                    limit = f"the limit of {limits.DOCUMENT_BYTES // limits.MB} MB"
+                    raise Faulted("bad_input", "too_large", f"with {path}, the unit's documents pass {limit}")
+                attached.whole.append(Excerpt.whole(file))
+            except Faulted as error:
+                attached.faults.append(error.fault)
             if size > limits.DOCUMENT_BYTES:
-                limit = f"the limit of {limits.DOCUMENT_BYTES // limits.MB} MB"
-                raise Faulted("bad_input", "too_large", f"with {path}, the unit's documents pass {limit}")
-            found.append(Excerpt.whole(file))
-        return found
+                return
+
+    def _goes_only_as_text(self, brief: Brief) -> bool:
+        return all(why_pdfs_go_as_text(brief, self._plan.provider_of(model)[0]) for model in brief.models)
 
     def _origin(self, unit: Unit) -> str:
         split, item = unit.brief.split, unit.item
@@ -135,6 +162,12 @@ def piece_path(unit: Unit) -> str | None:
     if unit.brief.split is None or unit.brief.is_check or unit.id == unit.brief.id:
         return None
     return str(unit.item["path"])
+
+
+def whole_files(unit: Unit) -> tuple[str, ...]:
+    """Its context_files, without the file that its piece stands in for."""
+    piece_of = piece_path(unit)
+    return tuple(entry for entry in unit.context if entry != piece_of) if piece_of else unit.context
 
 
 def _picture(piece: Excerpt, *, as_text: bool) -> str | None:

@@ -34,9 +34,6 @@ class Opened:
 
     @cached_property
     def document(self) -> documents.Document:
-        assert self.kind
-        if missing := documents.missing(self.kind):
-            raise Faulted("bad_input", "missing_extra", f"{self.path} cannot be read: {'; '.join(missing)}")
         return documents.read(self.path, self.data)
 
     @property

@@ -1,0 +1,46 @@
+"""What keeps a whole brief from its documents or its quotes. One file that cannot be sent halts only its own unit."""
+
+from collections.abc import Iterator
+
+from haltline.briefs.expand import Unit
+from haltline.briefs.plan import Brief
+from haltline.planner import documents
+from haltline.planner.inputs.attached.gathering import piece_path
+from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.facts import NOTHING_TO_QUOTE, Inputs
+from haltline.protocol.results import Problem
+
+
+def document_problems(catalog: Catalog, *, sends: bool, is_sound: bool) -> Iterator[Problem]:
+    """No unit is put together unless the plan `is_sound` otherwise."""
+    for brief in catalog.plan.briefs.values():
+        keys, listing = brief.keys, catalog.listing(brief)
+        if brief.is_check or not listing.known or not (keys.context_files or brief.split or keys.quoted):
+            continue
+        to_do = [unit for unit in listing.units if catalog.state.of(unit.id).state == "pending"]
+        if missing := _missing_extra(brief, to_do):
+            yield brief.at("for_each" if brief.split else "context_files").problem(*missing, warning=not sends)
+        elif keys.quoted and is_sound and to_do and (why := _nothing_to_quote(Inputs(catalog), listing.units)):
+            yield brief.at("quoted").problem(why, "show the unit a text to quote from, or take quoted out")
+
+
+def _missing_extra(brief: Brief, units: list[Unit]) -> tuple[str, str] | None:
+    named = {piece_path(unit) or "" for unit in units}
+    if not brief.agent:
+        named.update(entry for unit in units for entry in unit.context)
+    for kind in sorted(set(filter(None, map(documents.kind_of, named)))):
+        if missing := documents.missing(kind):
+            return missing
+    return None
+
+
+def _nothing_to_quote(inputs: Inputs, units: list[Unit]) -> str | None:
+    """It stops at the first unit that has text, so that a sound brief's files are not all read before a run."""
+    why = None
+    for unit in units:
+        fault = inputs.of(unit).facts.fault
+        if fault is None:
+            return None
+        if fault.cause == NOTHING_TO_QUOTE:
+            why = fault.message
+    return why
