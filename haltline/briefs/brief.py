@@ -12,6 +12,7 @@ from haltline.briefs.connections.providers import full_name, model_mistake
 from haltline.briefs.inputs import Filler, Values
 from haltline.briefs.models import PATH_KEYS, BriefKeys, ForEachKeys, RoleKeys
 from haltline.briefs.plan import Brief, place_of
+from haltline.briefs.quoted import check_quoted
 from haltline.briefs.schemas import read_schema
 from haltline.briefs.source import Place, Unreadable, as_text
 from haltline.briefs.validate import validate
@@ -99,6 +100,7 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
     problems += _check_paths(brief)
     problems += _check_templates(brief)
     if not wrong & {"output_schema", "allowed_files", "reviews"}:
+        problems += check_quoted(brief)
         problems += _check_examples(brief)
         problems += _check_fallback(brief)
     return brief

@@ -13,6 +13,7 @@ from haltline.briefs.expand import Unit, expand, fields_used, groups, single
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Brief
 from haltline.briefs.source import Place, Unreadable
+from haltline.planner.inputs import pieces
 from haltline.planner.inputs.unverified import Unverified
 from haltline.planner.rules.globs import matches
 from haltline.planner.workspace.read import Files
@@ -82,7 +83,8 @@ def list_units(
             items, origin = rows.from_file(files.root, brief, fields_used(brief)), Place(source)
         elif source.files:
             found, passed_over = _files(brief, source, files, state, unverified)
-            items = [(path, None) for path in found]
+            named = pieces.items(files, found, source.split) if source.split else found
+            items = [(item, None) for item in named]
             unknown.warnings = warnings = [
                 origin.problem(f"{why}, so it gives no items", warning=True) for why in passed_over
             ]
