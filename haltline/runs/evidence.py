@@ -114,12 +114,15 @@ def attempt_view(history: UnitHistory, attempt: Attempt, contents: Contents) -> 
         approval=started.approval,
         traceback=attempt.trace,
         agent=_agent_view(attempt, contents),
-        nearest=_nearest_view(attempt.nearest, contents) if attempt.nearest else None,
+        nearest=_nearest_view(attempt, contents),
     )
 
 
-def _nearest_view(passage: ev.Quote, contents: Contents) -> ev.Quote:
+def _nearest_view(attempt: Attempt, contents: Contents) -> ev.Quote | None:
     """The words around it are left out, since an identifier that is cut in two would escape redaction."""
+    passage, failure = attempt.nearest, attempt.latest_fault
+    if not (passage and failure and failure.kind == "ungrounded"):
+        return None
     source, text = (redact.line(each, contents.secrets) for each in (passage.source, passage.text))
     return ev.Quote(passage.pointer, source, text, page=passage.page, line=passage.line)
 

@@ -4,11 +4,13 @@ from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.planner.engine.commits import commit_if_owed
+from haltline.planner.engine.grounding import look_for_quotes
 from haltline.planner.engine.merging import Verdict
 from haltline.planner.engine.parts import Engine
 from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.rules.changes import assess_reply, proposed_changes, require_scope, require_work
 from haltline.planner.rules.merge_queue import Changes
+from haltline.planner.rules.quotes import Grounding
 from haltline.planner.rules.step import Apply
 from haltline.planner.workspace.copies import Copy, private_copy, why_no_copies
 from haltline.planner.workspace.transaction import Transaction
@@ -48,14 +50,14 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
     assert attempt.reply
     reply = recorder.contents.verbatim_value(attempt.reply, Reply)
     if step.only_verifies:
-        await _land_and_close(engine, inputs, step, reply)
+        await _check_done_work(engine, inputs, step, reply)
         return
     judged = assess_reply(unit, attempt, reply, recorder.contents)
-    if judged != attempt.judged:
-        recorder.record(unit_id, judged)
+    grounding = await _record_with_quotes(recorder, unit_id, inputs, attempt, reply, judged)
     if not step.decision:
         was_done = recorder.state.of(unit.id).standing_work is not None
         require_work(unit, reply, judged, is_redo=was_done and attempt.origin != "revision")
+    grounding.require()  # also after a decision: a person overrules only what they have been told of
 
     if attempt.origin == "trial":
         recorder.record(unit_id, ev.Dropped())
@@ -66,6 +68,26 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
         recorder.record(unit_id, _done(recorder.state.of(unit_id), inputs, step, (), commit=False))
     else:
         await _land_and_close(engine, inputs, step, reply)
+
+
+async def _check_done_work(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> None:
+    unit, recorder, attempt = inputs.unit, engine.recorder, step.attempt
+    if unit.brief.keys.quoted:
+        judged = attempt.judged or ev.Judged(attempt.number)
+        grounding = await _record_with_quotes(recorder, unit.id, inputs, attempt, reply, judged)
+        grounding.require()
+    if unit.brief.keys.verify:
+        await _land_and_close(engine, inputs, step, reply)
+
+
+async def _record_with_quotes(
+    recorder: Recorder, unit_id: str, inputs: UnitInputs, attempt: Attempt, reply: Reply, judged: ev.Judged
+) -> Grounding:
+    grounding = await look_for_quotes(inputs, attempt, reply.result, recorder.contents)
+    judged = structs.replace(judged, quotes=grounding.quotes)
+    if judged != attempt.judged or attempt.nearest:
+        recorder.record(unit_id, judged)
+    return grounding
 
 
 async def _land_and_close(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> None:

@@ -11,7 +11,7 @@ from haltline.briefs.quoted import EACH, is_declared, steps_of
 from haltline.planner.rules.quotes_places import Text, nearest_passage, texts_of
 from haltline.protocol import events as ev
 from haltline.protocol import redact, strict_json
-from haltline.protocol.faults import Fault, fault
+from haltline.protocol.faults import Fault, Faulted, fault
 from haltline.protocol.messages import Source
 from haltline.protocol.reply.judge import Reply
 from haltline.protocol.secrets import Secrets
@@ -27,6 +27,10 @@ class Grounding(NamedTuple):
     quotes: tuple[ev.Quote, ...] = ()  # those that were found
     fault: Fault | None = None
     missed: str | None = None  # the text that the fault is about, if it is one that was not found
+
+    def require(self) -> None:
+        if self.fault:
+            raise Faulted(self.fault.kind, self.fault.cause, self.fault.message)
 
 
 def nothing_to_compare(unit: Unit, sources: Sequence[Source]) -> str | None:
