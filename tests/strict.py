@@ -4,6 +4,7 @@ The rules come from the services' documents, their SDKs' types and their users' 
 tables, so that a mistake there shows here. None was tried against a live service.
 """
 
+import base64
 import re
 
 from lab import Raw
@@ -56,6 +57,7 @@ def check(seen, service=None):
     named = re.match(r"/as/([\w.]+)/", seen.path)
     service = service or (named[1] if named else "openai")
     SERVICES[service](seen.body, seen.api)
+    check_parts(seen.body, seen.api, service)
 
 
 def refuse_if(condition, message, status=400):
@@ -93,6 +95,64 @@ def has_cycle(schema):
     return reaches_itself(schema, {"#"})
 
 
+# PDFs and images
+
+SIGNATURES = {"application/pdf": b"%PDF", "image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8"}
+SIGNATURES |= {"image/gif": b"GIF8", "image/webp": b"RIFF"}
+
+
+def check_file(media_type, encoded, *, is_pdf):
+    refuse_if(media_type not in SIGNATURES or is_pdf != ("pdf" in media_type), f"unsupported type {media_type}")
+    refuse_if(not re.fullmatch(r"[A-Za-z0-9+/]+={0,2}", encoded), "invalid base64 data")
+    refuse_if(not base64.b64decode(encoded).startswith(SIGNATURES[media_type]), f"the data is not {media_type}")
+
+
+def check_data_url(url, *, is_pdf):
+    found = re.fullmatch(r"data:([\w/]+);base64,(.*)", url)
+    refuse_if(not found, "Expected a base64-encoded data URL")
+    check_file(found[1], found[2], is_pdf=is_pdf)
+
+
+def check_claude_part(block):
+    if block["type"] in ("image", "document"):
+        source = block["source"]
+        refuse_if(source.keys() != {"type", "media_type", "data"}, "source: Extra inputs are not permitted")
+        check_file(source["media_type"], source["data"], is_pdf=block["type"] == "document")
+    elif block["type"] == "tool_result" and isinstance(block.get("content"), list):
+        for inner in block["content"]:
+            refuse_if(block.get("is_error") and inner["type"] != "text", "all content must be text if is_error is true")
+            check_claude_part(inner)
+
+
+def check_parts(body, api, service):
+    """Of OpenAI's two APIs."""
+    is_chat = api == "openai"
+    takes_files = service in ("openai", "openrouter") or (service == "azure" and not is_chat)
+    known = ("text", "image_url", "file") if is_chat else ("input_text", "input_image", "input_file")
+    messages, unanswered = body.get("messages") or body["input"], 0
+    for message in messages if isinstance(messages, list) else []:
+        role, content = message.get("role"), message.get("content", message.get("output"))
+        refuse_if(unanswered > 0 and role != "tool", "'tool_calls' must be followed by a tool message for each call")
+        unanswered = unanswered - 1 if role == "tool" else len(message.get("tool_calls") or [])
+        if role == "assistant" or message.get("type") == "reasoning" or not isinstance(content, list):
+            continue
+        for part in content:
+            kind = part["type"]
+            refuse_if(kind not in known, f"Invalid value: '{kind}'")
+            refuse_if(is_chat and kind != "text" and role != "user", "Only a user's message may hold a file")
+            if kind in ("file", "input_file"):
+                refuse_if(not takes_files, f"Invalid content part type: {kind}")
+                file = part.get("file", part)
+                refuse_if(not file.get("filename", "").endswith(".pdf"), "Invalid or missing 'filename'")
+                check_data_url(file["file_data"], is_pdf=True)
+            elif kind == "input_image":
+                refuse_if("detail" not in part, "Missing required parameter: 'detail'")
+                check_data_url(part["image_url"], is_pdf=False)
+            elif kind == "image_url":
+                url = part["image_url"]["url"]
+                check_data_url(url, is_pdf=service == "gemini" and url.startswith("data:application/pdf"))
+
+
 # Claude, on every platform
 
 
@@ -112,6 +172,7 @@ def check_claude(seen):
         blocks += [{"type": "text", "text": content}] if isinstance(content, str) else content
     for block in blocks:
         refuse_if(block["type"] == "text" and not block["text"], "messages: text content blocks must be non-empty")
+        check_claude_part(block)
     marks = sum("cache_control" in each for each in [*blocks, *body.get("tools", [])])
     refuse_if(marks > 4, "A maximum of 4 blocks with cache_control may be provided.")
     for number, tool in enumerate(body.get("tools", [])):

@@ -195,6 +195,7 @@ class Called(_Event, frozen=True, tag="called"):
     output: str
     category: str | None = None
     escalated: bool = False
+    media: str | None = None  # names a stored list of its PDFs and images, each of which is stored by itself
 
 
 class Worked(_Event, frozen=True, tag="worked"):

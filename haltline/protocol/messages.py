@@ -123,8 +123,8 @@ class Forwarded(Struct, frozen=True):
     body: dict[str, Any]
     headers: dict[str, str] = {}  # those that the provider must see, and never a credential
     query: str = ""
-    images: int = 0
-    image_bytes: int = 0  # of the body, that these take
+    media: tuple[Media, ...] = ()  # the PDFs and images in the body, for the gate to measure
+    media_bytes: int = 0  # of the body, that these take
     may_be_cut: bool = False  # the agent asked for only a few tokens
     may_be_empty: bool = False  # it has its final answer already
 

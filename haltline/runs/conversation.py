@@ -2,10 +2,23 @@
 
 from collections.abc import Sequence
 
+from msgspec import Struct, structs
+
 from haltline.protocol import events as ev
-from haltline.protocol.messages import Round, ToolResult, Turn
+from haltline.protocol.messages import Media, Round, ToolResult, Turn
 from haltline.runs.attempt import Attempt
 from haltline.runs.contents import Contents
+
+
+class _Stored(Struct):
+    about: Media  # without its data
+    data: str
+
+
+def put_media(media: Sequence[Media], contents: Contents) -> str | None:
+    """For `Called.media`. A file is stored once, however many calls return it."""
+    stored = [_Stored(structs.replace(each, data=b""), contents.put(each.data)) for each in media]
+    return contents.put_value(stored) if stored else None
 
 
 def rounds_after(lineage: Sequence[Attempt], contents: Contents, note: str | None, waives: bool) -> list[Round]:
@@ -49,8 +62,14 @@ def _replayed(lineage: Sequence[Attempt], contents: Contents) -> list[Round]:
                 rounds.append(Round(contents.verbatim_value(request.received.turn, Turn)))
         for (round_number, index), call in attempt.call_results().items():
             output = contents.verbatim_text(call.output)
-            rounds[round_number].results[index] = ToolResult(call.ok, output, call.category, call.escalated)
+            media = _media(call.media, contents) if call.media else ()
+            rounds[round_number].results[index] = ToolResult(call.ok, output, call.category, call.escalated, media)
     return rounds
+
+
+def _media(name: str, contents: Contents) -> tuple[Media, ...]:
+    stored = contents.verbatim_value(name, list[_Stored])
+    return tuple(structs.replace(each.about, data=contents.verbatim(each.data)) for each in stored)
 
 
 def _begin(rounds: list[Round], note: str | None, waives: bool) -> None:
@@ -59,7 +78,7 @@ def _begin(rounds: list[Round], note: str | None, waives: bool) -> None:
     if waives and rounds:  # a person lets the model hear of the calls that escalated
         results = rounds[-1].results
         for index, result in results.items():
-            results[index] = ToolResult(result.ok, result.output, result.category)
+            results[index] = structs.replace(result, escalated=False)
     _reopen(rounds)
     if note:
         rounds.append(Round(note=note))

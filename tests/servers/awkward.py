@@ -1,6 +1,7 @@
 """An MCP server that misbehaves on request. It lists one tool a page, and notes each call in calls.log."""
 
 import asyncio
+import base64
 import json
 import os
 import sys
@@ -27,6 +28,21 @@ def says(text, **keys):
     return types.CallToolResult(content=[types.TextContent(type="text", text=text)], **keys)
 
 
+def shows(names):
+    """Files of the workspace: a PDF as a resource, and anything else as a PNG. With "error", the call fails."""
+    content = []
+    for name in names:
+        if name == "error":
+            continue
+        data = base64.b64encode(Path(name).read_bytes()).decode()
+        if name.endswith(".pdf"):
+            file = types.BlobResourceContents(uri=f"file:///{name}", blob=data, mime_type="application/pdf")
+            content.append(types.EmbeddedResource(type="resource", resource=file))
+        else:
+            content.append(types.ImageContent(type="image", data=data, mime_type="image/png"))
+    return types.CallToolResult(content=content, is_error="error" in names)
+
+
 async def list_tools(_, params):
     at = int(params.cursor) if params and params.cursor else 0
     return types.ListToolsResult(tools=[TOOLS[at]], next_cursor=str(at + 1) if TOOLS[at + 1 :] else None)
@@ -38,6 +54,8 @@ async def call_tool(_, params):
         print(do, file=log)
     if Path("mended").exists():
         return says(f"did {do}")
+    if do.startswith("show:"):
+        return shows(do.removeprefix("show:").split(","))
     match do:
         case "hang":
             await asyncio.sleep(100)

@@ -7,6 +7,7 @@ import random
 import shutil
 import socket
 import subprocess
+import sys
 import threading
 import zlib
 
@@ -14,7 +15,7 @@ import pytest
 import yaml
 from conftest import PATH
 from lab import Raw, Says, gives, reply
-from project import KEY, need, question, rows, until
+from project import KEY, REPOSITORY, need, question, rows, until
 
 import haltline
 
@@ -200,3 +201,14 @@ def test_headers_and_a_key_from_a_command_stay_with_the_worker(fleet, project, l
     kept = fleet.history() + project.stored()
     assert b"dummy-token-9b41c07d" not in kept
     assert KEY.encode() not in kept
+
+
+def test_a_tools_pdf_travels_to_a_worker(fleet, project, lab):
+    pdf = (REPOSITORY / "tests/documents/samples/invoice.pdf").read_bytes()
+    project.write("a.pdf", pdf)
+    fleet.workers("one")
+    server = {"command": [sys.executable, str(REPOSITORY / "tests/servers/awkward.py")]}
+    fleet.plan(question("a", tools=["s/act"]), mcp_servers={"s": server})
+    lab.on("a", Says(calls=[("act", {"do": "show:a.pdf"})]), gives({}))
+    assert haltline.run().state == "done"
+    assert base64.b64encode(pdf).decode() in str(lab.seen()[-1].body)

@@ -27,18 +27,21 @@ def takes_pdfs(provider: Provider) -> bool:
 
 def takes_images(provider: Provider) -> bool:
     """The built-in local server loads a model's weights for text, and none for pictures."""
-    return dialect_of(provider).takes_images and not provider.local
+    return not provider.local
 
 
 def too_much(provider: Provider, model: str, media: Sequence[Media], text_bytes: int) -> str | None:
     """Why the provider would refuse a request with these files and so much text. It names a file and the limit."""
     if not media:
         return None
-    limits = media_limits.CLAUDE_ON.get(provider.platform or "") or dialect_of(provider).media
+    dialect = dialect_of(provider)
+    limits = media_limits.CLAUDE_ON.get(provider.platform or "") or dialect.media
     who = f'provider "{provider.name}"'
     images = [each for each in media if not each.is_pdf]
     if images and not takes_images(provider):
         return f"{images[0].name} is an image, and {who} takes none"
+    if images and dialect.blind_models and re.search(dialect.blind_models, model):
+        return f"{images[0].name} is an image, and {model} takes none"
     pdfs = [each for each in media if each.is_pdf]
     if pdfs and not takes_pdfs(provider):
         return f"{pdfs[0].name} is a PDF, and {who} takes none"

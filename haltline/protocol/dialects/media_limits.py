@@ -34,6 +34,7 @@ CLAUDE_ON = {
 }
 # https://developers.openai.com/api/docs/guides/images-vision and …/pdf-files
 OPENAI = MediaLimits(request_bytes=512 * _MB, pdf_bytes=50 * _MB, images=1500)
-GEMINI = MediaLimits(request_bytes=20 * _MB, image_types=("image/png", "image/jpeg", "image/webp"))
+AZURE = structs.replace(OPENAI, image_bytes=20 * _MIB * 4 // 3)
+GEMINI = MediaLimits(request_bytes=20 * _MB, pages=1000, image_types=("image/png", "image/jpeg", "image/webp"))
 GROQ = MediaLimits(request_bytes=4 * _MIB, images=5, pixels=33_177_600)
 LLAMA_CPP = MediaLimits(image_types=("image/png", "image/jpeg", "image/gif"))

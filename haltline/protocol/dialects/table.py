@@ -40,7 +40,7 @@ class Dialect(Struct, frozen=True):
     call_ids: str = r"[A-Za-z0-9_-]{1,40}"  # a pattern for the ids that it takes in another model's tool calls
     malformed_output: tuple[str, ...] = ()  # the words of its 500 when the model's output does not parse
     no_pdfs_on: tuple[Api, ...] = ()  # the APIs on which it has no part for a PDF
-    takes_images: bool = True  # with some of its models
+    blind_models: str | None = None  # a pattern for the models that are known to take no images
     media: MediaLimits = media_limits.OPENAI
 
     # These are about Chat Completions.
@@ -48,6 +48,7 @@ class Dialect(Struct, frozen=True):
     takes_stream_options: bool = True
     json_mode: bool = False  # in place of a schema, it can be asked for any JSON object
     cache_marks_for: str | None = None  # a pattern for the models that cache only what is marked
+    pdf_as_image_url: bool = False  # it refuses the part for a file, and reads a PDF in the part for an image
     thinking_only_in_total: bool = False  # `completion_tokens` leaves thinking out
 
     # How it is known when the plan names no dialect.
@@ -139,11 +140,11 @@ _ROWS = [
         key_env="GEMINI_API_KEY",
         thinking_only_in_total=True,
         hosts=("generativelanguage.googleapis.com",),
-        no_pdfs_on=_BOTH_APIS,
+        pdf_as_image_url=True,
         media=media_limits.GEMINI,
         sources={
             "thinking_only_in_total": "pydantic-ai, traffic recorded in tests/models/cassettes/test_openai",
-            "no_pdfs_on": "https://ai.google.dev/gemini-api/docs/openai",
+            "pdf_as_image_url": 'its users\' reports of the error "Invalid content part type: file"',
             "media": "https://ai.google.dev/gemini-api/docs/image-understanding",
         },
     ),
@@ -169,10 +170,10 @@ _ROWS = [
         key_env="DEEPSEEK_API_KEY",
         json_mode=True,
         no_pdfs_on=_BOTH_APIS,
-        takes_images=False,
+        blind_models=r"^deepseek-(chat|reasoner|v4-pro|v4-flash)$",
         sources={
             "no_pdfs_on": "https://api-docs.deepseek.com/api/create-chat-completion",
-            "takes_images": "https://api-docs.deepseek.com/api/create-chat-completion",
+            "blind_models": "https://github.com/rikkahub/rikkahub/issues/1433",
             "schemas": "https://github.com/UKGovernmentBEIS/inspect_ai/issues/4916",
             "json_mode": "https://api-docs.deepseek.com/guides/json_mode",
         },
@@ -200,7 +201,9 @@ _ROWS = [
         token_limit="max_completion_tokens",
         hosts=(".azure.com",),
         no_pdfs_on=("openai",),
+        media=media_limits.AZURE,
         sources={
+            "media": "https://learn.microsoft.com/azure/ai-services/openai/quotas-limits",
             "refuses": _AZURE_REASONING,
             "token_limit": _AZURE_REASONING,
             "no_pdfs_on": "pydantic-ai, providers/azure.py",

@@ -5,6 +5,7 @@ would change what the agent is asking, the request is refused instead. The brief
 pass as they are.
 """
 
+import base64
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
@@ -14,7 +15,7 @@ from msgspec import structs
 from haltline.protocol import strict_json
 from haltline.protocol.config import Api
 from haltline.protocol.faults import Faulted
-from haltline.protocol.messages import Forwarded, Prompt, Request
+from haltline.protocol.messages import Forwarded, Media, Prompt, Request
 from haltline.subagents.providers.base import Json
 
 _COMMON = {"stream", "tools", "tool_choice", "temperature", "top_p", "top_k", "metadata"}
@@ -47,6 +48,7 @@ _LEAST_THINKING = 1024  # the smallest budget that the Messages API takes
 
 _AGENTS_OWN_TOOLS = (None, "function", "custom", "namespace", "local_shell", "apply_patch")
 _AGENTS_OWN_VERSIONED_TOOLS = ("bash_", "text_editor_", "memory_")
+_PDF = "application/pdf"
 _IMAGES = ("image", "image_url", "input_image")
 _UNBOUNDED_PARTS = ["file", "input_file", "input_audio", "audio_url", "input_video", "video_url", "container_upload"]
 _UNBOUNDED_PARTS += ["item_reference", "document_url"]
@@ -63,12 +65,12 @@ def held(
     asked = _parsed(data)
     for key, what in _REFUSED_KEYS.items():
         if asked.get(key):
-            raise _unaccountable(f'uses "{key}", {what}')
+            raise unaccountable(f'uses "{key}", {what}')
     body = {key: value for key, value in asked.items() if key in _KEYS[brief.api] and value is not None}
     _keep_own_tools(body)
     _drop_dearer_options(body)
     parts = list(_parts(conversation_of(body)))
-    images = [image for part in parts if (image := _inline_image(part))]
+    files = [file for part in parts if (file := _inline_file(part))]
     _refuse_unbounded(parts)
     _shorten_cache_life([body, *parts, *_parts(body.get("system")), *body.get("tools", [])])
 
@@ -79,8 +81,8 @@ def held(
         body,
         {name: headers[name] for name in _HEADERS if _is_plain(headers.get(name))},
         urlencode({"beta": query["beta"]}) if "beta" in query else "",  # others could pick a model, or hold the token
-        images=len(images),
-        image_bytes=sum(map(len, images)),
+        media=tuple(_decoded(media_type, encoded) for media_type, encoded in files),
+        media_bytes=sum(len(encoded) for _, encoded in files),
         may_be_cut=max_tokens <= _TINY_LIMIT and max_tokens < brief.max_tokens and "tools" not in body,
         may_be_empty=has_final,
     )
@@ -117,7 +119,7 @@ def _is_plain(header: str | None) -> bool:
     return bool(header and header.isascii() and header.isprintable())
 
 
-def _unaccountable(what: str) -> Faulted:
+def unaccountable(what: str) -> Faulted:
     message = f"the agent's request {what}. Its cost cannot be known beforehand, so it was not sent"
     return Faulted("agent_failed", "unaccountable", message)
 
@@ -147,7 +149,7 @@ def _keep_own_tools(body: Json) -> None:
     choice = body.get("tool_choice")
     for tool in offered:
         if not _is_agents_own(tool) and _is_forced(tool, choice, has_others=bool(kept)):
-            raise _unaccountable(f"needs the provider's own tool {str(tool['type'])[:60]!r}")
+            raise unaccountable(f"needs the provider's own tool {str(tool['type'])[:60]!r}")
     if kept:
         body["tools"] = kept
     else:
@@ -210,6 +212,33 @@ def _parts(content: Any) -> Iterator[Json]:
                     yield from _parts(inner)
 
 
+def _inline_file(part: Json) -> tuple[str, str] | None:
+    """Its type and its base64, if this part is an image or a PDF. An image's true type is found when it is measured."""
+    if pdf := _inline_pdf(part):
+        return _PDF, pdf
+    if image := _inline_image(part):
+        return "image", image.rpartition(",")[2]
+    return None
+
+
+def _decoded(media_type: str, encoded: str) -> Media:
+    try:
+        return Media("attachment", media_type, base64.b64decode(encoded, validate=True))
+    except ValueError:
+        return Media("attachment", media_type, b"")
+
+
+def _inline_pdf(part: Json) -> str | None:
+    kind, source = part.get("type"), part.get("source")
+    if kind == "document" and isinstance(source, dict) and source.get("type") == "base64":
+        return data if isinstance(data := source.get("data"), str) else None
+    file = part.get("file") if kind == "file" else part
+    if kind not in ("file", "input_file") or not isinstance(file, dict) or file.get("file_id") or file.get("file_url"):
+        return None
+    head, _, data = str(file.get("file_data")).partition(",")
+    return data if head == f"data:{_PDF};base64" else None
+
+
 def _inline_image(part: Json) -> str | None:
     """The data of this part, if it is an image."""
     if part.get("type") not in _IMAGES:
@@ -221,16 +250,17 @@ def _inline_image(part: Json) -> str | None:
         source = source.get("url")
     if isinstance(source, str) and source.startswith("data:image/"):
         return source
-    raise _unaccountable("has the provider fetch an image")
+    raise unaccountable("has the provider fetch an image")
 
 
 def _refuse_unbounded(parts: list[Json]) -> None:
-    """A few bytes of a PDF or a recording can stand for any number of tokens."""
+    """A few bytes of a recording, or the name of a stored file, can stand for any number of tokens."""
     for part in parts:
         kind, source = part.get("type"), part.get("source")
         is_text = isinstance(source, dict) and source.get("type") in ("text", "content")
-        if kind in _UNBOUNDED_PARTS or (kind == "document" and not is_text):
-            raise _unaccountable(f'holds a part of type "{kind}", which is neither text nor an image')
+        is_file = kind in _UNBOUNDED_PARTS or (kind == "document" and not is_text)
+        if is_file and not _inline_pdf(part):
+            raise unaccountable(f'holds a part of type "{kind}", which is not text, an image or an inline PDF')
 
 
 def _shorten_cache_life(parts: list[Json]) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 from msgspec import structs
@@ -58,10 +59,11 @@ class Chat(Codec):
 
     def body(self, request: Request) -> Json:
         dialect = self.dialect
-        messages = conversation(request, dialect, _PARTS, _write_turn, _write_results)
+        parts = Parts(text_part, _write_image if dialect.pdf_as_image_url else _write_media)
+        messages = conversation(request, dialect, parts, _write_turn, partial(_write_results, parts))
         needs_marks = dialect.cache_marks_for and re.search(dialect.cache_marks_for, request.model)
         if needs_marks and "cache_control" not in request.params:
-            _mark_cache(messages, request)
+            _mark_cache(messages, request, parts)
         body: Json = {"model": request.model, "messages": messages, dialect.token_limit: request.max_tokens}
         body["stream"] = True
         if dialect.takes_stream_options:
@@ -192,12 +194,12 @@ def _filtered_categories(verdicts: Any) -> str:
     return ", ".join(name for name, each in verdicts.items() if isinstance(each, dict) and each.get("filtered"))
 
 
-def _mark_cache(messages: list[Json], request: Request) -> None:
+def _mark_cache(messages: list[Json], request: Request, parts: Parts) -> None:
     """After the system prompt, after shared context or else the examples, and at the end of a conversation."""
     prompt = request.prompt
     opening = 1 + 2 * len(prompt.examples)
     marked = {0}
-    if prompt.media and (shared := _PARTS.shared(prompt)):
+    if prompt.media and (shared := parts.shared(prompt)):
         _mark_last_text(messages[opening]["content"][: len(shared)])
     elif prompt.shared:
         own = messages[opening]["content"].removeprefix(f"{prompt.shared}\n\n")
@@ -237,18 +239,19 @@ def _write_call(call_id: str, name: str, arguments: Any) -> Json:
 def _write_media(media: Media) -> Json:
     if media.is_pdf:
         return {"type": "file", "file": file_fields(media)}
+    return _write_image(media)
+
+
+def _write_image(media: Media) -> Json:
     return {"type": "image_url", "image_url": {"url": data_url(media)}}
 
 
-_PARTS = Parts(text_part, _write_media)
-
-
-def _write_results(results: list[tuple[str, ToolResult]]) -> list[Json]:
+def _write_results(parts: Parts, results: list[tuple[str, ToolResult]]) -> list[Json]:
     """A tool's message holds only text, so its files follow in a user's, after the last of the turn's results."""
     messages: list[Json] = [
         {"role": "tool", "tool_call_id": call_id, "content": result_text(result)} for call_id, result in results
     ]
-    if files := _PARTS.labelled(media for _, result in results for media in result.media):
+    if files := parts.labelled(media for _, result in results for media in result.media):
         messages.append({"role": "user", "content": [*files, text_part(_FROM_TOOLS)]})
     return messages
 

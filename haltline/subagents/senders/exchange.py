@@ -45,6 +45,7 @@ CODECS: dict[Api, type[Codec]] = {"anthropic": Messages, "openai": Chat, "openai
 
 _QUICK_BYTES = 64 * 1024  # a larger response is judged and redacted in a thread, so that other requests go on
 _PLAIN_WORD = re.compile(r"req_\w{1,60}|[a-z_]{1,32}", re.ASCII)
+_BASE64 = re.compile(r"[A-Za-z0-9+/\\]{200,}=*")  # JSON may escape its slashes and pluses
 
 
 async def exchange(request: Request, client: Client, secrets: Secrets, on_progress: OnProgress) -> Exchange:
@@ -69,8 +70,14 @@ def _answer(request: Request, response: Response, secrets: Secrets) -> Exchange:
     try:
         output = _conclude(request, response, secrets)
     except Faulted as error:
-        failure = error.fault
-        sample, mark = redact.sample(response.evidence(), secrets, error.offset)
+        failure, evidence = error.fault, response.evidence()
+        has_files = request.all_media or (request.forwarded and request.forwarded.media)
+        if has_files and error.offset is None:  # some errors quote the request
+            failure, evidence = (
+                structs.replace(failure, message=_without_base64(failure.message)),
+                _without_base64(evidence),
+            )
+        sample, mark = redact.sample(evidence, secrets, error.offset)
         return structs.replace(
             _facts(response, secrets),
             fault=structs.replace(failure, message=redact.line(failure.message, secrets)),
@@ -87,6 +94,10 @@ def _answer(request: Request, response: Response, secrets: Secrets) -> Exchange:
         text=output.text,
         final=output.final,
     )
+
+
+def _without_base64(text: str) -> str:
+    return _BASE64.sub(lambda run: f"[{len(run[0]):,} characters of base64]", text)
 
 
 def _facts(response: Response, secrets: Secrets) -> Exchange:

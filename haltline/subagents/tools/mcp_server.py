@@ -20,6 +20,7 @@ from haltline.protocol.messages import Tool, ToolResult
 from haltline.subagents import blame
 from haltline.subagents.deadline import deadline
 from haltline.subagents.http_policy import client_settings
+from haltline.subagents.tools import content
 from haltline.subagents.tools import results as tool_results
 
 _GOODBYE = 5.0  # seconds that a server has to end a session
@@ -76,7 +77,7 @@ class Connection:
             self._raise_machine_trouble(error)
             return tool_results.unanswered(f'server "{self._name}" gave no usable answer ({_innermost(error)})')
         assert isinstance(result, types.CallToolResult)
-        return await asyncio.to_thread(_tool_result, result)
+        return await asyncio.to_thread(content.tool_result, result)
 
     async def close(self) -> None:
         self._stop.set()
@@ -232,22 +233,6 @@ def _tool(server: str, listed: types.Tool) -> Tool:
         read_only=bool(hints.read_only_hint),
         idempotent=bool(hints.idempotent_hint),
     )
-
-
-def _tool_result(result: types.CallToolResult) -> ToolResult:
-    texts = [_text(block) for block in result.content]
-    if result.is_error:
-        return tool_results.failure(texts, result.structured_content, result.meta)
-    return tool_results.success(tool_results.with_data(texts, result.structured_content))
-
-
-def _text(block: Any) -> str:
-    inner = getattr(block, "resource", block)
-    if isinstance(text := getattr(inner, "text", None), str):
-        return text
-    parts = [getattr(inner, name, None) for name in ("mime_type", "uri", "name", "description")]
-    about = ", ".join(str(part) for part in parts if part)
-    return f"[left out: {block.type} content ({about}); only text is passed on]"
 
 
 def _first_of(error: BaseException) -> BaseException:

@@ -31,6 +31,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from haltline.planner.engine.parts import Engine
+from haltline.planner.engine.sending import attachments
 from haltline.planner.engine.sending.pacing import Departure, Pace, is_turned_away
 from haltline.planner.engine.sending.prices import WorstCase
 from haltline.planner.workspace.browse import browse
@@ -42,6 +43,7 @@ from haltline.protocol.messages import Call, Exchange, Request, ToolResult
 from haltline.protocol.ports import Paused
 from haltline.protocol.results import Event, call_subject
 from haltline.runs.bodies import Bodies
+from haltline.runs.conversation import put_media
 from haltline.subagents.retries import time_after
 
 _LOOK_EVERY = 0.1  # seconds
@@ -67,9 +69,11 @@ class Gate:
         self._waits: set[asyncio.Timeout] = set()
         self._bodies = Bodies(engine.recorder.contents)
         self._first_turn = 0
+        self._left_out: set[str] = set()  # the reasons that the person has been given
 
     async def request(self, request: Request) -> Exchange:
         self._pause_if_asked()
+        request = await self._with_fitted_media(request)
         self._engine.sender.vet(request)
         await self._engine.sender.prepare(request.provider, request.model)
         pace = self._engine.pacer.of(request.provider)
@@ -102,6 +106,8 @@ class Gate:
             self.settle(place, label, call, ToolResult(False, str(error), "transient", escalated=True))
             self._control.run_out(error)
             raise Paused from None
+        if result.media:
+            result = await self._measured(result)
         self.settle(place, label, call, result)
         return result
 
@@ -116,6 +122,7 @@ class Gate:
             output=contents.put_text(outcome.output),
             category=outcome.category,
             escalated=outcome.escalated,
+            media=put_media(outcome.media, contents),
         )
         self._recorder.record(self._unit_id, called)
 
@@ -177,6 +184,29 @@ class Gate:
             raise
         finally:
             self._waits.discard(wait)
+
+    async def _measured(self, result: ToolResult) -> ToolResult:
+        result, reasons = await asyncio.to_thread(attachments.measured_result, result)
+        self._tell_left_out(reasons)
+        return result
+
+    async def _with_fitted_media(self, request: Request) -> Request:
+        if request.forwarded and request.forwarded.media:
+            return await asyncio.to_thread(attachments.measured_forwarded, request)
+        if len(request.all_media) == len(request.prompt.media):  # the prompt's own were held to the limits already
+            return request
+        plan = self._engine.plan
+        only_text = plan.briefs[UnitId.parse(self._unit_id).brief].keys.documents == "text"
+        provider = plan.providers[request.provider]
+        request, reasons = await asyncio.to_thread(attachments.fitted, request, provider, only_text=only_text)
+        self._tell_left_out(reasons)
+        return request
+
+    def _tell_left_out(self, reasons: list[str]) -> None:
+        for reason in reasons:
+            if reason not in self._left_out:
+                self._left_out.add(reason)
+                self._control.notice(f"{self._unit_id}: the model does not see all of a tool's result: {reason}")
 
     async def _make_call(self, label: str, call: Call, run: Callable[[], Awaitable[ToolResult]] | None) -> ToolResult:
         if run:

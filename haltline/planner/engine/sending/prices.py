@@ -14,7 +14,7 @@ from haltline.protocol.dialects.media import most_tokens
 from haltline.protocol.messages import Request, Round, Usage
 
 _HIDDEN_PROMPT = 1000  # tokens that a provider may add to explain tools or a schema to its model
-_IMAGE = 50_000  # tokens. Providers scale images down; the dearest known is gpt-4o-mini's 2,833 + 8 tiles of 5,667
+_IMAGE = 50_000  # tokens, for one that could not be measured. The dearest known is gpt-4o-mini's 48,169
 _DESCRIBED_TOOLS = (None, "function", "custom", "namespace")
 
 
@@ -57,10 +57,14 @@ class Prices:
 def _most_input(request: Request) -> int:
     """No token is shorter than a byte, so text is counted in bytes. PDFs and images go by pages and pixels."""
     if forwarded := request.forwarded:
-        text = len(msgspec.json.encode(forwarded.body)) - forwarded.image_bytes
+        text = len(msgspec.json.encode(forwarded.body)) - forwarded.media_bytes
         # A tool that is given by its type alone is described to the model by the provider.
         undescribed = [tool for tool in forwarded.body.get("tools", []) if tool.get("type") not in _DESCRIBED_TOOLS]
-        return text + forwarded.images * _IMAGE + _HIDDEN_PROMPT * (1 + 2 * len(undescribed))
+        media = sum(
+            most_tokens(each, request.model, request.dialect) if each.pages or each.width else _IMAGE
+            for each in forwarded.media
+        )
+        return text + media + _HIDDEN_PROMPT * (1 + 2 * len(undescribed))
     sent = text_bytes(request)
     sent += sum(most_tokens(each, request.model, request.dialect) for each in request.all_media)
     if request.tools:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 import uuid
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
@@ -59,8 +60,16 @@ class Remote:
         data = msgspec.json.encode(request)
         if self._secrets.suspects(data) and self._secrets.spans(data.decode()):
             raise Faulted("bad_input", "credential", "the prompt holds a credential, which must not enter Temporal")
-        if len(data) > limits.TEMPORAL_BYTES * 0.9 and len(shared.pack(request)) > limits.TEMPORAL_BYTES:
-            raise Faulted("bad_input", "too_large", "the request is larger than Temporal's limit of 2 MB compressed")
+        for each in request.all_media:  # base64 hides it from the search above
+            if self._secrets.suspects(each.data) and self._secrets.spans(each.data.decode(errors="replace")):
+                message = f"{each.name} holds a credential, which must not enter Temporal"
+                raise Faulted("bad_input", "credential", message)
+        if len(data) > limits.TEMPORAL_BYTES * 0.9 and _is_too_large(data):
+            message = "the request is larger than Temporal's limit of 2 MB compressed"
+            if largest := max(request.all_media, key=lambda each: len(each.data), default=None):
+                message += f". Its largest file is {largest.name}, with {len(largest.data):,} bytes"
+                message += ". Send less with split or documents: text, or run without the executor"
+            raise Faulted("bad_input", "too_large", message)
 
     async def send(self, request: Request, request_key: str, on_progress: OnProgress) -> Exchange:
         client, queue = await self.connect(), self._queue(request.provider)
@@ -162,6 +171,16 @@ class Remote:
         if error.status in (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED):
             return shared.no_server(self._settings.address or "its address", error)
         return Refused(f"the Temporal server says: {error.message}")
+
+
+def _is_too_large(data: bytes) -> bool:
+    """It stops at the limit, since other requests wait while it compresses."""
+    compressor, size = zlib.compressobj(), 0
+    for start in range(0, len(data), limits.MB):
+        size += len(compressor.compress(data[start : start + limits.MB]))
+        if size > limits.TEMPORAL_BYTES:
+            return True
+    return size + len(compressor.flush()) > limits.TEMPORAL_BYTES
 
 
 def _workflow_id(request_key: str) -> str:

@@ -33,13 +33,18 @@ def unpack(data: bytes, kind: type[T]) -> T:
 
 
 def pack_request(request: Request) -> bytes:
-    """A forwarded one goes in a list, which an older worker refuses. It would otherwise send the empty prompt."""
+    """A worker ignores fields that it does not know, and would send a request without them. It refuses a shape that
+    it does not know, so a forwarded request goes in a list, and one with PDFs or images in two."""
+    if request.all_media:
+        return pack([[request]])
     return pack([request] if request.forwarded else request)
 
 
 def unpack_request(data: bytes) -> Request:
-    packed = unpack(data, cast(type[Request | list[Request]], Request | list[Request]))
-    return packed[0] if isinstance(packed, list) else packed
+    packed: Any = unpack(data, cast(type[Any], Request | list[Request | list[Request]]))
+    while isinstance(packed, list):
+        packed = packed[0]
+    return cast(Request, packed)
 
 
 async def connect(settings: Temporal, environ: Mapping[str, str]) -> Client:
