@@ -22,10 +22,7 @@ def read_parquet(root: Path, file: str) -> Iterator[tuple[dict[str, Any], None]]
         with (root / file).open("rb") as stream:
             metadata = parquet.read_metadata(stream)
             _check_size(metadata, file)
-            # Text is read as a dictionary, so that a long value in many rows is held once while they are counted.
-            columns = range(metadata.num_columns)
-            texts = [number for number in columns if metadata.schema.column(number).physical_type == "BYTE_ARRAY"]
-            table = parquet.ParquetFile(stream, metadata=metadata, read_dictionary=texts)
+            table = parquet.ParquetFile(stream, metadata=metadata, read_dictionary=_shared_texts(metadata))
             unpacked = 0
             for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
                 for item in items_of(batch):
@@ -50,6 +47,18 @@ def _check_size(metadata: Any, file: str) -> None:
     if sum(group.column(number).num_values for group in groups for number in range(group.num_columns)) > sizes.CELLS:
         message = f"{file} has more than the limit of {sizes.CELLS:,} values"
         raise Unreadable(Place(file).problem(message, "keep only the columns that you need"))
+
+
+def _shared_texts(metadata: Any) -> list[int]:
+    """The columns to read as dictionaries, so that a long text in many rows is held once while they are counted."""
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    texts = []
+    for column in range(metadata.num_columns):
+        encodings = {encoding for group in groups for encoding in group.column(column).encodings}
+        can_be_shared = not encodings & {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}  # Arrow cannot, with these
+        if metadata.schema.column(column).physical_type == "BYTE_ARRAY" and can_be_shared:
+            texts.append(column)
+    return texts
 
 
 def _without_row_numbers(item: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,246 @@
+"""Workbooks, and text in other encodings. LibreOffice saved tables/cells.xlsx, and tables/cells.csv from that."""
+
+import csv
+import io
+import json
+import random
+import zipfile
+from datetime import date, datetime, time
+from pathlib import Path
+
+import openpyxl
+import pytest
+import xlsxwriter
+from openpyxl.utils.datetime import CALENDAR_MAC_1904, WINDOWS_EPOCH
+from project import rows
+
+from haltline.briefs.source import Unreadable
+from haltline.briefs.table import read_cells, read_table
+from haltline.briefs.tables import sizes
+from haltline.briefs.tables.formats import shown
+
+SAVED = Path(__file__).parent / "tables"
+ONE = [["id", "text"], [1, "one"]]
+
+
+def items(project, for_each, *args, **keys):
+    project.plan(rows(for_each, **keys))
+    return [json.loads(line)["item"] for line in project.cli("export", *args).splitlines()]
+
+
+def refusal(project, for_each):
+    project.plan(rows(for_each))
+    (problem,) = project.json("check", code=2)["error"]["problems"]
+    return f"{problem['file']}:{problem['line']} {problem['message']}; {problem['hint']}"
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, table in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in table:
+            sheet.append(row)
+    return book
+
+
+def rewritten(project, old, new, part="xl/worksheets/sheet1.xml"):
+    with zipfile.ZipFile(project.root / "t.xlsx") as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    assert old in parts[part]
+    parts[part] = parts[part].replace(old, new)
+    with zipfile.ZipFile(project.root / "t.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in parts.items():
+            archive.writestr(name, data)
+
+
+def test_a_sheet_gives_what_libreoffice_saves_of_it_as_csv(project):
+    """It starts at B2 under a merged title, and has a hidden row, a hidden sheet and an empty one."""
+    for name in ("cells.xlsx", "cells.csv"):
+        project.write(name, (SAVED / name).read_bytes())
+    found = items(project, "cells.xlsx", key="id")
+    assert found == items(project, "cells.csv", key="id") == items(project, "cells.xlsx")
+    assert len(found) == 35 and [item["value"] for item in found[:5]] == ["1", "00120", "007", "0.3", "26%"]
+
+
+@pytest.mark.parametrize(
+    ("value", "number_format", "text"),
+    [
+        (1.0, "General", "1"),
+        (0.1 + 0.2, "General", "0.3"),
+        (-0.0, "General", "0"),
+        (1e-7, "General", "0.0000001"),
+        (1e300, "General", "1E+300"),
+        (12345678901234567, "General", "12345678901234567"),
+        (4006381333931, "0.00E+00", "4006381333931"),
+        (0.75, "# ?/?", "0.75"),
+        (-2.5, "General", "-2.5"),
+        (-2.5, "0.00;[Red]0.00", "-2.50"),
+        (-2.5, "0.00;[Red]-0.00", "-2.50"),
+        (-7, "0;@", "-7"),
+        (1234.5, '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\);_("$"* "-"??_);_(@_)', "$1,234.50"),
+        (0.07, "0%", "7%"),
+        (45352, "dd/mm/yy", "2024-03-01"),
+        (45352, "[$-409]mmm\\-yy;@", "2024-03-01"),
+        (45352.6, "m/d/yyyy", "2024-03-01"),
+        (45352, "m/d/yy h:mm", "2024-03-01T00:00:00"),
+        (45352.395833333336, "YYYY-MM-DD HH:MM", "2024-03-01T09:30:00"),
+        (0.75, "h:mm AM/PM", "18:00:00"),
+        (1e12, "yyyy-mm-dd", "1000000000000"),
+    ],
+)
+def test_a_number_as_its_format_shows_it(value, number_format, text):
+    assert shown(value, number_format, WINDOWS_EPOCH) == text
+
+
+def test_any_format_gives_text():
+    chance = random.Random(1)
+    pieces = [*'0#?.,%;-/@"\\_*[]dh ', "[<5]", "General", "E+", "[h]", "[$€]"]
+    for _ in range(5000):
+        number_format = "".join(chance.choices(pieces, k=chance.randrange(9)))
+        value = chance.choice([0, -3, 0.5, 45352.25, 1e300, -1e-300])
+        assert isinstance(shown(value, number_format, WINDOWS_EPOCH), str), number_format
+
+
+def test_a_sheet_and_its_csv_follow_the_same_rules():
+    def outcome(found):
+        try:
+            return list(found)
+        except Unreadable as error:
+            return error.problem.line
+
+    chance = random.Random(2)
+    for _ in range(500):
+        table = [chance.choices(["", "", "id", "ID", "text", "a", "1"], k=3) for _ in range(chance.randrange(1, 6))]
+        fields = chance.choice([[], ["id"], ["id", "text"]])
+        text = io.StringIO()
+        csv.writer(text).writerows(table)
+        filled = ((line, cells) for line, cells in enumerate(table, 2) if any(cells))
+        assert outcome(read_cells(filled, "t", fields)) == outcome(read_table("sep=,\n" + text.getvalue(), "t", fields))
+
+
+@pytest.mark.parametrize("epoch", [WINDOWS_EPOCH, CALENDAR_MAC_1904])
+def test_dates_are_iso_text(project, epoch):
+    book = workbook(S=[["day", "at", "time"], [date(2024, 3, 1), datetime(2024, 3, 1, 9, 30, 5), time(9, 30)]])
+    book.epoch = epoch
+    book.save(project.root / "t.xlsx")
+    assert items(project, "t.xlsx") == [{"day": "2024-03-01", "at": "2024-03-01T09:30:05", "time": "09:30:00"}]
+
+
+def test_a_cell_merged_downwards_belongs_to_each_row(project):
+    book = workbook(S=[["team", "name"], ["red", "a"], [None, "b"], [], [None, "c"]])
+    book["S"].merge_cells("A2:A4")
+    book.save(project.root / "t.xlsx")
+    assert [item["team"] for item in items(project, "t.xlsx")] == ["red", "red", ""]
+
+
+def test_excels_line_breaks_and_a_wrong_stated_size(project):
+    workbook(S=[*ONE, [2, "a_x000D_\nb"]]).save(project.root / "t.xlsx")
+    rewritten(project, b'ref="A1:B3"', b'ref="A1"')
+    assert [item["text"] for item in items(project, "t.xlsx")] == ["one", "a\nb"]
+
+
+def test_a_formula_that_nothing_has_calculated_is_refused(project):
+    workbook(S=[["id", "sum"], [1, "=A2+1"]]).save(project.root / "t.xlsx")
+    assert 't.xlsx:2 the formula in B2 of the sheet "S" was saved without its result' in refusal(project, "t.xlsx")
+    for result in (0, 2):
+        with xlsxwriter.Workbook(project.root / f"{result}.xlsx") as book:
+            sheet = book.add_worksheet()
+            sheet.write("A1", "sum")
+            sheet.write_formula("A2", "=1+1", value=result)
+    assert "formula in A2" in refusal(project, "0.xlsx")
+    assert items(project, "2.xlsx") == [{"sum": "2"}]
+
+
+def test_one_of_several_sheets_is_named(project):
+    book = workbook(**{"Open, new": ONE, "Closed": [["id"], [2]], "2024": [["id"], [3]]})
+    book["2024"].sheet_state = "hidden"
+    book.save(project.root / "t.xlsx")
+    said = refusal(project, "t.xlsx")
+    assert '"Open, new", "Closed", "2024" (hidden)' in said and '{table: t.xlsx, sheet: "Open, new"}' in said
+    assert 'did you mean "Closed"' in refusal(project, {"table": "t.xlsx", "sheet": "Closd"})
+    assert items(project, {"table": "t.xlsx", "sheet": "closed"}) == [{"id": "2"}]
+    assert items(project, {"table": "t.xlsx", "sheet": 2024}) == [{"id": "3"}]
+
+
+def test_inputs_name_the_table_its_sheet_and_its_encoding(project):
+    workbook(A=ONE, B=[["id"], [2]]).save(project.root / "t.xlsx")
+    project.write("t.csv", "id\né\n".encode("cp1252"))
+    for key, file, value, found in (("sheet", "t.xlsx", "B", "2"), ("encoding", "t.csv", "cp1252", "é")):
+        brief = rows({"table": "{{ inputs.file }}", key: "{{ inputs.value }}"})
+        project.plan(brief, inputs={"file": file, "value": value})
+        assert json.loads(project.cli("export"))["item"] == {"id": found}
+    assert "with its input" in project.cli("check", "--set", "file=../t.csv", code=2)
+
+
+def test_a_note_beside_the_table_is_named(project):
+    workbook(S=[*ONE, [2, "two", None, "check this"]]).save(project.root / "t.xlsx")
+    assert 't.xlsx:3 "check this" lies to the right of the header' in refusal(project, "t.xlsx")
+
+
+def test_an_enormous_sheet_is_refused_and_an_empty_far_cell_is_not(project):
+    book = workbook(S=ONE)
+    book["S"]["XFD1048576"].number_format = "0.00"
+    book.save(project.root / "t.xlsx")
+    assert len(items(project, "t.xlsx")) == 1
+    book["S"]["XFD1048576"] = "x"
+    book.save(project.root / "t.xlsx")
+    assert "spans A1:XFD1048576, more than the limit of 20,000,000 cells" in refusal(project, "t.xlsx")
+
+
+def test_what_unpacks_past_the_limit_is_refused(project, monkeypatch):
+    monkeypatch.setattr(sizes, "UNPACKED_BYTES", 2**20)
+    workbook(S=ONE).save(project.root / "t.xlsx")
+    rewritten(project, b"<sheetData>", b"<sheetData>" + b" " * 2**20)
+    with xlsxwriter.Workbook(project.root / "shared.xlsx") as book:  # which stores the text once
+        book.add_worksheet().write_column("A1", ["text", *["x" * 30_000] * 40])
+    for file in ("t.xlsx", "shared.xlsx"):
+        assert f"{file} unpacks to more than the limit of 1 MB" in refusal(project, file)
+
+
+def test_a_broken_workbook_is_refused(project):
+    workbook(S=ONE).save(project.root / "t.xlsx")
+    whole = (project.root / "t.xlsx").read_bytes()
+    rewritten(project, b"</sheetData>", b"")
+    assert "cannot read t.xlsx as a workbook" in refusal(project, "t.xlsx")
+    for content in (b"", b"id,text\n", whole[:500]):
+        project.write("t.xlsx", content)
+        assert "cannot read t.xlsx as a workbook" in refusal(project, "t.xlsx")
+    project.write("t.xlsx", bytes.fromhex("d0cf11e0a1b11ae1") + bytes(504))
+    assert "t.xlsx is encrypted" in refusal(project, "t.xlsx")
+    workbook(S=[]).save(project.root / "t.xlsx")
+    assert "t.xlsx is empty" in refusal(project, "t.xlsx")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize(
+    ("file", "text"), [("t.csv", "a\r\ncafé\r\n"), ("t.jsonl", '{"a": "café"}'), ("t.yml", "- a: café")]
+)
+def test_an_encoding_is_named_and_never_guessed(project, file, text, encoding):
+    project.write(file, text.encode(encoding))
+    assert f"for_each: {{table: {file}, encoding: {encoding}}}" in refusal(project, file)
+    assert items(project, {"table": file, "encoding": encoding}) == [{"a": "café"}]
+
+
+@pytest.mark.parametrize(
+    ("for_each", "words"),
+    [
+        ({"table": "t.csv", "encoding": "cp1525"}, 'unknown encoding "cp1525"'),
+        ({"table": "t.csv", "encoding": "zlib"}, 'unknown encoding "zlib"'),
+        ({"table": "t.csv", "encoding": "ascii"}, "t.csv is not ascii text"),
+        ({"table": "t.csv", "encoding": "cp1252"}, "marked as UTF-8"),
+        ({"table": "t.csv", "sheet": "A"}, "t.csv has no sheets"),
+        ({"table": "t.parquet", "sheet": "A"}, "t.parquet has no sheets"),
+        ({"table": "t.xlsx", "encoding": "cp1252"}, '"encoding" is for a text file'),
+        ("t.ods", "save it as .xlsx or .csv"),
+    ],
+)
+def test_a_key_that_does_not_fit_the_file(project, for_each, words):
+    project.write("t.csv", "a\ncafé\n".encode("utf-8-sig"))
+    assert words in refusal(project, for_each)
+
+
+@pytest.mark.parametrize("file", ["t.xlsx", "t.parquet"])
+def test_a_missing_extra_is_named(project, monkeypatch, file):
+    monkeypatch.setattr("haltline.protocol.errors.find_spec", lambda name: name not in ("openpyxl", "pyarrow"))
+    assert 'pip install ".[tables]"' in refusal(project, file)
