@@ -7,11 +7,14 @@ The planner is imported inside each function, so that `haltline --help` and `imp
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
+
+import msgspec
 
 from haltline.protocol import results
 from haltline.protocol.errors import PlanError, Refused
@@ -53,10 +56,10 @@ Listener = Callable[[Event], None] | None
 def _blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     @wraps(function)
     def blocking(*args: P.args, **keys: P.kwargs) -> T:
-        from haltline.planner.engine.signals import run_to_end
+        from haltline.planner.commands.blocking import block_on
 
         listener: Any = keys.get("on_event")
-        return run_to_end(function(*args, **keys), listener)
+        return block_on(function(*args, **keys), listener)
 
     blocking.__name__ = blocking.__qualname__ = function.__name__.removeprefix("a")
     return blocking
@@ -239,6 +242,18 @@ def queue(plan: Source = None, *, workspace: Location = ".") -> results.Queue:
         return reader.queue()
 
 
+def export(plan: Source = None, *, wide: bool = False, workspace: Location = ".") -> list[dict[str, Any]]:
+    """Rows of plain values, all with the same keys: one for each unit or, with `wide`, one for each item."""
+    if not wide:
+        with unit_rows(plan, workspace) as units:
+            return [msgspec.json.decode(msgspec.json.encode(row)) for row in units]
+    with wide_table(plan, workspace) as table:
+        rows = list(table.rows)
+    for note in table.notes:
+        warnings.warn(note, stacklevel=2)
+    return rows
+
+
 def last_request(unit: str, plan: Source, workspace: Location) -> dict[str, Any]:
     with _reading(plan, workspace, unit) as reader:
         reader.find(unit)
@@ -273,11 +288,20 @@ def stats(plan: Source, workspace: Location, by: str) -> results.Stats:
         return stats(reader.state, by)
 
 
-def export(plan: Source, workspace: Location) -> list[results.Row]:
+@contextmanager
+def unit_rows(plan: Source, workspace: Location) -> Iterator[Iterator[results.Row]]:
     from haltline.planner.commands.queries.overview import rows
 
     with _reading(plan, workspace) as reader:
-        return list(rows(reader))
+        yield rows(reader)
+
+
+@contextmanager
+def wide_table(plan: Source, workspace: Location) -> Iterator[results.Table]:
+    from haltline.planner.commands.queries.wide import wide
+
+    with _reading(plan, workspace) as reader:
+        yield wide(reader)
 
 
 def report(plan: Source, workspace: Location) -> results.Overview:

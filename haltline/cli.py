@@ -16,13 +16,13 @@ from rich.console import Console
 from typer import Argument, Option
 
 from haltline import api
-from haltline.protocol.errors import HaltlineError, Interrupted, PlanError, Refused, StorageError, is_machine_trouble
+from haltline.protocol.errors import HaltlineError, Interrupted, PlanError, Refused, is_machine_trouble
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Diff, PlanDiff, Problem, Settled, Status
 from haltline.views import evidence, export, github, markdown, measures, plans
 from haltline.views import status as status_view
 from haltline.views.live import Progress
-from haltline.views.output import guard_streams, save
+from haltline.views.output import guard_streams, saving
 from haltline.views.prompts import confirmer
 from haltline.views.text import command, console, say
 
@@ -358,18 +358,24 @@ def report(
 
 @app.command("export")
 def export_(
-    form: Annotated[Literal["jsonl", "csv"], Option("--format")] = "jsonl",
+    form: Annotated[
+        export.Format | None, Option("--format", help="Default: by the extension of --output, or else jsonl.")
+    ] = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Default: standard output.")] = None,
+    wide: Annotated[bool, Option("--wide", help="One row for each item, with every stage's result.")] = False,
     plan: Plan = None,
 ) -> None:
     """Print every unit's item and result."""
     with _errors(json=False):
-        rows = api.export(plan, ".")
-        data = export.as_csv(rows) if form == "csv" else export.as_jsonl(rows)
-        if output:  # Excel reads a CSV file as UTF-8 only after a byte order mark
-            _save(output, data, "utf-8-sig" if form == "csv" else "utf-8")
-        else:
-            sys.stdout.buffer.write(data.encode())
+        form = export.choose_format(form, output)
+        if not wide:
+            with api.unit_rows(plan, ".") as rows:
+                export.write_units(rows, form, output)
+            return
+        with api.wide_table(plan, ".") as table:
+            export.write_table(table, form, output)
+        for note in table.notes:
+            say(console("err"), note)
 
 
 @app.command()
@@ -534,12 +540,9 @@ def _settled_exit_code(found: Settled) -> int:
     return 0 if found.passed and not found.uncommitted else 3
 
 
-def _save(file: Path, text: str, encoding: str = "utf-8") -> dict[str, str]:
-    try:
-        save(file, text.encode(encoding))
-    except OSError as error:
-        kind = StorageError if is_machine_trouble(error) else Refused
-        raise kind(f"cannot write {file}: {error.strerror}") from None
+def _save(file: Path, text: str) -> dict[str, str]:
+    with saving(file) as stream:
+        stream.write(text.encode())
     return {"output": str(file)}
 
 

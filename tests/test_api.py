@@ -1,12 +1,15 @@
 import asyncio
+import os
+import signal
 import subprocess
 import sys
 import threading
 
+import pandas
 import pydantic
 import pytest
 from lab import Says, gives
-from project import question, until
+from project import question, rows, until
 
 import haltline
 
@@ -40,8 +43,6 @@ def test_cancelling_an_async_run_leaves_it_interrupted_and_unlocked(project, lab
     lab.on("a", Says(after=threading.Event()), gives({}))
 
     async def main():
-        with pytest.raises(haltline.Refused, match="arun"):
-            haltline.run()
         task = asyncio.create_task(haltline.arun())
         await asyncio.to_thread(until, lab.seen)
         assert haltline.status().state == "running"
@@ -81,3 +82,63 @@ def test_start_up_imports_nothing_heavy_or_posix_only(project):
     )
     for command in ("--help", "status", "check"):
         assert subprocess.run([sys.executable, "-c", code, command], capture_output=True).returncode == 0, command
+
+
+def in_a_notebook(cell):
+    """Its loop is running, and Ctrl-C raises KeyboardInterrupt in the cell."""
+
+    async def main():
+        return cell()
+
+    loop = asyncio.new_event_loop()
+    try:
+        return loop.run_until_complete(main())
+    finally:
+        loop.close()
+
+
+@pytest.mark.parametrize("place", ["script", "notebook", "awaited"])
+def test_a_dataframe_goes_in_and_comes_back_with_its_results(project, lab, place):
+    frame = pandas.DataFrame({"zip": ["08001", "00120"], "weight": [1.5, None]})
+    stage = rows(frame, key="zip", task="Row [{{ item.zip }}] <<row>>", output_schema=Order)
+    plan = {**project.head(name="orders", on_halt="continue"), "briefs": [stage]}
+    lab.on("row", gives({"quantity": 2}), Says("Sure."))
+
+    def cell():
+        haltline.run(plan)
+        return haltline.export(plan, wide=True)
+
+    async def awaited():
+        await haltline.arun(plan)
+        return haltline.export(haltline.load(plan), wide=True)
+
+    ways = {"script": cell, "notebook": lambda: in_a_notebook(cell), "awaited": lambda: asyncio.run(awaited())}
+    found = pandas.DataFrame(ways[place]())
+    pandas.testing.assert_frame_equal(found[["zip", "weight"]], frame)
+    assert found["row.state"].tolist() == ["done", "halted"] and found["row.quantity"].fillna(0).tolist() == [2, 0]
+    units = haltline.export(plan)
+    assert pandas.DataFrame(units)["id"].tolist() == ["row:08001", "row:00120"]
+    assert (units[0]["result"], units[1]["fault"]["kind"]) == ({"quantity": 2}, "invalid_json")
+    project.cli("export", "--wide", "-o", "out.parquet")
+    assert pandas.read_parquet("out.parquet")["row.state"].tolist() == ["done", "halted"]
+
+
+@pytest.mark.parametrize(("times", "state"), [(1, "done"), (2, "halted")])
+def test_interrupting_a_notebooks_cell_is_like_ctrl_c(project, lab, times, state):
+    project.plan(question("a"), question("b", needs=["a"]))
+    answer = threading.Event()
+
+    def interrupt_and_wait(seen):
+        os.kill(os.getpid(), signal.SIGINT)
+        return Says(gives({}).text, after=answer)
+
+    def on_event(event):
+        if event.type == "notice" and times == 2:
+            os.kill(os.getpid(), signal.SIGINT)
+        elif event.type == "notice":
+            answer.set()
+
+    lab.on("a", interrupt_and_wait)
+    with pytest.raises(KeyboardInterrupt):
+        in_a_notebook(lambda: haltline.run(on_event=on_event))
+    assert project.states() == {"a": state, "b": "pending"}

@@ -1,6 +1,7 @@
 """What commands return. `--json` prints these as they are, so their fields are promises."""
 
 import json
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -332,6 +333,40 @@ class Row(Struct, frozen=True):
     quotes: tuple[Quote, ...] = ()
 
 
+class Table(Struct, frozen=True):
+    """An export with named columns. Its rows can be read once, and its notes are complete after that."""
+
+    columns: list[str]
+    rows: Iterator[dict[str, Any]]
+    notes: list[str] = []
+
+
+class Outcome(Struct, frozen=True):
+    """What one stage made of an item. Only one that is done has fields."""
+
+    state: UnitState | Literal["stale"]
+    model: str | None
+    cost_usd: float | None
+    fields: dict[str | None, Any] = {}  # a result that is not an object stands under None
+    quotes: tuple[Quote, ...] = ()
+    gaps: tuple[str, ...] = ()
+    fault: Fault | None = None
+
+
+class ResultRow(Struct, frozen=True):
+    item: dict[str, Any]
+    outcomes: dict[str, Outcome]  # by brief
+
+
+class Results(Struct, frozen=True):
+    """The first rows of one pipeline, out of `total`."""
+
+    item_fields: list[str]
+    fields: dict[str, list[str | None]]  # of each brief's result
+    rows: list[ResultRow]
+    total: int
+
+
 class Span(Struct, frozen=True):
     unit: str
     start: float
@@ -351,6 +386,7 @@ class Overview(Struct, frozen=True):
     spans: list[Span]
     details: list[UnitDetail]
     diffs: dict[str, str]
+    results: list[Results]
 
 
 class Review(Struct, frozen=True):
@@ -387,6 +423,12 @@ class Event(Struct, frozen=True, gc=False):
     count: int = 0
     usage: Usage | None = None
     cost_usd: float | None = None
+
+
+def quote_places(quotes: Sequence[Quote]) -> list[dict[str, Any]] | None:
+    """Where each quote is, without its words, for one cell of a table."""
+    places = [{"pointer": each.pointer, "source": each.source, "page": each.page, "line": each.line} for each in quotes]
+    return [{name: value for name, value in place.items() if value is not None} for place in places] or None
 
 
 def call_subject(arguments: Any) -> str:

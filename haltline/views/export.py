@@ -1,18 +1,27 @@
-"""Every unit's item and result, as JSON lines or as CSV that is safe to open in a spreadsheet."""
+"""Items and results, as JSON lines, or as a table that is safe to open in a spreadsheet."""
 
+import codecs
 import csv
-import io
 import json
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, Literal
 
 import msgspec
 
+from haltline.protocol.errors import need_extra
 from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
-from haltline.protocol.results import Row
+from haltline.protocol.results import Row, Table, quote_places
+from haltline.views import tables
+from haltline.views.output import saving, set_aside
 
+Format = Literal["jsonl", "csv", "xlsx", "parquet"]
+
+_BY_EXTENSION: dict[str, Format] = {".csv": "csv", ".xlsx": "xlsx", ".parquet": "parquet"}
+_WRITTEN_BY = {"xlsx": "xlsxwriter", "parquet": "pyarrow"}
 _OWN_COLUMNS = ("id", "item", "state", "via", "stale", "fault", "gaps")
 _FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -27,32 +36,76 @@ def as_json(value: object, *, indent: bool = False) -> str:
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded)
 
 
-def as_jsonl(rows: Sequence[Row]) -> str:
-    return "".join(f"{as_json(row)}\n" for row in rows)
+def choose_format(asked: Format | None, file: Path | None) -> Format:
+    """Raises Refused if it needs an extra that is not installed."""
+    form = asked or _BY_EXTENSION.get(file.suffix.lower() if file else "", "jsonl")
+    if form in _WRITTEN_BY:
+        need_extra("tables", _WRITTEN_BY[form], f"an export as {form}")
+    return form
 
 
-def as_csv(rows: Sequence[Row]) -> str:
+def write_units(rows: Iterable[Row], form: Format, file: Path | None) -> None:
+    with saving(file, is_text=form not in _WRITTEN_BY) as stream:
+        if form == "jsonl":
+            _write_jsonl(rows, stream)
+            return
+        with _flattened(rows, with_quotes=form != "csv") as table:  # programs rely on the columns of the CSV
+            _write(table, form, stream, is_file=file is not None)
+
+
+def write_table(table: Table, form: Format, file: Path | None) -> None:
+    with saving(file, is_text=form not in _WRITTEN_BY) as stream:
+        _write(table, form, stream, is_file=file is not None)
+
+
+def _write(table: Table, form: Format, stream: IO[bytes], *, is_file: bool) -> None:
+    if form == "jsonl":
+        _write_jsonl(table.rows, stream)
+    elif form == "xlsx":
+        tables.write_xlsx(table, stream)
+    elif form == "parquet":
+        tables.write_parquet(table, stream)
+    else:
+        # Excel reads a CSV file as UTF-8 only after a byte order mark.
+        writer = csv.writer(codecs.getwriter("utf-8-sig" if is_file else "utf-8")(stream))
+        writer.writerow(map(_cell, table.columns))
+        writer.writerows([_cell(row.get(column)) for column in table.columns] for row in table.rows)
+
+
+def _write_jsonl(rows: Iterable[object], stream: IO[bytes]) -> None:
+    for row in rows:
+        stream.write(f"{as_json(row)}\n".encode())
+
+
+@contextmanager
+def _flattened(rows: Iterable[Row], *, with_quotes: bool) -> Iterator[Table]:
     """A field of the result is a column under its own name, or as result.NAME where that name is taken."""
-    records = [_record(row) for row in rows]
-    columns = list(dict.fromkeys(key for record in records for key in record if key not in _OWN_COLUMNS))
-    items = [column for column in columns if column.startswith("item.")]
-    header = ["id", "item", *items, *_OWN_COLUMNS[2:], *(column for column in columns if column not in items)]
-    out = io.StringIO()
-    writer = csv.writer(out)
-    writer.writerow(map(_cell, header))
-    writer.writerows([_cell(record.get(column)) for column in header] for record in records)
-    return out.getvalue()
+    own = (*_OWN_COLUMNS, "quoted_at") if with_quotes else _OWN_COLUMNS
+    seen: dict[str, None] = {}
+
+    def records() -> Iterator[dict[str, Any]]:
+        for row in rows:
+            record = _record(row, own)
+            seen.update(dict.fromkeys(record))
+            yield record
+
+    with set_aside(records()) as kept:
+        items = [column for column in seen if column.startswith("item.")]
+        fields = [column for column in seen if column not in own and column not in items]
+        yield Table(["id", "item", *items, *own[2:], *fields], kept)
 
 
-def _record(row: Row) -> dict[str, Any]:
+def _record(row: Row, own: tuple[str, ...]) -> dict[str, Any]:
     fault = row.fault and named(row.fault)
-    own_values = (row.id, row.item, row.state, row.via, row.stale, fault, "; ".join(row.gaps))
+    own_values = (row.id, row.item, row.state, row.via, row.stale, fault, "; ".join(row.gaps) or None)
     record = dict(zip(_OWN_COLUMNS, own_values, strict=True))
+    if "quoted_at" in own:
+        record["quoted_at"] = quote_places(row.quotes)
     if isinstance(row.item, dict):
         record |= {f"item.{key}": value for key, value in row.item.items()}
     if isinstance(row.result, dict):
         for key, value in row.result.items():
-            is_taken = key in (*_OWN_COLUMNS, "result") or key.startswith(("item.", "result."))
+            is_taken = key in (*own, "result") or key.startswith(("item.", "result."))
             column = f"result.{key}" if is_taken else key
             record[column] = value
     elif row.result is not None:

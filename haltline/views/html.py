@@ -11,6 +11,9 @@ from haltline.protocol.results import Overview, UnitDetail
 from haltline.protocol.wording import many
 from haltline.views import charts, export, measures, text
 
+# What a table of results shows of each item or result, of each unit's quotes, and of each value.
+_MOST = {"fields": 20, "quotes": 10, "characters": 300}
+
 
 def report(overview: Overview) -> str:
     environment = jinja2.Environment(
@@ -35,6 +38,7 @@ def report(overview: Overview) -> str:
         timeline=charts.timeline(overview.spans),
         causes=Counter(named(fault) for fault in faults if fault).most_common(12),
         groups=_sections(overview.details),
+        most=_MOST,
         nonce=secrets.token_urlsafe(16),
     )
 

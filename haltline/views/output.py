@@ -7,8 +7,17 @@ import secrets
 import select
 import shutil
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, TextIO
+
+import msgspec
+
+from haltline.protocol.errors import Refused, StorageError, is_machine_trouble
+
+_IN_MEMORY = 32 * 2**20  # bytes of output, past which it waits in a temporary file
 
 
 class Forgiving(io.FileIO):
@@ -41,11 +50,39 @@ def guard_streams() -> Forgiving:
     return out
 
 
-def save(file: Path, data: bytes) -> None:
-    """If this fails, the old file is as it was."""
+@contextmanager
+def set_aside(rows: Iterable[dict[str, Any]]) -> Iterator[Iterator[dict[str, Any]]]:
+    """Go through all the rows, and give them again, for a format that must know its columns first."""
+    with SpooledTemporaryFile(_IN_MEMORY) as kept:
+        for row in rows:
+            kept.write(msgspec.json.encode(row) + b"\n")
+        kept.seek(0)
+        yield map(msgspec.json.decode, kept)
+
+
+@contextmanager
+def saving(file: Path | None, *, is_text: bool = True) -> Iterator[IO[bytes]]:
+    """A stream for a file, or for standard output. A file is replaced only once all of the new one is written."""
+    if file is None and is_text:
+        yield sys.stdout.buffer
+        return
+    try:
+        with SpooledTemporaryFile(_IN_MEMORY) as data:
+            yield data
+            if file is None:
+                _copy(data, sys.stdout.buffer, is_text=False)
+            else:
+                _save(file, data, is_text=is_text)
+    except OSError as error:
+        kind = StorageError if is_machine_trouble(error) else Refused
+        raise kind(f"cannot write {file or 'the output'}: {error.strerror}") from None
+
+
+def _save(file: Path, data: IO[bytes], *, is_text: bool) -> None:
     is_stream = file.absolute().parent in (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
     if is_stream or (file.exists() and not file.is_file()):
-        file.write_bytes(data)
+        with file.open("wb") as stream:
+            _copy(data, stream, is_text=is_text)
         return
     target = Path(os.path.realpath(file))
     if target.exists() and not os.access(target, os.W_OK):
@@ -55,21 +92,29 @@ def save(file: Path, data: bytes) -> None:
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY):
             raise
-        target.write_bytes(data)  # its folder is closed to us, or it is a mount of its own, so there is no other way
+        with target.open("wb") as stream:  # its folder is closed to us, or it is a mount, so there is no other way
+            _copy(data, stream)
 
 
-def _replace(target: Path, data: bytes) -> None:
+def _replace(target: Path, data: IO[bytes]) -> None:
     staged = target.with_name(f".{secrets.token_hex(8)}.haltline-output")
     try:
         with staged.open("xb") as stream:
             if target.exists():
                 shutil.copymode(target, staged)
-            stream.write(data)
+            _copy(data, stream)
             stream.flush()
             os.fsync(stream.fileno())
         staged.replace(target)
     finally:
         staged.unlink(missing_ok=True)
+
+
+def _copy(data: IO[bytes], stream: IO[bytes], *, is_text: bool = True) -> None:
+    if not is_text and stream.isatty():
+        raise Refused("this format is not text, so it is not written to a terminal. Name a file with --output")
+    data.seek(0)
+    shutil.copyfileobj(data, stream)
 
 
 def _as_text(raw: Forgiving, earlier: TextIO | None, *, by_line: bool) -> TextIO:

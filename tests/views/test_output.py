@@ -55,7 +55,8 @@ def test_a_lost_terminal_keeps_the_reply_in_flight(project, lab):
 
 
 @pytest.mark.parametrize("command", ["export", "report"])
-def test_a_file_that_cannot_be_written_stays_as_it_was(project, lab, command):
+def test_a_file_that_cannot_be_written_stays_as_it_was(project, lab, monkeypatch, command):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # or the limit on size would leave broken .pyc files
     project.plan(question("a"))
     lab.on("a", gives({"text": "x" * 5000}))
     haltline.run()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from haltline.planner.commands.queries.query import PlanReader
+from haltline.planner.commands.queries.wide import quotes_of, results
 from haltline.protocol import redact
 from haltline.protocol.digest import digest
 from haltline.protocol.faults import named
@@ -30,7 +31,8 @@ def rows(reader: PlanReader) -> Iterator[Row]:
             item = recorded_items(listed.items).get(unit_id)
         item = map_texts(item, reader.contents.secrets.seal)
         view = reader.view(unit_id, unit)
-        yield Row(unit_id, item, view.state, view.via, view.stale, view.fault, view.result, view.gaps)
+        quotes = quotes_of(reader, unit_id)
+        yield Row(unit_id, item, view.state, view.via, view.stale, view.fault, view.result, view.gaps, quotes)
 
 
 def overview(reader: PlanReader) -> Overview:
@@ -51,7 +53,8 @@ def overview(reader: PlanReader) -> Overview:
             diffs[unit_id] = redact.sample(text, reader.contents.secrets, size=_DIFF_CHARS)[0]
     spans.sort(key=lambda span: span.start)
     made = evidence.moment(time.time())
-    return Overview(made, reader.status(), stats(reader.state, "model"), reader.briefs(), spans, details, diffs)
+    rates, tables = stats(reader.state, "model"), list(results(reader))
+    return Overview(made, reader.status(), rates, reader.briefs(), spans, details, diffs, tables)
 
 
 def whole_diff(reader: PlanReader) -> PlanDiff:

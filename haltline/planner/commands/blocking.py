@@ -1,0 +1,52 @@
+"""A blocking call, also where an event loop is already running, as in a notebook."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from haltline.planner.engine.signals import interrupt, run_to_end
+from haltline.protocol.results import Event
+
+T = TypeVar("T")
+
+
+def block_on(work: Coroutine[Any, Any, T], emit: Callable[[Event], None] | None) -> T:
+    if not _has_a_loop():
+        return run_to_end(work, emit)
+    # A thread cannot run two loops, so the work gets a thread of its own, and this one passes Ctrl-C on to it.
+    on_interrupt: Future[Callable[[], object]] = Future()
+
+    async def interruptible() -> T:
+        loop, task, asked = asyncio.get_running_loop(), asyncio.current_task(), interrupt()
+        assert task
+
+        def stop() -> None:
+            if asked.is_set():
+                task.cancel()
+            elif emit:
+                emit(Event("notice", text="Finishing what is in flight. Interrupt again to abandon it."))
+            asked.set()
+
+        on_interrupt.set_result(lambda: loop.call_soon_threadsafe(stop))
+        return await work
+
+    with ThreadPoolExecutor(1, "haltline") as thread:
+        outcome = thread.submit(contextvars.copy_context().run, run_to_end, interruptible(), emit)
+        while not outcome.done():
+            try:
+                wait([outcome], timeout=0.2)  # on Windows, Ctrl-C does not end a wait
+            except KeyboardInterrupt:
+                with suppress(RuntimeError):  # its loop has just closed
+                    on_interrupt.result()()
+        return outcome.result()
+
+
+def _has_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

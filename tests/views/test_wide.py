@@ -1,0 +1,103 @@
+"""`export --wide`: one row for each item."""
+
+import json
+import re
+
+import pytest
+from lab import Says, gives
+from project import question, rows
+
+import haltline
+
+NUMBERED = [{"n": 3, "team": "b"}, {"n": 1, "team": "a"}, {"n": 2, "team": "b"}]
+LABELLED = {"type": "object", "properties": {"label": {"type": "string"}, "rare": {"type": "string"}}}
+
+
+def numbered(items=NUMBERED, **keys):
+    return rows(items, **{"key": "n", "task": "Row [{{ item.n }}] <<row>>", "canary": 0, **keys})
+
+
+def label(seen):
+    number = re.search(r"Row \[(\d)\]", seen.text)[1]
+    return Says("Sure.") if number == "2" else gives({"label": f"L{number}"})
+
+
+def columns(*names, **keys):
+    return [tuple(row[name] for name in names) for row in haltline.export(wide=True, **keys)]
+
+
+def test_every_row_has_every_column_in_the_inputs_order(project, lab):
+    project.plan(numbered(output_schema=LABELLED), question("other"), on_halt="continue")
+    names = ["n", "team", "row.state", "row.model", "row.cost_usd", "row.label", "row.rare"]
+    assert [list(row) for row in haltline.export(wide=True)] == [names] * 3
+    lab.on("row", label)
+    lab.on("other", gives({"x": 1}))
+    haltline.run()
+    assert columns("n", "row.state", "row.model", "row.label", "row.rare") == [
+        (3, "done", "lab/m", "L3", None),
+        (1, "done", "lab/m", "L1", None),
+        (2, "halted", "lab/m", None, None),
+    ]
+    assert [json.loads(line) for line in project.cli("export", "--wide").splitlines()] == haltline.export(wide=True)
+    assert project.cli("export", "--wide", "--format", "csv").splitlines()[0] == ",".join(names)
+    haltline.resolve("row:2", "done", result={"label": "mine"})
+    assert columns("row.state", "row.model", "row.label")[2] == ("done", None, "mine")
+
+
+@pytest.mark.parametrize("keys", [{"task": "Row [{{ item.n }}] {{ item.team }} <<row>>"}, {"verify": "true"}])
+def test_a_result_of_a_row_that_has_changed_is_left_out(project, lab, keys):
+    project.plan(numbered(NUMBERED[:2], **keys))
+    lab.on("row", label)
+    haltline.run()
+    project.plan(numbered([NUMBERED[0], {"n": 1, "team": "z"}], **keys))
+    with pytest.warns(UserWarning, match="1 stale result"):
+        assert columns("team", "row.state", "row.label") == [("b", "done", "L3"), ("z", "stale", None)]
+    assert "1 stale result" in project.cli("export", "--wide")
+
+
+def test_names_that_clash_lose_nothing(project, lab):
+    project.plan(numbered([{"n": 1, "row.state": "mine", "item.row.state": "mine too", "row.x": "old"}]))
+    lab.on("row", gives({"state": "Ohio", "result.state": "Utah", "result": 1, "x": "new"}))
+    haltline.run()
+    assert haltline.export(wide=True) == [
+        {"n": 1, "item.item.row.state": "mine", "item.row.state": "mine too", "item.row.x": "old"}
+        | {"row.state": "done", "row.model": "lab/m", "row.cost_usd": None, "row.x": "new"}
+        | {"row.result.state": "Ohio", "row.result.result.state": "Utah", "row.result.result": 1}
+    ]
+
+
+def test_briefs_share_rows_only_if_they_have_the_same_items(project, lab):
+    def stage(name, items):
+        return rows(items, id=name, output_schema={"type": "integer"})
+
+    project.plan(stage("a", ["x", "y"]), stage("b", ["x"]), stage("c", ["x", "y"]))
+    lab.on("row", gives(7))
+    haltline.run()
+    assert columns("item", "a.result", "b.state", "c.result") == [
+        ("x", 7, None, 7),
+        ("y", 7, None, 7),
+        ("x", None, "done", None),
+    ]
+
+
+def test_a_plan_with_no_items_is_one_row(project, lab):
+    project.plan(question("a"), question("b", needs=["a"]))
+    lab.on("a", gives({"x": 1}))
+    lab.on("b", Says("Sure."))
+    haltline.run()
+    assert columns("a.x", "b.state") == [(1, "halted")]
+
+
+def test_items_that_are_not_known_yet_are_one_row_that_says_so(project):
+    project.plan(question("a"), rows({"from": "a", "path": "/list"}))
+    assert haltline.export(wide=True) == [{"row.state": "pending", "row.model": None, "row.cost_usd": None}]
+
+
+def test_a_plan_that_cannot_be_read_gives_its_last_rows_with_a_warning(project, lab):
+    project.plan(numbered(), on_halt="continue")
+    lab.on("row", label)
+    haltline.run()
+    before = haltline.export(wide=True)
+    project.write("plan.yaml", "briefs: [")
+    with pytest.warns(UserWarning, match="stale result cannot be told"):
+        assert haltline.export(wide=True) == before
