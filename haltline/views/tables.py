@@ -18,9 +18,8 @@ EXCEL_ROWS = 1_048_576
 EXCEL_COLUMNS = 16_384
 EXCEL_CELL = 32_767  # in UTF-16 units
 _EXCEL_DIGITS = 15
-# A workbook spells a control character as _xHHHH_. The library guards text that looks like that, but misses such text
-# that overlaps more of it, as _x0041_x0042_ does. Written as two runs, split at this place, it is never misread.
-_INSIDE_AN_ESCAPE = re.compile("(?<=_)(?=x[0-9A-Fa-f]{4})")
+# A workbook spells a control character as _xHHHH_. The library guards text that looks like that, except in this case.
+_MISREAD = re.compile(r"_x[0-9A-Fa-f]{4}(_x[0-9A-Fa-f]{4}_|[\x00-\x08\x0b-\x1f\ufffe\uffff])")
 
 _BATCH_ROWS = 10_000
 
@@ -31,7 +30,7 @@ def write_xlsx(table: Table, stream: IO[bytes]) -> None:
     from xlsxwriter.exceptions import FileCreateError
 
     if len(table.columns) > EXCEL_COLUMNS:
-        raise _too_large(f"there are {len(table.columns):,} columns, and a sheet holds {EXCEL_COLUMNS:,}")
+        raise _no_fit(f"there are {len(table.columns):,} columns, and a sheet holds {EXCEL_COLUMNS:,}")
     with TemporaryDirectory(prefix="haltline-") as folder:
         file = Path(folder, "results.xlsx")
         try:
@@ -76,10 +75,10 @@ def _fill(book: Any, table: Table) -> None:
     sheet.freeze_panes(1, 0)
     for place, column in enumerate(table.columns):
         sheet.set_column(place, place, min(max(len(column) + 2, 14), 40))
-        _write_text(sheet, 0, place, _fitting(column, 0, column), heading)
+        sheet.write_string(0, place, _fitting(column, 0, column), heading)
     for number, row in enumerate(table.rows, 1):
         if number >= EXCEL_ROWS:
-            raise _too_large(f"there are more than the {EXCEL_ROWS - 1:,} rows that a sheet holds")
+            raise _no_fit(f"there are more than the {EXCEL_ROWS - 1:,} rows that a sheet holds")
         for place, column in enumerate(table.columns):
             value = row.get(column)
             if isinstance(value, bool):
@@ -87,26 +86,21 @@ def _fill(book: Any, table: Table) -> None:
             elif isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**_EXCEL_DIGITS):
                 sheet.write_number(number, place, value)
             elif value is not None:
-                _write_text(sheet, number, place, _fitting(_text(value), number, column), text)
-
-
-def _write_text(sheet: Any, number: int, place: int, text: str, style: Any) -> None:
-    first, *rest = _INSIDE_AN_ESCAPE.split(text)
-    if rest:
-        sheet.write_rich_string(number, place, style, first, *rest, style)
-    else:
-        sheet.write_string(number, place, text, style)
+                sheet.write_string(number, place, _fitting(_text(value), number, column), text)
 
 
 def _fitting(text: str, number: int, column: str) -> str:
     size = len(text.encode("utf-16-le")) // 2
     if size > EXCEL_CELL:
-        where = f'row {number + 1} of the column "{column[:60]}"'
-        raise _too_large(f"{where} has {size:,} characters, and a cell holds {EXCEL_CELL:,}")
-    return text
+        trouble = f"{size:,} characters, and a cell holds {EXCEL_CELL:,}"
+    elif found := _MISREAD.search(text):
+        trouble = f"the text {json.dumps(found[0])}, which a spreadsheet would read as other characters"
+    else:
+        return text
+    raise _no_fit(f'row {number + 1} of the column "{column[:60]}" has {trouble}')
 
 
-def _too_large(why: str) -> Refused:
+def _no_fit(why: str) -> Refused:
     return Refused(f"this does not fit in a workbook: {why}. Export it as parquet, csv or jsonl")
 
 

@@ -47,3 +47,21 @@ def test_the_report_works_offline_in_light_and_dark(project, lab, count):
             page.emulate_media(color_scheme=scheme)
             backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
         assert (len(backgrounds), len(fetched), errors, page.title()) == (2, 1, [], "plan.yaml: haltline report")
+
+
+def test_the_report_shows_results_with_each_quote_in_its_place(project, lab):
+    chromium = need(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
+    items = [{"n": n, EVIL: "x", "text": f"<b>Pay</b> {EVIL} <i>now</i>"} for n in range(201)]
+    project.plan(rows(items, key="n", quoted=["/said"], canary=0), on_halt="continue")
+    lab.on("row", lambda seen: gives({"said": "made up" if '"n": 1,' in seen.text else EVIL}))
+    haltline.run(limit=3)
+    project.cli("report")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=QUIET) as browser:
+        page = browser.new_context(offline=True).new_page()
+        page.goto((project.root / "report.html").as_uri())
+        shown = page.locator("#results tbody")
+        assert shown.count() == 200 and "the first 200 of 201 rows" in page.inner_text("#results")
+        assert shown.first.locator("q").inner_text() == items[0]["text"]
+        assert (shown.first.locator("mark").inner_text(), shown.first.locator("li small").count()) == (EVIL, 1)
+        assert "halted ungrounded" in shown.nth(1).inner_text() and "made up" not in shown.nth(1).inner_text()
+        assert page.locator("#results :is(img, script, i)").count() == 0 and page.title().startswith("plan.yaml")

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import shutil
 import subprocess
 import zipfile
@@ -54,13 +55,22 @@ def test_text_stays_text_in_libreoffice(project, lab, tmp_path, flags):
     assert {name: row[name] for name in expected} == expected
 
 
-@settings(max_examples=40)
-@given(st.lists(st.text(st.sampled_from("_x0041\r\n\t\0\x1f <r>/&'=é😀"), min_size=1), min_size=1))
-@example(TEXTS)
-@example(["_x0041_x0042_", "_x0041\x01", "a\r\nb", "\0", "x" * tables.EXCEL_CELL])
-def test_any_text_comes_back_from_a_workbook(texts):
-    sheet = CalamineWorkbook.from_filelike(written(tables.write_xlsx, texts)).get_sheet_by_index(0)
-    assert [value for (value,) in sheet.to_python()[1:]] == texts
+PIECES = ["_x0041", "_", "\r", "\n", "\t", "\0", "\x1f", " ", "<r>", "</r>", "&", "'", "=", "😀"]
+
+
+@settings(max_examples=80)
+@given(st.lists(st.sampled_from(PIECES), min_size=1).map("".join))
+@example("_x0041_x0042_")
+@example("_x0041\x01")
+@example("_x0041_ a\r\nb\0")
+@example("x" * tables.EXCEL_CELL)
+def test_any_text_comes_back_from_a_workbook_or_is_refused(text):
+    try:
+        stream = written(tables.write_xlsx, [text])
+    except haltline.Refused:
+        assert re.search("_x0041(_x|[\0\x01\r\x1f])", text)
+    else:
+        assert CalamineWorkbook.from_filelike(stream).get_sheet_by_index(0).to_python() == [["v"], [text]]
 
 
 def test_a_workbook_keeps_numbers_and_booleans():

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pyarrow.parquet as pq
 import pytest
 from lab import Says, gives
 from project import question, rows
@@ -101,3 +102,45 @@ def test_a_plan_that_cannot_be_read_gives_its_last_rows_with_a_warning(project, 
     project.write("plan.yaml", "briefs: [")
     with pytest.warns(UserWarning, match="stale result cannot be told"):
         assert haltline.export(wide=True) == before
+
+
+def test_later_stages_stand_beside_their_rows_and_a_group_repeats(project, lab):
+    priced = project.provider(prices={"m": {"input": 3, "output": 15}})
+    project.plan(
+        question("memo", for_each={"after": "judge", "by": "team"}, canary=0),
+        numbered([*NUMBERED, {"n": 4, "team": "a"}]),
+        question("judge", for_each={"after": "row"}, canary=0),
+        question("polish", for_each={"after": "memo"}, canary=0),
+        on_halt="continue",
+        providers={"lab": priced},
+    )
+    lab.on("row", label)
+    for name in ("judge", "memo", "polish"):
+        lab.on(name, gives({"by": name}))
+    status = haltline.run()
+    assert columns("n", "row.label", "judge.state", "memo.state", "memo.by", "polish.by") == [
+        (3, "L3", "done", "pending", None, None),
+        (1, "L1", "done", "done", "memo", "polish"),
+        (2, None, "pending", "pending", None, None),
+        (4, "L4", "done", "done", "memo", "polish"),
+    ]
+    before = haltline.export(wide=True)
+    costs = [cost for row in before for name, cost in row.items() if name.endswith(".cost_usd") and cost]
+    assert sum(costs) == pytest.approx(status.usage.cost_usd)
+    project.write("plan.yaml", "briefs: [")
+    with pytest.warns(UserWarning, match="cannot be read"):
+        assert haltline.export(wide=True) == before
+
+
+def test_exports_say_where_each_quote_is_and_the_csv_keeps_its_columns(project, lab):
+    project.write("terms.txt", "Terms\nPayment is due within 30 days of delivery.")
+    project.plan(rows({"files": "*.txt"}, context_files=["{{ item }}"], quoted=["/quotes/*"]))
+    lab.on("row", gives({"quotes": ["within 30 days"]}))
+    haltline.run()
+    place = {"pointer": "/result/quotes/0", "source": "terms.txt", "line": 2}
+    assert columns("row.quotes", "row.quoted_at") == [(["within 30 days"], [place])]
+    (quote,) = haltline.export()[0]["quotes"]
+    assert quote.items() >= place.items() and quote["after"].startswith(" of delivery")
+    assert project.cli("export", "--format", "csv").splitlines()[0] == "id,item,state,via,stale,fault,gaps,quotes"
+    project.cli("export", "-o", "out.parquet")
+    assert json.loads(pq.read_table("out.parquet")["quoted_at"][0].as_py()) == [place]

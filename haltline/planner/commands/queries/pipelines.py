@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import msgspec
 
-from haltline.briefs.expand import Unit, field_of, text_of
-from haltline.briefs.models import ForEachKeys
+from haltline.briefs.expand import Unit, text_of
 from haltline.briefs.plan import Brief
 from haltline.planner.commands.queries.query import PlanReader
 from haltline.protocol.ids import UnitId
@@ -26,7 +24,7 @@ class Stage:
     units: dict[str, Unit | None]  # by key, in the input's order
     packed: dict[str, bytes]  # each key's item, as JSON
     follows: Stage | None = None
-    by: str | None = None
+    groups: dict[str, str] | None = None  # with `by`: for each key of the stage that it follows, its own
 
     @property
     def first(self) -> Stage:
@@ -41,31 +39,20 @@ class Stage:
         if NO_KEY in self.units:
             return NO_KEY
         key = self.follows.key_for(row_key) if self.follows else row_key
-        if key and self.follows and self.by:
-            key = self._groups.get(self.follows.value_of(key, self.by))
+        if key and self.groups is not None:
+            key = self.groups.get(key)
         return key if key in self.units else None
-
-    def value_of(self, key: str, name: str) -> str | None:
-        """A field of an item, as the text by which items are grouped."""
-        item, brief = self.item(key), self.first.brief
-        if brief and self.units[key]:
-            return text_of(field_of(brief, item, name)).strip()
-        if isinstance(item, dict) and name in item:
-            return text_of(item[name]).strip()
-        return None
-
-    @cached_property
-    def _groups(self) -> dict[str | None, str]:
-        return {self.value_of(key, self.by or ""): key for key in self.units}
 
 
 def stages(reader: PlanReader) -> list[Stage]:
     """Every brief, in the plan's order, linked to the one whose items it shares."""
     found = {stage.id: stage for stage in _unlinked(reader)}
     for stage in found.values():
-        source = stage.brief.for_each if stage.brief else None
-        if isinstance(source, ForEachKeys) and source.after:
-            stage.follows, stage.by = found[source.after], source.by
+        if reader.inputs and stage.brief and stage.brief.after:
+            stage.follows = found[stage.brief.after]
+            if stage.brief.by:
+                groups = reader.inputs.catalog.listing(stage.brief).groups
+                stage.groups = {_key(member): _key(group) for group, members in groups.items() for member in members}
 
     firsts: list[Stage] = []
     for stage in found.values():
@@ -93,7 +80,7 @@ def _unlinked(reader: PlanReader) -> Iterator[Stage]:
         packed = {key: unit.packed for key, unit in own.items() if unit}
         if not packed and own and listed and listed.items:
             recorded = reader.contents.sealed_items(listed.items)
-            packed = {UnitId.parse(unit_id).key: bytes(item) for unit_id, item in recorded.items()}
+            packed = {_key(unit_id): bytes(item) for unit_id, item in recorded.items()}
         has_items = brief.for_each is not None if brief else brief_id in had_items
         yield Stage(brief_id, brief, has_items, own, packed)
 
@@ -106,6 +93,21 @@ def _link_if_grouped(stage: Stage, needed: Stage) -> None:
     if not isinstance(item, dict) or len(item) != 1:
         return
     (name,) = item
-    values = {stage.value_of(key, name) for key in stage.units}
-    if values == {needed.value_of(key, name) for key in needed.units}:
-        stage.follows, stage.by = needed, name
+    own = {value: key for key, value in _values(stage, name).items()}
+    earlier = _values(needed, name)
+    if own.keys() == set(earlier.values()):
+        stage.follows, stage.groups = needed, {key: own[value] for key, value in earlier.items()}
+
+
+def _values(stage: Stage, name: str) -> dict[str, str | None]:
+    """Each key, with one field of its item as text. A plain item is taken for a file, whose field is `path`."""
+    values: dict[str, str | None] = {}
+    for key in stage.units:
+        item = stage.item(key)
+        fields = item if isinstance(item, dict) else {"path": item}
+        values[key] = text_of(fields[name]).strip() if name in fields else None
+    return values
+
+
+def _key(unit_id: str) -> str:
+    return UnitId.parse(unit_id).key

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from msgspec import structs
-
 from haltline.planner.commands.queries.pipelines import Stage, stages
 from haltline.planner.commands.queries.query import PlanReader
 from haltline.protocol.events import Quote
@@ -51,10 +49,10 @@ def results(reader: PlanReader) -> Iterator[Results]:
 
 def quotes_of(reader: PlanReader, unit_id: str) -> tuple[Quote, ...]:
     """Where the quotes of a done unit's result stand."""
-    history, seal = reader.state.of(unit_id), reader.contents.secrets.seal
+    history = reader.state.of(unit_id)
     if history.state != "done" or not (history.current and history.current.judged):
         return ()
-    return tuple(Quote(**map_texts(structs.asdict(quote), seal)) for quote in history.current.judged.quotes)
+    return history.current.judged.quotes
 
 
 class _Sheet:
@@ -158,7 +156,7 @@ class _Sheet:
 
 
 def _is_grouped(stage: Stage) -> bool:
-    return bool(stage.by) or (stage.follows is not None and _is_grouped(stage.follows))
+    return stage.groups is not None or (stage.follows is not None and _is_grouped(stage.follows))
 
 
 def _model(history: UnitHistory) -> str | None:
