@@ -182,3 +182,29 @@ def test_a_pointer_is_compared_with_the_schema(project, pointer, said):
 def test_it_needs_a_schema(project):
     plan(project, output_schema=None)
     assert "no output_schema" in project.cli("check", code=2)
+
+
+def test_a_listed_file_counts(project, lab):
+    plan(project, inline=False)
+    lab.on("a", TRUE)
+    project.cli("run")
+    assert project.states() == {"a": "done"}
+
+
+def test_only_its_own_piece_counts(project, lab):
+    project.write("c.pdf", (SAMPLES / "contract.pdf").read_bytes())
+    pieces = {"files": "*.pdf", "split": {"pages": 1}}
+    project.plan(rows(pieces, output_schema=SCHEMA, quoted="/q", canary=0), on_halt="continue")
+    lab.on("row", TRUE)
+    project.cli("run", code=3)
+    assert list(project.states().values()) == ["done", "halted", "halted"]
+
+
+def test_an_earlier_result_does_not_count(project, lab):
+    task = "Check {{ result.q }} <<b>>"
+    later = question("b", for_each={"after": "row"}, task=task, output_schema=SCHEMA, quoted="/q")
+    project.plan(rows(["a text"]), later)
+    lab.on("row", TRUE)
+    lab.on("b", TRUE)
+    project.cli("run", code=3)
+    assert project.fault("b:a text") == ("ungrounded", "not_in_source")
