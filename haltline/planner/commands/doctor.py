@@ -90,11 +90,15 @@ def _proposal(engine: Engine, pairs: dict[str, tuple[Request, Request]], samples
     notes = [
         f"One asks for a greeting under a schema (up to {probes.AMPLE} tokens), "
         f"and one for a count that is cut at {probes.SHORT}.",
-        "The others ask for a greeting with a brief's schema, tools, params and max_tokens. "
-        "The worst case is that each uses all of its max_tokens.",
-        "No task, file or row is sent with these, and no tool is called.",
     ]
-    action = f"Two requests to each model, and {many(len(samples), 'request')} shaped like the plan's"
+    action = "Two requests to each model"
+    if samples:
+        action += f", and {many(len(samples), 'request')} shaped like the plan's"
+        notes.append(
+            "The others ask for a greeting with a brief's schema, tools, params and max_tokens. "
+            "The worst case is that each uses all of its max_tokens."
+        )
+    notes.append("No task, file or row is sent with these, and no tool is called.")
     return Proposal(action, list(pairs), len(requests), cost, notes)
 
 
@@ -107,7 +111,7 @@ def _with_agents(proposal: Proposal, agents: int) -> Proposal:
     )
     return structs.replace(
         proposal,
-        action=f"{proposal.action}, and a try of {many(agents, 'coding agent')}",
+        action=f"{proposal.action}; and a try of {many(agents, 'coding agent')}",
         requests=proposal.requests + agents * agent_probes.TURNS,
         cost_usd=None,
         notes=[*proposal.notes, note],
