@@ -6,6 +6,7 @@ tables, so that a mistake there shows here. None was tried against a live servic
 
 import base64
 import re
+from itertools import pairwise
 
 from lab import Raw
 
@@ -298,6 +299,8 @@ def check_mistral(body, api):
     check_compatible(body, api)
     for name in ("stream_options", "seed", "max_completion_tokens"):
         refuse_if(name in body, f"{name}: Extra inputs are not permitted", 422)
+    roles = [message["role"] for message in body["messages"]]
+    refuse_if(("tool", "user") in pairwise(roles), "Unexpected role 'user' after role 'tool'")
 
 
 SERVICES = {

@@ -3,14 +3,14 @@
 import pytest
 from mcp import types
 
-from haltline.subagents.tools.mcp_server import _tool_result
+from haltline.subagents.tools.content import tool_result
 
 BUSINESS = {"errorCategory": "business"}
 
 
 def result(*texts, **keys):
     content = [types.TextContent(type="text", text=text) for text in texts]
-    return _tool_result(types.CallToolResult(content=content, **keys))
+    return tool_result(types.CallToolResult(content=content, **keys))
 
 
 @pytest.mark.parametrize(

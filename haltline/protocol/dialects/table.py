@@ -49,6 +49,7 @@ class Dialect(Struct, frozen=True):
     json_mode: bool = False  # in place of a schema, it can be asked for any JSON object
     cache_marks_for: str | None = None  # a pattern for the models that cache only what is marked
     pdf_as_image_url: bool = False  # it refuses the part for a file, and reads a PDF in the part for an image
+    user_may_follow_tool: bool = True  # with no message of the assistant's between them
     thinking_only_in_total: bool = False  # `completion_tokens` leaves thinking out
 
     # How it is known when the plan names no dialect.
@@ -187,7 +188,9 @@ _ROWS = [
         takes_stream_options=False,  # it reports usage without being asked
         call_ids=r"[A-Za-z0-9]{9}",
         no_pdfs_on=_BOTH_APIS,  # it has a part of its own for them, which is not OpenAI's
+        user_may_follow_tool=False,
         sources={
+            "user_may_follow_tool": "mistralai/mistral-common, protocol/instruct/validator.py",
             "no_pdfs_on": "mistralai/client-python, models/filechunk.py",
             "refuses": _MISTRAL_SDK,
             "takes_stream_options": _MISTRAL_SDK,

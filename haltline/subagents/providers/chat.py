@@ -60,7 +60,7 @@ class Chat(Codec):
     def body(self, request: Request) -> Json:
         dialect = self.dialect
         parts = Parts(text_part, _write_image if dialect.pdf_as_image_url else _write_media)
-        messages = conversation(request, dialect, parts, _write_turn, partial(_write_results, parts))
+        messages = conversation(request, dialect, parts, _write_turn, partial(_write_results, dialect, parts))
         needs_marks = dialect.cache_marks_for and re.search(dialect.cache_marks_for, request.model)
         if needs_marks and "cache_control" not in request.params:
             _mark_cache(messages, request, parts)
@@ -246,12 +246,14 @@ def _write_image(media: Media) -> Json:
     return {"type": "image_url", "image_url": {"url": data_url(media)}}
 
 
-def _write_results(parts: Parts, results: list[tuple[str, ToolResult]]) -> list[Json]:
+def _write_results(dialect: Dialect, parts: Parts, results: list[tuple[str, ToolResult]]) -> list[Json]:
     """A tool's message holds only text, so its files follow in a user's, after the last of the turn's results."""
     messages: list[Json] = [
         {"role": "tool", "tool_call_id": call_id, "content": result_text(result)} for call_id, result in results
     ]
     if files := parts.labelled(media for _, result in results for media in result.media):
+        if not dialect.user_may_follow_tool:
+            messages.append({"role": "assistant", "content": "I will look at the files in these results."})
         messages.append({"role": "user", "content": [*files, text_part(_FROM_TOOLS)]})
     return messages
 
