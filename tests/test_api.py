@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import pandas
 import pydantic
 import pytest
 from lab import Says, gives
-from project import question, rows, until
+from project import REPOSITORY, question, rows, until
 
 import haltline
 
@@ -142,3 +143,12 @@ def test_interrupting_a_notebooks_cell_is_like_ctrl_c(project, lab, times, state
     with pytest.raises(KeyboardInterrupt):
         in_a_notebook(lambda: haltline.run(on_event=on_event))
     assert project.states() == {"a": state, "b": "pending"}
+
+
+def test_the_manuals_dataframe_prints_what_the_page_shows(project, lab, capsys):
+    page = (REPOSITORY / "docs/python.md").read_text()
+    program, shown = re.search(r"## DataFrames.*?```py\w*\n(.*?)```\s*```text\n(.*?)```", page, re.DOTALL).groups()
+    program = program.replace("anthropic/claude-haiku-4-5", "lab/m").replace('"name":', '"providers": LAB, "name":')
+    lab.on("", gives({"number": "A-17"}), gives({"number": "B-2"}))
+    exec(program, {"__name__": "manual", "LAB": {"lab": project.provider()}})
+    assert capsys.readouterr().out == shown

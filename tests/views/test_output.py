@@ -54,7 +54,7 @@ def test_a_lost_terminal_keeps_the_reply_in_flight(project, lab):
     assert (child.wait(), project.states()) == (130, {"a": "done", "b": "pending"})
 
 
-@pytest.mark.parametrize("command", ["export", "report"])
+@pytest.mark.parametrize("command", ["export", "export --format xlsx", "export --format parquet", "report"])
 def test_a_file_that_cannot_be_written_stays_as_it_was(project, lab, monkeypatch, command):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # or the limit on size would leave broken .pyc files
     project.plan(question("a"))
@@ -63,11 +63,14 @@ def test_a_file_that_cannot_be_written_stays_as_it_was(project, lab, monkeypatch
     project.write("out/real", "old")
     (project.root / "out/real").chmod(0o640)
     (project.root / "link").symlink_to("out/real")
-    child = project.start(command, "-o", "link", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99)))
+    child = project.start(
+        *command.split(), "-o", "link", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99))
+    )
     assert "cannot write link" in child.communicate()[0]
     assert (child.returncode, project.read("link"), len(list(project.root.glob("out/*")))) == (3, "old", 1)
-    project.cli(command, "-o", "link")
-    assert project.read("out/real") != "old" and (project.root / "out/real").stat().st_mode & 0o777 == 0o640
+    project.cli(*command.split(), "-o", "link")
+    assert (project.root / "out/real").read_bytes() != b"old"
+    assert (project.root / "out/real").stat().st_mode & 0o777 == 0o640
 
 
 @pytest.mark.parametrize("words", ["run --limit 0", "nothing", "-C nowhere status"])

@@ -52,8 +52,10 @@ def test_the_report_works_offline_in_light_and_dark(project, lab, count):
 def test_the_report_shows_results_with_each_quote_in_its_place(project, lab):
     chromium = need(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
     items = [{"n": n, EVIL: "x", "text": f"<b>Pay</b> {EVIL} <i>now</i>"} for n in range(201)]
-    project.plan(rows(items, key="n", quoted=["/said"], canary=0), on_halt="continue")
-    lab.on("row", lambda seen: gives({"said": "made up" if '"n": 1,' in seen.text else EVIL}))
+    project.plan(
+        rows(items, key="n", task="Row [{{ item.n }}] <<row>>", quoted=["/said"], canary=0), on_halt="continue"
+    )
+    lab.on("row", lambda seen: gives({"said": "made up" if "Row [1]" in seen.text else EVIL}))
     haltline.run(limit=3)
     project.cli("report")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=QUIET) as browser:
@@ -65,3 +67,12 @@ def test_the_report_shows_results_with_each_quote_in_its_place(project, lab):
         assert (shown.first.locator("mark").inner_text(), shown.first.locator("li small").count()) == (EVIL, 1)
         assert "halted ungrounded" in shown.nth(1).inner_text() and "made up" not in shown.nth(1).inner_text()
         assert page.locator("#results :is(img, script, i)").count() == 0 and page.title().startswith("plan.yaml")
+
+
+def test_the_reports_results_are_masked_as_its_evidence_is(project, lab):
+    project.plan(rows([{"text": "Write to ada@example.com today"}], quoted=["/*"]))
+    lab.on("row", gives({"whole": "ada@example.com", "near": "Write to", "across": "to ada"}))
+    haltline.run()
+    project.cli("report")
+    page = project.read("report.html")
+    assert page.count("<q>") == 3 and "example.com" not in page

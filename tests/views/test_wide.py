@@ -137,7 +137,7 @@ def test_exports_say_where_each_quote_is_and_the_csv_keeps_its_columns(project, 
     project.plan(rows({"files": "*.txt"}, context_files=["{{ item }}"], quoted=["/quotes/*"]))
     lab.on("row", gives({"quotes": ["within 30 days"]}))
     haltline.run()
-    place = {"pointer": "/result/quotes/0", "source": "terms.txt", "line": 2}
+    place = {"pointer": "/quotes/0", "source": "terms.txt", "line": 2}
     assert columns("row.quotes", "row.quoted_at") == [(["within 30 days"], [place])]
     (quote,) = haltline.export()[0]["quotes"]
     assert quote.items() >= place.items() and quote["after"].startswith(" of delivery")

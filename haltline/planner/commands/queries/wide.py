@@ -5,12 +5,15 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from msgspec import structs
+
 from haltline.planner.commands.queries.pipelines import Stage, stages
 from haltline.planner.commands.queries.query import PlanReader
+from haltline.protocol import redact
 from haltline.protocol.events import Quote
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Outcome, ResultRow, Results, Table, quote_places
-from haltline.protocol.secrets import map_texts
+from haltline.protocol.secrets import Secrets, map_texts
 from haltline.protocol.wording import many
 from haltline.runs import evidence
 from haltline.runs.history import UnitHistory
@@ -43,7 +46,7 @@ def results(reader: PlanReader) -> Iterator[Results]:
         sheet = _Sheet(reader, members, [first])
         fields = {stage.id: list(sheet.fields[stage]) for stage in members}
         if any(fields.values()):
-            rows = list(islice(sheet.rows(), _REPORT_ROWS))
+            rows = [_redacted(row, reader.contents.secrets) for row in islice(sheet.rows(), _REPORT_ROWS)]
             yield Results(list(sheet.item_columns), fields, rows, len(first.units))
 
 
@@ -153,6 +156,30 @@ class _Sheet:
             self._stale.add(unit_id)
             return Outcome("stale", model, cost)
         return Outcome("done", model, cost, _fields(view.result), quotes_of(self._reader, unit_id), view.gaps)
+
+
+def _redacted(row: ResultRow, secrets: Secrets) -> ResultRow:
+    """A report is made to be shared, so its values are masked as evidence is."""
+
+    def mask(text: str) -> str:
+        return redact.line(text, secrets)
+
+    def masked(values: dict[Any, Any]) -> dict[Any, Any]:
+        return {name: map_texts(value, mask) for name, value in values.items()}
+
+    outcomes = {}
+    for brief_id, outcome in row.outcomes.items():
+        quotes = tuple(_redacted_quote(quote, secrets) for quote in outcome.quotes)
+        outcomes[brief_id] = structs.replace(outcome, fields=masked(outcome.fields), quotes=quotes)
+    return ResultRow(masked(row.item), outcomes)
+
+
+def _redacted_quote(quote: Quote, secrets: Secrets) -> Quote:
+    before, text, after = (redact.redact(part, secrets) for part in (quote.before, quote.text, quote.after))
+    whole = redact.redact(quote.before + quote.text + quote.after, secrets)
+    if whole != before + text + after:  # something to mask lies across the quote's edge
+        before = after = ""
+    return structs.replace(quote, before=before, text=text, after=after)
 
 
 def _is_grouped(stage: Stage) -> bool:
