@@ -220,6 +220,13 @@ def test_an_images_type_comes_from_its_content(extension, name):
     assert (image.media_type, image.width, image.height) == (f"image/{name}", 480, 200)
 
 
+def test_the_largest_image_fits_in_the_readers_memory():
+    """Pillow sets 8 bytes aside for each pixel of a WebP, each time that it opens one."""
+    data = bytearray(sample("scan.webp"))
+    struct.pack_into("<HH", data, data.index(b"\x9d\x01\x2a") + 3, 8_000, 8_000)
+    assert read("a.webp", bytes(data)).width == 8_000
+
+
 # Refusals
 
 GOOD = ["invoice.pdf", "report.docx", "slides.pptx", "scan.png", "scan.jpg", "scan.gif", "scan.webp"]
@@ -281,10 +288,10 @@ def png_header(side):
 @pytest.mark.parametrize(
     ("name", "make", "words"),
     [
-        ("a.docx", lambda: declaring(4_000_000_000), "expands to 4,000 MB, and the limit is 500 MB"),
+        ("a.docx", lambda: declaring(4_000 * 2**20), "expands to 4,000 MB, and the limit is 500 MB"),
         ("a.png", lambda: png_header(32_000), "32,000 by 32,000 pixels, and the limit is 64,000,000"),
         ("a.pdf", lambda: pdf(saying("a"), count=5_001), "5,001 pages, and the limit is 5,000"),
-        ("a.pdf", lambda: bytes(100_000_001), "the limit is 100 MB"),
+        ("a.pdf", lambda: bytes(128 * 2**20 + 1), "the limit is 128 MB"),
         ("a.docx", lambda: docx(f"<w:p>{run('a' * 1_000_000) * 21}</w:p>"), "the limit is 20,000,000"),
     ],
     ids=["zip", "pixels", "pages", "bytes", "text"],

@@ -9,8 +9,9 @@ import signal
 import sys
 from contextlib import suppress
 
-from haltline.planner.documents.document import MAX_MEMORY, MAX_SECONDS, MB, Unreadable, broken, too_large
+from haltline.planner.documents.document import MAX_MEMORY, MAX_SECONDS, Unreadable, broken, too_large
 from haltline.planner.documents.jobs import Answer, Job, receive, send
+from haltline.protocol.limits import MB
 
 
 def main() -> None:

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from haltline.protocol.limits import MB
+
 Kind = Literal["pdf", "image", "docx", "pptx"]
 
 KINDS: dict[str, Kind] = {
@@ -17,8 +19,6 @@ KINDS: dict[str, Kind] = {
     ".pptx": "pptx",
 }
 
-MB = 1_000_000
-MAX_BYTES = 100 * MB
 MAX_UNPACKED_BYTES = 500 * MB
 MAX_PAGES = 5_000
 MAX_CHARACTERS = 20_000_000

@@ -16,10 +16,11 @@ def read(data: bytes) -> Document:
             width, height = image.size
             if width * height > MAX_PIXELS:
                 raise too_large(f"has {width:,} by {height:,} pixels", f"{MAX_PIXELS:,} in all", "Scale it down.")
-            image.verify()  # a PNG's checksums; the image must be opened again afterwards
-        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
-            image.draft(None, (1, 1))  # a JPEG is then decoded at a small scale, which is quicker
-            image.load()
+            if image.format == "PNG":
+                image.verify()  # its checksums
+            elif image.format != "WEBP":  # opening has checked a WebP's length, and decoding takes 16 bytes a pixel
+                image.draft(None, (1, 1))  # a JPEG is then decoded at a small scale, which is quicker
+                image.load()
             name = "jpeg" if image.format == "MPO" else str(image.format).lower()  # a camera's JPEG with a preview
     except UnidentifiedImageError:
         reason = "is damaged, or is not a PNG, JPEG, GIF or WebP image. Save it as one of those."

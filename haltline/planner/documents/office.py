@@ -9,7 +9,8 @@ from urllib.parse import unquote
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from haltline.planner.documents.document import MAX_UNPACKED_BYTES, MB, Unreadable, broken, encrypted, too_large
+from haltline.planner.documents.document import MAX_UNPACKED_BYTES, Unreadable, broken, encrypted, too_large
+from haltline.protocol.limits import MB
 
 COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")  # the container of both encrypted and pre-2007 files
 

@@ -11,10 +11,8 @@ from collections import OrderedDict
 from contextlib import suppress
 
 from haltline.planner.documents.document import (
-    MAX_BYTES,
     MAX_MEMORY,
     MAX_SECONDS,
-    MB,
     Document,
     Kind,
     Refusal,
@@ -24,6 +22,7 @@ from haltline.planner.documents.document import (
 from haltline.planner.documents.jobs import Answer, Job, receive, send
 from haltline.protocol.errors import missing_extra
 from haltline.protocol.faults import Faulted
+from haltline.protocol.limits import DOCUMENT_BYTES, MB
 
 LIBRARIES = {"pdf": ("pypdfium2", "Reading a PDF"), "image": ("PIL", "Reading an image")}
 KEPT_BYTES = 64 * MB
@@ -50,8 +49,8 @@ def pdf_pages(data: bytes, first: int, last: int) -> bytes:
 
 
 def _answer(name: str, job: Job) -> Answer:
-    if len(job.data) > MAX_BYTES:
-        answer = Answer(refusal=too_large(f"has {len(job.data):,} bytes", f"{MAX_BYTES // MB} MB").refusal)
+    if len(job.data) > DOCUMENT_BYTES:
+        answer = Answer(refusal=too_large(f"has {len(job.data):,} bytes", f"{DOCUMENT_BYTES // MB} MB").refusal)
     elif not job.data:
         answer = Answer(refusal=Refusal("broken", "is empty. Get a whole copy."))
     else:
@@ -109,12 +108,15 @@ class Reader:
         assert child.stdin and child.stdout
         try:
             send(child.stdin, job)
-            return receive(child.stdout, Answer)
+            answer = receive(child.stdout, Answer)
         except (BrokenPipeError, EOFError):
             return Answer(refusal=_why_it_ended(child.wait()))
         except BaseException:  # after Ctrl-C, its answer would be taken for that of the next job
             self.stop()
             raise
+        if answer.refusal and answer.refusal.cause == "too_large":
+            self.stop()  # the memory that it still holds would count against the next file
+        return answer
 
     def stop(self) -> None:
         child, self.child = self.child, None
