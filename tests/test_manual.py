@@ -7,6 +7,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pandas
 import pytest
 from conftest import HUB
 from lab import Raw, Says, reply
@@ -243,6 +244,7 @@ EXAMPLE_UNITS = {
     "agent-command": 1,
     "extraction": 8,
     "feature": 4,
+    "invoices": 4,
     "pickup": 3,
     "stock": 1,
     "trial": 1,
@@ -381,6 +383,29 @@ def test_the_extraction_example_halts_on_an_order_that_was_made_up(project, scri
     unfinished = [unit.id for unit in haltline.run().units if unit.state != "done"]
     assert unfinished == ["ticket:006"]
     assert project.fault("ticket:006")[0] == "verify_failed"
+
+
+def read_invoice(seen):
+    text = json.dumps(seen.body["messages"][-1])
+    seller = re.search(r"(Example|Sample|Specimen|Placeholder)[\w ]+", text)[0]
+    number, date = re.search(r"number: ([\w-]+)", text)[1], re.search(r"Date: ([\d-]+)", text)[1]
+    return {"seller": seller, "number": number, "date": date, "total": re.search(r"due: ([\d.]+)", text)[1]}
+
+
+def test_the_invoices_example_makes_a_spreadsheet_and_halts_on_a_total_that_was_made_up(project, scripted):
+    def answer(seen):
+        found = read_invoice(seen)
+        if found["number"] == "P-0077":
+            found["total"] = "73.50"
+        return says("Read the invoice.", result=found)
+
+    copy_example(project, "invoices")
+    scripted(answer)
+    project.cli("run", code=3)
+    assert project.fault("invoice:invoices/paper.docx")[0] == "ungrounded"
+    project.cli("export", "--wide", "--format", "xlsx", "--output", "invoices.xlsx")
+    sheet = pandas.read_excel(project.root / "invoices.xlsx", dtype=str, engine="openpyxl").fillna("")
+    assert list(sheet["invoice.total"]) == ["93.40", "455.75", "41.20", ""]
 
 
 RANGES = """

@@ -87,3 +87,12 @@ def test_the_manuals_trial(project, weights):
         *command.split(), "--repeat", "1", "--json", env={**os.environ, **HUB}, stderr=subprocess.DEVNULL
     )
     assert [row["attempts"] for row in json.loads(child.communicate(timeout=900)[0])["rows"]] == [1, 1]
+
+
+def test_the_invoices_example(project, weights):
+    shutil.copytree(REPOSITORY / "examples/invoices", project.root, dirs_exist_ok=True)
+    child = project.start("run", env={**os.environ, **HUB})
+    said = child.communicate(timeout=900)[0]
+    rows = haltline.export("plan.yaml", wide=True)
+    totals = {row["invoice.number"]: row["invoice.total"] for row in rows}
+    assert totals == {"C-1188": "93.40", "F-5310": "455.75", "L-2041": "41.20", "P-0077": "72.50"}, said

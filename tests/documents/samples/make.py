@@ -1,4 +1,4 @@
-"""Makes the files in this folder. It needs LibreOffice, poppler and uv; the tests do not."""
+"""Makes the files here, and those of examples/invoices. It needs LibreOffice, poppler and uv; the tests do not."""
 
 import json
 import subprocess
@@ -159,7 +159,25 @@ def convert(source, target, export_filter=None, **options):
         subprocess.run([*command, "--outdir", target.parent, path], check=True)
 
 
+EXAMPLE_INVOICES = {
+    "lamps.pdf": ("Example Lamps Ltd", "L-2041", "2026-03-02", [("Desk lamp", 2, 38.00), ("Bulb", 1, 3.20)]),
+    "paper.docx": ("Sample Paper Mill", "P-0077", "2026-03-09", [("Copy paper", 10, 54.50), ("Envelopes", 4, 18.00)]),
+    "freight.pdf": ("Specimen Freight Co", "F-5310", "2026-03-16", [("Pallet", 3, 420.00), ("Insurance", 1, 35.75)]),
+    "coffee.docx": ("Placeholder Coffee", "C-1188", "2026-03-23", [("Beans", 6, 87.60), ("Filters", 2, 5.80)]),
+}
+
+
+def make_example():
+    for name, (seller, number, date, lines) in EXAMPLE_INVOICES.items():
+        rows = [cells(item, quantity, f"{amount:.2f}") for item, quantity, amount in lines]
+        total = sum(amount for _, _, amount in lines)
+        body = p(f"Seller: {seller}") + p(f"Invoice number: {number}") + p(f"Date: {date}")
+        body += table(3, cells("Item", "Quantity", "Amount"), *rows) + p(f"Total due: {total:.2f} EUR")
+        convert(open_document("text", body, page_styles()), HERE.parents[2] / "examples/invoices/invoices" / name)
+
+
 def main():
+    make_example()
     convert(INVOICE, HERE / "invoice.pdf")
     convert(INVOICE, HERE / "invoice.docx")
     convert(CONTRACT, HERE / "contract.pdf")
