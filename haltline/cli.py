@@ -367,7 +367,7 @@ def export_(
 ) -> None:
     """Print every unit's item and result."""
     with _errors(json=False):
-        form = export.choose_format(form, output)
+        form = export.choose_format(form, output, wide=wide)
         if not wide:
             with api.unit_rows(plan, ".") as rows:
                 export.write_units(rows, form, output)

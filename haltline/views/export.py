@@ -36,9 +36,11 @@ def as_json(value: object, *, indent: bool = False) -> str:
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded)
 
 
-def choose_format(asked: Format | None, file: Path | None) -> Format:
+def choose_format(asked: Format | None, file: Path | None, *, wide: bool) -> Format:
     """Raises Refused if it needs an extra that is not installed."""
     form = asked or _BY_EXTENSION.get(file.suffix.lower() if file else "", "jsonl")
+    if form == "csv" and not (asked or wide):  # programs rely on `export -o x.csv` being JSON lines
+        form = "jsonl"
     if form in _WRITTEN_BY:
         need_extra("tables", _WRITTEN_BY[form], f"an export as {form}")
     return form

@@ -120,7 +120,8 @@ def test_the_format_is_the_flags_or_else_the_extensions(project):
     project.plan(rows(["x"]))
     for flags, start in [
         (["-o", "a.parquet"], b"PAR1"),
-        (["-o", "a.csv"], b"\xef\xbb\xbfid,item,state,via,stale,fault,gaps\r\nrow:x,x,pending,,false,,\r\n"),
+        (["--wide", "-o", "a.csv"], b"\xef\xbb\xbfitem,row.state"),
+        (["-o", "a.csv"], b'{"id"'),
         (["-o", "a.txt"], b'{"id"'),
         (["--format", "jsonl", "-o", "b.csv"], b'{"id"'),
     ]:
