@@ -142,7 +142,7 @@ def _started(engine: Engine, inputs: UnitInputs, step: Send, words: Prompt, note
         step.request,
         inputs.basis,
         role=brief.keys.role,
-        prompt=engine.assignments.store_prompt(inputs, model, engine.recorder),
+        prompt=engine.assignments.store_prompt(inputs, model, contents, engine.recorder.ledger),
         size=len(words.system) + len(words.shared) + len(words.own) + len(note or ""),
         least_tokens=engine.assignments.least_tokens(inputs, model),
         seen=inputs.own.digests or None,

@@ -12,7 +12,8 @@ from haltline.protocol import events as ev
 from haltline.protocol.messages import Assignment, Prompt, Request, Round
 from haltline.protocol.reply.confidence import least_tokens
 from haltline.protocol.reply.schema import Constraint, reply_schema
-from haltline.runs.recorder import Recorder
+from haltline.runs.contents import Contents
+from haltline.runs.ledger import Ledger
 
 
 @dataclass
@@ -73,17 +74,17 @@ class Assignments:
         built_in = browse.TOOLS if unit.browse or brief.lists_files else ()
         return Assignment(request, self._plan.retry, max_turns, tuple(keys.tools), built_in)
 
-    def store_prompt(self, inputs: UnitInputs, model: str, recorder: Recorder) -> tuple[str, ...]:
+    def store_prompt(self, inputs: UnitInputs, model: str, contents: Contents, ledger: Ledger) -> tuple[str, ...]:
         """Keep each part of the prompt, and those that units share only once. The task's digest comes last."""
         frame, context, upstream = self._frame(inputs.unit.brief, model), inputs.context, inputs.upstream
-        contents, form = recorder.contents, inputs.form(model)
+        form = inputs.form(model)
         if frame.stored is None:
             frame.stored = contents.put_value([frame.system, frame.examples])
         if inputs.attached:
             contents.put_json(inputs.manifest)
         if form.stored is None:
             texts = [contents.put_text(part) for part in (*form.shared, *form.own)]
-            form.stored = (contents.put_value([*texts, *self._store_files(form, recorder)]),)
+            form.stored = (contents.put_value([*texts, *self._store_files(form, contents, ledger)]),)
         if context.stored is None:
             contents.put_json(context.manifest)
             context.stored = (contents.put_value([contents.put_text(part) for part in context.parts]),)
@@ -95,13 +96,13 @@ class Assignments:
             contents.put_text(text)
         return (frame.stored, *context.stored, *form.stored, *upstream.stored, contents.put_text(inputs.task))
 
-    def _store_files(self, form: Form, recorder: Recorder) -> list[str]:
+    def _store_files(self, form: Form, contents: Contents, ledger: Ledger) -> list[str]:
         """Each is kept whole and byte for byte. One that holds a credential cannot be sealed, so it is not kept."""
         for name, data in form.originals.items():
             if name not in self._is_kept:
-                self._is_kept[name] = not recorder.contents.secrets.suspects(data)
+                self._is_kept[name] = not contents.secrets.suspects(data)
                 if self._is_kept[name]:
-                    recorder.ledger.put(name, data, False)
+                    ledger.put(name, data, False)
         return [name for name in form.originals if self._is_kept[name]]
 
     def least_tokens(self, inputs: UnitInputs, model: str) -> int:
