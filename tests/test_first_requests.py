@@ -110,6 +110,8 @@ def test_an_example_is_accepted_by_every_other_service(project, lab, name):
 
 # The manual
 
+PDF = Path(__file__).parent / "documents/samples/invoice.pdf"
+
 
 def plans_of_the_manual():
     for page in PAGES:
@@ -143,8 +145,12 @@ def test_a_plan_of_the_manual_is_accepted(project, lab, page, text):
     if "inputs" in plan:  # what a person would give with --set
         plan["inputs"] = {name: default or "something" for name, default in plan["inputs"].items()}
     for brief in plan["briefs"]:
-        for glob in [path for path in brief.get("context_files", []) if "*" in path]:
-            project.write(glob.replace("**/", "").replace("*", "one"), "Some text.\n")
+        globs = list(brief.get("context_files", []))
+        if isinstance(brief.get("for_each"), dict):
+            globs.append(brief["for_each"].get("files", ""))
+        for glob in [path for path in globs if "*" in path]:
+            content = PDF.read_bytes() if glob.endswith(".pdf") else "Some text.\n"
+            project.write(glob.replace("**/", "").replace("*", "one"), content)
     for language, block in blocks(page):
         if language == "csv":
             project.write("tickets.csv", block)

@@ -255,7 +255,9 @@ class RoleKeys(Keys):
         0, "On a reviewer or a check: how many times the work that it fails is revised and judged again."
     )
     inline: bool = _key(True, "With false, files are listed, and the model reads them with the browse tools.")
-    documents: Literal["auto", "text"] = _key("auto", "With text, a PDF goes as its extracted text, and the images that tools return are left out.")
+    documents: Literal["auto", "text"] = _key(
+        "auto", "With text, a PDF goes as its extracted text, and the images that tools return are left out."
+    )
     quoted: Annotated[list[Pointer], BeforeValidator(_listed, json_schema_input_type=list[str] | str)] = _key(
         [], "Pointers into the result whose text must occur in the unit's item or files. * stands for each element."
     )

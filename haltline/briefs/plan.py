@@ -66,6 +66,10 @@ class Brief:
         return isinstance(self.for_each, ForEachKeys) and bool(self.for_each.files)
 
     @cached_property
+    def names_context_by_item(self) -> bool:
+        return any(slots.ITEM.search(path) for path in self.keys.context_files)
+
+    @cached_property
     def result_fields(self) -> tuple[str | None, ...]:
         """What its task takes from the earlier stage's result. None is the whole of it."""
         found = slots.RESULT.finditer(self.keys.task or "") if self.after else ()

@@ -86,6 +86,38 @@ def test_changing_it_judges_the_kept_reply_again(project, lab, quoted):
     assert (project.states(), len(lab.seen()), project.last("a").nearest) == ({"a": "done"}, 1, None)
 
 
+def test_the_model_is_told(project, lab):
+    halt(project, lab)
+    assert "Copy the text at /result/q word for word" in lab.seen()[0].text
+
+
+@pytest.mark.parametrize("verify", [None, "true"])
+@pytest.mark.parametrize(("answer", "code", "state"), [(TRUE, 0, "done"), (FALSE, 3, "halted")])
+def test_added_to_a_done_brief_it_is_checked_with_no_request(project, lab, answer, code, state, verify):
+    plan(project, quoted=[], verify=verify)
+    lab.on("a", answer)
+    project.cli("run")
+    plan(project, verify=verify)
+    assert haltline.status().state == "incomplete"
+    assert haltline.inspect("a").reason == "its quotes have not been looked for yet"
+    for command in ("resume", "run"):
+        project.cli(command, code=code)
+        assert (haltline.status().state, len(lab.seen())) == (state, 1)
+
+
+def test_what_a_reply_wrote_does_not_vouch_for_it(project, lab):
+    project.write("own.txt", "as it was")
+    keys = {"allowed_files": ["own.txt"], "context_files": []}
+    plan(project, **keys, quoted=[])
+    lab.on("a", Says(reply({"own.txt": "made up"}, result={"q": "as it was", "other": "made up"})))
+    project.cli("run")
+    plan(project, **keys, quoted=["/q", "/other"])
+    project.cli("resume", code=3)
+    assert haltline.inspect("a").fault.message.startswith("/result/other ")
+    project.cli("resolve", "a", "--accept")
+    assert (haltline.status().state, project.read("own.txt")) == ("done", "made up")
+
+
 def test_a_person_can_overrule_it(project, lab):
     halt(project, lab)
     project.cli("resolve", "a", "--accept")

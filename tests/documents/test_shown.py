@@ -1,5 +1,6 @@
 """Which documents a unit is shown, in which form, and what happens to one that cannot be sent."""
 
+import json
 import sqlite3
 import threading
 from contextlib import closing
@@ -284,3 +285,13 @@ def test_an_upgrade_lifts_no_halt_and_makes_nothing_stale(project, lab):
     project.write("plan.yaml", project.read("plan.yaml").replace("max_tokens:", "documents: auto\n    max_tokens:"))
     assert haltline.run().state == "done"
     assert sorted((seen.tag, len(parts(seen))) for seen in lab.seen()) == [("halted", 1), ("row", 1)]
+
+
+@pytest.mark.parametrize(("context", "is_cached"), [("guide.pdf", True), ("{{ item }}.pdf", False)])
+def test_a_pdf_that_all_units_see_is_marked_for_the_cache(project, lab, context, is_cached):
+    project.api = "anthropic"
+    project.write("guide.pdf", sample("invoice.pdf"))
+    project.plan(rows(["guide"], context_files=[context]))
+    lab.on("row", gives({}))
+    project.cli("run")
+    assert ('"cache_control"' in json.dumps(lab.seen()[0].body["messages"])) == is_cached

@@ -51,7 +51,7 @@ class Assignments:
             frame.system,
             frame.examples,
             shared="\n\n".join([*_read_only_parts(inputs), *form.shared, *inputs.upstream.parts]),
-            own="\n\n".join([*inputs.own.parts, *form.own, inputs.task]),
+            own="\n\n".join([*inputs.own.parts, *form.own, *inputs.upstream.own_parts, inputs.task]),
             media=tuple(form.media),
         )
         request = Request(
@@ -89,7 +89,7 @@ class Assignments:
             contents.put_json(context.manifest)
             context.stored = (contents.put_value([contents.put_text(part) for part in context.parts]),)
         if upstream.stored is None:
-            upstream.stored = tuple(contents.put_text(part) for part in upstream.parts)
+            upstream.stored = tuple(contents.put_text(part) for part in (*upstream.parts, *upstream.own_parts))
         # The rest of the prompt, which Started.seen names. Files that are only listed are kept too, each version once,
         # because edits and a person's own changes are measured against them.
         for text in inputs.own.texts.values():

@@ -25,7 +25,7 @@ from haltline.planner.inputs.digests import BriefDigests
 from haltline.planner.inputs.files import AS_IN_1_0, NOTHING, Manner, Shown, allowed_files, check_size, context_files
 from haltline.planner.inputs.upstream import Upstream
 from haltline.planner.rules.edits import as_shown
-from haltline.planner.rules.quotes import nothing_to_compare
+from haltline.planner.rules.quotes import nothing_to_compare, owes_check
 from haltline.planner.rules.sameness import Comparison
 from haltline.planner.rules.step import Facts
 from haltline.planner.workspace.read import Files
@@ -108,6 +108,7 @@ class Inputs:
         form, size, steps = NO_FORM, 0, brief.steps
         try:
             if self._has_files_to_show(brief, upstream):
+                upstream.require_usable()
                 if unit.allowed:
                     own = allowed_files(self.catalog.files, unit.allowed, Manner.of(brief))
                 context = self._context(unit)
@@ -205,8 +206,11 @@ class Inputs:
     def owes_verify(self, unit: Unit) -> bool:
         """Whether a done unit's `verify` must run again. That costs no request, so even `resume` does it.
 
-        It is so for a stale check, and for a row in which a field that only `verify` can read has changed.
+        It is so for a stale check, and for a row in which a field that only `verify` can read has changed. A quote
+        that was never looked for, since `quoted` came later, is owed in the same way.
         """
+        if owes_check(unit.brief, self.catalog.state.of(unit.id), self.catalog.contents.sealed_reply):
+            return self.why_stale(unit) is None
         if not unit.brief.keys.verify:
             return False
         history, digests = self.catalog.state.of(unit.id), self._digests[unit.brief.id]

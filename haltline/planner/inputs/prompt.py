@@ -82,6 +82,9 @@ def _form_of_reply(brief: Brief, schema: dict[str, Any], limits: SchemaLimits | 
             lines.append('Start a replacement with "old", and a deletion with "delete".')
     if brief.contract.review:
         lines.append('"findings" lists what is wrong with the work under review, and "verdict" approves or rejects it.')
+    if brief.keys.quoted:
+        places = ", ".join(f"/result{pointer}" for pointer in sorted(set(brief.keys.quoted)))
+        lines.append(f"Copy the text at {places} word for word from the material, as one unbroken passage each.")
     lines.append('Only if you cannot do the task, give the reason in "blocked".')
     return lines
 

@@ -68,7 +68,7 @@ class RowUpstream(Upstream):
 
     @cached_property
     def parts(self) -> list[str]:
-        return [*self._whole.parts, *self.own_parts]
+        return self._whole.parts
 
     @property
     def own_parts(self) -> list[str]:

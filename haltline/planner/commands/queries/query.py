@@ -12,6 +12,7 @@ from haltline.planner.inputs.feedback import authors_of, rework_standing
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.rules.advice import Adviser
 from haltline.planner.rules.diagnosis import diagnosis, why_rework_ended
+from haltline.planner.rules.quotes import owes_check
 from haltline.planner.rules.rework import Standing
 from haltline.protocol import redact, results
 from haltline.protocol.errors import Refused, nearest
@@ -69,6 +70,8 @@ class PlanReader:
             return structs.replace(view, state="skipped", reason="it left the plan, which closed its halt")
         if self.inputs and unit and self.inputs.owes_verify(unit):
             self._owing_verify.add(unit_id)
+            if owes_check(unit.brief, history, self.contents.sealed_reply):
+                return structs.replace(view, reason="its quotes have not been looked for yet")
             return structs.replace(view, reason=stale or "its row has changed since verify ran")
         return view
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec import structs
+
 from haltline.briefs.plan import Brief
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.attached.excerpt import Excerpt
@@ -49,6 +51,8 @@ def form_of(brief: Brief, provider: Provider, whole: Sequence[Excerpt], piece: E
     form = Form()
     for excerpt in whole:
         form.shared += _add(form, excerpt, brief, provider)
+    if brief.for_each is not None and not brief.names_context_by_item:
+        form.media = [structs.replace(media, shared=True) for media in form.media]
     if piece:
         form.own += _add(form, piece, brief, provider)
     return form
