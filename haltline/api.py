@@ -356,8 +356,10 @@ async def atrial(
     unit: str,
     models: Sequence[str],
     limits: Sequence[int],
-    repeat: int,
+    repeat: int | None,
     *,
+    sample: int | None = None,
+    expect: Sequence[str] = (),
     plan: Source,
     workspace: Location,
     confirm: Confirm,
@@ -367,7 +369,7 @@ async def atrial(
     from haltline.planner.commands.trial import trial
 
     async with _writing(plan, workspace, on_event, sends=False, inputs=inputs) as engine:
-        return await trial(engine, unit, models, limits, repeat, confirm)
+        return await trial(engine, unit, models, limits, repeat, confirm, sample=sample, expect=expect)
 
 
 async def adoctor(

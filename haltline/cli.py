@@ -310,7 +310,14 @@ def stats(
 @app.command()
 def trial(
     unit: Unit,
-    repeat: Annotated[int, Option("--repeat", min=1, max=100_000, help="Requests for each model and limit.")] = 10,
+    repeat: Annotated[
+        int | None, Option("--repeat", min=1, max=100_000, help="Tries of each unit. Default: 10, or 1 with --sample.")
+    ] = None,
+    sample: Annotated[int | None, Option("--sample", min=1, max=100_000, help="Try this many of its items.")] = None,
+    expect: Annotated[
+        list[str] | None,
+        Option("--expect", metavar="FIELD=COLUMN", help="Compare this field of the result with the item's column."),
+    ] = None,
     model: Annotated[list[str] | None, Option("--model", help="Give it once for each model.")] = None,
     max_tokens: Annotated[
         list[int] | None, Option("--max-tokens", min=1, max=10**12, help="Or for each limit.")
@@ -320,8 +327,9 @@ def trial(
     yes: Yes = False,
     json: Json = False,
 ) -> None:
-    """Measure a unit's halt rate on several models. Applies nothing."""
+    """Compare models by halts, right answers and cost. Applies nothing."""
     options: dict[str, Any] = {"plan": plan, "workspace": ".", "confirm": confirmer(yes)}
+    options |= {"sample": sample, "expect": expect or ()}
     _work(
         json,
         lambda emit: api.trial(

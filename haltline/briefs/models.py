@@ -198,11 +198,15 @@ class StepKeys(Keys):
     model: Name | None = None
     reask: Annotated[int, Field(ge=1, le=100)] | None = None
     answer: Json = None
+    max_tokens: Count | None = None
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        if len(self.model_fields_set) != 1:
-            raise ValueError('needs exactly one of "model", "reask" and "answer"')
+        ways = self.model_fields_set - {"max_tokens"}
+        if len(ways) > 1 or not self.model_fields_set:
+            raise ValueError('needs exactly one of "model", "reask" and "answer", or "max_tokens" alone')
+        if self.max_tokens and self.answer is not None:
+            raise ValueError('has "max_tokens" with "answer", which asks no model')
         return self
 
 

@@ -178,6 +178,7 @@ class Settled(Struct, frozen=True):
     stopped: str | None = None
     notes: list[str] = []
     uncommitted: list[str] = []
+    next: list[str] = []  # for the whole plan
 
 
 class Proposal(Struct, frozen=True):
@@ -241,6 +242,8 @@ class BriefCheck(Struct, frozen=True):
     requests: int
     cost_usd: float | None
     prompt: str | None
+    likely_usd: float | None = None
+    likely_basis: str | None = None  # what that figure rests on
 
 
 class Check(Struct, frozen=True):
@@ -250,6 +253,7 @@ class Check(Struct, frozen=True):
     cost_usd: float | None
     briefs: list[BriefCheck]
     warnings: list[Problem]
+    likely_usd: float | None = None
 
 
 class Rate(Struct, frozen=True):
@@ -260,6 +264,10 @@ class Rate(Struct, frozen=True):
     interval: tuple[float, float]
     cost_usd: float | None
     kinds: dict[str, int]
+    correct: int | None = None  # these three are for a trial with --expect, in which a halt counts as wrong
+    accuracy: float | None = None
+    accuracy_interval: tuple[float, float] | None = None
+    usd_per_thousand: float | None = None  # items, in a trial
 
 
 class Share(Struct, frozen=True):
@@ -281,6 +289,14 @@ class Stats(Struct, frozen=True):
     spend_on_experiments: Spend  # and on revisions and trials
 
 
+class Disagreement(Struct, frozen=True):
+    """An item of a trial on which the answers differ from each other."""
+
+    unit: str
+    expected: Any
+    answers: dict[str, Any]  # by group
+
+
 class Trial(Struct, frozen=True):
     unit: str
     rows: list[Rate]
@@ -288,6 +304,7 @@ class Trial(Struct, frozen=True):
     conclusion: str
     spend: Spend
     stopped: str | None = None
+    disagreements: list[Disagreement] = []
 
 
 class Probe(Struct, frozen=True):

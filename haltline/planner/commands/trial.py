@@ -27,8 +27,17 @@ Arms = dict[str, ApprovedAttempt]  # the things that are compared, by the names 
 
 
 async def trial(
-    engine: Engine, pattern: str, models: Sequence[str], limits: Sequence[int], repeat: int, confirm: Confirm
+    engine: Engine,
+    pattern: str,
+    models: Sequence[str],
+    limits: Sequence[int],
+    repeat: int | None,
+    confirm: Confirm,
+    *,
+    sample: int | None,
+    expect: Sequence[str],
 ) -> Trial:
+    repeat = repeat or (1 if sample else 10)
     unit, *others = select(engine.catalog, Selection(pattern), lambda unit: why_unsendable(engine.inputs, unit))
     if others:
         raise Refused(f"a trial is of one unit, such as {unit.id}")
