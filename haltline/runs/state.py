@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from haltline.protocol import events as ev
 from haltline.protocol.ids import UnitId
 from haltline.runs.attempt import NEAREST, Attempt, SentRequest
+from haltline.runs.cures import cure
 from haltline.runs.history import LEFT_THE_PLAN, RecordedState, TicketRecord, UnitHistory
 
 PLAN = ""  # stands in place of a unit's id, for an event about the whole plan
@@ -264,7 +265,7 @@ def _pass(history: UnitHistory, number: int, at: float) -> Attempt:
     attempt.passed = True
     if ticket := history.open_ticket:
         ticket.cured = True
-        _close_ticket(history, at, _cure(history, history.attempts[ticket.attempt], attempt))
+        _close_ticket(history, at, cure(history, history.attempts[ticket.attempt], attempt))
     return attempt
 
 
@@ -279,37 +280,3 @@ def _close_ticket(history: UnitHistory, at: float, by: str) -> None:
     if ticket := history.open_ticket:
         ticket.closed = at
         ticket.closed_by = by
-
-
-def _cure(history: UnitHistory, failed: Attempt, passed: Attempt) -> str:
-    """In a few words, what got this unit past its halt."""
-    if history.decision:
-        return f"resolve --{history.decision.choice}"
-    if passed.first_fault:
-        return "a change to how it is judged"
-    was, now = failed.started.request, passed.started.request
-    changes = []
-    if now.model and now.model != was.model:
-        changes.append(f"model {now.model}")
-    if now.max_tokens and now.max_tokens != was.max_tokens:
-        changes.append(f"max_tokens {now.max_tokens}")
-    if passed.origin == "experiment":
-        return f"an experiment with {changes[0] if changes else 'nothing changed'}"
-    if passed.started.waives:
-        return "resolve --continue"
-    if passed.origin == "rework":
-        return "rework"
-    if passed.origin == "revision":
-        return "revise"
-    if passed.origin != "plan":
-        return "fallback"
-    if now.asked != was.asked:
-        changes.append("a rewritten brief")
-    if now.inputs != was.inputs:
-        is_review = failed.first_fault and failed.first_fault.kind == "rejected"
-        changes.append("a change to the work" if is_review else "changed inputs")
-    if now.limits != was.limits:
-        changes.append("changed settings")
-    if changes:
-        return " and ".join(changes)
-    return "resume --resend" if passed.started.lifted_by == "resend" else "resume"

@@ -1,12 +1,10 @@
 """`experiment` and `revise`: a person approves one attempt, which then takes the same path as any other."""
 
-from collections.abc import Sequence
-
 from haltline.briefs.connections.providers import full_name, model_mistake
 from haltline.briefs.expand import Unit
 from haltline.planner.commands.consent import TOOLS_NOTE, Confirm, approval, require_consent, worst_cost
 from haltline.planner.commands.run import conclude
-from haltline.planner.commands.select import Selection, select
+from haltline.planner.commands.select import Chosen, Selection, choose
 from haltline.planner.engine import preflight
 from haltline.planner.engine.loop import drive_approved
 from haltline.planner.engine.parts import Engine
@@ -52,7 +50,7 @@ async def experiment(
         return None
 
     approved = ApprovedAttempt("experiment", approval(storable(engine, reason), changed, CAVEAT), model, max_tokens)
-    return await make_attempts(engine, select(engine.catalog, selection, objection), approved, action, confirm)
+    return await make_attempts(engine, choose(engine.catalog, selection, objection), approved, action, confirm)
 
 
 async def revise(engine: Engine, selection: Selection, note: str | None, confirm: Confirm) -> Settled:
@@ -63,13 +61,13 @@ async def revise(engine: Engine, selection: Selection, note: str | None, confirm
         return why_unsendable(engine.inputs, unit)
 
     approved = ApprovedAttempt("revision", approval(storable(engine, note), {}))
-    return await make_attempts(engine, select(engine.catalog, selection, objection), approved, "One revision", confirm)
+    return await make_attempts(engine, choose(engine.catalog, selection, objection), approved, "One revision", confirm)
 
 
 async def make_attempts(
-    engine: Engine, units: list[Unit], approved: ApprovedAttempt, action: str, confirm: Confirm
+    engine: Engine, chosen: Chosen, approved: ApprovedAttempt, action: str, confirm: Confirm
 ) -> Settled:
-    state = engine.recorder.state
+    state, units = engine.recorder.state, chosen.units
     costs = []
     for unit in units:
         inputs = engine.inputs.of(unit)
@@ -77,17 +75,20 @@ async def make_attempts(
     models = [approved.model] if approved.model else [model for unit in units for model in unit.brief.models]
     await require_workers(engine.plan, engine.sender, models)
     notes = [TOOLS_NOTE] if any(unit.brief.has_tools for unit in units) else []
-    require_consent(confirm, Proposal(action, [unit.id for unit in units], len(units), total_cost(costs), notes))
+    require_consent(
+        confirm,
+        Proposal(action, [unit.id for unit in units], len(units), total_cost(costs), [*chosen.left_out, *notes]),
+    )
 
     passed = await drive_approved(engine, [unit.id for unit in units], approved)
-    return settled(engine, units, passed=passed)
+    return settled(engine, chosen, passed=passed)
 
 
-def settled(engine: Engine, units: Sequence[Unit], *, passed: bool) -> Settled:
-    reader = conclude(engine)
-    details = [reader.detail(unit.id, unit) for unit in units]
-    control = engine.control
-    return Settled(passed, details, control.stopped, control.notes, control.uncommitted)
+def settled(engine: Engine, chosen: Chosen, *, passed: bool) -> Settled:
+    reader, control = conclude(engine), engine.control
+    details = [reader.detail(unit.id, unit) for unit in chosen.units]
+    notes = [*control.notes, *chosen.still_waiting]
+    return Settled(passed, details, control.stopped, notes, control.uncommitted, reader.final_status().next)
 
 
 def usable_model(engine: Engine, model: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from haltline.briefs.expand import Unit
 from haltline.planner.commands.approve import make_attempts, settled, storable, why_unsendable
 from haltline.planner.commands.consent import Confirm, approval, person, require_consent
-from haltline.planner.commands.select import Selection, select
+from haltline.planner.commands.select import Selection, choose
 from haltline.planner.engine.loop import drive
 from haltline.planner.engine.parts import Engine
 from haltline.planner.rules.changes import assess_reply, proposed_changes, require_scope
@@ -33,14 +33,15 @@ class Resolution:
 
 async def resolve(engine: Engine, selection: Selection, resolution: Resolution, confirm: Confirm) -> Settled:
     recorder, choice, note = engine.recorder, resolution.choice, storable(engine, resolution.note)
-    units = select(engine.catalog, selection, lambda unit: _objection(engine, unit, selection, resolution))
+    chosen = choose(engine.catalog, selection, lambda unit: _objection(engine, unit, selection, resolution))
+    units = chosen.units
     if selection.names_just(units):
         confirm = True
     if choice == "continue":
         word = approval(note, {}, "The result was made without the calls that failed.")
         approved = ApprovedAttempt("revision", word, waives=True)
-        return await make_attempts(engine, units, approved, "Finish from the partial results", confirm)
-    require_consent(confirm, Proposal(_ACTIONS[choice], [unit.id for unit in units], 0, 0.0))
+        return await make_attempts(engine, chosen, approved, "Finish from the partial results", confirm)
+    require_consent(confirm, Proposal(_ACTIONS[choice], [unit.id for unit in units], 0, 0.0, chosen.left_out))
 
     reply = None
     if choice == "done":
@@ -59,7 +60,7 @@ async def resolve(engine: Engine, selection: Selection, resolution: Resolution, 
     targets = {} if choice == "skip" else dict.fromkeys(unit.id for unit in units)
     await drive(engine, Scope(targets=targets))
     wanted = "skipped" if choice == "skip" else "done"
-    return settled(engine, units, passed=all(recorder.state.of(unit.id).state == wanted for unit in units))
+    return settled(engine, chosen, passed=all(recorder.state.of(unit.id).state == wanted for unit in units))
 
 
 def _objection(engine: Engine, unit: Unit, selection: Selection, resolution: Resolution) -> str | None:

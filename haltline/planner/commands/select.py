@@ -10,8 +10,11 @@ from haltline.planner.inputs.catalog import Catalog
 from haltline.protocol.errors import Refused, nearest
 from haltline.protocol.ids import UnitId
 from haltline.protocol.paths import is_glob
+from haltline.protocol.wording import many
 from haltline.runs import tickets
 from haltline.runs.state import State
+
+_REASONS_TOLD = 4
 
 Objection = Callable[[Unit], str | None]  # why the command cannot be about this unit, worded to follow its id
 
@@ -41,23 +44,55 @@ def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     return lambda unit_id: is_named(unit_id) or is_named(UnitId.parse(unit_id).brief)
 
 
+@dataclass(frozen=True)
+class Chosen:
+    units: list[Unit]
+    left_out: list[str]  # in sentences, the units that were named too, and why they are not among these
+    still_waiting: list[str]  # the same, for those of them that wait for a person
+
+
 def select(catalog: Catalog, selection: Selection, objection: Objection) -> list[Unit]:
-    """The chosen units to which there is no objection. Raises Refused if there are none."""
+    return choose(catalog, selection, objection).units
+
+
+def choose(catalog: Catalog, selection: Selection, objection: Objection) -> Chosen:
+    """The named units to which there is no objection. Raises Refused if there are none."""
     if not (selection.pattern or selection.ids or selection.kind or selection.cause):
         raise Refused("name a unit, or choose some with a glob, --kind or --cause")
     units = named_units(catalog, selection)
     if selection.kind or selection.cause:
         units = _with_ticket(catalog.state, units, selection)
-    objections = [(unit, objection(unit)) for unit in units]
-    if chosen := [unit for unit, why in objections if not why]:
-        return chosen
+    chosen, waiting, others = [], [], []
+    for unit in units:
+        if (why := objection(unit)) is None:
+            chosen.append(unit)
+        elif tickets.labels(catalog.state.of(unit.id)):
+            waiting.append((unit, why))
+        else:
+            others.append((unit, why))
+    if chosen:
+        still_waiting = _by_reason(waiting)
+        return Chosen(chosen, [*still_waiting, *_by_reason(others)], still_waiting)
     # The objection to a unit that waits for a person is the one that they most likely want to hear.
-    waiting = [(unit, why) for unit, why in objections if tickets.labels(catalog.state.of(unit.id))]
-    unit, why = (waiting or objections)[0]
+    unit, why = (waiting or others)[0]
     message = f"{unit.id} {why}"
     if len(units) > 1:
         message += f", and none of the other {len(units) - 1:,} fits either"
     raise Refused(message)
+
+
+def _by_reason(objections: list[tuple[Unit, str]]) -> list[str]:
+    groups: dict[str, list[tuple[Unit, str]]] = {}
+    for unit, why in objections:
+        groups.setdefault(why.removesuffix(unit.id), []).append((unit, why))  # some end with a command for the unit
+    lines = []
+    for (unit, why), *rest in list(groups.values())[:_REASONS_TOLD]:
+        ids = ", ".join(other.id for other, _ in rest[:3])
+        more = f" and {len(rest) - 3:,} more" if len(rest) > 3 else ""
+        lines.append(f"Left out: {unit.id} {why}" + (f". So too {ids}{more}." if rest else "."))
+    if untold := sum(len(group) for group in list(groups.values())[_REASONS_TOLD:]):
+        lines.append(f"Left out for other reasons: {many(untold, 'unit')}.")
+    return lines
 
 
 def named_units(catalog: Catalog, selection: Selection) -> list[Unit]:

@@ -1,9 +1,11 @@
 """`undo`: take a done unit's change back, unless anyone has touched its files since."""
 
+from dataclasses import replace
+
 from haltline.briefs.expand import Unit
 from haltline.planner.commands.approve import settled
 from haltline.planner.commands.consent import Confirm, person, require_consent
-from haltline.planner.commands.select import Selection, select
+from haltline.planner.commands.select import Selection, choose
 from haltline.planner.engine.parts import Engine
 from haltline.planner.workspace.read import Files
 from haltline.planner.workspace.transaction import Transaction
@@ -26,15 +28,16 @@ async def undo(engine: Engine, selection: Selection, confirm: Confirm) -> Settle
             return "was done by hand, and haltline never takes back a person's edit"
         return None
 
+    chosen = choose(engine.catalog, selection, objection)
     # Latest first, so that units that share a file can be undone together.
-    units = sorted(select(engine.catalog, selection, objection), key=lambda unit: -state.of(unit.id).done_at)
+    units = sorted(chosen.units, key=lambda unit: -state.of(unit.id).done_at)
     work = {unit.id: done for unit in units if (done := state.of(unit.id).done)}
     _require_untouched(engine.workspace.files, work)
     if not selection.names_just(units):
-        require_consent(confirm, Proposal("Undo", list(work), 0, 0.0))
+        require_consent(confirm, Proposal("Undo", list(work), 0, 0.0, chosen.left_out))
     for unit_id, done in work.items():
         await _take_back(engine, unit_id, done)
-    return settled(engine, units, passed=True)
+    return settled(engine, replace(chosen, units=units), passed=True)
 
 
 def _require_untouched(files: Files, work: dict[str, ev.Done]) -> None:

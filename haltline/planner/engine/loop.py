@@ -77,6 +77,12 @@ class _Loop:
                 await self._control.wake.wait()
                 self._control.wake.clear()
         self._control.raise_if_failed()
+        if held_back := self._schedule.held_back:
+            self._control.stop("streak", " ".join(self._why_held_back(*each) for each in held_back.items()))
+
+    def _why_held_back(self, cause: str, count: int) -> str:
+        streak = many(self._engine.plan.keys.max_halt_streak, "unit")
+        return f"{streak} in a row that had halted on {cause} did not pass, so {count:,} more like them were not sent."
 
     def _abort(self, error: StorageError) -> None:
         self._storage_failure = error

@@ -15,6 +15,8 @@ that none of these holds back:
 - Shared files. A job waits for any running unit that it shares a file with. It also waits for any earlier unit that
   it shares a file with and that has not settled, even a halted or held one, so that the outcome is that of the plan's
   order whatever the timing. Such a job is parked, and queued again when the unit in its way has had its turn.
+- A streak of units that had halted with the same cause, and have halted again. The rest with that cause get no turn.
+  They have a streak of their own, so that they never stop the units that are yet to be tried.
 - The provider's `concurrency`, and the command's `--limit`.
 
 A brief with `after` is a later stage. Its lane opens with that of the stage before it, and each of its units is queued
@@ -34,6 +36,7 @@ from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.rules.claims import Claim, Claimer, Claims
 from haltline.planner.rules.step import ApprovedAttempt, Mode
+from haltline.protocol.faults import named
 from haltline.protocol.ids import ModelId
 from haltline.runs.history import UnitHistory
 from haltline.runs.state import State
@@ -90,6 +93,7 @@ class Job:
     is_new_work: bool = True  # otherwise it has work or a halt from before, and is looked at whatever else is halted
     ignores_halts: bool = False  # it may even send while a halt is open
     attempts_before: int = 0
+    halted_on: str | None = None  # the kind and cause of the halt that it has from before
 
 
 @dataclass(slots=True)
@@ -134,11 +138,14 @@ class _Lane:
 class Schedule:
     def __init__(self, plan: Plan, state: State, units: Units, scope: Scope) -> None:
         self.total = 0  # the jobs of this command, as far as they are known
-        self.streak = 0  # units in a row that ended with a ticket
+        self.streak = 0  # units in a row that ended with a ticket, and had not been halted
+        self.held_back: Counter[str] = Counter()  # halted units that got no turn, by their cause
         self._plan, self._state, self._units, self._scope = plan, state, units, scope
         self._stops_on_halt = plan.keys.on_halt == "stop" and not scope.keep_going
         self._has_new_halt = False
-        self._streaks: Counter[str] = Counter()
+        self._streaks: Counter[str] = Counter()  # by stage
+        self._streaks_after_halts: Counter[str] = Counter()  # by cause
+        self._given_up: set[str] = set()  # causes
         self._needed_by_halted: set[str] = set()  # briefs
         self._followed_by_halted: set[str] = set()  # units of earlier stages
         self._allowance = math.inf if scope.limit is None else scope.limit
@@ -172,6 +179,8 @@ class Schedule:
 
     def may_start(self, job: Job) -> bool:
         """Asked again just before the job's first request, since a halt may have come while it waited."""
+        if job.halted_on in self._given_up:
+            return False
         return job.ignores_halts or not self._is_held_by_a_halt(job.lane)
 
     def finish(self, job: Job) -> None:
@@ -181,17 +190,28 @@ class Schedule:
         self._running_claims.remove(job.rank, job.claims)
         if len(history.attempts) == job.attempts_before:
             self._allowance += 1  # a job that made no attempt does not count against --limit
+            if job.halted_on in self._given_up and history.fault:
+                self.held_back[named(history.fault)] += 1
         else:
             if history.state == "halted" and not job.ignores_halts:
                 self._has_new_halt = True
             if not history.open_attempt:
-                name = lane.streak_name
-                self.streak = self._streaks[name] = self._streaks[name] + 1 if history.open_ticket else 0
+                self._count_streak(job, has_passed=not history.open_ticket)
         self._count_canary(lane, job.unit, history)
         self._unpark(job.rank)
         if history.is_settled and not history.is_under_way:
             self._unsettled_claims.remove(job.rank, job.claims)
             self._open(self._settle(lane, job.unit.id))
+
+    def _count_streak(self, job: Job, *, has_passed: bool) -> None:
+        if job.halted_on is None:
+            name = job.lane.streak_name
+            self.streak = self._streaks[name] = 0 if has_passed else self._streaks[name] + 1
+            return
+        streaks = self._streaks_after_halts
+        streaks[job.halted_on] = 0 if has_passed else streaks[job.halted_on] + 1
+        if streaks[job.halted_on] >= self._plan.keys.max_halt_streak:
+            self._given_up.add(job.halted_on)
 
     # Taking a job
 
@@ -375,6 +395,8 @@ class Schedule:
         job = Job(unit, rank, self._claimer.claims(unit), lane)
         job.ignores_halts = is_decision or history.state == "halted" or unit.id in self._followed_by_halted
         job.is_new_work = not (job.ignores_halts or waits_for_a_person or history.is_under_way or is_skipped)
+        if history.fault and not history.is_under_way:
+            job.halted_on = named(history.fault)
         self._unsettled_claims.add(rank, job.claims)
         if is_wanted:
             lane.queue_for(job).append(job)

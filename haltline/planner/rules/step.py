@@ -361,7 +361,12 @@ def _next_fallback_step(case: _Case, failed: Attempt) -> Send | Supply | None:
         step = facts.fallback_steps[number]
         if step.answer is not None:
             return Supply("fallback", answer=step.answer, fallback_step=number)
-        request = with_overrides(facts.request, step.model or failed.started.request.model, None)
+        only_raises_limit = not (step.model or step.reask)
+        if only_raises_limit and not (failed.latest_fault and failed.latest_fault.cause == "truncated"):
+            continue  # after any other fault it would be a re-ask under another name
+        earlier = failed.started.request
+        kept_limit = None if failed.started.step is None else earlier.max_tokens
+        request = with_overrides(facts.request, step.model or earlier.model, step.max_tokens or kept_limit)
         if step.reask and failed.latest_fault and failed.latest_fault.kind == "rejected":
             continue  # a reviewer is never asked again about the same work; `rework.py` sends these to the authors
         if step.reask:
