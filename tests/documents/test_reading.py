@@ -366,3 +366,13 @@ def test_the_oldest_answer_is_dropped(asked, monkeypatch):
     for text in ["old", "kept", "new", "kept", "old"]:
         read("a.pdf", pdf(saying(text)))
     assert len(asked) == 4
+
+
+def test_a_piece_is_the_same_whatever_was_cut_before_it():
+    data, other = sample("contract.pdf"), sample("partly-scanned.pdf")
+    in_a_row = [pdf_pages(data, page, page) for page in (1, 2, 3)]
+    reading._reader.stop()
+    reading._reader.forget()
+    for page in (3, 2, 1):
+        pdf_pages(other, page % 2 + 1, 2)
+        assert pdf_pages(data, page, page) == in_a_row[page - 1]

@@ -42,7 +42,8 @@ def _do(job: Job) -> Answer:
         from haltline.planner.documents import pdf
 
         if job.pages:
-            return Answer(pdf=pdf.some_pages(job.data, *job.pages))
+            return Answer(pdf=pdf.splitter.some_pages(job.data, *job.pages))
+        pdf.splitter.close()  # its memory would count against this file
         return Answer(pdf.read(job.data))
     if job.kind == "image":
         from haltline.planner.documents import image

@@ -11,7 +11,7 @@ LENGTH_BYTES = 8
 
 class Job(Struct, frozen=True):
     kind: Kind
-    data: bytes
+    data: bytes  # empty if it is the PDF that the job before this one took pages from
     pages: tuple[int, int] | None = None  # asks for a PDF of these pages, in place of the text
 
 

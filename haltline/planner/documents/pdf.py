@@ -36,9 +36,31 @@ def read(data: bytes) -> Document:
     return Document("pdf", "application/pdf", pages, blank_pages=blank_pages)
 
 
-def some_pages(data: bytes, first: int, last: int) -> bytes:
+class Splitter:
+    """It keeps a PDF open, since its pieces are asked for one after another."""
+
+    def __init__(self) -> None:
+        self._whole: pdfium.PdfDocument | None = None
+
+    def some_pages(self, data: bytes, first: int, last: int) -> bytes:
+        """With no `data`, they are pages of the same PDF as last time."""
+        if data:
+            self.close()
+            self._whole = _open(data)
+        return _some_pages(self._whole, first, last)
+
+    def close(self) -> None:
+        if self._whole is not None:
+            self._whole.close()
+        self._whole = None
+
+
+splitter = Splitter()
+
+
+def _some_pages(whole: pdfium.PdfDocument, first: int, last: int) -> bytes:
     saved = io.BytesIO()
-    with closing(_open(data)) as whole, closing(pdfium.PdfDocument.new()) as part:
+    with closing(pdfium.PdfDocument.new()) as part:
         part.import_pages(whole, list(range(first - 1, min(last, len(whole)))))
         part.save(saved)
     # The date gives way to as many spaces, because a PDF lists the offset of each of its objects.

@@ -1,7 +1,6 @@
 """Documents are read once for each content, by a process of their own (see child.py)."""
 
 import atexit
-import hashlib
 import os
 import signal
 import subprocess
@@ -20,6 +19,7 @@ from haltline.planner.documents.document import (
     too_large,
 )
 from haltline.planner.documents.jobs import Answer, Job, receive, send
+from haltline.protocol.digest import digest
 from haltline.protocol.errors import missing_extra
 from haltline.protocol.faults import Faulted
 from haltline.protocol.limits import DOCUMENT_BYTES, MB
@@ -38,23 +38,24 @@ def missing(kind: Kind) -> tuple[str, str] | None:
 def read(path: str, data: bytes) -> Document:
     kind = kind_of(path)
     assert kind is not None
-    document = _answer(path, Job(kind, data)).document
+    document = _answer(path, Job(kind, data), digest(data)).document
     assert document is not None
     return document
 
 
-def pdf_pages(data: bytes, first: int, last: int) -> bytes:
+def pdf_pages(data: bytes, first: int, last: int, known_digest: str | None = None) -> bytes:
     """A PDF of these pages, counted from 1 and inclusive. It has the same bytes every time."""
-    return _answer("The PDF", Job("pdf", data, (first, last))).pdf
+    return _answer("The PDF", Job("pdf", data, (first, last)), known_digest or digest(data)).pdf
 
 
-def _answer(name: str, job: Job) -> Answer:
+def _answer(name: str, job: Job, content: str) -> Answer:
+    """`content` is the digest of the job's data."""
     if len(job.data) > DOCUMENT_BYTES:
         answer = Answer(refusal=too_large(f"has {len(job.data):,} bytes", f"{DOCUMENT_BYTES // MB} MB").refusal)
     elif not job.data:
         answer = Answer(refusal=Refusal("broken", "is empty. Get a whole copy."))
     else:
-        answer = _reader.answer(name, job)
+        answer = _reader.answer(name, job, content)
     if answer.refusal:
         raise Faulted("bad_input", answer.refusal.cause, f"{name} {answer.refusal.reason}")
     return answer
@@ -69,12 +70,13 @@ class Reader:
     def forget(self) -> None:
         self.child: subprocess.Popen[bytes] | None = None
         self.child_lock = threading.Lock()
+        self.being_split: str | None = None  # the digest of the PDF that the child has open
         self.kept: OrderedDict[object, Answer] = OrderedDict()
         self.kept_bytes = 0
         self.kept_lock = threading.Lock()  # apart from the child's, so that a slow file holds up no known one
 
-    def answer(self, name: str, job: Job) -> Answer:
-        key = (job.kind, hashlib.sha256(job.data).digest(), job.pages)
+    def answer(self, name: str, job: Job, content: str) -> Answer:
+        key = (job.kind, content, job.pages)
         if answer := self._recall(key):
             return answer
         if lack := missing(job.kind):
@@ -82,7 +84,7 @@ class Reader:
         with self.child_lock:
             if answer := self._recall(key):  # another thread was reading the same content
                 return answer
-            answer = self._ask(job)
+            answer = self._ask(job, content)
             self._keep(key, answer)
             return answer
 
@@ -100,12 +102,15 @@ class Reader:
                 _, oldest = self.kept.popitem(last=False)
                 self.kept_bytes -= _size(oldest)
 
-    def _ask(self, job: Job) -> Answer:
+    def _ask(self, job: Job, content: str) -> Answer:
         if self.child is None or self.child.poll() is not None:
             self.stop()
             self.child = _start()
         child = self.child
         assert child.stdin and child.stdout
+        if job.pages and content == self.being_split:
+            job = Job(job.kind, b"", job.pages)
+        self.being_split = None
         try:
             send(child.stdin, job)
             answer = receive(child.stdout, Answer)
@@ -116,10 +121,12 @@ class Reader:
             raise
         if answer.refusal and answer.refusal.cause == "too_large":
             self.stop()  # the memory that it still holds would count against the next file
+        if answer.pdf:
+            self.being_split = content
         return answer
 
     def stop(self) -> None:
-        child, self.child = self.child, None
+        child, self.child, self.being_split = self.child, None, None
         if child:
             with suppress(BrokenPipeError), child:  # which closes its pipes and waits
                 child.kill()

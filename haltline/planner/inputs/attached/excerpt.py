@@ -51,6 +51,6 @@ class Excerpt:
         file, document = self.file, self.file.document
         data = file.data
         if len(self.pages) < len(document.pages):
-            data = documents.pdf_pages(data, self.pages[0], self.pages[-1])
+            data = documents.pdf_pages(data, self.pages[0], self.pages[-1], file.digest)
         characters = sum(len(source.text) for source in self.sources)
         return Media(file.path, document.media_type, data, len(self.pages), characters, document.width, document.height)
