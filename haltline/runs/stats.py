@@ -24,11 +24,20 @@ GROUPS: dict[str, Callable[[str, Attempt], str]] = {
 }
 
 
-def wilson(halts: int, attempts: int) -> tuple[float, float]:
+def wilson(halts: float, attempts: int) -> tuple[float, float]:
     """The 95% Wilson score interval."""
     centre, scale = halts + _Z**2 / 2, attempts + _Z**2
     reach = _Z * math.sqrt(halts * (attempts - halts) / attempts + _Z**2 / 4)
     return max(0.0, round((centre - reach) / scale, 6)), min(1.0, round((centre + reach) / scale, 6))
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """The exact two-sided p-value of so uneven a split. For pairs of right or wrong, it is McNemar's exact test."""
+    pairs, ways, tail = wins + losses, 1, 0
+    for count in range(min(wins, losses) + 1):
+        tail += ways
+        ways = ways * (pairs - count) // (count + 1)
+    return min(1.0, 2 * tail / (1 << pairs))
 
 
 def rate(group: str, attempts: Sequence[Attempt], out_of: int | None = None) -> Rate:

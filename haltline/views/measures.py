@@ -1,13 +1,16 @@
 """Halt rates, trials and probes."""
 
+import json
 from collections.abc import Sequence
 
 from rich.console import Console
 
-from haltline.protocol.results import Doctor, Rate, Shape, Share, Stats, Trial
-from haltline.views.text import duration, money, say, spent, table
+from haltline.protocol.results import Disagreement, Doctor, Rate, Shape, Share, Stats, Trial
+from haltline.protocol.wording import many
+from haltline.views.text import duration, money, say, short, spent, table
 
 _BRIEFS_NAMED = 5
+_ITEMS_SHOWN = 5
 
 
 def stats(out: Console, found: Stats) -> None:
@@ -35,9 +38,67 @@ def stats(out: Console, found: Stats) -> None:
 
 def trial(out: Console, found: Trial) -> None:
     say(out, (f"Trial of {found.unit}", "bold"))
-    _rates(out, "model", found.rows)
-    say(out, (found.conclusion, "green" if found.conclusive else "yellow"))
+    if any(row.correct is not None for row in found.rows):
+        _scores(out, found.rows)
+    else:
+        _rates(out, "model", found.rows)
+        _costs(out, found.rows)
+    _disagreements(out, found.disagreements)
+    for line in found.conclusion.split("\n"):
+        is_good_news = found.conclusive and not line.startswith("Warning")
+        say(out, (line, "green" if is_good_news else "yellow"))
     say(out, ("Spent: ", "dim"), spent(found.spend))
+
+
+def _scores(out: Console, rows: Sequence[Rate]) -> None:
+    cells = []
+    for row in rows:
+        assert row.accuracy_interval
+        low, high = row.accuracy_interval
+        right = f"{row.correct:,}/{row.attempts:,}"
+        cells.append((right, f"{row.accuracy:.1%}", f"{low:.0%} to {high:.0%}", f"{row.halts:,}", _thousand(row)))
+    _by_model(out, rows, ["right", "rate", "95% interval", "halts", "per 1,000"], cells)
+
+
+def _by_model(out: Console, rows: Sequence[Rate], header: list[str], cells: Sequence[Sequence[str]]) -> None:
+    """Where long names would squeeze the figures, they go last, which is the column that folds."""
+    named = list(zip((row.group for row in rows), cells, strict=True))
+    figures = sum(2 + max(map(len, column)) for column in zip(header, *cells, strict=True))
+    if 2 + max(len(row.group) for row in rows) + figures <= out.width:
+        table(out, ["model", *header], ((name, *line) for name, line in named), right=range(1, len(header) + 1))
+    else:
+        table(out, [*header, "model"], ((*line, name) for name, line in named), right=range(len(header)))
+
+
+def _costs(out: Console, rows: Sequence[Rate]) -> None:
+    if any(row.usd_per_thousand is not None for row in rows):
+        say(out, ("\nCost of 1,000 items", "bold"))
+        table(out, ["", ""], ((row.group, _thousand(row)) for row in rows))
+
+
+def _thousand(row: Rate) -> str:
+    return "?" if row.usd_per_thousand is None else money(row.usd_per_thousand)
+
+
+def _disagreements(out: Console, found: Sequence[Disagreement]) -> None:
+    if not found:
+        return
+    what = "Answers differ" if found[0].expected is None else "An answer is wrong"
+    say(out, (f"\n{what} on {many(len(found), 'item')}", "bold"))
+    for each in found[:_ITEMS_SHOWN]:
+        expected = "" if each.expected is None else f", expected {_value(each.expected)}"
+        say(out, each.unit, (expected, "dim"), indent=2)
+        width = max(map(len, each.answers))
+        for group, answer in each.answers.items():
+            say(out, (f"{group:<{width}}  ", "dim"), _value(answer), indent=4)
+    if len(found) > _ITEMS_SHOWN:
+        say(out, (f"and {len(found) - _ITEMS_SHOWN:,} more, which a trial with --json lists", "dim"), indent=2)
+    out.print()
+
+
+def _value(value: object) -> str:
+    is_words = isinstance(value, str) and value.strip()
+    return short(str(value) if is_words else json.dumps(value, ensure_ascii=False), 100)
 
 
 def doctor(out: Console, found: Doctor) -> None:

@@ -80,11 +80,13 @@ def test_a_local_model_that_cannot_load_is_a_halt_with_no_request(project):
     assert (status.units[0].fault.cause, status.usage.requests) == ("local_model", 0)
 
 
-def test_the_manuals_trial(project, weights):
+@pytest.mark.parametrize(("name", "shorter"), [("count", "--repeat"), ("deliver", "--sample")])
+def test_the_manuals_trials(project, weights, name, shorter):
     shutil.copytree(REPOSITORY / "examples/trial", project.root / "examples/trial")
-    command = re.search(r"^\$ haltline (.* trial .*)", (REPOSITORY / "docs/measuring.md").read_text(), re.MULTILINE)[1]
+    page = (REPOSITORY / "docs/measuring.md").read_text()
+    command = re.search(rf"^\$ haltline (.* trial {name} .*)", page, re.MULTILINE)[1]
     child = project.start(
-        *command.split(), "--repeat", "1", "--json", env={**os.environ, **HUB}, stderr=subprocess.DEVNULL
+        *command.split(), shorter, "1", "--json", env={**os.environ, **HUB}, stderr=subprocess.DEVNULL
     )
     assert [row["attempts"] for row in json.loads(child.communicate(timeout=900)[0])["rows"]] == [1, 1]
 
