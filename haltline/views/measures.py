@@ -7,7 +7,7 @@ from rich.console import Console
 
 from haltline.protocol.results import Disagreement, Doctor, Rate, Shape, Share, Stats, Trial
 from haltline.protocol.wording import many
-from haltline.views.text import duration, money, say, short, spent, table
+from haltline.views.text import Piece, duration, money, say, short, spent, table, text
 
 _BRIEFS_NAMED = 5
 _ITEMS_SHOWN = 5
@@ -56,18 +56,9 @@ def _scores(out: Console, rows: Sequence[Rate]) -> None:
         assert row.accuracy_interval
         low, high = row.accuracy_interval
         right = f"{row.correct:,}/{row.attempts:,}"
-        cells.append((right, f"{row.accuracy:.1%}", f"{low:.0%} to {high:.0%}", f"{row.halts:,}", _thousand(row)))
-    _by_model(out, rows, ["right", "rate", "95% interval", "halts", "per 1,000"], cells)
-
-
-def _by_model(out: Console, rows: Sequence[Rate], header: list[str], cells: Sequence[Sequence[str]]) -> None:
-    """Where long names would squeeze the figures, they go last, which is the column that folds."""
-    named = list(zip((row.group for row in rows), cells, strict=True))
-    figures = sum(2 + max(map(len, column)) for column in zip(header, *cells, strict=True))
-    if 2 + max(len(row.group) for row in rows) + figures <= out.width:
-        table(out, ["model", *header], ((name, *line) for name, line in named), right=range(1, len(header) + 1))
-    else:
-        table(out, [*header, "model"], ((*line, name) for name, line in named), right=range(len(header)))
+        interval = f"{low:.0%} to {high:.0%}"
+        cells.append((row.group, right, f"{row.accuracy:.1%}", interval, f"{row.halts:,}", _thousand(row)))
+    _figures(out, ["model", "right", "rate", "95% interval", "halts", "per 1,000"], cells, right=[1, 2, 3, 4, 5])
 
 
 def _costs(out: Console, rows: Sequence[Rate]) -> None:
@@ -140,7 +131,7 @@ def _rates(out: Console, name: str, rows: Sequence[Rate]) -> None:
     if not rows:
         say(out, ("There are none yet.", "dim"), indent=2)
         return
-    cells = (
+    cells = [
         (
             row.group,
             f"{row.halts:,}/{row.attempts:,}",
@@ -150,5 +141,15 @@ def _rates(out: Console, name: str, rows: Sequence[Rate]) -> None:
             (next(iter(row.kinds), ""), "dim"),
         )
         for row in rows
-    )
-    table(out, [name, "halts", "rate", "95% interval", "cost", "mostly"], cells, right=[1, 2, 3, 4])
+    ]
+    _figures(out, [name, "halts", "rate", "95% interval", "cost", "mostly"], cells, right=[1, 2, 3, 4])
+
+
+def _figures(out: Console, header: Sequence[str], rows: Sequence[Sequence[Piece]], right: Sequence[int]) -> None:
+    """Where the names in the first column would cut digits off the figures, they go last, where they can fold."""
+    width = sum(2 + max(text(cell).cell_len for cell in column) for column in zip(header, *rows, strict=True))
+    if width <= out.width:
+        table(out, header, rows, right)
+    else:
+        moved = ([*rest, name] for name, *rest in rows)
+        table(out, [*header[1:], header[0]], moved, [number - 1 for number in right])

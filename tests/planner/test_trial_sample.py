@@ -7,11 +7,15 @@ import threading
 
 import pytest
 from lab import Raw, Says, gives
+from msgspec import structs
 from project import REPOSITORY, question, rows, until
+from rich.console import Console
 
 import haltline
 from haltline.planner.commands.trial.values import same
+from haltline.protocol.results import Rate, Spend, Trial
 from haltline.runs.stats import sign_test, wilson
+from haltline.views import measures
 
 LABEL = {"type": "object", "properties": {"label": {"enum": ["yes", "no"]}}, "required": ["label"]}
 TASK = "Row [{{ item.id }}] <<row>>"
@@ -158,7 +162,7 @@ def test_a_spent_budget_leaves_only_complete_pairs(project, lab):
     lab.on("row", wrong_below())
     found = trial(project, *GOLD, *TWO, code=3)
     assert ([row["attempts"] for row in found["rows"]], found["spend"]["requests"]) == ([2, 2], 5)
-    assert "2 of 9 items" in found["conclusion"]
+    assert "2 of 9 items" in found["conclusion"] and "did alike on every item" in found["conclusion"]
     assert "No item was finished" in project.cli("trial", "row", *GOLD, *TWO, "--yes", code=3)
 
 
@@ -240,3 +244,13 @@ def test_documents_are_labelled_by_a_table_that_names_them(project, lab):
 
     project.plan(rows({"files": "*.pdf"}, **{**keys, "context_files": ["{{ item }}"]}))
     assert "can copy the answer" in trial(project, "--expect", "result=stem")["conclusion"]
+
+
+@pytest.mark.parametrize("scores", [(), (12, 0.923, (0.67, 0.99))])
+def test_a_long_name_cuts_no_figure_in_80_columns(capsys, scores):
+    row = Rate("lab/" + "m" * 44, 13, 1, 0.077, (0.014, 0.333), 0.1234, {"invalid_json": 1}, *scores)
+    found = Trial("row", [structs.replace(row, usd_per_thousand=0.5678)], False, "", Spend(0))
+    measures.trial(Console(width=80), found)
+    said = capsys.readouterr().out
+    figures = ["12/13", "92.3%", "67% to 99%"] if scores else ["1/13", "7.7%", "1.4% to 33.3%", "$0.1234"]
+    assert all(figure in said for figure in [*figures, "$0.5678"])

@@ -37,6 +37,9 @@ def of_a_sample(rows: Sequence[Rate], items: Sequence[Item]) -> tuple[bool, list
         chance = min(1.0, sign_test(wins, losses) * pairs)
         if chance >= _LEVEL or wins < losses:
             close.append(other)
+        if not wins and not losses:
+            lines.append(f"{best.group} and {other.group} did alike on every item.")
+            continue
         p = "p < 0.001" if chance < 0.001 else f"p = {chance:.3f}"
         lines.append(f"{best.group} did better on {many(wins, 'item')}, and {other.group} on {losses:,} ({p}).")
 
