@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from haltline.planner.commands.queries.query import PlanReader
     from haltline.planner.commands.select import Selection
     from haltline.planner.engine.parts import Engine
+    from haltline.protocol.drafts import Draft
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -136,9 +137,11 @@ async def aexperiment(
 ) -> Settled:
     """Make one attempt at each chosen halted unit, changing the model, the limit, or nothing."""
     from haltline.planner.commands import approve
+    from haltline.planner.commands.drafting.advice import after_decision
 
     async with _writing(plan, workspace, on_event, commit=commit) as engine:
-        return await approve.experiment(engine, _selection(unit, kind, cause), reason, model, max_tokens, confirm)
+        settled = await approve.experiment(engine, _selection(unit, kind, cause), reason, model, max_tokens, confirm)
+        return after_decision(engine.plan, settled)
 
 
 async def arevise(
@@ -155,9 +158,10 @@ async def arevise(
 ) -> Settled:
     """Make one attempt that sees the unit's kept reply, what was wrong with it, and the note."""
     from haltline.planner.commands import approve
+    from haltline.planner.commands.drafting.advice import after_decision
 
     async with _writing(plan, workspace, on_event, commit=commit) as engine:
-        return await approve.revise(engine, _selection(unit, kind, cause), note, confirm)
+        return after_decision(engine.plan, await approve.revise(engine, _selection(unit, kind, cause), note, confirm))
 
 
 async def aresolve(
@@ -177,6 +181,7 @@ async def aresolve(
     on_event: Listener = None,
 ) -> Settled:
     """Settle units by a person's word. With `attempt`, accept only if the kept reply is still that attempt's."""
+    from haltline.planner.commands.drafting.advice import after_decision
     from haltline.planner.commands.resolve import Resolution, resolve
 
     if choice not in ("skip", "done", "accept", "continue"):
@@ -187,7 +192,7 @@ async def aresolve(
         raise Refused("a result goes only with --done; --no-verify and --attempt go only with --accept")
     async with _writing(plan, workspace, on_event, sends=choice == "continue", commit=commit) as engine:
         resolution = Resolution(choice, note, result, verify, seen_attempt=attempt)
-        return await resolve(engine, _selection(unit, kind, cause), resolution, confirm)
+        return after_decision(engine.plan, await resolve(engine, _selection(unit, kind, cause), resolution, confirm))
 
 
 async def aask(
@@ -215,8 +220,11 @@ def status(plan: Source = None, *, workspace: Location = ".") -> Status:
 
 def inspect(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.UnitDetail:
     """One unit's evidence, diagnosis and next commands."""
+    from haltline.planner.commands.drafting.advice import advised
+
     with _reading(plan, workspace, unit) as reader:
-        return reader.detail(unit, reader.find(unit))
+        found = reader.detail(unit, reader.find(unit))
+        return advised(reader.inputs.catalog.plan, found) if reader.inputs else found
 
 
 @overload
@@ -372,6 +380,23 @@ async def atrial(
         return await trial(engine, unit, models, limits, repeat, confirm, sample=sample, expect=expect)
 
 
+async def adraft(
+    goal: str,
+    model: str,
+    output: str,
+    *,
+    plan: str | None,
+    resend: bool,
+    workspace: Location,
+    confirm: Confirm,
+    on_event: Listener,
+) -> Draft:
+    from haltline.briefs.drafts.asking import Wish
+    from haltline.planner.commands.drafting.draft import draft
+
+    return await draft(_root(workspace), Wish(goal, model, output, plan or ""), confirm, on_event, resend=resend)
+
+
 async def adoctor(
     *, plan: Source, workspace: Location, confirm: Confirm, on_event: Listener, inputs: Inputs = None
 ) -> results.Doctor:
@@ -397,6 +422,7 @@ resolve = _blocking(aresolve)
 ask = _blocking(aask)
 undo = _blocking(aundo)
 trial = _blocking(atrial)
+draft = _blocking(adraft)
 doctor = _blocking(adoctor)
 worker = _blocking(aworker)
 

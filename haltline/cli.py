@@ -19,7 +19,7 @@ from haltline import api
 from haltline.protocol.errors import HaltlineError, Interrupted, PlanError, Refused, is_machine_trouble
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Diff, PlanDiff, Problem, Settled, Status
-from haltline.views import evidence, export, github, markdown, measures, plans
+from haltline.views import drafts, evidence, export, github, markdown, measures, plans
 from haltline.views import status as status_view
 from haltline.views.live import Progress
 from haltline.views.output import guard_streams, saving
@@ -410,6 +410,26 @@ def init(
         command(out, "haltline run")
 
     _query(json, lambda: {"plan": "plan.yaml", "model": api.init(".", model)}, show)
+
+
+@app.command()
+def draft(
+    goal: Annotated[str, Argument(metavar="GOAL", help="What the plan is for, in a sentence or a few.")],
+    model: Annotated[str, Option("--model", help="The model that drafts the plan, and that its roles get.")],
+    output: Annotated[str, Option("--output", "-o", metavar="FILE", help="A new file.")] = "plan.yaml",
+    plan: Annotated[str | None, Option("--plan", metavar="FILE", help="Use this plan's providers and budget.")] = None,
+    resend: Resend = False,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Have a model write a plan, for you to read. Runs nothing."""
+    options: dict[str, Any] = {"plan": plan, "resend": resend, "workspace": ".", "confirm": confirmer(yes)}
+    _work(
+        json,
+        lambda emit: api.draft(goal, model, output, on_event=emit, **options),
+        drafts.draft,
+        lambda found: 0 if found.output else 3,
+    )
 
 
 @app.command()

@@ -15,7 +15,7 @@ from haltline.briefs.connections import providers
 from haltline.briefs.connections.env_file import read_env_file
 from haltline.briefs.models import BriefKeys, PlanKeys, RoleKeys
 from haltline.briefs.plan import Brief, Plan
-from haltline.briefs.source import Map, Place, Unreadable, locate, plain, read_yaml
+from haltline.briefs.source import Map, Place, Unreadable, locate, parse_yaml, plain, read_yaml
 from haltline.briefs.validate import validate
 from haltline.protocol.errors import PlanError, nearest
 from haltline.protocol.ids import UnitId
@@ -34,12 +34,16 @@ def load(
     needs_briefs: bool = True,
     given: Mapping[str, Any] | None = None,
     remembered: Mapping[str, str] | None = None,
+    text: str | None = None,
 ) -> Plan:
-    """Raises PlanError only if the plan cannot be read at all. Otherwise its mistakes are in `problems`."""
+    """Raises PlanError only if the plan cannot be read at all. Otherwise its mistakes are in `problems`.
+
+    With `text`, it is read as if the file held that.
+    """
     problems: list[Problem] = []
     path = Path(os.path.relpath(root / source, root)).as_posix() if isinstance(source, str) else None
     top = Place(path or "<plan>")
-    raw = _read_file(root, path, problems) if path else plain(dict(source))  # type: ignore[arg-type]
+    raw = _read_file(root, path, text, problems) if path else plain(dict(source))  # type: ignore[arg-type]
     if not isinstance(raw, dict):
         hint = 'it needs "briefs:" with a list below it, or the keys of one brief'
         raise PlanError([top.problem("the file is empty" if raw is None else "this is not a plan", hint)])
@@ -78,12 +82,12 @@ def load(
     return replace(plan, from_env_file=read_env_file(plan))
 
 
-def _read_file(root: Path, path: str, problems: list[Problem]) -> Any:
-    if not (root / path).exists():
+def _read_file(root: Path, path: str, text: str | None, problems: list[Problem]) -> Any:
+    if text is None and not (root / path).exists():
         hint = nearest(path, (file.name for file in root.glob("*.y*ml"))) or "write one with: haltline init"
         raise PlanError([Place(path).problem(f"there is no {path} in {root}", hint)])
     try:
-        return read_yaml(root, path, problems)
+        return read_yaml(root, path, problems) if text is None else parse_yaml(text, path, problems)
     except Unreadable as error:
         raise PlanError([*problems, error.problem]) from None
 

@@ -2,8 +2,10 @@
 
 from msgspec import structs
 
+from haltline.briefs.drafts.asking import Wish
 from haltline.briefs.expand import Unit
 from haltline.planner.engine.commits import commit_if_owed
+from haltline.planner.engine.drafts import sound_plan_text
 from haltline.planner.engine.grounding import look_for_quotes
 from haltline.planner.engine.merging import Verdict
 from haltline.planner.engine.parts import Engine
@@ -58,6 +60,8 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
         was_done = recorder.state.of(unit.id).standing_work is not None
         require_work(unit, reply, judged, is_redo=was_done and attempt.origin != "revision")
     grounding.require()  # also after a decision: a person overrules only what they have been told of
+    if wish := Wish.of(engine.plan):
+        sound_plan_text(engine, wish, reply.result)
 
     if attempt.origin == "trial":
         recorder.record(unit_id, ev.Dropped())

@@ -14,6 +14,7 @@ from haltline.planner.inputs.facts import Inputs
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.rules.advice import Adviser
 from haltline.planner.workspace.read import Files
+from haltline.protocol.drafts import is_draft
 from haltline.protocol.errors import PlanError
 from haltline.protocol.ids import UnitId
 from haltline.protocol.secrets import Secrets
@@ -26,7 +27,8 @@ DEFAULT_PLAN = "plan.yaml"
 
 def last_plan(root: Path) -> str:
     with for_reading(root) as ledger:
-        return next((path for path in reversed(ledger.plans().values()) if path), DEFAULT_PLAN)
+        paths = [path for name, path in ledger.plans().items() if path and not is_draft(name)]
+    return paths[-1] if paths else DEFAULT_PLAN
 
 
 @contextmanager
@@ -34,7 +36,7 @@ def open_reader(root: Path, source: Plan | str | None, about: str | None = None)
     """With no `source`, it is about the plan that was run last. With `about`, about that one unit of it."""
     with for_reading(root) as ledger:
         paths = ledger.plans()
-        last = next(reversed(paths), None)
+        last = _last_run(paths)
         notes = []
         try:
             plan = _sound_plan(root, source or (paths[last] if last else DEFAULT_PLAN))
@@ -50,7 +52,7 @@ def open_reader(root: Path, source: Plan | str | None, about: str | None = None)
         files = Files(root)
         with ledger.folding():
             state = _read_state(ledger, name, plan, about, files)
-        running = state.unclosed and last == name and ledger.has_live_writer()
+        running = state.unclosed and next(reversed(paths), None) == name and ledger.has_live_writer()
         if not running:
             recovery.close_lost(state, state.suppose, spare_workers=True)
             recovery.hold_what_was_put_back(state, files, state.suppose)
@@ -67,6 +69,11 @@ def open_reader(root: Path, source: Plan | str | None, about: str | None = None)
         yield PlanReader(name, ledger, state, inputs.catalog.contents, inputs, running, adviser, notes)
 
 
+def _last_run(paths: dict[str, str | None]) -> str | None:
+    """A draft is on record as a plan, but no command is about it unless it is named."""
+    return next((name for name in reversed(paths) if not is_draft(name)), None)
+
+
 def _sound_plan(root: Path, source: Plan | str | None) -> Plan | None:
     """None if the last plan was built in Python, and so has no file. Raises PlanError."""
     plan = load_with_inputs(root, source) if isinstance(source, str) else source
@@ -78,7 +85,7 @@ def _sound_plan(root: Path, source: Plan | str | None) -> Plan | None:
 def _recorded_name(root: Path, source: Plan | str | None, paths: dict[str, str | None]) -> str | None:
     """What the ledger calls a plan that cannot be read."""
     if source is None:
-        return next(reversed(paths), None)
+        return _last_run(paths)
     wanted = source.path if isinstance(source, Plan) else os.path.relpath(root / source, root)
     return next((name for name, path in reversed(paths.items()) if path == wanted), None)
 

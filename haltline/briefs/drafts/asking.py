@@ -1,0 +1,70 @@
+"""The plan of one unit that asks for a draft. It is kept as a file, so that every command can be used on it."""
+
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any, NamedTuple, Self
+
+from haltline.briefs.plan import Plan
+from haltline.protocol import drafts
+from haltline.protocol.digest import digest
+
+_TEXT = {"type": "string"}
+_NAMES = {"type": "array", "items": _TEXT}
+# In the order in which they are written.
+BRIEF_KEYS: dict[str, Any] = {
+    "id": _TEXT,
+    "needs": _NAMES,
+    "reviews": _NAMES,
+    "task": _TEXT,
+    "allowed_files": _NAMES,
+    "context_files": _NAMES,
+    "verify": _TEXT,
+}
+
+
+class Wish(NamedTuple):
+    """What a person asked for. These are the inputs of the draft's plan, so they are known to any later command."""
+
+    goal: str
+    model: str
+    output: str
+    lender: str = ""  # the plan that lends its providers and budget
+    other_model: str = ""  # one of the lender's, to suggest after a halt
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self | None:
+        """None unless the plan is a draft's."""
+        if drafts.is_draft(plan.name) and plan.inputs.keys() == set(cls._fields):
+            return cls(**plan.inputs)
+        return None
+
+    @property
+    def record(self) -> str:
+        """One goal and one model make one draft, wherever it is to be written."""
+        words = " ".join([self.model, *self.goal.split()])
+        return f"{drafts.FOLDER}{digest(words.encode())[:12]}.yaml"
+
+
+def settings_of(plan: Plan, *keys: str) -> dict[str, Any]:
+    """Those of these keys that the plan sets. They name variables, and hold none of their values."""
+    # pydantic warns of each {env: NAME}, although it writes it correctly.
+    return plan.keys.model_dump(include=set(keys), exclude_unset=True, warnings=False)
+
+
+def asking_plan(wish: Wish, lent: Mapping[str, Any], *, every_key: bool = False) -> dict[str, Any]:
+    """With `every_key`, the schema has no optional key, and the model leaves empty those that it does not need."""
+    drafted = _object(BRIEF_KEYS, required=list(BRIEF_KEYS) if every_key else ["id"])
+    brief = {
+        "id": drafts.UNIT,
+        "role": "planner",
+        "model": wish.model,
+        "instructions": files(__package__).joinpath("prompt.txt").read_text("utf-8"),
+        "task": "Write the briefs for this goal:\n\n{{ inputs.goal }}",
+        "browse": ["."],
+        "output_schema": _object({"briefs": {"type": "array", "items": drafted}}, required=["briefs"]),
+    }
+    return {"name": wish.record, "inputs": wish._asdict(), **lent, "briefs": [brief]}
+
+
+def _object(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}

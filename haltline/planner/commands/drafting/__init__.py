@@ -1,0 +1,1 @@
+"""`draft`: a plan from one sentence."""
