@@ -30,6 +30,8 @@ def check(out: Console, checked: Check, *, prompts: bool) -> None:
     out.print()
     worst = _worst_case(checked.requests, checked.cost_usd)
     say(out, (checked.plan, "bold"), f" is valid: {many(checked.units, 'unit')}; at most {worst}.")
+    if checked.requests and checked.likely_usd:
+        say(out, f"The work still to do is likely to cost {_roughly(checked.likely_usd)}.")
     not_counted = ["retries", "fallback"]
     if any(brief.needs for brief in checked.briefs):
         not_counted.append("what earlier units add to prompts")
@@ -94,6 +96,13 @@ def _brief(out: Console, number: int, brief: BriefCheck) -> None:
         if brief.requests > (brief.to_do or 0):
             worst += " (what tools return has no bound, except by a budget)"
         field(out, "at most", worst)
+        if brief.likely_usd:
+            field(out, "likely", _roughly(brief.likely_usd), (f", {brief.likely_basis}", "dim"))
+
+
+def _roughly(usd: float) -> str:
+    amount = money(usd)
+    return f"about {amount}" if amount.startswith("$") else amount
 
 
 def _worst_case(requests: int, usd: float | None) -> str:

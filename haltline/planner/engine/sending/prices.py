@@ -120,7 +120,15 @@ def _flat(price: Price) -> Tariff:
 
 
 def _listed(provider: Provider, model: str) -> Tariff | None:
-    """A list price holds at the provider that lists it, and for a closed model wherever it is served."""
+    found = listing(provider, model)
+    return _from_library(found.model_price) if found else None
+
+
+def listing(provider: Provider, model: str) -> Any:
+    """What genai-prices has on a model, or None.
+
+    It holds at the provider that lists it, and for a closed model wherever it is served.
+    """
     asked: list[dict[str, Any]] = []
     if (provider.base_url or "").startswith("https://"):
         asked.append({"provider_api_url": provider.base_url})
@@ -136,7 +144,7 @@ def _listed(provider: Provider, model: str) -> Tariff | None:
         except LookupError:
             continue
         if _version(found.model.id) == _version(model) or not _version(model).startswith(_version(found.model.id)):
-            return _from_library(found.model_price)
+            return found
     return None
 
 

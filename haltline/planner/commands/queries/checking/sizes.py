@@ -1,0 +1,58 @@
+"""How large a unit's prompt is, as far as that can be told without the model's tokenizer."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from haltline.briefs import slots
+from haltline.briefs.expand import Unit
+from haltline.briefs.plan import Brief
+from haltline.planner.inputs.facts import UnitInputs
+from haltline.protocol.messages import Media, Prompt
+
+BYTES_PER_TOKEN = 4
+_PICTURE_TOKENS = 1600  # a page, or an image that the provider has scaled down
+_PIXELS_PER_TOKEN = 750
+
+
+class Size(NamedTuple):
+    unit: Unit
+    characters: int  # counted as the ledger counts a prompt that was sent, and with its documents
+    fixed: int  # how many of those are the same for every item
+    text_tokens: int
+    media_tokens: int
+    writable_tokens: int  # of the files that it is shown and may change
+    waits: bool  # for results that will be added to its prompt
+
+
+def size_of(shown: UnitInputs, words: Prompt, text_bytes: int) -> Size:
+    brief = shown.unit.brief
+    media = media_tokens(words.media) if words.media else 0
+    fixed = len(words.system) + _wording(brief)
+    if not brief.names_context_by_item:
+        fixed += len(words.shared)
+    return Size(
+        shown.unit,
+        characters=len(words.system) + len(words.shared) + len(words.own) + media * BYTES_PER_TOKEN,
+        fixed=fixed,
+        text_tokens=text_bytes // BYTES_PER_TOKEN,
+        media_tokens=media,
+        writable_tokens=shown.own.size // BYTES_PER_TOKEN,
+        waits=bool(shown.upstream.waits_for),
+    )
+
+
+@lru_cache(maxsize=1)
+def _wording(brief: Brief) -> int:
+    """The length of a task without its slots."""
+    return len(slots.ANY.sub("", brief.task))
+
+
+def media_tokens(media: Iterable[Media]) -> int:
+    total = 0
+    for each in media:
+        if each.is_pdf:
+            total += each.pages * _PICTURE_TOKENS + each.characters // BYTES_PER_TOKEN
+        else:
+            total += min(each.width * each.height // _PIXELS_PER_TOKEN, _PICTURE_TOKENS)
+    return total

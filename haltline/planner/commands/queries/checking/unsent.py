@@ -1,0 +1,45 @@
+"""Warnings of what a unit cannot be sent."""
+
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from haltline.briefs.plan import Brief
+from haltline.planner.engine import preflight
+from haltline.planner.inputs.attached.gathering import whole_files
+from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.facts import UnitInputs
+from haltline.protocol.faults import Faulted
+from haltline.protocol.results import Problem
+
+
+def not_sent(catalog: Catalog, shown: UnitInputs) -> list[Problem]:
+    unit, brief, fault = shown.unit, shown.unit.brief, shown.facts.fault
+    found = [brief.at("allowed_files").problem(why, warning=True) for why in shown.own.left_out]
+    found += [brief.at("context_files").problem(why, warning=True) for why in shown.context.left_out]
+    if fault is None or fault.cause == "missing":  # preflight has named what is missing
+        return found
+    causes = preflight.unsendable_files(catalog.files, brief, unit.allowed, whole_files(unit), warning=True)
+    if shown.attached and brief.keys.model:
+        place = brief.at(_key_of_documents(brief))
+        causes += [place.problem(why, warning=True) for why in shown.attached.obstacles()]
+    for cause in causes or [brief.place.problem(fault.message, warning=True)]:
+        found.append(structs.replace(cause, message=f"{unit.id} would halt: {cause.message}"))
+    return found
+
+
+def documents_not_sent(shown: UnitInputs) -> Iterator[Problem]:
+    """What is left out of the documents of a unit that can be sent, and the fallbacks that cannot take them."""
+    if not shown.attached or shown.facts.fault:
+        return
+    brief = shown.unit.brief
+    for model in brief.models:
+        try:
+            for why in shown.form(model).left_out:
+                yield brief.at(_key_of_documents(brief)).problem(why, warning=True)
+        except Faulted as error:
+            yield brief.at("fallback").problem(f"{shown.unit.id} would not fall back on {model}: {error}", warning=True)
+
+
+def _key_of_documents(brief: Brief) -> str:
+    return "for_each" if brief.split else "context_files"
