@@ -36,6 +36,7 @@ class Bucket:
 
 
 buckets = {}
+timed_out = set()
 
 
 def content(body, mode):
@@ -45,6 +46,10 @@ def content(body, mode):
     """
     if mode == "malformed":
         return {"type": "text", "text": f"Sure! It is about billing ({MARK})."}, "end_turn"
+    if mode == "refusal":
+        return {"type": "text", "text": "I cannot help with that."}, "refusal"
+    if mode == "shape":
+        return {"type": "text", "text": json.dumps({"summary": "Classified it.", "result": "billing"})}, "end_turn"
     if mode == "edit":  # the task says which file to write, and with what
         path, text = re.search(r"WRITE<(\S+) (\w+)>", json.dumps(body)).groups()
         reply = {"summary": "Rewrote the file.", "files": [{"path": path, "content": f"{text}\n"}]}
@@ -65,7 +70,8 @@ def content(body, mode):
 def message(body, mode):
     block, stop = content(body, mode)
     head = {"id": "msg_1", "type": "message", "role": "assistant", "model": body["model"], "stop_sequence": None}
-    return {**head, "content": [block], "stop_reason": stop, "usage": {"input_tokens": 200, "output_tokens": 40}}
+    usage = {"input_tokens": 200, "output_tokens": body["max_tokens"] if stop == "max_tokens" else 40}
+    return {**head, "content": [block], "stop_reason": stop, "usage": usage}
 
 
 def events(whole):
@@ -84,8 +90,25 @@ def events(whole):
     for at in range(0, len(raw), 8):
         yield {"type": "content_block_delta", "index": 0, "delta": {"type": kind, key: raw[at : at + 8]}}
     yield {"type": "content_block_stop", "index": 0}
-    yield {"type": "message_delta", "delta": {"stop_reason": whole["stop_reason"]}, "usage": {"output_tokens": 40}}
+    usage = {"output_tokens": whole["usage"]["output_tokens"]}
+    yield {"type": "message_delta", "delta": {"stop_reason": whole["stop_reason"]}, "usage": usage}
     yield {"type": "message_stop"}
+
+
+def trouble_with(body):
+    """One row in a hundred has one of four troubles. Each has one cure, and all but the 504 last until then."""
+    row = int(re.search(r"for order (\d+)", json.dumps(body["messages"]))[1])
+    if row % 100 != 50:
+        return "ok"
+    trouble = ("cut", "shape", "refusal", "gateway")[row // 100 % 4]
+    if trouble == "cut":  # these replies take from 600 to 3,000 tokens, on any model
+        is_cured = body["max_tokens"] >= 600 + row // 400 % 25 * 100
+    elif trouble == "gateway":
+        is_cured = row in timed_out
+        timed_out.add(row)
+    else:
+        is_cured = "sonnet" in body["model"]
+    return "ok" if is_cured else trouble
 
 
 async def answer(request):
@@ -99,6 +122,8 @@ async def answer(request):
         response = await agent_replies.answer(request.path, body, number, counted)
         agent_times["last"] = time.monotonic()
         return response
+    if mode == "troubled":
+        mode, number = trouble_with(body), "0"
     if mode == "gateway":
         return web.Response(status=504, text=f"<html>Gateway Time-out ({MARK})</html>", content_type="text/html")
     if mode == "limited":  # as in limited-100x200x500: requests a second, the bucket's size, and ms for a reply

@@ -13,6 +13,7 @@ from rich.console import Console
 
 from haltline import api
 from haltline.protocol.errors import HaltlineError, PlanError, Refused
+from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Action, Diff, Settled, Status, Suggestion, TicketGroup, UnitDetail
 from haltline.protocol.wording import many
 from haltline.views import evidence, plans, prompts
@@ -20,6 +21,7 @@ from haltline.views.live import Progress
 from haltline.views.text import Piece, command, console, say, some, state
 
 _DIFF_LINES = 40
+_ENTER = "enter"
 _LINE_AWARE = ("vi", "vim", "nvim", "nano", "emacs", "micro", "kak")
 
 
@@ -33,6 +35,10 @@ class _Case:
     @property
     def is_group(self) -> bool:
         return len(self.units) > 1
+
+    @property
+    def default(self) -> Suggestion | None:
+        return next((each for each in self.suggestions if each.is_for_group), None)
 
     def suggested(self, *actions: Action) -> list[Suggestion]:
         return [each for each in self.suggestions if each.action in actions]
@@ -100,18 +106,26 @@ def _show(out: Console, plan: str | None, group: TicketGroup, units: list[str]) 
 def _choose(out: Console, case: _Case) -> str:
     keys = _keys_offered(case)
     menu: list[Piece] = [piece for key, word in keys.items() for piece in ((key, "bold cyan"), f"\xa0{word}  ")]
+    if case.default:
+        say(out, "\nSuggested: ", case.default.text, ".")
     say(out, "\n", *menu)
-    while (key := typer.getchar().lower()) not in keys:
+    while (key := _read_key()) not in keys:
         if not key:  # the terminal is gone
             return "q"
     say(out, (f"> {keys[key]}", "dim"))
     return key
 
 
+def _read_key() -> str:
+    key = typer.getchar().lower()
+    return _ENTER if key in ("\r", "\n") else key
+
+
 def _keys_offered(case: _Case) -> dict[str, str]:
     is_halted = case.first.state == "halted"
     needs_no_edit = any(not each.after_edit for each in case.suggested("resume", "resend"))
     choices = [
+        (_ENTER, "as suggested", case.default),
         ("a", "accept", case.suggested("accept")),
         ("r", "revise", case.suggested("revise")),
         ("c", "continue", case.suggested("continue")),
@@ -133,6 +147,8 @@ def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> Sequence
     try:
         with Progress() as progress:
             keys = {**where, "on_event": progress, "confirm": prompts.confirmer(yes=not case.is_group)}
+            if key == _ENTER and case.default:
+                return _follow(case, case.default, keys)
             if key == "e":
                 _edit(case.first.place)
             elif key == "g":
@@ -152,11 +168,30 @@ def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> Sequence
     return []
 
 
+def _follow(case: _Case, suggestion: Suggestion, keys: dict[str, Any]) -> Sequence[Settled | Status]:
+    """It is for the first unit's brief. Enter is easily pressed, so even one unit is confirmed."""
+    brief = UnitId.parse(case.first.id).brief
+    units = [unit for unit in case.units if UnitId.parse(unit).brief == brief]
+    keys["confirm"] = prompts.confirmer(yes=False)
+    if suggestion.action == "experiment":
+        change: dict[str, Any] = {"model": suggestion.model, "max_tokens": suggestion.max_tokens}
+        return [api.experiment(units, reason=suggestion.reason or "", **change, **keys)]
+    if suggestion.action == "revise":
+        return [api.revise(units, **keys)]
+    if suggestion.action == "accept":
+        return [api.resolve(units, "accept", **keys)]
+    resend = suggestion.action == "resend"
+    return [api.resume(only=units, resend=resend, **keys)] if _agrees_to_send(units, resend=resend) else []
+
+
+def _agrees_to_send(units: list[str], *, resend: bool) -> bool:
+    warning = ", perhaps paying twice" if resend else ""
+    return prompts.agrees(f"Send {many(len(units), 'unit')} again{warning}? [y/N] ")
+
+
 def _go_again(case: _Case, keys: dict[str, Any]) -> list[Status]:
     resend = bool(case.suggested("resend"))
-    warning = ", perhaps paying twice" if resend else ""
-    question = f"Send {many(len(case.units), 'unit')} again{warning}? [y/N] "
-    if not case.is_group or prompts.agrees(question):
+    if not case.is_group or _agrees_to_send(case.units, resend=resend):
         return [api.resume(only=case.units, resend=resend, **keys)]
     return []
 
@@ -178,7 +213,7 @@ def _revise(case: _Case, units: Any, keys: dict[str, Any]) -> list[Settled]:
 
 
 def _experiment(case: _Case, units: Any, keys: dict[str, Any]) -> list[Settled]:
-    default = next((str(each.max_tokens) for each in case.suggested("experiment") if each.max_tokens), "")
+    default = next((str(each.max_tokens or each.model or "") for each in case.suggested("experiment")), "")
     change = prompts.line(f"Change what? A number is max_tokens, a name is a model [{default or 'nothing'}]: ")
     if change is None or (reason := prompts.line("Reason: ")) is None:
         return []

@@ -143,6 +143,7 @@ class Decision(Struct, frozen=True):
 class Advice(Struct, frozen=True):
     text: str
     command: str
+    lines: tuple[str, ...] = ()  # YAML to put into the plan before the command
 
 
 class Suggestion(Struct, frozen=True):
@@ -154,6 +155,10 @@ class Suggestion(Struct, frozen=True):
     unit: str | None = None  # the unit that the command names
     max_tokens: int | None = None  # for an experiment
     after_edit: bool = False  # the command does nothing until the brief or a file is changed
+    model: str | None = None  # for an experiment
+    reason: str | None = None
+    is_for_group: bool = False  # it is for every unit of the brief that halted with this cause, and needs no edit
+    lines: tuple[str, ...] = ()
 
 
 class UnitDetail(Unit, frozen=True, kw_only=True):
@@ -164,6 +169,7 @@ class UnitDetail(Unit, frozen=True, kw_only=True):
     cures: dict[str, int] = {}  # what closed earlier halts with this cause, and how often
     attempts: list[Attempt] = []
     decisions: list[Decision] = []
+    prevention: list[str] = []  # the settings that would have kept the run going
 
 
 class Inspection(Struct, frozen=True):
@@ -206,6 +212,7 @@ class TicketGroup(Struct, frozen=True):
     cause: str
     units: list[str]
     cures: dict[str, int]
+    next: list[str] = []  # for each brief in which most units have passed, the command for all of these
 
 
 class Queue(Struct, frozen=True):

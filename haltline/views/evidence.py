@@ -68,6 +68,7 @@ def unit(out: Console, found: UnitDetail, *, advice: bool = True) -> None:
         say(out, (f"Cured before by: {cured(found.cures)}", "green"), indent=2)
     if advice:
         _advice(out, found.advice)
+        _prevention(out, found.prevention)
 
 
 def headline(out: Console, found: UnitDetail) -> None:
@@ -101,16 +102,18 @@ def halted(out: Console, found: Inspection) -> None:
 
 
 def settled(out: Console, found: Settled) -> None:
-    if len(found.units) == 1 and not found.passed:
+    has_own_advice = len(found.units) == 1 and not found.passed
+    if has_own_advice:
         unit(out, found.units[0])
     else:
         _headlines(out, found.units)
         _caveats(out, found.units)
-        say(out, ("Next:", "dim"))
-        for line in _next_commands(found.units):
-            command(out, line)
     for note in found.notes:
         say(out, (note, "yellow"))
+    if found.next and not has_own_advice:
+        say(out, ("Next:", "dim"))
+        for line in found.next:
+            command(out, line)
 
 
 def diff(out: Console, found: Diff) -> None:
@@ -131,7 +134,15 @@ def _halted_group(out: Console, fault: Fault, units: list[UnitDetail]) -> None:
     unit(out, first, advice=False)
     one = f" {shlex.quote(first.id)} "
     all_alike = f" {shlex.join(['--kind', fault.kind, '--cause', fault.cause])} "
-    _advice(out, [Advice(each.text, each.command.replace(one, all_alike, 1)) for each in first.advice])
+    advice = []
+    for each in first.advice:
+        if one in f"{each.command} " and each.command.split()[1] in ("experiment", "revise", "resolve"):
+            words = each.text.replace("this unit and its", "these units and their")
+            advice.append(Advice(words, f"{each.command} ".replace(one, all_alike, 1).rstrip()))
+        else:
+            advice.append(each)
+    _advice(out, advice)
+    _prevention(out, first.prevention)
 
 
 def _headlines(out: Console, units: Sequence[UnitDetail]) -> None:
@@ -145,14 +156,6 @@ def _caveats(out: Console, units: Sequence[UnitDetail]) -> None:
     approvals = [each.attempts[-1].approval for each in units if each.attempts and each.state == "done"]
     for caveat in {approval.caveat for approval in approvals if approval and approval.caveat}:
         say(out, (caveat, "yellow"))
-
-
-def _next_commands(units: Sequence[UnitDetail]) -> list[str]:
-    if not any(each.state in ("halted", "held") for each in units):
-        return ["haltline resume"]
-    if len(units) == 1:
-        return units[0].next[:2]
-    return ["haltline review"]
 
 
 def _title(number: int, attempt: Attempt) -> str:
@@ -359,4 +362,14 @@ def _advice(out: Console, advice: Sequence[Advice]) -> None:
         if number > 0:
             words = f"Or {words[0].lower()}{words[1:]}"
         say(out, f"{words}:", indent=2)
+        for line in each.lines:
+            out.print(text("      ", line), soft_wrap=True)
         command(out, each.command, 4)
+
+
+def _prevention(out: Console, settings: Sequence[str]) -> None:
+    if settings:
+        out.print()
+        say(out, ("To keep a run going", "bold"))
+    for setting in settings:
+        say(out, setting, indent=2)

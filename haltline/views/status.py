@@ -44,7 +44,13 @@ def queue(out: Console, found: Queue) -> None:
         about = text(some(group.units), (before, "green"))
         rows.append((state(group.priority), f"{len(group.units):,}", group.kind, group.cause, about))
     table(out, ["priority", "count", "kind", "cause", "units"], rows, right=[1])
-    say(out, ("Settle them, one key for each cause:", "dim"))
+    commands = list(dict.fromkeys(line for group in found.groups for line in group.next))
+    if commands:
+        say(out, ("Likeliest to end them, with no edit:", "dim"))
+    for line in commands[:_ROWS]:
+        command(out, line)
+    opening = "Or settle" if commands else "Settle"
+    say(out, (f"{opening} them, one key for each cause:", "dim"))
     command(out, "haltline review")
 
 

@@ -42,14 +42,14 @@ def ends(screen):
 def test_review_settles_each_cause_with_one_key(project, lab, terminal):
     briefs = [rows([1, 2, 3], canary=0), brief("red", verify="grep -q green red.txt"), brief("held", approve=True)]
     project.plan(*briefs, on_halt="continue")
-    lab.on("row", lambda seen: gives({}) if seen.body["max_tokens"] > 300 else Says("{", end="cut"))
+    lab.on("row", lambda seen: gives({}) if seen.body["max_tokens"] > 300 else Says("{", end="cut", usage=(100, 300)))
     lab.on("red", writes({"red.txt": "red\n"}), writes({"red.txt": "green\n"}))
     lab.on("held", writes({"held.txt": "proposed\x1b]0;title\x07\n"}))
     haltline.run()
     screen = terminal("review")
     screen.expect("3 units")
     press(screen, "x")
-    for question, answer in [(r"\[600\]", ""), ("Reason", "long rows"), ("Go ahead", "y")]:
+    for question, answer in [(r"\[2400\]", ""), ("Reason", "long rows"), ("Go ahead", "y")]:
         screen.expect(question)
         screen.sendline(answer)
     screen.expect("verify_failed")
@@ -77,6 +77,20 @@ def test_review_edits_the_brief_goes_again_leaves_and_skips(project, lab, termin
     press(screen, "s")
     screen.expect("1 ticket still open")
     assert (ends(screen), project.states()) == (0, {"a": "done", "b": "halted", "c": "skipped"})
+
+
+def test_enter_in_review_follows_the_suggestion_after_asking(project, lab, terminal):
+    roles = {**project.head()["roles"], "careful": {"model": "lab/big"}}
+    project.plan(rows(list(range(6))), roles=roles, on_halt="continue")
+    lab.on("row", *[gives({})] * 4, Says("no"), Says("no"), gives({}))
+    haltline.run()
+    screen = terminal("review")
+    screen.expect("Suggested: Send all 2 with this cause to another")
+    press(screen, "\r")
+    screen.expect("2 requests.*Go ahead")
+    screen.sendline("y")
+    screen.expect("The queue is empty")
+    assert (ends(screen), [each.body["model"] for each in lab.seen()[6:]]) == (0, ["big", "big"])
 
 
 def test_review_needs_a_terminal(project):

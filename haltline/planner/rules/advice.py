@@ -1,16 +1,23 @@
 """The commands that could come next, best first. `next_step` is asked whether each would do anything."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from msgspec import structs
+
+from haltline.planner.rules.cures import Cure
 from haltline.planner.rules.diagnosis import by_fault
+from haltline.planner.rules.plan_edits import ONLY_THIS_FILE
 from haltline.planner.rules.remedies import instruction, remedy
 from haltline.planner.rules.rework import Standing
-from haltline.planner.rules.step import Apply, Facts, Mode, Send, Supply, next_step, was_tried
+from haltline.planner.rules.step import Apply, Facts, Mode, Send, Supply, next_step
 from haltline.protocol import results
 from haltline.protocol.faults import Fault, lifted_by
+from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Action, Suggestion
+from haltline.protocol.wording import many
 from haltline.runs import tickets
 from haltline.runs.history import UnitHistory
 from haltline.runs.state import State
@@ -30,24 +37,76 @@ _COMMANDS: dict[Action, tuple[str, str]] = {
     "continue": ("resolve", "--continue"),
     "skip": ("resolve", "--skip"),
 }
-# The edit that is likeliest to lift a halt.
-_EDITS = {
-    "truncated": "Narrow the task or raise max_tokens",
-    "fenced": "Add unwrap: [fence]",
-    "thinking": "Add unwrap: [think]",
-    "verify_failed": "Reword the task, or mend verify (which costs no request),",
-    "ungrounded": "Ask for the exact words, or change quoted (which costs no request),",
-    "turn_limit": "Raise max_turns or narrow the task",
-    "out_of_scope": "Allow the path, or reword the task,",
-    "bad_input": "Mend the file, or the brief",
+# The edit that is likeliest to lift a halt, and the part of it, if any, that makes done units stale.
+_EDITS: dict[str, tuple[str, str | None]] = {
+    "truncated": ("Narrow the task or raise max_tokens", "a new task"),
+    "fenced": ("Add unwrap: [fence]", None),
+    "thinking": ("Add unwrap: [think]", None),
+    "invalid_schema": ("Reword the task, loosen output_schema, or change the model,", "a new task or schema"),
+    "verify_failed": ("Reword the task, or mend verify (which costs no request),", "a new task"),
+    "verify_failed/timeout": ("Raise the timeout of verify (which costs no request)", None),
+    "ungrounded": ("Ask for the exact words, or change quoted (which costs no request),", "a new task"),
+    "turn_limit": ("Raise max_turns or narrow the task", "a new task"),
+    "out_of_scope": ("Allow the path, or reword the task,", "a new task"),
+    "bad_input": ("Mend the file or the item that is named above, or the brief", None),
 }
+_USUAL_EDIT = ("Reword the task, or change the model,", "a new task")
+_MOST_GROUPS = 4  # whose commands are shown for a plan
+
+
+@dataclass
+class Tally:
+    """How the units of one brief have fared."""
+
+    passed: int = 0  # done, or held
+    done: int = 0
+    longest_passed: int = 0  # output tokens
+    halted: Counter[tuple[str, str]] = field(default_factory=Counter)  # by kind and cause
+
+    @property
+    def most_have_passed(self) -> bool:
+        """Of those that were tried. Then the brief is sound, and an edit would put good work at risk."""
+        return self.passed > self.halted.total()
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What bears on a unit's advice, beside its own history."""
+
+    facts: Facts | None = None  # None while the plan cannot be read
+    brief_file: str = ""
+    judged: Sequence[str] = ()  # the briefs whose work this unit rests on
+    tally: Tally = field(default_factory=Tally)
+    cures: Sequence[Cure] = ()
+    split: Sequence[str] = ()  # the lines that would split its brief by file
 
 
 @dataclass(frozen=True)
 class Adviser:
     plan_path: str | None = None  # given if a command must name the plan to be about it
 
-    def for_plan(self, units: Sequence[results.Unit], state: State, *, owes_verify: bool) -> Iterator[Suggestion]:
+    def for_plan(
+        self, units: Sequence[results.Unit], state: State, for_groups: Sequence[Suggestion], *, owes_verify: bool
+    ) -> list[Suggestion]:
+        found: dict[str, Suggestion] = {}
+        for each in [*for_groups[:_MOST_GROUPS], *self._for_any_plan(units, state, owes_verify=owes_verify)]:
+            found.setdefault(each.command, each)
+        return list(found.values())
+
+    def for_group(self, unit_id: str, history: UnitHistory, around: Circumstances) -> Suggestion | None:
+        """One command for all of a sound brief's units that halted as this one did, if any needs no edit."""
+        failure, tally = history.fault, around.tally
+        if not (failure and around.facts and tally.most_have_passed):
+            return None
+        count = tally.halted[failure.kind, failure.cause]
+        found = self._if_lifted(history, failure, around.facts, around.brief_file)
+        if found is None or lifted_by(failure) == "resume":
+            if not around.cures:
+                return None
+            found = self._cure(around.cures[0], unit_id, failure, tally, count)
+        return structs.replace(found, is_for_group=True)
+
+    def _for_any_plan(self, units: Sequence[results.Unit], state: State, *, owes_verify: bool) -> Iterator[Suggestion]:
         halted = [unit for unit in units if unit.fault]
         if halted:
             yield self._say("inspect", "", halted[0].id if len(halted) == 1 else None)
@@ -63,12 +122,15 @@ class Adviser:
         if not halted and any(unit.stale for unit in units):
             yield self._say("run", "")
 
-    def for_unit(
-        self, unit_id: str, history: UnitHistory, facts: Facts | None, brief_file: str, judged: Sequence[str]
-    ) -> Iterator[Suggestion]:
-        """`facts` is None while the plan cannot be read. `judged` are the briefs whose work this unit rests on."""
+    def for_unit(self, unit_id: str, history: UnitHistory, around: Circumstances) -> Iterator[Suggestion]:
+        facts = around.facts
         if history.fault:
-            yield from self._for_halt(unit_id, history, history.fault, facts, brief_file, judged)
+            first = self.for_group(unit_id, history, around)
+            if first:
+                yield first
+            for each in self._for_halt(unit_id, history, history.fault, around):
+                if not (first and _does_the_same(first, each)):
+                    yield each
             yield self._skip(unit_id)
         elif history.state == "held":
             yield self._say("diff", "See the change", unit_id)
@@ -98,14 +160,9 @@ class Adviser:
                 yield self._say("resend", "Send that rework again, perhaps paying twice")
 
     def _for_halt(
-        self,
-        unit_id: str,
-        history: UnitHistory,
-        failure: Fault,
-        facts: Facts | None,
-        brief_file: str,
-        judged: Sequence[str],
+        self, unit_id: str, history: UnitHistory, failure: Fault, around: Circumstances
     ) -> Iterator[Suggestion]:
+        facts, brief_file, judged = around.facts, around.brief_file, around.judged
         already_lifted = self._if_lifted(history, failure, facts, brief_file)
         if already_lifted:
             yield already_lifted
@@ -123,7 +180,10 @@ class Adviser:
             for brief_id in judged[:3]:
                 yield self._say("revise", f"If the cause lies in {brief_id}, show it this failure", brief_id)
         if not already_lifted:
-            yield self._how_to_lift(history, failure, facts, brief_file)
+            yield self._how_to_lift(history, failure, around)
+            if failure.cause == "truncated" and around.split:
+                text = f'Split it by file: in {brief_file}, end the task with "{ONLY_THIS_FILE}" and set these keys'
+                yield structs.replace(self._say("resume", text, after_edit=True), lines=tuple(around.split))
         if failure.kind == "tool_error" and history.current and history.current.calls:
             yield self._say("continue", "Let the model finish from the partial results", unit_id)
         may_be_overruled = ("verify_failed", "low_confidence", "no_work", "rejected", "ungrounded")
@@ -132,8 +192,10 @@ class Adviser:
             if kept.latest_fault.kind == "ungrounded":
                 text = "Take the reply as it is, with quotes that were not found"
             yield self._say("accept", text, unit_id)
-        elif facts and facts.request.model and failure.category == "logical":
-            yield from self._experiments(unit_id, history, failure, facts)
+        if not already_lifted or lifted_by(failure) == "resume":
+            for cure in around.cures:
+                if cure.way in ("limit", "model", "chance"):
+                    yield self._cure(cure, unit_id, failure, around.tally)
 
     def _if_lifted(
         self, history: UnitHistory, failure: Fault, facts: Facts | None, brief_file: str
@@ -151,11 +213,16 @@ class Adviser:
             would_send = isinstance(step, Send | Supply)
         if not would_send:
             return None
+        if failure.cause == "deadline":
+            return self._say("resume", f"Raise timeout in {brief_file or 'the brief'}, then")
+        if failure.kind == "transport_error":
+            return self._say("resume", "Send it again, once the provider answers")
         if lifted_by(failure) == "resume":
             return self._say("resume", _what_to_mend(failure, brief_file) or "Once that is mended")
         return self._say("resume", "The request has changed since, so send it")
 
-    def _how_to_lift(self, history: UnitHistory, failure: Fault, facts: Facts | None, brief_file: str) -> Suggestion:
+    def _how_to_lift(self, history: UnitHistory, failure: Fault, around: Circumstances) -> Suggestion:
+        facts, brief_file = around.facts, around.brief_file
         if facts is None:
             resend_would_do = lifted_by(failure) == "resend"
         elif _is_check(facts):
@@ -165,38 +232,48 @@ class Adviser:
         if not resend_would_do:
             if mend := _what_to_mend(failure, brief_file):
                 return self._say("resume", mend, after_edit=True)
-            edit = by_fault(_EDITS, failure) or "Reword the task, or change the model,"
-            return self._say("resume", f"{edit} in {brief_file or 'the brief'}, then", after_edit=True)
+            edit, costly_part = by_fault(_EDITS, failure) or _USUAL_EDIT
+            text = f"{edit} in {brief_file or 'the brief'}"
+            if costly_part and around.tally.done:
+                text += f" ({costly_part} makes {many(around.tally.done, 'done unit')} stale)"
+            return self._say("resume", f"{text}, then", after_edit=True)
         if history.current and history.current.worked:
             return self._say("resend", "Go on from the change so far")
         if history.current and history.current.calls and not history.current.started.agent:
             return self._say("resend", "Go on from the last good turn")
         return self._say("resend", "Send it again, perhaps paying twice")
 
-    def _experiments(self, unit_id: str, history: UnitHistory, failure: Fault, facts: Facts) -> Iterator[Suggestion]:
-        if isinstance(next_step(history, facts, Mode()), Send):
-            return
-        if failure.cause == "truncated":
-            highest = max(attempt.started.request.max_tokens or 0 for attempt in history.live_attempts)
-            limit = max(2 * highest, 200)
-            options = ["--max-tokens", str(limit), "--reason", "limit too low?"]
-            text = "Test the limit with one approved attempt"
-            yield self._say("experiment", text, unit_id, *options, max_tokens=limit)
-        elif failure.cause not in ("fenced", "thinking") and not was_tried(history, facts, facts.request):
-            text = "Test whether it was chance, with one approved attempt"
-            yield self._say("experiment", text, unit_id, "--reason", "chance?")
+    def _cure(self, cure: Cure, unit_id: str, failure: Fault, tally: Tally, count: int = 1) -> Suggestion:
+        """With a `count` over 1, it is for all the units of the brief that have this fault."""
+        target, alike, whom, attempts = unit_id, [], "it", "with one approved attempt"
+        if count > 1:
+            target, alike = UnitId.parse(unit_id).brief, _choosing(failure, tally)
+            whom, attempts = f"all {count:,} with this cause", "with one approved attempt each"
+        match cure.way:
+            case "resume":
+                return self._say("resume", f"Send {whom} again")
+            case "resend":
+                return self._say("resend", f"Send {whom} again, perhaps paying twice")
+            case "verify":
+                return self._say("accept", f"Verify {whom} again, with no request", target, *alike)
+            case "revise":
+                return self._say("revise", f"Have the model mend {whom}, {attempts}", target, *alike)
+            case "limit":
+                text, reason = f"Give {whom} a generous limit", "limit too low?"
+                change = ["--max-tokens", str(cure.max_tokens)]
+            case "model":
+                text, reason = f"Send {whom} to another of the plan's models", "wrong model?"
+                change = ["--model", str(cure.model)]
+            case "chance":
+                text, reason, change = f"Send {whom} again in case it was chance", "chance?", []
+        found = self._say("experiment", f"{text}, {attempts}", target, *alike, *change, "--reason", reason)
+        return structs.replace(found, max_tokens=cure.max_tokens, model=cure.model, reason=reason)
 
     def _skip(self, unit_id: str) -> Suggestion:
         return self._say("skip", "Go on without this unit and its dependants", unit_id)
 
     def _say(
-        self,
-        action: Action,
-        text: str,
-        unit_id: str | None = None,
-        *options: str,
-        max_tokens: int | None = None,
-        after_edit: bool = False,
+        self, action: Action, text: str, unit_id: str | None = None, *options: str, after_edit: bool = False
     ) -> Suggestion:
         before, after = _COMMANDS[action]
         words = ["haltline", *before.split()]
@@ -205,7 +282,20 @@ class Adviser:
         words += [*after.split(), *options]
         if self.plan_path:
             words += ["--plan", self.plan_path]
-        return Suggestion(action, text, shlex.join(words), unit_id, max_tokens, after_edit)
+        return Suggestion(action, text, shlex.join(words), unit_id, after_edit=after_edit)
+
+
+def _choosing(failure: Fault, tally: Tally) -> list[str]:
+    """The flags that choose this fault's units in a brief. The kind is needed only if two kinds share the cause."""
+    if sum(cause == failure.cause for _, cause in tally.halted) > 1:
+        return ["--kind", failure.kind, "--cause", failure.cause]
+    return ["--cause", failure.cause]
+
+
+def _does_the_same(for_group: Suggestion, other: Suggestion) -> bool:
+    if other.after_edit or (for_group.action, for_group.reason) != (other.action, other.reason):
+        return False
+    return UnitId.parse(for_group.unit or "").brief == UnitId.parse(other.unit or "").brief
 
 
 def _what_to_mend(failure: Fault, brief_file: str) -> str | None:

@@ -1,6 +1,7 @@
 """From a fault and its evidence to the likely cause, in a sentence or two."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from msgspec import structs
 
@@ -10,6 +11,8 @@ from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, named
 from haltline.protocol.wording import many
 from haltline.runs.attempt import Attempt
+
+T = TypeVar("T")
 
 EXPLANATIONS = {
     "empty": "The model ended its turn with no text.",
@@ -42,6 +45,9 @@ EXPLANATIONS = {
     "finish_reason": "The provider did not say that the reply was whole, so it cannot be trusted.",
     "server_start": "The MCP server did not start. Try its command by hand.",
     "provider_error/too_large": "The request is too long for the model, and would be as long if it were sent again.",
+    "tool_call": "The model called a tool, though the brief gives it none.",
+    "verify_failed/timeout": "verify ran out of time. The work may hang, or the machine may have been busy.",
+    "rate_limit": "The provider's rate limit held for as long as haltline would wait.",
     "invalid_json": "The reply is not one whole JSON value.",
     "invalid_schema": "The reply is JSON, but it does not fit the schema at the place named above.",
     "refused": "The model declined the task.",
@@ -71,16 +77,23 @@ _OF_AGENTS = {
 }
 
 
-def by_fault(table: dict[str, str], failure: Fault) -> str | None:
+def by_fault(table: Mapping[str, T], failure: Fault) -> T | None:
     """The most particular entry: for the kind and the cause together, for the cause, or for the kind."""
-    return table.get(f"{failure.kind}/{failure.cause}") or table.get(failure.cause) or table.get(failure.kind)
+    keys = (f"{failure.kind}/{failure.cause}", failure.cause, failure.kind)
+    return next((table[key] for key in keys if key in table), None)
+
+
+def was_cut_short_of_limit(attempt: Attempt) -> bool:
+    answer = attempt.last_received
+    made = answer.usage.output_tokens if answer and answer.usage else None
+    return made is not None and made < (attempt.started.request.max_tokens or 0) * 0.9
 
 
 def diagnosis(failure: Fault, attempt: Attempt) -> str:
     if attempt.started.agent and (of_agent := by_fault(_OF_AGENTS, failure)):
         return of_agent
     if failure.cause == "truncated" and attempt.last_received:
-        return _why_cut(attempt.last_received, attempt.started.request.max_tokens or 0)
+        return _why_cut(attempt, attempt.last_received)
     said = by_fault(EXPLANATIONS, structs.replace(failure, cause=finer_cause(failure))) or ""
     if attempt.verifies and attempt.judged and attempt.judged.changes and not attempt.passed:
         said += " Its changes were not kept."
@@ -102,14 +115,14 @@ def why_rework_ended(standing: Standing, last_words: Callable[[Attempt], str]) -
     return None
 
 
-def _why_cut(answer: ev.Received, limit: int) -> str:
+def _why_cut(attempt: Attempt, answer: ev.Received) -> str:
     made = answer.usage.output_tokens if answer.usage else None
     reasoning = answer.usage.reasoning_tokens if answer.usage else None
     if reasoning and made and reasoning * 2 > made:
         return f"Thinking used the limit up: {reasoning:,} of the {made:,} output tokens were reasoning."
     if answer.thought and not answer.sample:
         return "Thinking used the limit up before the model wrote any reply."
-    if made is not None and made < limit * 0.9:
+    if was_cut_short_of_limit(attempt):
         return f"The reply was cut at {made:,} tokens, short of max_tokens, so the model's context window may be full."
     return (
         "The reply was cut at max_tokens. The evidence does not say whether the task is too large or the limit too low."

@@ -7,11 +7,14 @@ from typing import Any, Literal
 from msgspec import structs
 
 from haltline.briefs.expand import Unit
-from haltline.planner.inputs.facts import Inputs
+from haltline.planner.commands.queries import halts
+from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.inputs.feedback import authors_of, rework_standing
 from haltline.planner.inputs.listing import has_dynamic_items
-from haltline.planner.rules.advice import Adviser
+from haltline.planner.rules.advice import Adviser, Circumstances, Tally
+from haltline.planner.rules.cures import Cure, cures
 from haltline.planner.rules.diagnosis import diagnosis, why_rework_ended
+from haltline.planner.rules.plan_edits import preventions, split_by_file
 from haltline.planner.rules.quotes import owes_check
 from haltline.planner.rules.rework import Standing
 from haltline.protocol import redact, results
@@ -41,6 +44,10 @@ class PlanReader:
     notes: list[str] = field(default_factory=list)
     _cures: dict[tuple[str, str], dict[str, int]] = field(default_factory=dict)
     _owing_verify: set[str] = field(default_factory=set)  # among the units that have been viewed
+    _is_about_one_unit: bool = False  # then `state` may lack the other units of its brief
+    _tallies: dict[str, Tally] | None = None
+    _other_models: dict[str, list[str]] = field(default_factory=dict)  # by brief
+    _for_groups: dict[tuple[str, str, str], Suggestion] | None = None
 
     def briefs(self) -> dict[str, list[str]]:
         """Each brief's id, and the ids that it needs."""
@@ -54,6 +61,7 @@ class PlanReader:
 
     def find(self, unit_id: str) -> Unit | None:
         """Raises Refused if the plan has no such unit, and never had."""
+        self._is_about_one_unit = True
         brief_id, briefs = UnitId.parse(unit_id).brief, self.briefs()
         siblings = dict(self._units_of(brief_id)) if brief_id in briefs else {}
         if unit_id in siblings or unit_id in self.state.units:
@@ -81,6 +89,7 @@ class PlanReader:
     def final_status(self) -> results.Status:
         """As `status`, in half the memory. It uses up the state, so no other question may follow."""
         spend, views = self._spend(), []
+        self._group_suggestions()  # while the done units are still there to be counted
         needed = {brief_id for needs in self.briefs().values() for brief_id in needs}
         for unit_id, unit in self.units():
             views.append(self.view(unit_id, unit))
@@ -92,38 +101,27 @@ class PlanReader:
     def plan_suggestions(self, views: list[results.Unit]) -> list[Suggestion]:
         if self.running:
             return []
-        return list(self.adviser.for_plan(views, self.state, owes_verify=bool(self._owing_verify)))
+        for_groups = list(self._group_suggestions().values())
+        return self.adviser.for_plan(views, self.state, for_groups, owes_verify=bool(self._owing_verify))
 
     def detail(self, unit_id: str, unit: Unit | None) -> results.UnitDetail:
         history, view = self.state.of(unit_id), self.view(unit_id, unit)
-        suggestions = self.suggestions(view, unit)
+        around = self._circumstances(unit_id, unit, is_stale=view.stale)
+        suggestions = self._suggestions(view, unit, around)
         return results.UnitDetail(
             **structs.asdict(view),
             place=self._place(unit_id, unit),
             diagnosis=" ".join(self._diagnosis(unit_id, unit)),
             next=list(dict.fromkeys(each.command for each in suggestions)),
-            advice=[results.Advice(each.text, each.command) for each in suggestions],
+            advice=[results.Advice(each.text, each.command, each.lines) for each in suggestions],
             cures=self._cures_for(history.open_ticket.fault) if history.open_ticket else {},
             attempts=[evidence.attempt_view(history, attempt, self.contents) for attempt in history.attempts],
             decisions=[results.Decision(d.choice, d.by, evidence.moment(at), d.note) for at, d in history.decisions],
+            prevention=self._prevention(unit, around),
         )
 
     def suggestions(self, view: results.Unit, unit: Unit | None) -> list[Suggestion]:
-        has_left_the_plan = self.inputs and not unit
-        if view.state == "running" or has_left_the_plan:
-            return []
-        history = self.state.of(view.id)
-        facts, judged, first = None, [], []
-        if self.inputs and unit and (history.fault or view.stale or view.id in self._owing_verify):
-            facts, catalog = self.inputs.of(unit).facts, self.inputs.catalog
-            waits_for = catalog.upstream_of(unit).waits_for
-            for author in authors_of(catalog.plan, unit.brief):
-                names = catalog.own_units(unit, author.id) if author.id in unit.brief.row_needs else [author.id]
-                judged += [name for name in names if name not in waits_for]
-            if history.fault and (standing := self._rework(unit)):
-                first = list(self.adviser.for_rework(standing))
-        brief_file = self._place(view.id, unit).rpartition(":")[0]
-        return [*first, *self.adviser.for_unit(view.id, history, facts, brief_file, judged)]
+        return self._suggestions(view, unit, self._circumstances(view.id, unit, is_stale=view.stale))
 
     def diff(self, unit_id: str) -> results.Diff | None:
         """What a unit has changed, or else what its kept reply would change, or a coding agent's change so far."""
@@ -150,7 +148,95 @@ class PlanReader:
         raise Refused(f"no coding agent has sent a request for {unit_id}. For a prompt, see: haltline check --prompts")
 
     def queue(self) -> results.Queue:
-        return tickets.queue(((unit_id, self.state.of(unit_id)) for unit_id, _ in self.units()), self.ledger)
+        found = tickets.queue(((unit_id, self.state.of(unit_id)) for unit_id, _ in self.units()), self.ledger)
+        commands: dict[tuple[str, str], list[str]] = {}
+        for (_, kind, cause), suggestion in self._group_suggestions().items():
+            commands.setdefault((kind, cause), []).append(suggestion.command)
+        groups = [
+            structs.replace(group, next=list(dict.fromkeys(commands.get((group.kind, group.cause), []))))
+            for group in found.groups
+        ]
+        return structs.replace(found, groups=groups)
+
+    def _suggestions(self, view: results.Unit, unit: Unit | None, around: Circumstances) -> list[Suggestion]:
+        has_left_the_plan = self.inputs and not unit
+        if view.state == "running" or has_left_the_plan:
+            return []
+        history, first = self.state.of(view.id), []
+        if unit and history.fault and (standing := self._rework(unit)):
+            first = list(self.adviser.for_rework(standing))
+        return [*first, *self.adviser.for_unit(view.id, history, around)]
+
+    def _circumstances(self, unit_id: str, unit: Unit | None, *, is_stale: bool = False) -> Circumstances:
+        history, brief_file = self.state.of(unit_id), self._place(unit_id, unit).rpartition(":")[0]
+        if not (self.inputs and unit and (history.fault or is_stale or unit_id in self._owing_verify)):
+            return Circumstances(brief_file=brief_file)
+        inputs, catalog, judged = self.inputs.of(unit), self.inputs.catalog, []
+        waits_for = catalog.upstream_of(unit).waits_for
+        for author in authors_of(catalog.plan, unit.brief):
+            names = catalog.own_units(unit, author.id) if author.id in unit.brief.row_needs else [author.id]
+            judged += [name for name in names if name not in waits_for]
+        if not history.fault:
+            return Circumstances(inputs.facts, brief_file, judged)
+        tally = self._tally(unit)
+        ways: list[Cure] = []
+        if not (waits_for or inputs.facts.skip):
+            ways = list(cures(history, inputs.facts, self._models_for(inputs, history.fault), tally.longest_passed))
+        split = [self.contents.secrets.seal(line) for line in split_by_file(unit.brief)]
+        return Circumstances(inputs.facts, brief_file, judged, tally, ways, split)
+
+    def _tally(self, unit: Unit) -> Tally:
+        if unit.brief.for_each is None:
+            return Tally()
+        if self._tallies is None:
+            state = self.state
+            if self._is_about_one_unit:
+                with self.ledger.folding():
+                    state = State(self.ledger.read_some(self.name, [], [unit.brief.id]))
+                # `state` also knows of what a crash left unrecorded.
+                state.units.update(self.state.units)
+                state.halted.update(self.state.halted)
+            self._tallies = halts.tallies(state)
+        return self._tallies.get(unit.brief.id, Tally())
+
+    def _models_for(self, inputs: UnitInputs, failure: Fault) -> list[str]:
+        """The other models that can take the unit. Those that cured this fault before come first."""
+        assert self.inputs
+        brief = inputs.unit.brief
+        if brief.id not in self._other_models:
+            self._other_models[brief.id] = halts.other_models(self.inputs.catalog.plan, brief)
+        models = [model for model in self._other_models[brief.id] if halts.takes_documents(inputs, model)]
+
+        def times_cured(model: str) -> int:
+            return sum(count for cure, count in self._cures_for(failure).items() if model in cure.split())
+
+        return sorted(models, key=times_cured, reverse=True)
+
+    def _group_suggestions(self) -> dict[tuple[str, str, str], Suggestion]:
+        """By brief, kind and cause, the largest group first."""
+        if self._for_groups is not None:
+            return self._for_groups
+        self._for_groups = {}
+        if self.running or not self.state.halted:
+            return self._for_groups
+        groups: dict[tuple[str, str, str], list[Unit]] = {}
+        for unit_id, unit in self.units():
+            if unit and (failure := self.state.of(unit_id).fault) and self._tally(unit).most_have_passed:
+                groups.setdefault((unit.brief.id, failure.kind, failure.cause), []).append(unit)
+        for key, members in sorted(groups.items(), key=lambda group: len(group[1]), reverse=True):
+            # The unit that has tried least speaks for the group. The command leaves out those that have had it.
+            unit = min(members, key=lambda member: len(self.state.of(member.id).live_attempts))
+            if found := self.adviser.for_group(unit.id, self.state.of(unit.id), self._circumstances(unit.id, unit)):
+                self._for_groups[key] = found
+        return self._for_groups
+
+    def _prevention(self, unit: Unit | None, around: Circumstances) -> list[str]:
+        if not (self.inputs and unit and (failure := self.state.of(unit.id).fault)):
+            return []
+        plan, is_rare = self.inputs.catalog.plan, around.tally.most_have_passed
+        if unit.brief.for_each is None and failure.category == "logical":
+            return []  # a lone unit is better mended than given a fallback
+        return list(preventions(plan, unit.brief, failure, around.cures, is_rare=is_rare))
 
     def _units_of(self, brief_id: str) -> Iterator[tuple[str, Unit | None]]:
         """While the plan or a brief's data file is broken, its units are those that were last recorded."""
