@@ -220,11 +220,8 @@ def status(plan: Source = None, *, workspace: Location = ".") -> Status:
 
 def inspect(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.UnitDetail:
     """One unit's evidence, diagnosis and next commands."""
-    from haltline.planner.commands.drafting.advice import advised
-
     with _reading(plan, workspace, unit) as reader:
-        found = reader.detail(unit, reader.find(unit))
-        return advised(reader.inputs.catalog.plan, found) if reader.inputs else found
+        return _advised(reader, reader.detail(unit, reader.find(unit)))
 
 
 @overload
@@ -271,7 +268,7 @@ def last_request(unit: str, plan: Source, workspace: Location) -> dict[str, Any]
 def inspect_halted(plan: Source, workspace: Location) -> results.Inspection:
     with _reading(plan, workspace) as reader:
         halted = ((name, unit) for name, unit in reader.units() if reader.state.of(name).state == "halted")
-        return results.Inspection([reader.detail(name, unit) for name, unit in halted])
+        return results.Inspection([_advised(reader, reader.detail(name, unit)) for name, unit in halted])
 
 
 def suggestions(unit: str | None, plan: Source, workspace: Location = ".") -> list[results.Suggestion]:
@@ -461,6 +458,12 @@ def _selection(unit: Units, kind: str | None, cause: str | None) -> Selection:
     if not unit:
         raise Refused("the list of units is empty")
     return Selection(None, kind, cause, unit)
+
+
+def _advised(reader: PlanReader, unit: results.UnitDetail) -> results.UnitDetail:
+    from haltline.planner.commands.drafting.advice import advised
+
+    return advised(reader.inputs.catalog.plan, unit) if reader.inputs else unit
 
 
 def _reading(source: Source, workspace: Location, about: str | None = None) -> AbstractContextManager[PlanReader]:

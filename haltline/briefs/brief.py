@@ -143,10 +143,12 @@ def _normalized(keys: BriefKeys) -> BriefKeys:
 
 
 def _check_basics(brief: Brief, wrong: set[str], context: PlanContext) -> Iterator[Problem]:
-    """Its id; and, unless it is a check, its task, its role and that it has a model."""
+    """Its id and its command; and, unless it is a check, its task, its role and that it has a model."""
     keys, where = brief.keys, f'brief "{brief.id}"'
     if not _ID.fullmatch(brief.id):
         yield brief.at("id").problem(f'"{brief.id}" cannot be an id', "use letters, digits and . _ + -")
+    if keys.verify and "\0" in keys.verify.run:
+        yield brief.at("verify").problem("verify holds a NUL character, which no shell can be given")
     own_keys = brief.written[0].keys()
     is_check = "verify" in own_keys and own_keys <= _CHECK_KEYS
     if is_check and (keys.verify or wrong):

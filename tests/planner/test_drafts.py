@@ -96,6 +96,7 @@ def test_a_built_in_provider_enforces_the_schema_in_an_empty_project(project, la
         ([{**GREET, "needs": ["b"]}], "no brief has that id"),
         ([{**GREET, "allowed_files": ["../a.txt"]}], "../a.txt"),
         ([{**GREET, "context_files": ["gone.txt"]}], "nothing matches"),
+        ([{**GREET, "verify": "true\0"}], "NUL"),
         ([{**GREET, "model": "lab/dear"}], "model"),
         ([{**GREET, "verify": f"echo {KEY}"}], "holds a credential"),
     ],
@@ -164,6 +165,13 @@ def test_the_plan_that_ran_last_is_still_the_default(project, lab):
     project.cli(*DRAFT, "--plan", "mine.yaml")
     assert project.json("status") == before
     assert haltline.resume(resend=True).plan == "mine.yaml"
+
+
+def test_a_lender_needs_no_values_for_its_inputs(project, lab):
+    project.plan(brief("own", task="{{ inputs.what }}", model="{{ inputs.who }}"), inputs={"what": None, "who": None})
+    lab.on("d", CYCLE)
+    halted = project.json(*DRAFT, code=3)
+    assert project.json("inspect", "--plan", halted["record"])["units"][0]["next"] == halted["next"]
 
 
 def test_the_budget_binds(project, lab):
