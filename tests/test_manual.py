@@ -78,6 +78,13 @@ APPROVAL = says("It uses whole numbers only.", verdict="approve", findings=[], u
 CUT = Says('{"summary": "Added with_tax.", "files": [{"path": "price.py", "con', end="cut", usage=(412, 4000))
 STOCK_CALLS = [("stock", {"warehouse": name, "sku": "LAMP-9"}) for name in ("north", "centre", "south")]
 COUNT_WORDS = "def count_words(text):\n    words = text.split()\n    return len(words)\n"
+TAX_BRIEF = {
+    "id": "price",
+    "task": "Write price.py with with_tax(cents: int) -> int, which adds 21% and rounds half up to a whole cent. "
+    "Use whole numbers only, and no floats.",
+    "allowed_files": ["price.py"],
+    "verify": 'python3 -c "from price import with_tax; assert with_tax(50) == 61"',
+}
 
 # What the model replies on each page that has commands, in order. The last reply repeats.
 REPLIES = {
@@ -87,6 +94,7 @@ REPLIES = {
         Raw(504, "Gateway Time-out"),
         Says("Added with_tax, and checked it.", usage=(14_300, 12)),
     ],
+    "drafts.md": [says("One brief adds the tax.", result={"briefs": [TAX_BRIEF]}, usage=(1830, 112))],
     "plans.md": [PRICE, APPROVAL],
     "halts.md": [WRONG_PRICE, PRICE, APPROVAL],
     "workspace.md": [PRICE, APPROVAL],
@@ -161,6 +169,8 @@ def test_commands_print_what_the_page_shows(project, scripted, page):
     scripted(*REPLIES[page.name], by_agent=page.name == "agents.md")
     for command, shown, printed in follow(page, project, project.cli):
         assert steady(printed) == steady(shown), command
+    if page.name == "drafts.md":
+        assert ("yaml", project.read("tax.yaml")) in blocks(page)
 
 
 @pytest.mark.xdist_group("model")
