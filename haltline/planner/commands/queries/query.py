@@ -178,26 +178,24 @@ class PlanReader:
             judged += [name for name in names if name not in waits_for]
         if not history.fault:
             return Circumstances(inputs.facts, brief_file, judged)
-        tally = self._tally(unit)
+        tally = self._tally(unit, history.fault)
         ways: list[Cure] = []
         if not (waits_for or inputs.facts.skip):
             ways = list(cures(history, inputs.facts, self._models_for(inputs, history.fault), tally.longest_passed))
         split = [self.contents.secrets.seal(line) for line in split_by_file(unit.brief)]
         return Circumstances(inputs.facts, brief_file, judged, tally, ways, split)
 
-    def _tally(self, unit: Unit) -> Tally:
+    def _tally(self, unit: Unit, failure: Fault) -> Tally:
+        brief_id = unit.brief.id
         if unit.brief.for_each is None:
             return Tally()
+        if self._is_about_one_unit:
+            listed = self.state.listed.get(brief_id)
+            unit_ids = list(self.contents.sealed_items(listed.items)) if listed and listed.items else []
+            return halts.read_tally(self.ledger, self.name, self.state, brief_id, unit_ids, failure)
         if self._tallies is None:
-            state = self.state
-            if self._is_about_one_unit:
-                with self.ledger.folding():
-                    state = State(self.ledger.read_some(self.name, [], [unit.brief.id]))
-                # `state` also knows of what a crash left unrecorded.
-                state.units.update(self.state.units)
-                state.halted.update(self.state.halted)
-            self._tallies = halts.tallies(state)
-        return self._tallies.get(unit.brief.id, Tally())
+            self._tallies = halts.tallies(self.state)
+        return self._tallies.get(brief_id, Tally())
 
     def _models_for(self, inputs: UnitInputs, failure: Fault) -> list[str]:
         """The other models that can take the unit. Those that cured this fault before come first."""
@@ -221,7 +219,7 @@ class PlanReader:
             return self._for_groups
         groups: dict[tuple[str, str, str], list[Unit]] = {}
         for unit_id, unit in self.units():
-            if unit and (failure := self.state.of(unit_id).fault) and self._tally(unit).most_have_passed:
+            if unit and (failure := self.state.of(unit_id).fault) and self._tally(unit, failure).most_have_passed:
                 groups.setdefault((unit.brief.id, failure.kind, failure.cause), []).append(unit)
         for key, members in sorted(groups.items(), key=lambda group: len(group[1]), reverse=True):
             # The unit that has tried least speaks for the group. The command leaves out those that have had it.
