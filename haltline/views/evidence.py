@@ -137,7 +137,7 @@ def _halted_group(out: Console, fault: Fault, units: list[UnitDetail]) -> None:
     advice = []
     for each in first.advice:
         if one in f"{each.command} " and each.command.split()[1] in ("experiment", "revise", "resolve"):
-            words = each.text.replace("this unit and its", "these units and their")
+            words = each.text.replace("this unit and its", "these units and their").replace(" it ", " each ", 1)
             advice.append(Advice(words, f"{each.command} ".replace(one, all_alike, 1).rstrip()))
         else:
             advice.append(each)

@@ -71,7 +71,10 @@ def test_one_unit_of_a_very_large_brief_is_advised_from_a_sample(project, lab, m
     lab.on("row", lambda seen: Says("No.") if row_of(seen) in (5, 6, 7) else gives({}))
     haltline.run()
     first, edit, *_ = haltline.inspect("row:5").advice
-    assert "all 3 with" in first.text and "row --kind invalid_json --cause prose --model lab/big" in first.command
+    assert (
+        "the 3 such units of row" in first.text
+        and "row --kind invalid_json --cause prose --model lab/big" in first.command
+    )
     assert "about 27 done units stale" in edit.text
 
 

@@ -103,7 +103,12 @@ CASES = {
     ),
     "transport_error/overloaded": Case(Raw(529), "once", "resume"),
     "transport_error/deadline": Case(
-        Raw(200, [sse({"choices": [{"delta": {"content": " "}}]})] * 100, {"content-type": "text/event-stream"}, drip=0.2),
+        Raw(
+            200,
+            [sse({"choices": [{"delta": {"content": " "}}]})] * 100,
+            {"content-type": "text/event-stream"},
+            drip=0.2,
+        ),
         "once",
         "--model lab/big",
         keys={"timeout": 3},

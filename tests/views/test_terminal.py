@@ -85,7 +85,7 @@ def test_enter_in_review_follows_the_suggestion_after_asking(project, lab, termi
     lab.on("row", *[gives({})] * 4, Says("no"), Says("no"), gives({}))
     haltline.run()
     screen = terminal("review")
-    screen.expect("Suggested: Send all 2 with this cause to another")
+    screen.expect("Suggested: Send the 2 such units of row to another")
     press(screen, "\r")
     screen.expect("2 requests.*Go ahead")
     screen.sendline("y")

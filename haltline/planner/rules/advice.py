@@ -250,7 +250,7 @@ class Adviser:
         target, alike, whom, attempts = unit_id, [], "it", "with one approved attempt"
         if count > 1:
             target, alike = UnitId.parse(unit_id).brief, _choosing(failure, tally)
-            whom, attempts = f"all {count:,} with this cause", "with one approved attempt each"
+            whom, attempts = f"the {count:,} such units of {target}", "with one approved attempt each"
         match cure.way:
             case "resume":
                 return self._say("resume", f"Send {whom} again")
