@@ -1,32 +1,45 @@
 """The commands: parse, call, show, and set the exit code. There are no rules here."""
 
-import gc
-import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import typer
 from rich.console import Console
 from typer import Argument, Option
 
 from haltline import api
-from haltline.protocol.errors import HaltlineError, Interrupted, PlanError, Refused, is_machine_trouble
-from haltline.protocol.redact import visible
-from haltline.protocol.results import Diff, PlanDiff, Problem, Settled, Status
-from haltline.views import drafts, evidence, export, github, markdown, measures, plans
+from haltline.cli.options import (
+    Cause,
+    Commit,
+    Json,
+    KeepGoing,
+    Kind,
+    Limit,
+    Note,
+    Only,
+    Plan,
+    PlanFile,
+    Redo,
+    Resend,
+    Set,
+    Unit,
+    Units,
+    Yes,
+    complete_unit,
+    given_inputs,
+)
+from haltline.cli.showing import print_exactly, print_json, show_query, show_work, showing_errors
+from haltline.protocol.errors import Interrupted, Refused
+from haltline.protocol.results import Diff, PlanDiff, Settled, Status
+from haltline.views import drafts, evidence, export, markdown, measures, plans
 from haltline.views import status as status_view
 from haltline.views.live import Progress
-from haltline.views.output import guard_streams, saving
+from haltline.views.output import saving
 from haltline.views.prompts import confirmer
 from haltline.views.text import command, console, say
-
-T = TypeVar("T")
 
 app = typer.Typer(
     help="Run plans of model work. The first malformed reply halts, with its evidence kept, and you decide.",
@@ -35,32 +48,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-
-
-def _complete(ctx: typer.Context, incomplete: str) -> list[str]:
-    try:
-        ids = api.unit_ids(ctx.params.get("plan"), ctx.find_root().params.get("directory") or ".")
-        return [name for name in ids if name.startswith(incomplete) and name.isprintable()][:500]
-    except HaltlineError:
-        return []
-
-
-PlanFile = Annotated[str | None, Argument(metavar="[PLAN]", help="A plan file, or one brief.", show_default=False)]
-Plan = Annotated[str | None, Option("--plan", metavar="FILE", help="Default: the plan last run here.")]
-Unit = Annotated[str, Argument(metavar="UNIT", autocompletion=_complete)]
-Units = Annotated[str | None, Argument(metavar="[UNIT]", help="An id, or a glob.", autocompletion=_complete)]
-Kind = Annotated[str | None, Option("--kind", help="Only units halted with this kind of fault.")]
-Cause = Annotated[str | None, Option("--cause", help="Only units halted with this cause.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
-Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
-Note = Annotated[str | None, Option("--note", help="Kept in the ledger.")]
-Commit = Annotated[bool, Option("--commit", help="Make a git commit of each done unit's files.")]
-Resend = Annotated[bool, Option("--resend", help="Send again what may have been billed already.")]
-KeepGoing = Annotated[bool, Option("--keep-going", help="Let units that do not need a halted one go on.")]
-Only = Annotated[list[str] | None, Option("--only", metavar="GLOB", help="Only these units.", autocompletion=_complete)]
-Limit = Annotated[int | None, Option("--limit", min=1, help="Start at most this many units.")]
-Set = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Give an input its value.")]
-Redo = Annotated[list[str] | None, Option("--redo", metavar="UNIT", help="Do it again.", autocompletion=_complete)]
 
 
 def _version(asked: bool) -> None:
@@ -99,9 +86,9 @@ def run(
     options: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or (), "fresh": fresh}
     options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
     exit_code = partial(_run_exit_code, narrowed=bool(only or limit))
-    _work(
+    show_work(
         json,
-        lambda emit: api.run(file or plan or "plan.yaml", inputs=_inputs(set_), on_event=emit, **options),
+        lambda emit: api.run(file or plan or "plan.yaml", inputs=given_inputs(set_), on_event=emit, **options),
         _show_run,
         exit_code,
     )
@@ -125,9 +112,9 @@ def resume(
     options: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or ()}
     options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
     exit_code = partial(_run_exit_code, narrowed=bool(only or limit))
-    _work(
+    show_work(
         json,
-        lambda emit: api.resume(file or plan, inputs=_inputs(set_), on_event=emit, **options),
+        lambda emit: api.resume(file or plan, inputs=given_inputs(set_), on_event=emit, **options),
         _show_run,
         exit_code,
     )
@@ -142,21 +129,23 @@ def check(
     json: Json = False,
 ) -> None:
     """Validate a plan, and show what it would send and could cost."""
-    _query(
-        json, lambda: api.check(file or plan or "plan.yaml", ".", _inputs(set_)), partial(plans.check, prompts=prompts)
+    show_query(
+        json,
+        lambda: api.check(file or plan or "plan.yaml", ".", given_inputs(set_)),
+        partial(plans.check, prompts=prompts),
     )
 
 
 @app.command()
 def status(plan: Plan = None, json: Json = False) -> None:
     """Show the plan at a glance."""
-    _query(json, lambda: api.status(plan), status_view.status)
+    show_query(json, lambda: api.status(plan), status_view.status)
 
 
 @app.command()
 def inspect(
     unit: Annotated[
-        str | None, Argument(metavar="[UNIT]", help="Default: all halted.", autocompletion=_complete)
+        str | None, Argument(metavar="[UNIT]", help="Default: all halted.", autocompletion=complete_unit)
     ] = None,
     request: Annotated[bool, Option("--request", help="Print the last request of its coding agent, as JSON.")] = False,
     plan: Plan = None,
@@ -164,14 +153,14 @@ def inspect(
 ) -> None:
     """Show the evidence, the likely cause and the next commands."""
     if request:
-        with _errors(json=json):
+        with showing_errors(json=json):
             if unit is None:
                 raise Refused("--request is about one unit, so name it")
-            _print_json(api.last_request(unit, plan, "."))
+            print_json(api.last_request(unit, plan, "."))
     elif unit is None:
-        _query(json, lambda: api.inspect_halted(plan, "."), evidence.halted)
+        show_query(json, lambda: api.inspect_halted(plan, "."), evidence.halted)
     else:
-        _query(json, lambda: api.inspect(unit, plan=plan), evidence.unit)
+        show_query(json, lambda: api.inspect(unit, plan=plan), evidence.unit)
 
 
 @app.command()
@@ -190,7 +179,7 @@ def experiment(
     """Approve one attempt at a halted unit, changing at most one thing."""
     options: dict[str, Any] = {"kind": kind, "cause": cause, "plan": plan, "commit": commit, "confirm": confirmer(yes)}
     options |= {"reason": reason, "model": model, "max_tokens": max_tokens}
-    _work(json, lambda emit: api.experiment(unit, on_event=emit, **options), evidence.settled, _settled_exit_code)
+    show_work(json, lambda emit: api.experiment(unit, on_event=emit, **options), evidence.settled, _settled_exit_code)
 
 
 @app.command()
@@ -206,7 +195,7 @@ def revise(
 ) -> None:
     """Approve one attempt that sees its reply and what was wrong with it."""
     options: dict[str, Any] = {"kind": kind, "cause": cause, "plan": plan, "commit": commit, "confirm": confirmer(yes)}
-    _work(
+    show_work(
         json, lambda emit: api.revise(unit, note=note, on_event=emit, **options), evidence.settled, _settled_exit_code
     )
 
@@ -246,13 +235,13 @@ def resolve(
             return 0
         return _settled_exit_code(found)
 
-    _work(json, settle, evidence.settled, exit_code)
+    show_work(json, settle, evidence.settled, exit_code)
 
 
 @app.command()
 def queue(plan: Plan = None, json: Json = False) -> None:
     """List the open tickets by priority, grouped by cause."""
-    _query(json, lambda: api.queue(plan), status_view.queue)
+    show_query(json, lambda: api.queue(plan), status_view.queue)
 
 
 @app.command()
@@ -260,7 +249,7 @@ def review(plan: Plan = None, commit: Commit = False) -> None:
     """Walk through the open tickets, and settle each with one key."""
     from haltline.review import review
 
-    with _errors(json=False):
+    with showing_errors(json=False):
         if not review(plan, commit):
             raise typer.Exit(3)
 
@@ -268,14 +257,14 @@ def review(plan: Plan = None, commit: Commit = False) -> None:
 @app.command()
 def diff(
     unit: Annotated[
-        str | None, Argument(metavar="[UNIT]", help="Default: the whole plan.", autocompletion=_complete)
+        str | None, Argument(metavar="[UNIT]", help="Default: the whole plan.", autocompletion=complete_unit)
     ] = None,
     plan: Plan = None,
     json: Json = False,
 ) -> None:
     """Show what a unit changed or proposes to, or all that the plan changed."""
     if unit is None:
-        _query(json, lambda: api.diff(plan=plan), _show_patch)
+        show_query(json, lambda: api.diff(plan=plan), _show_patch)
         return
 
     def show(out: Console, found: Diff) -> None:
@@ -288,13 +277,13 @@ def diff(
         say(console("err"), (f"{found.unit}: attempt {found.attempt} {what}", "dim"))
         evidence.diff(out, found)
 
-    _query(json, lambda: api.diff(unit, plan=plan), show)
+    show_query(json, lambda: api.diff(unit, plan=plan), show)
 
 
 @app.command()
 def undo(unit: Unit, plan: Plan = None, yes: Yes = False, json: Json = False) -> None:
     """Take a unit's change back, unless its files have changed since."""
-    _work(json, lambda _: api.undo(unit, plan, ".", confirmer(yes)), evidence.settled, _settled_exit_code)
+    show_work(json, lambda _: api.undo(unit, plan, ".", confirmer(yes)), evidence.settled, _settled_exit_code)
 
 
 @app.command()
@@ -304,7 +293,7 @@ def stats(
     json: Json = False,
 ) -> None:
     """Show halt rates, recovery and spend."""
-    _query(json, lambda: api.stats(plan, ".", by), measures.stats)
+    show_query(json, lambda: api.stats(plan, ".", by), measures.stats)
 
 
 @app.command()
@@ -330,10 +319,10 @@ def trial(
     """Compare models by halts, right answers and cost. Applies nothing."""
     options: dict[str, Any] = {"plan": plan, "workspace": ".", "confirm": confirmer(yes)}
     options |= {"sample": sample, "expect": expect or ()}
-    _work(
+    show_work(
         json,
         lambda emit: api.trial(
-            unit, model or (), max_tokens or (), repeat, inputs=_inputs(set_), on_event=emit, **options
+            unit, model or (), max_tokens or (), repeat, inputs=given_inputs(set_), on_event=emit, **options
         ),
         measures.trial,
         lambda found: 3 if found.stopped else 0,
@@ -358,10 +347,10 @@ def report(
         return html.report(api.report(plan, "."))
 
     if form == "markdown" and output is None:
-        _query(json, lambda: {"markdown": text()}, lambda _, found: _print_exactly(found["markdown"]))
+        show_query(json, lambda: {"markdown": text()}, lambda _, found: print_exactly(found["markdown"]))
     else:
         file = output or Path("report.html")
-        _query(json, lambda: _save(file, text()), lambda out, _: say(out, f"Wrote {file}"))
+        show_query(json, lambda: _save(file, text()), lambda out, _: say(out, f"Wrote {file}"))
 
 
 @app.command("export")
@@ -374,7 +363,7 @@ def export_(
     plan: Plan = None,
 ) -> None:
     """Print every unit's item and result."""
-    with _errors(json=False):
+    with showing_errors(json=False):
         form = export.choose_format(form, output, wide=wide)
         if not wide:
             with api.unit_rows(plan, ".") as rows:
@@ -393,7 +382,7 @@ def demo(
     """Take a tour, on a real model, in a scratch folder. Needs no key."""
     from haltline.demo import tour
 
-    with _errors(json=False):
+    with showing_errors(json=False):
         raise typer.Exit(tour(model))
 
 
@@ -409,7 +398,7 @@ def init(
         command(out, "haltline check")
         command(out, "haltline run")
 
-    _query(json, lambda: {"plan": "plan.yaml", "model": api.init(".", model)}, show)
+    show_query(json, lambda: {"plan": "plan.yaml", "model": api.init(".", model)}, show)
 
 
 @app.command()
@@ -424,7 +413,7 @@ def draft(
 ) -> None:
     """Have a model write a plan, for you to read. Runs nothing."""
     options: dict[str, Any] = {"plan": plan, "resend": resend, "workspace": ".", "confirm": confirmer(yes)}
-    _work(
+    show_work(
         json,
         lambda emit: api.draft(goal, model, output, on_event=emit, **options),
         drafts.draft,
@@ -437,9 +426,9 @@ def doctor(file: PlanFile = None, plan: Plan = None, set_: Set = None, yes: Yes 
     """Probe the plan's providers, and try the shapes of its requests on them."""
     confirm = confirmer(yes or not sys.stdin.isatty())
     options: dict[str, Any] = {"plan": file or plan, "workspace": ".", "confirm": confirm}
-    _work(
+    show_work(
         json,
-        lambda emit: api.doctor(inputs=_inputs(set_), on_event=emit, **options),
+        lambda emit: api.doctor(inputs=given_inputs(set_), on_event=emit, **options),
         measures.doctor,
         lambda found: 0 if found.healthy else 3,
     )
@@ -457,21 +446,11 @@ def schema(
 @app.command()
 def worker(file: Annotated[str, Argument(metavar="FILE", help="Its executor and providers, as in a plan.")]) -> None:
     """Send requests for planners on other machines, through Temporal."""
-    with _errors(json=False), Progress() as progress:
+    with showing_errors(json=False), Progress() as progress:
         try:
             api.worker(file, workspace=".", on_event=progress)
         except Interrupted:
             raise typer.Exit(130) from None
-
-
-def _inputs(pairs: list[str] | None) -> dict[str, str]:
-    inputs = {}
-    for pair in pairs or ():
-        name, equals, value = pair.partition("=")
-        if not (name and equals):
-            raise Refused("--set takes NAME=VALUE, as in: --set style=terse")
-        inputs[name] = value
-    return inputs
 
 
 def _show_patch(out: Console, found: PlanDiff) -> None:
@@ -482,72 +461,7 @@ def _show_patch(out: Console, found: PlanDiff) -> None:
     if out.is_terminal:
         evidence.diff(out, Diff(found.plan, True, 0, found.diff))
     else:
-        _print_exactly(found.diff)
-
-
-def _print_exactly(text: str) -> None:
-    sys.stdout.buffer.write(text.encode())
-
-
-def _query(json: bool, query: Callable[[], T], show: Callable[[Console, T], None]) -> None:
-    """A command that sends nothing, and so has no progress to show."""
-    with _errors(json=json):
-        _show(json, query(), show)
-
-
-def _work(
-    json: bool, work: Callable[[Progress], T], show: Callable[[Console, T], None], exit_code: Callable[[T], int]
-) -> None:
-    """A command that shows progress. If it is interrupted, what it did until then is still shown."""
-    with _errors(json=json):
-        try:
-            with Progress() as progress:
-                found = work(progress)
-            code = exit_code(found)
-        except Interrupted as interrupted:
-            if interrupted.result is None:
-                raise
-            found, code = interrupted.result, 130  # type: ignore[assignment]
-        if isinstance(found, Status):
-            _summarize_for_github(found)
-        _show(json, found, show)
-    raise typer.Exit(code)
-
-
-def _show(json: bool, found: T, show: Callable[[Console, T], None]) -> None:
-    if json:
-        _print_json(found)
-    else:
-        show(console(), found)
-
-
-def _print_json(value: object) -> None:
-    sys.stdout.buffer.write(export.as_json(value, indent=sys.stdout.isatty()).encode() + b"\n")
-
-
-def _print_error(code: int, message: str, problems: Sequence[Problem] = ()) -> None:
-    _print_json({"error": {"exit_code": code, "message": message, "problems": problems}})
-
-
-@contextmanager
-def _errors(*, json: bool) -> Iterator[None]:
-    try:
-        yield
-    except (HaltlineError, KeyboardInterrupt) as error:
-        if isinstance(error, HaltlineError):
-            code, message = error.exit_code, str(error)
-        else:
-            code, message = 130, "Interrupted. See: haltline status"
-        problems = error.problems if isinstance(error, PlanError) else []
-        if problems:
-            plans.problems(console("err"), problems)
-        elif code == 130:
-            say(console("err"), message)
-        else:
-            say(console("err"), ("error: ", "bold red"), message)
-        if json:
-            _print_error(code, message, problems)
-        raise typer.Exit(code) from None
+        print_exactly(found.diff)
 
 
 def _show_run(out: Console, found: Status) -> None:
@@ -572,54 +486,3 @@ def _save(file: Path, text: str) -> dict[str, str]:
     with saving(file) as stream:
         stream.write(text.encode())
     return {"output": str(file)}
-
-
-def _summarize_for_github(found: Status) -> None:
-    if file := os.environ.get("GITHUB_STEP_SUMMARY"):
-        try:
-            with Path(file).open("a", encoding="utf-8", newline="") as stream:
-                stream.write(github.summary(found))
-        except OSError as error:
-            say(console("err"), f"warning: cannot write {file}: {error.strerror}")
-
-
-def main() -> None:
-    logging.getLogger().addHandler(logging.NullHandler())  # libraries log failures that are already evidence here
-    gc.set_threshold(50_000, 20, 100)  # a large run keeps many objects, and makes few cycles
-    out = guard_streams()
-    code = _run_command(json="--json" in takewhile(lambda word: word != "--", sys.argv[1:]))
-    sys.stdout.flush()
-    if out.failure and not isinstance(out.failure, BrokenPipeError):  # a reader that left has what it wanted
-        print(f"error: cannot write to standard output: {out.failure.strerror}", file=sys.stderr)
-        code = code or 3
-    sys.exit(code)
-
-
-def _run_command(*, json: bool) -> int:
-    """Its exit code. Messages are printed plainly here, since the machine may have no descriptor left for an import."""
-    try:
-        return int(app(prog_name="haltline", standalone_mode=False) or 0)
-    except typer.Abort:
-        code, message = 130, "Interrupted. See: haltline status"
-        print(message, file=sys.stderr)
-    except typer.TyperException as error:
-        code, message = error.exit_code, error.format_message()
-        error.show()  # type: ignore[attr-defined]
-    except Exception as error:
-        if os.environ.get("HALTLINE_DEBUG"):
-            raise
-        code, message = _explain(error)
-        print(f"error: {visible(message)}", file=sys.stderr)
-    if json:
-        _print_error(code, message)
-    return code
-
-
-def _explain(error: Exception) -> tuple[int, str]:
-    if is_machine_trouble(error) or isinstance(error, MemoryError):
-        cause = str(error) or "out of memory"
-        return 3, f"this machine could not go on ({cause}). What was recorded is safe. Mend that, and try again."
-    return 1, (
-        f"this is a bug in haltline ({type(error).__name__}: {error}).\n"
-        "What was recorded is safe. For a traceback to report, set HALTLINE_DEBUG=1."
-    )

@@ -1,0 +1,57 @@
+"""The process around a command: its streams, and its exit code however it ends."""
+
+import gc
+import logging
+import os
+import sys
+from itertools import takewhile
+
+import typer
+
+from haltline.cli.commands import app
+from haltline.cli.showing import print_error
+from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.redact import visible
+from haltline.views.output import guard_streams
+
+
+def main() -> None:
+    logging.getLogger().addHandler(logging.NullHandler())  # libraries log failures that are already evidence here
+    gc.set_threshold(50_000, 20, 100)  # a large run keeps many objects, and makes few cycles
+    out = guard_streams()
+    code = _run_command(json="--json" in takewhile(lambda word: word != "--", sys.argv[1:]))
+    sys.stdout.flush()
+    if out.failure and not isinstance(out.failure, BrokenPipeError):  # a reader that left has what it wanted
+        print(f"error: cannot write to standard output: {out.failure.strerror}", file=sys.stderr)
+        code = code or 3
+    sys.exit(code)
+
+
+def _run_command(*, json: bool) -> int:
+    """Its exit code. Messages are printed plainly here, since the machine may have no descriptor left for an import."""
+    try:
+        return int(app(prog_name="haltline", standalone_mode=False) or 0)
+    except typer.Abort:
+        code, message = 130, "Interrupted. See: haltline status"
+        print(message, file=sys.stderr)
+    except typer.TyperException as error:
+        code, message = error.exit_code, error.format_message()
+        error.show()  # type: ignore[attr-defined]
+    except Exception as error:
+        if os.environ.get("HALTLINE_DEBUG"):
+            raise
+        code, message = _explain(error)
+        print(f"error: {visible(message)}", file=sys.stderr)
+    if json:
+        print_error(code, message)
+    return code
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    if is_machine_trouble(error) or isinstance(error, MemoryError):
+        cause = str(error) or "out of memory"
+        return 3, f"this machine could not go on ({cause}). What was recorded is safe. Mend that, and try again."
+    return 1, (
+        f"this is a bug in haltline ({type(error).__name__}: {error}).\n"
+        "What was recorded is safe. For a traceback to report, set HALTLINE_DEBUG=1."
+    )

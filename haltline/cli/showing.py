@@ -1,0 +1,93 @@
+"""How any command's progress, result or error is shown, for a person or as JSON."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import typer
+from rich.console import Console
+
+from haltline.protocol.errors import HaltlineError, Interrupted, PlanError
+from haltline.protocol.results import Problem, Status
+from haltline.views import export, github, plans
+from haltline.views.live import Progress
+from haltline.views.text import console, say
+
+T = TypeVar("T")
+
+
+def show_query(json: bool, query: Callable[[], T], show: Callable[[Console, T], None]) -> None:
+    """A command that sends nothing, and so has no progress to show."""
+    with showing_errors(json=json):
+        _show(json, query(), show)
+
+
+def show_work(
+    json: bool, work: Callable[[Progress], T], show: Callable[[Console, T], None], exit_code: Callable[[T], int]
+) -> None:
+    """A command that shows progress. If it is interrupted, what it did until then is still shown."""
+    with showing_errors(json=json):
+        try:
+            with Progress() as progress:
+                found = work(progress)
+            code = exit_code(found)
+        except Interrupted as interrupted:
+            if interrupted.result is None:
+                raise
+            found, code = interrupted.result, 130  # type: ignore[assignment]
+        if isinstance(found, Status):
+            _summarize_for_github(found)
+        _show(json, found, show)
+    raise typer.Exit(code)
+
+
+def _show(json: bool, found: T, show: Callable[[Console, T], None]) -> None:
+    if json:
+        print_json(found)
+    else:
+        show(console(), found)
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(export.as_json(value, indent=sys.stdout.isatty()).encode() + b"\n")
+
+
+def print_error(code: int, message: str, problems: Sequence[Problem] = ()) -> None:
+    print_json({"error": {"exit_code": code, "message": message, "problems": problems}})
+
+
+@contextmanager
+def showing_errors(*, json: bool) -> Iterator[None]:
+    try:
+        yield
+    except (HaltlineError, KeyboardInterrupt) as error:
+        if isinstance(error, HaltlineError):
+            code, message = error.exit_code, str(error)
+        else:
+            code, message = 130, "Interrupted. See: haltline status"
+        problems = error.problems if isinstance(error, PlanError) else []
+        if problems:
+            plans.problems(console("err"), problems)
+        elif code == 130:
+            say(console("err"), message)
+        else:
+            say(console("err"), ("error: ", "bold red"), message)
+        if json:
+            print_error(code, message, problems)
+        raise typer.Exit(code) from None
+
+
+def print_exactly(text: str) -> None:
+    sys.stdout.buffer.write(text.encode())
+
+
+def _summarize_for_github(found: Status) -> None:
+    if file := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with Path(file).open("a", encoding="utf-8", newline="") as stream:
+                stream.write(github.summary(found))
+        except OSError as error:
+            say(console("err"), f"warning: cannot write {file}: {error.strerror}")
