@@ -13,6 +13,7 @@ from strict import strictly
 
 import haltline
 from haltline.briefs.connections import providers
+from haltline.briefs.drafts.asking import BRIEF_KEYS
 from haltline.briefs.drafts.layout import plan_text
 from haltline.briefs.source import parse_yaml, plain
 
@@ -130,6 +131,16 @@ def test_every_next_command_works(project, lab, failure, count):
             follow(project, found["next"][0])
         assert len(lab.seen()) == sent + 1, command
         (project.root / "new.yaml").unlink()
+
+
+def test_new_wording_in_a_later_release_lifts_no_halt(project, lab, monkeypatch):
+    lab.on("d", CYCLE)
+    project.cli(*DRAFT, code=3)
+    monkeypatch.setitem(BRIEF_KEYS, "task", {"type": "string", "description": "New words."})
+    project.cli(*DRAFT, code=3)
+    assert len(lab.seen()) == 1
+    project.cli("draft", "Another goal. <<d>>", *DRAFT[2:], code=3)
+    assert "New words." in lab.seen()[1].text
 
 
 def test_a_person_cannot_accept_a_plan_that_check_refuses(project, lab):

@@ -15,7 +15,7 @@ from haltline.briefs.drafts.asking import Wish, asking_plan, settings_of
 from haltline.briefs.drafts.layout import plan_text
 from haltline.briefs.load import load
 from haltline.briefs.plan import Plan
-from haltline.briefs.source import Place
+from haltline.briefs.source import Place, plain
 from haltline.planner.commands.consent import TOOLS_NOTE, Confirm, require_consent, worst_cost
 from haltline.planner.commands.drafting.advice import advised, draft_command, redo_command
 from haltline.planner.commands.queries.check import check
@@ -125,15 +125,19 @@ def _record_text(wish: Wish, lender: Plan) -> str:
         return why_not_native(load(lender.root, plan).briefs[UNIT], provider) is None
 
     asking, with_every_key = asking_plan(wish, lent), asking_plan(wish, lent, every_key=True)
-    if not is_enforced(asking) and is_enforced(with_every_key):
+    if (lender.root / wish.record).exists() and (first := load(lender.root, wish.record).briefs.get(UNIT)):
+        asking["briefs"] = [plain(first.written[0])]  # otherwise a new release's wording would lift a halt
+    elif not is_enforced(asking) and is_enforced(with_every_key):
         asking = with_every_key
-    return plan_text("haltline draft wrote this, and writes it anew each time.", asking)
+    return plan_text("haltline draft keeps the brief below, and writes the settings anew each time.", asking)
 
 
 def _keep(file: Path, text: str) -> None:
     try:
         file.parent.mkdir(exist_ok=True)
-        file.write_text(text, encoding="utf-8")
+        staged = file.with_suffix(".new")  # the workspace is locked, so no one else uses this name
+        staged.write_text(text, encoding="utf-8")
+        staged.replace(file)
     except OSError as error:
         raise StorageError(f"cannot write {file}: {error.strerror}") from None
 
