@@ -12,6 +12,7 @@ import haltline.tools
 from haltline.briefs import models
 from haltline.cli import app
 from haltline.protocol import errors, results
+from haltline.protocol.drafts import Draft
 from haltline.protocol.faults import STOP_RULE
 
 PRINTED = ["Status", "UnitDetail", "Inspection", "Settled", "Queue", "Diff", "Check", "Stats", "Trial", "Doctor", "Row"]
@@ -33,7 +34,7 @@ def keys():
 
 
 def fields():
-    kinds = [getattr(results, name) for name in (*PRINTED, "Event", "Proposal")]
+    kinds = [Draft, *(getattr(results, name) for name in (*PRINTED, "Event", "Proposal"))]
     for name, schema in msgspec.json.schema_components(kinds)[1].items():
         for field, shape in schema["properties"].items():
             choices = [choice for each in shape.get("anyOf", [shape]) for choice in each.get("enum", []) if choice]

@@ -300,7 +300,8 @@ def stats(
 def trial(
     unit: Unit,
     repeat: Annotated[
-        int | None, Option("--repeat", min=1, max=100_000, help="Tries of each unit. Default: 10, or 1 with --sample.")
+        int | None,
+        Option("--repeat", min=1, max=100_000, help="Tries of each unit. Default: 10, or 1 with --sample or --expect."),
     ] = None,
     sample: Annotated[int | None, Option("--sample", min=1, max=100_000, help="Try this many of its items.")] = None,
     expect: Annotated[

@@ -216,6 +216,7 @@ class Judged(_Event, frozen=True, tag="judged"):
     signs: tuple[Sign, ...] = ()
     changes: tuple[Change, ...] = ()
     quotes: tuple[Quote, ...] = ()
+    nearest: Quote | None = None  # the passage that is most like the first quote that was not found
 
 
 class Journalled(_Event, frozen=True, tag="journalled"):

@@ -6,9 +6,6 @@ from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, Lift, lifted_by
 from haltline.protocol.messages import Usage, total_usage
 
-# Among the quotes of a Judged event, this stands in place of a pointer on the passage nearest to one that was missed.
-NEAREST = "nearest"
-
 
 class SentRequest(Struct, gc=False):
     """One request, with its answer once that is on record."""
@@ -51,7 +48,6 @@ class Attempt(Struct, gc=False):
     output: str | None = None  # the digest of the end of what that agent printed
     earlier_calls: int = 0  # how many of `calls` belong to processes of that agent that have ended
     judged: ev.Judged | None = None
-    nearest: ev.Quote | None = None  # the passage that is most like the first quote that was not found
     quotes_overruled: bool = False  # a person took the reply, having been told that it is ungrounded
     verifies: tuple[ev.Verified, ...] = ()
     first_fault: Fault | None = None  # it stays in evidence whatever follows

@@ -120,7 +120,7 @@ def attempt_view(history: UnitHistory, attempt: Attempt, contents: Contents) -> 
 
 def _nearest_view(attempt: Attempt, contents: Contents) -> ev.Quote | None:
     """The words around it are left out, since an identifier that is cut in two would escape redaction."""
-    passage, failure = attempt.nearest, attempt.latest_fault
+    passage, failure = attempt.judged and attempt.judged.nearest, attempt.latest_fault
     if not (passage and failure and failure.kind == "ungrounded"):
         return None
     source, text = (redact.line(each, contents.secrets) for each in (passage.source, passage.text))

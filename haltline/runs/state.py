@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import assert_never
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from haltline.protocol import events as ev
 from haltline.protocol.ids import UnitId
-from haltline.runs.attempt import NEAREST, Attempt, SentRequest
+from haltline.runs.attempt import Attempt, SentRequest
 from haltline.runs.cures import cure
 from haltline.runs.history import LEFT_THE_PLAN, RecordedState, TicketRecord, UnitHistory
 
@@ -90,7 +90,7 @@ class State:
             case ev.Received():
                 self._received(history.attempts[-1], at, event)
             case ev.Judged():
-                _judged(history.attempts[event.attempt], event)
+                history.attempts[event.attempt].judged = event
             case ev.Done():
                 _done(history, at, event)
             case ev.Calling() | ev.Called():
@@ -174,12 +174,6 @@ def _started(history: UnitHistory, at: float, event: ev.Started) -> None:
     if event.origin in ("plan", "fallback"):
         history.state = "pending"
         history.fault = history.hold = history.skip = None
-
-
-def _judged(attempt: Attempt, event: ev.Judged) -> None:
-    attempt.judged, attempt.nearest = event, None
-    if event.quotes and event.quotes[-1].pointer == NEAREST:
-        attempt.judged, attempt.nearest = structs.replace(event, quotes=event.quotes[:-1]), event.quotes[-1]
 
 
 def _decided(history: UnitHistory, at: float, event: ev.Decided) -> None:

@@ -20,6 +20,7 @@ from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.rules.schedule import Scope
 from haltline.planner.rules.step import Mode, Send
 from haltline.protocol import events as ev
+from haltline.protocol.drafts import is_draft
 from haltline.protocol.errors import Refused
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Proposal, Status
@@ -96,7 +97,7 @@ def _is_finished(engine: Engine, unit: Unit) -> bool:
 
 def _announce_new_plan(engine: Engine) -> None:
     notice = f"Starting {engine.plan.name}, a plan with no history here."
-    if others := [name for name in engine.recorder.ledger.plans() if name != engine.plan.name]:
+    if others := [name for name in engine.recorder.ledger.plans() if name != engine.plan.name and not is_draft(name)]:
         notice += f" If it was renamed, set its old name in it. This workspace has run: {', '.join(others[-5:])}"
     engine.control.notice(notice)
 

@@ -88,8 +88,8 @@ async def _record_with_quotes(
     recorder: Recorder, unit_id: str, inputs: UnitInputs, attempt: Attempt, reply: Reply, judged: ev.Judged
 ) -> Grounding:
     grounding = await look_for_quotes(inputs, attempt, reply.result, recorder.contents)
-    judged = structs.replace(judged, quotes=grounding.quotes)
-    if judged != attempt.judged or attempt.nearest:
+    judged = structs.replace(judged, quotes=grounding.quotes, nearest=grounding.nearest)
+    if judged != attempt.judged:
         recorder.record(unit_id, judged)
     return grounding
 

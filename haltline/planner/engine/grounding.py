@@ -15,7 +15,6 @@ _QUICK_CHARS = 10_000  # more are searched in a thread, or the requests in fligh
 
 
 async def look_for_quotes(inputs: UnitInputs, attempt: Attempt, result: Any, contents: Contents) -> Grounding:
-    """With a fault, the quotes end in the nearest passage, if there is one."""
     brief, secrets = inputs.unit.brief, contents.secrets
     if not brief.keys.quoted:
         return Grounding()
@@ -29,7 +28,7 @@ async def look_for_quotes(inputs: UnitInputs, attempt: Attempt, result: Any, con
     if found.missed is None:
         return found
     nearest = await asyncio.to_thread(quotes.nearest, found.missed, sources, secrets)
-    return Grounding(found.quotes + nearest, found.fault)
+    return Grounding(found.quotes, found.fault, nearest=nearest)
 
 
 def _files_as_seen(inputs: UnitInputs, attempt: Attempt, contents: Contents) -> list[Source]:

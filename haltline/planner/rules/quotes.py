@@ -16,7 +16,7 @@ from haltline.protocol.messages import Source
 from haltline.protocol.reply.judge import Reply
 from haltline.protocol.secrets import Secrets
 from haltline.protocol.wording import many
-from haltline.runs.attempt import NEAREST, Attempt
+from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
 
 _ABSENT = object()
@@ -27,6 +27,7 @@ class Grounding(NamedTuple):
     quotes: tuple[ev.Quote, ...] = ()  # those that were found
     fault: Fault | None = None
     missed: str | None = None  # the text that the fault is about, if it is one that was not found
+    nearest: ev.Quote | None = None  # the passage that is most like it
 
     def require(self) -> None:
         if self.fault:
@@ -87,13 +88,13 @@ def ground(brief: Brief, result: Any, sources: Sequence[Source], secrets: Secret
     return Grounding(tuple(quotes), fault("ungrounded", cause, message), value if cause == "not_in_source" else None)
 
 
-def nearest(missed: str, sources: Sequence[Source], secrets: Secrets) -> tuple[ev.Quote, ...]:
+def nearest(missed: str, sources: Sequence[Source], secrets: Secrets) -> ev.Quote | None:
     """The passage that is most like a quote that was not found, if any is like it."""
     found = nearest_passage(missed, texts_of(sources))
     if found is None:
-        return ()
+        return None
     text, span = found
-    return (text.quote(NEAREST, span, secrets),)
+    return text.quote("nearest", span, secrets)
 
 
 def _found(pointer: str, value: str, texts: Sequence[Text], secrets: Secrets) -> ev.Quote | None:
