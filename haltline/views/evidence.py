@@ -110,9 +110,12 @@ def settled(out: Console, found: Settled) -> None:
         _caveats(out, found.units)
     for note in found.notes:
         say(out, (note, "yellow"))
-    if found.next and not has_own_advice:
+    commands = found.next
+    if len(found.units) == 1 and found.units[0].state in ("halted", "held"):  # it still waits for the person
+        commands = found.units[0].next[:2]
+    if commands and not has_own_advice:
         say(out, ("Next:", "dim"))
-        for line in found.next:
+        for line in commands:
             command(out, line)
 
 
