@@ -20,7 +20,7 @@ from haltline.planner.workspace.sandbox import unconfined_command
 from haltline.protocol.events import Change
 from haltline.protocol.secrets import Secrets
 from haltline.runs.contents import Contents
-from haltline.runs.ledger import in_memory
+from haltline.runs.storage.ledger import in_memory
 
 FILES, TRACKED, PER_FOLDER = 50_000, 1_000, 50
 

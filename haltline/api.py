@@ -397,7 +397,7 @@ async def adraft(
 async def adoctor(
     *, plan: Source, workspace: Location, confirm: Confirm, on_event: Listener, inputs: Inputs = None
 ) -> results.Doctor:
-    from haltline.planner.commands.doctor import examine
+    from haltline.planner.commands.examining.doctor import examine
 
     async with _writing(plan, workspace, on_event, sends=False, inputs=inputs) as engine:
         return await examine(engine, confirm)

@@ -11,7 +11,7 @@ import tempfile
 import haltline
 from haltline.planner.workspace.copies.layers import Layers
 from haltline.planner.workspace.write import Writer
-from haltline.runs.ledger import Ledger
+from haltline.runs.storage.ledger import Ledger
 
 
 def run_until(step, root, environ, command="run"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from haltline.briefs import expand, rows, shell, slots
+from haltline.briefs import expand, shell, slots
 from haltline.briefs.connections.providers import full_name, model_mistake
 from haltline.briefs.inputs import Filler, Values
 from haltline.briefs.models import PATH_KEYS, BriefKeys, ForEachKeys, RoleKeys
@@ -15,6 +15,7 @@ from haltline.briefs.plan import Brief, place_of
 from haltline.briefs.quoted import check_quoted
 from haltline.briefs.schemas import read_schema
 from haltline.briefs.source import Place, Unreadable, as_text
+from haltline.briefs.tables import rows
 from haltline.briefs.validate import validate
 from haltline.protocol import paths
 from haltline.protocol.config import Provider

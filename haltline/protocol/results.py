@@ -297,7 +297,7 @@ class Stats(Struct, frozen=True):
 
 
 class Disagreement(Struct, frozen=True):
-    """An item of a trial on which the answers differ from each other."""
+    """An item of a trial on which the answers differ from each other, or are all wrong alike."""
 
     unit: str
     expected: Any

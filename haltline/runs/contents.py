@@ -13,7 +13,7 @@ from haltline.protocol.digest import digest
 from haltline.protocol.errors import Refused
 from haltline.protocol.reply.judge import Reply
 from haltline.protocol.secrets import Secrets, map_texts
-from haltline.runs.ledger import Ledger
+from haltline.runs.storage.ledger import Ledger
 
 T = TypeVar("T")
 _json = msgspec.json

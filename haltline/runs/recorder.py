@@ -16,8 +16,8 @@ from haltline.protocol.limits import TRACE_CHARS
 from haltline.protocol.ports import Paused
 from haltline.protocol.secrets import Secrets
 from haltline.runs.contents import Contents
-from haltline.runs.ledger import Ledger
 from haltline.runs.state import State
+from haltline.runs.storage.ledger import Ledger
 
 Listener = Callable[[str, ev.Event], None]
 

@@ -7,8 +7,8 @@ from haltline.protocol.reply import confidence
 from haltline.protocol.results import Priority, Queue, Ticket, TicketGroup
 from haltline.runs.evidence import HOLDS, moment
 from haltline.runs.history import TicketRecord, UnitHistory
-from haltline.runs.ledger import Ledger
 from haltline.runs.state import State
+from haltline.runs.storage.ledger import Ledger
 
 _ORDER: dict[Priority, int] = {"high": 0, "medium": 1, "low": 2}
 _RECALLED = 200  # earlier halts that are searched for a cure

@@ -3,7 +3,7 @@
 import pytest
 
 from haltline.briefs.source import Unreadable
-from haltline.briefs.table import read_table
+from haltline.briefs.tables.table import read_table
 
 
 def texts(table):

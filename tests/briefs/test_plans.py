@@ -12,7 +12,7 @@ from project import question, rows
 
 import haltline
 from haltline.briefs.source import Unreadable
-from haltline.briefs.table import read_table
+from haltline.briefs.tables.table import read_table
 
 BRIEF = "briefs:\n  - id: a\n    role: worker\n    task: Do <<a>>\n"
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from haltline.planner import documents
-from haltline.planner.rules.quotes_places import nearest_passage, texts_of
-from haltline.planner.rules.quotes_search import Searchable
+from haltline.planner.rules.quoting.places import nearest_passage, texts_of
+from haltline.planner.rules.quoting.search import Searchable
 from haltline.protocol.messages import Source
 from haltline.protocol.secrets import Secrets
 

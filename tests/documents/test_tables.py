@@ -15,9 +15,9 @@ from openpyxl.utils.datetime import CALENDAR_MAC_1904, WINDOWS_EPOCH
 from project import rows
 
 from haltline.briefs.source import Unreadable
-from haltline.briefs.table import read_cells, read_table
 from haltline.briefs.tables import sizes
 from haltline.briefs.tables.formats import shown
+from haltline.briefs.tables.table import read_cells, read_table
 
 SAVED = Path(__file__).parent / "tables"
 ONE = [["id", "text"], [1, "one"]]

@@ -18,10 +18,10 @@ from pyarrow import parquet
 from pydantic import BaseModel
 
 import haltline
-from haltline.briefs.rows import from_frame
 from haltline.briefs.source import Unreadable
 from haltline.briefs.tables import sizes
 from haltline.briefs.tables.parquet import read_parquet
+from haltline.briefs.tables.rows import from_frame
 from haltline.protocol import limits
 
 ID = UUID(int=5)
@@ -154,7 +154,7 @@ def test_a_polars_frame():
 
 
 def test_no_library_is_imported_for_what_is_no_frame():
-    code = "import sys; from haltline.briefs.rows import from_frame; assert from_frame([1]) is None; "
+    code = "import sys; from haltline.briefs.tables.rows import from_frame; assert from_frame([1]) is None; "
     code += "assert not {'pandas', 'numpy', 'pyarrow', 'openpyxl'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)
 

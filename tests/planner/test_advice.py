@@ -10,8 +10,8 @@ from project import brief, rows
 
 import haltline
 from haltline.planner.commands.queries import halts
-from haltline.planner.rules.cures import generous_limit
-from haltline.planner.rules.plan_edits import ONLY_THIS_FILE
+from haltline.planner.rules.advising.cures import generous_limit
+from haltline.planner.rules.advising.plan_edits import ONLY_THIS_FILE
 
 CUT = Says("{", end="cut", usage=(9, 300))
 

@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 
 import haltline
 from haltline.cli import app
-from haltline.planner.rules.cures import WAYS
-from haltline.planner.rules.diagnosis import EXPLANATIONS, by_fault
+from haltline.planner.rules.advising.cures import WAYS
+from haltline.planner.rules.advising.diagnosis import EXPLANATIONS, by_fault
 from haltline.planner.workspace.copies import why_no_copies
 from haltline.protocol.faults import STOP_RULE, fault, lifted_by
 from haltline.subagents.providers import failures

@@ -11,7 +11,7 @@ from strict import strictly
 import haltline
 from haltline.briefs.load import load
 from haltline.planner.engine.fit import fit_problems
-from haltline.planner.rules.remedies import remedy
+from haltline.planner.rules.advising.remedies import remedy
 from haltline.protocol.errors import Refused
 from haltline.protocol.faults import fault
 

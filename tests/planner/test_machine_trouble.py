@@ -9,7 +9,7 @@ from lab import Says, gives
 from project import question, rows, until
 
 import haltline
-from haltline.planner.engine import apply
+from haltline.planner.engine.landing import apply
 from haltline.planner.engine.sending import gate
 
 

@@ -14,7 +14,7 @@ GOOD = writes({"a.txt": "a\n"})
 
 
 def test_every_kind_has_a_rule_and_a_diagnosis():
-    from haltline.planner.rules.diagnosis import EXPLANATIONS
+    from haltline.planner.rules.advising.diagnosis import EXPLANATIONS
 
     assert set(get_args(Kind)) == STOP_RULE.keys() <= EXPLANATIONS.keys()
 

@@ -12,7 +12,7 @@ from project import KEY
 from haltline.protocol.secrets import Secrets
 from haltline.runs.bodies import Bodies, read_body
 from haltline.runs.contents import Contents
-from haltline.runs.ledger import in_memory
+from haltline.runs.storage.ledger import in_memory
 
 MARK = {"type": "ephemeral"}
 

@@ -16,7 +16,7 @@ from project import REPOSITORY, brief, need, question, rows, until
 
 import haltline
 from haltline.protocol.errors import Refused, StorageError
-from haltline.runs import ledger as ledgers
+from haltline.runs.storage import ledger as ledgers
 
 LEDGER = ".haltline/ledger.db"
 
@@ -200,7 +200,7 @@ def test_a_lack_of_descriptors_is_not_blamed_on_the_ledger(project, lab):
     finish(project, lab)
     script = """
 import pathlib, resource
-from haltline.runs import ledger
+from haltline.runs.storage import ledger
 for opener in (ledger.for_reading, ledger.for_writing):
     for most in range(3, 11):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, 100))

@@ -16,7 +16,7 @@ from project import REPOSITORY
 
 import haltline
 from haltline.protocol import events
-from haltline.runs.ledger import FORMAT, for_writing
+from haltline.runs.storage.ledger import FORMAT, for_writing
 
 STORED = REPOSITORY / "tests/stored"
 # Where the release that wrote a ledger gave a wrong result for it.

@@ -8,7 +8,7 @@ from lab import Says, reply, writes
 from project import brief, is_alive, need, until
 
 import haltline
-from haltline.planner.engine import apply
+from haltline.planner.engine.landing import apply
 from haltline.planner.workspace.copies import why_no_copies
 
 

@@ -15,7 +15,7 @@ def test_each_file_of_several_globs_is_one_item_unless_it_is_excluded(project, l
     for path in ("src/a.py", "src/old/b.py", "src/c_pb.py", "tools/d.py"):
         project.write(path, "x")
     globs = ["tools/*.py", "src/**/*.py", "./src/a.py", "typo/*.py"]
-    project.plan(rows({"files": globs, "exclude": ["src/old", "**/*_pb.py"]}))
+    project.plan(rows({"files": globs, "exclude": ["src/old", "**/*_pb.py"]}, context_files=["{{ item }}"]))
     lab.on("row", gives({}))
     (warning,) = project.json("check")["warnings"]
     assert 'no file matches "typo/*.py"' in warning["message"]

@@ -10,8 +10,8 @@ from openpyxl.utils import get_column_letter
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
 from haltline.briefs.source import Place, Unreadable
-from haltline.briefs.table import Row
 from haltline.briefs.tables import formats, sizes
+from haltline.briefs.tables.table import Row
 from haltline.briefs.tables.values import scalar
 
 # Built in for East Asian locales, and unknown to openpyxl (ECMA-376, 18.8.30).

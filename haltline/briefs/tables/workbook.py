@@ -10,9 +10,9 @@ from typing import Any, BinaryIO
 from openpyxl.reader.excel import ExcelReader
 
 from haltline.briefs.source import Place, Unreadable, as_yaml
-from haltline.briefs.table import Row
 from haltline.briefs.tables import sizes
 from haltline.briefs.tables.sheet import Sheet
+from haltline.briefs.tables.table import Row
 from haltline.protocol.errors import nearest
 
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # what holds both an encrypted workbook and an .xls

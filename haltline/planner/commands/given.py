@@ -10,7 +10,7 @@ from haltline.briefs.load import load
 from haltline.briefs.plan import Plan
 from haltline.protocol.secrets import Secrets
 from haltline.runs.contents import Contents
-from haltline.runs.ledger import for_reading
+from haltline.runs.storage.ledger import for_reading
 
 _MARK = "[credential "
 

@@ -11,7 +11,7 @@ from haltline.planner.commands.consent import Confirm, person, require_consent, 
 from haltline.planner.commands.queries.query import PlanReader
 from haltline.planner.commands.rounds import drive_with_rework
 from haltline.planner.commands.select import Selection, matcher, named_units, select
-from haltline.planner.engine.commits import commit_what_is_left
+from haltline.planner.engine.landing.commits import commit_what_is_left
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.prices import total_cost
 from haltline.planner.engine.sending.workers import require_workers

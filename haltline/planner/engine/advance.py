@@ -8,7 +8,7 @@ from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.planner.engine import agents
-from haltline.planner.engine.apply import apply
+from haltline.planner.engine.landing.apply import apply
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.gate import Gate
 from haltline.planner.inputs.facts import UnitInputs

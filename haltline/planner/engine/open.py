@@ -30,11 +30,11 @@ from haltline.protocol.errors import StorageError
 from haltline.protocol.ports import Sender
 from haltline.protocol.results import Event
 from haltline.protocol.secrets import Secrets
-from haltline.runs import ledger as ledgers
 from haltline.runs.contents import Contents
-from haltline.runs.ledger import Ledger
 from haltline.runs.recorder import Recorder
 from haltline.runs.state import PLAN
+from haltline.runs.storage import ledger as ledgers
+from haltline.runs.storage.ledger import Ledger
 from haltline.subagents.senders.direct import Direct
 from haltline.subagents.tools.toolbox import Toolbox
 

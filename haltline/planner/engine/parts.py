@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from haltline.briefs.plan import Plan
 from haltline.planner.engine.control import Control
-from haltline.planner.engine.merging import MergeQueue
+from haltline.planner.engine.landing.merging import MergeQueue
 from haltline.planner.engine.sending.budget import Budget
 from haltline.planner.engine.sending.pacing import Pacer
 from haltline.planner.inputs.assignments import Assignments

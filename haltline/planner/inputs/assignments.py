@@ -13,7 +13,7 @@ from haltline.protocol.messages import Assignment, Prompt, Request, Round
 from haltline.protocol.reply.confidence import least_tokens
 from haltline.protocol.reply.schema import Constraint, reply_schema
 from haltline.runs.contents import Contents
-from haltline.runs.ledger import Ledger
+from haltline.runs.storage.ledger import Ledger
 
 
 @dataclass

@@ -25,7 +25,7 @@ from haltline.planner.inputs.digests import BriefDigests
 from haltline.planner.inputs.files import AS_IN_1_0, NOTHING, Manner, Shown, allowed_files, check_size, context_files
 from haltline.planner.inputs.upstream import Upstream
 from haltline.planner.rules.edits import as_shown
-from haltline.planner.rules.quotes import nothing_to_compare, owes_check
+from haltline.planner.rules.quoting.quotes import nothing_to_compare, owes_check
 from haltline.planner.rules.sameness import Comparison
 from haltline.planner.rules.step import Facts
 from haltline.planner.workspace.read import Files
@@ -36,8 +36,8 @@ from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Source
 from haltline.runs.contents import Contents
-from haltline.runs.ledger import Ledger
 from haltline.runs.state import State
+from haltline.runs.storage.ledger import Ledger
 
 # The units of a brief share one reading of its context files. haltline knows when it has changed a file itself, but
 # nothing tells it of a person's edit, so a reading also lasts no longer than this many seconds.

@@ -8,11 +8,11 @@ from typing import Any
 
 from msgspec import structs
 
-from haltline.briefs import rows
 from haltline.briefs.expand import Unit, expand, fields_used, groups, single
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Brief
 from haltline.briefs.source import Place, Unreadable
+from haltline.briefs.tables import rows
 from haltline.planner.inputs import pieces
 from haltline.planner.inputs.unverified import Unverified
 from haltline.planner.rules.globs import matches

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from haltline.runs.ledger import HOME
+from haltline.runs.storage.ledger import HOME
 
 
 def sandbox_mistake(root: Path) -> str | None:

@@ -17,7 +17,7 @@ from haltline.protocol.errors import StorageError, is_machine_trouble
 from haltline.protocol.events import Change, Journalled
 from haltline.protocol.faults import Faulted
 from haltline.runs.contents import Contents
-from haltline.runs.ledger import HOME
+from haltline.runs.storage.ledger import HOME
 
 _Versions = Callable[[str], bytes]  # a file's bytes, by their digest
 

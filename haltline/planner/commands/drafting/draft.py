@@ -21,7 +21,7 @@ from haltline.planner.commands.drafting.advice import advised, draft_command, re
 from haltline.planner.commands.queries.check import check
 from haltline.planner.commands.run import conclude
 from haltline.planner.engine import preflight
-from haltline.planner.engine.drafts import sound_plan_text
+from haltline.planner.engine.landing.drafts import sound_plan_text
 from haltline.planner.engine.loop import drive
 from haltline.planner.engine.open import open_engine
 from haltline.planner.engine.parts import Engine

@@ -15,7 +15,7 @@ from haltline.protocol import redact
 from haltline.protocol.messages import Media, Prompt
 from haltline.protocol.results import BriefCheck, Check, Problem
 from haltline.protocol.wording import many
-from haltline.runs.ledger import for_reading
+from haltline.runs.storage.ledger import for_reading
 
 _PROMPT_CHARS = 20_000
 

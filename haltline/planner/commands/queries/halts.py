@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from haltline.briefs.connections.providers import model_mistake
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs.facts import UnitInputs
-from haltline.planner.rules.advice import Tally
-from haltline.planner.rules.cures import longest_reply
+from haltline.planner.rules.advising.advice import Tally
+from haltline.planner.rules.advising.cures import longest_reply
 from haltline.protocol.dialects.table import dialect_of, refusals
 from haltline.protocol.faults import Fault, Faulted
 from haltline.protocol.ids import UnitId
-from haltline.runs.ledger import Ledger
 from haltline.runs.state import State
+from haltline.runs.storage.ledger import Ledger
 
 # So that a question about one unit stays quick, a brief with more units than the first is judged by a sample.
 _READ_WHOLE, _SAMPLE = 10_000, 1000

@@ -11,11 +11,11 @@ from haltline.planner.commands.queries import halts
 from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.inputs.feedback import authors_of, rework_standing
 from haltline.planner.inputs.listing import has_dynamic_items
-from haltline.planner.rules.advice import Adviser, Circumstances, Tally
-from haltline.planner.rules.cures import Cure, cures
-from haltline.planner.rules.diagnosis import diagnosis, why_rework_ended
-from haltline.planner.rules.plan_edits import preventions, split_by_file
-from haltline.planner.rules.quotes import owes_check
+from haltline.planner.rules.advising.advice import Adviser, Circumstances, Tally
+from haltline.planner.rules.advising.cures import Cure, cures
+from haltline.planner.rules.advising.diagnosis import diagnosis, why_rework_ended
+from haltline.planner.rules.advising.plan_edits import preventions, split_by_file
+from haltline.planner.rules.quoting.quotes import owes_check
 from haltline.planner.rules.rework import Standing
 from haltline.protocol import redact, results
 from haltline.protocol.errors import Refused, nearest
@@ -26,8 +26,8 @@ from haltline.runs import diffs, evidence, tickets
 from haltline.runs.attempt import Attempt
 from haltline.runs.bodies import read_body
 from haltline.runs.contents import Contents
-from haltline.runs.ledger import Ledger
 from haltline.runs.state import State
+from haltline.runs.storage.ledger import Ledger
 
 
 @dataclass

@@ -12,15 +12,15 @@ from haltline.planner.commands.queries.query import PlanReader
 from haltline.planner.engine import recovery
 from haltline.planner.inputs.facts import Inputs
 from haltline.planner.inputs.listing import has_dynamic_items
-from haltline.planner.rules.advice import Adviser
+from haltline.planner.rules.advising.advice import Adviser
 from haltline.planner.workspace.read import Files
 from haltline.protocol.drafts import is_draft
 from haltline.protocol.errors import PlanError
 from haltline.protocol.ids import UnitId
 from haltline.protocol.secrets import Secrets
 from haltline.runs.contents import Contents
-from haltline.runs.ledger import Ledger, for_reading
 from haltline.runs.state import State
+from haltline.runs.storage.ledger import Ledger, for_reading
 
 DEFAULT_PLAN = "plan.yaml"
 

@@ -18,7 +18,7 @@ from haltline.planner.workspace.copies.layers import Layers, Version, remove
 from haltline.planner.workspace.copies.private import lay
 from haltline.protocol.errors import is_machine_trouble
 from haltline.protocol.events import Change
-from haltline.runs.ledger import HOME
+from haltline.runs.storage.ledger import HOME
 
 KIND = "agent"
 Stamp = tuple[int, int, int, int]

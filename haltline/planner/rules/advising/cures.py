@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from haltline.planner.rules.diagnosis import by_fault, was_cut_short_of_limit
+from haltline.planner.rules.advising.diagnosis import by_fault, was_cut_short_of_limit
 from haltline.planner.rules.step import Facts, Mode, Send, next_step, to_revise
 from haltline.protocol.faults import Fault
 from haltline.protocol.ids import ModelId

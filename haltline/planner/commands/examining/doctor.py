@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from haltline.briefs.plan import Brief
-from haltline.planner.commands import agent_probes, probes
 from haltline.planner.commands.consent import Confirm, require_consent
+from haltline.planner.commands.examining import agent_probes, probes
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.prices import total_cost
 from haltline.planner.inputs.shapes import shape_of, stand_in
-from haltline.planner.rules.remedies import instruction, remedy
+from haltline.planner.rules.advising.remedies import instruction, remedy
 from haltline.protocol.errors import Refused
 from haltline.protocol.faults import Fault, Faulted
 from haltline.protocol.ids import ToolId

@@ -9,8 +9,8 @@ from typing import Any
 from haltline.briefs.plan import Brief
 from haltline.briefs.schemas import parse_json, parse_value
 from haltline.briefs.source import Place, Seq, Unreadable, as_yaml, decode, plain, read_bytes
-from haltline.briefs.table import read_cells, read_table
 from haltline.briefs.tables.frames import frame_items
+from haltline.briefs.tables.table import read_cells, read_table
 from haltline.briefs.tables.values import NoJson
 from haltline.protocol import limits
 from haltline.protocol.errors import PlanError, missing_extra, nearest

@@ -4,15 +4,15 @@ from msgspec import structs
 
 from haltline.briefs.drafts.asking import Wish
 from haltline.briefs.expand import Unit
-from haltline.planner.engine.commits import commit_if_owed
-from haltline.planner.engine.drafts import sound_plan_text
-from haltline.planner.engine.grounding import look_for_quotes
-from haltline.planner.engine.merging import Verdict
+from haltline.planner.engine.landing.commits import commit_if_owed
+from haltline.planner.engine.landing.drafts import sound_plan_text
+from haltline.planner.engine.landing.grounding import look_for_quotes
+from haltline.planner.engine.landing.merging import Verdict
 from haltline.planner.engine.parts import Engine
 from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.rules.changes import assess_reply, proposed_changes, require_scope, require_work
 from haltline.planner.rules.merge_queue import Changes
-from haltline.planner.rules.quotes import Grounding
+from haltline.planner.rules.quoting.quotes import Grounding
 from haltline.planner.rules.step import Apply
 from haltline.planner.workspace.copies import Copy, private_copy, why_no_copies
 from haltline.planner.workspace.transaction import Transaction

@@ -4,8 +4,8 @@ import asyncio
 from typing import Any
 
 from haltline.planner.inputs.facts import UnitInputs
-from haltline.planner.rules import quotes
-from haltline.planner.rules.quotes import Grounding
+from haltline.planner.rules.quoting import quotes
+from haltline.planner.rules.quoting.quotes import Grounding
 from haltline.protocol import paths
 from haltline.protocol.messages import Source
 from haltline.runs.attempt import Attempt

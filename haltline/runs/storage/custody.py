@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from haltline.protocol.errors import Busy, Refused, StorageError
-from haltline.runs import integrity, lock
-from haltline.runs.integrity import READ_ERRORS, Damage, Mark
+from haltline.runs.storage import integrity, lock
+from haltline.runs.storage.integrity import READ_ERRORS, Damage, Mark
 
 FORMAT = 2
 HOME = ".haltline"

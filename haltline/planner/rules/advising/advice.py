@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from msgspec import structs
 
-from haltline.planner.rules.cures import Cure
-from haltline.planner.rules.diagnosis import by_fault
-from haltline.planner.rules.plan_edits import ONLY_THIS_FILE
-from haltline.planner.rules.remedies import instruction, remedy
+from haltline.planner.rules.advising.cures import Cure
+from haltline.planner.rules.advising.diagnosis import by_fault
+from haltline.planner.rules.advising.plan_edits import ONLY_THIS_FILE
+from haltline.planner.rules.advising.remedies import instruction, remedy
 from haltline.planner.rules.rework import Standing
 from haltline.planner.rules.step import Apply, Facts, Mode, Send, Supply, next_step
 from haltline.protocol import results

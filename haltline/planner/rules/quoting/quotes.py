@@ -8,7 +8,7 @@ from haltline.briefs.expand import Unit, text_of
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Brief
 from haltline.briefs.quoted import EACH, is_declared, steps_of
-from haltline.planner.rules.quotes_places import Text, nearest_passage, texts_of
+from haltline.planner.rules.quoting.places import Text, nearest_passage, texts_of
 from haltline.protocol import events as ev
 from haltline.protocol import redact, strict_json
 from haltline.protocol.faults import Fault, Faulted, fault

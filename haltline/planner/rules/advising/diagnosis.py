@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from haltline.planner.rules.remedies import finer_cause
+from haltline.planner.rules.advising.remedies import finer_cause
 from haltline.planner.rules.rework import Standing
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, named

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
 
-from haltline.planner.rules.quotes_search import Searchable, Span
+from haltline.planner.rules.quoting.search import Searchable, Span
 from haltline.protocol import events as ev
 from haltline.protocol import redact
 from haltline.protocol.messages import Source

@@ -7,7 +7,7 @@ from haltline.planner.commands.consent import approval
 from haltline.planner.engine import preflight
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.gate import Gate
-from haltline.planner.rules.remedies import finer_cause, instruction, remedy
+from haltline.planner.rules.advising.remedies import finer_cause, instruction, remedy
 from haltline.protocol import events as ev
 from haltline.protocol.dialects.table import dialect_of
 from haltline.protocol.errors import Refused

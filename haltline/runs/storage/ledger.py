@@ -13,11 +13,11 @@ from msgspec.structs import force_setattr
 
 from haltline.protocol import events as ev
 from haltline.protocol.errors import HaltlineError, Refused, StorageError
-from haltline.runs import custody, integrity, lock
-from haltline.runs.custody import FORMAT as FORMAT
-from haltline.runs.custody import HOME as HOME
-from haltline.runs.custody import Custody, WorkspaceLost
-from haltline.runs.integrity import COLUMNS, READ_ERRORS, Damage, Mark, Row
+from haltline.runs.storage import custody, integrity, lock
+from haltline.runs.storage.custody import FORMAT as FORMAT
+from haltline.runs.storage.custody import HOME as HOME
+from haltline.runs.storage.custody import Custody, WorkspaceLost
+from haltline.runs.storage.integrity import COLUMNS, READ_ERRORS, Damage, Mark, Row
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(ev.Event).decode

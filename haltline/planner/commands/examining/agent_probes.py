@@ -5,7 +5,7 @@ from msgspec import structs
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.commands.consent import approval
-from haltline.planner.commands.probes import explained
+from haltline.planner.commands.examining.probes import explained
 from haltline.planner.engine.agents import work_in_a_copy
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.gate import Gate

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from haltline.briefs.plan import Brief, Plan
-from haltline.planner.rules.cures import Cure
+from haltline.planner.rules.advising.cures import Cure
 from haltline.protocol.faults import STOP_KINDS, Fault
 
 ONLY_THIS_FILE = "Write only {{ item }}."

@@ -1,0 +1,1 @@
+"""`doctor`, and its probes of models and coding agents."""

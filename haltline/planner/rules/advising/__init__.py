@@ -1,0 +1,1 @@
+"""What a halt likely means, and what to do about it."""

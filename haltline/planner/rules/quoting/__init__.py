@@ -1,0 +1,1 @@
+"""Whether a result's quotes are in its sources, and where."""

@@ -1,0 +1,1 @@
+"""The ledger's files: writing and reading them, their checksums and their lock."""
