@@ -258,6 +258,7 @@ class RoleKeys(Keys):
     rework: Annotated[int, Field(ge=0, le=100)] = _key(
         0, "On a reviewer or a check: how many times the work that it fails is revised and judged again."
     )
+    batch: bool = _key(False, "Send the units through the provider's batch API: half the price, answers within a day.")
     inline: bool = _key(True, "With false, files are listed, and the model reads them with the browse tools.")
     documents: Literal["auto", "text"] = _key(
         "auto", "With text, a PDF goes as its extracted text, and the images that tools return are left out."

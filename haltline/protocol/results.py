@@ -75,6 +75,8 @@ class Status(Struct, frozen=True):
     notes: list[str] = []
     next: list[str] = []
     uncommitted: list[str] = []  # files of done units that --commit could not commit
+    batches: int = 0  # how many are still out at their providers
+    counts: dict[UnitState, int] = {}  # of units, with every state present
 
 
 class RequestEvidence(Struct, frozen=True):

@@ -15,6 +15,7 @@ from haltline.protocol.messages import Request, Round, Usage
 
 _HIDDEN_PROMPT = 1000  # tokens that a provider may add to explain tools or a schema to its model
 _IMAGE = 50_000  # tokens, for one that could not be measured. The dearest known is gpt-4o-mini's 48,169
+_BATCH_SHARE = 0.5
 _DESCRIBED_TOOLS = (None, "function", "custom", "namespace")
 
 
@@ -41,17 +42,23 @@ class Prices:
             self._tariffs[provider, model] = _tariff(known, model) if known else None
         return self._tariffs[provider, model]
 
-    def cost(self, provider: str, model: str, usage: Usage | None) -> float | None:
+    def cost(self, provider: str, model: str, usage: Usage | None, batch: bool = False) -> float | None:
         if usage is None or usage.input_tokens is None or usage.output_tokens is None:
             return None
         tariff = self.tariff(provider, model)
-        return tariff.cost(usage) if tariff else None
+        return tariff.cost(usage) * self.share(provider, batch) if tariff else None
 
-    def worst_case(self, request: Request) -> WorstCase:
+    def worst_case(self, request: Request, batch: bool = False) -> WorstCase:
         sent = _most_input(request)
         tariff = self.tariff(request.provider, request.model)
-        usd = (sent * tariff.dearest_input + request.max_tokens * tariff.dearest_output) / 1e6 if tariff else None
-        return WorstCase(sent + request.max_tokens, usd)
+        if tariff is None:
+            return WorstCase(sent + request.max_tokens, None)
+        usd = (sent * tariff.dearest_input + request.max_tokens * tariff.dearest_output) / 1e6
+        return WorstCase(sent + request.max_tokens, usd * self.share(request.provider, batch))
+
+    def share(self, provider: str, batch: bool) -> float:
+        """How much of the listed price is paid."""
+        return _BATCH_SHARE if batch else 1.0
 
 
 def _most_input(request: Request) -> int:
