@@ -131,6 +131,29 @@ class Restarted(_Event, frozen=True, tag="restarted"):
     by: str
 
 
+# About one batch. Its members are the requests whose Sent names its label
+
+
+class BatchOpened(_Event, frozen=True, tag="batch_opened"):
+    """Requests may now join it. Nothing of it has left."""
+
+    label: str
+    provider: str
+    model: str
+    form: str  # names a stored request with no prompt: what every reply is judged against
+
+
+class BatchBegun(_Event, frozen=True, tag="batch_begun"):
+    """It is about to be submitted, so from here on the provider may have it."""
+
+    label: str
+
+
+class BatchSubmitted(_Event, frozen=True, tag="batch_submitted"):
+    label: str
+    id: str  # the provider's
+
+
 # About one attempt
 
 
@@ -161,6 +184,7 @@ class Sent(_Event, frozen=True, tag="sent"):
     usd: float | None = None
     remote: bool = False
     conversation: str | None = None  # names the stored body of a coding agent's request
+    batch: str | None = None  # the label of the batch that it goes in
 
 
 class Received(_Event, frozen=True, tag="received"):
@@ -178,6 +202,10 @@ class Received(_Event, frozen=True, tag="received"):
     thought: bool = False
     trace: str | None = None
     request_key: str | None = None  # which request it answers, if that is not the last one sent
+
+
+class Returned(_Event, frozen=True, tag="returned"):
+    """The attempt's request was in a batch, and was never run or billed. The attempt is over, and the unit pending."""
 
 
 class Calling(_Event, frozen=True, tag="calling"):
@@ -297,10 +325,11 @@ class Retired(_Event, frozen=True, tag="retired"):
     pass
 
 
-PlanEvent = Opened | Closed | Outlined | Listed | Finished | Restarted
+BatchEvent = BatchOpened | BatchBegun | BatchSubmitted
+PlanEvent = Opened | Closed | Outlined | Listed | Finished | Restarted | BatchEvent
 AttemptEvent = Started | Sent | Received | Calling | Called | Judged | Journalled | RolledBack | Verified | Failed
 UnitEvent = Decided | Done | Committed | Halted | Held | Skipped | Retired
 AgentEvent = Worked | Exited
-Event = PlanEvent | AttemptEvent | AgentEvent | Suspended | Dropped | UnitEvent
+Event = PlanEvent | AttemptEvent | AgentEvent | Suspended | Returned | Dropped | UnitEvent
 
 Record = tuple[str, float, Event]  # the unit's id ("" for the plan), when, and what

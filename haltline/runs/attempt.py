@@ -111,6 +111,15 @@ class Attempt(Struct, gc=False):
         return self.request_is_out and all(request.sent.remote for request in self.requests_out)
 
     @property
+    def batch(self) -> str | None:
+        """The label of the batch that its request went in. Such an attempt has no other request."""
+        return self.requests[-1].sent.batch if self.requests else None
+
+    @property
+    def is_in_a_batch(self) -> bool:
+        return self.batch is not None and self.request_is_out
+
+    @property
     def call_is_out(self) -> bool:
         return bool(self.calls) and isinstance(self.calls[-1], ev.Calling)
 

@@ -54,6 +54,10 @@ class UnitHistory(Struct, gc=False):
         return self.open_attempt is not None or self.decision is not None
 
     @property
+    def is_in_a_batch(self) -> bool:
+        return bool(self.attempts) and self.attempts[-1].is_in_a_batch
+
+    @property
     def is_at_rest(self) -> bool:
         return not (self.is_under_way or self.journal or self.open_ticket)
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from haltline.protocol import events as ev
 from haltline.protocol.ids import UnitId
 from haltline.runs.attempt import Attempt, SentRequest
+from haltline.runs.batch import Batch
 from haltline.runs.cures import cure
 from haltline.runs.history import LEFT_THE_PLAN, RecordedState, TicketRecord, UnitHistory
 
@@ -22,6 +23,18 @@ class Charged(Struct):
     tokens: int = 0
     usd: float = 0.0
 
+    def add(self, request: SentRequest) -> None:
+        tokens, usd = request.charge
+        self.requests += 1
+        self.tokens += tokens
+        self.usd += usd
+
+    def remove(self, request: SentRequest) -> None:
+        tokens, usd = request.charge
+        self.requests -= 1
+        self.tokens -= tokens
+        self.usd -= usd
+
 
 class State:
     def __init__(self, records: Iterable[ev.Record] = ()) -> None:
@@ -32,8 +45,15 @@ class State:
         self.unclosed = False  # its last writer is still at work, or died
         self.since = 0.0  # when the plan last started over
         self.charged = Charged()  # against the budget; a request still out counts at its worst case
+        self.batches: dict[str, Batch] = {}  # those that are not over, by label
+        self.batch_ids: set[str] = set()  # of all that were ever submitted
         for unit_id, at, event in records:
             self.apply(unit_id, at, event)
+
+    @property
+    def batches_out(self) -> dict[str, Batch]:
+        """Those that the provider has, or may have, by label."""
+        return {label: batch for label, batch in self.batches.items() if batch.submitted is not None and batch.waiting}
 
     def of(self, unit_id: str) -> UnitHistory:
         return self.units.get(unit_id, _UNTOUCHED)
@@ -47,7 +67,7 @@ class State:
         if history is None:
             history = self.units[unit_id] = UnitHistory()
         was_halted = history.state == "halted"
-        self._apply_to_unit(history, at, event)
+        self._apply_to_unit(unit_id, history, at, event)
         if was_halted != (history.state == "halted"):
             self._index_halt(unit_id, is_halted=not was_halted)
 
@@ -70,23 +90,38 @@ class State:
             case ev.Listed():
                 self.listed[event.brief] = event
             case ev.Finished():
-                self.charged = Charged()
+                self.charged = self._reserved_for_batches()
             case ev.Restarted():
-                self.charged = Charged()
+                self.charged = self._reserved_for_batches()
                 self.since = at
                 self.halted.clear()
                 for history in self.units.values():
                     _start_over(history, at, "abandoned", set_attempts_aside=True)
+            case ev.BatchOpened():
+                self.batches[event.label] = Batch(event)
+            case ev.BatchBegun():
+                self.batches[event.label].submitted = at
+            case ev.BatchSubmitted():
+                self.batches[event.label].id = event.id
+                self.batch_ids.add(event.id)
             case _:
                 assert_never(event)
 
-    def _apply_to_unit(self, history: UnitHistory, at: float, event: ev.Event) -> None:
+    def _reserved_for_batches(self) -> Charged:
+        """What a budget starts again from, since a batch can outlast the brief that it was for."""
+        charged = Charged()
+        for batch in self.batches.values():
+            for unit_id in batch.waiting.values():
+                charged.add(self.units[unit_id].attempts[-1].requests[-1])
+        return charged
+
+    def _apply_to_unit(self, unit_id: str, history: UnitHistory, at: float, event: ev.Event) -> None:
         # The events of an ordinary unit come first, since the cases are tried in order.
         match event:
             case ev.Started():
                 _started(history, at, event)
             case ev.Sent():
-                self._sent(history.attempts[-1], at, event)
+                self._sent(unit_id, history.attempts[-1], at, event)
             case ev.Received():
                 self._received(history.attempts[-1], at, event)
             case ev.Judged():
@@ -113,6 +148,8 @@ class State:
                 history.attempts[event.attempt].verifies += (event,)
             case ev.Failed():
                 _failed(history, at, event)
+            case ev.Returned():
+                self._returned(history)
             case ev.Dropped():
                 history.open_attempt = history.decision = None
             case ev.Decided():
@@ -134,14 +171,15 @@ class State:
             case _:
                 raise ValueError(f"{event} is not about a unit")
 
-    def _sent(self, attempt: Attempt, at: float, event: ev.Sent) -> None:
+    def _sent(self, unit_id: str, attempt: Attempt, at: float, event: ev.Sent) -> None:
         request = SentRequest(event, at)
         attempt.requests += (request,)
         attempt.paused = False
-        tokens, usd = request.charge
-        self.charged.requests += 1
-        self.charged.tokens += tokens
-        self.charged.usd += usd
+        self.charged.add(request)
+        if event.batch:
+            batch = self.batches[event.batch]
+            batch.waiting[event.request_key] = unit_id
+            batch.requests += 1
 
     def _received(self, attempt: Attempt, at: float, event: ev.Received) -> None:
         request = attempt.request(event.request_key)
@@ -156,6 +194,23 @@ class State:
         tokens, usd = request.charge
         self.charged.tokens += tokens - reserved_tokens
         self.charged.usd = self.charged.usd - reserved_usd + usd
+        if request.sent.batch:
+            self._leave_batch(request.sent)
+
+    def _returned(self, history: UnitHistory) -> None:
+        attempt = history.attempts[-1]
+        request = attempt.requests[-1]
+        attempt.requests = attempt.requests[:-1]
+        history.open_attempt = None
+        self.charged.remove(request)
+        self._leave_batch(request.sent)
+
+    def _leave_batch(self, sent: ev.Sent) -> None:
+        assert sent.batch
+        waiting = self.batches[sent.batch].waiting
+        del waiting[sent.request_key]
+        if not waiting:
+            del self.batches[sent.batch]
 
     def _index_halt(self, unit_id: str, *, is_halted: bool) -> None:
         brief = UnitId.parse(unit_id).brief

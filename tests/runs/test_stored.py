@@ -24,7 +24,7 @@ CORRECTED = {"gone": {"state": "skipped", "reason": "it left the plan, which clo
 
 # A format's ledger is stored when the format is released. Until then, what it adds is listed here.
 RELEASED_FORMAT = 1
-UNRELEASED_EVENTS = {"worked", "exited"}
+UNRELEASED_EVENTS = {"worked", "exited", "batch_opened", "batch_begun", "batch_submitted", "returned"}
 
 
 @pytest.fixture(params=range(1, RELEASED_FORMAT + 1))

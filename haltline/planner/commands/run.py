@@ -42,6 +42,7 @@ class Options:
     redo: Sequence[str] = ()
     fresh: bool = False
     confirm: Confirm = False
+    detach: bool = False
 
 
 async def run_plan(engine: Engine, options: Options) -> Status:
