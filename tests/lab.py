@@ -112,6 +112,15 @@ class Lab(ThreadingHTTPServer):
     def seen(self, tag=None):
         return [each for each in self.log if tag in (None, each.tag)]
 
+    def take(self, api, text, headers, path):
+        """Logs a request, and gives it with its script's next step. The caller holds the guard."""
+        tag = re.search(r"<<([\w-]+)>>", text.rpartition("</task_of_the_work_under_review>")[2])
+        headers = {name.lower(): value for name, value in headers.items()}
+        seen = Seen(tag[1] if tag else "", api, json.loads(text), headers, text, time.monotonic(), path)
+        self.log.append(seen)
+        script = self.scripts.get(seen.tag) or [Raw(418)]
+        return seen, script.pop(0) if len(script) > 1 else script[0]
+
     def close(self):
         self.shutdown()
         self.server_close()
@@ -131,13 +140,8 @@ class Handler(BaseHTTPRequestHandler):
         lab = self.server
         text = self.rfile.read(int(self.headers["content-length"])).decode()
         api = _api_at(self.path)
-        tag = re.search(r"<<([\w-]+)>>", text.rpartition("</task_of_the_work_under_review>")[2])
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        seen = Seen(tag[1] if tag else "", api, json.loads(text), headers, text, time.monotonic(), self.path)
         with lab.guard:
-            lab.log.append(seen)
-            script = lab.scripts.get(seen.tag) or [Raw(418)]
-            step = script.pop(0) if len(script) > 1 else script[0]
+            seen, step = lab.take(api, text, self.headers, self.path)
             lab.open += 1
             lab.peak = max(lab.peak, lab.open)
         try:
@@ -152,6 +156,9 @@ class Handler(BaseHTTPRequestHandler):
         finally:
             with lab.guard:
                 lab.open -= 1
+        self.answer(step)
+
+    def answer(self, step):
         if step is RESET:
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.close_connection = True
@@ -316,6 +323,19 @@ def _in_full(seen, stream):
                 events.append({"type": "response.output_item.done", "output_index": index, "item": item})
         events.append(event)
     return "".join(f"event: {event['type']}\n{sse(event)}" for event in events)
+
+
+def whole(seen, says):
+    """The reply as one document, as it stands among the results of a batch. It has no tool calls."""
+    if seen.api == "anthropic":
+        content = [{"type": "text", "text": says.text}] if says.text else []
+        usage = _usage(says, "input_tokens", "output_tokens")
+        return {"type": "message", "content": content, "stop_reason": _word(seen, says), "usage": usage}
+    if seen.api == "openai":
+        choice = {"message": {"role": "assistant", "content": says.text}, "finish_reason": _word(seen, says)}
+        return {"choices": [choice], "usage": _usage(says, "prompt_tokens", "completion_tokens")}
+    last_event = _responses(seen, says).strip().rpartition("\n\n")[2]
+    return json.loads(last_event.removeprefix("data: "))["response"]
 
 
 STREAMS = {"anthropic": _messages, "openai": _chat, "openai-responses": _responses}

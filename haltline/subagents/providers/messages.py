@@ -63,8 +63,11 @@ class Messages(Codec):
 
     @staticmethod
     def headers(request: Request) -> dict[str, str]:
-        given = request.forwarded.body if request.forwarded else request.params
-        if given.keys() & SAMPLING:
+        return Messages.headers_for(request.forwarded.body if request.forwarded else request.params)
+
+    @staticmethod
+    def headers_for(params: Mapping[str, Any]) -> dict[str, str]:
+        if params.keys() & SAMPLING:
             return {"anthropic-version": _VERSION_WITH_SAMPLING}
         return {}
 

@@ -5,7 +5,7 @@ Each is made with a stand-in for a key, so that it looks for none. The real one 
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 from urllib.parse import SplitResult, urlsplit
 
 import httpx2
@@ -23,10 +23,18 @@ class Post(Protocol):
         """`headers` are for this request alone."""
 
 
+class Call(Protocol):
+    async def __call__(
+        self, method: Literal["get", "post"], path: str, headers: Mapping[str, str], **payload: Any
+    ) -> httpx2.Response:
+        """For what is not a request to a model. `payload` is the SDK's `content`, or its `body` and `files`."""
+
+
 @dataclass(frozen=True)
 class Client:
     host: str
     post: Post
+    call: Call
     close: Callable[[], Awaitable[None]]
 
 
@@ -41,8 +49,7 @@ def connect_to(provider: Provider, base_url: str, keys: KeySource, own_headers: 
     sdk, omit = _sdk(provider, address)
     reuses_connections = dialect_for(provider.dialect, provider.api, host).reuses_connections
 
-    async def post(path: str, body: bytes, headers: Mapping[str, str] = {}) -> httpx2.Response:
-        nonlocal reuses_connections
+    def all_headers(headers: Mapping[str, str]) -> dict[str, Any]:
         layers = [_key_headers(provider, address, keys, omit), headers, own_headers]
         if not reuses_connections:
             layers.append({"Connection": "close"})
@@ -50,16 +57,30 @@ def connect_to(provider: Provider, base_url: str, keys: KeySource, own_headers: 
         merged = {name.title(): value for layer in layers for name, value in layer.items()}
         if (wanted := headers.get("anthropic-beta")) and wanted != merged["Anthropic-Beta"]:
             merged["Anthropic-Beta"] += f",{wanted}"  # a list, to which both the plan and a coding agent add
+        return merged
+
+    def with_query(path: str, query: str) -> str:
+        query = "&".join(filter(None, (address.query, query)))
+        return f"{path}?{query}" if query else path
+
+    async def call(
+        method: Literal["get", "post"], path: str, headers: Mapping[str, str], **payload: Any
+    ) -> httpx2.Response:
+        path, _, query = path.partition("?")
+        arguments = {"path": with_query(path, query), "options": {"headers": all_headers(headers)}, **payload}
+        return await _send(getattr(sdk, method), arguments)
+
+    async def post(path: str, body: bytes, headers: Mapping[str, str] = {}) -> httpx2.Response:
+        nonlocal reuses_connections
+        merged = all_headers(headers)
         path, _, query = path.partition("?")
         if provider.platform:
             arguments = platforms.claude_arguments(provider, sdk, keys, address, path, body, merged)
         else:
             if provider.dialect == "azure":
                 path = platforms.azure_path(address, path, body)
-            if query := "&".join(filter(None, (address.query, query))):
-                path += f"?{query}"
-            arguments = {"path": path, "content": body, "options": {"headers": merged}}
-        response = await _send(sdk, arguments)
+            arguments = {"path": with_query(path, query), "content": body, "options": {"headers": merged}}
+        response = await _send(sdk.post, arguments)
         if provider.dialect is None and (shown := dialect_of_server(response.headers.get("server"))):
             reuses_connections = shown.reuses_connections
         if provider.platform == "bedrock":
@@ -68,7 +89,7 @@ def connect_to(provider: Provider, base_url: str, keys: KeySource, own_headers: 
             return bedrock.as_messages_response(response)
         return response
 
-    return Client(host, post, sdk.close)
+    return Client(host, post, call, sdk.close)
 
 
 def _sdk(provider: Provider, address: SplitResult) -> tuple[Any, Any]:
@@ -113,9 +134,9 @@ def _key_headers(provider: Provider, address: SplitResult, keys: KeySource, omit
     return headers
 
 
-async def _send(sdk: Any, arguments: dict[str, Any]) -> httpx2.Response:
+async def _send(method: Any, arguments: dict[str, Any]) -> httpx2.Response:
     try:
-        response: httpx2.Response = await sdk.post(
+        response: httpx2.Response = await method(
             **arguments, cast_to=httpx2.Response, stream=True, stream_cls=_unparsed
         )
     except Exception as error:

@@ -14,6 +14,10 @@ from haltline.protocol.results import Event
 from haltline.protocol.secrets import Secrets
 from haltline.subagents.local import server
 from haltline.subagents.senders import clients, keys
+from haltline.subagents.senders.batches import BatchService
+from haltline.subagents.senders.batches.anthropic_batches import AnthropicBatches
+from haltline.subagents.senders.batches.calls import Calls
+from haltline.subagents.senders.batches.openai_batches import OpenAIBatches
 from haltline.subagents.senders.exchange import exchange
 
 
@@ -53,6 +57,12 @@ class Direct:
         except Faulted as error:
             message = f"{answer.fault.message}; then {error}"
             return structs.replace(answer, fault=structs.replace(answer.fault, message=message))
+
+    async def batches(self, provider: str, model: str) -> BatchService:
+        """Only for a provider that `why_no_batches` has nothing against."""
+        calls = Calls(await self._client(provider, model), self._keys[provider], self._secrets)
+        api = self._providers[provider].api
+        return AnthropicBatches(calls) if api == "anthropic" else OpenAIBatches(calls, api)
 
     async def _client(self, name: str, model: str) -> clients.Client:
         provider = self._providers[name]

@@ -54,16 +54,28 @@ async def exchange(request: Request, client: Client, secrets: Secrets, on_progre
     response = Response(request, CODECS[request.api](dialect), on_progress)
     try:
         await response.receive(client)
+    except Exception as error:
+        return _failed_here(response, error, secrets)
+    return await judged(request, response, secrets)
+
+
+async def judged(request: Request, response: Response, secrets: Secrets) -> Exchange:
+    """What a response amounts to, whether it came live or in a batch."""
+    try:
         if response.received > _QUICK_BYTES:
             return await asyncio.to_thread(_answer, request, response, secrets)
         return _answer(request, response, secrets)
     except Exception as error:
-        known = Exchange(response.status)
-        with suppress(Exception):  # as much evidence as the bug allows
-            known = _facts(response, secrets)
-            if response.status:
-                known = structs.replace(known, sample=redact.sample(response.evidence(), secrets)[0])
-        return blame.failed_here(known, error, secrets)
+        return _failed_here(response, error, secrets)
+
+
+def _failed_here(response: Response, error: Exception, secrets: Secrets) -> Exchange:
+    known = Exchange(response.status)
+    with suppress(Exception):  # as much evidence as the bug allows
+        known = _facts(response, secrets)
+        if response.status:
+            known = structs.replace(known, sample=redact.sample(response.evidence(), secrets)[0])
+    return blame.failed_here(known, error, secrets)
 
 
 def _answer(request: Request, response: Response, secrets: Secrets) -> Exchange:

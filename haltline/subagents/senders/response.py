@@ -27,9 +27,9 @@ from haltline.subagents.senders.clients import Client, status_of
 TOO_LARGE = f"the reply is larger than the limit of {limits.REPLY_BYTES // limits.MB} MB"
 
 # What a codec raises when it is given something that its API does not send.
-_SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _EVIDENCE_BYTES = 64 * 1024  # of a stream's raw bytes, for evidence when it held no text
-_BODY_BYTES = 3 * limits.REPLY_BYTES  # a reply at its limit, once escaped
+BODY_BYTES = 3 * limits.REPLY_BYTES  # a reply at its limit, once escaped
 _KEPT_STREAM_BYTES = 8 * limits.REPLY_BYTES  # an event may take 300 bytes to carry one token
 _EVENT_FIELDS = (b"data:", b"event:", b":", b"id:", b"retry:")
 _decode_event = msgspec.json.Decoder().decode
@@ -77,6 +77,13 @@ class Response:
                 raise
             self.stopped_by = self._timeout_fault()
 
+    def take(self, status: int, request_id: str | None, body: bytes) -> None:
+        """In place of `receive`, for a response that came whole among the results of a batch."""
+        self.status, self.request_id, self.streamed = status, request_id, False
+        self.raw, self.received = bytearray(body[:BODY_BYTES]), len(body)
+        if len(body) > BODY_BYTES:
+            self.stopped_by = fault("invalid_json", "too_large", TOO_LARGE)
+
     def status_fault(self) -> Fault:
         assert self.status
         return failures.of_status(self.status, self.raw.decode(errors="replace"), self._error_type)
@@ -107,7 +114,7 @@ class Response:
         """Around JSON decoding and calls of the codec, and nothing else."""
         try:
             yield
-        except _SHAPE_ERRORS:
+        except SHAPE_ERRORS:
             raise self._not_a_reply() from None
 
     def text(self) -> str:
@@ -172,7 +179,7 @@ class Response:
                     self._on_progress(codec.size)
             elif self.has_error_status and len(self.raw) > limits.MB:
                 return
-            if codec.size > limits.REPLY_BYTES or max(splitter.waiting, len(self.raw)) > _BODY_BYTES:
+            if codec.size > limits.REPLY_BYTES or max(splitter.waiting, len(self.raw)) > BODY_BYTES:
                 raise Faulted("invalid_json", "too_large", TOO_LARGE)
             if self.events and self.received > _KEPT_STREAM_BYTES:
                 raise Faulted("invalid_json", "too_large", TOO_LARGE)
@@ -215,23 +222,11 @@ class Response:
         try:
             yield
         except Exception as error:
-            chain = list(blame.causes(error))
-            names = {kind.__name__ for each in chain for kind in type(each).__mro__}
-            detail = next((str(each) for each in chain[1:] if str(each)), str(error))
-            trouble = blame.machine_trouble_in(error)
-            if "ClientConnectorError" in names or (trouble and trouble.errno in (EMFILE, ENFILE)):
-                self.may_have_left = self.status is not None
-            if trouble:
-                failure = blame.machine_fault(trouble)
-            elif "ClientConnectorError" in names:
-                failure = fault("transport_error", "unreachable", f"no connection was made: {detail}")
-            elif "DecodingError" in names:
-                message = f"the body is not compressed as its header says: {detail}"
-                failure = fault("gateway_error", "not_a_reply", message)
-            elif names & {"ClientError", "TransportError", "HttpProcessingError", "OSError"}:
-                failure = fault("transport_error", "connection", f"the connection broke: {detail}")
-            else:
+            failure = network_fault(error)
+            if failure is None:
                 raise
+            if made_no_connection(error):
+                self.may_have_left = self.status is not None
             raise as_exception(failure) from None
 
     def _not_a_reply(self) -> Faulted:
@@ -243,6 +238,30 @@ class Response:
         if self._last_output and time.monotonic() - self._last_output < min(30, timeout / 2):
             return fault("transport_error", "deadline", f"the reply was still arriving after {timeout:g} s")
         return fault("transport_error", "timeout", f"no whole reply within {timeout:g} s")
+
+
+def network_fault(error: Exception) -> Fault | None:
+    """What an error of the HTTP client amounts to. None if it is not one of the network's."""
+    chain, names = list(blame.causes(error)), _class_names(error)
+    detail = next((str(each) for each in chain[1:] if str(each)), str(error))
+    if trouble := blame.machine_trouble_in(error):
+        return blame.machine_fault(trouble)
+    if "ClientConnectorError" in names:
+        return fault("transport_error", "unreachable", f"no connection was made: {detail}")
+    if "DecodingError" in names:
+        return fault("gateway_error", "not_a_reply", f"the body is not compressed as its header says: {detail}")
+    if names & {"ClientError", "TransportError", "HttpProcessingError", "OSError"}:
+        return fault("transport_error", "connection", f"the connection broke: {detail}")
+    return None
+
+
+def made_no_connection(error: Exception) -> bool:
+    trouble = blame.machine_trouble_in(error)
+    return "ClientConnectorError" in _class_names(error) or bool(trouble and trouble.errno in (EMFILE, ENFILE))
+
+
+def _class_names(error: Exception) -> set[str]:
+    return {kind.__name__ for each in blame.causes(error) for kind in type(each).__mro__}
 
 
 def as_exception(failure: Fault) -> Faulted:

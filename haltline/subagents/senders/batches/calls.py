@@ -1,0 +1,163 @@
+"""Calls to a batch API, each made once, with the client and the key of the provider's live requests."""
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from email.utils import parsedate_to_datetime
+from typing import Any, Literal, TypeVar
+
+import httpx2
+import msgspec
+
+from haltline.protocol import limits, redact
+from haltline.protocol.faults import Fault, Faulted, fault
+from haltline.protocol.secrets import Secrets
+from haltline.subagents.deadline import deadline
+from haltline.subagents.providers import failures
+from haltline.subagents.senders.batches import Unanswered
+from haltline.subagents.senders.clients import Client, status_of
+from haltline.subagents.senders.keys import KeySource
+from haltline.subagents.senders.response import BODY_BYTES, as_exception, made_no_connection, network_fault
+
+SILENT_SECONDS = 120.0  # for an answer to start, and between its pieces
+_SLOWEST_UPLOAD = 100_000  # bytes a second
+_DOCUMENT_BYTES = 32 * limits.MB
+_LINE_BYTES = BODY_BYTES + limits.MB  # so that a reply at its limit fits with what surrounds it
+
+Method = Literal["get", "post"]
+Shape = TypeVar("Shape")
+
+
+class Failed(Unanswered):
+    """Unanswered, with what `submit` needs to know."""
+
+    def __init__(self, failure: Fault, *, had_no_effect: bool = False) -> None:
+        super().__init__(failure.message)
+        self.fault, self.had_no_effect = failure, had_no_effect
+
+
+def longest_upload(size: int) -> float:
+    """Seconds."""
+    return SILENT_SECONDS + size / _SLOWEST_UPLOAD
+
+
+class Calls:
+    def __init__(self, client: Client, keys: KeySource, secrets: Secrets) -> None:
+        self._client, self._keys = client, keys
+        self.host, self.secrets = client.host, secrets
+        self.clock_ahead: float | None = None  # seconds by which the provider's clock was last seen to lead ours
+
+    async def get(self, path: str, shape: type[Shape]) -> Shape:
+        return await self._document(await self._open("get", path, {}, 0), shape)
+
+    async def post(
+        self, path: str, shape: type[Shape], headers: Mapping[str, str] = {}, size: int = 0, **payload: Any
+    ) -> Shape:
+        return await self._document(await self._open("post", path, headers, size, **payload), shape)
+
+    async def lines(self, path: str) -> AsyncGenerator[bytes]:
+        """Those of a download that are not blank. Of one that is too long for any reply, only the start."""
+        http = await self._open("get", path, {"Accept": "application/binary"}, 0)
+        try:
+            line = bytearray()
+            async for chunk in self._chunks(http):
+                *endings, rest = chunk.split(b"\n")
+                for ending in endings:
+                    line += ending
+                    if line.strip():
+                        yield bytes(line[:_LINE_BYTES])
+                    line.clear()
+                if len(line) < _LINE_BYTES:
+                    line += rest
+            if line.strip():
+                yield bytes(line[:_LINE_BYTES])
+        finally:
+            await self._close(http)
+
+    def redacted(self, failure: Fault) -> Fault:
+        return fault(failure.kind, failure.cause, redact.line(failure.message, self.secrets))
+
+    async def _open(
+        self, method: Method, path: str, headers: Mapping[str, str], size: int, **payload: Any
+    ) -> httpx2.Response:
+        """A successful response, unread. Only a call whose key was refused, and so did nothing, is made again."""
+        may_renew = True
+        while True:
+            await self._keys.prepare()
+            renewals = self._keys.renewals
+            async with self._on_the_network(longest_upload(size)):
+                http = await self._client.call(method, path, headers, **payload)
+            with suppress(KeyError, ValueError, OverflowError):
+                self.clock_ahead = parsedate_to_datetime(http.headers["date"]).timestamp() - time.time()
+            status = status_of(http)
+            if status < 300:
+                return http
+            error = await self._error_of(http, status)
+            if not (status == 401 and may_renew and await self._keys.renew(renewals)):
+                raise error
+            may_renew = False
+
+    async def _error_of(self, http: httpx2.Response, status: int) -> Failed | Faulted:
+        body = b""
+        with suppress(Failed):  # the status says enough
+            body = await self._body(http, limits.MB)
+        failure = self.redacted(failures.of_status(status, body.decode(errors="replace")))
+        if status >= 500 or status == 408:
+            return Failed(failure)
+        if status == 429:
+            return Failed(failure, had_no_effect=True)
+        return as_exception(_about_no_reply(failure))
+
+    async def _document(self, http: httpx2.Response, shape: type[Shape]) -> Shape:
+        body = await self._body(http, _DOCUMENT_BYTES)
+        try:
+            return msgspec.json.decode(body, type=shape)
+        except (ValueError, RecursionError):
+            what = "a web page" if body.lstrip().startswith(b"<") else "not what the batch API sends"
+            message = f"HTTP {status_of(http)}, but the body is {what}"
+            raise Failed(fault("gateway_error", "not_a_reply", message)) from None
+
+    async def _body(self, http: httpx2.Response, most: int) -> bytes:
+        body = bytearray()
+        try:
+            async for chunk in self._chunks(http):
+                body += chunk
+                if len(body) > most:
+                    break
+        finally:
+            await self._close(http)
+        return bytes(body)
+
+    async def _chunks(self, http: httpx2.Response) -> AsyncIterator[bytes]:
+        chunks = http.aiter_bytes()
+        while True:
+            async with self._on_the_network(SILENT_SECONDS, is_connected=True):
+                chunk = await anext(chunks, None)
+            if chunk is None:
+                return
+            yield chunk
+
+    async def _close(self, http: httpx2.Response) -> None:
+        with suppress(Failed):
+            async with self._on_the_network(SILENT_SECONDS):
+                await http.aclose()
+
+    @asynccontextmanager
+    async def _on_the_network(self, seconds: float, *, is_connected: bool = False) -> AsyncIterator[None]:
+        try:
+            async with deadline(seconds) as limit:
+                yield
+        except Exception as error:
+            if limit.expired():
+                raise Failed(fault("transport_error", "timeout", f"no answer within {seconds:.0f} s")) from None
+            failure = network_fault(error)
+            if failure is None:
+                raise
+            raise Failed(self.redacted(failure), had_no_effect=not is_connected and made_no_connection(error)) from None
+
+
+def _about_no_reply(failure: Fault) -> Fault:
+    """What is said of a whole batch is no verdict on any one request, and must not wait for each to be changed."""
+    if failure.category == "logical" or failure.cause == "too_large":
+        return fault("provider_error", "bad_request", failure.message)
+    return failure
