@@ -87,14 +87,18 @@ async def arun(
     fresh: bool = False,
     resend: bool = False,
     keep_going: bool = False,
+    detach: bool = False,
     commit: bool = False,
     confirm: Confirm = False,
     on_event: Listener = None,
 ) -> Status:
-    """Finish what is not done, and redo what is stale. To redo more than ten units needs `confirm`."""
+    """Finish what is not done, and redo what is stale. To redo more than ten units needs `confirm`.
+
+    With `detach` it does not wait for batches, and `batches` in the status says how many are still out.
+    """
     from haltline.planner.commands.run import Options, run_plan
 
-    options = Options(True, resend, keep_going, _several(only), limit, _several(redo), fresh, confirm)
+    options = Options(True, resend, keep_going, _several(only), limit, _several(redo), fresh, confirm, detach=detach)
     async with _writing(plan, workspace, on_event, commit=commit, inputs=inputs) as engine:
         return await run_plan(engine, options)
 
@@ -109,6 +113,7 @@ async def aresume(
     redo: Sequence[str] = (),
     resend: bool = False,
     keep_going: bool = False,
+    detach: bool = False,
     commit: bool = False,
     confirm: Confirm = False,
     on_event: Listener = None,
@@ -116,7 +121,7 @@ async def aresume(
     """Finish what is not done, as far as the stop rule allows. Done units are not paid for again."""
     from haltline.planner.commands.run import Options, run_plan
 
-    options = Options(False, resend, keep_going, _several(only), limit, _several(redo), False, confirm)
+    options = Options(False, resend, keep_going, _several(only), limit, _several(redo), False, confirm, detach=detach)
     async with _writing(plan, workspace, on_event, commit=commit, inputs=inputs) as engine:
         return await run_plan(engine, options)
 
@@ -212,10 +217,14 @@ async def aask(
     return await ask(result_type, brief, providers)
 
 
-def status(plan: Source = None, *, workspace: Location = ".") -> Status:
-    """The plan at a glance. It works during a run, and while the plan's file is broken."""
+def status(plan: Source = None, *, summary: bool = False, workspace: Location = ".") -> Status:
+    """The plan at a glance. It works during a run, and while the plan's file is broken.
+
+    With `summary` its list of units is empty, and `counts` says how many are in each state.
+    """
     with _reading(plan, workspace) as reader:
-        return reader.final_status()
+        found = reader.final_status()
+    return msgspec.structs.replace(found, units=[]) if summary else found
 
 
 def inspect(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.UnitDetail:
@@ -357,6 +366,13 @@ async def aundo(unit: str, plan: Source, workspace: Location, confirm: Confirm) 
         return await undo(engine, _selection(unit, None, None), confirm)
 
 
+async def acancel(plan: Source, workspace: Location, confirm: Confirm, *, on_event: Listener = None) -> Status:
+    from haltline.planner.commands.cancel import cancel
+
+    async with _writing(plan, workspace, on_event) as engine:
+        return await cancel(engine, confirm)
+
+
 async def atrial(
     unit: str,
     models: Sequence[str],
@@ -418,6 +434,7 @@ revise = _blocking(arevise)
 resolve = _blocking(aresolve)
 ask = _blocking(aask)
 undo = _blocking(aundo)
+cancel = _blocking(acancel)
 trial = _blocking(atrial)
 draft = _blocking(adraft)
 doctor = _blocking(adoctor)

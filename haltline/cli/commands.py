@@ -14,6 +14,7 @@ from haltline import api
 from haltline.cli.options import (
     Cause,
     Commit,
+    Detach,
     Json,
     KeepGoing,
     Kind,
@@ -78,14 +79,15 @@ def run(
     limit: Limit = None,
     redo: Redo = None,
     fresh: Annotated[bool, Option("--fresh", help="Start the plan over, abandoning its halts.")] = False,
+    detach: Detach = False,
     commit: Commit = False,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
     """Do what is not done, and redo what is stale. PLAN defaults to plan.yaml."""
-    options: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or (), "fresh": fresh}
+    options: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or (), "fresh": fresh, "detach": detach}
     options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
-    exit_code = partial(_run_exit_code, narrowed=bool(only or limit))
+    exit_code = partial(_run_exit_code, narrowed=bool(only or limit), detached=detach)
     show_work(
         json,
         lambda emit: api.run(file or plan or "plan.yaml", inputs=given_inputs(set_), on_event=emit, **options),
@@ -104,19 +106,31 @@ def resume(
     only: Only = None,
     limit: Limit = None,
     redo: Redo = None,
+    detach: Detach = False,
     commit: Commit = False,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
     """Finish what is not done, never paying again for what is."""
-    options: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or ()}
+    options: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or (), "detach": detach}
     options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
-    exit_code = partial(_run_exit_code, narrowed=bool(only or limit))
+    exit_code = partial(_run_exit_code, narrowed=bool(only or limit), detached=detach)
     show_work(
         json,
         lambda emit: api.resume(file or plan, inputs=given_inputs(set_), on_event=emit, **options),
         _show_run,
         exit_code,
+    )
+
+
+@app.command()
+def cancel(plan: Plan = None, yes: Yes = False, json: Json = False) -> None:
+    """Cancel the batches that are out, and keep what they had finished."""
+    show_work(
+        json,
+        lambda emit: api.cancel(plan, ".", confirmer(yes), on_event=emit),
+        _show_run,
+        lambda found: 3 if found.batches else 0,
     )
 
 
@@ -137,9 +151,13 @@ def check(
 
 
 @app.command()
-def status(plan: Plan = None, json: Json = False) -> None:
+def status(
+    plan: Plan = None,
+    summary: Annotated[bool, Option("--summary", help="Count the units by state, and do not list them.")] = False,
+    json: Json = False,
+) -> None:
     """Show the plan at a glance."""
-    show_query(json, lambda: api.status(plan), status_view.status)
+    show_query(json, lambda: api.status(plan, summary=summary), status_view.status)
 
 
 @app.command()
@@ -471,8 +489,10 @@ def _show_run(out: Console, found: Status) -> None:
     status_view.status(out, found)
 
 
-def _run_exit_code(found: Status, *, narrowed: bool) -> int:
+def _run_exit_code(found: Status, *, narrowed: bool, detached: bool) -> int:
     """Pending units are no failure only when the run was narrowed."""
+    if detached and found.batches:
+        return 5
     fine = ("done", "skipped", "pending") if narrowed else ("done", "skipped")
     if found.stopped or found.uncommitted or any(unit.state not in fine for unit in found.units):
         return 3

@@ -29,6 +29,7 @@ Note = Annotated[str | None, Option("--note", help="Kept in the ledger.")]
 Commit = Annotated[bool, Option("--commit", help="Make a git commit of each done unit's files.")]
 Resend = Annotated[bool, Option("--resend", help="Send again what may have been billed already.")]
 KeepGoing = Annotated[bool, Option("--keep-going", help="Let units that do not need a halted one go on.")]
+Detach = Annotated[bool, Option("--detach", help="Do not wait for batches. Exits 5 while any is still out.")]
 Only = Annotated[
     list[str] | None, Option("--only", metavar="GLOB", help="Only these units.", autocompletion=complete_unit)
 ]

@@ -76,6 +76,7 @@ class Status(Struct, frozen=True):
     next: list[str] = []
     uncommitted: list[str] = []  # files of done units that --commit could not commit
     batches: int = 0  # how many are still out at their providers
+    batches_since: str | None = None  # when the oldest of them was submitted
     counts: dict[UnitState, int] = {}  # of units, with every state present
 
 
@@ -87,6 +88,7 @@ class RequestEvidence(Struct, frozen=True):
     may_be_billed: bool
     usage: Usage | None
     fault: Fault | None
+    batch: str | None = None  # the provider's id of the batch that it went in, or haltline's label until that is known
 
 
 class CallEvidence(Struct, frozen=True):
@@ -253,6 +255,7 @@ class BriefCheck(Struct, frozen=True):
     prompt: str | None
     likely_usd: float | None = None
     likely_basis: str | None = None  # what that figure rests on
+    batched: int = 0  # how many of its requests go in batches, and are priced so
 
 
 class Check(Struct, frozen=True):

@@ -185,6 +185,8 @@ def _attempt(out: Console, number: int, attempt: Attempt) -> None:
         field(out, "fault", (named(attempt.fault), "red"), f": {attempt.fault.message}")
     if attempt.agent:
         field(out, "agent", f"{attempt.agent.name}, {many(attempt.agent.turns, 'turn')}")
+    if attempt.requests and attempt.requests[-1].batch:
+        field(out, "batch", attempt.requests[-1].batch)
     if attempt.requests:
         _usage(out, attempt)
     for sign in attempt.signs:

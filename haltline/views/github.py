@@ -7,6 +7,7 @@ from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Status
 from haltline.views import groups
+from haltline.views.status import batches_out
 from haltline.views.text import short, some, spent
 
 _GROUPS = 50
@@ -24,6 +25,8 @@ def summary(status: Status) -> str:
         ids = some([unit.id for unit in units], 5)
         cause = named(fault)
         lines.append(f"- **{len(units):,}** halted on {_code(cause)}: {_code(ids)}. First: {_code(fault.message)}")
+    if status.batches:
+        lines.append(f"- {batches_out(status)}")
     lines += [f"- {_code(note)}" for note in status.notes]
     return "\n".join([*lines, "", ""])
 

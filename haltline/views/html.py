@@ -10,6 +10,7 @@ from haltline.protocol.redact import visible
 from haltline.protocol.results import Overview, UnitDetail
 from haltline.protocol.wording import many
 from haltline.views import charts, export, measures, text
+from haltline.views.status import batches_out
 
 # What a table of results shows of each item or result, of each unit's quotes, and of each value.
 _MOST = {"fields": 20, "quotes": 10, "characters": 300}
@@ -25,7 +26,7 @@ def report(overview: Overview) -> str:
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
     helpers = (text.money, text.duration, text.spent, text.tokens, named, text.short, many, text.cured)
-    environment.filters |= {each.__name__: each for each in (*helpers, measures.share, export.as_json)}
+    environment.filters |= {each.__name__: each for each in (*helpers, measures.share, export.as_json, batches_out)}
     nodes, edges = charts.graph(overview)
     faults = (attempt.fault for unit in overview.details for attempt in unit.attempts if attempt.origin == "plan")
     return environment.get_template("report.html").render(

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Description, Unit
+from haltline.views.status import batches_out
 from haltline.views.text import short, some, spent
 
 _ENTRIES = 30  # of each section
@@ -28,6 +29,8 @@ def description(found: Description) -> str:
     counts = Counter("stale" if unit.stale else unit.state for unit in status.units)
     counted = ", ".join(f"{count:,} {state}" for state, count in counts.items())
     lines = [f"The plan {code(status.plan)} is **{status.state}**: {counted}.", ""]
+    if status.batches:
+        lines += [batches_out(status), ""]
     lines += _section("Notes", map(code, status.notes))
     lines += _section("What was asked", (f"{code(brief)}: {code(task, 1500)}" for brief, task in found.tasks.items()))
     units = sorted(status.units, key=lambda unit: unit.state == "done" and not unit.stale)  # trouble comes first

@@ -92,6 +92,10 @@ def _brief(out: Console, number: int, brief: BriefCheck) -> None:
     if brief.requests:
         shown = f", showing {some(brief.files, 5)}" if brief.files else ""
         field(out, "prompt", f"up to {brief.prompt_bytes:,} bytes{shown}")
+        if brief.batched:
+            live = brief.requests - brief.batched
+            first = f", after {live:,} live as the canary" if live else ""
+            field(out, "batch", f"{many(brief.batched, 'request')} at the batch price{first}")
         worst = _worst_case(brief.requests, brief.cost_usd)
         if brief.requests > (brief.to_do or 0):
             worst += " (what tools return has no bound, except by a budget)"

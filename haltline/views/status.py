@@ -1,36 +1,49 @@
 """A plan at a glance, on one screen however many units it has; and its queue."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rich.console import Console
 from rich.text import Text
 
 from haltline.protocol.faults import named
-from haltline.protocol.results import Queue, Status, Unit
+from haltline.protocol.results import Queue, Status, Unit, UnitState
 from haltline.protocol.wording import many
 from haltline.views import groups
 from haltline.views.text import STYLES, Piece, command, cured, say, short, some, spent, state, table, text
 
 _ROWS, _GROUPS = 12, 4
-_ORDER = ("done", "running", "halted", "held", "pending", "skipped")
+_ORDER: tuple[UnitState, ...] = ("done", "running", "halted", "held", "pending", "skipped")
 
 
 def status(out: Console, found: Status) -> None:
     units = found.units
-    say(out, (found.plan, "bold"), "  ", state(found.state), "  ", _counts(units))
-    if len(units) <= _ROWS:
-        _unit_rows(out, units)
-    else:
+    say(out, (found.plan, "bold"), "  ", state(found.state), "  ", _counts(units) if units else _by_state(found.counts))
+    if len(units) > _ROWS:
         _brief_rows(out, units)
         _causes(out, units)
+    elif units:
+        _unit_rows(out, units)
     say(out, ("Spent: ", "dim"), spent(found.usage))
+    if found.batches:
+        say(out, (batches_out(found), "cyan"))
     for note in found.notes[:5]:
         say(out, (note, "yellow"))
     if found.next:
         say(out, ("Next:", "dim"))
     for line in found.next:
         command(out, line)
+
+
+def batches_out(found: Status) -> str:
+    is_one = found.batches == 1
+    said = "1 batch has" if is_one else f"{found.batches:,} batches have"
+    said += f" been out since {found.batches_since}."
+    if found.state == "running":
+        return said
+    if is_one:
+        return f"{said} It goes on at the provider: haltline resume collects it, and haltline cancel stops it."
+    return f"{said} They go on at the provider: haltline resume collects them, and haltline cancel stops them."
 
 
 def queue(out: Console, found: Queue) -> None:
@@ -70,9 +83,12 @@ def _brief_rows(out: Console, units: Sequence[Unit]) -> None:
         say(out, (f"and {rest:,} more briefs", "dim"), indent=2)
 
 
+def _by_state(counts: Mapping[UnitState, int]) -> Text:
+    parts = [text((f"{counts[word]:,} {word}", STYLES[word])) for word in _ORDER if counts.get(word)]
+    return Text(", ").join(parts) if parts else text("no units")
+
+
 def _counts(units: Sequence[Unit]) -> Text:
-    states: Counter[str] = Counter(unit.state for unit in units)
-    parts = [text((f"{states[word]:,} {word}", STYLES[word])) for word in _ORDER if states[word]]
     marks = {
         "stale": sum(unit.stale for unit in units),
         "by fallback": sum(unit.used_fallback for unit in units),
@@ -80,7 +96,7 @@ def _counts(units: Sequence[Unit]) -> Text:
         "with gaps": sum(bool(unit.gaps) for unit in units),
     }
     marked = ", ".join(f"{count:,} {word}" for word, count in marks.items() if count)
-    line = Text(", ").join(parts) if parts else text("no units")
+    line = _by_state(Counter(unit.state for unit in units))
     if marked:
         return text(line, (f" ({marked})", "yellow"))
     return line

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import prompt
 from haltline.protocol.config import Provider
-from haltline.protocol.dialects.table import DIALECTS, dialect_of, refusals
+from haltline.protocol.dialects.table import DIALECTS, dialect_of, refusals, why_no_batches
 from haltline.protocol.ids import ModelId
 from haltline.protocol.results import Problem
 
@@ -14,6 +14,8 @@ def fit_problems(plan: Plan) -> list[Problem]:
     """With no dialect named, nobody knows what the server takes, so each is only a warning."""
     found: list[Problem] = []
     for brief in plan.briefs.values():
+        if brief.keys.batch and not brief.is_check:
+            found += _batch_problems(plan, brief)
         for model in dict.fromkeys(brief.models):
             provider_name, name = ModelId.parse(model)
             provider = plan.providers.get(provider_name)
@@ -23,6 +25,24 @@ def fit_problems(plan: Plan) -> list[Problem]:
             if brief.keys.structured == "native" and not plan.is_broken:  # a broken plan's schema may be no schema
                 found += _schema_problems(brief, model, provider)
     return list(dict.fromkeys(found))
+
+
+def _batch_problems(plan: Plan, brief: Brief) -> Iterator[Problem]:
+    def refused(why: str, hint: str) -> Problem:
+        return brief.at("batch").problem(f'brief "{brief.id}" cannot go in a batch: {why}', hint)
+
+    keys = brief.keys
+    with_turns = {"agent": keys.agent, "tools": keys.tools, "browse": keys.browse, "inline: false": not keys.inline}
+    for key, is_set in with_turns.items():
+        if is_set:
+            yield refused(
+                f"with {key} a unit takes several turns, and a batch gives it one", f"take out batch or {key}"
+            )
+    if plan.temporal:
+        yield refused("the plan's requests go through Temporal workers", "take out batch or executor")
+    provider = plan.providers.get(ModelId.parse(keys.model or "").provider)
+    if provider and provider.dialect in (None, *DIALECTS) and (why := why_no_batches(provider)):
+        yield refused(why, "take out batch, or choose another model")
 
 
 def _param_problems(brief: Brief, model: str, provider: Provider) -> Iterator[Problem]:

@@ -1,7 +1,9 @@
 """`check`: what a run would send, and what it would cost. Nothing is sent or written."""
 
 import os
+from collections.abc import Sequence
 
+from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.commands.queries.checking import prompts, turns, unsent
 from haltline.planner.commands.queries.checking.likely import Forecast
@@ -10,6 +12,7 @@ from haltline.planner.engine import preflight
 from haltline.planner.engine.sending.prices import Prices, total_cost
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.assignments import Assignments
+from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.protocol import redact
 from haltline.protocol.messages import Media, Prompt
@@ -51,7 +54,9 @@ def _check_brief(
     catalog, model = inputs.catalog, brief.keys.model
     listing = catalog.listing(brief)
     to_do = [unit for unit in listing.units if not catalog.state.of(unit.id).is_settled or inputs.why_stale(unit)]
-    costs, sizes, files, first_prompt, largest = [], [], [], None, 0
+    live = _canaries_left(catalog, brief, to_do) if brief.keys.batch else len(to_do)
+    costs: list[float | None] = []
+    sizes, files, first_prompt, largest = [], [], None, 0
     for unit in to_do if model and listing.known else ():
         shown = inputs.of(unit)
         warnings += unsent.not_sent(catalog, shown)
@@ -59,7 +64,7 @@ def _check_brief(
         if shown.facts.request.model is None:
             continue
         request = assignments.make(shown, shown.facts.request, []).request
-        costs.append(prices.worst_case(request).usd)
+        costs.append(prices.worst_case(request, batch=len(costs) >= live).usd)
         parts, media = _parts(request.prompt), request.prompt.media
         text_bytes = sum(len(part.encode()) for part in parts)
         largest = max(largest, text_bytes + sum(len(each.data) for each in media))
@@ -74,7 +79,7 @@ def _check_brief(
     # What tools return, and items that are not yet known, have no bound until they come.
     is_unbounded = (brief.has_tools and costs) or not listing.known
     worst = None if is_unbounded else total_cost(costs)
-    likely = forecast.of(brief, sizes, worst)
+    likely = forecast.of(brief, sizes, worst, live)
     output = why_not_native = None
     if model:
         why_not_native = prompt.why_not_native(brief, catalog.plan.provider_of(model)[0])
@@ -94,7 +99,18 @@ def _check_brief(
         prompt=first_prompt,
         likely_usd=likely.usd,
         likely_basis=likely.basis,
+        batched=max(0, len(costs) - live),
     )
+
+
+def _canaries_left(catalog: Catalog, brief: Brief, to_do: Sequence[Unit]) -> int:
+    """How many units go live before the rest may go in a batch. One that a fallback or a decision ended is no proof."""
+    if brief.for_each is None:
+        return 0
+    waiting = {unit.id for unit in to_do}
+    settled = (catalog.state.of(unit.id) for unit in catalog.listing(brief).units if unit.id not in waiting)
+    passed = sum(1 for each in settled if each.current and each.current.origin == "plan" and each.current.passed)
+    return max(0, brief.keys.canary - passed)
 
 
 def _files_shown(shown: UnitInputs) -> list[str]:

@@ -1,8 +1,9 @@
 """The answers to questions about a plan. They need only the ledger, and say more when the plan can be read too."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from msgspec import structs
 
@@ -28,6 +29,8 @@ from haltline.runs.bodies import read_body
 from haltline.runs.contents import Contents
 from haltline.runs.state import State
 from haltline.runs.storage.ledger import Ledger
+
+_GOES_LIVE = "An experiment or a revision does not go in a batch: it is sent live, at the full price."
 
 
 @dataclass
@@ -108,10 +111,13 @@ class PlanReader:
         history, view = self.state.of(unit_id), self.view(unit_id, unit)
         around = self._circumstances(unit_id, unit, is_stale=view.stale)
         suggestions = self._suggestions(view, unit, around)
+        explained = list(self._diagnosis(unit_id, unit))
+        if any(self._goes_live(UnitId.parse(each.unit or "").brief, each) for each in suggestions):
+            explained.append(_GOES_LIVE)
         return results.UnitDetail(
             **structs.asdict(view),
             place=self._place(unit_id, unit),
-            diagnosis=" ".join(self._diagnosis(unit_id, unit)),
+            diagnosis=" ".join(explained),
             next=list(dict.fromkeys(each.command for each in suggestions)),
             advice=[results.Advice(each.text, each.command, each.lines) for each in suggestions],
             cures=self._cures_for(history.open_ticket.fault) if history.open_ticket else {},
@@ -160,6 +166,8 @@ class PlanReader:
 
     def _suggestions(self, view: results.Unit, unit: Unit | None, around: Circumstances) -> list[Suggestion]:
         has_left_the_plan = self.inputs and not unit
+        if view.state == "running" and not self.running:
+            return [self.adviser.collect()]
         if view.state == "running" or has_left_the_plan:
             return []
         history, first = self.state.of(view.id), []
@@ -254,18 +262,37 @@ class PlanReader:
         return evidence.spend(attempt for attempt in attempts if attempt.at >= self.state.since)
 
     def _status(self, spend: results.Spend, views: list[results.Unit]) -> results.Status:
-        states = {view.state for view in views}
+        states = Counter(view.state for view in views)
         state: Literal["done", "halted", "incomplete", "running"]
         if self.running:
             state = "running"
-        elif states <= {"done", "skipped"} and not self._owing_verify:
+        elif states.keys() <= {"done", "skipped"} and not self._owing_verify:
             state = "done"
         elif "halted" in states:
             state = "halted"
         else:
             state = "incomplete"
         commands = [each.command for each in self.plan_suggestions(views)]
-        return results.Status(self.name, state, spend, views, None, [*self.notes, *self._broken_items()], commands)
+        notes = [*self.notes, *self._broken_items()]
+        if any(self._goes_live(brief_id, each) for (brief_id, _, _), each in self._group_suggestions().items()):
+            notes.append(_GOES_LIVE)
+        submitted = [batch.at for batch in self.state.batches_out.values()]
+        return results.Status(
+            self.name,
+            state,
+            spend,
+            views,
+            notes=notes,
+            next=commands,
+            batches=len(submitted),
+            batches_since=evidence.moment(min(submitted)) if submitted else None,
+            counts={word: states[word] for word in get_args(results.UnitState)},
+        )
+
+    def _goes_live(self, brief_id: str, suggestion: Suggestion) -> bool:
+        """Whether this advice would send requests of a batched brief outside a batch."""
+        brief = self.inputs.catalog.plan.briefs.get(brief_id) if self.inputs else None
+        return bool(brief and brief.keys.batch) and suggestion.action in ("experiment", "revise")
 
     def _broken_items(self) -> Iterator[str]:
         if self.inputs is None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,7 +16,7 @@ from haltline.protocol.messages import Request, Round, Usage
 
 _HIDDEN_PROMPT = 1000  # tokens that a provider may add to explain tools or a schema to its model
 _IMAGE = 50_000  # tokens, for one that could not be measured. The dearest known is gpt-4o-mini's 48,169
-_BATCH_SHARE = 0.5
+_IN_A_BATCH = {"processing": "batch"}  # as genai-prices names it
 _DESCRIBED_TOOLS = (None, "function", "custom", "namespace")
 
 
@@ -34,31 +35,26 @@ class Tariff:
 class Prices:
     def __init__(self, plan: Plan) -> None:
         self._providers = plan.providers
-        self._tariffs: dict[tuple[str, str], Tariff | None] = {}
+        self._tariffs: dict[tuple[str, str, bool], Tariff | None] = {}
 
-    def tariff(self, provider: str, model: str) -> Tariff | None:
-        if (provider, model) not in self._tariffs:
+    def tariff(self, provider: str, model: str, batch: bool = False) -> Tariff | None:
+        if (provider, model, batch) not in self._tariffs:
             known = self._providers.get(provider)  # an answer may be collected after its provider has left the plan
-            self._tariffs[provider, model] = _tariff(known, model) if known else None
-        return self._tariffs[provider, model]
+            find = _batch_tariff if batch else _tariff
+            self._tariffs[provider, model, batch] = find(known, model) if known else None
+        return self._tariffs[provider, model, batch]
 
     def cost(self, provider: str, model: str, usage: Usage | None, batch: bool = False) -> float | None:
         if usage is None or usage.input_tokens is None or usage.output_tokens is None:
             return None
-        tariff = self.tariff(provider, model)
-        return tariff.cost(usage) * self.share(provider, batch) if tariff else None
+        tariff = self.tariff(provider, model, batch)
+        return tariff.cost(usage) if tariff else None
 
     def worst_case(self, request: Request, batch: bool = False) -> WorstCase:
         sent = _most_input(request)
-        tariff = self.tariff(request.provider, request.model)
-        if tariff is None:
-            return WorstCase(sent + request.max_tokens, None)
-        usd = (sent * tariff.dearest_input + request.max_tokens * tariff.dearest_output) / 1e6
-        return WorstCase(sent + request.max_tokens, usd * self.share(request.provider, batch))
-
-    def share(self, provider: str, batch: bool) -> float:
-        """How much of the listed price is paid."""
-        return _BATCH_SHARE if batch else 1.0
+        tariff = self.tariff(request.provider, request.model, batch)
+        usd = (sent * tariff.dearest_input + request.max_tokens * tariff.dearest_output) / 1e6 if tariff else None
+        return WorstCase(sent + request.max_tokens, usd)
 
 
 def _most_input(request: Request) -> int:
@@ -108,6 +104,19 @@ def _tariff(provider: Provider, model: str) -> Tariff | None:
     if provider.local:
         return _flat(Price(0, 0))
     return _listed(provider, model)
+
+
+def _batch_tariff(provider: Provider, model: str) -> Tariff | None:
+    """The listed batch price, which is not always half: some models give no discount on cached input. Or else half."""
+    if model not in provider.prices and (found := listing(provider, model)):
+        now = datetime.now(UTC)
+        for variant in found.model.price_variants or ():
+            if variant.when == _IN_A_BATCH and (variant.constraint is None or variant.constraint.active(now)):
+                return _from_library(found.model.get_prices(now, _IN_A_BATCH))
+    live = _tariff(provider, model)
+    if live is None:
+        return None
+    return Tariff(lambda usage: live.cost(usage) / 2, live.dearest_input / 2, live.dearest_output / 2)
 
 
 def _split(usage: Usage) -> tuple[int, int, int]:

@@ -120,6 +120,8 @@ class Adviser:
             yield self._say("resend", "")
         elif "resume" in lifts or (has_work_left and not halted):
             yield self._say("resume", "")
+        if state.batches_out:
+            yield self.collect()
         if not halted and any(unit.stale for unit in units):
             yield self._say("run", "")
 
@@ -151,6 +153,9 @@ class Adviser:
                 yield self._say("redo", "Take it up again", unit_id)
         else:
             yield self._say("resume", "Go on")
+
+    def collect(self) -> Suggestion:
+        return self._say("resume", "Wait for the batch, and collect its answers")
 
     def for_rework(self, standing: Standing) -> Iterator[Suggestion]:
         if standing.authors:

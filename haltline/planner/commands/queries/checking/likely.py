@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -55,13 +56,16 @@ class Forecast:
         self._inputs, self._catalog, self._prices = inputs, inputs.catalog, prices
         self._replies: dict[str, float] = {}  # the tokens of a usual reply, by brief
 
-    def of(self, brief: Brief, sizes: Sequence[Size], worst: float | None) -> Likely:
+    def of(self, brief: Brief, sizes: Sequence[Size], worst: float | None, live: int) -> Likely:
+        """The first `live` units are sent at the full price, and the rest in batches."""
         if not self._catalog.listing(brief).known:
             return Likely(None, "its items are not known yet")
         if not sizes:
             return Likely(0.0, "it has nothing to send")
-        tariff = self._prices.tariff(*ModelId.parse(brief.keys.model or ""))
-        if tariff is None:
+        provider, model = ModelId.parse(brief.keys.model or "")
+        tariff = self._prices.tariff(provider, model)
+        later = self._prices.tariff(provider, model, batch=brief.keys.batch)
+        if tariff is None or later is None:
             return Likely(None, "the price is not known")
         passed = list(self._passed(brief))
         reported = [(unit, attempt) for unit, attempt in passed if _is_reported(attempt)]
@@ -74,7 +78,7 @@ class Forecast:
         else:
             turns, usages = _assumed_turns(brief), self._assumed(brief, sizes)
             basis = _assumptions(brief, is_unreported=bool(passed))
-        usd = turns * sum(map(tariff.cost, usages))
+        usd = turns * (sum(map(tariff.cost, islice(usages, live))) + sum(map(later.cost, usages)))
         if worst is not None and usd > worst:
             return Likely(worst, f"{basis}, and held to the worst case")
         return Likely(usd, basis)
