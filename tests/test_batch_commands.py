@@ -1,13 +1,17 @@
 """What a person sees of batches: refusals, prices, exit codes, status and progress."""
 
 import pytest
+from batching import lab  # noqa: F401 - a fixture
+from lab import Says, reply
 from project import question, rows
 
 import haltline
 from haltline.briefs.load import load
 from haltline.planner.engine.sending.prices import Prices
 from haltline.protocol.messages import Usage
+from haltline.views.live import Progress
 
+GOOD = Says(reply(None, result={}))
 PRICES = {"m": {"input": 1, "output": 5}}
 
 
@@ -70,3 +74,62 @@ def test_a_summary_counts_every_state_and_lists_no_unit(project):
     shown = project.cli("status", "--summary")
     assert "5 pending" in shown
     assert "row:" not in shown
+
+
+def test_a_batch_is_shown_as_out_until_it_is_collected(project, lab):
+    plan(project)
+    lab.on("", GOOD)
+    lab.hold()
+    shown = project.cli("run", "--detach", code=5)
+    assert "1 batch has been out since" in shown
+    assert "haltline resume collects it" in shown
+    assert "may have been billed" not in shown
+
+    found = haltline.status()
+    assert (found.state, found.batches, found.next) == ("incomplete", 1, ["haltline resume"])
+    assert (found.counts["done"], found.counts["running"], found.usage.unreported) == (1, 4, 0)
+    assert [row["state"] for row in haltline.export()].count("running") == 4
+    assert "batch    batch_0" in project.cli("inspect", "row:4")
+    assert haltline.inspect("row:4").next == ["haltline resume"]
+    assert "1 batch has been out" in project.cli("report", "--format", "markdown")
+    project.cli("report")
+    assert "1 batch has been out" in project.read("report.html")
+    assert haltline.resume(detach=True).batches == 1
+
+    lab.release()
+    assert "been out" not in project.cli("resume", "--detach")
+    assert project.last("row:4").requests[-1].batch == "batch_0"
+
+
+def test_cancel_asks_first_and_keeps_what_had_finished(project, lab):
+    plan(project, canary=0)
+    lab.on("", GOOD)
+    lab.hold()
+    lab.done_before_cancel = 2
+    project.cli("run", "--detach", code=5)
+    assert "add --yes" in project.cli("cancel", code=2)
+    assert lab.count("cancel") == 0
+    found = project.json("cancel", "--yes")
+    assert (found["batches"], found["counts"]["done"], found["counts"]["pending"]) == (0, 2, 3)
+
+
+def test_advice_after_a_batch_says_that_an_experiment_goes_live(project, lab):
+    plan(project, canary=0)
+    cut = Says('{"summary": "ha', end="cut")
+    lab.on("", GOOD, GOOD, GOOD, cut, cut)
+    assert "sent live, at the full price" in project.cli("run", code=3)
+    found = haltline.status()
+    assert found.next[0].startswith("haltline experiment")
+    assert "sent live, at the full price" in found.notes[0]
+    halted = next(unit for unit in found.units if unit.fault)
+    assert "sent live, at the full price" in haltline.inspect(halted.id).diagnosis
+
+
+def test_plain_progress_has_no_line_for_each_waiting_unit_or_each_poll(capsys):
+    with Progress() as progress:
+        progress(haltline.Event("total", count=50_000))
+        for number in range(50_000):
+            progress(haltline.Event("batched", f"row:{number}"))
+        for _ in range(100):
+            progress(haltline.Event("batch", text="1 batch out"))
+    assert capsys.readouterr().err == "batch    1 batch out\n"

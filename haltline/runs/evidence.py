@@ -1,6 +1,6 @@
 """What the ledger holds about a unit, sanitized for showing."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
 from msgspec import structs
@@ -37,7 +37,7 @@ def spend(attempts: Iterable[Attempt]) -> results.Spend:
         usage = request.usage
         if request.received and usage and usage.input_tokens is not None and usage.output_tokens is not None:
             costs.append(request.received.usd)
-        elif request.billed:
+        elif request.billed and not (request.sent.batch and request.ended is None):  # that answer is yet to come
             unreported += 1
     priced = [cost for cost in costs if cost is not None]
     cost = round(sum(priced), 10) if priced and len(priced) == len(costs) else None
@@ -51,10 +51,12 @@ def unit_view(
 ) -> results.Unit:
     """`stale` says why it is stale. `running` is whether some process is running its plan."""
     state: results.UnitState = history.state
-    if running and history.open_attempt and not history.open_attempt.paused:
+    if history.is_in_a_batch or (running and history.open_attempt and not history.open_attempt.paused):
         state = "running"
     reason = stale
-    if history.hold:
+    if history.is_in_a_batch:
+        reason = "it waits in a batch"
+    elif history.hold:
         reason = HOLDS[history.hold]
     elif history.skip:
         reason = history.skip.reason
@@ -77,7 +79,9 @@ def unit_view(
     )
 
 
-def attempt_view(history: UnitHistory, attempt: Attempt, contents: Contents) -> results.Attempt:
+def attempt_view(
+    history: UnitHistory, attempt: Attempt, contents: Contents, batch_name: Callable[[str], str]
+) -> results.Attempt:
     started, last = attempt.started, attempt.last_received
     verifies = [
         results.VerifyEvidence(each.command, each.exit_code, _sample(contents, each.output, _VERIFY_CHARS))
@@ -107,7 +111,7 @@ def attempt_view(history: UnitHistory, attempt: Attempt, contents: Contents) -> 
         sample=sample,
         sample_mark=last.mark if last else None,
         prompt=_sample(contents, started.prompt[-1]) if started.prompt else None,
-        requests=[_request_view(request) for request in attempt.requests],
+        requests=[_request_view(request, batch_name) for request in attempt.requests],
         tool_calls=calls,
         verify=verifies[-1] if verifies else None,
         earlier_verifies=verifies[:-1],
@@ -157,9 +161,10 @@ def _call_view(
     return results.CallEvidence(call.tool, arguments, call.ok, tries, call.category, _sample(contents, call.output))
 
 
-def _request_view(request: SentRequest) -> results.RequestEvidence:
+def _request_view(request: SentRequest, batch_name: Callable[[str], str]) -> results.RequestEvidence:
     answer = request.received or ev.Received()
     seconds = None if request.ended is None else round(request.ended - request.at, 3)
+    batch = batch_name(request.sent.batch) if request.sent.batch else None
     return results.RequestEvidence(
-        answer.status, answer.request_id, moment(request.at), seconds, request.billed, answer.usage, answer.fault
+        answer.status, answer.request_id, moment(request.at), seconds, request.billed, answer.usage, answer.fault, batch
     )

@@ -187,7 +187,7 @@ def _attempt(out: Console, number: int, attempt: Attempt) -> None:
         field(out, "agent", f"{attempt.agent.name}, {many(attempt.agent.turns, 'turn')}")
     if attempt.requests and attempt.requests[-1].batch:
         field(out, "batch", attempt.requests[-1].batch)
-    if attempt.requests:
+    if attempt.requests and not _waits_in_a_batch(attempt):
         _usage(out, attempt)
     for sign in attempt.signs:
         field(out, "sign", (f"-{sign.points:g} {sign.name}", "yellow"), f": {sign.detail}")
@@ -209,10 +209,17 @@ def _attempt(out: Console, number: int, attempt: Attempt) -> None:
         field(out, "", ("This is a bug in haltline. Please report it, with this traceback.", "yellow"))
 
 
+def _waits_in_a_batch(attempt: Attempt) -> bool:
+    last = attempt.requests[-1]
+    return last.batch is not None and last.seconds is None and attempt.fault is None
+
+
 def _requests_sent(attempt: Attempt) -> str:
     requests = attempt.requests
     if not requests:
         return "no request"
+    if _waits_in_a_batch(attempt):
+        return f"1 request, in a batch since {requests[-1].at}"
     statuses = ", ".join(str(each.status or "no response") for each in requests[-6:])
     if len(requests) > 6:
         statuses = f"..., {statuses}"

@@ -9,6 +9,7 @@ from typing import Any, Self
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from haltline.protocol.errors import Interrupted
 from haltline.protocol.results import Event
 from haltline.protocol.wording import many
 from haltline.views.text import console, duration, money, short, state, text
@@ -40,6 +41,9 @@ class Progress:
         self._preparing: Event | None = None
         self._waiting = ""  # for a provider that turns requests away
         self._waiting_printed = -math.inf
+        self._batches = ""  # how those that are out stand
+        self._batches_printed = ("", -math.inf)
+        self._uses_batches = False
         self._total = self._finished = self._requests = self._tokens = 0
         self._cost: float | None = 0.0
         self._began = self._totals_printed = time.monotonic()
@@ -47,9 +51,12 @@ class Progress:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if self._live:
             self._live.stop()
+        has_status = isinstance(error, Interrupted) and error.result is not None  # which says this itself
+        if error and self._batches and not has_status:
+            self._print(text(("Batches that are out go on at the provider. To collect them: haltline resume", "cyan")))
 
     def __call__(self, event: Event) -> None:
         kind, unit = event.type, event.unit or ""
@@ -72,6 +79,10 @@ class Progress:
             self._on_preparing(event)
         elif kind == "waiting":
             self._on_waiting(event.text)
+        elif kind == "batched":
+            self._on_batched(unit)
+        elif kind == "batch":
+            self._on_batch(event.text)
         elif kind == "waited":
             self._waiting = ""
         elif kind == "notice":
@@ -142,6 +153,22 @@ class Progress:
             self._waiting_printed = time.monotonic()
             self._print(text(("waiting  ", "yellow"), why))
 
+    def _on_batched(self, unit: str) -> None:
+        """It gets no row, since a batch can hold 100,000 units."""
+        self._rows.pop(unit, None)
+        self._requests += 1
+        self._uses_batches = True
+        self._start()
+
+    def _on_batch(self, standing: str) -> None:
+        """A batch can take a day, so a plain line comes only when there is news, and not for each poll."""
+        self._batches, self._uses_batches = standing, True
+        self._start()
+        said, at = self._batches_printed
+        if not self._is_live and standing and standing != said and time.monotonic() - at > _TOTALS_EVERY:
+            self._batches_printed = (standing, time.monotonic())
+            self._print(text(("batch    ", "dim"), standing))
+
     def _on_preparing(self, event: Event) -> None:
         """An event with no text means that the preparing is over."""
         previous = self._preparing
@@ -177,11 +204,12 @@ class Progress:
             parts.append(f"{self._finished:,}/{self._total:,}")
         if self._endings["halted"]:
             parts.append(f"{self._endings['halted']:,} halted")
-        if self._total > _FEW and self._finished > 1 and elapsed > 1:
+        # A batch's answers come all at once, so the pace so far says nothing of the time that is left.
+        if self._total > _FEW and self._finished > 1 and elapsed > 1 and not self._uses_batches:
             rate = self._finished / elapsed
             parts.append(f"{rate:,.1f}/s" if rate >= 1 else f"{rate * 60:.1f}/min")
             parts.append(f"{duration(max(0, self._total - self._finished) / rate)} left")
-        else:
+        elif self._requests or not self._uses_batches:
             parts.append(many(self._requests, "request"))
         if self._tokens:
             parts.append(f"{self._tokens:,} tokens")
@@ -196,10 +224,12 @@ class Progress:
             lines.append(_preparing_line(preparing))
         if self._waiting:
             lines.append(text((self._waiting, "yellow")))
+        if self._batches:
+            lines.append(text((self._batches, "cyan")))
         lines += [_unit_line(unit, row, now) for unit, row in rows[:_ROWS]]
         if len(rows) > _ROWS:
             lines.append(text((f"  and {len(rows) - _ROWS:,} more", "dim")))
-        if self._requests or rows:
+        if self._requests or rows or self._batches:
             lines.append(text(_bar(self._finished / max(1, self._total)), " ", self._totals()))
         for line in lines:
             line.no_wrap, line.overflow = True, "ellipsis"

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import prompt
 from haltline.protocol.config import Provider
-from haltline.protocol.dialects.table import DIALECTS, dialect_of, refusals, why_no_batches
+from haltline.protocol.dialects.batches import why_no_batches
+from haltline.protocol.dialects.table import DIALECTS, dialect_of, refusals
 from haltline.protocol.ids import ModelId
 from haltline.protocol.results import Problem
 
@@ -35,11 +36,11 @@ def _batch_problems(plan: Plan, brief: Brief) -> Iterator[Problem]:
     with_turns = {"agent": keys.agent, "tools": keys.tools, "browse": keys.browse, "inline: false": not keys.inline}
     for key, is_set in with_turns.items():
         if is_set:
-            yield refused(
-                f"with {key} a unit takes several turns, and a batch gives it one", f"take out batch or {key}"
-            )
+            why_not = f"with {key}, a unit takes several turns, and a batch gives it one"
+            yield refused(why_not, f"take out batch or {key}")
     if plan.temporal:
         yield refused("the plan's requests go through Temporal workers", "take out batch or executor")
+        return
     provider = plan.providers.get(ModelId.parse(keys.model or "").provider)
     if provider and provider.dialect in (None, *DIALECTS) and (why := why_no_batches(provider)):
         yield refused(why, "take out batch, or choose another model")

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from haltline.briefs.plan import Plan
 from haltline.protocol import events as ev
 from haltline.protocol.errors import missing_extra
-from haltline.protocol.ids import UnitId
+from haltline.protocol.ids import ModelId, UnitId
 from haltline.runs.recorder import Recorder
 from haltline.runs.state import State
 
@@ -57,9 +57,16 @@ class _Spans:
             case ev.Started():
                 self._end(self._attempts, unit)
                 self._attempt(unit)
+            case ev.Sent() if event.batch:
+                # Another process may get the answer, so its spans are made then. This one is never ended, nor exported.
+                self._attempts.pop(unit, None)
             case ev.Sent():
                 self._request(unit, event)
             case ev.Received():
+                attempt = self._state.of(unit).attempts[-1]
+                if attempt.batch:
+                    self._attempt(unit, attempt.at)
+                    self._request(unit, attempt.requests[-1].sent, attempt.requests[-1].at)
                 self._answer(unit, event)
             case ev.Calling():
                 attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": event.tool}
@@ -81,7 +88,7 @@ class _Spans:
         self._root.end()
         self._provider.shutdown()
 
-    def _attempt(self, unit: str) -> Any:
+    def _attempt(self, unit: str, since: float | None = None) -> Any:
         if unit not in self._attempts:
             started = self._state.of(unit).attempts[-1].started
             origin = self._state.of(unit).attempts[-1].origin
@@ -89,20 +96,22 @@ class _Spans:
             attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent}
             # An item's key is the user's data, so only the brief is named.
             attributes |= {"haltline.brief": UnitId.parse(unit).brief, "haltline.origin": origin}
-            self._attempts[unit] = self._start(f"invoke_agent {agent}", self._root, attributes)
+            self._attempts[unit] = self._start(f"invoke_agent {agent}", self._root, attributes, since=since)
         return self._attempts[unit]
 
-    def _request(self, unit: str, event: ev.Sent) -> None:
+    def _request(self, unit: str, event: ev.Sent, since: float | None = None) -> None:
         request = self._state.of(unit).attempts[-1].started.request
-        provider, model = self._plan.provider_of(request.model or "")
+        name, model = ModelId.parse(request.model or "")
+        provider = self._plan.providers.get(name)  # a batch can outlast its provider's place in the plan
         attributes = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": provider.name,
+            "gen_ai.provider.name": name,
             "gen_ai.request.model": model,
             "gen_ai.request.max_tokens": request.max_tokens,
-            "server.address": urlsplit(provider.base_url or "").hostname,
+            "server.address": urlsplit(provider.base_url or "").hostname if provider else None,
+            "haltline.batch": event.batch,
         }
-        span = self._start(f"chat {model}", self._attempt(unit), attributes, self._trace.SpanKind.CLIENT)
+        span = self._start(f"chat {model}", self._attempt(unit), attributes, self._trace.SpanKind.CLIENT, since)
         self._steps.setdefault(unit, {})[event.request_key] = span
 
     def _answer(self, unit: str, event: ev.Received) -> None:
@@ -121,9 +130,13 @@ class _Spans:
             steps[key].set_attributes(_known(attributes))
             self._end(steps, key, event.fault.kind if event.fault else None)
 
-    def _start(self, name: str, parent: Any, attributes: dict[str, Any], kind: Any = None) -> Any:
+    def _start(
+        self, name: str, parent: Any, attributes: dict[str, Any], kind: Any = None, since: float | None = None
+    ) -> Any:
         context = self._trace.set_span_in_context(parent)
-        return self._tracer.start_span(name, context, kind or self._trace.SpanKind.INTERNAL, _known(attributes))
+        kind = kind or self._trace.SpanKind.INTERNAL
+        nanoseconds = None if since is None else int(since * 1e9)
+        return self._tracer.start_span(name, context, kind, _known(attributes), start_time=nanoseconds)
 
     def _end_steps(self, unit: str, error: str | None) -> None:
         steps = self._steps.pop(unit, {})

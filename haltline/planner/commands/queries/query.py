@@ -20,6 +20,7 @@ from haltline.planner.rules.quoting.quotes import owes_check
 from haltline.planner.rules.rework import Standing
 from haltline.protocol import redact, results
 from haltline.protocol.errors import Refused, nearest
+from haltline.protocol.events import BatchSubmitted
 from haltline.protocol.faults import Fault
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Suggestion
@@ -51,6 +52,7 @@ class PlanReader:
     _tallies: dict[str, Tally] | None = None
     _other_models: dict[str, list[str]] = field(default_factory=dict)  # by brief
     _for_groups: dict[tuple[str, str, str], Suggestion] | None = None
+    _batch_ids: dict[str, str] | None = None  # by label
 
     def briefs(self) -> dict[str, list[str]]:
         """Each brief's id, and the ids that it needs."""
@@ -121,7 +123,9 @@ class PlanReader:
             next=list(dict.fromkeys(each.command for each in suggestions)),
             advice=[results.Advice(each.text, each.command, each.lines) for each in suggestions],
             cures=self._cures_for(history.open_ticket.fault) if history.open_ticket else {},
-            attempts=[evidence.attempt_view(history, attempt, self.contents) for attempt in history.attempts],
+            attempts=[
+                evidence.attempt_view(history, each, self.contents, self._batch_name) for each in history.attempts
+            ],
             decisions=[results.Decision(d.choice, d.by, evidence.moment(at), d.note) for at, d in history.decisions],
             prevention=self._prevention(unit, around),
         )
@@ -276,7 +280,7 @@ class PlanReader:
         notes = [*self.notes, *self._broken_items()]
         if any(self._goes_live(brief_id, each) for (brief_id, _, _), each in self._group_suggestions().items()):
             notes.append(_GOES_LIVE)
-        submitted = [batch.at for batch in self.state.batches_out.values()]
+        submitted = [batch.submitted for batch in self.state.batches_out.values() if batch.submitted is not None]
         return results.Status(
             self.name,
             state,
@@ -288,6 +292,13 @@ class PlanReader:
             batches_since=evidence.moment(min(submitted)) if submitted else None,
             counts={word: states[word] for word in get_args(results.UnitState)},
         )
+
+    def _batch_name(self, label: str) -> str:
+        """The provider's id, if it is on record. It is read from the ledger, since the state drops a finished batch."""
+        if self._batch_ids is None:
+            events = (event for _, _, event in self.ledger.read_some(self.name, []))
+            self._batch_ids = {event.label: event.id for event in events if isinstance(event, BatchSubmitted)}
+        return self._batch_ids.get(label, label)
 
     def _goes_live(self, brief_id: str, suggestion: Suggestion) -> bool:
         """Whether this advice would send requests of a batched brief outside a batch."""
