@@ -1,7 +1,7 @@
 """What a person sees of batches: refusals, prices, exit codes, status and progress."""
 
+import batching
 import pytest
-from batching import lab  # noqa: F401 - a fixture
 from lab import Says, reply
 from project import question, rows
 
@@ -11,6 +11,7 @@ from haltline.planner.engine.sending.prices import Prices
 from haltline.protocol.messages import Usage
 from haltline.views.live import Progress
 
+lab = batching.lab  # the fixture
 GOOD = Says(reply(None, result={}))
 PRICES = {"m": {"input": 1, "output": 5}}
 
