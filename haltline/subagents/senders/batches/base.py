@@ -91,6 +91,11 @@ class Batches(ABC):
             if error.had_no_effect:
                 raise as_exception(error.fault) from None
             raise
+        except Faulted as error:
+            if error.fault.cause != "not_found":
+                raise
+            message = f"this provider may have no batch API, so try without `batch`. It answered {error}"
+            raise Faulted("provider_error", "not_found", message) from None
 
     async def find(self, label: str, keys: Collection[str], since: float, others: Collection[str]) -> Search:
         search = await self._search(label, keys, since, others)
@@ -117,6 +122,8 @@ class Batches(ABC):
             async with aclosing(self._lines(downloads.paths)) as lines:
                 async for line in lines:
                     key, result = read_line(line)
+                    if key is None and line.lstrip().startswith(b"<"):
+                        raise Unanswered(f"a web page came in place of the results of batch {batch_id}")
                     if key is None:
                         flaws.missing += 1
                     elif result is None:

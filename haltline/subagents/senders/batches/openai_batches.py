@@ -136,7 +136,8 @@ class OpenAIBatches(Batches):
         paths = [_content_of(file) for file in (batch.output_file_id, batch.error_file_id) if file]
         finished = counts.completed + counts.failed
         stopped_early = batch.status in ("expired", "cancelled") and (finished < counts.total or not counts.total)
-        if stopped_early and batch.request_counts and batch.input_file_id:
+        can_be_counted = batch.request_counts or not paths
+        if stopped_early and can_be_counted and batch.input_file_id:
             return Downloads(paths, finished, [_content_of(batch.input_file_id)])
         return Downloads(paths, max(finished, counts.total))
 
