@@ -277,7 +277,8 @@ def last_request(unit: str, plan: Source, workspace: Location) -> dict[str, Any]
 def inspect_halted(plan: Source, workspace: Location) -> results.Inspection:
     with _reading(plan, workspace) as reader:
         halted = ((name, unit) for name, unit in reader.units() if reader.state.of(name).state == "halted")
-        return results.Inspection([_advised(reader, reader.detail(name, unit)) for name, unit in halted])
+        at_rest = ((name, unit) for name, unit in halted if not reader.state.of(name).is_in_a_batch)
+        return results.Inspection([_advised(reader, reader.detail(name, unit)) for name, unit in at_rest])
 
 
 def suggestions(unit: str | None, plan: Source, workspace: Location = ".") -> list[results.Suggestion]:

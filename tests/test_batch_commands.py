@@ -118,7 +118,7 @@ def test_advice_after_a_batch_says_that_an_experiment_goes_live(project, lab):
     plan(project, canary=0)
     cut = Says('{"summary": "ha', end="cut")
     lab.on("", GOOD, GOOD, GOOD, cut, cut)
-    assert "sent live, at the full price" in project.cli("run", code=3)
+    project.cli("run", code=3)
     found = haltline.status()
     assert found.next[0].startswith("haltline experiment")
     assert "sent live, at the full price" in found.notes[0]
@@ -126,11 +126,28 @@ def test_advice_after_a_batch_says_that_an_experiment_goes_live(project, lab):
     assert "sent live, at the full price" in haltline.inspect(halted.id).diagnosis
 
 
+def test_halted_units_that_are_in_a_batch_again_get_no_advice_but_to_collect(project, lab):
+    plan(project, canary=0)
+    cut = Says('{"summary": "ha', end="cut")
+    lab.on("", GOOD, GOOD, GOOD, cut, cut, GOOD)
+    project.cli("run", code=3)
+    plan(project, canary=0, max_tokens=900)
+    lab.hold()
+    project.cli("resume", "--detach", code=5)
+    found = haltline.status()
+    assert (found.state, found.counts["running"], found.next) == ("incomplete", 2, ["haltline resume"])
+    assert not any(unit.fault for unit in found.units)
+    assert haltline.queue().tickets == []
+    assert "No unit is halted" in project.cli("inspect")
+
+
 def test_plain_progress_has_no_line_for_each_waiting_unit_or_each_poll(capsys):
+    lines = [f"batch {name} at lab: 0 of 25,000 finished" for name in "ab"]
     with Progress() as progress:
         progress(haltline.Event("total", count=50_000))
         for number in range(50_000):
             progress(haltline.Event("batched", f"row:{number}"))
         for _ in range(100):
-            progress(haltline.Event("batch", text="1 batch out"))
-    assert capsys.readouterr().err == "batch    1 batch out\n"
+            for line in lines:
+                progress(haltline.Event("batch", text=line))
+    assert capsys.readouterr().err.splitlines() == lines

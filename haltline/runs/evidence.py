@@ -50,13 +50,13 @@ def unit_view(
     unit_id: str, history: UnitHistory, contents: Contents, *, stale: str | None, running: bool
 ) -> results.Unit:
     """`stale` says why it is stale. `running` is whether some process is running its plan."""
+    if history.is_in_a_batch:  # whatever it was before, nothing can be decided about it until its answer has come
+        return results.Unit(unit_id, "running", reason="it waits in a batch")
     state: results.UnitState = history.state
-    if history.is_in_a_batch or (running and history.open_attempt and not history.open_attempt.paused):
+    if running and history.open_attempt and not history.open_attempt.paused:
         state = "running"
     reason = stale
-    if history.is_in_a_batch:
-        reason = "it waits in a batch"
-    elif history.hold:
+    if history.hold:
         reason = HOLDS[history.hold]
     elif history.skip:
         reason = history.skip.reason

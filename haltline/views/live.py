@@ -17,6 +17,7 @@ from haltline.views.text import console, duration, money, short, state, text
 _ROWS = 8
 _FEW = 50  # up to this many units, each gets its own lines
 _TOTALS_EVERY = 10.0  # seconds between plain lines of totals
+_BATCH_SILENCE = 90.0  # seconds. A batch that is out is asked about more often than this
 _ENDINGS = ("done", "halted", "held", "skipped", "measured")
 
 
@@ -26,6 +27,14 @@ class _Row:
     began: float = field(default_factory=time.monotonic)
     characters: int = 0
     tokens: int = 0
+
+
+@dataclass(slots=True)
+class _BatchLine:
+    standing: str = ""  # empty once there is nothing more to wait for
+    heard: float = 0.0
+    printed: str = ""
+    printed_at: float = -math.inf
 
 
 class Progress:
@@ -41,8 +50,7 @@ class Progress:
         self._preparing: Event | None = None
         self._waiting = ""  # for a provider that turns requests away
         self._waiting_printed = -math.inf
-        self._batches = ""  # how those that are out stand
-        self._batches_printed = ("", -math.inf)
+        self._batches: dict[str, _BatchLine] = {}  # by name
         self._uses_batches = False
         self._total = self._finished = self._requests = self._tokens = 0
         self._cost: float | None = 0.0
@@ -55,7 +63,7 @@ class Progress:
         if self._live:
             self._live.stop()
         has_status = isinstance(error, Interrupted) and error.result is not None  # which says this itself
-        if error and self._batches and not has_status:
+        if error and self._uses_batches and not has_status:
             self._print(text(("Batches that are out go on at the provider. To collect them: haltline resume", "cyan")))
 
     def __call__(self, event: Event) -> None:
@@ -160,14 +168,20 @@ class Progress:
         self._uses_batches = True
         self._start()
 
-    def _on_batch(self, standing: str) -> None:
-        """A batch can take a day, so a plain line comes only when there is news, and not for each poll."""
-        self._batches, self._uses_batches = standing, True
+    def _on_batch(self, said: str) -> None:
+        """Each batch has one line. It can take a day, so a plain line comes only with news, and not for each poll."""
+        self._uses_batches = True
+        self._batches.pop("", None)  # that of a batch that was being submitted, and had no name yet
+        name, now = said.rpartition(": ")[0], time.monotonic()
+        line = self._batches.setdefault(name, _BatchLine())
+        has_ended = said.endswith(": collecting")
+        line.standing = "" if has_ended else said
+        line.heard = now
         self._start()
-        said, at = self._batches_printed
-        if not self._is_live and standing and standing != said and time.monotonic() - at > _TOTALS_EVERY:
-            self._batches_printed = (standing, time.monotonic())
-            self._print(text(("batch    ", "dim"), standing))
+        is_due = has_ended or now - line.printed_at > _TOTALS_EVERY
+        if not self._is_live and said != line.printed and is_due:
+            line.printed, line.printed_at = said, now
+            self._print(text(said))
 
     def _on_preparing(self, event: Event) -> None:
         """An event with no text means that the preparing is over."""
@@ -224,12 +238,14 @@ class Progress:
             lines.append(_preparing_line(preparing))
         if self._waiting:
             lines.append(text((self._waiting, "yellow")))
-        if self._batches:
-            lines.append(text((self._batches, "cyan")))
+        out = [each for each in list(self._batches.values()) if each.standing and now - each.heard < _BATCH_SILENCE]
+        lines += [text((each.standing, "cyan")) for each in out[:_ROWS]]
+        if len(out) > _ROWS:
+            lines.append(text((f"  and {len(out) - _ROWS:,} more", "dim")))
         lines += [_unit_line(unit, row, now) for unit, row in rows[:_ROWS]]
         if len(rows) > _ROWS:
             lines.append(text((f"  and {len(rows) - _ROWS:,} more", "dim")))
-        if self._requests or rows or self._batches:
+        if self._requests or rows or self._uses_batches:
             lines.append(text(_bar(self._finished / max(1, self._total)), " ", self._totals()))
         for line in lines:
             line.no_wrap, line.overflow = True, "ellipsis"

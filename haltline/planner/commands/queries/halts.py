@@ -26,7 +26,7 @@ def tallies(state: State) -> dict[str, Tally]:
         return found
     for unit_id, history in state.units.items():
         tally = found.get(UnitId.parse(unit_id).brief)
-        if tally is None:
+        if tally is None or history.is_in_a_batch:
             continue
         if history.fault:
             tally.halted[history.fault.kind, history.fault.cause] += 1

@@ -158,7 +158,8 @@ class PlanReader:
         raise Refused(f"no coding agent has sent a request for {unit_id}. For a prompt, see: haltline check --prompts")
 
     def queue(self) -> results.Queue:
-        found = tickets.queue(((unit_id, self.state.of(unit_id)) for unit_id, _ in self.units()), self.ledger)
+        histories = ((unit_id, self.state.of(unit_id)) for unit_id, _ in self.units())
+        found = tickets.queue(((name, each) for name, each in histories if not each.is_in_a_batch), self.ledger)
         commands: dict[tuple[str, str], list[str]] = {}
         for (_, kind, cause), suggestion in self._group_suggestions().items():
             commands.setdefault((kind, cause), []).append(suggestion.command)
@@ -231,7 +232,9 @@ class PlanReader:
             return self._for_groups
         groups: dict[tuple[str, str, str], list[Unit]] = {}
         for unit_id, unit in self.units():
-            if unit and (failure := self.state.of(unit_id).fault) and self._tally(unit, failure).most_have_passed:
+            history = self.state.of(unit_id)
+            failure = None if history.is_in_a_batch else history.fault
+            if unit and failure and self._tally(unit, failure).most_have_passed:
                 groups.setdefault((unit.brief.id, failure.kind, failure.cause), []).append(unit)
         for key, members in sorted(groups.items(), key=lambda group: len(group[1]), reverse=True):
             # The unit that has tried least speaks for the group. The command leaves out those that have had it.
@@ -323,6 +326,8 @@ class PlanReader:
         history = self.state.of(unit_id)
         if self.inputs and not unit:
             yield "It is no longer in the plan."
+        if history.is_in_a_batch:
+            return
         if self.inputs and unit and history.state == "pending":
             waits_for = self.inputs.catalog.upstream_of(unit).waits_for
             if waits_for:

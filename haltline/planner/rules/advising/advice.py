@@ -111,7 +111,8 @@ class Adviser:
         halted = [unit for unit in units if unit.fault]
         if halted:
             yield self._say("inspect", "", halted[0].id if len(halted) == 1 else None)
-        has_other_tickets = any(tickets.labels(state.of(unit.id)) and not unit.fault for unit in units)
+        others = (state.of(unit.id) for unit in units if not unit.fault)
+        has_other_tickets = any(tickets.labels(history) and not history.is_in_a_batch for history in others)
         if len(halted) > 1 or has_other_tickets:
             yield self._say("review", "")
         has_work_left = owes_verify or any(unit.state == "pending" for unit in units)
