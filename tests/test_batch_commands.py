@@ -79,7 +79,7 @@ def test_a_summary_counts_every_state_and_lists_no_unit(project):
 
 def test_a_batch_is_shown_as_out_until_it_is_collected(project, lab):
     plan(project)
-    lab.on("", GOOD)
+    lab.on("row", GOOD)
     lab.hold()
     shown = project.cli("run", "--detach", code=5)
     assert "1 batch has been out since" in shown
@@ -104,7 +104,7 @@ def test_a_batch_is_shown_as_out_until_it_is_collected(project, lab):
 
 def test_cancel_asks_first_and_keeps_what_had_finished(project, lab):
     plan(project, canary=0)
-    lab.on("", GOOD)
+    lab.on("row", GOOD)
     lab.hold()
     lab.done_before_cancel = 2
     project.cli("run", "--detach", code=5)
@@ -117,7 +117,7 @@ def test_cancel_asks_first_and_keeps_what_had_finished(project, lab):
 def test_advice_after_a_batch_says_that_an_experiment_goes_live(project, lab):
     plan(project, canary=0)
     cut = Says('{"summary": "ha', end="cut")
-    lab.on("", GOOD, GOOD, GOOD, cut, cut)
+    lab.on("row", GOOD, GOOD, GOOD, cut, cut)
     project.cli("run", code=3)
     found = haltline.status()
     assert found.next[0].startswith("haltline experiment")
@@ -129,7 +129,7 @@ def test_advice_after_a_batch_says_that_an_experiment_goes_live(project, lab):
 def test_halted_units_that_are_in_a_batch_again_get_no_advice_but_to_collect(project, lab):
     plan(project, canary=0)
     cut = Says('{"summary": "ha', end="cut")
-    lab.on("", GOOD, GOOD, GOOD, cut, cut, GOOD)
+    lab.on("row", GOOD, GOOD, GOOD, cut, cut, GOOD)
     project.cli("run", code=3)
     plan(project, canary=0, max_tokens=900)
     lab.hold()
