@@ -16,6 +16,9 @@ settings.load_profile("seeded")
 # Under nohup, the processes that tests start would ignore a hang-up too. A handler, unlike ignoring, is not inherited.
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
+# So it is with Ctrl-C, in a job that a script has put in the background.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
 # What it takes to download a public model. No credential is among these.

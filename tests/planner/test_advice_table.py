@@ -219,8 +219,14 @@ def follow(command):
     assert result.exit_code in (0, 3), f"{command}: {result.output}"
 
 
-@pytest.mark.parametrize("items", [["r5"], ["r1", "r2", "r3", "r4", "r5"]], ids=["lone", "few"])
-@pytest.mark.parametrize("name", CASES)
+def situations():
+    for name, case in CASES.items():
+        if case.bad is not None:  # otherwise it is a bad file, which for a lone unit `check` reports before any run
+            yield pytest.param(name, ["r5"], id=f"{name}-lone")
+        yield pytest.param(name, ["r1", "r2", "r3", "r4", "r5"], id=f"{name}-few")
+
+
+@pytest.mark.parametrize(("name", "items"), list(situations()))
 def test_each_command_is_accepted_and_the_first_ends_the_halt(project, lab, monkeypatch, name, items):
     case, asked = CASES[name], Counter()
     if "agent" in case.keys:
@@ -228,8 +234,6 @@ def test_each_command_is_accepted_and_the_first_ends_the_halt(project, lab, monk
         project.write("agent.py", AGENT)
     for row in items:
         project.write(f"{row}.txt", b"\xff\0" if case.bad is None and row >= "r4" else "as it was")
-    if case.bad is None and len(items) == 1:
-        pytest.skip("check reports this before anything runs")
     write_plan(project, name, items)
     lab.on("row", provider_for(case, asked))
     lab.on("author", *(Says(reply({"work.txt": f"draft {number}"})) for number in range(9)))
