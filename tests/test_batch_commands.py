@@ -151,3 +151,22 @@ def test_plain_progress_has_no_line_for_each_waiting_unit_or_each_poll(capsys):
             for line in lines:
                 progress(haltline.Event("batch", text=line))
     assert capsys.readouterr().err.splitlines() == lines
+
+
+def test_a_batched_request_is_traced_once_by_the_process_that_collects_it(project, lab, monkeypatch):
+    from opentelemetry.exporter.otlp.proto.http import trace_exporter
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+    exporters = [InMemorySpanExporter(), InMemorySpanExporter()]
+    monkeypatch.setattr(trace_exporter, "OTLPSpanExporter", iter(exporters).__next__)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", lab.url("openai"))
+    plan(project, count=1, canary=0)
+    lab.on("row", GOOD)
+    lab.hold()
+    haltline.run(detach=True)
+    lab.release()
+    haltline.resume()
+    (submitting,), (chat, attempt, collecting) = (each.get_finished_spans() for each in exporters)
+    assert (chat.name, chat.parent.span_id) == ("chat m", attempt.context.span_id)
+    assert submitting.start_time < chat.start_time < collecting.start_time < chat.end_time
+    assert chat.status.is_ok and attempt.status.is_ok
