@@ -370,7 +370,7 @@ async def aundo(unit: str, plan: Source, workspace: Location, confirm: Confirm) 
 async def acancel(plan: Source, workspace: Location, confirm: Confirm, *, on_event: Listener = None) -> Status:
     from haltline.planner.commands.cancel import cancel
 
-    async with _writing(plan, workspace, on_event) as engine:
+    async with _writing(plan, workspace, on_event, sends=False) as engine:  # only the batches' own keys are needed
         return await cancel(engine, confirm)
 
 
