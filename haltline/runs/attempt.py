@@ -107,17 +107,21 @@ class Attempt(Struct, gc=False):
 
     @property
     def is_with_a_worker(self) -> bool:
-        """Such a request outlives the process that sent it, and its answer can be collected later."""
         return self.request_is_out and all(request.sent.remote for request in self.requests_out)
 
     @property
     def batch(self) -> str | None:
-        """The label of the batch that its request went in. Such an attempt has no other request."""
+        """The label of the batch that its request went in."""
         return self.requests[-1].sent.batch if self.requests else None
 
     @property
     def is_in_a_batch(self) -> bool:
         return self.batch is not None and self.request_is_out
+
+    @property
+    def can_be_collected(self) -> bool:
+        """Whether what it has out outlives this process, so that a later one can record the answer."""
+        return self.is_with_a_worker or self.is_in_a_batch
 
     @property
     def call_is_out(self) -> bool:

@@ -1,13 +1,33 @@
 """`cancel`: end the batches that are out, and keep what they had finished."""
 
-from haltline.planner.commands.consent import Confirm
+from msgspec import structs
+
+from haltline.planner.commands.consent import Confirm, require_consent
 from haltline.planner.commands.run import conclude
+from haltline.planner.engine.batches.watch import Watch
+from haltline.planner.engine.loop import drive, task_group
 from haltline.planner.engine.parts import Engine
-from haltline.protocol.errors import Refused
-from haltline.protocol.results import Status
+from haltline.planner.rules.schedule import Scope
+from haltline.protocol.results import Proposal, Status
+from haltline.protocol.wording import many
+
+_KEPT = "What the provider has finished is billed and kept. The other units are pending again."
 
 
 async def cancel(engine: Engine, confirm: Confirm) -> Status:
-    if engine.recorder.state.batches_out:
-        raise Refused("batches cannot be cancelled from here yet")
-    return conclude(engine).final_status()
+    control = engine.control
+    batches = list(engine.recorder.state.batches_out.values())
+    if batches:
+        units = [unit_id for batch in batches for unit_id in batch.waiting.values()]
+        which = "the batch" if len(batches) == 1 else f"{len(batches):,} batches"
+        action = f"Cancel {which}, with {many(len(units), 'request')}"
+        require_consent(confirm, Proposal(action, units, 0, 0.0, [_KEPT]))
+        async with task_group() as tasks:
+            for batch in batches:
+                tasks.create_task(Watch(engine, batch, cancels=True).run())
+        await drive(engine, Scope(selects=set(units).__contains__, sends=False))
+    else:
+        control.notes.append("No batch is out, so there was nothing to cancel.")
+    status = conclude(engine).final_status()
+    stopped = "interrupted" if control.is_interrupted else None
+    return structs.replace(status, stopped=stopped, notes=control.notes, uncommitted=control.uncommitted)

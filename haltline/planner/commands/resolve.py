@@ -6,6 +6,7 @@ from typing import Any, Literal
 from haltline.briefs.expand import Unit
 from haltline.planner.commands.approve import make_attempts, settled, storable, why_unsendable
 from haltline.planner.commands.consent import Confirm, approval, person, require_consent
+from haltline.planner.commands.run import IN_A_BATCH
 from haltline.planner.commands.select import Selection, choose
 from haltline.planner.engine.loop import drive
 from haltline.planner.engine.parts import Engine
@@ -66,6 +67,8 @@ async def resolve(engine: Engine, selection: Selection, resolution: Resolution, 
 def _objection(engine: Engine, unit: Unit, selection: Selection, resolution: Resolution) -> str | None:
     state, choice = engine.recorder.state, resolution.choice
     history = state.of(unit.id)
+    if history.is_in_a_batch:
+        return IN_A_BATCH
     is_named = selection.pattern == unit.id
     is_settled_ahead = is_named and history.state == "pending" and choice in ("skip", "done")
     if not tickets.labels(history) and not is_settled_ahead:

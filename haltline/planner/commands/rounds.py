@@ -62,7 +62,11 @@ def _after_round(engine: Engine, scope: Scope, ended: set[str], most_redone: int
         if unit.id in halted and _loop_of(unit) not in ended and _has_new_work_to_judge(engine, unit)
     }
     if scope.limit is not None:
-        return Scope(keep_going=scope.keep_going, selects=lambda unit_id: unit_id in due and scope.selects(unit_id))
+        return Scope(
+            keep_going=scope.keep_going,
+            selects=lambda unit_id: unit_id in due and scope.selects(unit_id),
+            detach=scope.detach,
+        )
     redo_stale = scope.mode.redo_stale
     if redo_stale:
         stale = sum(1 for unit in engine.catalog.units() if not unit.brief.is_check and engine.inputs.why_stale(unit))

@@ -28,6 +28,7 @@ from haltline.protocol.wording import many
 from haltline.runs.state import PLAN
 
 _UNASKED = 10  # done units that may be redone with no confirmation
+IN_A_BATCH = "is in a batch. Collect it with: haltline resume, or end it with: haltline cancel"
 
 Selects = Callable[[str], bool]
 
@@ -49,6 +50,11 @@ async def run_plan(engine: Engine, options: Options) -> Status:
     recorder, state, control = engine.recorder, engine.recorder.state, engine.control
     if not state.units:
         _announce_new_plan(engine)
+    if options.fresh and state.batches_out:
+        raise Refused(
+            "a batch is still out, and --fresh would pay for its units again. "
+            "Collect it with: haltline resume, or end it with: haltline cancel"
+        )
     selects = _selector(engine.catalog, options.only)
     redone = {unit.id: unit for pattern in options.redo for unit in _to_redo(engine.catalog, pattern)}
     if not options.fresh:
@@ -64,7 +70,9 @@ async def run_plan(engine: Engine, options: Options) -> Status:
     halted = [unit_id for units in state.halted.values() for unit_id in units if selects(unit_id)]
     attempts_before = {unit_id: len(state.of(unit_id).attempts) for unit_id in halted}
 
-    scope = Scope(Mode(options.redo_stale, options.resend), options.keep_going, selects, options.limit)
+    scope = Scope(
+        Mode(options.redo_stale, options.resend), options.keep_going, selects, options.limit, detach=options.detach
+    )
     await drive_with_rework(engine, scope, _UNASKED)
 
     not_lifted = [
@@ -72,6 +80,10 @@ async def run_plan(engine: Engine, options: Options) -> Status:
         for unit_id, count in attempts_before.items()
         if state.of(unit_id).fault and len(state.of(unit_id).attempts) == count
     ]
+    if returned := len(engine.outcomes.left_for_next_run):
+        control.notes.append(
+            f"{many(returned, 'request')} came back from a batch, not run and not billed. To send again: haltline resume"
+        )
     if not_lifted and not control.stopped:
         control.notes.append(f"Nothing was sent for {many(len(not_lifted), 'unit')} whose halt is not lifted.")
     status = conclude(engine).final_status()
@@ -135,6 +147,8 @@ def _selector(catalog: Catalog, only: Sequence[str]) -> Selects:
 def _to_redo(catalog: Catalog, pattern: str) -> list[Unit]:
     def objection(unit: Unit) -> str | None:
         state = catalog.state.of(unit.id).state
+        if catalog.state.of(unit.id).is_in_a_batch:
+            return IN_A_BATCH
         if state == "halted":
             return "is halted, and --redo lifts no halt. See what does with: haltline inspect"
         return "has not been done yet" if state == "pending" else None

@@ -30,8 +30,13 @@ async def advance(
     approved: ApprovedAttempt | None,
     may_start: Callable[[], bool],
     recorded_as: str | None = None,
-) -> None:
-    """Take a unit as far as it can go. A trial is `recorded_as` another id, and so leaves the unit untouched."""
+    may_batch: bool = False,
+) -> bool:
+    """Take a unit as far as it can go. Returns whether the gate paused it, or left its request in a batch.
+
+    A trial is `recorded_as` another id, and so leaves the unit untouched. Only the plan's own attempt goes in a batch:
+    a fallback step is for the few that failed, and they should not wait another day.
+    """
     unit_id = recorded_as or unit.id
     inputs = await _read_inputs(engine, unit)
     while True:
@@ -44,24 +49,25 @@ async def advance(
                     _supply(engine.recorder, unit_id, inputs, Supply(step.origin, fault=fault))
                 approved = None
             case Send():
-                was_paused = await _send(engine, unit_id, inputs, step, may_start)
+                is_batched = may_batch and step.origin == "plan"
+                was_paused = await _send(engine, unit_id, inputs, step, may_start, is_batched)
                 if was_paused:
-                    return
+                    return True
                 approved = None  # an approval is for one attempt
             case Supply():
                 _supply(engine.recorder, unit_id, inputs, step)
             case Apply():
                 has_passed = await apply(engine, unit_id, inputs, step)
                 if has_passed and approved is None:
-                    return
+                    return False
                 if unit.allowed:
                     inputs = await _read_inputs(engine, unit)
             case Record():
                 engine.recorder.record(unit_id, step.event)
                 if step.final:
-                    return
+                    return False
             case Stay():
-                return
+                return False
             case _:
                 assert_never(step)
 
@@ -89,7 +95,9 @@ def _why_not_sent(inputs: UnitInputs, step: Send) -> Fault | None:
     return None
 
 
-async def _send(engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, may_start: Callable[[], bool]) -> bool:
+async def _send(
+    engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, may_start: Callable[[], bool], is_batched: bool
+) -> bool:
     """Have a subagent make the attempt. Returns whether it was paused."""
     recorder, unit = engine.recorder, inputs.unit
     history = recorder.state.of(unit_id)
@@ -117,9 +125,18 @@ async def _send(engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, ma
         if step.lifted_by:
             engine.control.wake.set()  # its halt no longer stops the others
 
-    is_fallback_in_flight = history.open_attempt is not None and not step.resumes
+    # A whole batch can fail at once, so its fallbacks are new spending, which a run that has stopped does not begin.
+    is_fallback_in_flight = history.open_attempt is not None and not (step.resumes or history.open_attempt.batch)
     patience = engine.plan.patience(unit.brief)
-    gate = Gate(engine, unit_id, record_start, lambda: is_fallback_in_flight or may_start(), unit.browsable, patience)
+    gate = Gate(
+        engine,
+        unit_id,
+        record_start,
+        lambda: is_fallback_in_flight or may_start(),
+        unit.browsable,
+        patience,
+        is_batched,
+    )
     if unit.brief.agent:
         seen = step.resumes.started.seen if step.resumes else inputs.own.digests
         report = await agents.work_in_a_copy(engine, unit_id, unit, assignment, gate, seen or {}, start)
@@ -130,7 +147,7 @@ async def _send(engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, ma
         recorder.record_fault(unit_id, report.fault)
     elif report.paused:
         attempt = recorder.state.of(unit_id).open_attempt
-        if attempt and not attempt.latest_fault:
+        if attempt and not (attempt.latest_fault or attempt.is_in_a_batch):
             recorder.record(unit_id, ev.Suspended())
     return report.paused
 

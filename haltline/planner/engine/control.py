@@ -22,6 +22,7 @@ class Control:
         self.wake = asyncio.Event()  # set when some unit may have become ready
         self._interrupt, self._secrets = interrupt, secrets
         self._stop: Stop | None = None
+        self._stop_note = ""
         self._failure: HaltlineError | None = None
 
     @property
@@ -38,6 +39,11 @@ class Control:
     def may_start_units(self) -> bool:
         return self.stopped is None and self._failure is None
 
+    @property
+    def is_ending(self) -> bool:
+        """Whether the command is to end as soon as it can. After any other stop, batches are still seen through."""
+        return self.is_interrupted or self._failure is not None
+
     def fail(self, error: HaltlineError) -> None:
         """The command is to end with this error, but only once the replies that are being paid for are on record."""
         self._failure = self._failure or error
@@ -53,12 +59,21 @@ class Control:
 
     def stop(self, why: Stop, note: str) -> None:
         if self._stop is None:
-            self._stop = why
+            self._stop, self._stop_note = why, note
             self.notes.append(note)
+
+    def lift_budget_stop(self) -> None:
+        """A batch has given back what it had reserved and did not use."""
+        if self._stop == "budget":
+            self._stop = None
+            self.notes.remove(self._stop_note)
 
     def notice(self, text: str) -> None:
         """Shown at once."""
         self.emit(Event("notice", text=redact.line(text, self._secrets, 1000)))
+
+    async def interrupted(self) -> None:
+        await self._interrupt.wait()
 
     async def sleep_until(self, moment: float) -> None:
         """Or until the first Ctrl-C."""

@@ -8,6 +8,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from haltline.briefs.connections.credentials import secrets_of, without_credentials
 from haltline.briefs.plan import Plan
 from haltline.planner.engine import preflight, recovery
+from haltline.planner.engine.batches.outbox import Outbox
+from haltline.planner.engine.batches.outcomes import Outcomes
 from haltline.planner.engine.control import Control
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.restore import restore_files
@@ -78,9 +80,11 @@ async def open_engine(
             for problem in problems:
                 control.notice(f"warning: {problem.one_line}")
 
-        sender: Sender = Direct(plan.providers, environ, secrets, str(plan.root), control.emit, stack)
+        direct = Direct(plan.providers, environ, secrets, str(plan.root), control.emit, stack)
+        sender: Sender = direct
         toolbox = Toolbox(plan.servers, environ, str(plan.root), stack)
         budget = Budget(plan, recorder)
+        outcomes = Outcomes(recorder, budget, control)
         await _attach_observers(plan, environ, recorder, control, stack)
         given = recorder.contents.put_value(dict(plan.given)) if plan.given else None
         recorder.record(PLAN, ev.Opened(plan.path, given))
@@ -104,6 +108,8 @@ async def open_engine(
             budget=budget,
             pacer=Pacer(plan),
             sender=sender,
+            outbox=Outbox(direct.batches, recorder, control, outcomes),
+            outcomes=outcomes,
             toolbox=toolbox,
             halted_by_recovery=halted_by_recovery,
         )

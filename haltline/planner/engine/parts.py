@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from haltline.briefs.plan import Plan
+from haltline.planner.engine.batches.outbox import Outbox
+from haltline.planner.engine.batches.outcomes import Outcomes
 from haltline.planner.engine.control import Control
 from haltline.planner.engine.landing.merging import MergeQueue
 from haltline.planner.engine.sending.budget import Budget
@@ -30,6 +32,8 @@ class Engine:
     budget: Budget
     pacer: Pacer
     sender: Sender
+    outbox: Outbox  # the batches that are being gathered
+    outcomes: Outcomes  # what has come of their requests
     toolbox: Toolbox
     halted_by_recovery: frozenset[str]
     merge_queue: MergeQueue = field(default_factory=MergeQueue)  # whose turn it is to change the files

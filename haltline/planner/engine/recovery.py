@@ -20,11 +20,17 @@ _FAILED_TRY = fault("interrupted", "request_out", "haltline ended after a failed
 def close_lost(state: State, record: RecordEvent, *, spare_workers: bool) -> None:
     """End each attempt that cannot go on unasked. One with a recorded reply, or with nothing out, stays open.
 
-    With `spare_workers`, so does one that a worker has, since its answer can still be collected.
+    So does one whose answer can still be collected: from a batch or, with `spare_workers`, from a worker.
     """
+    for batch in list(state.batches.values()):
+        if batch.submitted is None:  # it never left this machine
+            for unit_id in list(batch.waiting.values()):
+                record(unit_id, ev.Returned())
     for unit_id, history in state.units.items():
         attempt = history.open_attempt
-        if attempt is None or (spare_workers and attempt.is_with_a_worker):
+        if attempt is None:
+            continue
+        if attempt.can_be_collected and (spare_workers or not attempt.is_with_a_worker):
             continue
         failure = _loss(attempt)
         if failure:

@@ -22,6 +22,9 @@ that none of these holds back:
 A brief with `after` is a later stage. Its lane opens with that of the stage before it, and each of its units is queued
 once its own units there have settled. Later stages are served first, so that rows are finished early.
 
+A job whose request is in a batch is set aside: it is not running, and not settled. Once the answer is on record the job
+is collected, and `take_collected` gives it whatever has halted or stopped, because that answer is paid for.
+
 Taking and finishing a job cost the same however many units the plan has.
 """
 
@@ -75,6 +78,8 @@ class Scope:
     limit: int | None = None
     targets: Mapping[str, ApprovedAttempt | None] | None = None  # a decision's units; no other unit starts
     left_alone: Collection[str] = ()  # halted units that are to have no turn in this command, or no second one
+    detach: bool = False  # batches are not waited for
+    sends: bool = True  # otherwise only the answers that batches have given are dealt with
 
     def wants(self, unit_id: str) -> bool:
         if unit_id in self.left_alone:
@@ -94,6 +99,7 @@ class Job:
     ignores_halts: bool = False  # it may even send while a halt is open
     attempts_before: int = 0
     halted_on: str | None = None  # the kind and cause of the halt that it has from before
+    is_collected: bool = False  # a batch has answered it
 
 
 @dataclass(slots=True)
@@ -156,10 +162,14 @@ class Schedule:
         self._running_claims = Claims()
         self._parked: dict[int, list[Job]] = {}  # by the rank of the unit in their way
 
+        self._in_batches: dict[str, Job] = {}  # by unit
+        self._collected: deque[Job] = deque()
+
         self._active: list[_Lane] = []  # open lanes that may have a job queued, in order
         self._dependants: dict[str, list[_Lane]] = {brief_id: [] for brief_id in plan.briefs}
         self._lanes = {brief.id: _lane(index, brief) for index, brief in enumerate(plan.briefs.values())}
         lanes = list(self._lanes.values())
+        self._batching = [lane for lane in lanes if lane.brief.keys.batch]
         for lane in reversed(lanes):  # dependants first, so that what a halted unit needs is found to any depth
             self._prepare(lane)
         self._open([lane for lane in lanes if not lane.waits_for])
@@ -181,13 +191,11 @@ class Schedule:
         """Asked again just before the job's first request, since a halt may have come while it waited."""
         if job.halted_on in self._given_up:
             return False
-        return job.ignores_halts or not self._is_held_by_a_halt(job.lane)
+        return job.ignores_halts or job.is_collected or not self._is_held_by_a_halt(job.lane)
 
     def finish(self, job: Job) -> None:
         lane, history = job.lane, self._state.of(job.unit.id)
-        lane.running -= 1
-        self._running_at[lane.provider] -= 1
-        self._running_claims.remove(job.rank, job.claims)
+        self._stop_running(job)
         if len(history.attempts) == job.attempts_before:
             self._allowance += 1  # a job that made no attempt does not count against --limit
             if job.halted_on in self._given_up and history.fault:
@@ -213,13 +221,63 @@ class Schedule:
         if streaks[job.halted_on] >= self._plan.keys.max_halt_streak:
             self._given_up.add(job.halted_on)
 
+    # Batches
+
+    def may_batch(self, job: Job) -> bool:
+        return job.lane.brief.keys.batch and not job.lane.canaries_left and self._scope.targets is None
+
+    @property
+    def may_add_to_a_batch(self) -> bool:
+        """Whether an open lane still has a job that could join one."""
+        return any(lane.running or lane.new_work or lane.old_work or lane.waiters for lane in self._batching)
+
+    def set_aside(self, job: Job) -> None:
+        """In place of `finish`, for a job whose request has joined a batch."""
+        self._stop_running(job)
+        self._in_batches[job.unit.id] = job
+        self._unpark(job.rank)
+
+    def is_set_aside(self, unit_id: str) -> bool:
+        return unit_id in self._in_batches
+
+    def bring_back(self, unit_id: str, *, may_go_again: bool) -> None:
+        """Its request has left its batch, with an answer or unbilled."""
+        job = self._in_batches.pop(unit_id, None)
+        if job is None:
+            return
+        job.is_collected = self._state.of(unit_id).open_attempt is not None
+        if job.is_collected or may_go_again:
+            self.queue_again(job)
+
+    def queue_again(self, job: Job) -> None:
+        self._queue_for(job).append(job)
+        self._activate(job.lane)
+
+    @property
+    def has_collected(self) -> bool:
+        return bool(self._collected)
+
+    def take_collected(self) -> Job | None:
+        while self._collected:
+            job = self._collected.popleft()
+            if in_the_way := self._running_claims.clash(job.claims, before=math.inf):
+                self._parked.setdefault(in_the_way.rank, []).append(job)
+                continue
+            self._start_running(job)
+            job.attempts_before = len(self._state.of(job.unit.id).attempts) - 1  # the batched one counts as its own
+            return job
+        return None
+
     # Taking a job
+
+    def _queue_for(self, job: Job) -> deque[Job]:
+        return self._collected if job.is_collected else job.lane.queue_for(job)
 
     def _is_full(self, lane: _Lane) -> bool:
         if lane.canaries_left and lane.running:
             return True
         provider = self._plan.providers.get(lane.provider)
-        return provider is not None and self._running_at[lane.provider] == provider.concurrency
+        return provider is not None and self._running_at[lane.provider] >= (provider.concurrency or math.inf)
 
     def _first_free_job(self, lane: _Lane) -> Job | None:
         while job := self._next_in_line(lane):
@@ -254,14 +312,22 @@ class Schedule:
 
     def _start(self, job: Job) -> None:
         job.attempts_before = len(self._state.of(job.unit.id).attempts)
+        self._allowance -= 1
+        self._start_running(job)
+
+    def _start_running(self, job: Job) -> None:
         job.lane.running += 1
         self._running_at[job.lane.provider] += 1
         self._running_claims.add(job.rank, job.claims)
-        self._allowance -= 1
+
+    def _stop_running(self, job: Job) -> None:
+        job.lane.running -= 1
+        self._running_at[job.lane.provider] -= 1
+        self._running_claims.remove(job.rank, job.claims)
 
     def _unpark(self, rank: int) -> None:
         for job in reversed(self._parked.pop(rank, [])):
-            job.lane.queue_for(job).appendleft(job)
+            self._queue_for(job).appendleft(job)
             self._activate(job.lane)
 
     def _activate(self, lane: _Lane) -> None:
@@ -398,9 +464,14 @@ class Schedule:
         if history.fault and not history.is_under_way:
             job.halted_on = named(history.fault)
         self._unsettled_claims.add(rank, job.claims)
-        if is_wanted:
-            lane.queue_for(job).append(job)
-            self.total += 1
+        if not is_wanted:
+            return True
+        self.total += 1
+        if history.is_in_a_batch:
+            self._in_batches[unit.id] = job
+        else:
+            job.is_collected = bool(history.open_attempt and history.open_attempt.batch)
+            self._queue_for(job).append(job)
         return True
 
     def _stays_settled(self, unit: Unit, history: UnitHistory, *, is_wanted: bool, is_skipped: bool) -> bool:

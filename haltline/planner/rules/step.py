@@ -17,7 +17,8 @@ answer says whether a fallback or a halt follows. A crash between two moves ther
 
 The rules are tried in the order of `_RULES`, and the first that applies gives the answer. The order is the policy:
 
-1. What was begun is finished first: an open attempt, then a decision on record. Nothing is paid for twice.
+1. What was begun is finished first: an open attempt, then a decision on record. Nothing is paid for twice, so
+   a unit whose request is in a batch stays as it is, whatever has changed, until the answer is on record.
 2. An attempt that a person has just approved comes next. It is the only way past the stop rule.
 3. A unit that is skipped, done or held is left alone, unless it is stale and stale units are being redone. Only a
    `verify` that is out of date, or a `quoted` that came later, is always caught up with, since that costs no request.
@@ -148,6 +149,8 @@ def _finish_open_attempt(case: _Case) -> Step | None:
     attempt = history.open_attempt
     if attempt is None:
         return None
+    if attempt.is_in_a_batch:
+        return Stay()
     if attempt.latest_fault:
         return _after_fault(case, attempt, attempt.latest_fault)
     if attempt.reply:

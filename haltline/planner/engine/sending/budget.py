@@ -58,7 +58,7 @@ class Budget:
             request_id=answer.request_id,
             finish_reason=answer.finish_reason,
             usage=answer.usage,
-            usd=self.prices.cost(provider, model, answer.usage),
+            usd=self.prices.cost(provider, model, answer.usage, batch=last_sent.batch is not None),
             billed=answer.billed,
             reply=contents.put_json(answer.reply.encode()) if answer.reply else None,
             turn=contents.put_value(answer.turn) if answer.turn else None,

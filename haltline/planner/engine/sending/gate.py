@@ -19,6 +19,9 @@ Wherever it waits, the gate may find that nothing more should leave: after Ctrl-
 halt. It then raises Paused. The attempt itself is put on record only when something is about to leave, so a unit
 that is turned back before its first request shows no attempt.
 
+A request that goes in a batch passes the budget and is recorded in the same way, but has no use for a slot or a pace.
+It is left in the outbox, and the gate raises Paused, so that nothing waits for it. `batches/` records its answer.
+
 A coding agent may have several requests at the gate. Nothing is awaited between the record of an answer and its return,
 so a caller that closes the gate on a fault, before it awaits anything, does so before the answer can wake another.
 """
@@ -60,10 +63,12 @@ class Gate:
         may_start: Callable[[], bool],
         browsable: Sequence[str] = (),
         patience: float = 0.0,
+        is_batched: bool = False,
     ) -> None:
         self._engine, self._recorder, self._control = engine, engine.recorder, engine.control
         self._unit_id, self._browsable, self._patience = unit_id, browsable, patience
         self._record_start, self._may_start = record_start, may_start
+        self._is_batched = is_batched
         self._has_started = False
         self._is_closed = False
         self._waits: set[asyncio.Timeout] = set()
@@ -74,6 +79,9 @@ class Gate:
     async def request(self, request: Request) -> Exchange:
         self._pause_if_asked()
         request = await self._with_fitted_media(request)
+        if self._is_batched:
+            await self._join_batch(request)
+            raise Paused
         self._engine.sender.vet(request)
         await self._engine.sender.prepare(request.provider, request.model)
         pace = self._engine.pacer.of(request.provider)
@@ -243,6 +251,24 @@ class Gate:
             pace.slots.release()
         return answer
 
+    async def _join_batch(self, request: Request) -> None:
+        outbox, request_key = self._engine.outbox, secrets.token_hex(8)
+        service = await outbox.service_of(request.provider, request.model)
+        worst = self._engine.budget.prices.worst_case(request, batch=True)
+        line = service.line(request, request_key)
+
+        def record_sent(label: str) -> None:
+            self.start()
+            self._recorder.record(self._unit_id, ev.Sent(request_key, worst.tokens, worst.usd, batch=label))
+
+        async with outbox.turn:
+            await outbox.make_room(request, service, line)
+            self._pause_if_asked()
+            while shortfall := self._engine.budget.shortfall(worst):
+                await self._wait_for_budget(shortfall)
+                self._pause_if_asked()
+            outbox.add(request, service, line, record_sent)
+
     def _record_sent(self, request: Request, request_key: str, worst: WorstCase) -> None:
         self.start()
         is_remote = self._engine.plan.temporal is not None
@@ -314,7 +340,16 @@ class Gate:
             shortfall = budget.shortfall(worst)
             if shortfall is None:
                 return
-            if not budget.may_get_some_back:
-                control.stop("budget", f"The budget is spent: {shortfall}. Raise it in the plan to go on.")
-                raise Paused
+            await self._wait_for_budget(shortfall)
+
+    async def _wait_for_budget(self, shortfall: str) -> None:
+        """Nothing waits here for a batch. The loop lifts the stop when one has ended, and brings the unit back."""
+        budget = self._engine.budget
+        if budget.may_get_some_back:
             await budget.next_answer()
+            return
+        advice = "Raise it in the plan to go on."
+        if self._recorder.state.batches:
+            advice = "Batches count at their worst case until they are collected."
+        self._control.stop("budget", f"The budget is spent: {shortfall}. {advice}")
+        raise Paused

@@ -1,0 +1,121 @@
+"""Gathering requests into batches, and submitting each batch once."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from haltline.planner.engine.batches.outcomes import Outcomes
+from haltline.planner.engine.control import Control
+from haltline.protocol import events as ev
+from haltline.protocol.faults import Faulted
+from haltline.protocol.messages import Contract, Prompt, Request
+from haltline.protocol.results import Event
+from haltline.protocol.wording import many
+from haltline.runs.recorder import Recorder
+from haltline.runs.state import PLAN
+from haltline.subagents.senders.batches import BatchService, Unanswered
+
+ServiceOf = Callable[[str, str], Awaitable[BatchService]]  # by provider and model
+_Kind = tuple[str, str, Contract, int]
+
+
+@dataclass
+class _Draft:
+    """A batch that requests can still join."""
+
+    label: str
+    service: BatchService
+    lines: list[bytes] = field(default_factory=list)
+    size: int = 0
+
+
+class Outbox:
+    def __init__(self, service_of: ServiceOf, recorder: Recorder, control: Control, outcomes: Outcomes) -> None:
+        self.service_of = service_of
+        self.turn = asyncio.Lock()  # held by the request that is joining, and while a batch is submitted
+        self.submitting: str | None = None  # a label
+        self.submitted: set[str] = set()  # the labels that this process has submitted, or tried to
+        self._recorder, self._control, self._outcomes = recorder, control, outcomes
+        self._drafts: dict[_Kind, _Draft] = {}
+        self._size = 0  # of all drafts
+
+    @property
+    def has_drafts(self) -> bool:
+        return bool(self._drafts)
+
+    async def make_room(self, request: Request, service: BatchService, line: bytes) -> None:
+        """Submit what is full. All drafts together are held to the size of one batch, which bounds the memory."""
+        draft = self._drafts.get(_kind(request))
+        if draft and len(draft.lines) >= service.most_requests:
+            await self._submit(_kind(request))
+        while self._drafts and self._size + _size(line) > service.most_bytes:
+            await self._submit(max(self._drafts, key=lambda kind: self._drafts[kind].size))
+
+    def add(self, request: Request, service: BatchService, line: bytes, record_sent: Callable[[str], None]) -> None:
+        """`record_sent` is given the label of the batch that the request joins."""
+        draft = self._drafts.get(_kind(request)) or self._open(request, service)
+        record_sent(draft.label)
+        self._drafts[_kind(request)] = draft
+        draft.lines.append(line)
+        draft.size += _size(line)
+        self._size += _size(line)
+
+    async def submit_all(self) -> None:
+        async with self.turn:
+            for kind in list(self._drafts):
+                await self._submit(kind)
+
+    def _open(self, request: Request, service: BatchService) -> _Draft:
+        label = f"haltline-{secrets.token_hex(8)}"
+        form = Request(
+            request.provider,
+            request.api,
+            request.model,
+            Prompt("", [], "", ""),
+            request.contract,
+            request.max_tokens,
+            request.timeout,
+            dialect=request.dialect,
+        )
+        stored = self._recorder.contents.put_value(form)
+        self._recorder.record(PLAN, ev.BatchOpened(label, request.provider, request.model, stored))
+        return _Draft(label, service)
+
+    async def _submit(self, kind: _Kind) -> None:
+        draft = self._drafts.pop(kind)
+        self._size -= draft.size
+        self.submitting = draft.label
+        self.submitted.add(draft.label)
+        await self._hand_over(draft)
+        self.submitting = None
+        self._control.wake.set()
+
+    async def _hand_over(self, draft: _Draft) -> None:
+        recorder, control = self._recorder, self._control
+        batch = recorder.state.batches[draft.label]
+        recorder.record(PLAN, ev.BatchBegun(batch.label))
+        await recorder.durable()
+        if control.is_ending:
+            self._outcomes.give_all_back(batch)
+            return
+        what = f"a batch of {many(batch.requests, 'request')}"
+        control.emit(Event("batch", text=f"submitting {what} to {batch.provider}", count=batch.requests))
+        try:
+            batch_id = await draft.service.submit(draft.lines, batch.label)
+        except Faulted as error:
+            self._outcomes.fail_all(batch, error.fault, may_be_billed=False)
+        except Unanswered as error:
+            control.notice(f"{batch.provider} did not confirm {what} ({error}). It is looked for, and not sent again.")
+        else:
+            recorder.record(PLAN, ev.BatchSubmitted(batch.label, batch_id))
+        await recorder.durable()
+
+
+def _kind(request: Request) -> _Kind:
+    """What the requests of one batch have in common, which is all that their replies are judged by."""
+    return request.provider, request.model, request.contract, request.max_tokens
+
+
+def _size(line: bytes) -> int:
+    return len(line) + 1  # with what parts it from the next

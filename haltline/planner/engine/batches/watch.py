@@ -1,0 +1,143 @@
+"""Following one batch to its end: find it if its id was lost, poll it, and record its results as they come."""
+
+import asyncio
+import time
+
+from haltline.briefs.connections.environment import provider_mistakes
+from haltline.planner.engine.parts import Engine
+from haltline.protocol import events as ev
+from haltline.protocol.faults import Faulted, fault
+from haltline.protocol.messages import Request
+from haltline.protocol.results import Event
+from haltline.protocol.wording import many
+from haltline.runs.batch import Batch
+from haltline.runs.state import PLAN
+from haltline.subagents.senders.batches import BatchService, Unanswered
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0  # seconds between two looks
+_SLOWING = 1.5
+_LONGEST_SEARCH = 26 * 3600  # seconds. By then every batch that could be the lost one has expired
+_RESULTS_PER_COMMIT = 200
+
+
+class Watch:
+    def __init__(self, engine: Engine, batch: Batch, *, cancels: bool = False) -> None:
+        self.batch = batch
+        self.is_busy = True  # it has yet to have its first look, or results are coming in
+        self.is_over = False
+        self._engine, self._recorder, self._control = engine, engine.recorder, engine.control
+        self._owes_cancel = cancels
+        self._was_submitted_here = batch.label in engine.outbox.submitted
+        self._said: set[str] = set()
+
+    async def run(self) -> None:
+        """Returns once the batch is over, or cannot be reached by this command, or the command is ending."""
+        pause = _FIRST_PAUSE
+        while self.batch.waiting and not (self.is_over or self._control.is_ending):
+            await self._look()
+            if self.is_over or not self.batch.waiting:
+                break
+            self.is_busy = False
+            self._control.wake.set()
+            await self._control.sleep_until(time.monotonic() + pause)
+            pause = min(_LONGEST_PAUSE, pause * _SLOWING)
+        self.is_busy, self.is_over = False, True
+        self._control.wake.set()
+
+    @property
+    def _name(self) -> str:
+        return f"batch {self.batch.id or self.batch.label} at {self.batch.provider}"
+
+    async def _look(self) -> None:
+        batch = self.batch
+        if why := self._why_out_of_reach():
+            self._leave(why)
+            return
+        try:
+            service = await self._engine.outbox.service_of(batch.provider, batch.model)
+            if batch.id is None:
+                await self._find(service)
+            if batch.id is not None:
+                await self._poll(service, batch.id)
+        except Unanswered as error:
+            self._say_once("unanswered", f"No answer about {self._name} ({error}). It is asked about again later.")
+        except Faulted as error:
+            if error.fault.cause in _UNKNOWN and batch.id:
+                self._lose("batch_unknown", f"{batch.provider} no longer knows batch {batch.id} ({error})")
+            else:  # such as a key that is refused, which says nothing about the batch
+                self._leave(str(error))
+
+    def _why_out_of_reach(self) -> str | None:
+        """The plan may have changed since, and was checked only for what it uses now."""
+        plan, batch = self._engine.plan, self.batch
+        if batch.provider not in plan.providers:
+            return f'the plan no longer has the provider "{batch.provider}"'
+        mistakes = provider_mistakes(plan.providers[batch.provider], self._engine.environ)
+        return next((mistake[0] for _, mistake in mistakes), None)
+
+    async def _find(self, service: BatchService) -> None:
+        batch = self.batch
+        assert batch.submitted is not None
+        if self._was_submitted_here:  # the provider may still be making it
+            await asyncio.sleep(_FIRST_PAUSE)
+        search = await service.find(batch.label, set(batch.waiting), batch.submitted, self._recorder.state.batch_ids)
+        if search.batch_id:
+            self._recorder.record(PLAN, ev.BatchSubmitted(batch.label, search.batch_id))
+        elif search.is_certain:
+            self._control.notice(f"{batch.provider} never got a batch of {many(batch.requests, 'request')}.")
+            self._engine.outcomes.give_all_back(batch, may_go_again=not self._was_submitted_here)
+        elif time.time() - batch.submitted > _LONGEST_SEARCH:
+            self._lose("batch_unconfirmed", f"it cannot be told whether {batch.provider} got this request's batch")
+        elif self._owes_cancel:  # the one that is running may be somebody else's
+            self._leave("its id was lost, and it cannot be told from other batches until it has ended")
+        else:
+            self._say_once("search", f"The id of {self._name} was lost. It can be recognised once it has ended.")
+
+    async def _poll(self, service: BatchService, batch_id: str) -> None:
+        progress = await service.poll(batch_id)
+        if progress.refusal:
+            self._engine.outcomes.fail_all(self.batch, progress.refusal, may_be_billed=False)
+        elif progress.has_ended:
+            await self._collect(service, batch_id)
+        elif self._owes_cancel:
+            await service.cancel(batch_id)
+            self._owes_cancel = False
+        else:
+            self._show(f"{progress.finished:,} of {self.batch.requests:,} finished")
+
+    async def _collect(self, service: BatchService, batch_id: str) -> None:
+        batch, outcomes = self.batch, self._engine.outcomes
+        self.is_busy = True
+        self._show("collecting")
+        form = self._recorder.contents.verbatim_value(batch.opened.form, Request)
+        recorded = 0
+        async for key, answer in service.results(batch_id, lambda key: form if key in batch.waiting else None):
+            if key not in batch.waiting:
+                continue
+            if answer is None:
+                outcomes.give_back(batch, key)
+            else:
+                outcomes.answer(batch, key, answer)
+            recorded += 1
+            if recorded % _RESULTS_PER_COMMIT == 0:
+                await self._recorder.durable()
+        if batch.waiting:
+            self._lose("batch_incomplete", f"{self._name} ended with no result for this request")
+
+    def _lose(self, cause: str, what: str) -> None:
+        failure = fault("interrupted", cause, f"{what}, and it may have been billed")
+        self._engine.outcomes.fail_all(self.batch, failure, may_be_billed=True)
+
+    def _leave(self, why: str) -> None:
+        """The batch stays on record as it is, for a later command."""
+        self.is_over = True
+        self._control.notes.append(self._recorder.redacted(f"The {self._name} is still out: {why}", 600))
+
+    def _show(self, how_far: str) -> None:
+        text = self._recorder.redacted(f"{self._name}: {how_far}")
+        self._control.emit(Event("batch", text=text, count=len(self.batch.waiting)))
+
+    def _say_once(self, topic: str, text: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            self._control.notice(text)
