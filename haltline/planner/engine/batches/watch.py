@@ -6,7 +6,7 @@ import time
 from haltline.briefs.connections.environment import provider_mistakes
 from haltline.planner.engine.parts import Engine
 from haltline.protocol import events as ev
-from haltline.protocol.faults import Faulted, fault
+from haltline.protocol.faults import Fault, Faulted, fault
 from haltline.protocol.messages import Request
 from haltline.protocol.results import Event
 from haltline.protocol.wording import many
@@ -62,10 +62,18 @@ class Watch:
         except Unanswered as error:
             self._say_once("unanswered", f"No answer about {self._name} ({error}). It is asked about again later.")
         except Faulted as error:
-            if error.fault.cause in _UNKNOWN and batch.id:
-                self._lose("batch_unknown", f"{batch.provider} no longer knows batch {batch.id} ({error})")
-            else:  # such as a key that is refused, which says nothing about the batch
-                self._leave(str(error))
+            self._give_up(error.fault)
+
+    def _give_up(self, failure: Fault) -> None:
+        batch = self.batch
+        if failure.cause == "not_found" and batch.id:
+            self._lose("batch_unknown", f"{batch.provider} no longer knows batch {batch.id} ({failure.message})")
+        elif failure.cause == "not_found":
+            self._lose("batch_unconfirmed", f"{batch.provider} does not list its batches ({failure.message})")
+        elif failure.cause == "not_a_reply":  # results that are missing or garbled, twice alike
+            self._engine.outcomes.fail_all(batch, failure, may_be_billed=True)
+        else:  # such as a key that is refused, which says nothing about the batch
+            self._leave(failure.message)
 
     def _why_out_of_reach(self) -> str | None:
         """The plan may have changed since, and was checked only for what it uses now."""
