@@ -82,7 +82,7 @@ async def run_plan(engine: Engine, options: Options) -> Status:
     ]
     if returned := len(engine.outcomes.left_for_next_run):
         control.notes.append(
-            f"{many(returned, 'request')} came back from a batch, not run and not billed. To send again: haltline resume"
+            f"{many(returned, 'request')} came back from a batch unbilled. To send again: haltline resume"
         )
     if not_lifted and not control.stopped:
         control.notes.append(f"Nothing was sent for {many(len(not_lifted), 'unit')} whose halt is not lifted.")
