@@ -18,7 +18,7 @@ def batched(count=5, **keys):
 
 
 def later_stage(**keys):
-    return question("next", after="row", batch=True, **{"canary": 0, **keys})
+    return question("next", for_each={"after": "row"}, batch=True, **{"canary": 0, **keys})
 
 
 def sizes(lab):
@@ -144,9 +144,9 @@ def test_a_refused_key_or_a_removed_provider_loses_no_batch(project, lab):
     leave_out(project)
     lab.release()
     lab.fail("poll", Raw(401, {"error": {"message": "Wrong key."}}))
-    assert "still out" in project.cli("resume", code=5)
+    assert "still out" in project.cli("resume", code=3)
     project.plan(batched(), providers={"other": project.provider()}, roles={"worker": {"model": "other/m"}})
-    assert "no longer has the provider" in project.cli("resume", code=5)
+    assert "no longer has the provider" in project.cli("resume", code=3)
     project.plan(batched())
     assert (haltline.resume().state, len(lab.log)) == ("done", 5)
 
@@ -189,7 +189,7 @@ def test_a_lost_batch_is_waited_for_and_interrupted_only_when_nothing_can_tell(p
     project.api = "anthropic"
     lab.fail("create", Taken())
     leave_out(project)
-    assert "cannot be told" in project.cli("cancel", "--yes", code=5)
+    assert "cannot be told" in project.cli("cancel", "--yes", code=3)
     assert lab.count("cancel") == 0
     monkeypatch.setattr("haltline.planner.engine.batches.watch._LONGEST_SEARCH", 0)
     haltline.resume()
@@ -240,7 +240,7 @@ def test_cancel_asks_and_keeps_what_had_finished_and_sends_nothing(each_api, lab
     leave_out(each_api, batched(), later_stage())
     lab.done_before_cancel = 2
     with pytest.raises(haltline.Refused):
-        haltline.cancel(confirm=False)
+        haltline.api.cancel(None, ".", False)
     assert lab.count("cancel") == 0
-    assert haltline.cancel(confirm=True).batches == 0
+    assert haltline.api.cancel(None, ".", True).batches == 0
     assert (states(each_api).count("done"), len(lab.log)) == (2, 5)

@@ -81,16 +81,17 @@ async def run_plan(engine: Engine, options: Options) -> Status:
         if state.of(unit_id).fault and len(state.of(unit_id).attempts) == count
     ]
     if returned := len(engine.outcomes.left_for_next_run):
-        control.notes.append(
-            f"{many(returned, 'request')} came back from a batch unbilled. To send again: haltline resume"
-        )
+        again = "resume --keep-going" if state.halted and engine.plan.keys.on_halt == "stop" else "resume"
+        came_back = f"{many(returned, 'request')} came back from a batch, not run and not billed."
+        control.notes.append(f"{came_back} To send again: haltline {again}")
     if not_lifted and not control.stopped:
         control.notes.append(f"Nothing was sent for {many(len(not_lifted), 'unit')} whose halt is not lifted.")
     status = conclude(engine).final_status()
     stopped = control.stopped
     if stopped == "streak" and status.state == "done" and not any(unit.stale for unit in status.units):
         stopped = None  # the streak ended with the last unit, so it kept nothing from running
-    return structs.replace(status, stopped=stopped, notes=control.notes, uncommitted=control.uncommitted)
+    notes = [*control.notes, *status.notes]
+    return structs.replace(status, stopped=stopped, notes=notes, uncommitted=control.uncommitted)
 
 
 def conclude(engine: Engine) -> PlanReader:
