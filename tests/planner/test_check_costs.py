@@ -5,7 +5,7 @@ import re
 
 import pytest
 from lab import Raw, gives, reply, sse
-from project import question, rows
+from project import REPOSITORY, question, rows
 
 import haltline
 from haltline import api
@@ -126,3 +126,15 @@ def test_an_unknown_price_or_unknown_items_give_no_number(project):
     priced(project, question("list"), rows({"from": "list", "path": "/found"}))
     found = checked(project)
     assert found.briefs[0].likely_usd > 0 and (found.briefs[1].likely_usd, found.likely_usd) == (None, None)
+
+
+def test_documents_are_priced_by_their_pages(project, lab):
+    """The done files have one page each, and the one that is left has three."""
+    samples = REPOSITORY / "tests/documents/samples"
+    for name in "abcd":
+        project.write(f"in/{name}.pdf", (samples / "invoice.pdf").read_bytes())
+    project.write("in/e.pdf", (samples / "contract.pdf").read_bytes())
+    lab.on("row", gives({}, usage=(300 + 2000, 20)))
+    priced(project, rows({"files": "in/*.pdf"}, context_files=["{{ item }}"]))
+    project.cli("run", "--limit", "4")
+    assert checked(project).likely_usd == pytest.approx((300 + 3 * 2000 + 5 * 20) / 1e6, rel=0.25)
