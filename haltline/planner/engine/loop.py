@@ -13,7 +13,8 @@ from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.descriptors import affordable_concurrency
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.inputs.outline import record_items
-from haltline.planner.rules.schedule import Job, Schedule, Scope
+from haltline.planner.rules.lanes import Job
+from haltline.planner.rules.schedule import Schedule, Scope
 from haltline.planner.rules.step import ApprovedAttempt
 from haltline.protocol import events as ev
 from haltline.protocol.errors import HaltlineError, StorageError, Unreachable, is_machine_trouble, trace_of

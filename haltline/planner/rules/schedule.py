@@ -38,13 +38,11 @@ from typing import Protocol
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.rules.claims import Claim, Claimer, Claims
+from haltline.planner.rules.lanes import Job, Lane, Waiter, new_lane, without_need
 from haltline.planner.rules.step import ApprovedAttempt, Mode
 from haltline.protocol.faults import named
-from haltline.protocol.ids import ModelId
 from haltline.runs.history import UnitHistory
 from haltline.runs.state import State
-
-_RANKS_PER_BRIEF = 2**21  # more than the limit on units
 
 
 class Units(Protocol):
@@ -89,58 +87,6 @@ class Scope:
         return self.selects(unit_id)
 
 
-@dataclass(slots=True, eq=False)
-class Job:
-    unit: Unit
-    rank: int  # its place in the plan's order
-    claims: frozenset[Claim]
-    lane: "_Lane"
-    is_new_work: bool = True  # otherwise it has work or a halt from before, and is looked at whatever else is halted
-    ignores_halts: bool = False  # it may even send while a halt is open
-    attempts_before: int = 0
-    halted_on: str | None = None  # the kind and cause of the halt that it has from before
-    is_collected: bool = False  # a batch has answered it
-
-
-@dataclass(slots=True)
-class _Waiter:
-    """A unit of a later stage, whose own earlier units have not all settled."""
-
-    unit: Unit
-    rank: int
-    waits_for: int
-    is_expected: bool  # it is counted in the total
-
-
-@dataclass(eq=False)
-class _Lane:
-    index: int
-    brief: Brief
-    provider: str
-    waits_for: set[str]  # briefs that must settle, and an earlier stage that must only open
-    later_stages: list["_Lane"] = field(default_factory=list)
-    unsettled_ids: set[str] = field(default_factory=set)  # kept only if there are later stages
-    waiters: dict[str, _Waiter] = field(default_factory=dict)  # by the id of each unit that they wait for
-    places_kept: dict[int, frozenset[Claim]] = field(default_factory=dict)  # by rank, until the unit is placed
-    old_work: deque[Job] = field(default_factory=deque)
-    new_work: deque[Job] = field(default_factory=deque)
-    unsettled: int = 0
-    expected: int = 0  # its share of the total, until it opens
-    running: int = 0
-    canaries_left: int = 0
-
-    @property
-    def streak_name(self) -> str:
-        """Stages run side by side, so the passes of one must not hide that another keeps failing."""
-        return self.brief.id if self.brief.follows or self.later_stages else ""
-
-    def rank(self, number: int) -> int:
-        return self.index * _RANKS_PER_BRIEF + number
-
-    def queue_for(self, job: Job) -> deque[Job]:
-        return self.new_work if job.is_new_work else self.old_work
-
-
 class Schedule:
     def __init__(self, plan: Plan, state: State, units: Units, scope: Scope) -> None:
         self.total = 0  # the jobs of this command, as far as they are known
@@ -165,9 +111,9 @@ class Schedule:
         self._in_batches: dict[str, Job] = {}  # by unit
         self._collected: deque[Job] = deque()
 
-        self._active: list[_Lane] = []  # open lanes that may have a job queued, in order
-        self._dependants: dict[str, list[_Lane]] = {brief_id: [] for brief_id in plan.briefs}
-        self._lanes = {brief.id: _lane(index, brief) for index, brief in enumerate(plan.briefs.values())}
+        self._active: list[Lane] = []  # open lanes that may have a job queued, in order
+        self._dependants: dict[str, list[Lane]] = {brief_id: [] for brief_id in plan.briefs}
+        self._lanes = {brief.id: new_lane(index, brief) for index, brief in enumerate(plan.briefs.values())}
         lanes = list(self._lanes.values())
         self._batching = [lane for lane in lanes if lane.brief.keys.batch]
         for lane in reversed(lanes):  # dependants first, so that what a halted unit needs is found to any depth
@@ -273,13 +219,13 @@ class Schedule:
     def _queue_for(self, job: Job) -> deque[Job]:
         return self._collected if job.is_collected else job.lane.queue_for(job)
 
-    def _is_full(self, lane: _Lane) -> bool:
+    def _is_full(self, lane: Lane) -> bool:
         if lane.canaries_left and lane.running:
             return True
         provider = self._plan.providers.get(lane.provider)
         return provider is not None and self._running_at[lane.provider] >= (provider.concurrency or math.inf)
 
-    def _first_free_job(self, lane: _Lane) -> Job | None:
+    def _first_free_job(self, lane: Lane) -> Job | None:
         while job := self._next_in_line(lane):
             in_the_way = self._running_claims.clash(job.claims, before=math.inf)
             if not in_the_way and job.is_new_work and lane.brief.id not in self._needed_by_halted:
@@ -289,14 +235,14 @@ class Schedule:
             self._parked.setdefault(in_the_way.rank, []).append(job)
         return None
 
-    def _next_in_line(self, lane: _Lane) -> Job | None:
+    def _next_in_line(self, lane: Lane) -> Job | None:
         if lane.old_work:
             return lane.old_work.popleft()
         if lane.new_work and not self._is_held_by_a_halt(lane):
             return lane.new_work.popleft()
         return None
 
-    def _is_held_by_a_halt(self, lane: _Lane) -> bool:
+    def _is_held_by_a_halt(self, lane: Lane) -> bool:
         if lane.canaries_left and self._has_halted_canary(lane):
             return True
         if not self._stops_on_halt:
@@ -305,7 +251,7 @@ class Schedule:
             return self._has_new_halt
         return bool(self._state.halted)
 
-    def _has_halted_canary(self, lane: _Lane) -> bool:
+    def _has_halted_canary(self, lane: Lane) -> bool:
         """An item that could not be sent has not tried the brief, and so says nothing about the others."""
         faults = (self._state.of(unit_id).fault for unit_id in self._state.halted.get(lane.brief.id, ()))
         return any(failure and failure.kind != "bad_input" for failure in faults)
@@ -330,23 +276,23 @@ class Schedule:
             self._queue_for(job).appendleft(job)
             self._activate(job.lane)
 
-    def _activate(self, lane: _Lane) -> None:
+    def _activate(self, lane: Lane) -> None:
         if lane not in self._active:
             insort(self._active, lane, key=self._turn)
 
-    def _turn(self, lane: _Lane) -> tuple[int, int]:
+    def _turn(self, lane: Lane) -> tuple[int, int]:
         first = lane.brief
         while first.follows:
             first = first.follows
         return self._lanes[first.id].index, -lane.index
 
-    def _count_canary(self, lane: _Lane, unit: Unit, history: UnitHistory) -> None:
+    def _count_canary(self, lane: Lane, unit: Unit, history: UnitHistory) -> None:
         if lane.canaries_left and _passed_unaided(history) and not self._units.is_stale(unit):
             lane.canaries_left -= 1
 
     # Filling the lanes
 
-    def _prepare(self, lane: _Lane) -> None:
+    def _prepare(self, lane: Lane) -> None:
         brief, units = lane.brief, self._units.of(lane.brief)
         for needed in brief.whole_needs:
             self._dependants[needed].append(lane)
@@ -378,7 +324,7 @@ class Schedule:
             return False
         return history.state != "done" or self._scope.mode.redo_stale or self._units.owes_verify(unit)
 
-    def _open(self, lanes: list[_Lane]) -> None:
+    def _open(self, lanes: list[Lane]) -> None:
         while lanes:
             lane = lanes.pop()
             brief = lane.brief
@@ -399,22 +345,22 @@ class Schedule:
                 if is_unsettled and lane.later_stages:
                     lane.unsettled_ids.add(unit.id)
             self._activate(lane)
-            lanes += _without_need(lane.later_stages, brief.id)
+            lanes += without_need(lane.later_stages, brief.id)
             if not lane.unsettled:
-                lanes += _without_need(self._dependants[brief.id], brief.id)
+                lanes += without_need(self._dependants[brief.id], brief.id)
 
     def _give_up_place(self, rank: int, claims: frozenset[Claim]) -> None:
         self._unsettled_claims.remove(rank, claims)
         self._unpark(rank)
 
-    def _wait_or_place(self, lane: _Lane, unit: Unit, rank: int) -> bool:
+    def _wait_or_place(self, lane: Lane, unit: Unit, rank: int) -> bool:
         """For a later stage. Returns whether the unit is unsettled."""
         assert lane.brief.follows
         earlier = self._lanes[lane.brief.follows.id]
         awaited = [unit_id for unit_id in self._units.awaited_by(unit) if unit_id in earlier.unsettled_ids]
         if not awaited:
             return self._place(lane, unit, rank, is_skipped=self._units.is_row_skipped(unit))
-        waiter = _Waiter(unit, rank, len(awaited), self._is_expected(unit))
+        waiter = Waiter(unit, rank, len(awaited), self._is_expected(unit))
         lane.waiters.update(dict.fromkeys(awaited, waiter))
         self.total += waiter.is_expected
         if self._may_yet_write(unit, self._state.of(unit.id)) and (claims := self._claimer.claims(unit)):
@@ -422,7 +368,7 @@ class Schedule:
             self._unsettled_claims.add(rank, claims)
         return True
 
-    def _settle(self, lane: _Lane, unit_id: str) -> list[_Lane]:
+    def _settle(self, lane: Lane, unit_id: str) -> list[Lane]:
         """Place the units that waited for this one. Returns the lanes that may now open."""
         freed = []
         lane.unsettled_ids.discard(unit_id)
@@ -442,10 +388,10 @@ class Schedule:
                 freed += self._settle(later, waiter.unit.id)
         lane.unsettled -= 1
         if not lane.unsettled:
-            freed += _without_need(self._dependants[lane.brief.id], lane.brief.id)
+            freed += without_need(self._dependants[lane.brief.id], lane.brief.id)
         return freed
 
-    def _place(self, lane: _Lane, unit: Unit, rank: int, *, is_skipped: bool) -> bool:
+    def _place(self, lane: Lane, unit: Unit, rank: int, *, is_skipped: bool) -> bool:
         """Queue the unit, if it is to have a turn. Returns whether it is unsettled."""
         history = self._state.of(unit.id)
         is_decision = self._scope.targets is not None
@@ -485,20 +431,6 @@ class Schedule:
         if history.skip:
             return history.skip.by_person or is_skipped
         return False
-
-
-def _lane(index: int, brief: Brief) -> _Lane:
-    waits_for = set(brief.whole_needs)
-    if brief.follows:
-        waits_for.add(brief.follows.id)
-    return _Lane(index, brief, ModelId.parse(brief.keys.model or "").provider, waits_for)
-
-
-def _without_need(lanes: Sequence[_Lane], brief_id: str) -> list[_Lane]:
-    """These lanes no longer wait for that brief. Returns those that wait for no other."""
-    for lane in lanes:
-        lane.waits_for.discard(brief_id)
-    return [lane for lane in lanes if not lane.waits_for]
 
 
 def _passed_unaided(history: UnitHistory) -> bool:
