@@ -244,3 +244,14 @@ def test_cancel_asks_and_keeps_what_had_finished_and_sends_nothing(each_api, lab
     assert lab.count("cancel") == 0
     assert haltline.api.cancel(None, ".", True).batches == 0
     assert (states(each_api).count("done"), len(lab.log)) == (2, 5)
+
+
+@pytest.mark.parametrize("at_first", [False, True])
+def test_switching_batch_lifts_no_halt_and_makes_nothing_stale(project, lab, at_first):
+    lab.on("row", GOOD, Says("Sure."))
+    project.plan(batched(2) | {"batch": at_first}, concurrency=1)
+    project.cli("run", code=3)
+    project.plan(batched(2) | {"batch": not at_first})
+    units = haltline.run().units
+    assert sorted((unit.state, unit.stale) for unit in units) == [("done", False), ("halted", False)]
+    assert len(lab.log) == 2
