@@ -102,7 +102,7 @@ class Brief:
     @property
     def takes_any_text(self) -> bool:
         """Whether its reply is a coding agent's last message as it stands, and not a JSON object."""
-        return self.agent is not None and self.contract.schema is None and not self.contract.review
+        return self.agent is not None and not self.contract.has_fields
 
     @property
     def lists_files(self) -> bool:

@@ -108,6 +108,11 @@ class Contract(Struct, frozen=True):
     review: bool = False
     unwrap: tuple[str, ...] = ()
 
+    @property
+    def has_fields(self) -> bool:
+        """Whether it asks for a result or a verdict. If not, a coding agent may end with any text."""
+        return self.schema is not None or self.review
+
 
 class Prompt(Struct, frozen=True, omit_defaults=True):
     system: str

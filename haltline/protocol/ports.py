@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from haltline.protocol.messages import Assignment, Call, Exchange, Report, Request, ToolResult
+from haltline.protocol.messages import Call, Exchange, Request, ToolResult
 
 
 class Paused(Exception):
@@ -46,8 +46,3 @@ class Gate(Protocol):
 
     async def paused(self) -> None:
         """Returns once the run is interrupted by Ctrl-C, or must stop for trouble with this machine."""
-
-
-class Subagent(Protocol):
-    async def work(self, assignment: Assignment, gate: Gate) -> Report:
-        """Make one attempt. Faults and pauses are reported, not raised."""

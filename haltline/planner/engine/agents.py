@@ -30,7 +30,7 @@ async def going_on(
         start, set_aside = await asyncio.to_thread(to_go_on_from, unit, worked, engine.workspace.files.digest)
     turns_left = assignment.max_turns
     if step.resumes:
-        turns_left -= sum(bool(each.received and not each.received.fault) for each in step.resumes.requests)
+        turns_left -= step.resumes.turns
         if step.resumes.started.note:
             note = engine.recorder.contents.verbatim_text(step.resumes.started.note)
     request = assignment.request

@@ -101,7 +101,7 @@ class _Attempt:
             message = "the agent ended without a request to the relay; check that it uses the address it is given"
             return self._failed(fault("agent_failed", "no_request", message))
         contract, output = self._request.contract, self._workplace.output()
-        if contract.schema is None and not contract.review:
+        if not contract.has_fields:
             summary = _shortened(ended.stdout.strip() or self._relay.last_text.strip())
             return Report(reply=msgspec.json.encode(Reply(summary)).decode(), output=output)
         try:

@@ -44,14 +44,10 @@ def judged_output(
     return Exchange(turn=turn if calls else None, body=body, text=text, final=final)
 
 
-def _wants_object(request: Request) -> bool:
-    return request.contract.schema is not None or request.contract.review
-
-
 def _final_call(request: Request, response: Response, raw_calls: list[tuple[str, str, str]]) -> str | None:
     final = None
     for _, name, raw_arguments in raw_calls:
-        if name == _FINAL_TOOL and _wants_object(request):
+        if name == _FINAL_TOOL and request.contract.has_fields:
             try:
                 final = judge(raw_arguments, request.contract)
             except Faulted:
@@ -71,9 +67,9 @@ def _final_text(request: Request, text: str) -> str | None:
             return None
         raise Faulted("invalid_json", "empty", "the reply has no text")
     output_format = _output_format(forwarded.body)
-    if _wants_object(request) and _is_for_the_reply(output_format):
+    if request.contract.has_fields and _is_for_the_reply(output_format):
         return judge(text, request.contract)
-    if _wants_object(request) and _awaits_final_call(forwarded.body) and not forwarded.may_be_empty:
+    if request.contract.has_fields and _awaits_final_call(forwarded.body) and not forwarded.may_be_empty:
         return judge(text, request.contract)
     if output_format.get("type") in ("json_schema", "json_object"):  # the agent's own, for a step of its own
         try:

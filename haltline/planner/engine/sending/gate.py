@@ -31,7 +31,7 @@ import math
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending import attachments
@@ -39,7 +39,7 @@ from haltline.planner.engine.sending.pacing import Departure, Pace, is_turned_aw
 from haltline.planner.engine.sending.prices import WorstCase
 from haltline.planner.workspace.browse import browse
 from haltline.protocol import events as ev
-from haltline.protocol.errors import HaltlineError, is_machine_trouble
+from haltline.protocol.errors import is_machine_trouble
 from haltline.protocol.faults import Faulted
 from haltline.protocol.ids import UnitId
 from haltline.protocol.messages import Call, Exchange, Request, ToolResult
@@ -157,10 +157,8 @@ class Gate:
             self._waits.pop().reschedule(0)
 
     async def paused(self) -> None:
-        with suppress(HaltlineError):
-            while not self._control.is_interrupted:
-                self._control.raise_if_failed()
-                await self._control.sleep_until(time.monotonic() + _LOOK_EVERY)
+        while not self._control.is_ending:
+            await self._control.sleep_until(time.monotonic() + _LOOK_EVERY)
 
     def start(self) -> None:
         """Put the attempt on record, if it is not yet."""
