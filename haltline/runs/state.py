@@ -58,6 +58,14 @@ class State:
     def of(self, unit_id: str) -> UnitHistory:
         return self.units.get(unit_id, _UNTOUCHED)
 
+    def unfinished(self) -> list[str]:
+        """The units with an open attempt, a decision or a journal, except those that wait in a batch."""
+        return [
+            unit_id
+            for unit_id, history in self.units.items()
+            if (history.open_attempt or history.decision or history.journal) and not history.is_in_a_batch
+        ]
+
     def apply(self, unit_id: str, at: float, event: ev.Event) -> None:
         if unit_id == PLAN:
             assert isinstance(event, ev.PlanEvent)
