@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import force_setattr
@@ -24,6 +24,13 @@ _decode = msgspec.json.Decoder(ev.Event).decode
 _NO_MARK = Mark()
 
 
+class Place(NamedTuple):
+    """A row of `events`. Its checksum tells it from the row with that number in another ledger."""
+
+    seq: int
+    checksum: int
+
+
 class Ledger:
     """Appended events and contents wait in memory, and `commit` makes them durable together."""
 
@@ -36,6 +43,25 @@ class Ledger:
         self._contents: dict[str, tuple[str, int, bytes]] = {}
         self._failure: StorageError | None = None
         self._has_written = False
+        self.was_touched = False  # whether someone has been at the files since the last writer closed them
+
+    @property
+    def home(self) -> Path | None:
+        """None if the ledger is in memory."""
+        return self._home
+
+    @property
+    def has_pending(self) -> bool:
+        """Whether events were appended that are not yet committed."""
+        return bool(self._events)
+
+    @property
+    def end(self) -> Place:
+        """The last committed row."""
+        return self._place_where("true ORDER BY seq DESC LIMIT 1")
+
+    def holds(self, place: Place) -> bool:
+        return self._place_where("seq = ?", place.seq) == place
 
     @property
     def loss(self) -> StorageError | None:
@@ -95,9 +121,17 @@ class Ledger:
         return row[2], bool(row[1])
 
     def read(self, plan: str) -> Iterator[ev.Record]:
-        if self._custody:  # all of it was checked when it was opened
-            return _records(self._db.execute(f"SELECT {COLUMNS} FROM events WHERE +plan = ? ORDER BY seq", [plan]))
+        return (record for _, record in self.read_after(plan, 0))
+
+    def read_after(self, plan: str, seq: int) -> Iterator[tuple[int, ev.Record]]:
+        """The committed events in later rows, each with the number of its row."""
+        if seq or self._custody:
+            return _records(self._events_where("seq > ? AND +plan = ? ORDER BY seq", seq, plan))
         return _records(row for row, _ in integrity.checked_events(self._db, self._mark) if row[1] == plan)
+
+    def read_unit(self, plan: str, unit: str, upto: int) -> list[tuple[int, ev.Record]]:
+        """One unit's committed events as far as that row, each with the number of its row."""
+        return list(_records(self._events_where("plan = ? AND unit = ? AND seq <= ? ORDER BY seq", plan, unit, upto)))
 
     def read_some(self, plan: str, units: Sequence[str], briefs: Sequence[str] = ()) -> Iterator[ev.Record]:
         """The events of the plan itself, of these units, and of all units of these briefs."""
@@ -105,7 +139,7 @@ class Ledger:
         spans += [(f"{brief}:", f"{brief}:\U0010ffff") for brief in briefs]
         where = "plan = ? AND unit BETWEEN ? AND ?"
         rows = {row[0]: row for low, high in spans for row in self._events_where(where, plan, low, high)}
-        return _records(rows[seq] for seq in sorted(rows))
+        return (record for _, record in _records(rows[seq] for seq in sorted(rows)))
 
     def last_writer(self) -> tuple[str, bool] | None:
         """The plan that was written last, and whether its writer has yet to close."""
@@ -159,6 +193,10 @@ class Ledger:
         with suppress(OSError, sqlite3.Error):
             self._write()
 
+    def _place_where(self, condition: str, *values: object) -> Place:
+        row = next(self._events_where(condition, *values), None)
+        return Place(row[0], integrity.check_event(row)) if row else Place(0, 0)
+
     def _events_where(self, condition: str, *values: object) -> Iterator[Row]:
         for row in self._rows(f"SELECT {COLUMNS} FROM events WHERE {condition}", *values):
             try:
@@ -191,7 +229,7 @@ class Ledger:
 
 
 @contextmanager
-def for_writing(root: Path) -> Iterator[Ledger]:
+def for_writing(root: Path, *, checks_all: bool = True) -> Iterator[Ledger]:
     """The whole ledger is checked first, so that nothing is sent on the word of a damaged one."""
     with closing(Custody(root)) as held:
         try:
@@ -226,13 +264,13 @@ def in_memory() -> Iterator[Ledger]:
         yield Ledger(db)
 
 
-def _records(rows: Iterable[Row]) -> Iterator[ev.Record]:
+def _records(rows: Iterable[Row]) -> Iterator[tuple[int, ev.Record]]:
     moment = 0.0
     try:
         for row in rows:
             if row[3] != moment:  # the events of one commit share one object for their time
                 moment = row[3]
-            yield row[2], moment, _shared(_event(row))
+            yield row[0], (row[2], moment, _shared(_event(row)))
     except READ_ERRORS as error:
         raise _unreadable(error) from None
 
