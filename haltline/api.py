@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from haltline.planner.commands.select import Selection
     from haltline.planner.engine.parts import Engine
     from haltline.protocol.drafts import Draft
+    from haltline.protocol.glance import Glance
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -52,6 +53,7 @@ Units = str | Sequence[str] | None  # an id or a glob, or several ids
 Inputs = Mapping[str, str | int | float] | None  # those that are left out keep their last values
 Confirm = bool | Callable[[Proposal], bool]
 Listener = Callable[[Event], None] | None
+UnitSink = Callable[[results.Unit], None] | None  # is given every unit in the plan's order, at the end
 
 
 def _blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
@@ -96,11 +98,11 @@ async def arun(
 
     With `detach` it does not wait for batches, and `batches` in the status says how many are still out.
     """
-    from haltline.planner.commands.run import Options, run_plan
-
-    options = Options(True, resend, keep_going, _several(only), limit, _several(redo), fresh, confirm, detach=detach)
-    async with _writing(plan, workspace, on_event, commit=commit, inputs=inputs) as engine:
-        return await run_plan(engine, options)
+    units: list[results.Unit] = []
+    options: dict[str, Any] = {"only": only, "limit": limit, "redo": redo, "fresh": fresh, "detach": detach}
+    options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirm, "inputs": inputs}
+    found = await aadvance(plan, workspace, redo_stale=True, on_event=on_event, on_unit=units.append, **options)
+    return msgspec.structs.replace(found.status, units=units)
 
 
 async def aresume(
@@ -119,11 +121,11 @@ async def aresume(
     on_event: Listener = None,
 ) -> Status:
     """Finish what is not done, as far as the stop rule allows. Done units are not paid for again."""
-    from haltline.planner.commands.run import Options, run_plan
-
-    options = Options(False, resend, keep_going, _several(only), limit, _several(redo), False, confirm, detach=detach)
-    async with _writing(plan, workspace, on_event, commit=commit, inputs=inputs) as engine:
-        return await run_plan(engine, options)
+    units: list[results.Unit] = []
+    options: dict[str, Any] = {"only": only, "limit": limit, "redo": redo, "detach": detach}
+    options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirm, "inputs": inputs}
+    found = await aadvance(plan, workspace, redo_stale=False, on_event=on_event, on_unit=units.append, **options)
+    return msgspec.structs.replace(found.status, units=units)
 
 
 async def aexperiment(
@@ -223,8 +225,7 @@ def status(plan: Source = None, *, summary: bool = False, workspace: Location = 
     With `summary` its list of units is empty, and `counts` says how many are in each state.
     """
     with _reading(plan, workspace) as reader:
-        found = reader.final_status()
-    return msgspec.structs.replace(found, units=[]) if summary else found
+        return reader.glance().status if summary else reader.status()
 
 
 def inspect(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.UnitDetail:
@@ -268,6 +269,13 @@ def export(plan: Source = None, *, wide: bool = False, workspace: Location = "."
     return rows
 
 
+def glance(plan: Source, workspace: Location, on_unit: UnitSink = None) -> Glance:
+    with _reading(plan, workspace) as reader:
+        found = reader.glance()
+        _list_units(reader, on_unit)
+        return found
+
+
 def last_request(unit: str, plan: Source, workspace: Location) -> dict[str, Any]:
     with _reading(plan, workspace, unit) as reader:
         reader.find(unit)
@@ -285,7 +293,7 @@ def suggestions(unit: str | None, plan: Source, workspace: Location = ".") -> li
     """The commands in `next`, for one unit or for the whole plan, with what each of them does."""
     with _reading(plan, workspace, unit) as reader:
         if unit is None:
-            return reader.plan_suggestions(reader.final_status().units)
+            return reader.plan_suggestions(reader.glance().whole)
         found = reader.find(unit)
         return reader.suggestions(reader.view(unit, found), found)
 
@@ -367,11 +375,37 @@ async def aundo(unit: str, plan: Source, workspace: Location, confirm: Confirm) 
         return await undo(engine, _selection(unit, None, None), confirm)
 
 
-async def acancel(plan: Source, workspace: Location, confirm: Confirm, *, on_event: Listener = None) -> Status:
+async def aadvance(
+    plan: Source,
+    workspace: Location = ".",
+    *,
+    inputs: Inputs = None,
+    only: Sequence[str] = (),
+    redo: Sequence[str] = (),
+    commit: bool = False,
+    on_event: Listener = None,
+    on_unit: UnitSink = None,
+    **options: Any,
+) -> Glance:
+    """`run` or `resume`, keeping nothing for every unit. `options` are the rest of the planner's `Options`."""
+    from haltline.planner.commands.run import Options, reader_of, run_plan
+
+    async with _writing(plan, workspace, on_event, commit=commit, inputs=inputs) as engine:
+        found = await run_plan(engine, Options(only=_several(only), redo=_several(redo), **options))
+        _list_units(reader_of(engine), on_unit)
+        return found
+
+
+async def acancel(
+    plan: Source, workspace: Location, confirm: Confirm, *, on_event: Listener = None, on_unit: UnitSink = None
+) -> Glance:
     from haltline.planner.commands.cancel import cancel
+    from haltline.planner.commands.run import reader_of
 
     async with _writing(plan, workspace, on_event, sends=False) as engine:  # only the batches' own keys are needed
-        return await cancel(engine, confirm)
+        found = await cancel(engine, confirm)
+        _list_units(reader_of(engine), on_unit)
+        return found
 
 
 async def atrial(
@@ -434,6 +468,7 @@ experiment = _blocking(aexperiment)
 revise = _blocking(arevise)
 resolve = _blocking(aresolve)
 ask = _blocking(aask)
+advance = _blocking(aadvance)
 undo = _blocking(aundo)
 cancel = _blocking(acancel)
 trial = _blocking(atrial)
@@ -476,6 +511,12 @@ def _selection(unit: Units, kind: str | None, cause: str | None) -> Selection:
     if not unit:
         raise Refused("the list of units is empty")
     return Selection(None, kind, cause, unit)
+
+
+def _list_units(reader: PlanReader, on_unit: UnitSink) -> None:
+    if on_unit:
+        for view in reader.views():
+            on_unit(view)
 
 
 def _advised(reader: PlanReader, unit: results.UnitDetail) -> results.UnitDetail:

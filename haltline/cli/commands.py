@@ -32,9 +32,10 @@ from haltline.cli.options import (
     complete_unit,
     given_inputs,
 )
-from haltline.cli.showing import print_exactly, print_json, show_query, show_work, showing_errors
+from haltline.cli.showing import print_exactly, print_json, show_query, show_run, show_work, showing_errors
 from haltline.protocol.errors import Interrupted, Refused
-from haltline.protocol.results import Diff, PlanDiff, Settled, Status
+from haltline.protocol.glance import Glance
+from haltline.protocol.results import Diff, PlanDiff, Settled
 from haltline.views import drafts, evidence, export, markdown, measures, plans
 from haltline.views import status as status_view
 from haltline.views.live import Progress
@@ -87,13 +88,7 @@ def run(
     """Do what is not done, and redo what is stale. PLAN defaults to plan.yaml."""
     options: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or (), "fresh": fresh, "detach": detach}
     options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
-    exit_code = partial(_run_exit_code, narrowed=bool(only or limit), detached=detach)
-    show_work(
-        json,
-        lambda emit: api.run(file or plan or "plan.yaml", inputs=given_inputs(set_), on_event=emit, **options),
-        _show_run,
-        exit_code,
-    )
+    _advance(file or plan or "plan.yaml", set_, json, redo_stale=True, **options)
 
 
 @app.command()
@@ -114,23 +109,16 @@ def resume(
     """Finish what is not done, never paying again for what is."""
     options: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or (), "detach": detach}
     options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
-    exit_code = partial(_run_exit_code, narrowed=bool(only or limit), detached=detach)
-    show_work(
-        json,
-        lambda emit: api.resume(file or plan, inputs=given_inputs(set_), on_event=emit, **options),
-        _show_run,
-        exit_code,
-    )
+    _advance(file or plan, set_, json, redo_stale=False, **options)
 
 
 @app.command()
 def cancel(plan: Plan = None, yes: Yes = False, json: Json = False) -> None:
     """Cancel the batches that are out, and keep what they had finished."""
-    show_work(
+    show_run(
         json,
-        lambda emit: api.cancel(plan, ".", confirmer(yes), on_event=emit),
-        _show_run,
-        lambda found: 3 if found.batches else 0,
+        lambda emit, on_unit: api.cancel(plan, ".", confirmer(yes), on_event=emit, on_unit=on_unit),
+        lambda found: 3 if found.status.batches else 0,
     )
 
 
@@ -157,7 +145,10 @@ def status(
     json: Json = False,
 ) -> None:
     """Show the plan at a glance."""
-    show_query(json, lambda: api.status(plan, summary=summary), status_view.status)
+    if summary or json:
+        show_query(json, lambda: api.status(plan, summary=summary), status_view.totals)
+    else:
+        show_query(json, lambda: api.glance(plan, "."), status_view.status)
 
 
 @app.command()
@@ -483,18 +474,20 @@ def _show_patch(out: Console, found: PlanDiff) -> None:
         print_exactly(found.diff)
 
 
-def _show_run(out: Console, found: Status) -> None:
-    if out.is_terminal:
-        out.print()
-    status_view.status(out, found)
+def _advance(plan: str | None, set_: list[str] | None, json: bool, **options: Any) -> None:
+    def work(emit: Progress, on_unit: api.UnitSink) -> Glance:
+        return api.advance(plan, inputs=given_inputs(set_), on_event=emit, on_unit=on_unit, **options)
+
+    narrowed = bool(options["only"] or options["limit"])
+    show_run(json, work, partial(_run_exit_code, narrowed=narrowed, detached=options["detach"]))
 
 
-def _run_exit_code(found: Status, *, narrowed: bool, detached: bool) -> int:
+def _run_exit_code(found: Glance, *, narrowed: bool, detached: bool) -> int:
     """Pending units are no failure only when the run was narrowed."""
-    if detached and found.batches:
+    if detached and found.status.batches:
         return 5
     fine = ("done", "skipped", "pending") if narrowed else ("done", "skipped")
-    if found.stopped or found.uncommitted or any(unit.state not in fine for unit in found.units):
+    if found.status.stopped or found.status.uncommitted or any(state not in fine for state in found.whole.counts):
         return 3
     return 0
 

@@ -5,14 +5,17 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import typer
+from msgspec import structs
 from rich.console import Console
 
+from haltline.api import UnitSink
 from haltline.protocol.errors import HaltlineError, Interrupted, PlanError
-from haltline.protocol.results import Problem, Status
-from haltline.views import export, github, plans
+from haltline.protocol.glance import Glance
+from haltline.protocol.results import Problem, Unit
+from haltline.views import export, github, plans, status
 from haltline.views.live import Progress
 from haltline.views.text import console, say
 
@@ -30,18 +33,36 @@ def show_work(
 ) -> None:
     """A command that shows progress. If it is interrupted, what it did until then is still shown."""
     with showing_errors(json=json):
-        try:
-            with Progress() as progress:
-                found = work(progress)
-            code = exit_code(found)
-        except Interrupted as interrupted:
-            if interrupted.result is None:
-                raise
-            found, code = interrupted.result, 130  # type: ignore[assignment]
-        if isinstance(found, Status):
-            _summarize_for_github(found)
+        found, code = _outcome(work, exit_code)
         _show(json, found, show)
     raise typer.Exit(code)
+
+
+def show_run(json: bool, work: Callable[[Progress, UnitSink], Glance], exit_code: Callable[[Glance], int]) -> None:
+    """As `show_work`, for a command that ends with the plan's status. Only JSON lists the units."""
+    units: list[Unit] = []
+    with showing_errors(json=json):
+        found, code = _outcome(lambda progress: work(progress, units.append if json else None), exit_code)
+        _summarize_for_github(found)
+        if json:
+            print_json(structs.replace(found.status, units=units))
+        else:
+            out = console()
+            if out.is_terminal:
+                out.print()
+            status.status(out, found)
+    raise typer.Exit(code)
+
+
+def _outcome(work: Callable[[Progress], T], exit_code: Callable[[T], int]) -> tuple[T, int]:
+    try:
+        with Progress() as progress:
+            found = work(progress)
+    except Interrupted as interrupted:
+        if interrupted.result is None:
+            raise
+        return cast("T", interrupted.result), 130
+    return found, exit_code(found)
 
 
 def _show(json: bool, found: T, show: Callable[[Console, T], None]) -> None:
@@ -84,7 +105,7 @@ def print_exactly(text: str) -> None:
     sys.stdout.buffer.write(text.encode())
 
 
-def _summarize_for_github(found: Status) -> None:
+def _summarize_for_github(found: Glance) -> None:
     if file := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with Path(file).open("a", encoding="utf-8", newline="") as stream:

@@ -1,30 +1,29 @@
 """A run's halts, as the Markdown of a GitHub Actions step summary."""
 
 import re
-from collections import Counter
 
 from haltline.protocol.faults import named
+from haltline.protocol.glance import NAMED_UNITS, Glance
 from haltline.protocol.redact import visible
-from haltline.protocol.results import Status
-from haltline.views import groups
 from haltline.views.status import batches_out
 from haltline.views.text import short, some, spent
 
 _GROUPS = 50
 
 
-def summary(status: Status) -> str:
-    counts = ", ".join(f"{n:,} {state}" for state, n in Counter(unit.state for unit in status.units).items())
+def summary(glance: Glance) -> str:
+    status = glance.status
+    counts = ", ".join(f"{n:,} {state}" for state, n in glance.whole.counts.items())
     lines = [
         f"### haltline: {_code(status.plan)} is {status.state}",
         "",
         f"{counts}. Spent: {spent(status.usage)}.",
         "",
     ]
-    for fault, units in groups.by_cause(status.units)[:_GROUPS]:
-        ids = some([unit.id for unit in units], 5)
+    for halts in glance.whole.causes()[:_GROUPS]:
+        ids, fault = some(halts.first, NAMED_UNITS, of=halts.count), halts.fault
         cause = named(fault)
-        lines.append(f"- **{len(units):,}** halted on {_code(cause)}: {_code(ids)}. First: {_code(fault.message)}")
+        lines.append(f"- **{halts.count:,}** halted on {_code(cause)}: {_code(ids)}. First: {_code(fault.message)}")
     if status.batches:
         lines.append(f"- {batches_out(status)}")
     lines += [f"- {_code(note)}" for note in status.notes]

@@ -1,29 +1,37 @@
 """A plan at a glance, on one screen however many units it has; and its queue."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from rich.console import Console
 from rich.text import Text
 
 from haltline.protocol.faults import named
+from haltline.protocol.glance import Glance, Halts, Summary
 from haltline.protocol.results import Queue, Status, Unit, UnitState
 from haltline.protocol.wording import many
-from haltline.views import groups
 from haltline.views.text import STYLES, Piece, command, cured, say, short, some, spent, state, table, text
 
 _ROWS, _GROUPS = 12, 4
 _ORDER: tuple[UnitState, ...] = ("done", "running", "halted", "held", "pending", "skipped")
 
 
-def status(out: Console, found: Status) -> None:
-    units = found.units
-    say(out, (found.plan, "bold"), "  ", state(found.state), "  ", _counts(units) if units else _by_state(found.counts))
-    if len(units) > _ROWS:
-        _brief_rows(out, units)
-        _causes(out, units)
-    elif units:
-        _unit_rows(out, units)
+def status(out: Console, glance: Glance) -> None:
+    found = glance.status
+    say(out, (found.plan, "bold"), "  ", state(found.state), "  ", _counts(glance.whole))
+    if glance.few:
+        _unit_rows(out, glance.few)
+    elif glance.briefs:
+        _brief_rows(out, glance.briefs)
+        _causes(out, glance.whole.causes())
+    _ending(out, found)
+
+
+def totals(out: Console, found: Status) -> None:
+    say(out, (found.plan, "bold"), "  ", state(found.state), "  ", _by_state(found.counts))
+    _ending(out, found)
+
+
+def _ending(out: Console, found: Status) -> None:
     say(out, ("Spent: ", "dim"), spent(found.usage))
     if found.batches:
         say(out, (batches_out(found), "cyan"))
@@ -73,12 +81,11 @@ def _unit_rows(out: Console, units: Sequence[Unit]) -> None:
     table(out, ["", "", ""], ((unit.id, state(unit.state), _about(unit, room)) for unit in units))
 
 
-def _brief_rows(out: Console, units: Sequence[Unit]) -> None:
+def _brief_rows(out: Console, briefs: Mapping[str, Summary]) -> None:
     """If not all briefs fit, those with work left are the ones shown."""
-    briefs = groups.by_brief(units)
-    unsettled_first = sorted(briefs, key=lambda name: all(unit.state in ("done", "skipped") for unit in briefs[name]))
+    unsettled_first = sorted(briefs, key=lambda name: briefs[name].is_settled)
     listed = set(unsettled_first[: _ROWS - _GROUPS])
-    table(out, ["", ""], ((name, _counts(members)) for name, members in briefs.items() if name in listed))
+    table(out, ["", ""], ((name, _counts(summary)) for name, summary in briefs.items() if name in listed))
     if rest := len(briefs) - len(listed):
         say(out, (f"and {rest:,} more briefs", "dim"), indent=2)
 
@@ -88,15 +95,15 @@ def _by_state(counts: Mapping[UnitState, int]) -> Text:
     return Text(", ").join(parts) if parts else text("no units")
 
 
-def _counts(units: Sequence[Unit]) -> Text:
+def _counts(summary: Summary) -> Text:
     marks = {
-        "stale": sum(unit.stale for unit in units),
-        "by fallback": sum(unit.used_fallback for unit in units),
-        "by a person's word": sum(unit.via == "human" for unit in units),
-        "with gaps": sum(bool(unit.gaps) for unit in units),
+        "stale": summary.stale,
+        "by fallback": summary.by_fallback,
+        "by a person's word": summary.by_person,
+        "with gaps": summary.with_gaps,
     }
     marked = ", ".join(f"{count:,} {word}" for word, count in marks.items() if count)
-    line = _by_state(Counter(unit.state for unit in units))
+    line = _by_state(summary.counts)
     if marked:
         return text(line, (f" ({marked})", "yellow"))
     return line
@@ -127,14 +134,13 @@ def _remarks(unit: Unit) -> list[str]:
     return remarks
 
 
-def _causes(out: Console, units: Sequence[Unit]) -> None:
-    causes = groups.by_cause(units)
+def _causes(out: Console, causes: Sequence[Halts]) -> None:
     if not causes:
         return
     say(out, ("Halted on:", "dim"))
     rows = (
-        (f"{len(halted):,}", (named(fault), "red"), some([unit.id for unit in halted], 1))
-        for fault, halted in causes[:_GROUPS]
+        (f"{halts.count:,}", (named(halts.fault), "red"), some(halts.first, 1, of=halts.count))
+        for halts in causes[:_GROUPS]
     )
     table(out, ["", "", ""], rows, right=[0])
     if rest := causes[_GROUPS:]:

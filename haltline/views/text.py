@@ -142,11 +142,12 @@ def spent(spend: Spend) -> str:
     return words
 
 
-def some(names: Sequence[str], most: int = 3) -> str:
-    """The first few names, and how many more there are."""
+def some(names: Sequence[str], most: int = 3, *, of: int | None = None) -> str:
+    """The first few names, and how many more there are. `of` is the number of all, if `names` are only the first."""
     words = ", ".join(short(name, 40) for name in names[:most])
-    if len(names) > most:
-        words += f" and {len(names) - most:,} more"
+    count = len(names) if of is None else of
+    if count > most:
+        words += f" and {count - most:,} more"
     return words
 
 

@@ -242,7 +242,7 @@ def test_cancel_asks_and_keeps_what_had_finished_and_sends_nothing(each_api, lab
     with pytest.raises(haltline.Refused):
         haltline.api.cancel(None, ".", False)
     assert lab.count("cancel") == 0
-    assert haltline.api.cancel(None, ".", True).batches == 0
+    assert haltline.api.cancel(None, ".", True).status.batches == 0
     assert (states(each_api).count("done"), len(lab.log)) == (2, 5)
 
 

@@ -1,5 +1,7 @@
 """`cancel`: end the batches that are out, and keep what they had finished."""
 
+from dataclasses import replace
+
 from msgspec import structs
 
 from haltline.planner.commands.consent import Confirm, require_consent
@@ -8,13 +10,14 @@ from haltline.planner.engine.batches.watch import Watch
 from haltline.planner.engine.loop import drive, task_group
 from haltline.planner.engine.parts import Engine
 from haltline.planner.rules.schedule import Scope
-from haltline.protocol.results import Proposal, Status
+from haltline.protocol.glance import Glance
+from haltline.protocol.results import Proposal
 from haltline.protocol.wording import many
 
 _KEPT = "What the provider has finished is billed and kept. The other units are pending again."
 
 
-async def cancel(engine: Engine, confirm: Confirm) -> Status:
+async def cancel(engine: Engine, confirm: Confirm) -> Glance:
     control = engine.control
     batches = list(engine.recorder.state.batches_out.values())
     if batches:
@@ -28,6 +31,7 @@ async def cancel(engine: Engine, confirm: Confirm) -> Status:
         await drive(engine, Scope(selects=set(units).__contains__, sends=False))
     else:
         control.notes.append("No batch is out, so there was nothing to cancel.")
-    status = conclude(engine).final_status()
+    glance = conclude(engine).glance()
     stopped = "interrupted" if control.is_interrupted else None
-    return structs.replace(status, stopped=stopped, notes=control.notes, uncommitted=control.uncommitted)
+    status = structs.replace(glance.status, stopped=stopped, notes=control.notes, uncommitted=control.uncommitted)
+    return replace(glance, status=status)

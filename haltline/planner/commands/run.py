@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from msgspec import structs
 
@@ -22,8 +22,9 @@ from haltline.planner.rules.step import Mode, Send
 from haltline.protocol import events as ev
 from haltline.protocol.drafts import is_draft
 from haltline.protocol.errors import Refused
+from haltline.protocol.glance import Glance
 from haltline.protocol.ids import UnitId
-from haltline.protocol.results import Proposal, Status
+from haltline.protocol.results import Proposal
 from haltline.protocol.wording import many
 from haltline.runs.state import PLAN
 
@@ -46,7 +47,7 @@ class Options:
     detach: bool = False
 
 
-async def run_plan(engine: Engine, options: Options) -> Status:
+async def run_plan(engine: Engine, options: Options) -> Glance:
     recorder, state, control = engine.recorder, engine.recorder.state, engine.control
     if not state.units:
         _announce_new_plan(engine)
@@ -86,27 +87,30 @@ async def run_plan(engine: Engine, options: Options) -> Status:
         control.notes.append(f"{came_back} To send again: haltline {again}")
     if not_lifted and not control.stopped:
         control.notes.append(f"Nothing was sent for {many(len(not_lifted), 'unit')} whose halt is not lifted.")
-    status = conclude(engine).final_status()
+    glance = conclude(engine).glance()
     stopped = control.stopped
-    if stopped == "streak" and status.state == "done" and not any(unit.stale for unit in status.units):
+    if stopped == "streak" and glance.whole.is_finished and not glance.whole.stale:
         stopped = None  # the streak ended with the last unit, so it kept nothing from running
-    notes = [*control.notes, *status.notes]
-    return structs.replace(status, stopped=stopped, notes=notes, uncommitted=control.uncommitted)
+    notes = [*control.notes, *glance.status.notes]
+    status = structs.replace(glance.status, stopped=stopped, notes=notes, uncommitted=control.uncommitted)
+    return replace(glance, status=status)
 
 
 def conclude(engine: Engine) -> PlanReader:
     """Note a plan that has finished, so that its budget starts again, and look at where things stand."""
-    recorder, state = engine.recorder, engine.recorder.state
+    recorder = engine.recorder
     engine.catalog.list_again(*engine.plan.briefs.values())
-    may_be_finished = state.charged.requests and not engine.control.stopped
-    if may_be_finished and all(_is_finished(engine, unit) for unit in engine.catalog.units()):
-        recorder.record(PLAN, ev.Finished())
     recorder.commit()
-    return PlanReader(engine.plan.name, recorder.ledger, state, recorder.contents, engine.inputs)
+    reader = reader_of(engine)
+    if recorder.state.charged.requests and not engine.control.stopped and reader.glance().whole.is_finished:
+        recorder.record(PLAN, ev.Finished())
+        recorder.commit()
+    return reader
 
 
-def _is_finished(engine: Engine, unit: Unit) -> bool:
-    return engine.recorder.state.of(unit.id).is_settled and not engine.inputs.owes_verify(unit)
+def reader_of(engine: Engine) -> PlanReader:
+    recorder = engine.recorder
+    return PlanReader(engine.plan.name, recorder.ledger, recorder.state, recorder.contents, engine.inputs)
 
 
 def _announce_new_plan(engine: Engine) -> None:

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.planner.commands.queries import halts
+from haltline.planner.commands.queries.summary import Viewer
 from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.inputs.feedback import authors_of, rework_standing
 from haltline.planner.inputs.listing import has_dynamic_items
@@ -16,12 +17,12 @@ from haltline.planner.rules.advising.advice import Adviser, Circumstances, Tally
 from haltline.planner.rules.advising.cures import Cure, cures
 from haltline.planner.rules.advising.diagnosis import diagnosis, why_rework_ended
 from haltline.planner.rules.advising.plan_edits import preventions, split_by_file
-from haltline.planner.rules.quoting.quotes import owes_check
 from haltline.planner.rules.rework import Standing
 from haltline.protocol import redact, results
 from haltline.protocol.errors import Refused, nearest
 from haltline.protocol.events import BatchSubmitted
 from haltline.protocol.faults import Fault
+from haltline.protocol.glance import FEW_UNITS, Glance, Summary
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Suggestion
 from haltline.runs import diffs, evidence, tickets
@@ -47,12 +48,15 @@ class PlanReader:
     adviser: Adviser = field(default_factory=Adviser)
     notes: list[str] = field(default_factory=list)
     _cures: dict[tuple[str, str], dict[str, int]] = field(default_factory=dict)
-    _owing_verify: set[str] = field(default_factory=set)  # among the units that have been viewed
+    _glance: Glance | None = None
     _is_about_one_unit: bool = False  # then `state` may lack the other units of its brief
     _tallies: dict[str, Tally] | None = None
     _other_models: dict[str, list[str]] = field(default_factory=dict)  # by brief
     _for_groups: dict[tuple[str, str, str], Suggestion] | None = None
     _batch_ids: dict[str, str] | None = None  # by label
+
+    def __post_init__(self) -> None:
+        self._viewer = Viewer(self.state, self.contents, self.inputs, self.running)
 
     def briefs(self) -> dict[str, list[str]]:
         """Each brief's id, and the ids that it needs."""
@@ -76,38 +80,29 @@ class PlanReader:
         raise Refused(f'plan {self.name} has no unit "{unit_id}"; {hint}')
 
     def view(self, unit_id: str, unit: Unit | None) -> results.Unit:
-        history = self.state.of(unit_id)
-        stale = self.inputs.why_stale(unit) if self.inputs and unit else None
-        view = evidence.unit_view(unit_id, history, self.contents, stale=stale, running=self.running)
-        if unit is None and history.is_retired:
-            return structs.replace(view, state="skipped", reason="it left the plan, which closed its halt")
-        if self.inputs and unit and self.inputs.owes_verify(unit):
-            self._owing_verify.add(unit_id)
-            if owes_check(unit.brief, history, self.contents.sealed_reply):
-                return structs.replace(view, reason="its quotes have not been looked for yet")
-            return structs.replace(view, reason=stale or "its row has changed since verify ran")
-        return view
+        return self._viewer.view(unit_id, unit)
+
+    def views(self) -> Iterator[results.Unit]:
+        return (self.view(unit_id, unit) for unit_id, unit in self.units())
+
+    def glance(self) -> Glance:
+        """It is worked out once, as things stand when it is first asked for."""
+        if self._glance is None:
+            summaries = {brief_id: self._viewer.summary(self._units_of(brief_id)) for brief_id in self.briefs()}
+            briefs = {brief_id: summary for brief_id, summary in summaries.items() if summary.counts}
+            whole = Summary.of_all(briefs.values())
+            few = list(self.views()) if whole.counts.total() <= FEW_UNITS else []
+            self._glance = Glance(self._status(whole), whole, briefs, few)
+        return self._glance
 
     def status(self) -> results.Status:
-        return self._status(self._spend(), [self.view(unit_id, unit) for unit_id, unit in self.units()])
+        return structs.replace(self.glance().status, units=list(self.views()))
 
-    def final_status(self) -> results.Status:
-        """As `status`, in half the memory. It uses up the state, so no other question may follow."""
-        spend, views = self._spend(), []
-        self._group_suggestions()  # while the done units are still there to be counted
-        needed = {brief_id for needs in self.briefs().values() for brief_id in needs}
-        for unit_id, unit in self.units():
-            views.append(self.view(unit_id, unit))
-            history = self.state.of(unit_id)
-            if history.state == "done" and history.is_at_rest and UnitId.parse(unit_id).brief not in needed:
-                self.state.forget(unit_id)
-        return self._status(spend, views)
-
-    def plan_suggestions(self, views: list[results.Unit]) -> list[Suggestion]:
+    def plan_suggestions(self, whole: Summary) -> list[Suggestion]:
         if self.running:
             return []
         for_groups = list(self._group_suggestions().values())
-        return self.adviser.for_plan(views, self.state, for_groups, owes_verify=bool(self._owing_verify))
+        return self.adviser.for_plan(whole, for_groups, has_batches_out=bool(self.state.batches_out))
 
     def detail(self, unit_id: str, unit: Unit | None) -> results.UnitDetail:
         history, view = self.state.of(unit_id), self.view(unit_id, unit)
@@ -182,7 +177,7 @@ class PlanReader:
 
     def _circumstances(self, unit_id: str, unit: Unit | None, *, is_stale: bool = False) -> Circumstances:
         history, brief_file = self.state.of(unit_id), self._place(unit_id, unit).rpartition(":")[0]
-        if not (self.inputs and unit and (history.fault or is_stale or unit_id in self._owing_verify)):
+        if not (self.inputs and unit and (history.fault or is_stale or self._viewer.owes_verify(unit))):
             return Circumstances(brief_file=brief_file)
         inputs, catalog, judged = self.inputs.of(unit), self.inputs.catalog, []
         waits_for = catalog.upstream_of(unit).waits_for
@@ -230,15 +225,20 @@ class PlanReader:
         self._for_groups = {}
         if self.running or not self.state.halted:
             return self._for_groups
-        groups: dict[tuple[str, str, str], list[Unit]] = {}
+        sizes: Counter[tuple[str, str, str]] = Counter()
+        key: tuple[str, str, str]
+        # The unit that has tried least speaks for the group. The command leaves out those that have had it.
+        speakers: dict[tuple[str, str, str], tuple[int, Unit]] = {}
         for unit_id, unit in self.units():
             history = self.state.of(unit_id)
             failure = None if history.is_in_a_batch else history.fault
             if unit and failure and self._tally(unit, failure).most_have_passed:
-                groups.setdefault((unit.brief.id, failure.kind, failure.cause), []).append(unit)
-        for key, members in sorted(groups.items(), key=lambda group: len(group[1]), reverse=True):
-            # The unit that has tried least speaks for the group. The command leaves out those that have had it.
-            unit = min(members, key=lambda member: len(self.state.of(member.id).live_attempts))
+                key, tries = (unit.brief.id, failure.kind, failure.cause), len(history.live_attempts)
+                sizes[key] += 1
+                if key not in speakers or tries < speakers[key][0]:
+                    speakers[key] = tries, unit
+        for key, _ in sizes.most_common():
+            _, unit = speakers[key]
             if found := self.adviser.for_group(unit.id, self.state.of(unit.id), self._circumstances(unit.id, unit)):
                 self._for_groups[key] = found
         return self._for_groups
@@ -268,18 +268,17 @@ class PlanReader:
         attempts = (attempt for history in self.state.units.values() for attempt in history.attempts)
         return evidence.spend(attempt for attempt in attempts if attempt.at >= self.state.since)
 
-    def _status(self, spend: results.Spend, views: list[results.Unit]) -> results.Status:
-        states = Counter(view.state for view in views)
+    def _status(self, whole: Summary) -> results.Status:
         state: Literal["done", "halted", "incomplete", "running"]
         if self.running:
             state = "running"
-        elif states.keys() <= {"done", "skipped"} and not self._owing_verify:
+        elif whole.is_finished:
             state = "done"
-        elif "halted" in states:
+        elif whole.counts["halted"]:
             state = "halted"
         else:
             state = "incomplete"
-        commands = [each.command for each in self.plan_suggestions(views)]
+        commands = [each.command for each in self.plan_suggestions(whole)]
         notes = [*self.notes, *self._broken_items()]
         if any(self._goes_live(brief_id, each) for (brief_id, _, _), each in self._group_suggestions().items()):
             notes.append(_GOES_LIVE)
@@ -287,13 +286,13 @@ class PlanReader:
         return results.Status(
             self.name,
             state,
-            spend,
-            views,
+            self._spend(),
+            [],
             notes=notes,
             next=commands,
             batches=len(submitted),
             batches_since=evidence.moment(min(submitted)) if submitted else None,
-            counts={word: states[word] for word in get_args(results.UnitState)},
+            counts={word: whole.counts[word] for word in get_args(results.UnitState)},
         )
 
     def _batch_name(self, label: str) -> str:

@@ -13,14 +13,12 @@ from haltline.planner.rules.advising.plan_edits import ONLY_THIS_FILE
 from haltline.planner.rules.advising.remedies import instruction, remedy
 from haltline.planner.rules.rework import Standing
 from haltline.planner.rules.step import Apply, Facts, Mode, Send, Supply, next_step
-from haltline.protocol import results
 from haltline.protocol.faults import Fault, lifted_by
+from haltline.protocol.glance import Summary
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Action, Suggestion
 from haltline.protocol.wording import many
-from haltline.runs import tickets
 from haltline.runs.history import UnitHistory
-from haltline.runs.state import State
 
 # Each action's command: the words before the unit's id, and those after it.
 _COMMANDS: dict[Action, tuple[str, str]] = {
@@ -86,11 +84,9 @@ class Circumstances:
 class Adviser:
     plan_path: str | None = None  # given if a command must name the plan to be about it
 
-    def for_plan(
-        self, units: Sequence[results.Unit], state: State, for_groups: Sequence[Suggestion], *, owes_verify: bool
-    ) -> list[Suggestion]:
+    def for_plan(self, whole: Summary, for_groups: Sequence[Suggestion], *, has_batches_out: bool) -> list[Suggestion]:
         found: dict[str, Suggestion] = {}
-        for each in [*for_groups[:_MOST_GROUPS], *self._for_any_plan(units, state, owes_verify=owes_verify)]:
+        for each in [*for_groups[:_MOST_GROUPS], *self._for_any_plan(whole, has_batches_out=has_batches_out)]:
             found.setdefault(each.command, each)
         return list(found.values())
 
@@ -107,23 +103,22 @@ class Adviser:
             found = self._cure(around.cures[0], unit_id, failure, tally, count)
         return structs.replace(found, is_for_group=True)
 
-    def _for_any_plan(self, units: Sequence[results.Unit], state: State, *, owes_verify: bool) -> Iterator[Suggestion]:
-        halted = [unit for unit in units if unit.fault]
+    def _for_any_plan(self, whole: Summary, *, has_batches_out: bool) -> Iterator[Suggestion]:
+        causes = whole.causes()
+        halted = sum(halts.count for halts in causes)
         if halted:
-            yield self._say("inspect", "", halted[0].id if len(halted) == 1 else None)
-        others = (state.of(unit.id) for unit in units if not unit.fault)
-        has_other_tickets = any(tickets.labels(history) and not history.is_in_a_batch for history in others)
-        if len(halted) > 1 or has_other_tickets:
+            yield self._say("inspect", "", causes[0].first[0] if halted == 1 else None)
+        if halted > 1 or whole.other_tickets:
             yield self._say("review", "")
-        has_work_left = owes_verify or any(unit.state == "pending" for unit in units)
-        lifts = {lifted_by(unit.fault) for unit in halted if unit.fault}
+        has_work_left = whole.owing_verify or whole.counts["pending"]
+        lifts = {halts.lifted_by for halts in causes}
         if "resend" in lifts:
             yield self._say("resend", "")
         elif "resume" in lifts or (has_work_left and not halted):
             yield self._say("resume", "")
-        if state.batches_out:
+        if has_batches_out:
             yield self.collect()
-        if not halted and any(unit.stale for unit in units):
+        if not halted and whole.stale:
             yield self._say("run", "")
 
     def for_unit(self, unit_id: str, history: UnitHistory, around: Circumstances) -> Iterator[Suggestion]:
