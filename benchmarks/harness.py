@@ -8,14 +8,15 @@ import tempfile
 import time
 import urllib.request
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from peers import KEY, MODEL, Label
+from job import KEY, MODEL, Label
 
 HERE = Path(__file__).resolve().parent
 HALTLINE = [sys.executable, "-m", "haltline"]
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024  # ru_maxrss counts bytes on macOS, and kibibytes elsewhere
+END_BYTES = 100_000
 TICKET = "I was charged twice for order {} and nobody has answered my messages. Please refund one of the payments."
 
 
@@ -25,6 +26,14 @@ class Measured:
     wall: float
     megabytes: float
     said: str
+    code: int
+
+
+def wait_for(child, began):
+    _, status, usage = os.wait4(child.pid, 0)
+    wall = time.perf_counter() - began
+    peak = usage.ru_maxrss * RSS_UNIT / 1e6
+    return Measured(usage.ru_utime + usage.ru_stime, wall, peak, "", os.waitstatus_to_exitcode(status))
 
 
 class Bench:
@@ -67,9 +76,21 @@ class Bench:
         began = time.perf_counter()
         with self.start(folder, argv) as child:
             said = child.stdout.read()
-            usage = os.wait4(child.pid, 0)[2]
-        peak = usage.ru_maxrss * RSS_UNIT / 1e6
-        return Measured(usage.ru_utime + usage.ru_stime, time.perf_counter() - began, peak, said.strip())
+            measured = wait_for(child, began)
+        return replace(measured, said=said.strip())
+
+    def measure_into(self, output, folder, argv):
+        """For a command that may print a lot. All of it goes to a file, and only the two ends are read back."""
+        with output.open("w+b") as file:
+            began = time.perf_counter()
+            with subprocess.Popen(argv, cwd=folder, env=self.env, stdout=file, stderr=subprocess.STDOUT) as child:
+                measured = wait_for(child, began)
+            size = file.seek(0, os.SEEK_END)
+            file.seek(0)
+            said = file.read(END_BYTES)
+            file.seek(max(END_BYTES, size - END_BYTES))
+            said += file.read()
+        return replace(measured, said=said.decode(errors="replace").strip())
 
     def clean_run(self, client, mode, units, concurrency, **keys):
         """A run counts only if it sent one request for each unit, and every one passed."""

@@ -8,16 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 import anthropic
-from pydantic import BaseModel, ConfigDict
-
-MODEL, KEY = "bench-model", "dummy-benchmark-key"
-
-
-class Label(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-    category: str
-    urgent: bool
-    reason: str
+from job import KEY, MODEL, Label
 
 
 def asked(row):

@@ -17,7 +17,6 @@ import argparse
 import shutil
 import socket
 import subprocess
-import sys
 from contextlib import ExitStack
 from statistics import median
 
@@ -32,13 +31,13 @@ def ms_per_unit(seconds, units):
     return seconds / units * 1000
 
 
-def peers(b, repeats):
+def peers(b, options):
     """Clients take turns within each repeat, so that a slow minute falls on all of them."""
-    samples = {client: [] for client in CLIENTS}
-    for client in CLIENTS:
+    samples = {client: [] for client in options.clients}
+    for client in options.clients:
         b.clean_run(client, "ok-0", units=1, concurrency=1)  # fills the bytecode cache
-    for _ in range(repeats):
-        for client in CLIENTS:
+    for _ in range(options.repeats):
+        for client in options.clients:
             _, one = b.clean_run(client, "ok-0", units=1, concurrency=50)
             _, many = b.clean_run(client, "ok-0", units=3001, concurrency=50)
             _, slow = b.clean_run(client, "ok-500", units=1000, concurrency=200)
@@ -52,48 +51,7 @@ def peers(b, repeats):
     table("Against the bare loop", ["client", "CPU per unit, ms", "ratio", "wall, s", "ratio", "memory, MB"], rows)
 
 
-def scale(b, repeats):
-    folders, runs = {}, {}
-    for units in (1, 10, 10_000, 100_000):
-        folders[units], runs[units] = b.clean_run("haltline", "ok-0", units, concurrency=50)
-    cpu = {units: ms_per_unit(runs[units].cpu - runs[1].cpu, units) for units in (10_000, 100_000)}
-
-    def seconds(units, *argv):
-        return median(b.measure(folders[units], argv).wall for _ in range(2 * repeats + 1))
-
-    def one_more(folder):
-        with (folder / "rows.jsonl").open("a") as rows:
-            print('{"id": "new", "text": "Where is my order?"}', file=rows)
-        measured = b.measure(folder, [*HALTLINE, "resume"])
-        assert b.requests() == 1
-        return measured
-
-    def size(folder):
-        return sum(file.stat().st_size for file in (folder / ".haltline").iterdir())
-
-    folder, argv = b.job("haltline", "ok-0", units=1000, concurrency=50, brief={"context_files": ["guide.txt"]})
-    (folder / "guide.txt").write_text("x" * 20_000)
-    b.measure(folder, argv)
-    assert b.requests() == 1000
-    without_context, _ = b.clean_run("haltline", "ok-0", units=1000, concurrency=50)
-    extra = size(folder) - size(without_context)
-    sdk = seconds(10, sys.executable, "-c", "import anthropic")
-    inspect = [seconds(units, *HALTLINE, "inspect", f"row:{units - 1}") for units in (10, 100_000)]
-    rows = [
-        ("CPU per unit, 100,000 over 10,000", f"{cpu[100_000] / cpu[10_000]:.2f} ({cpu[100_000]:.2f} ms)"),
-        ("peak memory at 100,000", f"{runs[100_000].megabytes:.0f} MB"),
-        ("peak memory of a resume there, for one new row", f"{one_more(folders[100_000]).megabytes:.0f} MB"),
-        ("ledger for each unit", f"{size(folders[100_000]) / 100_000:,.0f} bytes"),
-        ("ledger added by 20 kB of context shared by 1,000 units", f"{extra / 1000:.0f} kB"),
-        ("--help over import anthropic", f"{seconds(10, *HALTLINE, '--help') / sdk:.2f} (of {sdk:.2f} s)"),
-        ("status over import anthropic", f"{seconds(10, *HALTLINE, 'status') / sdk:.2f}"),
-        ("inspect UNIT, 100,000 over 10", f"{inspect[1] / inspect[0]:.2f} ({inspect[1]:.2f} s)"),
-        ("status at 100,000", f"{b.measure(folders[100_000], [*HALTLINE, 'status']).wall:.1f} s"),
-    ]
-    table("At scale", ["measure", "result"], rows)
-
-
-def faults(b, _):
+def faults(b, options):
     def one(client, mode):
         folder, argv = b.job(client, mode, units=1, concurrency=1)
         said = b.measure(folder, argv).said
@@ -122,7 +80,7 @@ def faults(b, _):
 
     rows = [
         (client, one(client, "malformed"), one(client, "cut"), one(client, "gateway"), killed(client))
-        for client in CLIENTS
+        for client in options.clients
         if client != "bare_aiohttp"
     ]
     header = ["client", "malformed reply", "cut reply", "504", "sent by a rerun after kill -9"]
@@ -166,13 +124,15 @@ def temporal(b, _):
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (peers, scale, faults, temporal)}
+    parts = {each.__name__: each for each in (peers, faults, temporal)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of: {', '.join(parts)} (default: all)")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--clients", nargs="+", choices=CLIENTS, default=CLIENTS, help="the bare loop always runs")
     arguments = parser.parse_args()
+    arguments.clients = [client for client in CLIENTS if client in (*arguments.clients, "bare")]
     if unknown := set(arguments.parts) - parts.keys():
         parser.error(f"there is no part {unknown.pop()}")
     with bench() as opened:
         for part in arguments.parts or parts:
-            parts[part](opened, arguments.repeats)
+            parts[part](opened, arguments)

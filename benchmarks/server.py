@@ -12,6 +12,7 @@ import time
 
 import agent_replies
 from aiohttp import web
+from job import TROUBLE
 
 MARK = "left-as-evidence"
 counted = 0
@@ -124,6 +125,8 @@ async def answer(request):
         return response
     if mode == "troubled":
         mode, number = trouble_with(body), "0"
+    if mode == "marked":
+        mode, number = "malformed" if TROUBLE in await request.text() else "ok", "0"
     if mode == "gateway":
         return web.Response(status=504, text=f"<html>Gateway Time-out ({MARK})</html>", content_type="text/html")
     if mode == "limited":  # as in limited-100x200x500: requests a second, the bucket's size, and ms for a reply
@@ -137,6 +140,7 @@ async def answer(request):
     if mode in ("ok", "edit") and int(number):
         await asyncio.sleep(int(number) / 1000)
     whole = message(body, mode)
+    whole["usage"]["input_tokens"] = request.content_length // 4  # far fewer would show that input was dropped
     if not body.get("stream"):
         return web.json_response(whole)
     stream = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events(whole))
