@@ -1,7 +1,9 @@
-"""What the planner and a subagent ask of each other: a Gate on one side, and a Sender on the other."""
+"""What the planner and a subagent ask of each other: a Gate on one side, and a Sender or a Holder on the other."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
 from typing import Protocol
+
+from msgspec import Struct
 
 from haltline.protocol.messages import Call, Exchange, Request, ToolResult
 
@@ -21,6 +23,25 @@ class Sender(Protocol):
         """Raises Faulted for a request that cannot go this way."""
 
     async def send(self, request: Request, request_key: str, on_progress: OnProgress) -> Exchange: ...
+
+
+class GivenBack(Struct, frozen=True):
+    """The outcome of a request that was certainly not run, and not billed."""
+
+    may_go_again: bool = False  # in this command, and not only in the next
+
+
+Outcome = Exchange | GivenBack  # a request that was lost has an Exchange with a fault
+
+
+class Holder(Protocol):
+    """Has requests that outlive the process that sent them: a provider's batch, or the Temporal workers."""
+
+    def collect(self, request_keys: Collection[str]) -> AsyncGenerator[Mapping[str, Outcome]]:
+        """Wait for these requests, and give each one's outcome once, by its key. Nothing is sent again.
+
+        Outcomes that are given together are recorded together. If this ends or raises early, the rest are still held.
+        """
 
 
 class Gate(Protocol):

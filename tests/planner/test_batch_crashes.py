@@ -14,7 +14,7 @@ from lab import gives
 from project import rows
 
 import haltline
-from haltline.planner.engine.batches import watch
+from haltline.planner.engine import outcomes
 from haltline.subagents.senders.batches import base
 from haltline.subagents.senders.batches.anthropic_batches import AnthropicBatches
 from haltline.subagents.senders.batches.openai_batches import OpenAIBatches
@@ -25,7 +25,7 @@ FORKS.set_forkserver_preload(["openai", "haltline.planner.engine.open", "haltlin
 
 def run_in_small_steps(*args):
     AnthropicBatches.most_requests = OpenAIBatches.most_requests = 3
-    watch._RESULTS_PER_COMMIT = 1
+    outcomes._PER_COMMIT = 1
     crashing.run_until(*args)
 
 

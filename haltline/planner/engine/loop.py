@@ -120,7 +120,7 @@ class _Loop:
         if self._engine.recorder.state.batches and self._scope.targets is None and self._scope.sends:
             errands.watch_new_batches()
         outcomes = self._engine.outcomes
-        for unit_id in outcomes.take_new():
+        for unit_id in () if self._schedule.has_collected else outcomes.take_new():  # which paces the results
             self._schedule.bring_back(unit_id, may_go_again=unit_id not in outcomes.left_for_next_run)
             self._may_have_budget_back = True
         if self._may_have_budget_back and not (self._running or errands.is_busy or self._schedule.has_collected):

@@ -9,8 +9,8 @@ from haltline.briefs.connections.credentials import secrets_of, without_credenti
 from haltline.briefs.plan import Plan
 from haltline.planner.engine import preflight, recovery
 from haltline.planner.engine.batches.outbox import Outbox
-from haltline.planner.engine.batches.outcomes import Outcomes
 from haltline.planner.engine.control import Control
+from haltline.planner.engine.outcomes import Outcomes
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.restore import restore_files
 from haltline.planner.engine.sending import workers
@@ -90,7 +90,7 @@ async def open_engine(
         recorder.record(PLAN, ev.Opened(plan.path, given))
         stack.callback(_close, recorder)
         if plan.temporal:
-            sender = await workers.rejoin(plan, environ, recorder, budget, control)
+            sender = await workers.rejoin(plan, environ, secrets, outcomes, control)
         recovery.close_lost(recorder.state, recorder.record, spare_workers=False)
         recovery.hold_what_was_put_back(recorder.state, workspace.files, recorder.record)
         catalog.list_again(*plan.briefs.values())

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from haltline.briefs.plan import Plan
 from haltline.planner.engine.batches.outbox import Outbox
-from haltline.planner.engine.batches.outcomes import Outcomes
 from haltline.planner.engine.control import Control
 from haltline.planner.engine.landing.merging import MergeQueue
+from haltline.planner.engine.outcomes import Outcomes
 from haltline.planner.engine.sending.budget import Budget
 from haltline.planner.engine.sending.pacing import Pacer
 from haltline.planner.inputs.assignments import Assignments
@@ -33,7 +33,7 @@ class Engine:
     pacer: Pacer
     sender: Sender
     outbox: Outbox  # the batches that are being gathered
-    outcomes: Outcomes  # what has come of their requests
+    outcomes: Outcomes  # what has come of requests that were held elsewhere
     toolbox: Toolbox
     halted_by_recovery: frozenset[str]
     merge_queue: MergeQueue = field(default_factory=MergeQueue)  # whose turn it is to change the files

@@ -30,7 +30,7 @@ class Errands:
             if not self._watching:
                 self._watching.append(self._tasks.create_task(self._wake_on_interrupt()))
             self._watches[label] = Watch(self._engine, batch)
-            self._watching.append(self._tasks.create_task(self._watches[label].run()))
+            self._watching.append(self._tasks.create_task(self._watches[label].run(waits_for_loop=True)))
 
     def submit(self) -> None:
         if not self.is_submitting:

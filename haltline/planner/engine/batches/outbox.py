@@ -5,11 +5,12 @@ import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from haltline.planner.engine.batches.outcomes import Outcomes
 from haltline.planner.engine.control import Control
+from haltline.planner.engine.outcomes import Outcomes
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Faulted
-from haltline.protocol.messages import Contract, Prompt, Request
+from haltline.protocol.messages import Contract, Exchange, Prompt, Request
+from haltline.protocol.ports import GivenBack
 from haltline.protocol.results import Event
 from haltline.protocol.wording import many
 from haltline.runs.recorder import Recorder
@@ -97,14 +98,14 @@ class Outbox:
         recorder.record(PLAN, ev.BatchBegun(batch.label))
         await recorder.durable()
         if control.is_ending:
-            self._outcomes.give_all_back(batch)
+            self._outcomes.end_batch(batch.label, GivenBack())
             return
         what = f"a batch of {many(batch.requests, 'request')}"
         control.emit(Event("batch", text=f"submitting {what} to {batch.provider}", count=batch.requests))
         try:
             batch_id = await draft.service.submit(draft.lines, batch.label)
         except Faulted as error:
-            self._outcomes.fail_all(batch, error.fault, may_be_billed=False)
+            self._outcomes.end_batch(batch.label, Exchange(billed=False, fault=recorder.redacted_fault(error.fault)))
         except Unanswered as error:
             control.notice(f"{batch.provider} did not confirm {what} ({error}). It is looked for, and not sent again.")
         else:

@@ -1,13 +1,16 @@
-"""Following one batch to its end: find it if its id was lost, poll it, and record its results as they come."""
+"""A batch as a `Holder`: find it if its id was lost, poll it until it ends, and read its results."""
 
 import asyncio
 import time
+from collections.abc import AsyncGenerator, Collection
+from contextlib import aclosing
 
 from haltline.briefs.connections.environment import provider_mistakes
 from haltline.planner.engine.parts import Engine
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, Faulted, fault
-from haltline.protocol.messages import Request
+from haltline.protocol.messages import Exchange, Request
+from haltline.protocol.ports import GivenBack, Outcome
 from haltline.protocol.results import Event
 from haltline.protocol.wording import many
 from haltline.runs.batch import Batch
@@ -17,7 +20,6 @@ from haltline.subagents.senders.batches import BatchService, Unanswered
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0  # seconds between two looks
 _SLOWING = 1.5
 _LONGEST_SEARCH = 26 * 3600  # seconds. By then every batch that could be the lost one has expired
-_RESULTS_PER_COMMIT = 200
 
 
 class Watch:
@@ -28,50 +30,64 @@ class Watch:
         self._engine, self._recorder, self._control = engine, engine.recorder, engine.control
         self._owes_cancel = cancels
         self._was_submitted_here = batch.label in engine.outbox.submitted
+        self._has_results = False
+        self._outcome_of_rest: Outcome | None = None  # once it is known that no more results will come
         self._said: set[str] = set()
 
-    async def run(self) -> None:
+    async def run(self, *, waits_for_loop: bool = False) -> None:
         """Returns once the batch is over, or cannot be reached by this command, or the command is ending."""
+        await self._engine.outcomes.collect(self, self.batch.label, waits_for_loop=waits_for_loop)
+        self.is_busy, self.is_over = False, True
+        self._control.wake.set()
+
+    async def collect(self, request_keys: Collection[str]) -> AsyncGenerator[dict[str, Outcome]]:
+        """`request_keys` is a view of the batch's waiting requests, which shrinks as their outcomes are recorded."""
         pause = _FIRST_PAUSE
-        while self.batch.waiting and not (self.is_over or self._control.is_ending):
-            await self._look()
-            if self.is_over or not self.batch.waiting:
-                break
+        while request_keys and not self._control.is_ending:
+            try:
+                service = await self._look()
+                if service and self._has_results:
+                    async with self._engine.outcomes.download_turn, aclosing(self._results(service)) as results:
+                        async for result in results:
+                            yield result
+            except Unanswered as error:
+                self._say_once("unanswered", f"No answer about {self._name} ({error}). It is asked about again later.")
+            except Faulted as error:
+                self._take_failure(error.fault)
+            if self._outcome_of_rest is not None:
+                # All at once: a lost batch is known by its size, so a crash must not leave a part of one waiting.
+                yield dict.fromkeys(request_keys, self._outcome_of_rest)
+            if self.is_over or not request_keys:
+                return
             self.is_busy = False
             self._control.wake.set()
             await self._control.sleep_until(time.monotonic() + pause)
             pause = min(_LONGEST_PAUSE, pause * _SLOWING)
-        self.is_busy, self.is_over = False, True
-        self._control.wake.set()
 
     @property
     def _name(self) -> str:
         return f"batch {self.batch.id or self.batch.label} at {self.batch.provider}"
 
-    async def _look(self) -> None:
+    async def _look(self) -> BatchService | None:
         batch = self.batch
         if why := self._why_out_of_reach():
             self._leave(why)
-            return
-        try:
-            service = await self._engine.outbox.service_of(batch.provider, batch.model)
-            if batch.id is None:
-                await self._find(service)
-            if batch.id is not None:
-                await self._poll(service, batch.id)
-        except Unanswered as error:
-            self._say_once("unanswered", f"No answer about {self._name} ({error}). It is asked about again later.")
-        except Faulted as error:
-            self._give_up(error.fault)
+            return None
+        service = await self._engine.outbox.service_of(batch.provider, batch.model)
+        if batch.id is None:
+            await self._find(service)
+        if batch.id is not None:
+            await self._poll(service, batch.id)
+        return service
 
-    def _give_up(self, failure: Fault) -> None:
+    def _take_failure(self, failure: Fault) -> None:
         batch = self.batch
         if failure.cause == "not_found" and batch.id:
             self._lose("batch_unknown", f"{batch.provider} no longer knows batch {batch.id} ({failure.message})")
         elif failure.cause == "not_found":
             self._lose("batch_unconfirmed", f"{batch.provider} does not list its batches ({failure.message})")
         elif failure.cause == "not_a_reply":  # results that are missing or garbled, twice alike
-            self._engine.outcomes.fail_all(batch, failure, may_be_billed=True)
+            self._fail(failure, may_be_billed=True)
         else:  # such as a key that is refused, which says nothing about the batch
             self._leave(failure.message)
 
@@ -93,7 +109,7 @@ class Watch:
             self._recorder.record(PLAN, ev.BatchSubmitted(batch.label, search.batch_id))
         elif search.is_certain:
             self._control.notice(f"{batch.provider} never got a batch of {many(batch.requests, 'request')}.")
-            self._engine.outcomes.give_all_back(batch, may_go_again=not self._was_submitted_here)
+            self._outcome_of_rest = GivenBack(may_go_again=not self._was_submitted_here)
         elif time.time() - batch.submitted > _LONGEST_SEARCH:
             self._lose("batch_unconfirmed", f"it cannot be told whether {batch.provider} got this request's batch")
         elif self._owes_cancel:  # the one that is running may be somebody else's
@@ -104,37 +120,32 @@ class Watch:
     async def _poll(self, service: BatchService, batch_id: str) -> None:
         progress = await service.poll(batch_id)
         if progress.refusal:
-            self._engine.outcomes.fail_all(self.batch, progress.refusal, may_be_billed=False)
+            self._fail(progress.refusal, may_be_billed=False)
         elif progress.has_ended:
-            await self._collect(service, batch_id)
+            self._has_results = self.is_busy = True
         elif self._owes_cancel:
             await service.cancel(batch_id)
             self._owes_cancel = False
         else:
             self._show(f"{progress.finished:,} of {self.batch.requests:,} finished")
 
-    async def _collect(self, service: BatchService, batch_id: str) -> None:
-        batch, outcomes = self.batch, self._engine.outcomes
-        self.is_busy = True
+    async def _results(self, service: BatchService) -> AsyncGenerator[dict[str, Outcome]]:
+        batch = self.batch
+        assert batch.id
+        self._has_results = False  # if this download fails, the next look says whether to try again
         self._show("collecting")
         form = self._recorder.contents.verbatim_value(batch.opened.form, Request)
-        recorded = 0
-        async for key, answer in service.results(batch_id, lambda key: form if key in batch.waiting else None):
-            if key not in batch.waiting:
-                continue
-            if answer is None:
-                outcomes.give_back(batch, key)
-            else:
-                outcomes.answer(batch, key, answer)
-            recorded += 1
-            if recorded % _RESULTS_PER_COMMIT == 0:
-                await self._recorder.durable()
-        if batch.waiting:
-            self._lose("batch_incomplete", f"{self._name} ended with no result for this request")
+        async with aclosing(service.results(batch.id, lambda key: form if key in batch.waiting else None)) as results:
+            async for key, answer in results:
+                if key in batch.waiting:
+                    yield {key: GivenBack() if answer is None else answer}
+        self._lose("batch_incomplete", f"{self._name} ended with no result for this request")
 
     def _lose(self, cause: str, what: str) -> None:
-        failure = fault("interrupted", cause, f"{what}, and it may have been billed")
-        self._engine.outcomes.fail_all(self.batch, failure, may_be_billed=True)
+        self._fail(fault("interrupted", cause, f"{what}, and it may have been billed"), may_be_billed=True)
+
+    def _fail(self, failure: Fault, *, may_be_billed: bool) -> None:
+        self._outcome_of_rest = Exchange(billed=may_be_billed, fault=self._recorder.redacted_fault(failure))
 
     def _leave(self, why: str) -> None:
         """The batch stays on record as it is, for a later command."""

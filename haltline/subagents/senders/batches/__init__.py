@@ -1,6 +1,6 @@
 """The providers' batch APIs: submit now, collect later. Nothing here records, and nothing is submitted twice."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -46,7 +46,7 @@ class BatchService(Protocol):
 
     async def poll(self, batch_id: str) -> Progress: ...
 
-    def results(self, batch_id: str, request_of: RequestOf) -> AsyncIterator[tuple[str, Exchange | None]]:
+    def results(self, batch_id: str, request_of: RequestOf) -> AsyncGenerator[tuple[str, Exchange | None]]:
         """Each key of an ended batch, once, with None if it expired or was cancelled unbilled.
 
         A key for which `request_of` gives None is passed over. If results are missing, this raises after the rest.

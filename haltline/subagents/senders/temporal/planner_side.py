@@ -4,7 +4,7 @@ import asyncio
 import time
 import uuid
 import zlib
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Collection, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -87,9 +87,22 @@ class Remote:
                 )
         except RPCError as error:
             raise self._server_lost(error) from None
-        return await self.collect(request.provider, request_key)
+        return await self._answer(request_key)
 
-    async def collect(self, provider: str, request_key: str) -> Exchange:
+    async def collect(self, request_keys: Collection[str]) -> AsyncGenerator[dict[str, Exchange]]:
+        await self.connect()
+        waiting = {asyncio.create_task(self._answer(key)): key for key in request_keys}
+        try:
+            while waiting:
+                ended, _ = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+                for task in ended:
+                    yield {waiting.pop(task): task.result()}
+        finally:
+            for task in waiting:
+                task.cancel()
+            await asyncio.gather(*waiting, return_exceptions=True)
+
+    async def _answer(self, request_key: str) -> Exchange:
         """Raises if the server is lost, and the request can then be collected later."""
         handle: Handle = (await self.connect()).get_workflow_handle(_workflow_id(request_key), result_type=bytes)
         result = asyncio.create_task(handle.result())
@@ -98,7 +111,7 @@ class Remote:
                 await asyncio.wait([result], timeout=_WATCH)
                 if result.done():
                     return shared.unpack(result.result(), Exchange)
-                if not await self._is_with_worker(handle) and not await self._has_worker(self._queue(provider)):
+                if await self._is_stranded(handle):
                     return await self._abandon(handle)
         except WorkflowFailureError:
             return await self._salvage(handle) or _LOST
@@ -115,10 +128,13 @@ class Remote:
         own = self._providers[provider].task_queue if provider in self._providers else None
         return own or self._settings.task_queue
 
-    async def _is_with_worker(self, handle: Handle) -> bool:
-        """While a worker has the request, the server itself watches its heartbeats."""
-        pending = (await handle.describe(rpc_timeout=_RPC_TIMEOUT)).raw_description.pending_activities
-        return any(each.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED for each in pending)
+    async def _is_stranded(self, handle: Handle) -> bool:
+        """Whether no worker has the request, and none is left on the queue that it was sent to."""
+        described = await handle.describe(rpc_timeout=_RPC_TIMEOUT)
+        pending = described.raw_description.pending_activities
+        if any(each.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED for each in pending):
+            return False  # the server itself watches that worker's heartbeats
+        return not await self._has_worker(described.task_queue)
 
     async def _abandon(self, handle: Handle) -> Exchange:
         """With no worker left, nothing would end the workflow, and a later worker would send it unasked."""
