@@ -11,7 +11,7 @@ class Errands:
     def __init__(self, engine: Engine, tasks: asyncio.TaskGroup) -> None:
         self.is_submitting = False
         self._engine, self._tasks = engine, tasks
-        self._watches: dict[str, Watch] = {}  # by label
+        self._watches: dict[str, Watch] = {}  # by label, of the batches that are still out
         self._watching: list[asyncio.Task[None]] = []
 
     @property
@@ -30,7 +30,7 @@ class Errands:
             if not self._watching:
                 self._watching.append(self._tasks.create_task(self._wake_on_interrupt()))
             self._watches[label] = Watch(self._engine, batch)
-            self._watching.append(self._tasks.create_task(self._watches[label].run(waits_for_loop=True)))
+            self._watching.append(self._tasks.create_task(self._watch(label)))
 
     def submit(self) -> None:
         if not self.is_submitting:
@@ -41,6 +41,12 @@ class Errands:
         """A watch can be ended at any wait, since it only asks, and records each result as it has it."""
         for task in self._watching:
             task.cancel()
+
+    async def _watch(self, label: str) -> None:
+        watch = self._watches[label]
+        await watch.run(waits_for_loop=True)
+        if not watch.batch.waiting:
+            del self._watches[label]
 
     async def _submit(self) -> None:
         await self._engine.outbox.submit_all()

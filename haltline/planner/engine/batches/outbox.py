@@ -20,6 +20,8 @@ from haltline.subagents.senders.batches import BatchService, Unanswered
 ServiceOf = Callable[[str, str], Awaitable[BatchService]]  # by provider and model
 _Kind = tuple[str, str, Contract, int]
 
+_MOST_BYTES = 20_000_000  # of all drafts together. The providers take ten times that, but drafts are held in memory
+
 
 @dataclass
 class _Draft:
@@ -46,11 +48,11 @@ class Outbox:
         return bool(self._drafts)
 
     async def make_room(self, request: Request, service: BatchService, line: bytes) -> None:
-        """Submit what is full. All drafts together are held to the size of one batch, which bounds the memory."""
+        """Submit what is full. A request that is larger than a whole batch may be gets one to itself."""
         draft = self._drafts.get(_kind(request))
         if draft and len(draft.lines) >= service.most_requests:
             await self._submit(_kind(request))
-        while self._drafts and self._size + _size(line) > service.most_bytes:
+        while self._drafts and self._size + _size(line) > min(service.most_bytes, _MOST_BYTES):
             await self._submit(max(self._drafts, key=lambda kind: self._drafts[kind].size))
 
     def add(self, request: Request, service: BatchService, line: bytes, record_sent: Callable[[str], None]) -> None:

@@ -14,6 +14,8 @@ from haltline.subagents.providers.messages import Messages
 from haltline.subagents.senders.batches import Progress, Search, Unanswered
 from haltline.subagents.senders.batches.base import Batches, Created, Downloads, Id, Outcome, read_line, text_or_none
 
+_PIECES_PER_WRITE = 64
+
 # The status that each type of error has live.
 _STATUSES = {
     "invalid_request_error": 400,
@@ -53,6 +55,17 @@ class _Line(Struct):
     params: dict[str, msgspec.Raw]
 
 
+class _Body:
+    """Sent piece by piece, and never copied whole. Unlike a generator, it can be read again with a renewed key."""
+
+    def __init__(self, pieces: Sequence[bytes]) -> None:
+        self._pieces = pieces
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for start in range(0, len(self._pieces), _PIECES_PER_WRITE):
+            yield b"".join(self._pieces[start : start + _PIECES_PER_WRITE])
+
+
 class AnthropicBatches(Batches):
     path = "/v1/messages/batches"
     most_requests = 100_000
@@ -72,8 +85,9 @@ class AnthropicBatches(Batches):
             headers |= Messages.headers_for(msgspec.json.decode(line, type=_Line).params)
             pieces += [line, b","]
         pieces[-1] = b"]}"
-        body = b"".join(pieces)
-        created = await self._calls.post(self.path, Created, headers, len(body), content=body)
+        size = sum(map(len, pieces))
+        headers["Content-Length"] = str(size)
+        created = await self._calls.post(self.path, Created, headers, size, content=_Body(pieces))
         return created.id
 
     async def _search(self, label: str, keys: Collection[str], since: float, others: Collection[str]) -> Search:

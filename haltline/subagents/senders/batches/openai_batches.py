@@ -1,5 +1,6 @@
 """OpenAI's Batch API, for Chat Completions and for Responses."""
 
+import io
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -97,7 +98,8 @@ class OpenAIBatches(Batches):
 
     async def _upload(self, lines: Sequence[bytes]) -> str:
         content = b"".join(lines)
-        form = {"body": {"purpose": "batch"}, "files": [("file", ("batch.jsonl", content, "application/jsonl"))]}
+        in_pieces = io.BytesIO(content)  # as bytes, it would be copied whole on its way to the socket
+        form = {"body": {"purpose": "batch"}, "files": [("file", ("batch.jsonl", in_pieces, "application/jsonl"))]}
         try:
             file = await self._calls.post(
                 "/files", Created, {"Content-Type": "multipart/form-data"}, len(content), **form
