@@ -9,6 +9,8 @@ from lab import RESET, Raw, Says, gives, writes
 from project import brief, question, rows, until
 
 import haltline
+from haltline.protocol import events as ev
+from haltline.runs.recorder import Recorder
 
 GOOD, BAD = gives({}), Says("Sure.")
 
@@ -244,6 +246,88 @@ def test_cancel_asks_and_keeps_what_had_finished_and_sends_nothing(each_api, lab
     assert lab.count("cancel") == 0
     assert haltline.api.cancel(None, ".", True).status.batches == 0
     assert (states(each_api).count("done"), len(lab.log)) == (2, 5)
+
+
+def cancel_proposal():
+    """What `cancel` would do, which is then declined."""
+    asked = []
+    with pytest.raises(haltline.Refused):
+        haltline.api.cancel(None, ".", asked.append)
+    return " ".join(asked[0].notes)
+
+
+def test_cancel_gives_up_a_batch_whose_provider_has_left_the_plan(project, lab):
+    leave_out(project)
+    project.plan(batched(), providers={"other": project.provider()}, roles={"worker": {"model": "other/m"}})
+    assert "no longer has the provider" in cancel_proposal()
+    assert states(project) == ["running"] * 5
+    project.cli("cancel", "--yes")
+    failure = haltline.inspect("row:3").fault
+    assert (failure.kind, failure.cause) == ("interrupted", "batch_given_up") and "batch_0" in failure.message
+    assert (states(project), len(lab.log), lab.count("cancel")) == (["halted"] * 5, 5, 0)
+    lab.release()
+    assert haltline.resume(resend=True).state == "done"
+
+
+@pytest.mark.parametrize("id_was_lost", [False, True])
+def test_cancel_gives_up_a_batch_whose_key_is_refused_and_only_a_resend_pays_again(project, lab, id_was_lost):
+    project.api = "anthropic"
+    if id_was_lost:
+        lab.fail("create", Taken())
+    leave_out(project, budget={"requests": 9})
+    lab.fail("list" if id_was_lost else "poll", Raw(401, {"error": {"message": "Revoked."}}))
+    assert "It is given up" in project.cli("cancel", "--yes")
+    lab.release()
+    assert (haltline.resume().state, len(lab.log)) == ("halted", 5)
+    assert (haltline.resume(resend=True).stopped, len(lab.log)) == ("budget", 9)
+
+
+def test_cancel_gives_nothing_up_for_a_key_that_is_not_at_hand_or_a_failed_poll(project, lab, monkeypatch):
+    leave_out(project)
+    lab.fail("poll", Raw(503))
+    assert "given up" not in cancel_proposal()
+    with monkeypatch.context() as patch:
+        patch.delenv("LAB_KEY")
+        assert "still out" in project.cli("cancel", "--yes", code=3)
+    project.plan(batched(), providers={"lab": project.provider(key_env=None, key_command="false")})
+    assert "still out" in project.cli("cancel", "--yes", code=3)
+    project.plan(batched())
+    lab.release()
+    assert (haltline.resume().state, len(lab.log)) == ("done", 5)
+
+
+def test_results_are_recorded_no_faster_than_their_units_go_on(project, lab, monkeypatch):
+    monkeypatch.setattr("haltline.planner.engine.outcomes._PER_COMMIT", 5)
+    monkeypatch.setattr("haltline.planner.engine.outcomes._WAIT_FOR_LOOP", 60)
+    tiny_limits(monkeypatch, requests=50)
+    leave_out(project, batched(150), concurrency=1)
+    lab.release()
+    ahead, record = [0], Recorder.record
+
+    def counting(recorder, unit_id, event):
+        ahead.append(ahead[-1] + isinstance(event, ev.Received) - isinstance(event, ev.Done))
+        record(recorder, unit_id, event)
+
+    monkeypatch.setattr(Recorder, "record", counting)
+    assert haltline.resume().state == "done"
+    assert 5 <= max(ahead) <= 15
+
+
+def test_slow_units_do_not_stall_a_download(project, lab, monkeypatch):
+    monkeypatch.setattr("haltline.planner.engine.outcomes._PER_COMMIT", 1)
+    monkeypatch.setattr("haltline.planner.engine.outcomes._WAIT_FOR_LOOP", 0.01)
+    leave_out(project, batched(10))
+    lab.release()
+    lab.on("slow", lambda seen: until(lambda: not haltline.status().batches, 20) and GOOD)
+    project.plan(question("slow"), batched(10), concurrency=1)
+    assert haltline.resume().state == "done"
+
+
+def test_the_outbox_cuts_a_batch_below_the_providers_limit(each_api, lab, monkeypatch):
+    monkeypatch.setattr("haltline.planner.engine.batches.outbox._MOST_BYTES", 1)
+    lab.on("row", GOOD)
+    each_api.plan(batched(3))
+    assert (haltline.run().state, sizes(lab)) == ("done", [1, 1, 1])
 
 
 @pytest.mark.parametrize("at_first", [False, True])

@@ -13,6 +13,7 @@ from haltline.planner.rules.schedule import Scope
 from haltline.protocol.glance import Glance
 from haltline.protocol.results import Proposal
 from haltline.protocol.wording import many
+from haltline.runs.batch import Batch
 
 _KEPT = "What the provider has finished is billed and kept. The other units are pending again."
 
@@ -24,10 +25,18 @@ async def cancel(engine: Engine, confirm: Confirm) -> Glance:
         units = [unit_id for batch in batches for unit_id in batch.waiting.values()]
         which = "the batch" if len(batches) == 1 else f"{len(batches):,} batches"
         action = f"Cancel {which}, with {many(len(units), 'request')}"
-        require_consent(confirm, Proposal(action, units, 0, 0.0, [_KEPT]))
+        watches = [Watch(engine, batch, cancels=True) for batch in batches]
+        shut_out = {watch: why for watch in watches if (why := await watch.why_shut_out())}
+        notes = [_given_up(watch.batch, why) for watch, why in shut_out.items()]
+        if len(shut_out) < len(watches):
+            notes.append(_KEPT)
+        require_consent(confirm, Proposal(action, units, 0, 0.0, notes))
         async with task_group() as tasks:
-            for batch in batches:
-                tasks.create_task(Watch(engine, batch, cancels=True).run())
+            for watch in watches:
+                if watch in shut_out:
+                    watch.give_up(shut_out[watch])
+                else:
+                    tasks.create_task(watch.run())
         await drive(engine, Scope(selects=set(units).__contains__, sends=False))
     else:
         control.notes.append("No batch is out, so there was nothing to cancel.")
@@ -35,3 +44,10 @@ async def cancel(engine: Engine, confirm: Confirm) -> Glance:
     stopped = "interrupted" if control.is_interrupted else None
     status = structs.replace(glance.status, stopped=stopped, notes=control.notes, uncommitted=control.uncommitted)
     return replace(glance, status=status)
+
+
+def _given_up(batch: Batch, why: str) -> str:
+    return (
+        f"Batch {batch.id or batch.label} cannot be cancelled, because {why}. It is given up: it may go on and be "
+        f"billed, its answers are never collected, and {many(len(batch.waiting), 'unit')} will halt as interrupted."
+    )

@@ -85,7 +85,7 @@ async def open_engine(
         toolbox = Toolbox(plan.servers, environ, str(plan.root), stack)
         budget = Budget(plan, recorder)
         outcomes = Outcomes(recorder, budget, control)
-        await _attach_observers(plan, environ, recorder, control, stack)
+        await _attach_observers(plan, environ, recorder, control, outcomes, stack)
         given = recorder.contents.put_value(dict(plan.given)) if plan.given else None
         recorder.record(PLAN, ev.Opened(plan.path, given))
         stack.callback(_close, recorder)
@@ -136,12 +136,19 @@ def _recover_other_plan(
 
 
 async def _attach_observers(
-    plan: Plan, environ: Mapping[str, str], recorder: Recorder, control: Control, stack: AsyncExitStack
+    plan: Plan,
+    environ: Mapping[str, str],
+    recorder: Recorder,
+    control: Control,
+    outcomes: Outcomes,
+    stack: AsyncExitStack,
 ) -> None:
     recorder.listen(progress.reporter(recorder.state, control.emit))
     telemetry.attach(plan, environ, recorder, control.notice, stack)
     if plan.keys.notify:
-        await stack.enter_async_context(Notifier(plan, environ, recorder, control.notice))
+        notifier = Notifier(plan, environ, recorder, control.notice)
+        outcomes.on_out_of_reach = notifier.tell_out_of_reach
+        await stack.enter_async_context(notifier)
 
 
 def _close(recorder: Recorder) -> None:

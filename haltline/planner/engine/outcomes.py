@@ -6,7 +6,7 @@ on by the usual steps.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import aclosing, suppress
 
 from haltline.planner.engine.control import Control
@@ -24,6 +24,7 @@ class Outcomes:
     def __init__(self, recorder: Recorder, budget: Budget, control: Control) -> None:
         self.left_for_next_run: set[str] = set()  # units whose request came back unbilled
         self.download_turn = asyncio.Lock()  # the loop can keep up with one batch's results at a time
+        self.on_out_of_reach: Callable[[int, str], None] = lambda units, why: None  # a batch that needs a person
         self._recorder, self._budget, self._control = recorder, budget, control
         self._new: list[str] = []
         self._taken = asyncio.Event()

@@ -47,6 +47,10 @@ class Notifier:
             self._task.cancel()
         await asyncio.gather(self._task, return_exceptions=True)
 
+    def tell_out_of_reach(self, units: int, why: str) -> None:
+        """Of a batch. It halts nothing, so a scheduled job would ask in vain until the provider deletes its answers."""
+        self._add("in a batch that cannot be reached", why, units)
+
     def _on_event(self, unit: str, event: ev.Event) -> None:
         if type(event) is ev.Halted and UnitId.parse(unit).brief in self._reworking:
             self._put_off.add(unit)
@@ -57,8 +61,8 @@ class Notifier:
         elif type(event) is ev.Done and self._recorder.state.of(unit).open_ticket:
             self._add("given the predefined answer", unit)
 
-    def _add(self, group: str, said: str) -> None:
-        self._counts[group] += 1
+    def _add(self, group: str, said: str, units: int = 1) -> None:
+        self._counts[group] += units
         if group not in self._examples:
             self._examples[group] = self._recorder.redacted(said, 200)
         self._news.set()

@@ -15,11 +15,12 @@ from haltline.protocol.results import Event
 from haltline.protocol.wording import many
 from haltline.runs.batch import Batch
 from haltline.runs.state import PLAN
-from haltline.subagents.senders.batches import BatchService, Unanswered
+from haltline.subagents.senders.batches import BatchService, Search, Unanswered
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0  # seconds between two looks
 _SLOWING = 1.5
 _LONGEST_SEARCH = 26 * 3600  # seconds. By then every batch that could be the lost one has expired
+_KEY_REFUSED = ("HTTP 401", "HTTP 403")  # by the message, since a key_command that fails has the same cause
 
 
 class Watch:
@@ -64,6 +65,27 @@ class Watch:
             await self._control.sleep_until(time.monotonic() + pause)
             pause = min(_LONGEST_PAUSE, pause * _SLOWING)
 
+    async def why_shut_out(self) -> str | None:
+        """Why the batch may never be reached again. A key that is not set, or a silent provider, is no such reason."""
+        batch = self.batch
+        if why := self._why_out_of_reach():
+            return None if batch.provider in self._engine.plan.providers else why
+        try:
+            service = await self._engine.outbox.service_of(batch.provider, batch.model)
+            await (service.poll(batch.id) if batch.id else self._search(service))
+        except Unanswered:
+            return None
+        except Faulted as error:
+            if error.fault.message.startswith(_KEY_REFUSED):
+                return f"{batch.provider} refuses the key ({error.fault.message})"
+        return None
+
+    def give_up(self, why: str) -> None:
+        """Only on a person's word, since the batch may go on, and its answers are then never collected."""
+        self._lose("batch_given_up", f"{self._name} was given up, because {why}")
+        assert self._outcome_of_rest is not None
+        self._engine.outcomes.end_batch(self.batch.label, self._outcome_of_rest)
+
     @property
     def _name(self) -> str:
         return f"batch {self.batch.id or self.batch.label} at {self.batch.provider}"
@@ -104,7 +126,7 @@ class Watch:
         assert batch.submitted is not None
         if self._was_submitted_here:  # the provider may still be making it
             await asyncio.sleep(_FIRST_PAUSE)
-        search = await service.find(batch.label, set(batch.waiting), batch.submitted, self._recorder.state.batch_ids)
+        search = await self._search(service)
         if search.batch_id:
             self._recorder.record(PLAN, ev.BatchSubmitted(batch.label, search.batch_id))
         elif search.is_certain:
@@ -116,6 +138,11 @@ class Watch:
             self._leave("its id was lost, and it cannot be told from other batches until it has ended")
         else:
             self._say_once("search", f"The id of {self._name} was lost. It can be recognised once it has ended.")
+
+    async def _search(self, service: BatchService) -> Search:
+        batch = self.batch
+        assert batch.submitted is not None
+        return await service.find(batch.label, set(batch.waiting), batch.submitted, self._recorder.state.batch_ids)
 
     async def _poll(self, service: BatchService, batch_id: str) -> None:
         progress = await service.poll(batch_id)
@@ -150,7 +177,10 @@ class Watch:
     def _leave(self, why: str) -> None:
         """The batch stays on record as it is, for a later command."""
         self.is_over = True
-        self._control.notes.append(self._recorder.redacted(f"The {self._name} is still out: {why}", 600))
+        note = self._recorder.redacted(f"The {self._name} is still out: {why}", 600)
+        self._control.notes.append(note)
+        if not self._owes_cancel:
+            self._engine.outcomes.on_out_of_reach(len(self.batch.waiting), note)
 
     def _show(self, how_far: str) -> None:
         text = self._recorder.redacted(f"{self._name}: {how_far}")
