@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from haltline.protocol import limits
+from haltline.protocol.errors import is_machine_trouble
 from haltline.protocol.results import Problem
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?|-?(\.[0-9]+)")
@@ -102,8 +103,9 @@ def read_bytes(root: Path, file: str, most: int | None = limits.PLAN_BYTES) -> b
         with (root / file).open("rb") as stream:
             data = stream.read(most + 1 if most else None)
     except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or str(error)
-        raise Unreadable(Place(file).problem(f"cannot read {file}: {reason.lower()}")) from None
+        if is_machine_trouble(error):
+            raise
+        raise cannot_read(file, error) from None
     if most and len(data) > most:
         raise Unreadable(Place(file).problem(f"{file} is larger than the limit of {most // limits.MB} MB"))
     return data
@@ -114,14 +116,26 @@ def decode(data: bytes, file: str, encoding: str | None = None, hint: str = "sav
     try:
         text = data.decode(encoding or "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        expected = f"{encoding} text" if encoding else "UTF-8 text (UTF-16, or a code page?)"
-        raise Unreadable(Place(file, line).problem(f"{file} is not {expected}", hint)) from None
-    if "\0" in text:
-        raise Unreadable(Place(file).problem(f"{file} holds NUL bytes, as UTF-16 does", hint))
-    if text.lstrip().startswith("```"):
-        raise Unreadable(Place(file).problem(f"{file} starts with a Markdown code fence", "remove the ``` lines"))
+        raise undecodable(Place(file, data.count(b"\n", 0, error.start) + 1), encoding, hint) from None
+    require_plain_text(text, file, hint, has_nul="\0" in text)
     return text
+
+
+def cannot_read(file: str, error: Exception) -> Unreadable:
+    reason = getattr(error, "strerror", None) or str(error)
+    return Unreadable(Place(file).problem(f"cannot read {file}: {reason.lower()}"))
+
+
+def undecodable(place: Place, encoding: str | None, hint: str) -> Unreadable:
+    expected = f"{encoding} text" if encoding else "UTF-8 text (UTF-16, or a code page?)"
+    return Unreadable(place.problem(f"{place.file} is not {expected}", hint))
+
+
+def require_plain_text(start: str, file: str, hint: str, *, has_nul: bool) -> None:
+    if has_nul:
+        raise Unreadable(Place(file).problem(f"{file} holds NUL bytes, as UTF-16 does", hint))
+    if start.lstrip().startswith("```"):
+        raise Unreadable(Place(file).problem(f"{file} starts with a Markdown code fence", "remove the ``` lines"))
 
 
 def read_yaml(root: Path, file: str, problems: list[Problem]) -> Any:

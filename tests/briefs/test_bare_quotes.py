@@ -1,13 +1,14 @@
 """A bare quote never merges rows in silence, and a value of several lines is still read."""
 
 import pytest
+from text_lines import lines_of
 
 from haltline.briefs.source import Unreadable
 from haltline.briefs.tables.table import read_table
 
 
 def texts(table):
-    return [item["text"] for item, _ in read_table(table, "rows", ["text"])]
+    return [item["text"] for item, _ in read_table(lines_of(table), "rows", ["text"])]
 
 
 @pytest.mark.parametrize("delimiter", "\t,;|")

@@ -9,6 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from lab import Says, gives
 from project import question, rows
+from text_lines import lines_of
 
 import haltline
 from haltline.briefs.source import Unreadable
@@ -206,7 +207,7 @@ def test_any_table_that_a_writer_made_is_read_back_unless_it_is_ambiguous(table,
     out = io.StringIO()
     csv.writer(out, delimiter=delimiter).writerows([("a", "b"), *table])
     try:
-        read = [tuple(item.values()) for item, _ in read_table(out.getvalue(), "f", fields)]
+        read = [tuple(item.values()) for item, _ in read_table(lines_of(out.getvalue()), "f", fields)]
     except Unreadable as error:
         assert "look like rows" in error.problem.message
         assert any("\n" in cell and delimiter in cell for row in table for cell in row)

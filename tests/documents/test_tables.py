@@ -13,6 +13,7 @@ import pytest
 import xlsxwriter
 from openpyxl.utils.datetime import CALENDAR_MAC_1904, WINDOWS_EPOCH
 from project import rows
+from text_lines import lines_of
 
 from haltline.briefs.source import Unreadable
 from haltline.briefs.tables import sizes
@@ -116,7 +117,8 @@ def test_a_sheet_and_its_csv_follow_the_same_rules():
         text = io.StringIO()
         csv.writer(text).writerows(table)
         filled = ((line, cells) for line, cells in enumerate(table, 2) if any(cells))
-        assert outcome(read_cells(filled, "t", fields)) == outcome(read_table("sep=,\n" + text.getvalue(), "t", fields))
+        lines = lines_of("sep=,\n" + text.getvalue())
+        assert outcome(read_cells(filled, "t", fields)) == outcome(read_table(lines, "t", fields))
 
 
 @pytest.mark.parametrize("epoch", [WINDOWS_EPOCH, CALENDAR_MAC_1904])

@@ -1,1 +1,1 @@
-"""Tables other than CSV: workbooks, Parquet files and DataFrames. Their libraries are imported late."""
+"""The items of data files and DataFrames. The libraries for workbooks and Parquet are imported late."""

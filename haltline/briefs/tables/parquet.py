@@ -13,8 +13,10 @@ from haltline.briefs.tables import sizes
 from haltline.briefs.tables.arrow import items_of
 from haltline.briefs.tables.values import NoJson
 from haltline.protocol import limits
+from haltline.protocol.errors import is_machine_trouble
 
-_BATCH_ROWS = 4096
+_BATCH_ROWS = 512
+_LARGE_CHUNK = 4 * limits.MB
 
 
 def read_parquet(root: Path, file: str) -> Iterator[tuple[dict[str, Any], None]]:
@@ -22,17 +24,25 @@ def read_parquet(root: Path, file: str) -> Iterator[tuple[dict[str, Any], None]]
         with (root / file).open("rb") as stream:
             metadata = parquet.read_metadata(stream)
             _check_size(metadata, file)
-            table = parquet.ParquetFile(stream, metadata=metadata, read_dictionary=_shared_texts(metadata))
+            table = parquet.ParquetFile(
+                stream,
+                metadata=metadata,
+                read_dictionary=_shared_texts(metadata),
+                pre_buffer=False,  # with the next, it reads a page at a time, and not a whole column
+                buffer_size=65_536,
+            )
             unpacked = 0
             for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
                 for item in items_of(batch):
                     item = _without_row_numbers(item)
                     unpacked += len(json_codec.encode(item))
-                    sizes.check_bytes(unpacked, file)
+                    sizes.check_bytes(unpacked, file, metadata.num_rows)
                     yield item, None
     except NoJson as error:
         raise Unreadable(Place(file).problem(f"{file} has {error.message}", error.hint)) from None
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        if isinstance(error, MemoryError) or is_machine_trouble(error):
+            raise
         reason = str(error).strip().partition("\n")[0][:200]
         hint = "if it is broken or encrypted, write it again as plain Parquet"
         raise Unreadable(Place(file).problem(f"cannot read {file} as Parquet: {reason}", hint)) from None
@@ -43,7 +53,7 @@ def _check_size(metadata: Any, file: str) -> None:
         message = f"{file} has {metadata.num_rows:,} rows, more than the limit of {limits.UNITS:,} units"
         raise Unreadable(Place(file).problem(message, "split it"))
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
-    sizes.check_bytes(sum(group.total_byte_size for group in groups), file)
+    sizes.check_bytes(sum(group.total_byte_size for group in groups), file, metadata.num_rows)
     if sum(group.column(number).num_values for group in groups for number in range(group.num_columns)) > sizes.CELLS:
         message = f"{file} has more than the limit of {sizes.CELLS:,} values"
         raise Unreadable(Place(file).problem(message, "keep only the columns that you need"))
@@ -54,11 +64,20 @@ def _shared_texts(metadata: Any) -> list[int]:
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     texts = []
     for column in range(metadata.num_columns):
-        encodings = {encoding for group in groups for encoding in group.column(column).encodings}
+        chunks = [group.column(column) for group in groups]
+        if any(map(_is_written_out, chunks)):
+            continue
+        encodings = {encoding for chunk in chunks for encoding in chunk.encodings}
         can_be_shared = not encodings & {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}  # Arrow cannot, with these
         if metadata.schema.column(column).physical_type == "BYTE_ARRAY" and can_be_shared:
             texts.append(column)
     return texts
+
+
+def _is_written_out(chunk: Any) -> bool:
+    """Whether it is large, and mostly outside its dictionary. Arrow would gather every text of it into one."""
+    dictionary = chunk.data_page_offset - chunk.dictionary_page_offset if chunk.has_dictionary_page else 0
+    return bool(chunk.total_uncompressed_size > _LARGE_CHUNK and dictionary < chunk.total_compressed_size / 2)
 
 
 def _without_row_numbers(item: dict[str, Any]) -> dict[str, Any]:

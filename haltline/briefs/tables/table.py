@@ -1,20 +1,20 @@
 """CSV as people save it, by rules that sheets share. Values stay text, and what is ambiguous is refused by line."""
 
-import csv
-import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import cache
-from itertools import chain, islice
+from hashlib import sha256
+from itertools import chain, dropwhile, islice
 from typing import NamedTuple
 
 from haltline.briefs.source import Place, Unreadable
+from haltline.briefs.tables.csv_text import CsvText, Lines, Row
 from haltline.protocol.wording import many
 
 _DELIMITERS = ",;\t|"
 _HEAD = 30  # rows that are looked at to find the header
-
-Row = tuple[int, list[str]]  # the line that it starts on, and its cells
+_BUCKETS = 4096
 
 
 class _Layout(NamedTuple):
@@ -25,40 +25,60 @@ class _Layout(NamedTuple):
     fit: tuple[int, ...]  # compared in order; the greatest is the best
 
 
-def read_table(text: str, file: str, fields: Sequence[str]) -> Iterator[tuple[dict[str, str], int]]:
+class _Shapes:
+    """A set of texts at eight bytes each, since a column of prose has as many shapes as it has rows."""
+
+    def __init__(self, shapes: Iterable[str]) -> None:
+        self._buckets = [bytearray() for _ in range(_BUCKETS)]
+        for shape in shapes:
+            bucket, digest = self._place(shape)
+            if digest not in bucket:
+                bucket += digest
+
+    def __contains__(self, shape: str) -> bool:
+        bucket, digest = self._place(shape)
+        return digest in bucket
+
+    def _place(self, shape: str) -> tuple[bytearray, bytes]:
+        digest = sha256(shape.encode(errors="surrogatepass")).digest()
+        return self._buckets[int.from_bytes(digest[-2:]) % _BUCKETS], digest[:8]
+
+
+def read_table(lines: Lines, file: str, fields: Sequence[str]) -> Iterator[tuple[dict[str, str], int]]:
     """The header is the first row that has all of `fields`; failing that, the first that is clearly not a title."""
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    delimiters = _DELIMITERS
-    if stated := re.match(r'"?sep=(.)"?\r?\n', text):
-        delimiters = stated[1]
-        text = "\n" + text[stated.end() :]  # a blank line in its place keeps the line numbers
-    layouts = [_layout(text, file, delimiter, fields) for delimiter in delimiters]
+    text = CsvText(lines, file)
+    layouts = [_layout(text, delimiter, fields) for delimiter in text.stated_delimiter or _DELIMITERS]
     delimiter, first_line, _ = max(layouts, key=lambda layout: layout.fit)
-    rows = (row for row in _rows(text, file, delimiter) if row[0] >= first_line)
 
     @cache
-    def values_in(column: int) -> set[str]:
-        plain = (cells for _, cells in _rows(text, file, delimiter) if not any("\n" in cell for cell in cells))
-        return {_shape(cells[column]) for cells in plain if column < len(cells)}
+    def values_in(column: int) -> _Shapes:
+        plain = (cells for _, cells in text.rows(delimiter) if not any("\n" in cell for cell in cells))
+        return _Shapes(_shape(cells[column]) for cells in plain if column < len(cells))
 
-    def check_row(cells: list[str], place: Place, header_line: int, width: int) -> None:
-        _refuse_swallowed_rows(cells, place, delimiter, width, values_in)
-        if len(cells) < width or _width(cells) > width:
-            raise _wrong_width(place, len(cells), header_line, width, delimiter)
+    def check_row(cells: list[str], line: int, header_line: int, width: int) -> None:
+        if "\n" in "".join(cells):
+            _refuse_swallowed_rows(cells, Place(file, line), delimiter, width, values_in)
+        if len(cells) < width or (len(cells) > width and _width(cells) > width):
+            raise _wrong_width(Place(file, line), len(cells), header_line, width, delimiter)
 
-    yield from _items(rows, file, fields, check_row)
+    with closing(text.rows(delimiter)) as rows:
+        yield from _items(dropwhile(lambda row: row[0] < first_line, rows), file, fields, check_row)
 
 
 def read_cells(rows: Iterator[Row], file: str, fields: Sequence[str]) -> Iterator[tuple[dict[str, str], int]]:
     """The rows of a sheet, by the same rules. None is blank, and all have one length, as in the sheet saved as CSV."""
+
+    def check_row(cells: list[str], line: int, header_line: int, width: int) -> None:
+        _refuse_stray_cell(cells, Place(file, line), header_line, width)
+
     head = list(islice(rows, _HEAD))
-    return _items(chain(head[_header_index(head, fields) :], rows), file, fields, _refuse_stray_cell)
+    return _items(chain(head[_header_index(head, fields) :], rows), file, fields, check_row)
 
 
 def _items(
-    rows: Iterator[Row], file: str, fields: Sequence[str], check_row: Callable[[list[str], Place, int, int], None]
+    rows: Iterator[Row], file: str, fields: Sequence[str], check_row: Callable[[list[str], int, int, int], None]
 ) -> Iterator[tuple[dict[str, str], int]]:
-    """`rows` start with the header. `check_row` is given each later one, and the header's line and width."""
+    """`rows` start with the header. `check_row` gets each later one, its line, and the header's line and width."""
     first_row = next(rows, None)
     if first_row is None:
         raise Unreadable(Place(file).problem(f"{file} is empty", "it needs a header row"))
@@ -69,12 +89,13 @@ def _items(
     header_as_typed = [cell.strip() for cell in header_cells]
     width = _width(header)
     for line, cells in rows:
-        check_row(cells, Place(file, line), header_line, width)
-        cells = [cell.strip() for cell in cells]
+        check_row(cells, line, header_line, width)
+        cells = list(map(str.strip, cells))
         if cells == header_as_typed:
             raise Unreadable(Place(file, line).problem("this row repeats the header", "remove it"))
-        item = {name: cell for name, cell in zip(header, cells, strict=False) if name}
-        if not fields and any(cell and not name for name, cell in zip(header, cells, strict=False)):
+        item = dict(zip(header, cells, strict=False))
+        has_unnamed = item.pop("", None) is not None
+        if has_unnamed and not fields and any(cell and not name for name, cell in zip(header, cells, strict=False)):
             raise Unreadable(header_place.problem("a column with values has no name", "name it in the header"))
         yield item, line
 
@@ -93,7 +114,7 @@ def _refuse_repeated_names(header: list[str], place: Place) -> None:
 
 
 def _refuse_swallowed_rows(
-    cells: list[str], place: Place, delimiter: str, width: int, values_in: Callable[[int], set[str]]
+    cells: list[str], place: Place, delimiter: str, width: int, values_in: Callable[[int], _Shapes]
 ) -> None:
     """A value that begins with a bare quote runs on to the next quote, and takes in the rows on its way.
 
@@ -123,10 +144,10 @@ def _refuse_swallowed_rows(
             )
 
 
-def _are_alike(cells: list[str], known: set[str]) -> bool:
+def _are_alike(cells: list[str], known: _Shapes) -> bool:
     """Whether these could be the values of a column that has the `known` shapes elsewhere."""
     shapes = set(map(_shape, cells))
-    return any(shapes) and (len(shapes) == 1 or shapes <= known)
+    return any(shapes) and (len(shapes) == 1 or all(shape in known for shape in shapes))
 
 
 def _shape(cell: str) -> str:
@@ -141,23 +162,9 @@ def _wrong_width(place: Place, found: int, header_line: int, width: int, delimit
     return Unreadable(place.problem(message, hint))
 
 
-def _rows(text: str, file: str, delimiter: str) -> Iterator[Row]:
-    """The rows that are not blank, each with the line that it starts on."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, strict=True, skipinitialspace=True)
-    line = 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        hint = 'close the quote at the end of its value, and write a quote inside a value as ""'
-        raise Unreadable(Place(file, line).problem(f"not valid CSV: {error}", hint)) from None
-
-
-def _layout(text: str, file: str, delimiter: str, fields: Sequence[str]) -> _Layout:
+def _layout(text: CsvText, delimiter: str, fields: Sequence[str]) -> _Layout:
     """Where the header is under this delimiter, and how well the first rows fit it."""
-    rows = _first_rows(text, file, delimiter)
+    rows = _first_rows(text, delimiter)
     if not rows:
         return _Layout(delimiter, header_line=1, fit=(0, 0, 0))
     widths = [_width(cells) for _, cells in rows]
@@ -182,11 +189,12 @@ def _first_wide(rows: list[Row]) -> int:
     return next((index for index, (_, cells) in enumerate(rows) if _width(cells) > 1), 0)
 
 
-def _first_rows(text: str, file: str, delimiter: str) -> list[Row]:
+def _first_rows(text: CsvText, delimiter: str) -> list[Row]:
     rows: list[Row] = []
     try:
-        for row in islice(_rows(text, file, delimiter), _HEAD):
-            rows.append(row)
+        with closing(text.rows(delimiter)) as found:
+            for row in islice(found, _HEAD):
+                rows.append(row)
     except Unreadable:
         pass  # reported when the table is read, if this delimiter still fits best
     return rows
