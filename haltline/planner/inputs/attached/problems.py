@@ -1,6 +1,7 @@
 """What keeps a whole brief from its documents or its quotes. One file that cannot be sent halts only its own unit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
@@ -17,24 +18,26 @@ def document_problems(catalog: Catalog, *, sends: bool, is_sound: bool) -> Itera
         keys, listing = brief.keys, catalog.listing(brief)
         if brief.is_check or not listing.known or not (keys.context_files or brief.split or keys.quoted):
             continue
-        to_do = [unit for unit in listing.units if catalog.state.of(unit.id).state == "pending"]
-        if missing := _missing_extra(brief, to_do):
+        pending = (unit for unit in listing.units if catalog.state.of(unit.id).state == "pending")
+        first = next(pending, None)
+        if first is None:
+            continue
+        differ = brief.split or brief.names_context_by_item
+        if missing := _missing_extra(brief, chain([first], pending if differ else ())):
             yield brief.at("for_each" if brief.split else "context_files").problem(*missing, warning=not sends)
-        elif keys.quoted and is_sound and to_do and (why := _nothing_to_quote(Inputs(catalog), listing.units)):
+        elif keys.quoted and is_sound and (why := _nothing_to_quote(Inputs(catalog), listing.units)):
             yield brief.at("quoted").problem(why, "show the unit a text to quote from, or take quoted out")
 
 
-def _missing_extra(brief: Brief, units: list[Unit]) -> tuple[str, str] | None:
-    named = {piece_path(unit) or "" for unit in units}
-    if not brief.agent:
-        named.update(entry for unit in units for entry in unit.context)
+def _missing_extra(brief: Brief, units: Iterable[Unit]) -> tuple[str, str] | None:
+    named = (path for unit in units for path in (piece_path(unit) or "", *(() if brief.agent else unit.context)))
     for kind in sorted(set(filter(None, map(documents.kind_of, named)))):
         if missing := documents.missing(kind):
             return missing
     return None
 
 
-def _nothing_to_quote(inputs: Inputs, units: list[Unit]) -> str | None:
+def _nothing_to_quote(inputs: Inputs, units: Iterable[Unit]) -> str | None:
     """It stops at the first unit that has text, so that a sound brief's files are not all read before a run."""
     why = None
     for unit in units:

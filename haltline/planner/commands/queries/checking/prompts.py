@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
-from haltline.planner.commands.queries.checking.sizes import Size
+from haltline.planner.commands.queries.checking.totals import Requests
 from haltline.planner.engine.sending.prices import listing
 from haltline.planner.inputs.attached.gathering import piece_path
 from haltline.planner.inputs.catalog import Catalog
@@ -18,27 +18,26 @@ from haltline.protocol.wording import many
 
 LOCAL_WINDOW = 8192  # what the local server starts with
 _SMALLEST_LISTED_WINDOW = 4000  # below it, the library of prices need not be loaded
-_UNITS_READ = 20  # of each brief, for the files that their tasks name
 _FEW_RESULTS = 3  # so many can be meant as a reference for every row
 _WORD = re.compile(r"[\w./@+-]*[\w+]")
 
 
-def too_long(plan: Plan, brief: Brief, sizes: Sequence[Size]) -> Iterator[Problem]:
+def too_long(plan: Plan, brief: Brief, requests: Requests) -> Iterator[Problem]:
     """Only text is counted, since providers differ too much in what a page or an image takes."""
-    if not sizes or not brief.keys.model:
+    if not requests.count or not brief.keys.model:
         return
-    longest = max(sizes, key=lambda size: size.text_tokens)
+    longest = requests.longest_tokens
     provider, model = plan.provider_of(brief.keys.model)
-    if not provider.local and longest.text_tokens < _SMALLEST_LISTED_WINDOW:
+    if not provider.local and longest < _SMALLEST_LISTED_WINDOW:
         return
     window = _window(provider, model)
-    if window is None or longest.text_tokens <= window:
+    if window is None or longest <= window:
         return
     message = (
-        f"the prompt of {longest.unit.id} is too long for {brief.keys.model}: "
-        f"about {longest.text_tokens:,} tokens, and its context window holds {window:,}"
+        f"the prompt of {requests.longest_id} is too long for {brief.keys.model}: "
+        f"about {longest:,} tokens, and its context window holds {window:,}"
     )
-    if others := sum(size.text_tokens > window for size in sizes) - 1:
+    if others := sum(count for tokens, count in requests.by_tokens.items() if tokens > window) - 1:
         message += f" (and so for {many(others, 'other unit')})"
     key = next((key for key in ("context_files", "allowed_files") if getattr(brief.keys, key)), "task")
     hint = "shorten the task or its item" if key == "task" else "show fewer files, or split them"
@@ -57,7 +56,6 @@ def _window(provider: Provider, model: str) -> int | None:
 def files_not_shown(catalog: Catalog, brief: Brief, units: Sequence[Unit]) -> Iterator[Problem]:
     if not units or brief.agent or brief.keys.tools:  # an agent or a tool may be able to read any file
         return
-    units = units[:_UNITS_READ]
     for word in dict.fromkeys(_WORD.findall(brief.task)):
         if all(_is_unseen_file(catalog, unit, word) for unit in units):
             message = f'the task of "{brief.id}" names {word}, which the model is not shown'

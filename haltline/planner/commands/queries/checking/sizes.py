@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from haltline.briefs import slots
-from haltline.briefs.expand import Unit
+from haltline.briefs.models import PATH_KEYS
 from haltline.briefs.plan import Brief
 from haltline.planner.inputs.facts import UnitInputs
 from haltline.protocol.messages import Media, Prompt
@@ -13,16 +13,44 @@ from haltline.protocol.messages import Media, Prompt
 BYTES_PER_TOKEN = 4
 _PICTURE_TOKENS = 1600  # a page, or an image that the provider has scaled down
 _PIXELS_PER_TOKEN = 750
+_EXACT_SIZES = 20_000
 
 
 class Size(NamedTuple):
-    unit: Unit
     characters: int  # counted as the ledger counts a prompt that was sent, and with its documents
     fixed: int  # how many of those are the same for every item
     text_tokens: int
     media_tokens: int
     writable_tokens: int  # of the files that it is shown and may change
     waits: bool  # for results that will be added to its prompt
+    item_bytes: int  # only if it waits
+
+
+class Sizes:
+    """How many units have each size. Past some thousands of sizes, new ones are rounded, by 1% at most."""
+
+    def __init__(self) -> None:
+        self.counts: dict[Size, int] = {}
+
+    def add(self, size: Size) -> None:
+        if len(self.counts) >= _EXACT_SIZES and size not in self.counts:
+            size = size._replace(
+                characters=_rounded(size.characters),
+                text_tokens=_rounded(size.text_tokens),
+                media_tokens=_rounded(size.media_tokens),
+                writable_tokens=_rounded(size.writable_tokens),
+                item_bytes=_rounded(size.item_bytes),
+            )
+        self.counts[size] = self.counts.get(size, 0) + 1
+
+
+def _rounded(number: int) -> int:
+    step = 1 << max(0, number.bit_length() - 7)
+    return (number + step // 2) // step * step
+
+
+def names_paths_by_item(brief: Brief) -> bool:
+    return any(slots.ITEM.search(path) for key in PATH_KEYS for path in getattr(brief.keys, key))
 
 
 def size_of(shown: UnitInputs, words: Prompt, text_bytes: int) -> Size:
@@ -32,13 +60,13 @@ def size_of(shown: UnitInputs, words: Prompt, text_bytes: int) -> Size:
     if not brief.names_context_by_item:
         fixed += len(words.shared)
     return Size(
-        shown.unit,
         characters=len(words.system) + len(words.shared) + len(words.own) + media * BYTES_PER_TOKEN,
         fixed=fixed,
         text_tokens=text_bytes // BYTES_PER_TOKEN,
         media_tokens=media,
         writable_tokens=shown.own.size // BYTES_PER_TOKEN,
         waits=bool(shown.upstream.waits_for),
+        item_bytes=len(shown.unit.packed) if shown.upstream.waits_for else 0,
     )
 
 

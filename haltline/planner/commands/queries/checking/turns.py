@@ -1,9 +1,11 @@
 """Warnings of what makes units take turns, where `needs` would let them run side by side."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
+from haltline.planner.commands.queries.checking.sizes import names_paths_by_item
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.rules.claims import Claimer, Claims
 from haltline.protocol.results import Problem
@@ -47,16 +49,27 @@ def _shared_files(catalog: Catalog) -> dict[tuple[str, str], Problem]:
     ancestors: dict[str, set[str]] = {}
     for brief in catalog.plan.briefs.values():
         ancestors[brief.id] = set(brief.needs).union(*(ancestors[name] for name in brief.needs))
-    claimer, earlier, units = Claimer(catalog.plan), Claims(), list(catalog.units())
+    claimer, earlier = Claimer(catalog.plan), Claims()
+    owners: list[Brief] = []  # by rank
     found: dict[tuple[str, str], Problem] = {}
-    for rank, unit in enumerate(units):
+    for rank, unit in enumerate(_units_that_may_clash(catalog)):
         claims = claimer.claims(unit)
         if clash := earlier.clash(claims, before=rank):
-            other = units[clash.rank].brief
+            other = owners[clash.rank]
             if other.id not in ancestors[unit.brief.id]:
                 found.setdefault((unit.brief.id, other.id), _takes_turns(unit, other, clash.path))
         earlier.add(rank, claims)
+        owners.append(unit.brief)
     return found
+
+
+def _units_that_may_clash(catalog: Catalog) -> Iterator[Unit]:
+    """Of units that all name the same paths, the first two show every clash: with other briefs, and with each other."""
+    briefs = catalog.plan.briefs.values()
+    if not any(brief.keys.allowed_files for brief in briefs):
+        return
+    for brief in briefs:
+        yield from islice(catalog.listing(brief).units, None if names_paths_by_item(brief) else 2)
 
 
 def _takes_turns(unit: Unit, other: Brief, path: str) -> Problem:
