@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from functools import wraps
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from haltline.planner.engine.parts import Engine
     from haltline.protocol.drafts import Draft
     from haltline.protocol.glance import Glance
+    from haltline.protocol.reports import Description, Overview
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -327,23 +329,24 @@ def wide_table(plan: Source, workspace: Location) -> Iterator[results.Table]:
         yield wide(reader)
 
 
-def report(plan: Source, workspace: Location) -> results.Overview:
+def report(plan: Source, workspace: Location) -> Overview:
     from haltline.planner.commands.queries.overview import overview
 
     with _reading(plan, workspace) as reader:
         return overview(reader)
 
 
-def description(plan: Source, workspace: Location) -> results.Description:
+def description(plan: Source, workspace: Location) -> Description:
     from haltline.planner.commands.queries.overview import description
 
     with _reading(plan, workspace) as reader:
         return description(reader)
 
 
-def unit_ids(plan: Source, workspace: Location) -> Iterator[str]:
+def unit_ids(plan: Source, workspace: Location, beginning: str, most: int) -> list[str]:
     with _reading(plan, workspace) as reader:
-        yield from (name for name, _ in reader.units())
+        fitting = (name for name, _ in reader.units() if name.startswith(beginning) and name.isprintable())
+        return list(islice(fitting, most))
 
 
 def init(workspace: Location, model: str | None) -> str:

@@ -181,7 +181,11 @@ def _follow(case: _Case, suggestion: Suggestion, keys: dict[str, Any]) -> Sequen
     if suggestion.action == "accept":
         return [api.resolve(units, "accept", **keys)]
     resend = suggestion.action == "resend"
-    return [api.resume(only=units, resend=resend, **keys)] if _agrees_to_send(units, resend=resend) else []
+    return [_resume(units, keys, resend=resend)] if _agrees_to_send(units, resend=resend) else []
+
+
+def _resume(units: list[str], keys: dict[str, Any], *, resend: bool) -> Status:
+    return api.advance(only=units, redo_stale=False, resend=resend, **keys).status
 
 
 def _agrees_to_send(units: list[str], *, resend: bool) -> bool:
@@ -192,7 +196,7 @@ def _agrees_to_send(units: list[str], *, resend: bool) -> bool:
 def _go_again(case: _Case, keys: dict[str, Any]) -> list[Status]:
     resend = bool(case.suggested("resend"))
     if not case.is_group or _agrees_to_send(case.units, resend=resend):
-        return [api.resume(only=case.units, resend=resend, **keys)]
+        return [_resume(case.units, keys, resend=resend)]
     return []
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -32,7 +33,7 @@ from haltline.cli.options import (
     complete_unit,
     given_inputs,
 )
-from haltline.cli.showing import print_exactly, print_json, show_query, show_run, show_work, showing_errors
+from haltline.cli.showing import print_exactly, print_json, show_query, show_run, show_status, show_work, showing_errors
 from haltline.protocol.errors import Interrupted, Refused
 from haltline.protocol.glance import Glance
 from haltline.protocol.results import Diff, PlanDiff, Settled
@@ -145,10 +146,10 @@ def status(
     json: Json = False,
 ) -> None:
     """Show the plan at a glance."""
-    if summary or json:
-        show_query(json, lambda: api.status(plan, summary=summary), status_view.totals)
+    if summary:
+        show_query(json, lambda: api.status(plan, summary=True), status_view.totals)
     else:
-        show_query(json, lambda: api.glance(plan, "."), status_view.status)
+        show_status(json, lambda on_unit: api.glance(plan, ".", on_unit))
 
 
 @app.command()
@@ -351,16 +352,16 @@ def report(
     """Write one HTML file that shows the whole run, or print a description for a pull request."""
     from haltline.views import html
 
-    def text() -> str:
+    def pieces() -> Iterable[str]:
         if form == "markdown":
-            return markdown.description(api.description(plan, "."))
+            return [markdown.description(api.description(plan, "."))]
         return html.report(api.report(plan, "."))
 
     if form == "markdown" and output is None:
-        show_query(json, lambda: {"markdown": text()}, lambda _, found: print_exactly(found["markdown"]))
+        show_query(json, lambda: {"markdown": "".join(pieces())}, lambda _, found: print_exactly(found["markdown"]))
     else:
         file = output or Path("report.html")
-        show_query(json, lambda: _save(file, text()), lambda out, _: say(out, f"Wrote {file}"))
+        show_query(json, lambda: _save(file, pieces()), lambda out, _: say(out, f"Wrote {file}"))
 
 
 @app.command("export")
@@ -496,7 +497,8 @@ def _settled_exit_code(found: Settled) -> int:
     return 0 if found.passed and not found.uncommitted else 3
 
 
-def _save(file: Path, text: str) -> dict[str, str]:
+def _save(file: Path, pieces: Iterable[str]) -> dict[str, str]:
     with saving(file) as stream:
-        stream.write(text.encode())
+        for piece in pieces:
+            stream.write(piece.encode())
     return {"output": str(file)}

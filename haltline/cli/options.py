@@ -8,11 +8,13 @@ from typer import Argument, Option
 from haltline import api
 from haltline.protocol.errors import HaltlineError, Refused
 
+_COMPLETIONS = 500
+
 
 def complete_unit(ctx: typer.Context, incomplete: str) -> list[str]:
     try:
-        ids = api.unit_ids(ctx.params.get("plan"), ctx.find_root().params.get("directory") or ".")
-        return [name for name in ids if name.startswith(incomplete) and name.isprintable()][:500]
+        workspace = ctx.find_root().params.get("directory") or "."
+        return api.unit_ids(ctx.params.get("plan"), workspace, incomplete, _COMPLETIONS)
     except HaltlineError:
         return []
 

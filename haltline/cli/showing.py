@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 import typer
-from msgspec import structs
 from rich.console import Console
 
 from haltline.api import UnitSink
 from haltline.protocol.errors import HaltlineError, Interrupted, PlanError
 from haltline.protocol.glance import Glance
-from haltline.protocol.results import Problem, Unit
+from haltline.protocol.results import Problem
 from haltline.views import export, github, plans, status
 from haltline.views.live import Progress
+from haltline.views.output import spool
 from haltline.views.text import console, say
 
 T = TypeVar("T")
@@ -38,14 +38,24 @@ def show_work(
     raise typer.Exit(code)
 
 
+def show_status(json: bool, query: Callable[[UnitSink], Glance]) -> None:
+    with showing_errors(json=json), spool() as units:
+        document = export.StatusDocument(units, indent=sys.stdout.isatty())
+        found = query(document.add if json else None)
+        if json:
+            document.write(found.status, sys.stdout.buffer)
+        else:
+            status.status(console(), found)
+
+
 def show_run(json: bool, work: Callable[[Progress, UnitSink], Glance], exit_code: Callable[[Glance], int]) -> None:
     """As `show_work`, for a command that ends with the plan's status. Only JSON lists the units."""
-    units: list[Unit] = []
-    with showing_errors(json=json):
-        found, code = _outcome(lambda progress: work(progress, units.append if json else None), exit_code)
+    with showing_errors(json=json), spool() as units:
+        document = export.StatusDocument(units, indent=sys.stdout.isatty())
+        found, code = _outcome(lambda progress: work(progress, document.add if json else None), exit_code)
         _summarize_for_github(found)
         if json:
-            print_json(structs.replace(found.status, units=units))
+            document.write(found.status, sys.stdout.buffer)
         else:
             out = console()
             if out.is_terminal:

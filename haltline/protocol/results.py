@@ -396,53 +396,6 @@ class Results(Struct, frozen=True):
     total: int
 
 
-class Span(Struct, frozen=True):
-    unit: str
-    start: float
-    end: float
-    failed: bool
-    cost_usd: float | None
-    tokens: int
-
-
-class Overview(Struct, frozen=True):
-    """All that the HTML report shows."""
-
-    made: str
-    status: Status
-    stats: Stats
-    needs: dict[str, list[str]]
-    spans: list[Span]
-    details: list[UnitDetail]
-    diffs: dict[str, str]
-    results: list[Results]
-
-
-class Review(Struct, frozen=True):
-    unit: str
-    approved: bool
-    summary: str
-    findings: list[str]
-
-
-class HaltGroup(Struct, frozen=True):
-    fault: str
-    settled_by: str | None
-    units: list[str]
-
-
-class Description(Struct, frozen=True):
-    """All that the Markdown report shows."""
-
-    status: Status
-    tasks: dict[str, str]  # by brief
-    files: dict[str, list[str]]  # by unit
-    verified: dict[str, list[str]]  # each command, and the done units that it passed for
-    unverified: list[str]  # units whose changes no command passed
-    reviews: list[Review]
-    halts: list[HaltGroup]
-
-
 class Event(Struct, frozen=True, gc=False):
     """Progress, as it happens. Later releases may add types."""
 

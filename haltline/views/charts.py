@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from haltline.protocol.results import Overview, Span
-from haltline.views import groups
+from haltline.protocol.glance import Summary
+from haltline.protocol.reports import Overview, Span
+from haltline.protocol.results import UnitState
 
 WIDTH = 1000
 NODE_WIDTH, NODE_HEIGHT = 190, 56
 _BARS, _LANES = 400, 24  # past these, the timeline counts attempts instead of drawing each
 _IDLE = 60.0  # a longer pause between attempts is drawn as a break
-_STATES = ("halted", "running", "held", "pending", "done", "skipped")
+_STATES: tuple[UnitState, ...] = ("halted", "running", "held", "pending", "done", "skipped")
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Node:
     x: int
     y: int
     state: str  # the most pressing among its units
-    counts: list[tuple[str, int]]
+    counts: list[tuple[UnitState, int]]
     total: int
 
 
@@ -58,13 +59,12 @@ class _Placed(NamedTuple):
 
 def graph(overview: Overview) -> tuple[list[Node], list[tuple[Node, Node]]]:
     """Each brief stands one column to the right of the last that it needs."""
-    units = groups.by_brief(overview.status.units)
     columns: dict[str, int] = {}
     filled: Counter[int] = Counter()
     nodes = {}
     for name, needs in overview.needs.items():
         column = columns[name] = 1 + max((columns[need] for need in needs), default=-1)
-        states: Counter[str] = Counter(unit.state for unit in units.get(name, []))
+        states = overview.glance.briefs.get(name, Summary()).counts
         counts = [(state, states[state]) for state in _STATES if states[state]]
         most_pressing = counts[0][0] if counts else "done"
         x = 2 + column * (NODE_WIDTH + 50)

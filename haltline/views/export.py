@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from shutil import copyfileobj
 from typing import IO, Any, Literal
 
 import msgspec
@@ -14,7 +15,7 @@ import msgspec
 from haltline.protocol.errors import need_extra
 from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
-from haltline.protocol.results import Row, Table, quote_places
+from haltline.protocol.results import Row, Status, Table, Unit, quote_places
 from haltline.views import tables
 from haltline.views.output import saving, set_aside
 
@@ -34,6 +35,31 @@ def as_json(value: object, *, indent: bool = False) -> str:
     if encoded.isascii() and "\x7f" not in encoded:
         return encoded
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded)
+
+
+class StatusDocument:
+    """A status as `as_json` gives it, whose units come one by one and wait in `spool` until the rest is known."""
+
+    def __init__(self, spool: IO[bytes], *, indent: bool) -> None:
+        self._spool, self._indent = spool, indent
+
+    def add(self, unit: Unit) -> None:
+        entry = as_json(unit, indent=self._indent)
+        if self._indent:
+            entry = f"\n{entry}".replace("\n", "\n    ")
+        comma = "," if self._spool.tell() else ""
+        self._spool.write(f"{comma}{entry}".encode())
+
+    def write(self, status: Status, stream: IO[bytes]) -> None:
+        """`status` has no units of its own."""
+        opening = '"units": [' if self._indent else '"units":['  # no text can hold this, since its quotes are escaped
+        before, _, after = as_json(status, indent=self._indent).partition(opening)
+        if self._indent and self._spool.tell():
+            after = f"\n  {after}"
+        self._spool.seek(0)  # first, since it may still have to write, and fail
+        stream.write(f"{before}{opening}".encode())
+        copyfileobj(self._spool, stream)
+        stream.write(f"{after}\n".encode())
 
 
 def choose_format(asked: Format | None, file: Path | None, *, wide: bool) -> Format:

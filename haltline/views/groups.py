@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from haltline.protocol.faults import Fault
-from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Unit
 
 U = TypeVar("U", bound=Unit)
@@ -18,10 +17,3 @@ def by_cause(units: Iterable[U]) -> list[tuple[Fault, list[U]]]:
             _, members = groups.setdefault((unit.fault.kind, unit.fault.cause), (unit.fault, []))
             members.append(unit)
     return sorted(groups.values(), key=lambda group: len(group[1]), reverse=True)
-
-
-def by_brief(units: Iterable[Unit]) -> dict[str, list[Unit]]:
-    groups: dict[str, list[Unit]] = {}
-    for unit in units:
-        groups.setdefault(UnitId.parse(unit.id).brief, []).append(unit)
-    return groups

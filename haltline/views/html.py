@@ -2,12 +2,14 @@
 
 import secrets
 from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import jinja2
 
 from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
-from haltline.protocol.results import Overview, UnitDetail
+from haltline.protocol.reports import Overview
+from haltline.protocol.results import UnitDetail
 from haltline.protocol.wording import many
 from haltline.views import charts, export, measures, text
 from haltline.views.status import batches_out
@@ -16,7 +18,8 @@ from haltline.views.status import batches_out
 _MOST = {"fields": 20, "quotes": 10, "characters": 300}
 
 
-def report(overview: Overview) -> str:
+def report(overview: Overview) -> Iterator[str]:
+    """The page, piece by piece."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("haltline.views", "."),
         autoescape=True,
@@ -28,27 +31,28 @@ def report(overview: Overview) -> str:
     helpers = (text.money, text.duration, text.spent, text.tokens, named, text.short, many, text.cured)
     environment.filters |= {each.__name__: each for each in (*helpers, measures.share, export.as_json, batches_out)}
     nodes, edges = charts.graph(overview)
-    faults = (attempt.fault for unit in overview.details for attempt in unit.attempts if attempt.origin == "plan")
-    return environment.get_template("report.html").render(
+    attempts = (attempt for unit in overview.details.values() for attempt in unit.attempts)
+    faults = (attempt.fault for attempt in attempts if attempt.origin == "plan")
+    return environment.get_template("report.html").generate(
         o=overview,
-        counts=Counter(unit.state for unit in overview.status.units),
-        stale=sum(unit.stale for unit in overview.status.units),
+        counts=overview.status.counts,
+        stale=overview.glance.whole.stale,
         nodes=nodes,
         edges=edges,
         node_size=(charts.NODE_WIDTH, charts.NODE_HEIGHT),
         timeline=charts.timeline(overview.spans),
         causes=Counter(named(fault) for fault in faults if fault).most_common(12),
-        groups=_sections(overview.details),
+        groups=_sections(overview.details.values()),
         most=_MOST,
         nonce=secrets.token_urlsafe(16),
     )
 
 
-def _sections(units: list[UnitDetail]) -> list[tuple[str, list[UnitDetail]]]:
-    """The units under their titles: the most pressing first, and among equals the largest."""
-    sections: dict[tuple[int, str], list[UnitDetail]] = {}
+def _sections(units: Iterable[UnitDetail]) -> list[tuple[str, list[str]]]:
+    """The units' ids under their titles: the most pressing first, and among equals the largest."""
+    sections: dict[tuple[int, str], list[str]] = {}
     for unit in units:
-        sections.setdefault(_rank_and_title(unit), []).append(unit)
+        sections.setdefault(_rank_and_title(unit), []).append(unit.id)
     ordered = sorted(sections, key=lambda key: (key[0], -len(sections[key])))
     return [(title, sections[rank, title]) for rank, title in ordered]
 

@@ -79,7 +79,7 @@ class Progress:
             self._on_left(unit)
         elif kind in _ENDINGS:
             self._on_ending(unit, event)
-        elif kind == "failed":
+        elif kind == "failed" and self._total <= _FEW:
             self._failures[unit] = event.text
         elif kind == "total":
             self._total = event.count

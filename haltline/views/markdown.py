@@ -4,15 +4,14 @@ All that a person or a model wrote goes into code spans, where nothing is a link
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from haltline.protocol.redact import visible
-from haltline.protocol.results import Description, Unit
+from haltline.protocol.reports import ENTRIES, Description
+from haltline.protocol.results import Unit
 from haltline.views.status import batches_out
 from haltline.views.text import short, some, spent
 
-_ENTRIES = 30  # of each section
 _SECTION_CHARS = 10_000  # GitHub takes a description of 65,536 characters
 
 
@@ -26,27 +25,27 @@ def code(words: str, width: int = 300) -> str:
 
 def description(found: Description) -> str:
     status = found.status
-    counts = Counter("stale" if unit.stale else unit.state for unit in status.units)
-    counted = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+    counted = ", ".join(f"{count:,} {state}" for state, count in found.counts.items())
     lines = [f"The plan {code(status.plan)} is **{status.state}**: {counted}.", ""]
     if status.batches:
         lines += [batches_out(status), ""]
     lines += _section("Notes", map(code, status.notes))
     lines += _section("What was asked", (f"{code(brief)}: {code(task, 1500)}" for brief, task in found.tasks.items()))
-    units = sorted(status.units, key=lambda unit: unit.state == "done" and not unit.stale)  # trouble comes first
-    lines += _section("What was done", (_unit(unit, found.files.get(unit.id, [])) for unit in units))
+    units = (_unit(unit, found.files.get(unit.id, [])) for unit in found.units)
+    lines += _section("What was done", units, left_out=found.counts.total() - len(found.units))
     lines += _section("What verified it", _verified(found))
-    lines += _section("Reviews", _reviews(found))
+    lines += _section("Reviews", _reviews(found), left_out=found.review_count - len(found.reviews))
     lines += _section("Halts", _halts(found))
     return "\n".join([*lines, f"Spent: {spent(status.usage)}.", ""])
 
 
-def _section(title: str, entries: Iterable[str]) -> list[str]:
+def _section(title: str, entries: Iterable[str], *, left_out: int = 0) -> list[str]:
+    """`left_out` is how many more there are than `entries`."""
     lines: list[str] = []
-    room, left_out = _SECTION_CHARS, 0
+    room = _SECTION_CHARS
     for entry in entries:
         room -= len(entry)
-        if len(lines) < _ENTRIES and room >= 0:
+        if len(lines) < ENTRIES and room >= 0:
             lines.append(f"- {entry}")
         else:
             left_out += 1

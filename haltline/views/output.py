@@ -17,7 +17,7 @@ import msgspec
 
 from haltline.protocol.errors import Refused, StorageError, is_machine_trouble
 
-_IN_MEMORY = 32 * 2**20  # bytes of output, past which it waits in a temporary file
+_IN_MEMORY = 2 * 2**20  # bytes of output, past which it waits in a temporary file
 
 
 class Forgiving(io.FileIO):
@@ -50,10 +50,15 @@ def guard_streams() -> Forgiving:
     return out
 
 
+def spool() -> IO[bytes]:
+    """A place for output that is not to be given out until all of it is made."""
+    return SpooledTemporaryFile(_IN_MEMORY)
+
+
 @contextmanager
 def set_aside(rows: Iterable[dict[str, Any]]) -> Iterator[Iterator[dict[str, Any]]]:
     """Go through all the rows, and give them again, for a format that must know its columns first."""
-    with SpooledTemporaryFile(_IN_MEMORY) as kept:
+    with spool() as kept:
         for row in rows:
             kept.write(msgspec.json.encode(row) + b"\n")
         kept.seek(0)
@@ -67,7 +72,7 @@ def saving(file: Path | None, *, is_text: bool = True) -> Iterator[IO[bytes]]:
         yield sys.stdout.buffer
         return
     try:
-        with SpooledTemporaryFile(_IN_MEMORY) as data:
+        with spool() as data:
             yield data
             if file is None:
                 _copy(data, sys.stdout.buffer, is_text=False)

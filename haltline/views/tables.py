@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from shutil import copyfileobj
 from tempfile import TemporaryDirectory
 from typing import IO, Any
+
+import msgspec
 
 from haltline.protocol.errors import Refused
 from haltline.protocol.results import Table
@@ -21,7 +22,9 @@ _EXCEL_DIGITS = 15
 # A workbook spells a control character as _xHHHH_. The library guards text that looks like that, except in this case.
 _MISREAD = re.compile(r"_x[0-9A-Fa-f]{4}(_x[0-9A-Fa-f]{4}_|[\x00-\x08\x0b-\x1f\ufffe\uffff])")
 
-_BATCH_ROWS = 10_000
+# A row group of Parquet is made in memory, so it ends at either of these.
+_GROUP_ROWS = 10_000
+_GROUP_BYTES = 2 * 2**20  # as JSON
 
 
 def write_xlsx(table: Table, stream: IO[bytes]) -> None:
@@ -60,12 +63,24 @@ def write_parquet(table: Table, stream: IO[bytes]) -> None:
         types = {column: _parquet_type(found) for column, found in kinds.items()}
         schema = pa.schema(list(types.items()))
         with pq.ParquetWriter(stream, schema) as writer:
-            while batch := list(islice(rows, _BATCH_ROWS)):
+            for batch in _row_groups(rows):
                 columns = {column: [row.get(column) for row in batch] for column in types}
                 for column, values in columns.items():
                     if types[column] == "string":
                         columns[column] = [None if value is None else _text(value) for value in values]
                 writer.write_table(pa.table(columns, schema=schema))
+
+
+def _row_groups(rows: Iterator[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    group, size = [], 0
+    for row in rows:
+        group.append(row)
+        size += len(msgspec.json.encode(row))
+        if len(group) == _GROUP_ROWS or size >= _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
 
 
 def _fill(book: Any, table: Table) -> None:

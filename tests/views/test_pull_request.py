@@ -2,15 +2,13 @@
 
 import subprocess
 
-from lab import Says, writes
+from lab import Says, reply, writes
 from markdown_it import MarkdownIt
-from project import brief
+from project import brief, question, rows
 
 import haltline
 from haltline.protocol.events import Change
-from haltline.protocol.results import Description, Spend, Status, Unit
 from haltline.runs.patch import patch
-from haltline.views import markdown
 
 
 def apply(text, *flags):
@@ -82,8 +80,12 @@ def test_the_description_tells_the_story_and_keeps_text_as_text(project, lab):
     assert project.read("pr.md") == text
 
 
-def test_the_description_of_thousands_of_units_is_short():
-    units = [Unit(f"t:{n}", "done", via="model", summary="word " * 500) for n in range(5000)]
-    status = Status("p", "halted", Spend(), [*units, Unit("last", "halted")])
-    text = markdown.description(Description(status, {}, {}, {}, [], [], []))
-    assert len(text) < 12_000 and "`last` is **halted**" in text and "5,000 done" in text
+def test_the_description_of_many_units_is_short_and_counts_the_rest(project, lab):
+    project.plan(rows(list(range(70)), canary=0), question("last", needs=["row"]))
+    lab.on("row", Says(reply(summary="word " * 60, result={})))
+    lab.on("last", Says("Sure."))
+    haltline.run()
+    text = project.cli("report", "--format", "markdown")
+    entries = text.partition("## What was done\n\n")[2].partition("\n\n")[0].splitlines()
+    assert len(text) < 12_000 and "70 done, 1 halted" in text
+    assert (entries[0], entries[30:]) == ("- `last` is **halted**", ["- and 41 more"])

@@ -144,3 +144,39 @@ def test_exports_say_where_each_quote_is_and_the_csv_keeps_its_columns(project, 
     assert project.cli("export", "--format", "csv").splitlines()[0] == "id,item,state,via,stale,fault,gaps,quotes"
     project.cli("export", "-o", "out.parquet")
     assert json.loads(pq.read_table("out.parquet")["quoted_at"][0].as_py()) == [place]
+
+
+def test_the_same_items_in_another_order_share_their_rows(project, lab):
+    def echoing(name, items):
+        lab.on(name, lambda seen: gives({"n": int(re.search(r"Row \[(\d)\]", seen.text)[1])}))
+        return numbered(items, id=name, task=f"Row [{{{{ item.n }}}}] <<{name}>>")
+
+    project.plan(echoing("row", NUMBERED), echoing("back", NUMBERED[::-1]), echoing("fewer", NUMBERED[:1]))
+    haltline.run()
+    expected = [(3, 3, 3, None), (1, 1, 1, None), (2, 2, 2, None), (3, None, None, 3)]
+    assert columns("n", "row.n", "back.n", "fewer.n") == expected
+    project.write("plan.yaml", "briefs: [")
+    with pytest.warns(UserWarning, match="cannot be read"):
+        assert columns("n", "row.n", "back.n", "fewer.n") == expected
+
+
+def test_a_stale_group_is_counted_once_however_many_rows_it_has(project, lab):
+    def plan(task):
+        project.plan(numbered(), question("memo", for_each={"after": "row", "by": "team"}, task=task, canary=0))
+
+    plan("Sum up <<memo>>")
+    lab.on("row", gives({}))
+    lab.on("memo", gives({}))
+    haltline.run()
+    plan("Sum up again <<memo>>")
+    with pytest.warns(UserWarning, match="2 stale results"):
+        assert columns("memo.state") == [("stale",)] * 3
+
+
+def test_long_rows_make_short_row_groups(project):
+    items = [{"n": n, "text": str(n) * 90_000} for n in range(1, 40)]
+    project.write("rows.jsonl", "".join(f"{json.dumps(item)}\n" for item in items))
+    project.plan(numbered("rows.jsonl"))
+    project.cli("export", "--wide", "-o", "out.parquet")
+    assert pq.ParquetFile("out.parquet").num_row_groups > 2
+    assert pq.read_table("out.parquet", columns=["n", "text"]).to_pylist() == items

@@ -2,33 +2,33 @@
 
 import time
 from collections.abc import Iterator
-from functools import cache
 
+import msgspec
+
+from haltline.planner.commands.queries.pipelines import recorded_items
 from haltline.planner.commands.queries.query import PlanReader
 from haltline.planner.commands.queries.wide import quotes_of, results
 from haltline.protocol import redact
 from haltline.protocol.digest import digest
 from haltline.protocol.faults import named
 from haltline.protocol.ids import UnitId
-from haltline.protocol.results import Description, HaltGroup, Overview, PlanDiff, Review, Row, Span
+from haltline.protocol.reports import ENTRIES, Description, HaltGroup, Overview, Review, Span
+from haltline.protocol.results import PlanDiff, Row, Unit, UnitDetail
 from haltline.protocol.secrets import map_texts
 from haltline.runs import evidence
 from haltline.runs.attempt import Attempt
 from haltline.runs.patch import NetChange, patch
 from haltline.runs.stats import stats
+from haltline.runs.storage.scratch import Scratch
 
 _DIFF_CHARS = 20_000  # of each diff that a report holds
 _DONE_DIFFS = 200
 
 
 def rows(reader: PlanReader) -> Iterator[Row]:
-    recorded_items = cache(reader.contents.sealed_value)
+    recorded = recorded_items(reader)
     for unit_id, unit in reader.units():
-        item = None
-        if unit:
-            item = unit.item
-        elif (listed := reader.state.listed.get(UnitId.parse(unit_id).brief)) and listed.items:
-            item = recorded_items(listed.items).get(unit_id)
+        item = unit.item if unit else msgspec.json.decode(recorded(unit_id))
         item = map_texts(item, reader.contents.secrets.seal)
         view = reader.view(unit_id, unit)
         quotes = quotes_of(reader, unit_id)
@@ -37,8 +37,9 @@ def rows(reader: PlanReader) -> Iterator[Row]:
 
 def overview(reader: PlanReader) -> Overview:
     """In detail: each unit that has ever failed or is held, and the first that changed files."""
-    details, diffs, spans = [], {}, []
-    room = _DONE_DIFFS
+    details: Scratch[UnitDetail] = Scratch()
+    diffs: Scratch[str] = Scratch()
+    spans, room = [], _DONE_DIFFS
     for unit_id, unit in reader.units():
         history = reader.state.of(unit_id)
         spans += [_span(unit_id, attempt) for attempt in history.attempts if attempt.requests]
@@ -47,14 +48,14 @@ def overview(reader: PlanReader) -> Overview:
             if not (room and history.done and history.done.changes):
                 continue
             room -= 1
-        details.append(reader.detail(unit_id, unit))
+        details[unit_id] = reader.detail(unit_id, unit)
         if (found := reader.diff(unit_id)) and found.diff:
             text = found.diff.replace("\r\n", "\n")
             diffs[unit_id] = redact.sample(text, reader.contents.secrets, size=_DIFF_CHARS)[0]
     spans.sort(key=lambda span: span.start)
     made = evidence.moment(time.time())
     rates, tables = stats(reader.state, "model"), list(results(reader))
-    return Overview(made, reader.status(), rates, reader.briefs(), spans, details, diffs, tables)
+    return Overview(made, reader.glance(), rates, reader.briefs(), spans, details, diffs, tables)
 
 
 def whole_diff(reader: PlanReader) -> PlanDiff:
@@ -72,28 +73,38 @@ def whole_diff(reader: PlanReader) -> PlanDiff:
 
 
 def description(reader: PlanReader) -> Description:
-    status, secrets = reader.status(), reader.contents.secrets
+    secrets = reader.contents.secrets
     briefs = reader.inputs.catalog.plan.briefs if reader.inputs else {}
     tasks = {brief.id: secrets.seal(brief.task) for brief in briefs.values() if not brief.is_check}
-    found = Description(status, tasks, {}, {}, [], [], [])
+    found = Description(reader.glance().status, tasks)
     halts: dict[tuple[str, str | None], list[str]] = {}
-    for unit in status.units:
+    troubled: list[Unit] = []
+    sound: list[Unit] = []
+    for unit in reader.views():
+        found.counts["stale" if unit.stale else unit.state] += 1
         history = reader.state.of(unit.id)
+        work = history.standing_work
+        alike = sound if unit.state == "done" and not unit.stale else troubled
+        if len(alike) < ENTRIES:
+            alike.append(unit)
+            found.files[unit.id] = [change.path for change in work.changes] if work else []
         for key in dict.fromkeys((named(ticket.fault), ticket.closed_by) for ticket in history.tickets):
             halts.setdefault(key, []).append(unit.id)
         brief = briefs.get(UnitId.parse(unit.id).brief)
         if brief and brief.keys.reviews:
-            found.reviews.extend(_reviews(reader, unit.id))
-        if not (work := history.standing_work):
+            for review in _reviews(reader, unit.id):
+                found.review_count += 1
+                if len(found.reviews) < ENTRIES:
+                    found.reviews.append(review)
+        if not work:
             continue
-        if work.changes:
-            found.files[unit.id] = [change.path for change in work.changes]
         verifies = history.attempts[work.attempt].verifies
         if verifies and verifies[-1].exit_code == 0:
             if unit.state == "done" and not unit.stale:
                 found.verified.setdefault(verifies[-1].command, []).append(unit.id)
         elif work.changes:
             found.unverified.append(unit.id)
+    found.units = [*troubled, *sound]
     found.halts.extend(HaltGroup(fault, settled_by, units) for (fault, settled_by), units in halts.items())
     return found
 

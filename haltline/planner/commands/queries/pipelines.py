@@ -1,63 +1,107 @@
-"""Which briefs work on the same items, and which of their units belongs to each item."""
+"""Which briefs work on the same items, and which of their units belongs to each item.
+
+Nothing is kept in memory for every unit. Stages are walked side by side, and what must be looked up is in a `Scratch`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import msgspec
 
 from haltline.briefs.expand import Unit, text_of
-from haltline.briefs.plan import Brief
 from haltline.planner.commands.queries.query import PlanReader
 from haltline.protocol.ids import UnitId
+from haltline.runs.storage.scratch import Scratch
 
 NO_KEY = ""  # of a brief's only unit: it has no for_each, or its items are not known yet
 
 
-@dataclass(eq=False)
-class Stage:
+class Member(NamedTuple):
     id: str
-    brief: Brief | None  # None while the plan cannot be read
-    has_items: bool
-    units: dict[str, Unit | None]  # by key, in the input's order
-    packed: dict[str, bytes]  # each key's item, as JSON
-    follows: Stage | None = None
-    groups: dict[str, str] | None = None  # with `by`: for each key of the stage that it follows, its own
+    key: str
+    unit: Unit | None  # None if only the ledger knows of it
+
+
+class Stage:
+    def __init__(self, reader: PlanReader, brief_id: str, *, had_items: bool) -> None:
+        self._reader, self._recorded = reader, recorded_items(reader)
+        self.id = brief_id
+        self.brief = reader.inputs.catalog.plan.briefs[brief_id] if reader.inputs else None
+        self.has_items = self.brief.for_each is not None if self.brief else had_items
+        self.head = next(self.members(), None)
+        self.follows: Stage | None = None
+        self.groups: Mapping[str, str] | None = None  # with `by`: for each key of the stage that it follows, its own
 
     @property
     def first(self) -> Stage:
         """The stage whose items are the rows of this one's pipeline."""
         return self.follows.first if self.follows else self
 
-    def item(self, key: str) -> Any:
-        return msgspec.json.decode(self.packed.get(key, b"null"))
+    @property
+    def is_lone(self) -> bool:
+        return self.head is not None and self.head.key == NO_KEY
 
-    def key_for(self, row_key: str) -> str | None:
-        """The key of its unit for an item of the first stage, if it has one."""
-        if NO_KEY in self.units:
-            return NO_KEY
-        key = self.follows.key_for(row_key) if self.follows else row_key
-        if key and self.groups is not None:
-            key = self.groups.get(key)
-        return key if key in self.units else None
+    @property
+    def is_grouped(self) -> bool:
+        return self.groups is not None or (self.follows is not None and self.follows.is_grouped)
+
+    @property
+    def is_as_recorded(self) -> bool:
+        """Whether its units come from the ledger, since the plan or its items cannot be read."""
+        return self.head is not None and self.head.unit is None
+
+    def members(self) -> Iterator[Member]:
+        """In the input's order."""
+        return (Member(unit_id, _key(unit_id), unit) for unit_id, unit in self._reader._units_of(self.id))
+
+    def find(self, key: str) -> Member | None:
+        position = self._positions.get(key)
+        if position is None:
+            return None
+        unit_id, inputs = str(UnitId(self.id, key)), self._reader.inputs
+        if self.is_as_recorded or not (inputs and self.brief):
+            return Member(unit_id, key, None)
+        return Member(unit_id, key, inputs.catalog.listing(self.brief).units[position])
+
+    def item(self, member: Member) -> Any:
+        return msgspec.json.decode(self._packed(member))
+
+    @cached_property
+    def fingerprint(self) -> int:
+        """Stages with the same keys and items have the same one, in whatever order those stand."""
+        pairs = (b"%a%b" % (member.key, self._packed(member)) for member in self.members())
+        return sum(int.from_bytes(hashlib.sha256(pair).digest()) for pair in pairs)
+
+    @cached_property
+    def _positions(self) -> Mapping[str, int]:
+        positions: Scratch[int] = Scratch()
+        for position, member in enumerate(self.members()):
+            positions[member.key] = position
+        return positions
+
+    def _packed(self, member: Member) -> bytes:
+        return member.unit.packed if member.unit else self._recorded(member.id)
 
 
 def stages(reader: PlanReader) -> list[Stage]:
     """Every brief, in the plan's order, linked to the one whose items it shares."""
-    found = {stage.id: stage for stage in _unlinked(reader)}
+    had_items = {brief.id for brief in reader.state.outline if brief.many}
+    found = {brief_id: Stage(reader, brief_id, had_items=brief_id in had_items) for brief_id in reader.briefs()}
     for stage in found.values():
         if reader.inputs and stage.brief and stage.brief.after:
             stage.follows = found[stage.brief.after]
             if stage.brief.by:
-                groups = reader.inputs.catalog.listing(stage.brief).groups
-                stage.groups = {_key(member): _key(group) for group, members in groups.items() for member in members}
+                stage.groups = _by_member(reader.inputs.catalog.listing(stage.brief).groups)
 
     firsts: list[Stage] = []
     for stage in found.values():
-        if stage.has_items and not stage.follows and NO_KEY not in stage.units:
-            stage.follows = next((first for first in firsts if first.packed == stage.packed), None)
+        if stage.has_items and not stage.follows and not stage.is_lone:
+            stage.follows = next((first for first in firsts if first.fingerprint == stage.fingerprint), None)
             if not stage.follows:
                 firsts.append(stage)
 
@@ -68,45 +112,87 @@ def stages(reader: PlanReader) -> list[Stage]:
     return list(found.values())
 
 
-def _unlinked(reader: PlanReader) -> Iterator[Stage]:
-    briefs = reader.inputs.catalog.plan.briefs if reader.inputs else {}
-    had_items = {brief.id for brief in reader.state.outline if brief.many}
-    units: dict[str, dict[str, Unit | None]] = {brief_id: {} for brief_id in reader.briefs()}
-    for unit_id, unit in reader.units():
-        brief_id, key = UnitId.parse(unit_id)
-        units[brief_id][key] = unit
-    for brief_id, own in units.items():
-        brief, listed = briefs.get(brief_id), reader.state.listed.get(brief_id)
-        packed = {key: unit.packed for key, unit in own.items() if unit}
-        if not packed and own and listed and listed.items:
-            recorded = reader.contents.sealed_items(listed.items)
-            packed = {_key(unit_id): bytes(item) for unit_id, item in recorded.items()}
-        has_items = brief.for_each is not None if brief else brief_id in had_items
-        yield Stage(brief_id, brief, has_items, own, packed)
+def side_by_side(first: Stage, wanted: Sequence[Stage]) -> Iterator[tuple[Member, dict[Stage, Member]]]:
+    """Each unit of a pipeline's first stage, with the unit that each wanted stage has for its item, if it has one."""
+    cursor = cache(_Cursor)
+
+    def own(stage: Stage, row: Member) -> Member | None:
+        if stage is first:
+            return row
+        if stage.is_lone:
+            return stage.head
+        earlier = own(stage.follows, row) if stage.follows else row
+        if earlier is None:
+            return None
+        key = earlier.key if stage.groups is None else stage.groups.get(earlier.key)
+        return None if key is None else cursor(stage).at(key)
+
+    for row in first.members():
+        yield row, {stage: member for stage in wanted if (member := own(stage, row))}
+
+
+def recorded_items(reader: PlanReader) -> Callable[[str], bytes]:
+    """For a unit that only the ledger knows of, its item as JSON."""
+    items = cache(reader.contents.sealed_items)
+
+    def packed(unit_id: str) -> bytes:
+        listed = reader.state.listed.get(UnitId.parse(unit_id).brief)
+        return bytes(items(listed.items).get(unit_id, b"null")) if listed and listed.items else b"null"
+
+    return packed
+
+
+class _Cursor:
+    """A stage's units are mostly asked for in their own order, and then none has to be looked up."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage, self._rest = stage, stage.members()
+        self._last: Member | None = None
+        self._next = next(self._rest, None)
+
+    def at(self, key: str) -> Member | None:
+        if self._next and self._next.key == key:
+            self._last, self._next = self._next, next(self._rest, None)
+        elif not (self._last and self._last.key == key):
+            self._last = self._stage.find(key)
+        return self._last
+
+
+def _by_member(groups: Mapping[str, Sequence[str]]) -> Mapping[str, str]:
+    found: Scratch[str] = Scratch()
+    for group, members in groups.items():
+        for member in members:
+            found[_key(member)] = _key(group)
+    return found
 
 
 def _link_if_grouped(stage: Stage, needed: Stage) -> None:
     """The ledger does not record `by`, but it shows: each item is one field, with a value from the needed items."""
-    if stage.follows or not stage.units or needed.first is stage:
+    if stage.follows or not stage.head or needed.first is stage:
         return
-    item = stage.item(next(iter(stage.units)))
+    item = stage.item(stage.head)
     if not isinstance(item, dict) or len(item) != 1:
         return
     (name,) = item
-    own = {value: key for key, value in _values(stage, name).items()}
-    earlier = _values(needed, name)
-    if own.keys() == set(earlier.values()):
-        stage.follows, stage.groups = needed, {key: own[value] for key, value in earlier.items()}
+    own: Scratch[str] = Scratch()
+    for key, value in _values(stage, name):
+        own[value] = key
+    groups: Scratch[str] = Scratch()
+    seen: Scratch[None] = Scratch()
+    for key, value in _values(needed, name):
+        if (group := own.get(value)) is None:
+            return
+        groups[key], seen[value] = group, None
+    if len(seen) == len(own):
+        stage.follows, stage.groups = needed, groups
 
 
-def _values(stage: Stage, name: str) -> dict[str, str | None]:
-    """Each key, with one field of its item as text. A plain item is taken for a file, whose field is `path`."""
-    values: dict[str, str | None] = {}
-    for key in stage.units:
-        item = stage.item(key)
+def _values(stage: Stage, name: str) -> Iterator[tuple[str, str]]:
+    """Each key, with one field of its item as a JSON text or null. A plain item is taken for a file's `path`."""
+    for member in stage.members():
+        item = stage.item(member)
         fields = item if isinstance(item, dict) else {"path": item}
-        values[key] = text_of(fields[name]).strip() if name in fields else None
-    return values
+        yield member.key, json.dumps(text_of(fields[name]).strip() if name in fields else None)
 
 
 def _key(unit_id: str) -> str:

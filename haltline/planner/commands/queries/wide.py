@@ -1,22 +1,21 @@
 """`export --wide` and the report's results: one row for each item, with each stage's outcome beside it."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 from msgspec import structs
 
-from haltline.planner.commands.queries.pipelines import Stage, stages
+from haltline.planner.commands.queries.pipelines import Member, Stage, side_by_side, stages
 from haltline.planner.commands.queries.query import PlanReader
 from haltline.protocol import redact
 from haltline.protocol.events import Quote
-from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Outcome, ResultRow, Results, Table, quote_places
 from haltline.protocol.secrets import Secrets, map_texts
 from haltline.protocol.wording import many
 from haltline.runs import evidence
 from haltline.runs.history import UnitHistory
+from haltline.runs.storage.scratch import Scratch
 
 _REPORT_ROWS = 200
 _WHOLE = None  # in place of a field's name, for a result that is not an object
@@ -47,7 +46,7 @@ def results(reader: PlanReader) -> Iterator[Results]:
         fields = {stage.id: list(sheet.fields[stage]) for stage in members}
         if any(fields.values()):
             rows = [_redacted(row, reader.contents.secrets) for row in islice(sheet.rows(), _REPORT_ROWS)]
-            yield Results(list(sheet.item_columns), fields, rows, len(first.units))
+            yield Results(list(sheet.item_columns), fields, rows, sum(1 for _ in first.members()))
 
 
 def quotes_of(reader: PlanReader, unit_id: str) -> tuple[Quote, ...]:
@@ -63,10 +62,9 @@ class _Sheet:
 
     def __init__(self, reader: PlanReader, members: Sequence[Stage], firsts: Sequence[Stage]) -> None:
         self._reader, self._stages, self._firsts = reader, members, firsts
-        self._stale: set[str] = set()
-        self._rows_of_group = {
-            stage: Counter(map(stage.key_for, stage.first.units)) for stage in members if _is_grouped(stage)
-        }
+        self._stale = 0
+        self._rows_of_group = _rows_of_groups([stage for stage in members if stage.is_grouped])
+        self._repeated: Scratch[Outcome] = Scratch()  # of the units that stand on several rows
         self._own: dict[Stage, list[str]] = {}
         self.fields: dict[Stage, dict[str | None, str]] = {}  # each field of the result, and its column
         stage_columns = []
@@ -74,23 +72,17 @@ class _Sheet:
             self._own[stage], self.fields[stage] = self._learn(stage)
             own = [f"{stage.id}.{name}" for name in self._own[stage]]
             stage_columns += [*own[:3], *self.fields[stage].values(), *own[3:]]
-        names = dict.fromkeys(name for first in firsts for key in first.units for name in self._item(first, key))
+        items = (self._item(first, member) for first in firsts for member in first.members())
+        names = dict.fromkeys(name for item in items for name in item)
         self.item_columns = _item_columns(list(names), set(stage_columns))
         self.columns = [*self.item_columns.values(), *stage_columns]
 
     def rows(self) -> Iterator[ResultRow]:
         for first in self._firsts:
-            members = [stage for stage in self._stages if stage.first is first or not stage.has_items]
-            groups: dict[tuple[Stage, str], Outcome] = {}
-            for row_key in first.units:
-                outcomes = {}
-                for stage in members:
-                    if (key := stage.key_for(row_key)) is None:
-                        continue
-                    outcomes[stage.id] = groups.get((stage, key)) or self._outcome(stage, key)
-                    if stage in self._rows_of_group:
-                        groups[stage, key] = outcomes[stage.id]
-                yield ResultRow(self._item(first, row_key), outcomes)
+            beside = [stage for stage in self._stages if stage.first is first or not stage.has_items]
+            for row, members in side_by_side(first, beside):
+                outcomes = {stage.id: self._outcome_once(stage, member) for stage, member in members.items()}
+                yield ResultRow(self._item(first, row), outcomes)
 
     def cells(self, row: ResultRow) -> dict[str, Any]:
         cells: dict[str, Any] = dict.fromkeys(self.columns)
@@ -109,13 +101,13 @@ class _Sheet:
         return cells
 
     def notes(self) -> Iterator[str]:
-        if unread := [stage.id for stage in self._stages if None in stage.units.values()]:
+        if unread := [stage.id for stage in self._stages if stage.is_as_recorded]:
             yield (
                 f"The plan or the items of {', '.join(unread)} cannot be read now, so these rows are as they were "
                 "last recorded, and a stale result cannot be told from a good one."
             )
         if self._stale:
-            yield f"Left empty: {many(len(self._stale), 'stale result')}. To renew what is stale: haltline run"
+            yield f"Left empty: {many(self._stale, 'stale result')}. To renew what is stale: haltline run"
 
     def _learn(self, stage: Stage) -> tuple[list[str], dict[str | None, str]]:
         """A stage's own columns, and those of its result: the schema's fields, and then any others that it has."""
@@ -123,8 +115,7 @@ class _Sheet:
         declared = schema.get("properties", {}) if isinstance(schema, dict) else {}
         names: dict[str | None, None] = dict.fromkeys(declared)
         has_quotes, has_gaps = bool(stage.brief and stage.brief.keys.quoted), False
-        for key in stage.units:
-            unit_id = str(UnitId(stage.id, key))
+        for unit_id, _, _ in stage.members():
             history = self._reader.state.of(unit_id)
             view = evidence.unit_view(unit_id, history, self._reader.contents, stale=None, running=False)
             names |= dict.fromkeys(_fields(view.result))
@@ -137,23 +128,31 @@ class _Sheet:
             own.append("gaps")
         return own, {name: f"{stage.id}.{_field_column(name, own)}" for name in names}
 
-    def _item(self, stage: Stage, key: str) -> dict[str, Any]:
-        item = map_texts(stage.item(key), self._reader.contents.secrets.seal)
+    def _item(self, stage: Stage, member: Member) -> dict[str, Any]:
+        item = map_texts(stage.item(member), self._reader.contents.secrets.seal)
         if item is None:
             return {}
         return item if isinstance(item, dict) else {"item": item}
 
-    def _outcome(self, stage: Stage, key: str) -> Outcome:
-        unit_id, state = str(UnitId(stage.id, key)), self._reader.state
-        view, history = self._reader.view(unit_id, stage.units[key]), state.of(unit_id)
+    def _outcome_once(self, stage: Stage, member: Member) -> Outcome:
+        """To tell whether a group is stale takes all of its rows, so that is not done again for each of them."""
+        if not (stage.is_grouped or stage.is_lone):
+            return self._outcome(stage, member)
+        if (outcome := self._repeated.get(member.id)) is None:
+            outcome = self._repeated[member.id] = self._outcome(stage, member)
+        return outcome
+
+    def _outcome(self, stage: Stage, member: Member) -> Outcome:
+        unit_id, state = member.id, self._reader.state
+        view, history = self._reader.view(unit_id, member.unit), state.of(unit_id)
         cost = evidence.spend(attempt for attempt in history.attempts if attempt.at >= state.since).cost_usd
-        if cost and stage in self._rows_of_group:  # so that the column adds up to what was spent
-            cost /= self._rows_of_group[stage][key]
+        if cost and stage.is_grouped:  # so that the column adds up to what was spent
+            cost /= self._rows_of_group[unit_id]
         model = _model(history)
         if view.state != "done":
             return Outcome(view.state, model, cost, fault=view.fault)
         if view.stale or view.reason:  # the other reason that a done unit can have is that verify must run again
-            self._stale.add(unit_id)
+            self._stale += 1
             return Outcome("stale", model, cost)
         return Outcome("done", model, cost, _fields(view.result), quotes_of(self._reader, unit_id), view.gaps)
 
@@ -182,8 +181,14 @@ def _redacted_quote(quote: Quote, secrets: Secrets) -> Quote:
     return structs.replace(quote, before=before, text=text, after=after)
 
 
-def _is_grouped(stage: Stage) -> bool:
-    return stage.groups is not None or (stage.follows is not None and _is_grouped(stage.follows))
+def _rows_of_groups(grouped: Sequence[Stage]) -> Mapping[str, int]:
+    """On how many rows each unit of these stages stands."""
+    counts: Scratch[int] = Scratch()
+    for first in dict.fromkeys(stage.first for stage in grouped):
+        for _, members in side_by_side(first, [stage for stage in grouped if stage.first is first]):
+            for member in members.values():
+                counts[member.id] = counts.get(member.id, 0) + 1
+    return counts
 
 
 def _model(history: UnitHistory) -> str | None:

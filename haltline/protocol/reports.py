@@ -1,0 +1,67 @@
+"""What the two reports show. None of it is printed as JSON."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from haltline.protocol.glance import Glance
+from haltline.protocol.results import Results, Stats, Status, Unit, UnitDetail
+
+ENTRIES = 30  # of each section of the Markdown report
+
+
+class Span(Struct, frozen=True, gc=False):
+    unit: str
+    start: float
+    end: float
+    failed: bool
+    cost_usd: float | None
+    tokens: int
+
+
+class Overview(Struct, frozen=True):
+    """All that the HTML report shows."""
+
+    made: str
+    glance: Glance
+    stats: Stats
+    needs: dict[str, list[str]]
+    spans: list[Span]
+    details: Mapping[str, UnitDetail]  # by unit. These two need not fit in memory
+    diffs: Mapping[str, str]
+    results: list[Results]
+
+    @property
+    def status(self) -> Status:
+        return self.glance.status
+
+
+class Review(Struct, frozen=True):
+    unit: str
+    approved: bool
+    summary: str
+    findings: list[str]
+
+
+class HaltGroup(Struct, frozen=True):
+    fault: str
+    settled_by: str | None
+    units: list[str]
+
+
+@dataclass
+class Description:
+    """All that the Markdown report shows."""
+
+    status: Status  # with no units
+    tasks: dict[str, str]  # by brief
+    counts: Counter[str] = field(default_factory=Counter)  # of units by state, with "stale" as one more
+    units: list[Unit] = field(default_factory=list)  # at least the first ENTRIES, with trouble before the rest
+    files: dict[str, list[str]] = field(default_factory=dict)  # of those units
+    verified: dict[str, list[str]] = field(default_factory=dict)  # each command, and the done units that it passed for
+    unverified: list[str] = field(default_factory=list)  # units whose changes no command passed
+    reviews: list[Review] = field(default_factory=list)  # the first ENTRIES
+    review_count: int = 0
+    halts: list[HaltGroup] = field(default_factory=list)
