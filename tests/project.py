@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 from typer.testing import CliRunner
+from unpacked import unpacked
 
 import haltline
 from haltline.cli import app
@@ -118,7 +119,9 @@ class Project:
         return child
 
     def stored(self):
-        return b"".join(file.read_bytes() for file in (self.root / ".haltline").rglob("*") if file.is_file())
+        """All that is kept in .haltline/, to be searched: the bytes of its files, and what is packed in them."""
+        home = self.root / ".haltline"
+        return b"".join([*(file.read_bytes() for file in home.rglob("*") if file.is_file()), *unpacked(home)])
 
     def git(self, *args):
         return subprocess.run(["git", *args], capture_output=True, text=True, check=True).stdout

@@ -23,15 +23,16 @@ class Contents:
     def __init__(self, ledger: Ledger, secrets: Secrets) -> None:
         self._ledger, self.secrets = ledger, secrets
 
-    def put(self, data: bytes) -> str:
+    def put(self, data: bytes, like: str | None = None) -> str:
+        """`like` names a content that this one may repeat much of, and then takes less room."""
         name, stored = digest(data), data
         if self.secrets.suspects(data):
             stored = self.secrets.seal(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-        self._ledger.put(name, stored, stored != data)
+        self._ledger.put(name, stored, stored != data, like)
         return name
 
-    def put_text(self, text: str) -> str:
-        return self.put(text.encode(errors="backslashreplace"))
+    def put_text(self, text: str, like: str | None = None) -> str:
+        return self.put(text.encode(errors="backslashreplace"), like)
 
     def put_value(self, value: object) -> str:
         return self.put_json(_json.encode(value))

@@ -9,6 +9,7 @@ from haltline.planner.inputs.attached.forms import Form
 from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.workspace import browse
 from haltline.protocol import events as ev
+from haltline.protocol.digest import digest
 from haltline.protocol.messages import Assignment, Prompt, Request, Round
 from haltline.protocol.reply.confidence import least_tokens
 from haltline.protocol.reply.schema import Constraint, reply_schema
@@ -94,7 +95,8 @@ class Assignments:
         # because edits and a person's own changes are measured against them.
         for text in inputs.own.texts.values():
             contents.put_text(text)
-        return (frame.stored, *context.stored, *form.stored, *upstream.stored, contents.put_text(inputs.task))
+        task = contents.put_text(inputs.task, like=digest(inputs.unit.packed))
+        return (frame.stored, *context.stored, *form.stored, *upstream.stored, task)
 
     def _store_files(self, form: Form, contents: Contents, ledger: Ledger) -> list[str]:
         """Each is kept whole and byte for byte. One that holds a credential cannot be sealed, so it is not kept."""

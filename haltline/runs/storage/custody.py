@@ -13,17 +13,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from haltline.protocol.errors import Busy, Refused, StorageError
-from haltline.runs.storage import integrity, lock
+from haltline.runs.storage import closing_note, integrity, lock
+from haltline.runs.storage.closing_note import Verdict
 from haltline.runs.storage.integrity import READ_ERRORS, Damage, Mark
+from haltline.runs.storage.names import HOME, LEDGER, LOG, LOG_INDEX, MARK
 
 FORMAT = 2
-HOME = ".haltline"
-_LEDGER, _LOG, _LOG_INDEX, _MARK = "ledger.db", "ledger.db-wal", "ledger.db-shm", "ledger.mark"
 
+_CACHE = "PRAGMA cache_size=-12000"
 _SETTINGS = """
 PRAGMA journal_mode=WAL;
 PRAGMA synchronous=FULL;
-PRAGMA cache_size=-12000;
 PRAGMA wal_autocheckpoint=8000;
 """
 _APPEND_ONLY = "".join(
@@ -70,28 +70,46 @@ class Custody:
 
     def __init__(self, root: Path) -> None:
         self._root, self._home = root, root / HOME
-        self._watched = [str(self._home / name) for name in (_LEDGER, _LOG, "lock")]
+        self._watched = [str(self._home / name) for name in (LEDGER, LOG, "lock")]
         self._root_identity = _see(root).identity
         self._lock, self._files = ExitStack(), ExitStack()
         self._mark = Mark()
+        self._is_open = False
         self.loss: StorageError | None = None
+        self.was_touched = False
+        self.is_in_doubt = False  # set by whoever meets damage, or fails to write
 
-    def open(self) -> None:
+    def open(self, checks_all: bool) -> None:
         self._take_home()
-        self._mark = read_mark(self._home)
-        if not has_ledger(self._home, self._mark):
-            with closing(sqlite3.connect(":memory:")) as empty:
-                empty.executescript(SCHEMA)
-                _copy(empty, self._home / "ledger.new")
-            (self._home / "ledger.new").replace(self._home / _LEDGER)
-        self._connect()
+        verdict = closing_note.verdict(self._home)
+        self.was_touched = verdict is Verdict.TOUCHED
+        try:
+            self._mark = read_mark(self._home)
+            if not has_ledger(self._home, self._mark):
+                self._create()
+            self._connect(audits=checks_all or verdict is not Verdict.AS_LEFT)
+        except READ_ERRORS as error:
+            if integrity.is_damage(error):
+                closing_note.spoil(self._home)
+            raise
+        self._is_open = True
 
     def close(self) -> None:
         with self._lock:
+            is_ours = is_in_order = False
+            with suppress(OSError):
+                if self._is_open:
+                    now = self._look()
+                    is_ours = now.lock == self._expected.lock  # or else the folder may be another writer's by now
+                    is_in_order = now == self._expected and read_mark(self._home) == self._mark
             self._files.close()
+            if is_in_order and not self.is_in_doubt:
+                closing_note.leave(self._home)
+            elif is_ours:
+                closing_note.spoil(self._home)
 
-    def note_commit(self, events: int, total: int) -> None:
-        self._mark = Mark(self._mark.events + events, self._mark.total + total)
+    def note_commit(self, rows: int, total: int) -> None:
+        self._mark = Mark(self._mark.rows + rows, self._mark.total + total)
         with suppress(OSError):  # a mark that lags does no harm
             os.pwrite(self._mark_file, self._mark.as_bytes(), 0)
         # What vanished during the commit must still look wrong at the next check.
@@ -108,7 +126,7 @@ class Custody:
             raise WorkspaceLost
         with tempfile.TemporaryDirectory(prefix="haltline-") as folder:
             # The copy comes first, while the connection's cache still holds pages that the files may have lost.
-            copy = Path(folder) / _LEDGER
+            copy = Path(folder) / LEDGER
             trouble = self._try_to_save(copy)
             if _are_the_same_files(self._expected, now) and self._is_sound_on_disk():
                 self._expected = now  # it was only touched, as by a backup program
@@ -127,14 +145,23 @@ class Custody:
             ignore.write_text("*\n")
         self._lock.enter_context(lock.writing(self._home))
 
-    def _connect(self) -> None:
-        db = sqlite3.connect(self._home / _LEDGER, isolation_level=None, timeout=30)
+    def _create(self) -> None:
+        with closing(sqlite3.connect(":memory:")) as empty:
+            empty.executescript(SCHEMA)
+            _copy(empty, self._home / "ledger.new")
+        (self._home / "ledger.new").replace(self._home / LEDGER)
+
+    def _connect(self, audits: bool = True) -> None:
+        db = sqlite3.connect(self._home / LEDGER, isolation_level=None, timeout=30)
         self.db = self._files.enter_context(closing(db))
         require_format(db)
-        self._mark = integrity.audit(db, self._mark)
+        db.execute(_CACHE)
+        if audits:
+            self._mark = integrity.audit(db, self._mark)
+        closing_note.remove(self._home)  # not before, so that readers go on doubting files that failed the audit
         db.executescript(_SETTINGS)
         require_format(db)  # a read opens the log, if the ledger had none until now
-        self._mark_file = os.open(self._home / _MARK, os.O_WRONLY | os.O_CREAT, 0o600)
+        self._mark_file = os.open(self._home / MARK, os.O_WRONLY | os.O_CREAT, 0o600)
         self._files.callback(os.close, self._mark_file)
         os.ftruncate(self._mark_file, len(self._mark.as_bytes()))
         self._expected = self._look()
@@ -175,13 +202,13 @@ class Custody:
         self._files.close()
         if is_another:
             aside = Path(tempfile.mkdtemp(prefix="replaced-", dir=home))
-            (home / _LEDGER).replace(aside / _LEDGER)
-            if _see(home / _LOG).identity not in (None, self._expected.log.identity):
-                (home / _LOG).replace(aside / _LOG)
+            (home / LEDGER).replace(aside / LEDGER)
+            if _see(home / LOG).identity not in (None, self._expected.log.identity):
+                (home / LOG).replace(aside / LOG)
             happened += f" What took its place is now in {HOME}/{aside.name}/."
-        for name in (_LOG, _LOG_INDEX):
+        for name in (LOG, LOG_INDEX):
             (home / name).unlink(missing_ok=True)
-        (home / "ledger.new").replace(home / _LEDGER)
+        (home / "ledger.new").replace(home / LEDGER)
         self._connect()
         self.loss = StorageError(
             f"{happened} haltline put the whole record back, and nothing that was paid for is lost. Keep what did "
@@ -200,7 +227,7 @@ class Custody:
 
     def _keep_elsewhere(self) -> str:
         try:
-            copy = Path(tempfile.mkdtemp(prefix="haltline-")) / _LEDGER
+            copy = Path(tempfile.mkdtemp(prefix="haltline-")) / LEDGER
         except OSError as error:
             return f"The ledger could not be saved ({error})."
         if trouble := self._try_to_save(copy):
@@ -210,21 +237,21 @@ class Custody:
 
 def read_mark(home: Path) -> Mark:
     try:
-        return Mark.parse((home / _MARK).read_bytes())
+        return Mark.parse((home / MARK).read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return Mark()
 
 
 def has_ledger(home: Path, mark: Mark) -> bool:
     """False if nothing has run here. A new ledger is renamed into place whole, so an empty one is no new start."""
-    has_log = _see(home / _LOG).size > 0
-    ledger = _see(home / _LEDGER)
+    has_log = _see(home / LOG).size > 0
+    ledger = _see(home / LEDGER)
     if ledger.identity is None:
-        if mark.events or has_log:
-            raise Damage(f"{_LEDGER} is missing")
+        if mark.rows or has_log:
+            raise Damage(f"{LEDGER} is missing")
         return False
     if not ledger.size:
-        raise Damage(f"{_LEDGER} is empty")
+        raise Damage(f"{LEDGER} is empty")
     return True
 
 
@@ -235,7 +262,7 @@ def connect_to_read(home: Path) -> sqlite3.Connection:
     except sqlite3.OperationalError as error:
         if integrity.is_damage(error) or lock.is_held(home):
             raise
-    if _see(home / _LOG).size:  # left by a crash. In exclusive mode, its index is kept in memory
+    if _see(home / LOG).size:  # left by a crash. In exclusive mode, its index is kept in memory
         return _begin_reading(home, "mode=ro&vfs=unix-none", "PRAGMA locking_mode=EXCLUSIVE;")
     return _begin_reading(home, "immutable=1")
 
@@ -243,7 +270,7 @@ def connect_to_read(home: Path) -> sqlite3.Connection:
 def require_format(db: sqlite3.Connection) -> None:
     (found,) = db.execute("PRAGMA user_version").fetchone()
     if found < 1:
-        raise Damage(f"{_LEDGER} holds no ledger")
+        raise Damage(f"{LEDGER} holds no ledger")
     if found > FORMAT:
         raise Refused(
             f"the ledger in {HOME}/ has format {found}, and this haltline reads up to {FORMAT}. "
@@ -258,7 +285,7 @@ def upgrade(db: sqlite3.Connection) -> None:
 
 
 def _begin_reading(home: Path, options: str, settings: str = "") -> sqlite3.Connection:
-    address = f"{(home / _LEDGER).absolute().as_uri()}?{options}"
+    address = f"{(home / LEDGER).absolute().as_uri()}?{options}"
     db = sqlite3.connect(address, uri=True, isolation_level=None, timeout=30)
     try:
         db.executescript(f"{settings} PRAGMA query_only=ON; BEGIN")

@@ -1,21 +1,26 @@
-"""Telling a sound ledger from a damaged one. Every checksum sits where a reader of format 1 overlooks it.
+"""Telling a sound ledger from a damaged one.
 
-An event's checksum is the last field of its body. A content's is its digest or, if it is sealed, the number in its
-`sealed` column. What is missing from the end of a ledger leaves no trace inside it, so a `Mark` beside it says how far
-it had come. Release 1.0.0 wrote none of these, and what has none is taken as it is.
+A row of events ends with its checksum: as the last field if it is text, and as four bytes if it is packed. A content's
+is its digest or, if it is sealed or packed, the number in its `sealed` column. What is missing from the end of a ledger
+leaves no trace inside it, so a `Mark` beside it says how far it had come. Release 1.0.0 wrote none of these, and what
+has none is taken as it is.
 """
 
 import sqlite3
 from collections.abc import Iterator
+from struct import Struct
 from typing import Any, NamedTuple, Self
 from zlib import crc32
 
 from haltline.protocol.digest import digest
 
+PACKED = b"\x01"  # how a packed row of events begins
+BLOB_ENDING_SIZE = 4
 _FIELD = b',"crc":"'
 _ENDING = _FIELD + b'%08x"}'
 _ENDING_SIZE = len(_ENDING % 0)
 _SEALED_BY_1_0 = 1
+_time_as_bytes = Struct("<d").pack
 _SIGNS_OF_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_TOOBIG)
 
 COLUMNS = "seq, plan, unit, at, tag, CAST(body AS BLOB)"
@@ -33,7 +38,7 @@ READ_ERRORS = (Damage, OSError, sqlite3.Error, UnicodeDecodeError)
 class Mark(NamedTuple):
     """It is written after a commit, so a crash can leave it behind the ledger, and never ahead of it."""
 
-    events: int = 0
+    rows: int = 0  # of `events`
     total: int = 0  # the sum of their checksums
 
     def as_bytes(self) -> bytes:
@@ -57,27 +62,39 @@ def is_damage(error: Exception) -> bool:
     return not isinstance(error, OSError)
 
 
-def signed(plan: str, unit: str, at: float, tag: str | None, body: bytes) -> tuple[str, int]:
+def signed_text(plan: str, unit: str, at: float, tag: str | None, lines: bytes) -> tuple[str, int]:
     """The body with its checksum, and that checksum."""
-    opening = body[:-1]
+    opening = lines[:-1]
     checksum = _checksum(plan, unit, at, tag, opening)
     return (opening + _ENDING % checksum).decode(), checksum
 
 
+def signed_blob(plan: str, unit: str, at: float, tag: str | None, packed: bytes) -> tuple[bytes, int]:
+    """As `signed_text`, for bytes that begin with PACKED."""
+    checksum = _checksum(plan, unit, at, tag, packed)
+    return packed + checksum.to_bytes(BLOB_ENDING_SIZE), checksum
+
+
 def is_signed(body: bytes) -> bool:
-    return body.startswith(_FIELD, -_ENDING_SIZE)
+    return body.startswith(PACKED) or body.startswith(_FIELD, -_ENDING_SIZE)
 
 
 def check_event(row: Row) -> int:
     """Returns its checksum."""
     seq, plan, unit, at, tag, body = row
-    if body is None:
-        raise Damage(f"event {seq} is empty")
-    if not is_signed(body):
-        return _checksum(plan, unit, at, tag, body)
-    checksum = _checksum(plan, unit, at, tag, body[:-_ENDING_SIZE])
-    if not body.endswith(_ENDING % checksum):
-        raise Damage(f"event {seq} has changed since it was written")
+    if not body or type(at) is not float:
+        raise Damage(f"record {seq} is incomplete")
+    if body.startswith(PACKED):
+        checksum = _checksum(plan, unit, at, tag, body[:-BLOB_ENDING_SIZE])
+        is_sound = body.endswith(checksum.to_bytes(BLOB_ENDING_SIZE))
+    elif body.startswith(_FIELD, -_ENDING_SIZE):
+        checksum = _checksum(plan, unit, at, tag, body[:-_ENDING_SIZE])
+        is_sound = body.endswith(_ENDING % checksum)
+    else:  # from release 1.0.0
+        checksum = _checksum(plan, unit, at, tag, body)
+        is_sound = body.startswith(b"{")
+    if not is_sound:
+        raise Damage(f"record {seq} has changed since it was written")
     return checksum
 
 
@@ -85,9 +102,20 @@ def seal_number(data: bytes, is_sealed: bool) -> int:
     return crc32(data) + 2 if is_sealed else 0
 
 
-def check_content(name: str, sealed: int, data: Any) -> None:
-    if not isinstance(data, bytes):
+def pack_number(name: str, packed: bytes) -> int:
+    """It lets the audit check a packed content without unpacking it."""
+    return -1 - (crc32(packed, crc32(f"{name}".encode())) >> 1)
+
+
+def is_packed(number: int) -> bool:
+    return number < 0
+
+
+def check_content(name: str, sealed: Any, data: Any) -> None:
+    if not (isinstance(sealed, int) and isinstance(data, bytes)):
         is_sound = False
+    elif is_packed(sealed):
+        is_sound = sealed == pack_number(name, data)
     elif sealed == _SEALED_BY_1_0:
         is_sound = True
     elif sealed:
@@ -98,20 +126,23 @@ def check_content(name: str, sealed: int, data: Any) -> None:
         raise Damage(f"content {name} has changed since it was written")
 
 
+def last_seq(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()[0])
+
+
 def check_length(db: sqlite3.Connection, mark: Mark) -> None:
-    (last,) = db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()
-    if last < mark.events:
-        raise Damage(f"it had {mark.events:,} events and now has {last:,}, so it was cut or replaced")
+    if (last := last_seq(db)) < mark.rows:
+        raise Damage(f"it had {mark.rows:,} records and now has {last:,}, so it was cut or replaced")
 
 
 def checked_events(db: sqlite3.Connection, mark: Mark) -> Iterator[tuple[Row, int]]:
-    """Every event of every plan, each with the sum of the checksums so far."""
+    """Every row of every plan, each with the sum of the checksums so far."""
     total = 0
     for number, row in enumerate(db.execute(f"SELECT {COLUMNS} FROM events ORDER BY seq"), 1):
         if row[0] != number:
-            raise Damage(f"event {number} is missing")
+            raise Damage(f"record {number} is missing")
         total += check_event(row)
-        if number == mark.events and total != mark.total:
+        if number == mark.rows and total != mark.total:
             raise Damage("its events are not those that were written here, so it was changed or replaced")
         yield row, total
     check_length(db, mark)
@@ -131,4 +162,4 @@ def audit(db: sqlite3.Connection, mark: Mark) -> Mark:
 
 
 def _checksum(plan: str, unit: str, at: float, tag: str | None, body: bytes) -> int:
-    return crc32(body, crc32(f"{plan}\0{unit}\0{at}\0{tag}".encode()))
+    return crc32(body, crc32(f"{plan}\0{unit}\0{tag}".encode() + _time_as_bytes(at)))

@@ -1,27 +1,23 @@
 """The append-only SQLite file: events and contents in and out, each checked as it is read."""
 
 import sqlite3
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
-from msgspec.structs import force_setattr
-
 from haltline.protocol import events as ev
 from haltline.protocol.errors import HaltlineError, Refused, StorageError
-from haltline.runs.storage import custody, integrity, lock
+from haltline.runs.storage import closing_note, content_rows, custody, event_rows, integrity, lock
+from haltline.runs.storage.closing_note import Verdict
+from haltline.runs.storage.content_rows import Content
 from haltline.runs.storage.custody import FORMAT as FORMAT
-from haltline.runs.storage.custody import HOME as HOME
 from haltline.runs.storage.custody import Custody, WorkspaceLost
 from haltline.runs.storage.integrity import COLUMNS, READ_ERRORS, Damage, Mark, Row
+from haltline.runs.storage.names import HOME as HOME
 
-_encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(ev.Event).decode
 _NO_MARK = Mark()
+_ROWS_OF_UNIT = f"SELECT {COLUMNS} FROM events WHERE plan = ? AND unit = ? AND seq <= ? ORDER BY seq"
 
 
 class Place(NamedTuple):
@@ -38,9 +34,9 @@ class Ledger:
         self, db: sqlite3.Connection, home: Path | None = None, mark: Mark = _NO_MARK, held: Custody | None = None
     ) -> None:
         self._db, self._home, self._mark, self._custody = db, home, mark, held
-        self._events: list[tuple[str, str, float, str | None, str]] = []
-        self._checksums: list[int] = []
-        self._contents: dict[str, tuple[str, int, bytes]] = {}
+        self._events: list[event_rows.Appended] = []
+        self._contents: dict[str, Content] = {}
+        self._maker, self._reader = event_rows.RowMaker(), event_rows.RowReader(db)
         self._failure: StorageError | None = None
         self._has_written = False
         self.was_touched = False  # whether someone has been at the files since the last writer closed them
@@ -69,13 +65,11 @@ class Ledger:
         return self._custody.loss if self._custody else None
 
     def append(self, plan: str, unit: str, at: float, event: ev.Event) -> None:
-        row = (plan, unit, float(at), _tag(event))
-        body, checksum = integrity.signed(*row, _encode(event))
-        self._events.append((*row, body))
-        self._checksums.append(checksum)
+        self._events.append(event_rows.appended(plan, unit, at, event))
 
-    def put(self, digest: str, data: bytes, sealed: bool) -> None:
-        self._contents[digest] = (digest, integrity.seal_number(data, sealed), data)
+    def put(self, digest: str, data: bytes, sealed: bool, like: str | None = None) -> None:
+        """`like` names a content that this one may repeat much of. It need not be stored."""
+        self._contents[digest] = Content(data, sealed, like)
 
     def check(self) -> None:
         """Look whether the files are still there. After one failure it always fails, and so does every commit."""
@@ -95,7 +89,7 @@ class Ledger:
         except READ_ERRORS as error:
             self._failure = _unwritable(error)
             raise self._failure from error
-        self._db = self._custody.db
+        self._db = self._reader.db = self._custody.db
 
     def commit(self) -> None:
         """After one failure every commit fails, so that nothing is sent on top of a gap in the record."""
@@ -104,21 +98,19 @@ class Ledger:
             return
         try:
             self._write()
-        except (OSError, sqlite3.Error) as error:
+        except READ_ERRORS as error:
+            self._doubt()
             self._failure = StorageError(str(_unreadable(error))) if integrity.is_damage(error) else _unwritable(error)
             raise self._failure from error
 
     def get(self, digest: str) -> tuple[bytes, bool]:
-        row = self._contents.get(digest)
-        if row is None:
-            row = next(self._rows("SELECT digest, sealed, data FROM contents WHERE digest = ?", digest), None)
-            try:
-                if row is None:
-                    raise Damage(f"content {digest} is missing")
-                integrity.check_content(*row)
-            except Damage as error:
-                raise _unreadable(error) from None
-        return row[2], bool(row[1])
+        """Its bytes, and whether they are sealed."""
+        if waiting := self._contents.get(digest):
+            return waiting.data, waiting.is_sealed
+        try:
+            return content_rows.read(self._db, digest)
+        except READ_ERRORS as error:
+            raise self._unreadable(error) from None
 
     def read(self, plan: str) -> Iterator[ev.Record]:
         return (record for _, record in self.read_after(plan, 0))
@@ -126,12 +118,20 @@ class Ledger:
     def read_after(self, plan: str, seq: int) -> Iterator[tuple[int, ev.Record]]:
         """The committed events in later rows, each with the number of its row."""
         if seq or self._custody:
-            return _records(self._events_where("seq > ? AND +plan = ? ORDER BY seq", seq, plan))
-        return _records(row for row, _ in integrity.checked_events(self._db, self._mark) if row[1] == plan)
+            return self._records(self._events_where("seq > ? AND +plan = ? ORDER BY seq", seq, plan))
+        return self._records(row for row, _ in integrity.checked_events(self._db, self._mark) if row[1] == plan)
 
     def read_unit(self, plan: str, unit: str, upto: int) -> list[tuple[int, ev.Record]]:
         """One unit's committed events as far as that row, each with the number of its row."""
-        return list(_records(self._events_where("plan = ? AND unit = ? AND seq <= ? ORDER BY seq", plan, unit, upto)))
+        try:
+            rows = self._db.execute(_ROWS_OF_UNIT, (plan, unit, upto)).fetchall()
+            if not rows:
+                return []
+            for row in rows:
+                integrity.check_event(row)
+            return list(self._reader.records(rows))
+        except READ_ERRORS as error:
+            raise self._unreadable(error) from None
 
     def read_some(self, plan: str, units: Sequence[str], briefs: Sequence[str] = ()) -> Iterator[ev.Record]:
         """The events of the plan itself, of these units, and of all units of these briefs."""
@@ -139,29 +139,24 @@ class Ledger:
         spans += [(f"{brief}:", f"{brief}:\U0010ffff") for brief in briefs]
         where = "plan = ? AND unit BETWEEN ? AND ?"
         rows = {row[0]: row for low, high in spans for row in self._events_where(where, plan, low, high)}
-        return (record for _, record in _records(rows[seq] for seq in sorted(rows)))
+        return (record for _, record in self._records(rows[seq] for seq in sorted(rows)))
 
     def last_writer(self) -> tuple[str, bool] | None:
         """The plan that was written last, and whether its writer has yet to close."""
-        row = next(self._events_where("tag = 'writer' ORDER BY seq DESC LIMIT 1"), None)
-        return (row[1], isinstance(_event(row), ev.Opened)) if row else None
+        for row in self._events_where("tag = 'writer' ORDER BY seq DESC LIMIT 1"):
+            _, (_, _, event) = next(self._records([row]))
+            return row[1], isinstance(event, ev.Opened)
+        return None
 
     def plans(self) -> dict[str, str | None]:
         """Each plan's name and the path that it was last run from, latest last."""
-        found: dict[str, str | None] = {}
-        for row in self._events_where("tag = 'writer' ORDER BY seq"):
-            plan, event = row[1], _event(row)
-            if isinstance(event, ev.Opened):
-                found.pop(plan, None)
-                found[plan] = event.path
-        return found
+        openings = {plan: opening for plan in self._plan_names() if (opening := self._last_opening(plan))}
+        return {plan: openings[plan][1].path for plan in sorted(openings, key=lambda plan: openings[plan][0])}
 
     def inputs(self, plan: str) -> str | None:
         """The name of the stored inputs that the plan was last opened with."""
-        for row in self._events_where("tag = 'writer' AND +plan = ? ORDER BY seq DESC", plan):
-            if isinstance(event := _event(row), ev.Opened):
-                return event.inputs
-        return None
+        opening = self._last_opening(plan)
+        return opening[1].inputs if opening else None
 
     def halted_on(self, kind: str, cause: str, most: int) -> list[tuple[str, str]]:
         """The latest (plan, unit) pairs that halted with this fault."""
@@ -172,26 +167,43 @@ class Ledger:
         return self._home is not None and lock.is_held(self._home)
 
     def _write(self) -> None:
+        # If the transaction is cut short, its rows are gone, and so a maker that knows of them must go too.
+        maker, self._maker = self._maker, event_rows.RowMaker()
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             if not self._has_written:
                 custody.upgrade(self._db)
-            self._db.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", self._contents.values())
-            self._db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", self._events)
-        self._has_written = True
+            content_rows.write(self._db, self._contents)
+            rows, total = maker.rows(self._events, integrity.last_seq(self._db))
+            self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
+        self._maker, self._has_written = maker, True
         if self._custody:
-            self._custody.note_commit(len(self._events), sum(self._checksums))
+            self._custody.note_commit(len(rows), total)
         self._events.clear()
-        self._checksums.clear()
         self._contents.clear()
 
     def _keep_answers(self) -> None:
         """The answers were paid for. Whatever else is waiting may tell of files at a path that is now empty."""
-        kept = [index for index, row in enumerate(self._events) if type(_decode(row[-1])) is ev.Received]
-        self._events = [self._events[index] for index in kept]
-        self._checksums = [self._checksums[index] for index in kept]
-        with suppress(OSError, sqlite3.Error):
+        self._events = [event for event in self._events if event.kind is ev.Received]
+        with suppress(*READ_ERRORS):
             self._write()
+
+    def _plan_names(self) -> Iterator[str]:
+        """One step in the index for each plan."""
+        (name,) = next(self._rows("SELECT min(plan) FROM events"))
+        while name is not None:
+            yield name
+            (later,) = next(self._rows("SELECT min(plan) FROM events WHERE plan > ?", name))
+            if later is not None and not (isinstance(later, str) and isinstance(name, str) and later > name):
+                raise self._unreadable(Damage("its index is out of order"))
+            name = later
+
+    def _last_opening(self, plan: str) -> tuple[int, ev.Opened] | None:
+        rows = self._events_where("plan = ? AND unit = '' AND +tag = 'writer' ORDER BY seq DESC", plan)
+        for seq, (_, _, event) in self._records(rows):
+            if isinstance(event, ev.Opened):
+                return seq, event
+        return None
 
     def _place_where(self, condition: str, *values: object) -> Place:
         row = next(self._events_where(condition, *values), None)
@@ -202,16 +214,31 @@ class Ledger:
             try:
                 integrity.check_event(row)
             except Damage as error:
-                raise _unreadable(error) from None
+                raise self._unreadable(error) from None
             yield row
+
+    def _records(self, rows: Iterable[Row]) -> Iterator[tuple[int, ev.Record]]:
+        try:
+            yield from self._reader.records(rows)
+        except READ_ERRORS as error:
+            raise self._unreadable(error) from None
 
     def _rows(self, query: str, *values: object) -> Iterator[Any]:
         try:
             rows = self._db.execute(query, values)
-            while batch := rows.fetchmany(500):
-                yield from batch
+            while (row := rows.fetchone()) is not None:
+                yield row
         except READ_ERRORS as error:
-            raise _unreadable(error) from None
+            raise self._unreadable(error) from None
+
+    def _unreadable(self, error: Exception) -> HaltlineError:
+        self._doubt()
+        return _unreadable(error)
+
+    def _doubt(self) -> None:
+        """The next writer is to check the whole ledger."""
+        if self._custody:
+            self._custody.is_in_doubt = True
 
     @contextmanager
     def folding(self) -> Iterator[None]:
@@ -225,18 +252,23 @@ class Ledger:
             is_signed = all(integrity.is_signed(row[-1]) for row in self._events_where("true"))
             if is_signed and list(self._rows("PRAGMA integrity_check")) == [("ok",)]:
                 raise
-            raise _unreadable(Damage(f"its events do not fit together: {error!r}")) from error
+            raise self._unreadable(Damage(f"its events do not fit together: {error!r}")) from error
 
 
 @contextmanager
 def for_writing(root: Path, *, checks_all: bool = True) -> Iterator[Ledger]:
-    """The whole ledger is checked first, so that nothing is sent on the word of a damaged one."""
+    """The whole ledger is checked first, so that nothing is sent on the word of a damaged one.
+
+    Without `checks_all`, that is left out if its files are just as the last writer left them.
+    """
     with closing(Custody(root)) as held:
         try:
-            held.open()
+            held.open(checks_all)
         except READ_ERRORS as error:
             raise (_unreadable(error) if integrity.is_damage(error) else _unwritable(error)) from error
-        yield Ledger(held.db, root / HOME, held=held)
+        ledger = Ledger(held.db, root / HOME, held=held)
+        ledger.was_touched = held.was_touched
+        yield ledger
 
 
 @contextmanager
@@ -247,9 +279,11 @@ def for_reading(root: Path) -> Iterator[Ledger]:
         try:
             mark = custody.read_mark(home)  # before the view, or a live writer's mark could be ahead of it
             if custody.has_ledger(home, mark):
-                db = stack.enter_context(closing(custody.connect_to_read(home)))
+                db = custody.connect_to_read(home)
+                stack.callback(_close_reader, db, home)
                 integrity.check_length(db, mark)
                 ledger = Ledger(db, home, mark)
+                ledger.was_touched = closing_note.verdict(home) is Verdict.TOUCHED
             else:
                 ledger = stack.enter_context(in_memory())
         except READ_ERRORS as error:
@@ -264,56 +298,9 @@ def in_memory() -> Iterator[Ledger]:
         yield Ledger(db)
 
 
-def _records(rows: Iterable[Row]) -> Iterator[tuple[int, ev.Record]]:
-    moment = 0.0
-    try:
-        for row in rows:
-            if row[3] != moment:  # the events of one commit share one object for their time
-                moment = row[3]
-            yield row[0], (row[2], moment, _shared(_event(row)))
-    except READ_ERRORS as error:
-        raise _unreadable(error) from None
-
-
-def _event(row: Row) -> ev.Event:
-    try:
-        event: ev.Event = _decode(row[5])
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise _unreadable(Damage(f"event {row[0]}: {error}")) from None
-    return event
-
-
-def _shared(event: ev.Event) -> ev.Event:
-    """What is the same for every unit of a brief is kept in memory once."""
-    if type(event) is ev.Started:
-        _intern(event.request, "inputs", "limits", "model")
-        _intern(event.basis, "upstream", "context")
-        _intern(event, "role")
-        if event.terms:
-            force_setattr(event, "terms", _one_of(event.terms))
-        force_setattr(event, "prompt", (*map(sys.intern, event.prompt[:-1]), *event.prompt[-1:]))
-    elif type(event) is ev.Received:
-        _intern(event, "finish_reason")
-    return event
-
-
-@lru_cache(maxsize=256)
-def _one_of(terms: ev.Terms) -> ev.Terms:
-    """The first that was equal to it."""
-    return terms
-
-
-def _intern(struct: msgspec.Struct, *fields: str) -> None:
-    for field in fields:
-        if value := getattr(struct, field):
-            force_setattr(struct, field, sys.intern(value))
-
-
-def _tag(event: ev.Event) -> str | None:
-    """What an event can be found by, across units and plans."""
-    if type(event) is ev.Halted:
-        return f"{event.fault.kind}/{event.fault.cause}"
-    return "writer" if type(event) in (ev.Opened, ev.Closed) else None
+def _close_reader(db: sqlite3.Connection, home: Path) -> None:
+    with closing_note.kept_true(home):
+        db.close()
 
 
 def _unwritable(error: Exception) -> StorageError:

@@ -1,0 +1,94 @@
+"""How the last writer left the ledger's files. While that is still true, they need not be checked all over again.
+
+A writer removes the note once it has opened the ledger, so there is none while it runs or after it has crashed.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from enum import Enum, auto
+from pathlib import Path
+
+from haltline.runs.storage.names import LEDGER, LOG, MARK, NOTE
+
+
+class Verdict(Enum):
+    NO_NOTE = auto()
+    AS_LEFT = auto()
+    TOUCHED = auto()
+
+
+def verdict(home: Path) -> Verdict:
+    note = _read(home / NOTE)
+    if note is None:
+        return Verdict.NO_NOTE
+    if note == _describe(home):
+        return Verdict.AS_LEFT
+    return Verdict.TOUCHED if _read(home / NOTE) == note else Verdict.NO_NOTE  # a writer may have just begun
+
+
+def leave(home: Path) -> None:
+    """For a writer that has closed its connection, and still holds the lock."""
+    with suppress(OSError):  # without a note, the next writer checks everything
+        # File times move in ticks of some milliseconds. Set back, they show a write within this very tick too.
+        for name in (LEDGER, MARK):
+            found = (home / name).stat()
+            os.utime(home / name, ns=(found.st_atime_ns, found.st_mtime_ns - 1))
+        _write(home, _describe(home))
+
+
+def spoil(home: Path) -> None:
+    """Leave a note that is never true, so that nobody takes the files on trust until a writer has found them sound."""
+    with suppress(OSError):
+        (home / NOTE).write_bytes(b"")
+
+
+def remove(home: Path) -> None:
+    (home / NOTE).unlink(missing_ok=True)
+
+
+@contextmanager
+def kept_true(home: Path) -> Iterator[None]:
+    """For a reader, around closing its connection.
+
+    A writer cannot move its log into the ledger while a reader has it open. The last reader then does so as it closes.
+    """
+    note = None
+    with suppress(OSError):
+        if _describe_log(home) and verdict(home) is Verdict.AS_LEFT:
+            note = _read(home / NOTE)
+    yield
+    with suppress(OSError):
+        if note and not _describe_log(home) and _read(home / NOTE) == note:
+            _write(home, _describe(home))
+
+
+def _describe(home: Path) -> bytes:
+    lines = [_describe_log(home)]
+    for name in (LEDGER, MARK):
+        with suppress(FileNotFoundError):
+            found = (home / name).stat()
+            lines.append(f"{name} {found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}\n")
+    return "".join(["left in good order\n", *lines]).encode()
+
+
+def _describe_log(home: Path) -> str:
+    """Any reader makes an empty log, and one that runs as root changes the log's ctime, so neither counts."""
+    try:
+        found = (home / LOG).stat()
+    except FileNotFoundError:
+        return ""
+    return f"{LOG} {found.st_ino} {found.st_size} {found.st_mtime_ns}\n" if found.st_size else ""
+
+
+def _read(file: Path) -> bytes | None:
+    try:
+        return file.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _write(home: Path, note: bytes) -> None:
+    draft = home / f"{NOTE}.new"
+    draft.write_bytes(note)
+    draft.replace(home / NOTE)

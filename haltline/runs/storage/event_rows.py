@@ -1,0 +1,165 @@
+"""Events into rows of `events`, and back.
+
+Events of one unit that follow each other in a commit share a row, as lines of JSON. A row's shape is its brief and the
+kinds of its events. The first rows of a shape are text. The last of those is the sample, and later rows are packed
+against it: a blob that holds the sample's number, and then what differs from the sample.
+"""
+
+import sqlite3
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from struct import Struct
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from haltline.protocol import events as ev
+from haltline.runs.storage import integrity, packing
+from haltline.runs.storage.integrity import COLUMNS, PACKED, Damage, Row
+
+PLAIN_ROWS = 32  # of each shape, in each command
+
+_encode = msgspec.json.Encoder().encode
+_decode_lines = msgspec.json.Decoder(ev.Event).decode_lines
+_HEADING = Struct("<cI")  # PACKED, and the number of the sample
+_MOST_SHAPES = 256  # each takes up to 150 kB once it has a sample. Rows of any further shape stay text
+
+_Shape = tuple[object, ...]
+NewRow = tuple[int, str, str, float, str | None, str | bytes]
+
+
+class Appended(NamedTuple):
+    plan: str
+    unit: str
+    at: float
+    tag: str | None
+    kind: type
+    line: bytes
+
+
+def appended(plan: str, unit: str, at: float, event: ev.Event) -> Appended:
+    return Appended(plan, unit, float(at), _tag(event), type(event), _encode(event))
+
+
+class RowMaker:
+    """Every row that it makes must be written, because later rows name earlier ones."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[_Shape] = Counter()
+        self._samples: dict[_Shape, tuple[bytes, packing.Packer]] = {}
+
+    def rows(self, events: Iterable[Appended], last_seq: int) -> tuple[list[NewRow], int]:
+        """The rows that follow `last_seq`, and the sum of their checksums."""
+        rows: list[NewRow] = []
+        total = 0
+        for seq, group in enumerate(_groups(events), last_seq + 1):
+            plan, unit, at, tag, _, _ = group[0]
+            shape = (plan, unit.partition(":")[0], *[event.kind for event in group])
+            lines = b"\n".join([event.line for event in group])
+            body: str | bytes
+            if sample := self._samples.get(shape):
+                heading, packer = sample
+                body, checksum = integrity.signed_blob(plan, unit, at, tag, heading + packer.pack(lines))
+            else:
+                body, checksum = integrity.signed_text(plan, unit, at, tag, lines)
+                self._count(shape, seq, body)
+            rows.append((seq, plan, unit, at, tag, body))
+            total += checksum
+        return rows, total
+
+    def _count(self, shape: _Shape, seq: int, body: str) -> None:
+        if len(self._samples) < _MOST_SHAPES:
+            self._counts[shape] += 1
+            if self._counts[shape] == PLAIN_ROWS:
+                self._samples[shape] = (_HEADING.pack(PACKED, seq), packing.Packer(body.encode()))
+
+
+class RowReader:
+    """For rows whose checksums were checked. Raises Damage."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db = db
+        self._samples: dict[int, bytes] = {}
+
+    def events(self, row: Row) -> list[ev.Event]:
+        try:
+            events: list[ev.Event] = _decode_lines(self.lines(row))
+        except (msgspec.DecodeError, UnicodeDecodeError, zlib.error) as error:
+            raise Damage(f"record {row[0]}: {error}") from None
+        if not events:
+            raise Damage(f"record {row[0]} is empty")
+        return events
+
+    def records(self, rows: Iterable[Row]) -> Iterator[tuple[int, ev.Record]]:
+        for row in rows:
+            for event in self.events(row):
+                yield row[0], (row[2], row[3], _shared(event))
+
+    def lines(self, row: Row) -> bytes:
+        body = row[5]
+        if not body.startswith(PACKED):
+            return body
+        _, seq = _HEADING.unpack_from(body)
+        return packing.unpack(body[_HEADING.size : -integrity.BLOB_ENDING_SIZE], self._sample(seq))
+
+    def _sample(self, seq: int) -> bytes:
+        if seq not in self._samples:
+            row = self.db.execute(f"SELECT {COLUMNS} FROM events WHERE seq = ?", [seq]).fetchone()
+            if row is None:
+                raise Damage(f"record {seq} is missing")
+            integrity.check_event(row)
+            if len(self._samples) >= 4 * _MOST_SHAPES:
+                self._samples.clear()
+            self._samples[seq] = row[5]
+        return self._samples[seq]
+
+
+def _groups(events: Iterable[Appended]) -> list[list[Appended]]:
+    """A tagged event has a row to itself, which is found by its tag."""
+    groups: list[list[Appended]] = []
+    before = None
+    for event in events:
+        columns = event[:4]
+        if columns == before and event.tag is None:
+            groups[-1].append(event)
+        else:
+            groups.append([event])
+        before = columns
+    return groups
+
+
+def _shared(event: ev.Event) -> ev.Event:
+    """What is the same for every unit of a brief is kept in memory once."""
+    if type(event) is ev.Started:
+        _intern(event.request, "inputs", "limits", "model")
+        _intern(event.basis, "upstream", "context")
+        _intern(event, "role")
+        if event.terms:
+            force_setattr(event, "terms", _one_of(event.terms))
+        force_setattr(event, "prompt", (*map(sys.intern, event.prompt[:-1]), *event.prompt[-1:]))
+    elif type(event) is ev.Received:
+        _intern(event, "finish_reason")
+    return event
+
+
+@lru_cache(maxsize=256)
+def _one_of(terms: ev.Terms) -> ev.Terms:
+    """The first that was equal to it."""
+    return terms
+
+
+def _intern(struct: msgspec.Struct, *fields: str) -> None:
+    for field in fields:
+        if value := getattr(struct, field):
+            force_setattr(struct, field, sys.intern(value))
+
+
+def _tag(event: ev.Event) -> str | None:
+    """What an event can be found by, across units and plans."""
+    if type(event) is ev.Halted:
+        return f"{event.fault.kind}/{event.fault.cause}"
+    return "writer" if type(event) in (ev.Opened, ev.Closed) else None

@@ -1,0 +1,25 @@
+"""What a ledger holds in packed form, which a search of its files' bytes would miss."""
+
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from haltline.runs.storage import content_rows, event_rows, integrity
+
+
+def unpacked(home):
+    """The plain bytes of each packed content and row of events. It reads a copy, so the files stay as they are."""
+    if not (home / "ledger.db").exists():
+        return []
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("ledger.db", "ledger.db-wal"):
+            if (home / name).exists():
+                shutil.copy(home / name, folder)
+        with closing(sqlite3.connect(Path(folder) / "ledger.db")) as db:
+            names = db.execute("SELECT digest FROM contents WHERE sealed < 0").fetchall()
+            rows = db.execute(f"SELECT {integrity.COLUMNS} FROM events WHERE typeof(body) = 'blob'").fetchall()
+            return [content_rows.read(db, name)[0] for (name,) in names] + list(
+                map(event_rows.RowReader(db).lines, rows)
+            )
