@@ -23,7 +23,7 @@ from haltline.runs.storage.ledger import Place, for_reading, for_writing, in_mem
 PLANS = ("one", "two")
 UNITS = ["a", *(f"a:{n}" for n in range(6)), "b:é", "b:x:y"]
 PIECES = ["amber ", "\n", "\r", "\u2028", "\x01", '"', "\\", "é", "😀", '","crc":"00000000"}', "}\n{"]
-FAULT = fault("malformed", "not_json", "no")
+FAULT = fault("internal_error", "bug", "no")
 
 
 def text(chance):

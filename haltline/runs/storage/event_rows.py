@@ -112,6 +112,7 @@ class RowReader:
             if row is None:
                 raise Damage(f"record {seq} is missing")
             integrity.check_event(row)
+            integrity.require_signed(row)
             if len(self._samples) >= 4 * _MOST_SHAPES:
                 self._samples.clear()
             self._samples[seq] = row[5]

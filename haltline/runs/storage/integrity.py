@@ -79,6 +79,12 @@ def is_signed(body: bytes) -> bool:
     return body.startswith(PACKED) or body.startswith(_FIELD, -_ENDING_SIZE)
 
 
+def require_signed(row: Row) -> None:
+    """For a row that cannot be from release 1.0.0. Damage to its ending would make it pass for one."""
+    if not is_signed(row[5]):
+        raise Damage(f"record {row[0]} has lost its checksum")
+
+
 def check_event(row: Row) -> int:
     """Returns its checksum."""
     seq, plan, unit, at, tag, body = row
@@ -137,11 +143,15 @@ def check_length(db: sqlite3.Connection, mark: Mark) -> None:
 
 def checked_events(db: sqlite3.Connection, mark: Mark) -> Iterator[tuple[Row, int]]:
     """Every row of every plan, each with the sum of the checksums so far."""
-    total = 0
+    total, is_past_1_0 = 0, False
     for number, row in enumerate(db.execute(f"SELECT {COLUMNS} FROM events ORDER BY seq"), 1):
         if row[0] != number:
             raise Damage(f"record {number} is missing")
         total += check_event(row)
+        if is_past_1_0:
+            require_signed(row)
+        else:
+            is_past_1_0 = is_signed(row[5])
         if number == mark.rows and total != mark.total:
             raise Damage("its events are not those that were written here, so it was changed or replaced")
         yield row, total
