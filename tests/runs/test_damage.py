@@ -171,7 +171,7 @@ def test_any_changed_byte_is_refused_or_changes_nothing(project, lab):
 def test_an_old_event_that_makes_no_sense_is_damage(project, lab):
     project.restore("format-1")
     with closing(sqlite3.connect(LEDGER)) as db, db:
-        db.execute("""INSERT INTO events VALUES (NULL, 'plan.yaml', 'row:9', 1.0, NULL, '{"type":"received"}')""")
+        db.execute("""INSERT INTO events VALUES (NULL, 'stored', 'row:9', 1.0, NULL, '{"type":"received"}')""")
     assert all("do not fit together" in project.cli(command, code=2) for command in ("status", "resume"))
 
 
