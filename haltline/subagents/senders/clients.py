@@ -14,8 +14,11 @@ from haltline.protocol.config import Api, Provider
 from haltline.protocol.dialects.table import dialect_for, dialect_of_server
 from haltline.subagents import blame
 from haltline.subagents.http_policy import client_settings
-from haltline.subagents.senders import platforms
+from haltline.subagents.senders import lean, platforms
 from haltline.subagents.senders.keys import FixedKey, KeySource
+
+# Given outright, since for each request the SDK would copy a default, and draw a key for retries that it never makes.
+_SENT_ONCE = {"max_retries": 0, "idempotency_key": "", "params": {}}
 
 
 class Post(Protocol):
@@ -47,6 +50,7 @@ def connect_to(provider: Provider, base_url: str, keys: KeySource, own_headers: 
     address = urlsplit(base_url)
     host = address.hostname or ""
     sdk, omit = _sdk(provider, address)
+    root = str(sdk.base_url).removesuffix("/")
     reuses_connections = dialect_for(provider.dialect, provider.api, host).reuses_connections
 
     def all_headers(headers: Mapping[str, str]) -> dict[str, Any]:
@@ -79,7 +83,8 @@ def connect_to(provider: Provider, base_url: str, keys: KeySource, own_headers: 
         else:
             if provider.dialect == "azure":
                 path = platforms.azure_path(address, path, body)
-            arguments = {"path": with_query(path, query), "content": body, "options": {"headers": merged}}
+            url = root + with_query(path, query)  # a whole address spares the SDK joining and parsing it again
+            arguments = {"path": url, "content": body, "options": {"headers": merged, **_SENT_ONCE}}
         response = await _send(sdk.post, arguments)
         if provider.dialect is None and (shown := dialect_of_server(response.headers.get("server"))):
             reuses_connections = shown.reuses_connections
@@ -101,23 +106,26 @@ def _sdk(provider: Provider, address: SplitResult) -> tuple[Any, Any]:
         "event_hooks": {"response": [_hand_over]},
     }
     common: dict[str, Any] = {"base_url": base_url, "max_retries": 0, "timeout": None}
-    sdk: Any
     if provider.api == "anthropic":
         import anthropic
 
-        common |= {"http_client": anthropic.DefaultAioHttpClient(**http), "open_telemetry": False}
+        common["open_telemetry"] = False
         if provider.platform:
-            sdk = platforms.claude_sdk(provider, common)
-        else:
-            sdk = anthropic.AsyncAnthropic(**common, api_key="none")
+            sdk = platforms.claude_sdk(provider, common | {"http_client": anthropic.DefaultAioHttpClient(**http)})
+            sdk._custom_headers = {}  # read from *_CUSTOM_HEADERS, which no argument turns off
+            return sdk, anthropic.omit
+        http_client = lean.http_class(anthropic.DefaultAioHttpClient)(**http)
+        sdk = lean.sdk_class(anthropic.AsyncAnthropic)(**common, api_key="none", http_client=http_client)
         omit: Any = anthropic.omit
     else:
         import openai
 
-        sdk = openai.AsyncOpenAI(**common, api_key="none", http_client=openai.DefaultAioHttpClient(**http))
+        http_client = lean.http_class(openai.DefaultAioHttpClient)(**http)
+        sdk = lean.sdk_class(openai.AsyncOpenAI)(**common, api_key="none", http_client=http_client)
         sdk.organization = sdk.project = sdk.admin_api_key = None
         omit = openai.omit
-    sdk._custom_headers = {}  # read from *_CUSTOM_HEADERS, which no argument turns off
+    sdk._custom_headers = {}
+    http_client.always_send(sdk.constant_headers())
     return sdk, omit
 
 
