@@ -1,8 +1,8 @@
 """A time limit that counts only the time in which this process could have noticed the work's end."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager
+from typing import Any
 
 _TICK = 0.5  # seconds between looks at the clock
 _LAST_TICK = 0.05  # the ticks shrink to this near the end, so that a short stall is seen there too
@@ -11,35 +11,31 @@ _CATCH_UP = 1.0  # seconds left at least after a hold-up, to read what arrived m
 _MAX_CATCH_UPS = 50  # so that a loop which is always behind still reaches its deadlines
 
 
-@asynccontextmanager
-async def deadline(seconds: float | None) -> AsyncIterator[asyncio.Timeout]:
+def deadline(seconds: float | None) -> AbstractAsyncContextManager[asyncio.Timeout]:
     """Like `asyncio.timeout`, but time spent suspended (Ctrl-Z, a closed lid) or with the loop stalled is not counted.
 
     A plain timer fires first thing on waking, before a reply that came long ago has been read.
     """
-    async with asyncio.timeout(None) as timeout:
-        if seconds is None:
-            yield timeout
-            return
-        countdown = _Countdown(seconds, timeout)
-        try:
-            yield timeout
-        finally:
-            countdown.stop()
+    return asyncio.timeout(None) if seconds is None else _Countdown(seconds)
 
 
 class _Countdown:
     """Counts down in ticks. A tick that comes late counts only as long as it was meant to be."""
 
-    def __init__(self, seconds: float, timeout: asyncio.Timeout) -> None:
+    def __init__(self, seconds: float) -> None:
         self._loop = asyncio.get_running_loop()
-        self._timeout = timeout
+        self._timeout = asyncio.Timeout(None)
         self._left = seconds
         self._catch_ups = 0
-        self._wind()
 
-    def stop(self) -> None:
+    async def __aenter__(self) -> asyncio.Timeout:
+        await self._timeout.__aenter__()
+        self._wind()
+        return self._timeout
+
+    async def __aexit__(self, *ending: Any) -> None:
         self._timer.cancel()
+        await self._timeout.__aexit__(*ending)
 
     def _wind(self) -> None:
         length = min(_TICK, max(self._left / 2, _LAST_TICK), self._left)

@@ -1,11 +1,12 @@
 """Server-sent events, split on bytes so that text that is not UTF-8 is an error and never a silent replacement."""
 
+SHORT = 20  # bytes. Longer data is no keep-alive, unless it is a comment
 _KEEP_ALIVES = {b"", b"{}", b"null", b"ping", b"keepalive", b"keep-alive", b"heartbeat"}
 
 
 def is_keep_alive(data: bytes) -> bool:
     """Some servers send these as data, where a comment would do. So does a proxy that wraps each line as data."""
-    return data.startswith(b":") or (len(data) < 20 and data.strip(b' \t\n"[]').lower() in _KEEP_ALIVES)
+    return data.startswith(b":") or (len(data) < SHORT and data.strip(b' \t\n"[]').lower() in _KEEP_ALIVES)
 
 
 class Splitter:
@@ -32,18 +33,25 @@ class Splitter:
         if rest:
             self._unfinished_line.append(rest)
         self.waiting += len(chunk)
-        events = []
+        events, data = [], self._data
         for line in lines:
-            if line.startswith(b"data:"):
-                self._data.append(line[5:].removeprefix(b" "))
-            elif line.startswith(b"error:"):  # as llama.cpp once sent them
-                self._data.append(b'{"error":%s}' % line[6:])
-            elif not line:
-                if data := b"\n".join(self._data):
-                    events.append(data)
-                self._data, self.waiting = [], len(rest)
+            if not line:
+                if event := b"\n".join(data):
+                    events.append(event)
+                data.clear()
+                self.waiting = len(rest)
+            elif (start := line[:6]) == b"event:":  # the data names the event too
+                continue
+            elif start == b"data: ":
+                data.append(line[6:])
+            elif start[:5] == b"data:":
+                data.append(line[5:])
+            elif start == b"error:":  # as llama.cpp once sent them
+                data.append(b'{"error":%s}' % line[6:])
         return events
 
     def rest(self) -> bytes:
         """The data of a last event that no blank line ended. It may have been cut."""
+        if not (self._unfinished_line or self._data):
+            return b""
         return b"".join(self.feed(b"\n\n\n"))

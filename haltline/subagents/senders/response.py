@@ -6,10 +6,10 @@ kept as narrow as they can be. Anything that is raised outside them is haltline'
 
 import json
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from errno import EMFILE, ENFILE
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -21,8 +21,10 @@ from haltline.subagents import blame
 from haltline.subagents.deadline import deadline
 from haltline.subagents.providers import error_bodies, failures
 from haltline.subagents.providers.base import Codec, Json
-from haltline.subagents.providers.sse import Splitter, is_keep_alive
+from haltline.subagents.providers.sse import SHORT, Splitter, is_keep_alive
 from haltline.subagents.senders.clients import Client, status_of
+
+T = TypeVar("T")
 
 TOO_LARGE = f"the reply is larger than the limit of {limits.REPLY_BYTES // limits.MB} MB"
 
@@ -32,6 +34,8 @@ _EVIDENCE_BYTES = 64 * 1024  # of a stream's raw bytes, for evidence when it hel
 BODY_BYTES = 3 * limits.REPLY_BYTES  # a reply at its limit, once escaped
 _KEPT_STREAM_BYTES = 8 * limits.REPLY_BYTES  # an event may take 300 bytes to carry one token
 _EVENT_FIELDS = (b"data:", b"event:", b":", b"id:", b"retry:")
+_LONGEST_FIELD = max(map(len, _EVENT_FIELDS))
+_OPENING_BRACE = ord("{")
 _decode_event = msgspec.json.Decoder().decode
 
 
@@ -109,13 +113,9 @@ class Response:
             if not self.codec.errors:
                 raise
 
-    @contextmanager
-    def decoding(self) -> Iterator[None]:
+    def decoding(self) -> "_Decoding":
         """Around JSON decoding and calls of the codec, and nothing else."""
-        try:
-            yield
-        except SHAPE_ERRORS:
-            raise self._not_a_reply() from None
+        return _Decoding(self._not_a_reply)
 
     def text(self) -> str:
         with self.decoding():
@@ -149,8 +149,7 @@ class Response:
         return self.raw.decode(errors="replace")
 
     async def _post(self, client: Client, path: str, body: bytes, headers: dict[str, str]) -> None:
-        with self._on_the_network():
-            http = await client.post(path, body, headers)
+        http = await self._on_the_network(client.post(path, body, headers))
         try:
             self.status = status_of(http)
             self.request_id = http.headers.get("request-id") or http.headers.get("x-request-id")
@@ -160,12 +159,13 @@ class Response:
                 self.streamed = False
             await self._read(http.aiter_bytes())
         finally:
-            with suppress(Faulted), self._on_the_network():  # all that will come has come
-                await http.aclose()
+            if not http.is_closed:
+                with suppress(Faulted):  # all that will come has come
+                    await self._on_the_network(http.aclose())
 
     async def _read(self, chunks: AsyncIterator[bytes]) -> None:
         codec, splitter = self.codec, Splitter()
-        while (chunk := await self._next(chunks)) is not None:
+        while (chunk := await self._on_the_network(anext(chunks, None))) is not None:
             self.received += len(chunk)
             if not self.streamed or len(self.raw) < _EVIDENCE_BYTES:
                 self.raw += chunk
@@ -187,40 +187,37 @@ class Response:
             with suppress(Faulted):  # cut inside its last event, which the missing finish reason will show
                 self._read_events([data])
 
-    async def _next(self, chunks: AsyncIterator[bytes]) -> bytes | None:
-        with self._on_the_network():
-            return await anext(chunks, None)
-
     def _detect_stream(self) -> bytes:
         """Sets `streamed` once enough has come to tell. Returns the body so far, without leading blanks."""
         start = bytes(self.raw.lstrip(b"\xef\xbb\xbf \t\r\n"))
-        if len(start) > max(map(len, _EVENT_FIELDS)):
+        if len(start) > _LONGEST_FIELD:
             self.streamed = start.startswith(_EVENT_FIELDS)
         else:
             self.raw[:] = start  # blanks sent to keep the connection open do not pile up
         return start
 
     def _read_events(self, events: list[bytes]) -> None:
+        codec, is_kept = self.codec, self._request.forwarded is not None
         with self.decoding():
             for data in events:
-                if data.strip() == b"[DONE]":
-                    self.codec.closed = True
-                    continue
-                if is_keep_alive(data):
-                    continue
+                if len(data) < SHORT or data[0] != _OPENING_BRACE:  # spares most events both tests
+                    if data.strip() == b"[DONE]":
+                        codec.closed = True
+                        continue
+                    if is_keep_alive(data):
+                        continue
                 try:
                     event = _decode_event(data)
                 except msgspec.DecodeError:  # it refuses half a surrogate pair, whose other half may come next
                     event = json.loads(data.decode())
-                self.codec.event(event)
-                if self._request.forwarded:
+                codec.event(event)
+                if is_kept:
                     self.events.append((data, event))
 
-    @contextmanager
-    def _on_the_network(self) -> Iterator[None]:
-        """Around calls of the HTTP client. An error that is not one of the network's passes through, as a bug."""
+    async def _on_the_network(self, call: Awaitable[T]) -> T:
+        """For calls of the HTTP client. An error that is not one of the network's passes through, as a bug."""
         try:
-            yield
+            return await call
         except Exception as error:
             failure = network_fault(error)
             if failure is None:
@@ -238,6 +235,20 @@ class Response:
         if self._last_output and time.monotonic() - self._last_output < min(30, timeout / 2):
             return fault("transport_error", "deadline", f"the reply was still arriving after {timeout:g} s")
         return fault("transport_error", "timeout", f"no whole reply within {timeout:g} s")
+
+
+class _Decoding:
+    """A class, because it is entered for every chunk, and a generator costs several times as much."""
+
+    def __init__(self, not_a_reply: Callable[[], Faulted]) -> None:
+        self._not_a_reply = not_a_reply
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, SHAPE_ERRORS):
+            raise self._not_a_reply() from None
 
 
 def network_fault(error: Exception) -> Fault | None:

@@ -30,8 +30,8 @@ import asyncio
 import math
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending import attachments
@@ -50,6 +50,24 @@ from haltline.runs.conversation import put_media
 from haltline.subagents.retries import time_after
 
 _LOOK_EVERY = 0.1  # seconds
+
+
+class _Wait:
+    """A wait that ends with Paused when its gate is closed. While it lasts, it is among the gate's `waits`."""
+
+    def __init__(self, waits: set[asyncio.Timeout]) -> None:
+        self._waits = waits
+        self._timeout = asyncio.Timeout(None)
+
+    async def __aenter__(self) -> None:
+        self._waits.add(await self._timeout.__aenter__())
+
+    async def __aexit__(self, *ending: Any) -> None:
+        self._waits.discard(self._timeout)
+        try:
+            await self._timeout.__aexit__(*ending)
+        except TimeoutError:
+            raise Paused from None
 
 
 class Gate:
@@ -174,22 +192,10 @@ class Gate:
         turn, index = place
         return self._first_turn + turn, index
 
-    @asynccontextmanager
-    async def _unless_closed(self) -> AsyncIterator[None]:
-        """A wait that `close` ends with Paused."""
+    def _unless_closed(self) -> "_Wait":
         if self._is_closed:
             raise Paused
-        wait = asyncio.timeout(None)
-        try:
-            async with wait:
-                self._waits.add(wait)
-                yield
-        except TimeoutError:
-            if wait.expired():
-                raise Paused from None
-            raise
-        finally:
-            self._waits.discard(wait)
+        return _Wait(self._waits)
 
     async def _measured(self, result: ToolResult) -> ToolResult:
         result, reasons = await asyncio.to_thread(attachments.measured_result, result)
@@ -230,13 +236,14 @@ class Gate:
             self._note_taken(request.provider, pace, departure)
             self._control.emit(Event("receiving", self._unit_id, count=characters))
 
-        async with self._unless_closed():
-            await pace.slots.acquire()
+        has_slot = False
         try:
-            async with self._unless_closed(), pace.line:
-                await self._wait_until_allowed(request.provider, pace, worst, refusal)
-                self._record_sent(request, request_key, worst)
-                departure = pace.depart(time.monotonic())
+            async with self._unless_closed():
+                has_slot = await pace.slots.acquire()
+                async with pace.line:
+                    await self._wait_until_allowed(request.provider, pace, worst, refusal)
+                    self._record_sent(request, request_key, worst)
+                    departure = pace.depart(time.monotonic())
             try:
                 with budget.request_out():
                     await self._recorder.durable()
@@ -246,7 +253,8 @@ class Gate:
             finally:
                 pace.arrive(departure)
         finally:
-            pace.slots.release()
+            if has_slot:
+                pace.slots.release()
         return answer
 
     async def _join_batch(self, request: Request) -> None:
