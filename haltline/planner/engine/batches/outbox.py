@@ -48,7 +48,7 @@ class Outbox:
         return bool(self._drafts)
 
     async def make_room(self, request: Request, service: BatchService, line: bytes) -> None:
-        """Submit what is full. A request that is larger than a whole batch may be gets one to itself."""
+        """Submit what is full. A request that is over the limit by itself gets a batch of its own."""
         draft = self._drafts.get(_kind(request))
         if draft and len(draft.lines) >= service.most_requests:
             await self._submit(_kind(request))
