@@ -6,7 +6,9 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from haltline.runs.storage import content_rows, event_rows, integrity
+from haltline.runs.storage.content_rows import ContentRows
+from haltline.runs.storage.event_rows import RowReader
+from haltline.runs.storage.integrity import COLUMNS
 
 
 def unpacked(home):
@@ -18,8 +20,7 @@ def unpacked(home):
             if (home / name).exists():
                 shutil.copy(home / name, folder)
         with closing(sqlite3.connect(Path(folder) / "ledger.db")) as db:
-            names = db.execute("SELECT digest FROM contents WHERE sealed < 0").fetchall()
-            rows = db.execute(f"SELECT {integrity.COLUMNS} FROM events WHERE typeof(body) = 'blob'").fetchall()
-            return [content_rows.read(db, name)[0] for (name,) in names] + list(
-                map(event_rows.RowReader(db).lines, rows)
-            )
+            keys = db.execute("SELECT digest FROM contents WHERE sealed < 0").fetchall()
+            rows = db.execute(f"SELECT {COLUMNS} FROM events WHERE typeof(body) = 'blob'").fetchall()
+            contents = [ContentRows(db).read(key if isinstance(key, str) else key.hex())[0] for (key,) in keys]
+            return contents + list(map(RowReader(db).lines, rows))

@@ -20,7 +20,7 @@ MARK = {"type": "ephemeral"}
 def stored(ledger):
     """Every content, with its name."""
     ledger.commit()
-    return b"".join(name.encode() + data for name, data in ledger._db.execute("SELECT digest, data FROM contents"))
+    return b"".join(name + data for name, data in ledger._db.execute("SELECT digest, data FROM contents"))
 
 
 def conversation(turns):

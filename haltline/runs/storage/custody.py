@@ -39,7 +39,7 @@ CREATE TABLE events (
 );
 CREATE INDEX events_by_unit ON events (plan, unit);
 CREATE INDEX events_by_tag ON events (tag) WHERE tag IS NOT NULL;
-CREATE TABLE contents (digest TEXT PRIMARY KEY, sealed INTEGER NOT NULL, data BLOB NOT NULL);
+CREATE TABLE contents (digest BLOB PRIMARY KEY, sealed INTEGER NOT NULL, data BLOB NOT NULL);
 {_APPEND_ONLY}
 PRAGMA user_version = {FORMAT};
 COMMIT;

@@ -163,8 +163,8 @@ def audit(db: sqlite3.Connection, mark: Mark) -> Mark:
     (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
     if verdict != "ok":
         raise Damage(" ".join(verdict.split()))
-    for name, sealed, data in db.execute("SELECT digest, sealed, data FROM contents"):
-        check_content(name, sealed, data)
+    for key, sealed, data in db.execute("SELECT digest, sealed, data FROM contents"):
+        check_content(key.hex() if isinstance(key, bytes) else key, sealed, data)
     reached = (0, 0)
     for row, total in checked_events(db, mark):
         reached = (row[0], total)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from haltline.protocol import events as ev
 from haltline.protocol.errors import HaltlineError, Refused, StorageError
-from haltline.runs.storage import closing_note, content_rows, custody, event_rows, integrity, lock
+from haltline.runs.storage import closing_note, custody, event_rows, integrity, lock
 from haltline.runs.storage.closing_note import Verdict
-from haltline.runs.storage.content_rows import Content
+from haltline.runs.storage.content_rows import Content, ContentRows
 from haltline.runs.storage.custody import FORMAT as FORMAT
 from haltline.runs.storage.custody import Custody, WorkspaceLost
 from haltline.runs.storage.integrity import COLUMNS, READ_ERRORS, Damage, Mark, Row
@@ -36,6 +36,7 @@ class Ledger:
         self._db, self._home, self._mark, self._custody = db, home, mark, held
         self._events: list[event_rows.Appended] = []
         self._contents: dict[str, Content] = {}
+        self._content_rows = ContentRows(db)
         self._maker, self._reader = event_rows.RowMaker(), event_rows.RowReader(db)
         self._failure: StorageError | None = None
         self._has_written = False
@@ -89,7 +90,7 @@ class Ledger:
         except READ_ERRORS as error:
             self._failure = _unwritable(error)
             raise self._failure from error
-        self._db = self._reader.db = self._custody.db
+        self._db = self._reader.db = self._content_rows.db = self._custody.db
 
     def commit(self) -> None:
         """After one failure every commit fails, so that nothing is sent on top of a gap in the record."""
@@ -108,7 +109,7 @@ class Ledger:
         if waiting := self._contents.get(digest):
             return waiting.data, waiting.is_sealed
         try:
-            return content_rows.read(self._db, digest)
+            return self._content_rows.read(digest)
         except READ_ERRORS as error:
             raise self._unreadable(error) from None
 
@@ -173,7 +174,7 @@ class Ledger:
             self._db.execute("BEGIN IMMEDIATE")
             if not self._has_written:
                 custody.upgrade(self._db)
-            content_rows.write(self._db, self._contents)
+            self._content_rows.write(self._contents)
             rows, total = maker.rows(self._events, integrity.last_seq(self._db))
             self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
         self._maker, self._has_written = maker, True
