@@ -40,7 +40,7 @@ def leave(home: Path) -> None:
 def spoil(home: Path) -> None:
     """Leave a note that is never true, so that nobody takes the files on trust until a writer has found them sound."""
     with suppress(OSError):
-        (home / NOTE).write_bytes(b"")
+        _write(home, b"")
 
 
 def remove(home: Path) -> None:
@@ -86,6 +86,8 @@ def _read(file: Path) -> bytes | None:
         return file.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return None
+    except PermissionError:  # another user's, which vouches for nothing
+        return b""
 
 
 def _write(home: Path, note: bytes) -> None:

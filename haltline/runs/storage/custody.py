@@ -181,6 +181,7 @@ class Custody:
 
     def _is_sound_on_disk(self) -> bool:
         try:
+            self.db.commit()  # a view that is held would keep its pages
             self.db.execute("PRAGMA shrink_memory")
             integrity.audit(self.db, self._mark)
         except READ_ERRORS:

@@ -109,6 +109,7 @@ class Ledger:
         if waiting := self._contents.get(digest):
             return waiting.data, waiting.is_sealed
         try:
+            self._hold_view()
             return self._content_rows.read(digest)
         except READ_ERRORS as error:
             raise self._unreadable(error) from None
@@ -125,6 +126,7 @@ class Ledger:
     def read_unit(self, plan: str, unit: str, upto: int) -> list[tuple[int, ev.Record]]:
         """One unit's committed events as far as that row, each with the number of its row."""
         try:
+            self._hold_view()
             rows = self._db.execute(_ROWS_OF_UNIT, (plan, unit, upto)).fetchall()
             if not rows:
                 return []
@@ -167,9 +169,15 @@ class Ledger:
     def has_live_writer(self) -> bool:
         return self._home is not None and lock.is_held(self._home)
 
+    def _hold_view(self) -> None:
+        """Until the next write. Taking and dropping SQLite's locks would be most of the cost of a short query."""
+        if not self._db.in_transaction:
+            self._db.execute("BEGIN")
+
     def _write(self) -> None:
         # If the transaction is cut short, its rows are gone, and so a maker that knows of them must go too.
         maker, self._maker = self._maker, event_rows.RowMaker()
+        self._db.commit()  # ends the view
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             if not self._has_written:
