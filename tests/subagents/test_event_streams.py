@@ -17,3 +17,12 @@ def test_events_do_not_depend_on_where_the_chunks_end(events, ending, data):
     for start, end in pairwise([0, *cuts, len(stream)]):
         got += splitter.feed(stream[start:end])
     assert [each.decode() for each in got] == events and not splitter.rest()
+
+
+def test_every_form_of_a_line_is_read_as_its_field_says():
+    stream = b"event:a\ndata:one\ndata:  two\nid: 7\ndata:\n\n: ping\nretry: 5\n\nerror: 3\n\ndata: cut"
+    splitter = Splitter()
+    assert splitter.feed(stream) == [b"one\n two\n", b'{"error": 3}']
+    assert splitter.rest() == b"cut"
+    assert splitter.feed(b"data: whole, with no blank line\n") == []
+    assert splitter.rest() == b"whole, with no blank line"
