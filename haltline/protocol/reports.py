@@ -1,7 +1,7 @@
 """What the two reports show. None of it is printed as JSON."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -28,8 +28,8 @@ class Overview(Struct, frozen=True):
     glance: Glance
     stats: Stats
     needs: dict[str, list[str]]
-    spans: list[Span]
-    details: Mapping[str, UnitDetail]  # by unit. These two need not fit in memory
+    spans: Collection[Span]  # by their start. These three need not fit in memory
+    details: Mapping[str, UnitDetail]  # by unit
     diffs: Mapping[str, str]
     results: list[Results]
 

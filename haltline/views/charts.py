@@ -1,7 +1,8 @@
 """The geometry of the report's drawings."""
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -55,6 +56,7 @@ class _Placed(NamedTuple):
     start: float
     end: float
     span: Span
+    pause: float | None  # where one was left out, if that was just before it
 
 
 def graph(overview: Overview) -> tuple[list[Node], list[tuple[Node, Node]]]:
@@ -75,16 +77,21 @@ def graph(overview: Overview) -> tuple[list[Node], list[tuple[Node, Node]]]:
     return list(nodes.values()), edges
 
 
-def timeline(spans: list[Span]) -> Timeline | None:
+def timeline(spans: Collection[Span]) -> Timeline | None:
+    """It goes through the spans several times, since they may be too many to keep."""
     if not spans:
         return None
-    placed, breaks, seconds = _without_pauses(spans)
-    scale = WIDTH / seconds
-    bars = _bars(placed, scale) if len(placed) <= _BARS else None
-    marks = bars or _bins(placed, seconds)
-    all_priced = all(span.cost_usd is not None for span in spans if span.tokens)
-    in_dollars = all_priced and any(span.cost_usd for span in spans)
-    points, total = _spend_line(placed, scale, in_dollars)
+    breaks, seconds, all_priced, any_cost = [], 0.001, True, False
+    for _, end, span, pause in _without_pauses(spans):
+        if pause is not None:
+            breaks.append(pause)
+        seconds = max(seconds, end)
+        all_priced = all_priced and (span.cost_usd is not None or not span.tokens)
+        any_cost = any_cost or bool(span.cost_usd)
+    scale, in_dollars = WIDTH / seconds, all_priced and any_cost
+    bars = _bars(_without_pauses(spans), scale) if len(spans) <= _BARS else None
+    marks = bars or _bins(_without_pauses(spans), seconds)
+    points, total = _spend_line(_without_pauses(spans), scale, in_dollars)
     return Timeline(
         marks=marks,
         breaks=[at * scale for at in breaks],
@@ -97,25 +104,26 @@ def timeline(spans: list[Span]) -> Timeline | None:
     )
 
 
-def _without_pauses(spans: list[Span]) -> tuple[list[_Placed], list[float], float]:
-    """The attempts, the times at which a pause was left out, and the seconds that remain."""
-    placed, breaks = [], []
-    shift = reached = spans[0].start
+def _without_pauses(spans: Collection[Span]) -> Iterator[_Placed]:
+    shift = reached = next(iter(spans)).start
     for span in spans:
+        pause = None
         if span.start - reached > _IDLE:
-            breaks.append(reached - shift)
+            pause = reached - shift
             shift += span.start - reached
         reached = max(reached, span.end)
-        placed.append(_Placed(span.start - shift, span.end - shift, span))
-    return placed, breaks, max(reached - shift, 0.001)
+        yield _Placed(span.start - shift, span.end - shift, span, pause)
 
 
-def _spend_line(placed: list[_Placed], scale: float, in_dollars: bool) -> tuple[str, float]:
+def _spend_line(placed: Iterable[_Placed], scale: float, in_dollars: bool) -> tuple[str, float]:
     """The points of a line that steps up as each attempt ends, and the total that it reaches."""
-    ended = sorted(placed, key=lambda each: each.end)
-    totals = list(accumulate(_spend(each.span, in_dollars) for each in ended))
+    spent_at: defaultdict[int, float] = defaultdict(int)
+    for each in placed:
+        spent_at[round(each.end * scale)] += _spend(each.span, in_dollars)
+    places = sorted(spent_at)
+    totals = list(accumulate(spent_at[x] for x in places))
     top = totals[-1] or 1
-    heights = {round(each.end * scale): 118 - 116 * total / top for each, total in zip(ended, totals, strict=True)}
+    heights = {x: 118 - 116 * total / top for x, total in zip(places, totals, strict=True)}
     corners = pairwise([(0, 118.0), *heights.items()])
     steps = " ".join(f"{x},{previous_y:.1f} {x},{y:.1f}" for (_, previous_y), (x, y) in corners)
     return f"0,118 {steps}", totals[-1]
@@ -127,11 +135,11 @@ def _spend(span: Span, in_dollars: bool) -> float:
     return span.tokens
 
 
-def _bars(placed: list[_Placed], scale: float) -> list[Mark] | None:
+def _bars(placed: Iterable[_Placed], scale: float) -> list[Mark] | None:
     """A bar for each attempt, in the lane that has been free for longest. None if that takes too many lanes."""
     lanes: list[tuple[float, int]] = []  # a heap of when each lane is free, and its number
     marks = []
-    for start, end, span in placed:
+    for start, end, span, _ in placed:
         if lanes and lanes[0][0] <= start:
             _, lane = heapq.heappop(lanes)
         else:
@@ -143,9 +151,9 @@ def _bars(placed: list[_Placed], scale: float) -> list[Mark] | None:
     return marks if len(lanes) <= _LANES else None
 
 
-def _bins(placed: list[_Placed], seconds: float) -> list[Mark]:
+def _bins(placed: Iterable[_Placed], seconds: float) -> list[Mark]:
     """The attempts that ended in each hundredth of the time, with the passed stacked on the failed."""
-    counts = Counter((min(99, int(100 * end / seconds)), span.failed) for _, end, span in placed)
+    counts = Counter((min(99, int(100 * end / seconds)), span.failed) for _, end, span, _ in placed)
     scale = 120 / max(counts[at, False] + counts[at, True] for at in range(100))
     heights = {key: max(2.0, count * scale) for key, count in counts.items()}
     marks = []

@@ -17,6 +17,14 @@ def test_it_is_as_a_dict(pairs):
     assert "other" not in kept
 
 
+@given(st.sets(st.text()))
+def test_its_keys_can_come_sorted(keys):
+    kept = Scratch(is_sorted=True)
+    for key in keys:
+        kept[key] = None
+    assert list(kept) == sorted(keys)
+
+
 def test_more_than_fits_in_memory_comes_back_in_order():
     kept, expected = Scratch(), {str(-number): str(number) * 1000 for number in range(2500)}
     for key, value in expected.items():

@@ -4,22 +4,23 @@ import pickle
 import sqlite3
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from haltline.protocol.errors import StorageError
 
 V = TypeVar("V")
 
-_PAGE = 1000  # keys that are read at a time
-
 
 class Scratch(Mapping[str, V]):
-    """A map in the order of its keys' first setting. Past 2 MB it lies in a temporary file, which has no name.
+    """A map that, past 2 MB, lies in a temporary file with no name.
 
+    Its keys come in the order in which they were first set, or with `is_sorted` in their own.
     What is read is a copy, so a change to it must be set again.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_sorted: bool = False) -> None:
+        self._order = "key" if is_sorted else "rowid"
         self._db = sqlite3.connect("", check_same_thread=False)  # any thread may be the one that frees it
         weakref.finalize(self, self._db.close)
         self._run("PRAGMA journal_mode = OFF")
@@ -40,16 +41,21 @@ class Scratch(Mapping[str, V]):
         return int(self._run("SELECT coalesce(max(rowid), 0) FROM kept")[0][0])  # no row is ever deleted
 
     def __iter__(self) -> Iterator[str]:
-        last = 0
-        while page := self._run("SELECT rowid, key FROM kept WHERE rowid > ? ORDER BY rowid LIMIT ?", last, _PAGE):
-            last = page[-1][0]
-            yield from (key.decode(errors="surrogatepass") for _, key in page)
+        with _explaining_errors():
+            for (key,) in self._db.execute(f"SELECT key FROM kept ORDER BY {self._order}"):
+                yield key.decode(errors="surrogatepass")
 
     def _run(self, statement: str, *values: object) -> list[Any]:
-        try:
+        with _explaining_errors():
             return self._db.execute(statement, values).fetchall()
-        except sqlite3.OperationalError as error:
-            raise StorageError(f"cannot use a temporary file: {error}. Set TMPDIR to a folder with room") from None
+
+
+@contextmanager
+def _explaining_errors() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise StorageError(f"cannot use a temporary file: {error}. Set TMPDIR to a folder with room") from None
 
 
 def _stored(key: str) -> bytes:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from itertools import count
 
 import msgspec
 
@@ -39,10 +40,13 @@ def overview(reader: PlanReader) -> Overview:
     """In detail: each unit that has ever failed or is held, and the first that changed files."""
     details: Scratch[UnitDetail] = Scratch()
     diffs: Scratch[str] = Scratch()
-    spans, room = [], _DONE_DIFFS
+    spans: Scratch[Span] = Scratch(is_sorted=True)
+    numbers, room = count(), _DONE_DIFFS
     for unit_id, unit in reader.units():
         history = reader.state.of(unit_id)
-        spans += [_span(unit_id, attempt) for attempt in history.attempts if attempt.requests]
+        for attempt in history.attempts:
+            if attempt.requests:  # as text, these keys sort by time
+                spans[f"{attempt.at:022.9f} {next(numbers):012}"] = _span(unit_id, attempt)
         had_trouble = history.state == "held" or any(attempt.first_fault for attempt in history.attempts)
         if not had_trouble:
             if not (room and history.done and history.done.changes):
@@ -52,10 +56,9 @@ def overview(reader: PlanReader) -> Overview:
         if (found := reader.diff(unit_id)) and found.diff:
             text = found.diff.replace("\r\n", "\n")
             diffs[unit_id] = redact.sample(text, reader.contents.secrets, size=_DIFF_CHARS)[0]
-    spans.sort(key=lambda span: span.start)
     made = evidence.moment(time.time())
     rates, tables = stats(reader.state, "model"), list(results(reader))
-    return Overview(made, reader.glance(), rates, reader.briefs(), spans, details, diffs, tables)
+    return Overview(made, reader.glance(), rates, reader.briefs(), spans.values(), details, diffs, tables)
 
 
 def whole_diff(reader: PlanReader) -> PlanDiff:
