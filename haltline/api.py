@@ -148,7 +148,7 @@ async def aexperiment(
     from haltline.planner.commands import approve
     from haltline.planner.commands.drafting.advice import after_decision
 
-    async with _writing(plan, workspace, on_event, commit=commit) as engine:
+    async with _writing(plan, workspace, on_event, commit=commit, checks_all=False) as engine:
         settled = await approve.experiment(engine, _selection(unit, kind, cause), reason, model, max_tokens, confirm)
         return after_decision(engine.plan, settled)
 
@@ -169,7 +169,7 @@ async def arevise(
     from haltline.planner.commands import approve
     from haltline.planner.commands.drafting.advice import after_decision
 
-    async with _writing(plan, workspace, on_event, commit=commit) as engine:
+    async with _writing(plan, workspace, on_event, commit=commit, checks_all=False) as engine:
         return after_decision(engine.plan, await approve.revise(engine, _selection(unit, kind, cause), note, confirm))
 
 
@@ -199,7 +199,8 @@ async def aresolve(
     has_stray_options = (not verify or attempt) and choice != "accept"
     if has_stray_result or has_stray_options:
         raise Refused("a result goes only with --done; --no-verify and --attempt go only with --accept")
-    async with _writing(plan, workspace, on_event, sends=choice == "continue", commit=commit) as engine:
+    sends = choice == "continue"
+    async with _writing(plan, workspace, on_event, sends=sends, commit=commit, checks_all=False) as engine:
         resolution = Resolution(choice, note, result, verify, seen_attempt=attempt)
         return after_decision(engine.plan, await resolve(engine, _selection(unit, kind, cause), resolution, confirm))
 
@@ -286,8 +287,7 @@ def last_request(unit: str, plan: Source, workspace: Location) -> dict[str, Any]
 
 def inspect_halted(plan: Source, workspace: Location) -> results.Inspection:
     with _reading(plan, workspace) as reader:
-        halted = ((name, unit) for name, unit in reader.units() if reader.state.of(name).state == "halted")
-        at_rest = ((name, unit) for name, unit in halted if not reader.state.of(name).is_in_a_batch)
+        at_rest = reader.units_where(lambda standing: standing.state == "halted" and not standing.batch)
         return results.Inspection([_advised(reader, reader.detail(name, unit)) for name, unit in at_rest])
 
 
@@ -374,7 +374,7 @@ def read_result(file: str, workspace: Location) -> Any:
 async def aundo(unit: str, plan: Source, workspace: Location, confirm: Confirm) -> Settled:
     from haltline.planner.commands.undo import undo
 
-    async with _writing(plan, workspace, None, sends=False) as engine:
+    async with _writing(plan, workspace, None, sends=False, checks_all=False) as engine:
         return await undo(engine, _selection(unit, None, None), confirm)
 
 
@@ -545,8 +545,10 @@ def _writing(
     sends: bool = True,
     commit: bool = False,
     inputs: Inputs = None,
+    checks_all: bool = True,
 ) -> AbstractAsyncContextManager[Engine]:
     from haltline.planner.engine.open import open_engine
     from haltline.planner.engine.signals import interrupt
 
-    return open_engine(_plan(source, workspace, inputs), listener, interrupt(), sends=sends, commit=commit)
+    plan = _plan(source, workspace, inputs)
+    return open_engine(plan, listener, interrupt(), sends=sends, commit=commit, checks_all=checks_all)

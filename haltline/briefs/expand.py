@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from msgspec import json as json_codec
 
 from haltline.briefs import shell, slots
@@ -23,13 +23,38 @@ _MOST_PROBLEMS = 20
 _NESTED = (dict, list)
 
 
+class Rows(Protocol):
+    """A brief's items, kept outside memory."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[str]:
+        """Their keys, in order."""
+
+    def number(self, key: str) -> int | None:
+        """Its place in that order, if it is there."""
+
+    def packed(self, key: str) -> bytes: ...
+
+
 class Unit(Struct, frozen=True, gc=False):
     id: str
     brief: Brief
-    packed: bytes = b"null"  # the item as JSON, which takes less than half the memory
+    row: bytes | Rows = b"null"  # the item as JSON, or where to fetch that
     allowed: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
     browse: tuple[str, ...] = ()
+
+    @property
+    def packed(self) -> bytes:
+        """The item as JSON."""
+        if isinstance(self.row, bytes):
+            return self.row
+        return self.row.packed(self.id[len(self.brief.id) + 1 :])
+
+    def loaded(self) -> "Unit":
+        """With its row at hand, as it must be for use in a thread."""
+        return self if isinstance(self.row, bytes) else structs.replace(self, row=self.packed)
 
     @property
     def item(self) -> Any:
@@ -102,39 +127,73 @@ def single(brief: Brief) -> Unit:
     return Unit(brief.id, brief, b"null", tuple(keys.allowed_files), tuple(keys.context_files), tuple(keys.browse))
 
 
+def has_item_in_paths(brief: Brief) -> bool:
+    return any(SLOT.search(template) for key, template in templates(brief) if key in PATH_KEYS)
+
+
+def with_paths(unit: Unit) -> Unit:
+    """With its item filled into the brief's paths. The item has passed `check_items`."""
+    item = unit.item
+    allowed, context, browse = (_paths(unit.brief, item, group) for group in (unit.allowed, unit.context, unit.browse))
+    return structs.replace(unit, allowed=allowed, context=context, browse=browse)
+
+
 def expand(
-    brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place, keys: Sequence[str] | None = None
+    brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place, keys: Iterable[str] | None = None
 ) -> tuple[list[Unit], list[Problem]]:
-    """`items` come with their lines in the file of `origin`, where they have any. A later stage gives their `keys`."""
-    base, fields = single(brief), fields_used(brief)
-    named = (base.allowed, base.context, base.browse)
-    templated = any(SLOT.search(path) for group in named for path in group)
+    """As `check_items`, with a unit for each item that is sound."""
+    base, fills_paths = single(brief), has_item_in_paths(brief)
     units: list[Unit] = []
+
+    def keep(key: str, packed: bytes) -> None:
+        unit = Unit(f"{brief.id}:{key}", brief, packed, base.allowed, base.context, base.browse)
+        units.append(with_paths(unit) if fills_paths else unit)
+
+    problems = check_items(brief, items, origin, keep, keys)
+    return units, problems
+
+
+def check_items(
+    brief: Brief,
+    items: Iterable[tuple[Any, int | None]],
+    origin: Place,
+    keep: Callable[[str, bytes], None],
+    keys: Iterable[str] | None = None,
+) -> list[Problem]:
+    """`keep` is given the key and the JSON of each item that is sound.
+
+    `items` come with their lines in the file of `origin`, where they have any. A later stage gives their `keys`.
+    """
+    base, fields = single(brief), fields_used(brief)
+    templated = (*base.allowed, *base.context, *base.browse) if has_item_in_paths(brief) else ()
+    given_keys = iter(keys or ())
     problems: list[Problem] = []
     first_seen: dict[str, int] = {}  # each key's line, or its item's number where there are no lines
     for number, (item, line) in enumerate(items, 1):
         if number > limits.UNITS:
-            return [], [origin.problem(f'brief "{brief.id}" has more than the limit of {limits.UNITS:,} units')]
+            return [origin.problem(f'brief "{brief.id}" has more than the limit of {limits.UNITS:,} units')]
+        key = next(given_keys, None)
         try:
             packed = _packed(item)
             for name in fields:
                 field_of(brief, item, name)
             _check_for_verify(brief, item)
-            key = keys[number - 1] if keys else _key(brief, item)
-            if key in first_seen:
-                first = f"on line {first_seen[key]}" if line else f"item {first_seen[key]}"
-                hint = "make the keys differ" if brief.keys.key else 'remove one, or name a field in "key"'
-                raise _BadItem(f'has the key "{key}", which is taken (first {first})', hint)
-            first_seen[key] = line or number
-            filled = [_paths(brief, item, group) for group in named] if templated else named
-            units.append(Unit(f"{brief.id}:{key}", brief, packed, *filled))
+            if key is None:
+                key = _key(brief, item)
+                if key in first_seen:
+                    first = f"on line {first_seen[key]}" if line else f"item {first_seen[key]}"
+                    hint = "make the keys differ" if brief.keys.key else 'remove one, or name a field in "key"'
+                    raise _BadItem(f'has the key "{key}", which is taken (first {first})', hint)
+                first_seen[key] = line or number
+            _paths(brief, item, templated)
+            keep(key, packed)
         except _BadItem as error:
             place = Place(origin.file, line) if line else origin
             problems.append(place.problem(f'item {number} of brief "{brief.id}" {error.message}', error.hint))
             if len(problems) == _MOST_PROBLEMS:
                 problems.append(origin.problem(f'the items of brief "{brief.id}" after that were not checked'))
                 break
-    return units, problems
+    return problems
 
 
 def groups(brief: Brief, earlier: Sequence[Unit]) -> tuple[dict[str, tuple[Any, list[str]]], list[Problem]]:

@@ -65,6 +65,17 @@ class Brief:
             return self.follows.names_files
         return isinstance(self.for_each, ForEachKeys) and bool(self.for_each.files)
 
+    @property
+    def first_stage(self) -> "Brief":
+        return self.follows.first_stage if self.follows else self
+
+    @cached_property
+    def data_file(self) -> str | None:
+        """The file whose rows are its items, one for one, also through earlier stages."""
+        if self.follows:
+            return None if self.by else self.follows.data_file
+        return self.for_each if isinstance(self.for_each, str) else None
+
     @cached_property
     def names_context_by_item(self) -> bool:
         return any(slots.ITEM.search(path) for path in self.keys.context_files)

@@ -44,6 +44,9 @@ class Basis(Struct, frozen=True, omit_defaults=True, gc=False):
     upstream: str
     context: str  # names a stored map of path to digest
     item: str | None = None  # all fields of a keyed row, which `verify` can read
+    # These two only save time. A unit is surely not stale while both are as they would be today.
+    common: str | None = None  # of all else that it rests on, which is the same for each row of a data file
+    row: str | None = None  # the start of the name under which its row is stored
 
 
 class Approval(Struct, frozen=True):
@@ -116,11 +119,12 @@ class Outlined(_Event, frozen=True, tag="outlined"):
 
 
 class Listed(_Event, frozen=True, tag="listed"):
-    """A for_each brief's items: a stored map of key to item, or None while they are not known."""
+    """A for_each brief's items. While they are not known, it has neither `items` nor `rows`."""
 
     brief: str
-    items: str | None
+    items: str | None  # as release 1.0 kept them: one stored map of each unit's id to its item
     source: str | None = None  # the digest of the file that they came from, and of how it was read
+    rows: str | None = None  # names a stored list of rows
 
 
 class Finished(_Event, frozen=True, tag="finished"):

@@ -3,18 +3,16 @@
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
-from msgspec import structs
-
 from haltline.protocol import events as ev
 from haltline.protocol import redact, results
 from haltline.protocol.limits import SAMPLE_CHARS
-from haltline.protocol.messages import total_usage
 from haltline.protocol.reply import confidence
 from haltline.protocol.secrets import map_texts
 from haltline.runs.attempt import Attempt, SentRequest
 from haltline.runs.contents import Contents
 from haltline.runs.conversation import calls_of
 from haltline.runs.history import UnitHistory
+from haltline.runs.spending import Spent
 
 HOLDS: dict[ev.Hold, str] = {
     "approval": "its reply waits for approval",
@@ -29,21 +27,11 @@ def moment(at: float) -> str:
 
 
 def spend(attempts: Iterable[Attempt]) -> results.Spend:
-    """The cost is known only if every request that reported its tokens had a price."""
-    requests = [request for attempt in attempts for request in attempt.requests]
-    costs: list[float | None] = []
-    unreported = 0
-    for request in requests:
-        usage = request.usage
-        if request.received and usage and usage.input_tokens is not None and usage.output_tokens is not None:
-            costs.append(request.received.usd)
-        elif request.billed and not (request.sent.batch and request.ended is None):  # that answer is yet to come
-            unreported += 1
-    priced = [cost for cost in costs if cost is not None]
-    cost = round(sum(priced), 10) if priced and len(priced) == len(costs) else None
-    total = total_usage(request.usage for request in requests)
-    counts = structs.asdict(total) if total else {}
-    return results.Spend(len(requests), **counts, cost_usd=cost, unreported=unreported)
+    spent = Spent()
+    for attempt in attempts:
+        for request in attempt.requests:
+            spent.add(request)
+    return spent.total
 
 
 def unit_view(

@@ -1,4 +1,4 @@
-"""All that the ledger says about one unit. `state.py` builds it, and everything else only reads it."""
+"""All that the ledger says about one unit. `fold.py` builds it, and everything else only reads it."""
 
 from typing import Literal
 
@@ -24,7 +24,7 @@ class TicketRecord(Struct, gc=False):
     cured: bool = False  # the unit went on to pass
 
 
-class UnitHistory(Struct, gc=False):
+class UnitHistory(Struct, weakref=True):
     state: RecordedState = "pending"
     attempts: tuple[Attempt, ...] = ()
     first_live_attempt: int = 0  # attempts before this one were set aside by --redo or --fresh
@@ -43,6 +43,7 @@ class UnitHistory(Struct, gc=False):
     owes_commit: bool = False
     is_committed: bool = False  # since it was last done
     withdrawn: bool = False  # the changes in `done` are no longer in the files
+    times_settled: int = 0  # as done or skipped, since the plan last started over
 
     @property
     def is_settled(self) -> bool:
@@ -58,8 +59,14 @@ class UnitHistory(Struct, gc=False):
         return bool(self.attempts) and self.attempts[-1].is_in_a_batch
 
     @property
-    def is_at_rest(self) -> bool:
-        return not (self.is_under_way or self.journal or self.open_ticket)
+    def is_unfinished(self) -> bool:
+        """Whether a process is in the middle of something with it, or was when it died."""
+        return (self.is_under_way or self.journal is not None) and not self.is_in_a_batch
+
+    @property
+    def has_work(self) -> bool:
+        """Whether it has ever been done with a change to the files, or has a commit to make."""
+        return self.done is not None and (bool(self.done.changes) or self.owes_commit)
 
     @property
     def open_ticket(self) -> TicketRecord | None:

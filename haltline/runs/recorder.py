@@ -7,6 +7,7 @@ world awaits `durable` first, so that the record of the act is on disk before th
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from haltline.protocol import events as ev
 from haltline.protocol import redact
@@ -16,17 +17,15 @@ from haltline.protocol.limits import TRACE_CHARS
 from haltline.protocol.ports import Paused
 from haltline.protocol.secrets import Secrets
 from haltline.runs.contents import Contents
-from haltline.runs.state import State
+from haltline.runs.index.paged import PagedState
 from haltline.runs.storage.ledger import Ledger
 
 Listener = Callable[[str, ev.Event], None]
 
 
 class Recorder:
-    def __init__(self, ledger: Ledger, plan_name: str, secrets: Secrets) -> None:
-        self.ledger = ledger
-        with ledger.folding():
-            self.state = State(ledger.read(plan_name))
+    def __init__(self, ledger: Ledger, state: PagedState, plan_name: str, secrets: Secrets) -> None:
+        self.ledger, self.state = ledger, state
         self.contents = Contents(ledger, secrets)
         self.on_failure: Callable[[StorageError], None] = lambda _: None
         self.on_loss: Callable[[], None] = lambda: None  # the ledger's files were lost, and put back
@@ -53,6 +52,8 @@ class Recorder:
         self.ledger.append(self._plan_name, unit_id, self._now, event)
         for listener in self._listeners:
             listener(unit_id, event)
+        if type(event) is ev.Listed or type(event) is ev.Restarted:
+            self.commit()  # these bear on every unit, and the index takes them in only from the ledger
 
     def record_fault(self, unit_id: str, failure: Fault, trace: str | None = None) -> None:
         """Record the fault of the unit's latest attempt."""
@@ -73,6 +74,14 @@ class Recorder:
         self.ledger.commit()
         if self.ledger.loss:
             self.on_loss()
+        if self.state.should_be_saved:
+            self.state.save()
+
+    def save_index(self) -> None:
+        """At the end. If it fails, the next command only has more to catch up on."""
+        with suppress(StorageError):
+            self.commit()
+            self.state.save()
 
     def redacted(self, text: str, size: int = 400) -> str:
         """One line that is safe to store and to show."""

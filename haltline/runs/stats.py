@@ -48,10 +48,10 @@ def rate(group: str, attempts: Sequence[Attempt], out_of: int | None = None) -> 
 
 
 def stats(state: State, by: str) -> Stats:
-    attempts = [attempt for history in state.units.values() for attempt in history.attempts]
+    attempts = [attempt for _, history in state.histories() for attempt in history.attempts]
     planned = [
         (unit_id, attempt)
-        for unit_id, history in state.units.items()
+        for unit_id, history in state.histories()
         for attempt in history.attempts
         if attempt.origin == "plan" and attempt.started.request.model and (attempt.first_fault or attempt.passed)
     ]
@@ -67,7 +67,7 @@ def stats(state: State, by: str) -> Stats:
     predefined = [last for last in answered if not last.requests]
     halted = [chain for chain in chains if chain[-1].halted]
 
-    tickets = [ticket for history in state.units.values() for ticket in history.tickets]
+    tickets = [ticket for _, history in state.histories() for ticket in history.tickets]
     still_open = [ticket for ticket in tickets if ticket.closed is None]
     waits = [
         ticket.closed - ticket.opened

@@ -47,7 +47,7 @@ def cures(ledger: Ledger, kind: str, cause: str) -> dict[str, int]:
     for plan, unit_ids in by_plan.items():
         with ledger.folding():
             state = State(ledger.read_some(plan, unit_ids))
-        for history in state.units.values():
+        for _, history in state.histories():
             for ticket in history.tickets:
                 if ticket.cured and ticket.closed_by and (ticket.fault.kind, ticket.fault.cause) == (kind, cause):
                     found[ticket.closed_by] += 1

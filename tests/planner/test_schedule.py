@@ -130,6 +130,12 @@ class Units:
             return [single(brief)]
         return expand(brief, [(item, None) for item in brief.for_each], brief.place)[0]
 
+    def unsettled_beside(self, brief):
+        return 0
+
+    def is_surely_finished(self, unit):
+        return False
+
     def begin(self, brief):
         pass
 

@@ -58,8 +58,8 @@ async def resolve(engine: Engine, selection: Selection, resolution: Resolution, 
             recorder.record(unit.id, ev.Skipped(reason, by_person=True))
 
     # After a skip, the only work left is to skip the dependants, which a scope with no targets does.
-    targets = {} if choice == "skip" else dict.fromkeys(unit.id for unit in units)
-    await drive(engine, Scope(targets=targets))
+    ids = [unit.id for unit in units]
+    await drive(engine, Scope(targets={}, skipped=ids) if choice == "skip" else Scope(targets=dict.fromkeys(ids)))
     wanted = "skipped" if choice == "skip" else "done"
     return settled(engine, chosen, passed=all(recorder.state.of(unit.id).state == wanted for unit in units))
 

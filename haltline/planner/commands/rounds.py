@@ -58,8 +58,8 @@ def _after_round(engine: Engine, scope: Scope, ended: set[str], most_redone: int
     halted = {unit_id for units in engine.recorder.state.halted.values() for unit_id in units}
     due = {
         unit.id
-        for unit in engine.catalog.units()
-        if unit.id in halted and _loop_of(unit) not in ended and _has_new_work_to_judge(engine, unit)
+        for unit in engine.catalog.in_order(halted)
+        if _loop_of(unit) not in ended and _has_new_work_to_judge(engine, unit)
     }
     if scope.limit is not None:
         return Scope(
@@ -69,7 +69,7 @@ def _after_round(engine: Engine, scope: Scope, ended: set[str], most_redone: int
         )
     redo_stale = scope.mode.redo_stale
     if redo_stale:
-        stale = sum(1 for unit in engine.catalog.units() if not unit.brief.is_check and engine.inputs.why_stale(unit))
+        stale = sum(1 for unit in engine.catalog.units() if not unit.brief.is_check and engine.inputs.is_stale(unit))
         redo_stale = stale <= most_redone
     return replace(scope, mode=Mode(redo_stale), left_alone=halted - due)
 

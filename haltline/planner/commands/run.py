@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from msgspec import structs
 
@@ -49,7 +50,7 @@ class Options:
 
 async def run_plan(engine: Engine, options: Options) -> Glance:
     recorder, state, control = engine.recorder, engine.recorder.state, engine.control
-    if not state.units:
+    if state.is_new:
         _announce_new_plan(engine)
     if options.fresh and state.batches_out:
         raise Refused(
@@ -133,15 +134,15 @@ def _selector(catalog: Catalog, only: Sequence[str]) -> Selects:
     """Raises Refused if `--only` names nothing, or leaves out something that its units need."""
     if not only:
         return lambda _: True
-    for pattern in set(only) - {unit.id for unit in catalog.units()}:
+    for pattern in only:
         brief = catalog.plan.briefs.get(UnitId.parse(pattern).brief)
         if not (brief and has_dynamic_items(brief)):  # those items may be yet to come
             named_units(catalog, Selection(pattern))
     selects = matcher(only)
     for brief in catalog.plan.briefs.values():
-        chosen = [unit for unit in catalog.listing(brief).units if selects(unit.id)]
         for name in brief.needs:
-            for unit in chosen if name in brief.row_needs else chosen[:1]:
+            chosen = (unit for unit in catalog.listing(brief).units if selects(unit.id))
+            for unit in chosen if name in brief.row_needs else islice(chosen, 1):
                 for needed in catalog.own_units(unit, name):
                     if not selects(needed) and not catalog.state.of(needed).is_settled:
                         add = shlex.quote(needed) if name in brief.row_needs else name
@@ -163,7 +164,7 @@ def _to_redo(catalog: Catalog, pattern: str) -> list[Unit]:
 
 def _ask_before_redoing(engine: Engine, options: Options, selects: Selects, named: dict[str, Unit]) -> None:
     units, unsure = list(named.values()), 0
-    if options.redo_stale and engine.recorder.state.units:
+    if options.redo_stale and not engine.recorder.state.is_new:
         stale, unsure = _stale_or_soon_stale(engine, selects, named)
         units += stale
     units = units[: options.limit]
@@ -186,19 +187,21 @@ def _stale_or_soon_stale(engine: Engine, selects: Selects, named: dict[str, Unit
     """The done units that this run may pay for again, and how many of them only follow a brief that may change."""
     found: list[Unit] = []
     unsure = 0
-    changing: set[str] = set()  # briefs, and their units
+    changing: set[str] = set()  # briefs, and the units that a later stage follows
+    followed = {name for brief in engine.plan.briefs.values() for name in brief.row_needs}
     for brief in engine.plan.briefs.values():
         all_follow_a_change = not changing.isdisjoint(brief.whole_needs)
         for unit in engine.catalog.listing(brief).units:
-            state = engine.recorder.state.of(unit.id).state
             if not selects(unit.id):
                 continue
+            state = engine.recorder.state.state_of(unit.id)
             own = (unit_id for name in brief.row_needs for unit_id in engine.catalog.own_units(unit, name))
             follows_a_change = all_follow_a_change or not changing.isdisjoint(own)
+            changed = (brief.id, unit.id) if brief.id in followed else (brief.id,)
             if unit.id in named or state in ("pending", "halted"):
-                changing |= {brief.id, unit.id}
-            elif state in ("done", "held") and (follows_a_change or engine.inputs.why_stale(unit)):
-                changing |= {brief.id, unit.id}
+                changing.update(changed)
+            elif state in ("done", "held") and (follows_a_change or engine.inputs.is_stale(unit)):
+                changing.update(changed)
                 if not brief.is_check:
                     found.append(unit)
                     unsure += 1 if follows_a_change else 0

@@ -2,8 +2,9 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from haltline.briefs.expand import Unit
 from haltline.planner.inputs.catalog import Catalog
@@ -12,7 +13,6 @@ from haltline.protocol.ids import UnitId
 from haltline.protocol.paths import is_glob
 from haltline.protocol.wording import many
 from haltline.runs import tickets
-from haltline.runs.state import State
 
 _REASONS_TOLD = 4
 
@@ -59,9 +59,7 @@ def choose(catalog: Catalog, selection: Selection, objection: Objection) -> Chos
     """The named units to which there is no objection. Raises Refused if there are none."""
     if not (selection.pattern or selection.ids or selection.kind or selection.cause):
         raise Refused("name a unit, or choose some with a glob, --kind or --cause")
-    units = named_units(catalog, selection)
-    if selection.kind or selection.cause:
-        units = _with_ticket(catalog.state, units, selection)
+    units = _with_ticket(catalog, selection) if selection.kind or selection.cause else named_units(catalog, selection)
     chosen, waiting, others = [], [], []
     for unit in units:
         if (why := objection(unit)) is None:
@@ -97,18 +95,39 @@ def _by_reason(objections: list[tuple[Unit, str]]) -> list[str]:
 
 def named_units(catalog: Catalog, selection: Selection) -> list[Unit]:
     """An exact id wins over a glob, since an id may hold * or ?. Raises Refused if nothing is named."""
-    everything, ids = list(catalog.units()), set(selection.ids)
-    named = [unit for unit in everything if unit.id == selection.pattern or unit.id in ids]
-    if not named and not ids:
-        matches = matcher([selection.pattern or "*"])
-        named = [unit for unit in everything if matches(unit.id)]
+    named = _named_exactly(catalog, selection)
+    if not named and not selection.ids:
+        named = list(_matching(catalog, selection))
     if not named:
-        hint = nearest(selection.pattern or "", [unit.id for unit in everything[:5000]])
-        raise Refused(f'no unit matches "{selection.pattern}"; {hint or "see them with: haltline status"}')
+        raise _no_match(catalog, selection)
     return named
 
 
-def _with_ticket(state: State, units: list[Unit], selection: Selection) -> list[Unit]:
+def _named_exactly(catalog: Catalog, selection: Selection) -> list[Unit]:
+    return catalog.in_order([selection.pattern] if selection.pattern else selection.ids)
+
+
+def _matching(catalog: Catalog, selection: Selection) -> Iterator[Unit]:
+    pattern = selection.pattern or "*"
+    matches = matcher([pattern])
+    for brief in catalog.plan.briefs.values():
+        if is_glob(pattern) or pattern == brief.id:
+            yield from (unit for unit in catalog.listing(brief).units if matches(unit.id))
+
+
+def _no_match(catalog: Catalog, selection: Selection) -> Refused:
+    hint = nearest(selection.pattern or "", [unit.id for unit in islice(catalog.units(), 5000)])
+    return Refused(f'no unit matches "{selection.pattern}"; {hint or "see them with: haltline status"}')
+
+
+def _with_ticket(catalog: Catalog, selection: Selection) -> list[Unit]:
+    """A glob is tried only on the units that have a ticket, which are few."""
+    state, units = catalog.state, _named_exactly(catalog, selection)
+    if not units:
+        if selection.ids or next(_matching(catalog, selection), None) is None:
+            raise _no_match(catalog, selection)
+        waiting = [unit_id for unit_id, _ in state.units_where(lambda standing: standing.has_ticket)]
+        units = catalog.in_order(filter(matcher([selection.pattern or "*"]), waiting))
     chosen, seen = [], set()
     for unit in units:
         if labels := tickets.labels(state.of(unit.id)):

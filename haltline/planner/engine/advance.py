@@ -37,7 +37,7 @@ async def advance(
     A trial is `recorded_as` another id, and so leaves the unit untouched. Only the plan's own attempt goes in a batch:
     a fallback step is for the few that failed, and they should not wait another day.
     """
-    unit_id = recorded_as or unit.id
+    unit, unit_id = unit.loaded(), recorded_as or unit.id
     inputs = await _read_inputs(engine, unit)
     while True:
         step = next_step(engine.recorder.state.of(unit_id), inputs.facts, mode, approved)

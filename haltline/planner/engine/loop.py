@@ -3,16 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from haltline.briefs.expand import Unit
-from haltline.briefs.plan import Brief
 from haltline.planner.engine.advance import advance
 from haltline.planner.engine.batches.errands import Errands
 from haltline.planner.engine.parts import Engine
+from haltline.planner.engine.scheduled import ScheduledUnits
 from haltline.planner.engine.sending.descriptors import affordable_concurrency
-from haltline.planner.inputs.listing import has_dynamic_items
-from haltline.planner.inputs.outline import record_items
 from haltline.planner.rules.lanes import Job
 from haltline.planner.rules.schedule import Schedule, Scope
 from haltline.planner.rules.step import ApprovedAttempt
@@ -53,7 +50,7 @@ async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
 class _Loop:
     def __init__(self, engine: Engine, scope: Scope) -> None:
         self._engine, self._control, self._scope = engine, engine.control, scope
-        self._schedule = Schedule(engine.plan, engine.recorder.state, _Units(engine), scope)
+        self._schedule = Schedule(engine.plan, engine.recorder.state, ScheduledUnits(engine, scope), scope)
         self._concurrency = affordable_concurrency(engine.plan)
         self._running = 0
         self._rework_has_failed = False  # as after a halt, no more is begun
@@ -211,34 +208,3 @@ class _Loop:
         assert attempt.latest_fault
         recorder.record(unit_id, ev.Halted(attempt.number, attempt.latest_fault))
         return True
-
-
-@dataclass(frozen=True)
-class _Units:
-    """Answers the schedule's questions."""
-
-    engine: Engine
-
-    def of(self, brief: Brief) -> Sequence[Unit]:
-        return self.engine.catalog.listing(brief).units
-
-    def begin(self, brief: Brief) -> None:
-        if has_dynamic_items(brief):
-            self.engine.catalog.list_again(brief)
-            record_items(self.engine.catalog, self.engine.recorder, brief)
-
-    def is_skipped(self, brief: Brief) -> bool:
-        return self.engine.catalog.upstream(brief).skip is not None
-
-    def is_row_skipped(self, unit: Unit) -> bool:
-        return self.engine.catalog.upstream_of(unit).skip is not None
-
-    def awaited_by(self, unit: Unit) -> Sequence[str]:
-        assert unit.brief.after
-        return self.engine.catalog.own_units(unit, unit.brief.after)
-
-    def is_stale(self, unit: Unit) -> bool:
-        return self.engine.inputs.why_stale(unit) is not None
-
-    def owes_verify(self, unit: Unit) -> bool:
-        return self.engine.inputs.owes_verify(unit)

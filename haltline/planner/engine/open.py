@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from haltline.briefs.connections.credentials import secrets_of, without_credentials
 from haltline.briefs.plan import Plan
@@ -17,9 +17,10 @@ from haltline.planner.engine.sending import workers
 from haltline.planner.engine.sending.budget import Budget
 from haltline.planner.engine.sending.pacing import Pacer
 from haltline.planner.engine.workplace import recover_agents_work
+from haltline.planner.inputs import data_files
 from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.catalog import Catalog
-from haltline.planner.inputs.facts import Inputs
+from haltline.planner.inputs.facts import Inputs, reading_inputs
 from haltline.planner.inputs.outline import record_outline
 from haltline.planner.observers import progress, telemetry
 from haltline.planner.observers.notify import Notifier
@@ -33,6 +34,7 @@ from haltline.protocol.ports import Sender
 from haltline.protocol.results import Event
 from haltline.protocol.secrets import Secrets
 from haltline.runs.contents import Contents
+from haltline.runs.index import paged
 from haltline.runs.recorder import Recorder
 from haltline.runs.state import PLAN
 from haltline.runs.storage import ledger as ledgers
@@ -50,20 +52,26 @@ async def open_engine(
     sends: bool,
     commit: bool = False,
     in_memory: bool = False,
+    checks_all: bool = True,
 ) -> AsyncIterator[Engine]:
-    """Unless the command `sends` the plan's requests, it does not need what they need, such as keys."""
+    """Unless the command `sends` the plan's requests, it does not need what they need, such as keys.
+
+    Unless it `checks_all`, a ledger that is just as its last writer left it is not read through first.
+    """
     environ = plan.environment(os.environ)
     if plan.is_broken:  # all of its mistakes are reported at once, and nothing is written
-        with ledgers.for_reading(plan.root) as ledger:
-            catalog = Inputs.for_reading(plan, ledger).catalog
-            preflight.require_sound(preflight.find_problems(catalog, environ, sends=sends))
+        with ledgers.for_reading(plan.root) as ledger, reading_inputs(plan, ledger) as inputs:
+            preflight.require_sound(preflight.find_problems(inputs.catalog, environ, sends=sends))
     if commit:
         require_repository(plan.root)
     secrets = secrets_of(plan, environ)
     control = Control(interrupt, progress.shielded(listener), secrets)
     async with AsyncExitStack() as stack:
-        ledger = stack.enter_context(ledgers.in_memory() if in_memory else ledgers.for_writing(plan.root))
-        recorder = Recorder(ledger, plan.name, secrets)
+        opening = ledgers.in_memory() if in_memory else ledgers.for_writing(plan.root, checks_all=checks_all)
+        ledger = stack.enter_context(opening)
+        state = stack.enter_context(paged.for_writing(ledger, plan.name, checks_all=checks_all))
+        recorder = Recorder(ledger, state, plan.name, secrets)
+        stack.callback(_save_index, plan, recorder)
         recorder.on_loss = interrupt.set  # as after a first Ctrl-C: nothing leaves, and what is in flight is kept
         stack.push(lambda error_type, *_: _last_commit(recorder, after_error=error_type is not None))
         workspace = _workspace(plan, recorder.contents, commit)
@@ -126,13 +134,16 @@ def _recover_other_plan(
 ) -> None:
     """Another plan's crash may have left files half changed."""
     name, is_unclosed = ledger.last_writer() or (own_name, False)
-    if is_unclosed and name != own_name:
-        recorder = Recorder(ledger, name, secrets)
+    if not is_unclosed or name == own_name:
+        return
+    with paged.for_writing(ledger, name, checks_all=True) as state:
+        recorder = Recorder(ledger, state, name, secrets)
         recover_agents_work(recorder, name, writer.root)
         restore_files(recorder.state, writer, recorder.record, notice)
         recovery.close_lost(recorder.state, recorder.record, spare_workers=True)
         recorder.record(PLAN, ev.Closed())
         recorder.commit()
+        recorder.save_index()
 
 
 async def _attach_observers(
@@ -153,9 +164,17 @@ async def _attach_observers(
 
 def _close(recorder: Recorder) -> None:
     recovery.close_lost(recorder.state, recorder.record, spare_workers=True)
-    has_open_journal = any(history.journal for history in recorder.state.units.values())
+    has_open_journal = recovery.has_open_journal(recorder.state)
     if not has_open_journal:  # otherwise the next writer, of any plan, must recover
         recorder.record(PLAN, ev.Closed())
+
+
+def _save_index(plan: Plan, recorder: Recorder) -> None:
+    """A data file that was too new at the start to be known by its times is old enough by now."""
+    with suppress(OSError):
+        for path in {brief.data_file for brief in plan.briefs.values() if brief.data_file}:
+            data_files.look_at(plan.root, path, recorder.state)
+    recorder.save_index()
 
 
 def _last_commit(recorder: Recorder, *, after_error: bool) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from haltline.briefs.connections.environment import provider_mistakes
-from haltline.briefs.expand import SLOT, Unit
+from haltline.briefs.expand import SLOT, Unit, has_item_in_paths
 from haltline.briefs.models import PATH_KEYS, ForEachKeys
 from haltline.briefs.plan import Brief, Plan
 from haltline.briefs.source import Place
@@ -112,6 +112,9 @@ def _lists_folders(files: Files, brief: Brief) -> bool:
 def _file_problems(catalog: Catalog, brief: Brief, briefs_so_far: set[str]) -> list[Problem]:
     """Only the files that all of a brief's units share are read. An item's own are read when its turn comes."""
     units = catalog.listing(brief).units
+    are_alike = not has_item_in_paths(brief)
+    if are_alike:
+        units = list(islice(units, 1))
     if any(paths.objection(path) for unit in units for path in (*unit.allowed, *unit.context, *unit.browse)):
         return []  # reading the plan has reported that
     found = list(_named_env_file(catalog.files, brief))
@@ -120,7 +123,10 @@ def _file_problems(catalog: Catalog, brief: Brief, briefs_so_far: set[str]) -> l
     for key, groups in (("context_files", [u.context for u in units]), ("browse", [u.browse for u in units])):
         for number, named in enumerate(zip(*groups, strict=True)):
             found += _missing_paths(catalog, brief.at(key, number), key, list(dict.fromkeys(named)), briefs_so_far)
-    to_do = [unit for unit in units if catalog.state.of(unit.id).state == "pending"]
+    if are_alike:
+        to_do = list(units) if catalog.count_states(brief)["pending"] else []
+    else:
+        to_do = [unit for unit in units if catalog.state.state_of(unit.id) == "pending"]
     found += _passed_over(catalog.files, brief, to_do)
     if to_do:
         found += _unsendable_shared_files(catalog.files, brief)

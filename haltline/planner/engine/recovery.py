@@ -7,6 +7,7 @@ from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, fault
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
+from haltline.runs.index.paged import PagedState
 from haltline.runs.state import TRIAL, State
 
 RecordEvent = Callable[[str, ev.Event], None]
@@ -26,7 +27,8 @@ def close_lost(state: State, record: RecordEvent, *, spare_workers: bool) -> Non
         if batch.submitted is None:  # it never left this machine
             for unit_id in list(batch.waiting.values()):
                 record(unit_id, ev.Returned())
-    for unit_id, history in state.units.items():
+    for unit_id in state.unfinished():
+        history = state.of(unit_id)
         attempt = history.open_attempt
         if attempt is None:
             continue
@@ -45,14 +47,18 @@ def close_lost(state: State, record: RecordEvent, *, spare_workers: bool) -> Non
             record(unit_id, ev.Dropped() if stays_as_it_was else ev.Halted(attempt.number, failure))
 
 
-def hold_what_was_put_back(state: State, files: Files, record: RecordEvent) -> None:
+def has_open_journal(state: State) -> bool:
+    return any(state.of(unit_id).journal for unit_id in state.unfinished())
+
+
+def hold_what_was_put_back(state: PagedState, files: Files, record: RecordEvent) -> None:
     """Hold each done unit none of whose work is left, because a person has put its files back as they were."""
     work = {
         unit_id: history.standing_work
-        for unit_id, history in state.units.items()
+        for unit_id, history in state.with_work().items()
         if history.standing_work and history.standing_work.changes
     }
-    oldest_first = sorted(work, key=lambda unit_id: state.of(unit_id).done_at)
+    oldest_first = list(work)
     last_written = {change.path: change.after for unit_id in oldest_first for change in work[unit_id].changes}
     now = {path: files.digest(path) for path in last_written}
     earlier_versions: dict[str, set[str | None]] = {path: set() for path in last_written}

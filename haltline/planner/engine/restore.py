@@ -18,7 +18,8 @@ def restore_files(
     """Roll back every open journal. Returns the units that halt, because someone has edited one of their files."""
     remove_leftover_copies(writer.root)
     halted = set()
-    for unit_id, history in state.units.items():
+    for unit_id in state.unfinished():
+        history = state.of(unit_id)
         if not history.journal:
             continue
         left = writer.recover(history.journal)

@@ -1,11 +1,12 @@
 """Which units a plan has, what each brief gets from those that it needs, and who may write which file."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
-from haltline.planner.inputs.listing import Listing, has_dynamic_items, list_stage, list_units, recall
+from haltline.planner.inputs.listing import Listing, from_ledger, has_dynamic_items, list_stage, list_units
 from haltline.planner.inputs.row_upstream import RowUpstream
 from haltline.planner.inputs.unverified import Unverified
 from haltline.planner.inputs.upstream import Upstream
@@ -15,7 +16,8 @@ from haltline.protocol import events as ev
 from haltline.protocol import paths
 from haltline.protocol.ids import UnitId
 from haltline.runs.contents import Contents
-from haltline.runs.state import State
+from haltline.runs.history import RecordedState
+from haltline.runs.index.paged import PagedState
 
 _CHANGES_A_UNITS_STATE = {ev.Started, ev.Done, ev.Halted, ev.Held, ev.Skipped, ev.Retired, ev.Decided}
 
@@ -23,7 +25,7 @@ _CHANGES_A_UNITS_STATE = {ev.Started, ev.Done, ev.Halted, ev.Held, ev.Skipped, e
 class Catalog:
     """Answers are worked out when they are first asked for. A writer keeps them fresh by passing on each event."""
 
-    def __init__(self, plan: Plan, state: State, contents: Contents, files: Files) -> None:
+    def __init__(self, plan: Plan, state: PagedState, contents: Contents, files: Files) -> None:
         self.plan, self.state, self.contents, self.files = plan, state, contents, files
         self._listings: dict[str, Listing] = {}
         self._upstreams: dict[str, Upstream] = {}
@@ -46,7 +48,7 @@ class Catalog:
         if brief.id in self._listings:
             return self._listings[brief.id]
         if brief.after:
-            listing = list_stage(brief, self.listing(brief.follows) if brief.follows else None)
+            listing = list_stage(brief, self.listing(brief.follows) if brief.follows else None, self.state)
         else:
             needs_are_done = not has_dynamic_items(brief) or not self.upstream(brief).waits_for
             listing = list_units(
@@ -63,11 +65,29 @@ class Catalog:
             self._latest_row = None
             self.list_again(*(later for later in self.plan.briefs.values() if later.follows is brief))
 
-    def narrow_to(self, unit_id: str) -> None:
-        """Only this unit of its brief will be asked about, so the other rows may go unread."""
+    def use_recorded_rows(self, brief: Brief) -> None:
+        """They have just been recorded, so the copy that was read from their file can go."""
+        self._listings[brief.id] = from_ledger(brief, self.state, self.contents)
+
+    def find(self, unit_id: str) -> Unit | None:
         brief = self.plan.briefs.get(UnitId.parse(unit_id).brief)
-        if brief and (listing := recall(brief, unit_id, self.files, self.state, self.contents)):
-            self._listings[brief.id] = listing
+        return self.listing(brief).find(unit_id) if brief else None
+
+    def in_order(self, unit_ids: Iterable[str]) -> list[Unit]:
+        """Those of these units that the plan has, in its order."""
+        places = {brief_id: place for place, brief_id in enumerate(self.plan.briefs)}
+        found = filter(None, map(self.find, set(unit_ids)))
+        return sorted(found, key=lambda unit: (places[unit.brief.id], self.listing(unit.brief).number(unit.id)))
+
+    def count_states(self, brief: Brief) -> Counter[RecordedState]:
+        listing = self.listing(brief)
+        if not listing.is_recorded:
+            return Counter(self.state.state_of(unit.id) for unit in listing.units)
+        counts: Counter[RecordedState] = Counter()
+        for standing, count in self.state.listed_standings(brief.id).items():
+            counts[standing.state] += count
+        counts["pending"] += len(listing.units) - counts.total()
+        return counts
 
     def units(self) -> Iterator[Unit]:
         for brief in self.plan.briefs.values():
@@ -117,7 +137,8 @@ class Catalog:
 
     def _allowed_files_of(self, unit_id: str) -> tuple[str, ...]:
         listing = self._listings.get(UnitId.parse(unit_id).brief)
-        return next((unit.allowed for unit in listing.units if unit.id == unit_id), ()) if listing else ()
+        unit = listing.find(unit_id) if listing else None
+        return unit.allowed if unit else ()
 
     def _forget_upstreams_from(self, brief_id: str) -> None:
         for dependant in self._dependants.get(brief_id, ()):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from itertools import product
 
-from haltline.briefs import expand
+from haltline.briefs import expand, slots
 from haltline.briefs.expand import Unit
 from haltline.briefs.models import PATH_KEYS, BriefKeys, RoleKeys
 from haltline.briefs.plan import Brief, Plan
@@ -51,6 +51,16 @@ class BriefDigests:
         """Release 1.0 stored this for keyed rows too."""
         asked = unit.command if self._brief.is_check else unit.task
         return digest_of(asked, self.meaning, unit.item, *self._inputs_in_paths)
+
+    @cached_property
+    def common(self) -> str:
+        """Of all in the brief that bears on whether a done row is stale or owes a verify. It only saves time."""
+        brief, keys = self._brief, self._brief.keys
+        asked = (keys.verify.run if keys.verify and brief.is_check else keys.task) or ""
+        words = (asked, slots.fill_inputs(asked, brief.inputs), self.meaning, self.is_keyed, keys.quoted)
+        condition = keys.only_if and repr(keys.only_if)
+        earlier = (brief.after, brief.row_needs, keys.reviews, condition)
+        return digest_of(words, self._fields_in_paths, self._inputs_in_paths, earlier)
 
     def item(self, unit: Unit) -> str | None:
         return digest_of(unit.item) if self.is_keyed else None

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import NamedTuple, Self
@@ -12,7 +12,7 @@ import msgspec
 from msgspec import structs
 
 from haltline.briefs.connections.credentials import secrets_of
-from haltline.briefs.expand import Unit
+from haltline.briefs.expand import Unit, single
 from haltline.briefs.models import StepKeys
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import prompt
@@ -34,9 +34,11 @@ from haltline.protocol import limits
 from haltline.protocol.dialects.media import takes_pdfs
 from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
+from haltline.protocol.ids import UnitId
 from haltline.protocol.messages import Source
 from haltline.runs.contents import Contents
-from haltline.runs.state import State
+from haltline.runs.index import paged
+from haltline.runs.index.standing import ROW_DIGITS
 from haltline.runs.storage.ledger import Ledger
 
 # The units of a brief share one reading of its context files. haltline knows when it has changed a file itself, but
@@ -87,12 +89,12 @@ class Inputs:
         self._digests = {name: BriefDigests(catalog.plan, brief) for name, brief in catalog.plan.briefs.items()}
 
     @classmethod
-    def for_reading(cls, plan: Plan, ledger: Ledger, state: State | None = None) -> Self:
+    def for_reading(cls, plan: Plan, ledger: Ledger, state: paged.PagedState) -> Self:
         """For a command that records nothing."""
         contents = Contents(ledger, secrets_of(plan, os.environ))
         files = Files(plan.root)
         files.hide(plan.keys.env_file)
-        return cls(Catalog(plan, state or State(ledger.read(plan.name)), contents, files))
+        return cls(Catalog(plan, state, contents, files))
 
     def of(self, unit: Unit, outdated: frozenset[int] | None = None, ready: Attached | None = None) -> UnitInputs:
         """`outdated` and `ready` are the answers of `browsed` and `attaching`, if a thread has worked them out."""
@@ -162,7 +164,9 @@ class Inputs:
             fallback_steps=steps,
             escalate=keys.confidence.escalate,
         )
-        basis = ev.Basis(words, upstream.digests.with_writes, read_only, item)
+        common = None if failure else self._common(brief, context)
+        row = digest(unit.packed)[:ROW_DIGITS] if common else None
+        basis = ev.Basis(words, upstream.digests.with_writes, read_only, item, common, row)
         notes = [*context.notes, *own.notes]
         if brief.agent and command:
             notes.append(prompt.verify_for_agent(command))
@@ -186,6 +190,39 @@ class Inputs:
 
     def browsed(self, unit: Unit) -> Browsed:
         return Browsed(unit, self.catalog.state.of(unit.id), self.catalog.contents)
+
+    def common_today(self, brief: Brief) -> str | None:
+        """What `common` would be in the basis of any of the brief's rows, if there is one answer for all of them."""
+        if not self.catalog.listing(brief).is_recorded or brief.names_context_by_item:
+            return None
+        upstream = self.catalog.upstream(brief)
+        if upstream.waits_for or upstream.skip:
+            return None
+        try:
+            return self._common(brief, self._context(single(brief)) if brief.keys.context_files else NOTHING)
+        except Faulted:
+            return None
+
+    def is_surely_finished(self, unit: Unit) -> bool:
+        """Whether the index shows that it is done, not stale, and owes no verify. False says nothing."""
+        state, brief = self.catalog.state, unit.brief
+        standing = state.standing_of(unit.id) if brief.data_file else None
+        if not (standing and standing.state == "done") or standing.is_unfinished or standing.batch:
+            return False
+        if not standing.is_made_from(self.common_today(brief)):
+            return False
+        earlier = (state.standing_of(f"{name}:{UnitId.parse(unit.id).key}") for name in brief.row_needs)
+        return all(each and not each.was_reopened for each in earlier)
+
+    def is_stale(self, unit: Unit) -> bool:
+        """For going through many units, since the index can vouch for most."""
+        return not self.is_surely_finished(unit) and self.why_stale(unit) is not None
+
+    def _common(self, brief: Brief, context: Shown) -> str | None:
+        if not brief.data_file or brief.names_context_by_item or context.documents:
+            return None
+        whole_needs = self.catalog.upstream(brief).digests.with_writes
+        return _joined(self._digests[brief.id].common, whole_needs, context.digest)
 
     def why_stale(self, unit: Unit) -> str | None:
         """Why a done or held unit no longer stands on what it was made from."""
@@ -300,6 +337,13 @@ class Inputs:
         shown = context_files(files, patterns, self.catalog.may_be_written, Manner.of(unit.brief))
         self._contexts[unit.brief.id] = _Reading(patterns, files.version, time.monotonic(), shown)
         return shown
+
+
+@contextmanager
+def reading_inputs(plan: Plan, ledger: Ledger) -> Iterator[Inputs]:
+    """With the plan's record exactly as the ledger has it."""
+    with paged.for_reading(ledger, plan.name) as state:
+        yield Inputs.for_reading(plan, ledger, state)
 
 
 def _has_attachments(unit: Unit, documents: Sequence[str]) -> bool:

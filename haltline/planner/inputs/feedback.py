@@ -10,6 +10,7 @@ from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.rules import rework
 from haltline.protocol import redact
 from haltline.protocol.digest import digest_of
+from haltline.protocol.ids import UnitId
 from haltline.protocol.reply.judge import Reply
 from haltline.runs import diffs
 from haltline.runs.attempt import Attempt
@@ -48,7 +49,7 @@ def judges(catalog: Catalog, brief: Brief) -> list[Unit]:
     halted = catalog.state.halted.get(brief.id)
     if not halted or not rework.rounds_allowed(brief):
         return []
-    return sorted((unit for unit in catalog.listing(brief).units if unit.id in halted), key=lambda unit: unit.id)
+    return list(filter(None, map(catalog.find, sorted(halted))))
 
 
 def rework_standing(catalog: Catalog, unit: Unit, *, resend: bool = False) -> rework.Standing | None:
@@ -85,7 +86,9 @@ def _findings(catalog: Catalog, unit: Unit) -> Iterator[str]:
         if unit.brief.id not in brief.needs:
             continue
         later = catalog.listing(brief).units
-        if unit.brief.id in brief.row_needs:
+        if unit.brief.id in brief.row_needs and not brief.by and catalog.listing(brief).known:
+            later = catalog.in_order([f"{brief.id}:{UnitId.parse(unit.id).key}"])
+        elif unit.brief.id in brief.row_needs:
             later = [each for each in later if unit.id in catalog.own_units(each, unit.brief.id)]
         histories = ((each.id, catalog.state.of(each.id)) for each in later)
         since = [(unit_id, each) for unit_id, each in histories if each.current and each.current.at >= done_at]

@@ -1,44 +1,68 @@
 """The units of each brief, wherever its items come from."""
 
-import hashlib
-import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 from msgspec import structs
 
-from haltline.briefs.expand import Unit, expand, fields_used, groups, single
+from haltline.briefs.expand import Unit, check_items, expand, fields_used, groups, single, templates
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Brief
+from haltline.briefs.row_units import RowUnits
 from haltline.briefs.source import Place, Unreadable
 from haltline.briefs.tables import rows
-from haltline.planner.inputs import pieces
+from haltline.planner.inputs import data_files, pieces
+from haltline.planner.inputs.data_files import FreshRows, RecordedRows
 from haltline.planner.inputs.unverified import Unverified
 from haltline.planner.rules.globs import matches
 from haltline.planner.workspace.read import Files
 from haltline.protocol import paths, strict_json
 from haltline.protocol.digest import digest_of
-from haltline.protocol.errors import Refused, is_machine_trouble
+from haltline.protocol.errors import Refused
 from haltline.protocol.events import Change
 from haltline.protocol.faults import Faulted
 from haltline.protocol.ids import UnitId
 from haltline.protocol.reply.judge import Reply
 from haltline.protocol.results import Problem
 from haltline.runs.contents import Contents
-from haltline.runs.state import State
+from haltline.runs.index.paged import PagedState
+
+# Rows on record are used in place of a file that has not changed. Raise this when a file would be read differently.
+_READING_RULES = 1
 
 
 @dataclass
 class Listing:
     """While its items are not known, a brief stands as one unit under its own id."""
 
-    units: list[Unit]
+    units: Sequence[Unit]
     known: bool = True
     problems: list[Problem] = field(default_factory=list)
     source: str | None = None  # the digest of its data file, and of how that was read
     warnings: list[Problem] = field(default_factory=list)
     groups: dict[str, list[str]] = field(default_factory=dict)  # with `by`, each unit's own in the earlier stage
+    is_recorded: bool = False  # its rows are those that the ledger lists, so the index's totals are about these units
+
+    def number(self, unit_id: str) -> int | None:
+        """The unit's place in the list, if it is there."""
+        if isinstance(self.units, RowUnits):
+            return self.units.rows.number(UnitId.parse(unit_id).key)
+        return self._numbers.get(unit_id)
+
+    def find(self, unit_id: str) -> Unit | None:
+        number = self.number(unit_id)
+        if number is None:
+            return None
+        if isinstance(self.units, RowUnits):
+            return self.units.unit(UnitId.parse(unit_id).key)
+        return self.units[number]
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {unit.id: number for number, unit in enumerate(self.units)}
 
 
 def has_dynamic_items(brief: Brief) -> bool:
@@ -48,11 +72,20 @@ def has_dynamic_items(brief: Brief) -> bool:
     return isinstance(brief.for_each, ForEachKeys) and bool(brief.needs)
 
 
-def list_stage(brief: Brief, earlier: Listing | None) -> Listing:
+def list_stage(brief: Brief, earlier: Listing | None, state: PagedState) -> Listing:
     """The units of a brief with `after`. There is no `earlier` listing only if the plan has a mistake."""
     unknown, origin = [single(brief)], brief.at("for_each")
     if earlier is None or not earlier.known:
         return Listing(unknown, known=False)
+    if isinstance(earlier.units, RowUnits) and not brief.by:
+        shared, source = earlier.units.rows, earlier.source and _source(brief, earlier.source)
+        listed = state.listed.get(brief.id)
+        if earlier.is_recorded and listed and listed.source == source:
+            return Listing(RowUnits(brief, shared), source=source, is_recorded=True)
+        each = ((unit.item, None) for unit in earlier.units)
+        if problems := check_items(brief, each, origin, lambda *_: None, iter(shared)):
+            return Listing(unknown, False, problems)
+        return Listing(RowUnits(brief, shared), source=source)
     if brief.by:
         found, problems = groups(brief, earlier.units)
         items, keys = (item for item, _ in found.values()), list(found)
@@ -66,21 +99,20 @@ def list_stage(brief: Brief, earlier: Listing | None) -> Listing:
 
 
 def list_units(
-    brief: Brief, files: Files, state: State, contents: Contents, unverified: Unverified, *, needs_are_done: bool
+    brief: Brief, files: Files, state: PagedState, contents: Contents, unverified: Unverified, *, needs_are_done: bool
 ) -> Listing:
     source, origin = brief.for_each, brief.at("for_each")
     if source is None:
         return Listing([single(brief)])
+    if isinstance(source, str):
+        return _list_file(brief, source, files, state, contents)
     unknown = Listing([single(brief)], known=False)
-    stamp = _stamp(brief, files)  # before the rows are read, so that a change meanwhile cannot hide behind it
     items: Iterable[tuple[Any, int | None]]
     warnings: list[Problem] = []
     true_items = None
     try:
         if isinstance(source, list):
             items = rows.from_list(source)
-        elif isinstance(source, str):
-            items, origin = rows.from_file(files.root, brief, fields_used(brief)), Place(source)
         elif source.files:
             found, passed_over = _files(brief, source, files, state, unverified)
             named = pieces.items(files, found, source.split) if source.split else found
@@ -106,38 +138,43 @@ def list_units(
         units, problems = [], [error.problem]
     if problems:
         return Listing(unknown.units, False, problems, warnings=warnings)
-    return Listing(units, source=stamp, warnings=warnings)
+    return Listing(units, warnings=warnings)
 
 
-def recall(brief: Brief, unit_id: str, files: Files, state: State, contents: Contents) -> Listing | None:
-    """A listing of just one unit, from the ledger, if the brief's data file is as it was when it was last listed."""
-    if brief.keys.allowed_files:  # other units ask what all of its units may write
-        return None
-    listed = state.listed.get(brief.id)
-    if not (listed and listed.items and listed.source) or listed.source != _stamp(brief, files):
-        return None
-    packed = contents.sealed_items(listed.items).get(unit_id)
-    if packed is None or b"[credential " in bytes(packed):
-        return None
-    units, _ = expand(brief, [(json.loads(bytes(packed)), None)], brief.place)
-    return Listing(units) if units else None
+def from_ledger(brief: Brief, state: PagedState, contents: Contents) -> Listing:
+    """The units of a brief whose data file is as it was when its rows were recorded."""
+    listed = state.listed[brief.id]
+    assert listed.rows
+    units = RowUnits(brief, RecordedRows(brief.id, listed.rows, state, contents))
+    return Listing(units, source=listed.source, is_recorded=True)
 
 
-def _stamp(brief: Brief, files: Files) -> str | None:
-    if not isinstance(brief.for_each, str):
-        return None
+def _list_file(brief: Brief, path: str, files: Files, state: PagedState, contents: Contents) -> Listing:
+    file, listed = data_files.look_at(files.root, path, state), state.listed.get(brief.id)
+    source = _source(brief, file.digest) if file else None
+    if source and listed and listed.source == source:
+        return from_ledger(brief, state, contents)
+    found = FreshRows(contents.secrets)
     try:
-        with (files.root / brief.for_each).open("rb") as rows:
-            how = [brief.sheet, brief.encoding] if brief.sheet or brief.encoding else []
-            return digest_of(hashlib.file_digest(rows, "sha256").hexdigest(), fields_used(brief), brief.keys.key, *how)
-    except (OSError, ValueError) as error:
-        if is_machine_trouble(error):
-            raise
-        return None
+        problems = check_items(brief, rows.from_file(files.root, brief, fields_used(brief)), Place(path), found.add)
+    except Unreadable as error:
+        problems = [error.problem]
+    if problems:
+        return Listing([single(brief)], False, problems)
+    if found.hold_a_credential or not (file and data_files.is_unchanged(files.root, path, file)):
+        source = None  # what is recorded cannot stand in for the file
+    return Listing(RowUnits(brief, found), source=source)
+
+
+def _source(brief: Brief, rows_digest: str) -> str:
+    """Of the rows, and of all that bears on how they are read and on whether they are sound for this brief."""
+    checked = [(key, template) for key, template in templates(brief) if key != "task"]
+    how = (PurePath(brief.data_file or "").suffix, brief.sheet, brief.encoding, brief.keys.key)
+    return digest_of(_READING_RULES, rows_digest, how, fields_used(brief), checked)
 
 
 def _files(
-    brief: Brief, source: ForEachKeys, files: Files, state: State, unverified: Unverified
+    brief: Brief, source: ForEachKeys, files: Files, state: PagedState, unverified: Unverified
 ) -> tuple[list[str], list[str]]:
     """As the brief found them: without the files that it made, and with those that it removed.
 
@@ -148,7 +185,7 @@ def _files(
         if objection := paths.objection(pattern):
             raise Unreadable(place.problem(f'"{pattern}" in for_each {objection}'))
     changes: list[Change] = []
-    for unit_id, history in state.units.items():
+    for unit_id, history in state.with_work().items():
         if unit_id.startswith(f"{brief.id}:"):
             changes += history.standing_work.changes if history.standing_work else ()
     made = {change.path for change in changes if change.before is None}

@@ -1,12 +1,17 @@
 """The plan's outline in the ledger, by which its units can be listed while the YAML is broken."""
 
-from msgspec import Raw
+from collections.abc import Iterator, Sequence
 
+from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
 from haltline.planner.inputs.catalog import Catalog
 from haltline.protocol import events as ev
+from haltline.protocol.ids import UnitId
+from haltline.runs import row_lists
 from haltline.runs.recorder import Recorder
 from haltline.runs.state import PLAN
+
+_ROWS_PER_COMMIT = 5000
 
 
 def record_outline(catalog: Catalog, recorder: Recorder) -> None:
@@ -28,15 +33,29 @@ def record_outline(catalog: Catalog, recorder: Recorder) -> None:
 
 def record_items(catalog: Catalog, recorder: Recorder, brief: Brief) -> None:
     """Also retires the halted units whose items are gone."""
-    listing, earlier = catalog.listing(brief), recorder.state.listed.get(brief.id)
-    if listing.source and earlier and earlier.source == listing.source:
+    listing, state = catalog.listing(brief), recorder.state
+    if listing.is_recorded:
         return
-    items = {unit.id: Raw(unit.packed) for unit in listing.units}
-    stored = recorder.contents.put_value(items) if listing.known else None
-    listed = ev.Listed(brief.id, stored, listing.source)
-    if listed != earlier:
+    if not listing.known:
+        rows = None
+    elif brief.follows and brief.data_file:
+        rows = state.listed[brief.follows.id].rows
+    else:
+        rows = row_lists.store(recorder.contents, _keys_and_rows(listing.units, recorder))
+    # These come first, since a listing that is on record is not looked at again.
+    _retire(recorder, {unit_id for unit_id in state.halted.get(brief.id, ()) if listing.number(unit_id) is None})
+    listed = ev.Listed(brief.id, None, listing.source, rows)
+    if listed != state.listed.get(brief.id):
         recorder.record(PLAN, listed)
-    _retire(recorder, {unit_id for unit_id in recorder.state.halted.get(brief.id, ()) if unit_id not in items})
+    if listing.source:
+        catalog.use_recorded_rows(brief)
+
+
+def _keys_and_rows(units: Sequence[Unit], recorder: Recorder) -> Iterator[tuple[str, bytes]]:
+    for number, unit in enumerate(units, 1):
+        yield UnitId.parse(unit.id).key, unit.packed
+        if number % _ROWS_PER_COMMIT == 0:
+            recorder.commit()
 
 
 def _retire(recorder: Recorder, unit_ids: set[str]) -> None:

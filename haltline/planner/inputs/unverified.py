@@ -54,7 +54,7 @@ class Unverified:
             allowed = ["./"] if before.is_alone else self._allowed_of(unit_id)
             found = {path for path in found if not paths.covers(allowed, path)}
             found.update(path for path in before.matched[pattern] if paths.covers(allowed, path))
-        for history in self._state.units.values():
+        for history in map(self._state.of, self._state.unfinished()):
             for change in history.journal.changes if history.journal else ():
                 if change.before is None:
                     found.discard(change.path)

@@ -1,7 +1,7 @@
 """What a brief gets from the briefs that it needs."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -31,9 +31,9 @@ class Upstream:
 
     def __init__(self, brief: Brief, needed: Mapping[str, Sequence[str]], state: State, contents: Contents) -> None:
         self._brief, self._contents = brief, contents
-        self._needed = {name: {unit_id: state.of(unit_id) for unit_id in ids} for name, ids in needed.items()}
+        self._needed, self._state = needed, state
         self.waits_for = [
-            name for name, units in self._needed.items() if not all(history.is_settled for history in units.values())
+            name for name, ids in needed.items() if not all(state.state_of(each) in ("done", "skipped") for each in ids)
         ]
         self._diffs: dict[str, str] | None = None
         self.stored: tuple[str, ...] | None = None  # the digests of its parts, once they are in the ledger
@@ -52,14 +52,14 @@ class Upstream:
     @cached_property
     def skip(self) -> str | None:
         """Why the brief does not run."""
-        for name, units in self._needed.items():
-            if units and all(history.state == "skipped" for history in units.values()):
-                return f"{next(iter(units)) if len(units) == 1 and self._brief.follows else name} was skipped"
+        for name, ids in self._needed.items():
+            if ids and all(self._state.state_of(unit_id) == "skipped" for unit_id in ids):
+                return f"{ids[0] if len(ids) == 1 and self._brief.follows else name} was skipped"
         condition = self._brief.keys.only_if
         if not condition or condition.source not in self._needed or condition.source in self.waits_for:
             return None
         where = f"{condition.path or 'the result'} of {condition.source}"
-        source = next(iter(self._needed[condition.source].values())).current
+        source = self._state.of(self._needed[condition.source][0]).current
         try:
             result = self._contents.verbatim_value(source.reply, Reply).result if source and source.reply else None
             value = strict_json.follow(result, condition.path)
@@ -74,8 +74,8 @@ class Upstream:
     @cached_property
     def digests(self) -> Digests:
         each_shown, written = [], []
-        for name, units in self._needed.items():
-            for unit_id, history in units.items():
+        for name in self._needed:
+            for unit_id, history in self._histories_of(name):
                 reply = self._sealed_reply(history)
                 changes = [(change.path, change.after) for change in _changes(history)]
                 reviewed = changes if name in self._brief.keys.reviews else None
@@ -93,7 +93,7 @@ class Upstream:
         reviewed = {
             unit_id: _changes(history)
             for name in self._brief.keys.reviews
-            for unit_id, history in self._needed.get(name, {}).items()
+            for unit_id, history in self._histories_of(name)
         }
         names = {name for changes in reviewed.values() for each in changes for name in (each.before, each.after)}
         texts = {name: self._contents.verbatim_text(name) for name in names if name}
@@ -109,12 +109,12 @@ class Upstream:
         if work := self.diffing():
             work()
         parts = []
-        for name, units in self._needed.items():
-            lines = [self._line(unit_id, history) for unit_id, history in units.items()]
+        for name in self._needed:
+            lines = [self._line(unit_id, history) for unit_id, history in self._histories_of(name)]
             parts.append(prompt.quoted("earlier_work", "\n".join(lines) or "It had no items.", brief=name))
             if not self._diffs or name not in self._brief.keys.reviews:
                 continue
-            for unit_id, history in units.items():
+            for unit_id, history in self._histories_of(name):
                 if history.state == "done":
                     if task := self._task(history):
                         parts.append(prompt.quoted("task_of_the_work_under_review", task, unit=unit_id))
@@ -129,6 +129,9 @@ class Upstream:
     @cached_property
     def least_tokens(self) -> int:
         return sum(map(least_tokens, self.parts))
+
+    def _histories_of(self, name: str) -> Iterator[tuple[str, UnitHistory]]:
+        return ((unit_id, self._state.of(unit_id)) for unit_id in self._needed.get(name, ()))
 
     def _sealed_reply(self, history: UnitHistory) -> Reply:
         name = self._reply_that_stands(history) if history.state == "done" else None

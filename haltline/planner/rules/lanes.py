@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
 from haltline.planner.rules.claims import Claim
@@ -12,8 +14,7 @@ from haltline.protocol.ids import ModelId
 _RANKS_PER_BRIEF = 2**21  # more than the limit on units
 
 
-@dataclass(slots=True, eq=False)
-class Job:
+class Job(Struct, eq=False, gc=False):  # there may be a million, which the garbage collector need not go through
     unit: Unit
     rank: int  # its place in the plan's order
     claims: frozenset[Claim]
@@ -25,8 +26,7 @@ class Job:
     is_collected: bool = False  # a batch has answered it
 
 
-@dataclass(slots=True)
-class Waiter:
+class Waiter(Struct, gc=False):
     """A unit of a later stage, whose own earlier units have not all settled."""
 
     unit: Unit

@@ -48,7 +48,11 @@ from haltline.runs.state import State
 class Units(Protocol):
     """What the schedule needs to be told about the plan's units."""
 
-    def of(self, brief: Brief) -> Sequence[Unit]: ...
+    def of(self, brief: Brief) -> Sequence[Unit]:
+        """For a decision, it may leave out the units that the decision cannot bear on."""
+
+    def unsettled_beside(self, brief: Brief) -> int:
+        """How many of those that were left out have not settled."""
 
     def begin(self, brief: Brief) -> None:
         """The brief's turn has come. From here on, `of` gives its final list."""
@@ -60,6 +64,9 @@ class Units(Protocol):
 
     def awaited_by(self, unit: Unit) -> Sequence[str]:
         """The ids of the units that a later stage's unit follows."""
+
+    def is_surely_finished(self, unit: Unit) -> bool:
+        """A quick way to know that it is done, not stale, and owes no verify. False says nothing."""
 
     def is_stale(self, unit: Unit) -> bool: ...
 
@@ -75,6 +82,7 @@ class Scope:
     selects: Callable[[str], bool] = lambda _: True
     limit: int | None = None
     targets: Mapping[str, ApprovedAttempt | None] | None = None  # a decision's units; no other unit starts
+    skipped: Collection[str] = ()  # the units that a decision has just skipped
     left_alone: Collection[str] = ()  # halted units that are to have no turn in this command, or no second one
     detach: bool = False  # batches are not waited for
     sends: bool = True  # otherwise only the answers that batches have given are dealt with
@@ -281,10 +289,7 @@ class Schedule:
             insort(self._active, lane, key=self._turn)
 
     def _turn(self, lane: Lane) -> tuple[int, int]:
-        first = lane.brief
-        while first.follows:
-            first = first.follows
-        return self._lanes[first.id].index, -lane.index
+        return self._lanes[lane.brief.first_stage.id].index, -lane.index
 
     def _count_canary(self, lane: Lane, unit: Unit, history: UnitHistory) -> None:
         if lane.canaries_left and _passed_unaided(history) and not self._units.is_stale(unit):
@@ -300,24 +305,25 @@ class Schedule:
             self._lanes[brief.follows.id].later_stages.append(lane)
         if brief.id in self._needed_by_halted:
             self._needed_by_halted.update(brief.needs)
+        halted = self._state.halted.get(brief.id, ())
         for number, unit in enumerate(units):
-            history = self._state.of(unit.id)
             lane.expected += self._is_expected(unit)
-            if history.state == "halted" or unit.id in self._followed_by_halted:
+            if unit.id in halted or unit.id in self._followed_by_halted:
                 self._needed_by_halted.update(brief.whole_needs)
                 self._followed_by_halted.update(self._units.awaited_by(unit) if brief.follows else ())
             # A lane that opens late keeps its units' places in the order, or later briefs would overtake them.
-            if brief.needs and self._may_yet_write(unit, history) and (claims := self._claimer.claims(unit)):
+            if brief.needs and (claims := self._claimer.claims(unit)) and self._may_yet_write(unit):
                 lane.places_kept[lane.rank(number)] = claims
                 self._unsettled_claims.add(lane.rank(number), claims)
-        if brief.id in self._state.halted:  # also on an item that is not listed now
+        if halted:  # also on an item that is not listed now
             self._needed_by_halted.update(brief.whole_needs)
         self.total += lane.expected
 
     def _is_expected(self, unit: Unit) -> bool:
-        return self._state.of(unit.id).state in ("pending", "halted") and self._scope.wants(unit.id)
+        return self._scope.wants(unit.id) and self._state.state_of(unit.id) in ("pending", "halted")
 
-    def _may_yet_write(self, unit: Unit, history: UnitHistory) -> bool:
+    def _may_yet_write(self, unit: Unit) -> bool:
+        history = self._state.of(unit.id)
         if history.state in ("halted", "held"):
             return True
         if history.state == "skipped" or not self._scope.wants(unit.id):
@@ -336,9 +342,12 @@ class Schedule:
             places_kept, lane.places_kept = lane.places_kept, {}
             for rank, claims in places_kept.items():
                 self._give_up_place(rank, claims)
+            lane.unsettled = self._units.unsettled_beside(brief)
             for number, unit in enumerate(self._units.of(brief)):
                 if brief.follows:
                     is_unsettled = self._wait_or_place(lane, unit, lane.rank(number))
+                elif self._needs_no_look(lane, unit):
+                    is_unsettled = False
                 else:
                     is_unsettled = self._place(lane, unit, lane.rank(number), is_skipped=is_skipped)
                 lane.unsettled += is_unsettled
@@ -349,6 +358,10 @@ class Schedule:
             if not lane.unsettled:
                 lanes += without_need(self._dependants[brief.id], brief.id)
 
+    def _needs_no_look(self, lane: Lane, unit: Unit) -> bool:
+        """Then `_place` would do nothing with it, and its history can stay unread."""
+        return not lane.canaries_left and self._scope.targets is None and self._units.is_surely_finished(unit)
+
     def _give_up_place(self, rank: int, claims: frozenset[Claim]) -> None:
         self._unsettled_claims.remove(rank, claims)
         self._unpark(rank)
@@ -358,12 +371,14 @@ class Schedule:
         assert lane.brief.follows
         earlier = self._lanes[lane.brief.follows.id]
         awaited = [unit_id for unit_id in self._units.awaited_by(unit) if unit_id in earlier.unsettled_ids]
+        if not awaited and self._needs_no_look(lane, unit):
+            return False
         if not awaited:
             return self._place(lane, unit, rank, is_skipped=self._units.is_row_skipped(unit))
         waiter = Waiter(unit, rank, len(awaited), self._is_expected(unit))
         lane.waiters.update(dict.fromkeys(awaited, waiter))
         self.total += waiter.is_expected
-        if self._may_yet_write(unit, self._state.of(unit.id)) and (claims := self._claimer.claims(unit)):
+        if (claims := self._claimer.claims(unit)) and self._may_yet_write(unit):
             lane.places_kept[rank] = claims
             self._unsettled_claims.add(rank, claims)
         return True

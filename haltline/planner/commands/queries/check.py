@@ -11,14 +11,13 @@ from haltline.planner.engine import preflight
 from haltline.planner.engine.sending.prices import Prices, total_cost
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.assignments import Assignments
-from haltline.planner.inputs.facts import Inputs
+from haltline.planner.inputs.facts import Inputs, reading_inputs
 from haltline.protocol.results import BriefCheck, Check, Problem
 from haltline.runs.storage.ledger import for_reading
 
 
 def check(plan: Plan) -> Check:
-    with for_reading(plan.root) as ledger:
-        inputs = Inputs.for_reading(plan, ledger)
+    with for_reading(plan.root) as ledger, reading_inputs(plan, ledger) as inputs:
         inputs.catalog.files.freeze()
         problems = preflight.find_problems(inputs.catalog, os.environ, sends=False, every_file=True)
         preflight.require_sound(problems)

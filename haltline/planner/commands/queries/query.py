@@ -1,14 +1,17 @@
 """The answers to questions about a plan. They need only the ledger, and say more when the plan can be read too."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Literal, get_args
 
 from msgspec import structs
 
 from haltline.briefs.expand import Unit
+from haltline.briefs.plan import Brief
 from haltline.planner.commands.queries import halts
+from haltline.planner.commands.queries.roster import Roster, roster_of
 from haltline.planner.commands.queries.summary import Viewer
 from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.inputs.feedback import authors_of, rework_standing
@@ -29,7 +32,9 @@ from haltline.runs import diffs, evidence, tickets
 from haltline.runs.attempt import Attempt
 from haltline.runs.bodies import read_body
 from haltline.runs.contents import Contents
-from haltline.runs.state import State
+from haltline.runs.index import standing as index
+from haltline.runs.index.paged import PagedState
+from haltline.runs.state import UNTOUCHED
 from haltline.runs.storage.ledger import Ledger
 
 _GOES_LIVE = "An experiment or a revision does not go in a batch: it is sent live, at the full price."
@@ -41,7 +46,7 @@ class PlanReader:
 
     name: str
     ledger: Ledger
-    state: State
+    state: PagedState
     contents: Contents
     inputs: Inputs | None  # None while the plan cannot be read
     running: bool = False
@@ -49,8 +54,8 @@ class PlanReader:
     notes: list[str] = field(default_factory=list)
     _cures: dict[tuple[str, str], dict[str, int]] = field(default_factory=dict)
     _glance: Glance | None = None
-    _is_about_one_unit: bool = False  # then `state` may lack the other units of its brief
-    _tallies: dict[str, Tally] | None = None
+    _rosters: dict[str, Roster] = field(default_factory=dict)
+    _tallies: dict[str, Tally] = field(default_factory=dict)
     _other_models: dict[str, list[str]] = field(default_factory=dict)  # by brief
     _for_groups: dict[tuple[str, str, str], Suggestion] | None = None
     _batch_ids: dict[str, str] | None = None  # by label
@@ -66,16 +71,35 @@ class PlanReader:
 
     def units(self) -> Iterator[tuple[str, Unit | None]]:
         for brief_id in self.briefs():
-            yield from self._units_of(brief_id)
+            yield from self.roster(brief_id)
+
+    def roster(self, brief_id: str) -> Roster:
+        if brief_id not in self._rosters:
+            catalog = self.inputs.catalog if self.inputs else None
+            self._rosters[brief_id] = roster_of(brief_id, catalog, self.state, self.contents)
+        return self._rosters[brief_id]
+
+    def recorded_item(self, unit_id: str) -> Any:
+        return self.roster(UnitId.parse(unit_id).brief).item(unit_id)
+
+    def units_where(self, is_wanted: Callable[[index.Standing], bool]) -> list[tuple[str, Unit | None]]:
+        """Those of `units` that have a record, and stand so. They are in the same order."""
+        places = {brief_id: place for place, brief_id in enumerate(self.briefs())}
+        found = []
+        for unit_id, standing in self.state.units_where(lambda each: each.brief in places and is_wanted(each)):
+            if (number := self.roster(standing.brief).number(unit_id)) is not None:
+                found.append((places[standing.brief], number, standing.brief, unit_id))
+        return [(unit_id, self.roster(brief_id).unit(unit_id)) for _, _, brief_id, unit_id in sorted(found)]
 
     def find(self, unit_id: str) -> Unit | None:
         """Raises Refused if the plan has no such unit, and never had."""
-        self._is_about_one_unit = True
         brief_id, briefs = UnitId.parse(unit_id).brief, self.briefs()
-        siblings = dict(self._units_of(brief_id)) if brief_id in briefs else {}
-        if unit_id in siblings or unit_id in self.state.units:
-            return siblings.get(unit_id)
-        known = list(siblings or briefs)
+        roster = self.roster(brief_id) if brief_id in briefs else None
+        if roster and roster.number(unit_id) is not None:
+            return roster.unit(unit_id)
+        if self.state.of(unit_id) is not UNTOUCHED:
+            return None
+        known = [name for name, _ in islice(roster, 5000)] if roster else list(briefs)
         hint = nearest(unit_id, known[:5000]) or f"some that it has: {', '.join(known[:5])}"
         raise Refused(f'plan {self.name} has no unit "{unit_id}"; {hint}')
 
@@ -88,7 +112,7 @@ class PlanReader:
     def glance(self) -> Glance:
         """It is worked out once, as things stand when it is first asked for."""
         if self._glance is None:
-            summaries = {brief_id: self._viewer.summary(self._units_of(brief_id)) for brief_id in self.briefs()}
+            summaries = {brief_id: self._viewer.summary(brief_id, self.roster(brief_id)) for brief_id in self.briefs()}
             briefs = {brief_id: summary for brief_id, summary in summaries.items() if summary.counts}
             whole = Summary.of_all(briefs.values())
             few = list(self.views()) if whole.counts.total() <= FEW_UNITS else []
@@ -153,8 +177,8 @@ class PlanReader:
         raise Refused(f"no coding agent has sent a request for {unit_id}. For a prompt, see: haltline check --prompts")
 
     def queue(self) -> results.Queue:
-        histories = ((unit_id, self.state.of(unit_id)) for unit_id, _ in self.units())
-        found = tickets.queue(((name, each) for name, each in histories if not each.is_in_a_batch), self.ledger)
+        waiting = self.units_where(lambda standing: standing.has_ticket and not standing.batch)
+        found = tickets.queue(((unit_id, self.state.of(unit_id)) for unit_id, _ in waiting), self.ledger)
         commands: dict[tuple[str, str], list[str]] = {}
         for (_, kind, cause), suggestion in self._group_suggestions().items():
             commands.setdefault((kind, cause), []).append(suggestion.command)
@@ -186,24 +210,17 @@ class PlanReader:
             judged += [name for name in names if name not in waits_for]
         if not history.fault:
             return Circumstances(inputs.facts, brief_file, judged)
-        tally = self._tally(unit, history.fault)
+        tally = self._tally(unit.brief)
         ways: list[Cure] = []
         if not (waits_for or inputs.facts.skip):
             ways = list(cures(history, inputs.facts, self._models_for(inputs, history.fault), tally.longest_passed))
         split = [self.contents.secrets.seal(line) for line in split_by_file(unit.brief)]
         return Circumstances(inputs.facts, brief_file, judged, tally, ways, split)
 
-    def _tally(self, unit: Unit, failure: Fault) -> Tally:
-        brief_id = unit.brief.id
-        if unit.brief.for_each is None:
-            return Tally()
-        if self._is_about_one_unit:
-            listed = self.state.listed.get(brief_id)
-            unit_ids = list(self.contents.sealed_items(listed.items)) if listed and listed.items else []
-            return halts.read_tally(self.ledger, self.name, self.state, brief_id, unit_ids, failure)
-        if self._tallies is None:
-            self._tallies = halts.tallies(self.state)
-        return self._tallies.get(brief_id, Tally())
+    def _tally(self, brief: Brief) -> Tally:
+        if brief.id not in self._tallies:
+            self._tallies[brief.id] = Tally() if brief.for_each is None else halts.tally(self.state, brief.id)
+        return self._tallies[brief.id]
 
     def _models_for(self, inputs: UnitInputs, failure: Fault) -> list[str]:
         """The other models that can take the unit. Those that cured this fault before come first."""
@@ -229,11 +246,10 @@ class PlanReader:
         key: tuple[str, str, str]
         # The unit that has tried least speaks for the group. The command leaves out those that have had it.
         speakers: dict[tuple[str, str, str], tuple[int, Unit]] = {}
-        for unit_id, unit in self.units():
-            history = self.state.of(unit_id)
-            failure = None if history.is_in_a_batch else history.fault
-            if unit and failure and self._tally(unit, failure).most_have_passed:
-                key, tries = (unit.brief.id, failure.kind, failure.cause), len(history.live_attempts)
+        for unit_id, unit in self.units_where(lambda standing: bool(standing.halt) and not standing.batch):
+            standing = self.state.standing_of(unit_id)
+            if unit and standing and standing.halt and self._tally(unit.brief).most_have_passed:
+                key, tries = (unit.brief.id, *standing.halt), standing.tries
                 sizes[key] += 1
                 if key not in speakers or tries < speakers[key][0]:
                     speakers[key] = tries, unit
@@ -250,23 +266,6 @@ class PlanReader:
         if unit.brief.for_each is None and failure.category == "logical":
             return []  # a lone unit is better mended than given a fallback
         return list(preventions(plan, unit.brief, failure, around.cures, is_rare=is_rare))
-
-    def _units_of(self, brief_id: str) -> Iterator[tuple[str, Unit | None]]:
-        """While the plan or a brief's data file is broken, its units are those that were last recorded."""
-        listed = self.state.listed.get(brief_id)
-        had_items = any(brief.id == brief_id and brief.many for brief in self.state.outline) if listed else False
-        recorded = listed.items if listed and had_items else None
-        if self.inputs:
-            brief = self.inputs.catalog.plan.briefs[brief_id]
-            listing = self.inputs.catalog.listing(brief)
-            if not listing.problems or not recorded or has_dynamic_items(brief):
-                return ((unit.id, unit) for unit in listing.units)
-        unit_ids = list(self.contents.sealed_items(recorded)) if recorded else [brief_id]
-        return ((unit_id, None) for unit_id in unit_ids)
-
-    def _spend(self) -> results.Spend:
-        attempts = (attempt for history in self.state.units.values() for attempt in history.attempts)
-        return evidence.spend(attempt for attempt in attempts if attempt.at >= self.state.since)
 
     def _status(self, whole: Summary) -> results.Status:
         state: Literal["done", "halted", "incomplete", "running"]
@@ -286,7 +285,7 @@ class PlanReader:
         return results.Status(
             self.name,
             state,
-            self._spend(),
+            self.state.spent.total,
             [],
             notes=notes,
             next=commands,

@@ -1,8 +1,8 @@
-"""Opening a workspace to read it: which plan is meant, and how much of the ledger the question needs."""
+"""Opening a workspace to read it: which plan is meant, and what a crash or a person has made of its record."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from haltline.briefs.models import ForEachKeys
@@ -19,8 +19,8 @@ from haltline.protocol.errors import PlanError
 from haltline.protocol.ids import UnitId
 from haltline.protocol.secrets import Secrets
 from haltline.runs.contents import Contents
-from haltline.runs.state import State
-from haltline.runs.storage.ledger import Ledger, for_reading
+from haltline.runs.index import paged
+from haltline.runs.storage.ledger import for_reading
 
 DEFAULT_PLAN = "plan.yaml"
 
@@ -34,7 +34,7 @@ def last_plan(root: Path) -> str:
 @contextmanager
 def open_reader(root: Path, source: Plan | str | None, about: str | None = None) -> Iterator[PlanReader]:
     """With no `source`, it is about the plan that was run last. With `about`, about that one unit of it."""
-    with for_reading(root) as ledger:
+    with for_reading(root) as ledger, ExitStack() as stack:
         paths = ledger.plans()
         last = _last_run(paths)
         notes = []
@@ -50,20 +50,18 @@ def open_reader(root: Path, source: Plan | str | None, about: str | None = None)
         assert name is not None
 
         files = Files(root)
-        with ledger.folding():
-            state = _read_state(ledger, name, plan, about, files)
+        state = stack.enter_context(paged.for_reading(ledger, name))
         running = state.unclosed and next(reversed(paths), None) == name and ledger.has_live_writer()
         if not running:
             recovery.close_lost(state, state.suppose, spare_workers=True)
-            recovery.hold_what_was_put_back(state, files, state.suppose)
-            if any(history.journal for history in state.units.values()):
+            if about is None or _looks_altered(about, plan, state, files):
+                recovery.hold_what_was_put_back(state, files, state.suppose)
+            if recovery.has_open_journal(state):
                 notes.append("haltline ended while changing files. They are unverified until: haltline resume")
         if plan is None:
             yield PlanReader(name, ledger, state, Contents(ledger, Secrets()), None, running, notes=notes)
             return
         inputs = Inputs.for_reading(plan, ledger, state)
-        if about:
-            inputs.catalog.narrow_to(about)
         is_the_default = name == last if last else plan.path == DEFAULT_PLAN
         adviser = Adviser(None if is_the_default else plan.path)
         yield PlanReader(name, ledger, state, inputs.catalog.contents, inputs, running, adviser, notes)
@@ -90,13 +88,11 @@ def _recorded_name(root: Path, source: Plan | str | None, paths: dict[str, str |
     return next((name for name, path in reversed(paths.items()) if path == wanted), None)
 
 
-def _read_state(ledger: Ledger, name: str, plan: Plan | None, about: str | None, files: Files) -> State:
-    if about:
-        state = State(ledger.read_some(name, [about], _briefs_behind(plan, about) if plan else []))
-        # If its files were altered, it takes the whole record to tell whether a later unit or a person did that.
-        if not any(recovery.looks_altered(history, files) for history in state.units.values()):
-            return state
-    return State(ledger.read(name))
+def _looks_altered(unit_id: str, plan: Plan | None, state: paged.PagedState, files: Files) -> bool:
+    """Only then does a question about one unit need a look at every file that the plan has written."""
+    behind = _briefs_behind(plan, unit_id) if plan else []
+    others = [name for name, _ in state.units_where(lambda each: each.has_work and each.brief in behind)]
+    return any(recovery.looks_altered(state.of(name), files) for name in (unit_id, *others))
 
 
 def _briefs_behind(plan: Plan, unit_id: str) -> list[str]:

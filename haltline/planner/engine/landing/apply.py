@@ -233,5 +233,6 @@ def _done(
     if step.only_verifies or (started.request.asked, started.request.inputs) == (now.asked, now.inputs):
         basis = inputs.basis
     else:
-        basis = structs.replace(started.basis, item=inputs.basis.item)  # it was today's row that `verify` saw
+        # It was today's row that `verify` saw. Nothing about such a mixture is sure without a closer look.
+        basis = structs.replace(started.basis, item=inputs.basis.item, common=None, row=None)
     return ev.Done(step.attempt.number, via, changes, commit, None if basis == started.basis else basis)

@@ -17,8 +17,9 @@ _SUBJECT_WIDTH = 72
 async def commit_what_is_left(engine: Engine) -> None:
     """At the start of a run: commits that failed before, and with --commit, work that was done without that flag."""
     files = engine.workspace.files
-    done = [(unit_id, each) for unit_id, each in engine.recorder.state.units.items() if each.state == "done"]
-    for unit_id, history in sorted(done, key=lambda pair: pair[1].done_at):
+    for unit_id, history in engine.recorder.state.with_work().items():
+        if history.state != "done":
+            continue
         changes = history.done.changes if history.done else ()
         is_left_out = engine.workspace.commits and changes and not history.is_committed
         if history.owes_commit or (is_left_out and any(files.digest(each.path) == each.after for each in changes)):
@@ -78,7 +79,7 @@ def _content(recorder: Recorder, name: str | None) -> bytes | None:
 
 def _is_owed_by_another(recorder: Recorder, path: str, now: str | None) -> bool:
     """Whether the file is as a later unit left it, whose own commit will hold it."""
-    owed = (history.done for history in recorder.state.units.values() if history.done and not history.is_committed)
+    owed = (each.done for each in recorder.state.with_work().values() if each.done and not each.is_committed)
     return any((change.path, change.after) == (path, now) for done in owed for change in done.changes)
 
 

@@ -7,11 +7,11 @@ from haltline.briefs.drafts.written import drafted_text
 from haltline.briefs.load import load
 from haltline.planner.engine import preflight
 from haltline.planner.engine.parts import Engine
-from haltline.planner.inputs.facts import Inputs
+from haltline.planner.inputs.facts import reading_inputs
 from haltline.protocol.errors import PlanError
 from haltline.protocol.faults import Faulted
 from haltline.protocol.secrets import map_texts
-from haltline.runs.state import State
+from haltline.runs.storage.ledger import in_memory
 
 _MOST = 5  # mistakes that are named
 
@@ -23,8 +23,8 @@ def sound_plan_text(engine: Engine, wish: Wish, result: Any) -> str:
     text = drafted_text(engine.plan, wish, result)
     try:
         plan = load(engine.plan.root, wish.output, text=text)
-        catalog = Inputs.for_reading(plan, engine.recorder.ledger, State(())).catalog
-        preflight.require_sound(preflight.find_problems(catalog, engine.environ, sends=False))
+        with in_memory() as no_record, reading_inputs(plan, no_record) as inputs:
+            preflight.require_sound(preflight.find_problems(inputs.catalog, engine.environ, sends=False))
     except PlanError as error:
         mistakes = [
             f"{problem.message} ({problem.hint})" if problem.hint else problem.message

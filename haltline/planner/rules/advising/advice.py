@@ -60,7 +60,6 @@ class Tally:
     done: int = 0
     longest_passed: int = 0  # output tokens
     halted: Counter[tuple[str, str]] = field(default_factory=Counter)  # by kind and cause
-    is_estimate: bool = False  # only the fault that was asked about is counted in full
 
     @property
     def most_have_passed(self) -> bool:
@@ -237,8 +236,7 @@ class Adviser:
             edit, costly_part = by_fault(_EDITS, failure) or _USUAL_EDIT
             text = f"{edit} in {brief_file or 'the brief'}"
             if costly_part and around.tally.done:
-                about = "about " if around.tally.is_estimate else ""
-                text += f" ({costly_part} makes {about}{many(around.tally.done, 'done unit')} stale)"
+                text += f" ({costly_part} makes {many(around.tally.done, 'done unit')} stale)"
             return self._say("resume", f"{text}, then", after_edit=True)
         if history.current and history.current.worked:
             return self._say("resend", "Go on from the change so far")
@@ -290,7 +288,7 @@ class Adviser:
 
 def _choosing(failure: Fault, tally: Tally) -> list[str]:
     """The flags that choose this fault's units in a brief. The kind is needed only if two kinds share the cause."""
-    if tally.is_estimate or sum(cause == failure.cause for _, cause in tally.halted) > 1:
+    if sum(cause == failure.cause for _, cause in tally.halted) > 1:
         return ["--kind", failure.kind, "--cause", failure.cause]
     return ["--cause", failure.cause]
 

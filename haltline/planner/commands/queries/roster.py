@@ -1,0 +1,92 @@
+"""The units of one brief. While the plan or its data file is broken, they are those that were last recorded."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import msgspec
+
+from haltline.briefs.expand import Rows, Unit
+from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.data_files import FreshRows, RecordedRows
+from haltline.planner.inputs.listing import Listing, has_dynamic_items
+from haltline.protocol.ids import UnitId
+from haltline.runs import row_lists
+from haltline.runs.contents import Contents
+from haltline.runs.index.paged import PagedState
+
+
+class Roster(Protocol):
+    """A unit is given by its id together with its `Unit`, which is None if only the ledger knows of it."""
+
+    is_indexed: bool  # the index's totals of listed units are about just these
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[tuple[str, Unit | None]]: ...
+
+    def number(self, unit_id: str) -> int | None:
+        """Its place among them, if it has one."""
+
+    def unit(self, unit_id: str) -> Unit | None: ...
+
+    def item(self, unit_id: str) -> Any: ...
+
+
+def roster_of(brief_id: str, catalog: Catalog | None, state: PagedState, contents: Contents) -> Roster:
+    listed = state.listed.get(brief_id)
+    was_listed = listed is not None and bool(listed.rows or listed.items)
+    was_listed = was_listed and any(brief.id == brief_id and brief.many for brief in state.outline)
+    if catalog:
+        brief = catalog.plan.briefs[brief_id]
+        listing = catalog.listing(brief)
+        if not listing.problems or not was_listed or has_dynamic_items(brief):
+            return _InThePlan(listing)
+    if listed and was_listed and listed.rows:
+        return _OnRecord(brief_id, RecordedRows(brief_id, listed.rows, state, contents), is_indexed=True)
+    rows = FreshRows(contents.secrets)
+    for key, packed in row_lists.read_1_0(contents, listed).items() if listed and was_listed else [("", b"null")]:
+        rows.add(key, packed)
+    return _OnRecord(brief_id, rows, is_indexed=False)
+
+
+class _InThePlan:
+    def __init__(self, listing: Listing) -> None:
+        self._listing, self.is_indexed = listing, listing.is_recorded
+
+    def __len__(self) -> int:
+        return len(self._listing.units)
+
+    def __iter__(self) -> Iterator[tuple[str, Unit | None]]:
+        return ((unit.id, unit) for unit in self._listing.units)
+
+    def number(self, unit_id: str) -> int | None:
+        return self._listing.number(unit_id)
+
+    def unit(self, unit_id: str) -> Unit | None:
+        return self._listing.find(unit_id)
+
+    def item(self, unit_id: str) -> Any:
+        unit = self.unit(unit_id)
+        return unit.item if unit else None
+
+
+class _OnRecord:
+    def __init__(self, brief_id: str, rows: Rows, *, is_indexed: bool) -> None:
+        self._brief_id, self._rows, self.is_indexed = brief_id, rows, is_indexed
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[tuple[str, Unit | None]]:
+        return ((str(UnitId(self._brief_id, key)), None) for key in self._rows)
+
+    def number(self, unit_id: str) -> int | None:
+        return self._rows.number(UnitId.parse(unit_id).key)
+
+    def unit(self, unit_id: str) -> Unit | None:
+        return None
+
+    def item(self, unit_id: str) -> Any:
+        if self.number(unit_id) is None:
+            return None
+        return msgspec.json.decode(self._rows.packed(UnitId.parse(unit_id).key))

@@ -1,0 +1,108 @@
+"""Where the rows of a data file are kept while a command runs, and how it is known that the file has not changed."""
+
+import hashlib
+import os
+import time
+import weakref
+from array import array
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+
+from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.secrets import Secrets
+from haltline.runs import row_lists
+from haltline.runs.contents import Contents
+from haltline.runs.index.paged import KnownFile, PagedState
+
+_IN_MEMORY = 8 * 2**20  # bytes of rows, past which they wait in a temporary file
+_ALWAYS_HASHED = 2**20  # bytes
+_SETTLED_AFTER = 2 * 10**9  # nanoseconds. Some file systems keep a file's times no finer than this
+
+
+class FreshRows:
+    """As they were just read from their file."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self.hold_a_credential = False
+        self._secrets = secrets
+        self._numbers: dict[str, int] = {}
+        self._starts = array("q", [0])
+        self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115 (it lasts as long as any of its units)
+        weakref.finalize(self, self._file.close)
+
+    def add(self, key: str, packed: bytes) -> None:
+        self._numbers[key] = len(self._numbers)
+        self._starts.append(self._starts[-1] + self._file.write(packed))
+        self.hold_a_credential = self.hold_a_credential or row_lists.masked(packed, self._secrets) != packed
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._numbers)
+
+    def number(self, key: str) -> int | None:
+        return self._numbers.get(key)
+
+    def packed(self, key: str) -> bytes:
+        number = self._numbers[key]
+        self._file.seek(self._starts[number])
+        return self._file.read(self._starts[number + 1] - self._starts[number])
+
+
+class RecordedRows:
+    """As the ledger last listed them for this brief."""
+
+    def __init__(self, brief_id: str, name: str, state: PagedState, contents: Contents) -> None:
+        self.name = name
+        self._brief_id, self._state, self._contents = brief_id, state, contents
+        self._latest = ("", b"")  # one row is asked for several times in a row
+
+    def __len__(self) -> int:
+        return self._state.count_rows(self._brief_id)
+
+    def __iter__(self) -> Iterator[str]:
+        return (key for key, _ in row_lists.read(self._contents, self.name))
+
+    def number(self, key: str) -> int | None:
+        found = self._state.row_of(self._brief_id, key)
+        return found[0] if found else None
+
+    def packed(self, key: str) -> bytes:
+        if self._latest[0] != key:
+            found = self._state.row_of(self._brief_id, key)
+            if found is None:
+                raise self._state.index_is_wrong(f"it lacks a row of {self._brief_id}")
+            self._latest = (key, self._contents.sealed(found[1]))
+        return self._latest[1]
+
+
+def look_at(root: Path, path: str, state: PagedState) -> KnownFile | None:
+    """The file's digest, or None if it cannot be read. A large file is hashed only if its size or times are new."""
+    try:
+        with (root / path).open("rb") as file:
+            began, found = time.time_ns(), os.fstat(file.fileno())
+            known = state.known_files.get(path)
+            if known and known.seen == _seen(found):
+                return known
+            known = KnownFile(_seen(found), hashlib.file_digest(file, "sha256").hexdigest())
+    except (OSError, ValueError) as error:
+        if is_machine_trouble(error):
+            raise
+        return None
+    # If it was changed a moment ago, it could change again and keep the same times.
+    if found.st_size > _ALWAYS_HASHED and found.st_ctime_ns < began - _SETTLED_AFTER:
+        state.known_files[path] = known
+    return known
+
+
+def is_unchanged(root: Path, path: str, known: KnownFile) -> bool:
+    try:
+        return _seen((root / path).stat()) == known.seen
+    except OSError:
+        return False
+
+
+def _seen(found: os.stat_result) -> tuple[int, ...]:
+    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

@@ -1,0 +1,196 @@
+"""What each event makes of its unit's history. No unit's history depends on another's."""
+
+from haltline.protocol import events as ev
+from haltline.runs.attempt import Attempt, SentRequest
+from haltline.runs.cures import cure
+from haltline.runs.history import LEFT_THE_PLAN, RecordedState, TicketRecord, UnitHistory
+
+
+def apply(history: UnitHistory, at: float, event: ev.Event) -> None:
+    # The events of an ordinary unit come first, since the cases are tried in order.
+    match event:
+        case ev.Started():
+            _started(history, at, event)
+        case ev.Sent():
+            _sent(history.attempts[-1], at, event)
+        case ev.Received():
+            _received(history.attempts[-1], at, event)
+        case ev.Judged():
+            history.attempts[event.attempt].judged = event
+        case ev.Done():
+            _done(history, at, event)
+        case ev.Calling() | ev.Called():
+            history.attempts[-1].calls += (event,)
+            history.attempts[-1].paused = False
+        case ev.Worked():
+            history.attempts[-1].worked = event.changes
+        case ev.Exited():
+            attempt = history.attempts[-1]
+            attempt.output, attempt.reply, attempt.ended = event.output, event.reply, at
+            attempt.earlier_calls = len(attempt.calls)
+        case ev.Suspended():
+            attempt = history.attempts[-1]
+            attempt.paused, attempt.earlier_calls = True, len(attempt.calls)
+        case ev.Journalled():
+            history.journal = event
+        case ev.RolledBack():
+            history.journal = None
+        case ev.Verified():
+            history.attempts[event.attempt].verifies += (event,)
+        case ev.Failed():
+            _failed(history, at, event)
+        case ev.Returned():
+            history.attempts[-1].requests = history.attempts[-1].requests[:-1]
+            history.open_attempt = None
+        case ev.Dropped():
+            history.open_attempt = history.decision = None
+        case ev.Decided():
+            _decided(history, at, event)
+        case ev.Halted():
+            _halted(history, at, event)
+        case ev.Held():
+            _held(history, at, event)
+        case ev.Skipped():
+            _close_ticket(history, at, "skipped")
+            _enter(history, "skipped", None)
+            history.skip = event
+        case ev.Retired():
+            _close_ticket(history, at, LEFT_THE_PLAN)
+            _enter(history, "pending", None)
+        case ev.Committed():
+            history.is_committed = True
+            history.owes_commit = False
+        case _:
+            raise ValueError(f"{event} is not about a unit")
+
+
+def restart(history: UnitHistory, at: float) -> None:
+    """The whole plan starts over."""
+    _start_over(history, at, "abandoned", set_attempts_aside=True)
+    history.times_settled = 0
+
+
+def _sent(attempt: Attempt, at: float, event: ev.Sent) -> None:
+    attempt.requests += (SentRequest(event, at),)
+    attempt.paused = False
+
+
+def _received(attempt: Attempt, at: float, event: ev.Received) -> None:
+    request = attempt.request(event.request_key)
+    request.received = event
+    request.ended = attempt.ended = at
+    request.sent_by_then = len(attempt.requests)
+    if attempt.started.agent:  # its reply counts only once it has ended, with all of its change on record
+        attempt.trace = attempt.trace or event.trace
+    else:
+        attempt.reply, attempt.trace = event.reply, event.trace
+
+
+def _started(history: UnitHistory, at: float, event: ev.Started) -> None:
+    history.open_attempt = Attempt(len(history.attempts), event, at, at, event.reply)
+    history.attempts += (history.open_attempt,)
+    # An attempt that a person approved leaves the unit as it is, until its outcome is known.
+    if event.origin in ("plan", "fallback"):
+        history.state = "pending"
+        history.fault = history.hold = history.skip = None
+
+
+def _decided(history: UnitHistory, at: float, event: ev.Decided) -> None:
+    history.decisions += ((at, event),)
+    history.decision = event
+    if event.choice == "redo":
+        # A halt that was skipped must still bind the unit when it is taken up again.
+        _start_over(history, at, "redone", set_attempts_aside=history.state != "skipped")
+    if event.choice == "accept" and event.attempt is not None:
+        attempt = history.attempts[event.attempt]
+        if attempt.latest_fault and attempt.latest_fault.kind == "ungrounded":
+            attempt.quotes_overruled = True
+
+
+def _failed(history: UnitHistory, at: float, event: ev.Failed) -> None:
+    attempt = history.attempts[event.attempt]
+    attempt.first_fault = attempt.first_fault or event.fault
+    attempt.latest_fault = event.fault
+    attempt.judging = event.judging
+    attempt.judged_item = event.item
+    attempt.trace = attempt.trace or event.trace
+    attempt.decided = history.decision is not None
+    attempt.ended = at
+    history.open_attempt = attempt
+    history.decision = None
+
+
+def _done(history: UnitHistory, at: float, event: ev.Done) -> None:
+    attempt = _pass(history, event.attempt, at)
+    was_worked_on = attempt.requests or attempt.started.agent
+    is_predefined_answer = attempt.origin == "fallback" and not was_worked_on and not history.decision
+    if is_predefined_answer:  # the unit is done, but a person should hear why no model's answer was used
+        failed = history.attempts[attempt.number - 1]
+        if failed.first_fault:
+            history.tickets += (TicketRecord(failed.first_fault, failed.number, at),)
+    if history.journal and history.journal.folders:
+        history.folders_made = tuple(sorted({*history.folders_made, *history.journal.folders}))
+    _enter(history, "done", attempt)
+    history.done = event
+    history.done_at = at
+    history.owes_commit = event.commit
+    history.is_committed = False
+    history.withdrawn = False
+
+
+def _held(history: UnitHistory, at: float, event: ev.Held) -> None:
+    attempt = _pass(history, event.attempt, at)
+    attempt.judging = event.judging
+    _enter(history, "held", attempt)
+    history.hold = event.why
+    history.owes_commit = False
+    if event.why != "approval":
+        history.withdrawn = True
+        history.folders_made = ()
+
+
+def _halted(history: UnitHistory, at: float, event: ev.Halted) -> None:
+    ticket = history.open_ticket
+    if ticket and ticket.fault == event.fault:
+        ticket.attempt = event.attempt
+    else:
+        _close_ticket(history, at, "another halt")
+        history.tickets += (TicketRecord(event.fault, event.attempt, at),)
+    attempt = history.attempts[event.attempt]
+    attempt.halted = True
+    _enter(history, "halted", attempt)
+    history.fault = event.fault
+
+
+def _enter(history: UnitHistory, state: RecordedState, current: Attempt | None) -> None:
+    """Move to a state, with nothing left under way."""
+    history.state = state
+    history.times_settled += history.is_settled
+    history.current = current
+    history.open_attempt = history.journal = history.decision = None
+    history.fault = history.hold = history.skip = None
+
+
+def _pass(history: UnitHistory, number: int, at: float) -> Attempt:
+    attempt = history.attempts[number]
+    if not attempt.passed and not attempt.first_fault:
+        attempt.ended = at
+    attempt.latest_fault = None
+    attempt.passed = True
+    if ticket := history.open_ticket:
+        ticket.cured = True
+        _close_ticket(history, at, cure(history, history.attempts[ticket.attempt], attempt))
+    return attempt
+
+
+def _start_over(history: UnitHistory, at: float, why: str, *, set_attempts_aside: bool) -> None:
+    _close_ticket(history, at, why)
+    _enter(history, "pending", None)
+    if set_attempts_aside:
+        history.first_live_attempt = len(history.attempts)
+
+
+def _close_ticket(history: UnitHistory, at: float, by: str) -> None:
+    if ticket := history.open_ticket:
+        ticket.closed = at
+        ticket.closed_by = by

@@ -1,0 +1,133 @@
+"""The entry of each unit, the totals of their standings, and the lists of rows that those are measured against.
+
+Changes wait in memory until `write`, so a reader can lay the ledger's latest events over an index that lags.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from msgspec import Struct
+
+from haltline.protocol.ids import UnitId
+from haltline.runs.index.file import IndexFile, Line
+from haltline.runs.index.standing import Entry, Standing
+
+_MOST_UNWRITTEN = 5000
+
+
+class RowList(Struct, array_like=True):
+    number: int  # in the file
+    length: int
+
+
+class Totals(Struct):
+    """The register's part of the snapshot."""
+
+    standings: list[Standing] = []  # the file knows each by its place here
+    counts: dict[int, int] = {}  # of units, for each standing that has any
+    lists: dict[str, RowList] = {}  # by name. The stages of a pipeline share one
+    list_of: dict[str, str] = {}  # by brief
+
+
+class Register:
+    def __init__(self, file: IndexFile, totals: Totals) -> None:
+        self.file, self.totals = file, totals
+        self._numbers = {standing: number for number, standing in enumerate(totals.standings)}
+        self._unwritten: dict[str, Line] = {}
+
+    def counts(self) -> dict[Standing, int]:
+        return {self.totals.standings[number]: count for number, count in self.totals.counts.items()}
+
+    def get(self, unit_id: str) -> Entry | None:
+        line = self._unwritten.get(unit_id) or self.file.line(unit_id)
+        return self._entry(line) if line else None
+
+    def having(self, is_wanted: Callable[[Standing], bool]) -> Iterator[tuple[str, Entry]]:
+        """Nothing may be put meanwhile."""
+        for number, count in self.totals.counts.items():
+            if not is_wanted(self.totals.standings[number]):
+                continue
+            found = 0
+            for line in self._lines(number):
+                found += 1
+                yield line[0], self._entry(line)
+            if found != count:
+                raise self.file.damaged("its units do not add up to its totals")
+
+    def put(self, unit_id: str, entry: Entry) -> None:
+        if earlier := self._unwritten.get(unit_id) or self.file.line(unit_id):
+            self._count(self._number(self._entry(earlier).standing), -1)
+        self._add(unit_id, self._against_its_row(unit_id, entry))
+
+    def row(self, brief: str, key: str) -> tuple[int, str] | None:
+        """Its place among the brief's rows, and its name."""
+        name = self.totals.list_of.get(brief)
+        return self.file.row(self.totals.lists[name].number, key) if name else None
+
+    def write(self) -> None:
+        self.file.put_lines(self._unwritten.values())
+        self._unwritten.clear()
+
+    def reset(self, becomes: Callable[[Standing], Standing]) -> None:
+        """Give all units another standing."""
+        self.write()
+        for number, count in list(self.totals.counts.items()):
+            new = self._number(becomes(self.totals.standings[number]))
+            if new != number:
+                self.file.move_units(number, new)
+                self._count(number, -count)
+                self._count(new, count)
+
+    def relist(self, wanted: Mapping[str, str], read: Callable[[str], Iterator[tuple[str, str]]]) -> None:
+        """`wanted` names each brief's list of rows, and `read` gives the keys and the rows of a list."""
+        totals = self.totals
+        changed = {brief for brief, _ in totals.list_of.items() ^ wanted.items()}
+        for name in totals.lists.keys() - wanted.values():
+            self.file.drop_rows(totals.lists.pop(name).number)
+        for name in set(wanted.values()) - totals.lists.keys():
+            number = max((each.number for each in totals.lists.values()), default=0) + 1
+            totals.lists[name] = RowList(number, self.file.put_rows(number, read(name)))
+        totals.list_of = dict(wanted)
+        self.write()
+        for number in [number for number in totals.counts if totals.standings[number].brief in changed]:
+            for line in self.file.lines(number):
+                self._measure_again(line)
+            self.write()
+
+    def _measure_again(self, line: Line) -> None:
+        entry = self._entry(line)
+        if (measured := self._against_its_row(line[0], entry)) != entry:
+            self._count(line[1], -1)
+            self._add(line[0], measured)
+        if len(self._unwritten) >= _MOST_UNWRITTEN:
+            self.write()
+
+    def _against_its_row(self, unit_id: str, entry: Entry) -> Entry:
+        row = self.row(*UnitId.parse(unit_id))
+        return entry.against(row[1] if row else None)
+
+    def _add(self, unit_id: str, entry: Entry) -> None:
+        number = self._number(entry.standing)
+        self._unwritten[unit_id] = (unit_id, number, entry.row, entry.request_key)
+        self._count(number, 1)
+
+    def _lines(self, number: int) -> Iterator[Line]:
+        yield from (line for line in self.file.lines(number) if line[0] not in self._unwritten)
+        yield from (line for line in self._unwritten.values() if line[1] == number)
+
+    def _entry(self, line: Line) -> Entry:
+        _, number, row, request_key = line
+        if number not in self.totals.counts:
+            raise self.file.damaged("a unit is missing from its totals")
+        return Entry(self.totals.standings[number], row, request_key)
+
+    def _number(self, standing: Standing) -> int:
+        if standing not in self._numbers:
+            self._numbers[standing] = len(self.totals.standings)
+            self.totals.standings.append(standing)
+        return self._numbers[standing]
+
+    def _count(self, number: int, change: int) -> None:
+        counts = self.totals.counts
+        counts[number] = counts.get(number, 0) + change
+        if not counts[number]:
+            del counts[number]

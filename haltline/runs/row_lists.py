@@ -1,0 +1,81 @@
+"""A brief's items in the ledger: each row by itself, and a tree of short lists that gives their keys and their order.
+
+A list ends where the name of its last entry says so, not at a fixed length. So a row that is added, anywhere, changes
+one list on each level of the tree, and all the others are already stored.
+"""
+
+from collections.abc import Iterable, Iterator
+from zlib import crc32
+
+import msgspec
+from msgspec import Struct
+
+from haltline.protocol import events as ev
+from haltline.protocol.ids import UnitId
+from haltline.protocol.secrets import Secrets, map_texts
+from haltline.runs.contents import Contents
+
+_USUAL_LENGTH = 32
+_SHORTEST, _LONGEST = 2, 256
+
+
+class _List(Struct, omit_defaults=True):
+    rows: list[tuple[str, str]] = []  # each key, with the name of its row
+    lists: list[str] = []
+
+
+_decode = msgspec.json.Decoder(_List).decode
+
+
+def masked(packed: bytes, secrets: Secrets) -> bytes:
+    """A row as it is stored. One that holds a credential is only ever shown, so it is named by its masked bytes."""
+    if not secrets.suspects(packed):
+        return packed
+    return msgspec.json.encode(map_texts(msgspec.json.decode(packed), secrets.seal))
+
+
+def store(contents: Contents, rows: Iterable[tuple[str, bytes]]) -> str:
+    """Takes each key with its row, and returns the name of the whole."""
+    seal = contents.secrets.seal
+    names, entries = [], []
+    for key, packed in rows:
+        entries.append((seal(key), contents.put_json(masked(packed, contents.secrets))))
+        if _ends_a_list(key, len(entries)):
+            names.append(contents.put_value(_List(rows=entries)))
+            entries = []
+    if entries or not names:
+        names.append(contents.put_value(_List(rows=entries)))
+    while len(names) > 1:
+        names = [contents.put_value(_List(lists=group)) for group in _grouped(names)]
+    return names[0]
+
+
+def read(contents: Contents, name: str) -> Iterator[tuple[str, str]]:
+    """Each key in order, with the name of its row."""
+    found = _decode(contents.sealed(name))
+    yield from found.rows
+    for part in found.lists:
+        yield from read(contents, part)
+
+
+def read_1_0(contents: Contents, listed: ev.Listed) -> dict[str, bytes]:
+    """The rows as release 1.0 stored them, by key."""
+    items = contents.sealed_items(listed.items) if listed.items else {}
+    return {UnitId.parse(unit_id).key: bytes(item) for unit_id, item in items.items()}
+
+
+def _grouped(names: list[str]) -> Iterator[list[str]]:
+    group: list[str] = []
+    for name in names:
+        group.append(name)
+        if _ends_a_list(name, len(group)):
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def _ends_a_list(last: str, length: int) -> bool:
+    if length < _SHORTEST:
+        return False
+    return length == _LONGEST or crc32(last.encode()) % _USUAL_LENGTH == 0
