@@ -58,6 +58,10 @@ class Ledger:
         return self._place_where("true ORDER BY seq DESC LIMIT 1")
 
     def holds(self, place: Place) -> bool:
+        """A reader whose view ends before that row takes a new one, since a live writer may have added it since."""
+        if place.seq > self.end.seq:
+            self._db.commit()
+            self._hold_view()
         return self._place_where("seq = ?", place.seq) == place
 
     @property
@@ -136,13 +140,10 @@ class Ledger:
         except READ_ERRORS as error:
             raise self._unreadable(error) from None
 
-    def read_some(self, plan: str, units: Sequence[str], briefs: Sequence[str] = ()) -> Iterator[ev.Record]:
-        """The events of the plan itself, of these units, and of all units of these briefs."""
-        spans = [(unit, unit) for unit in {"", *units, *briefs}]
-        spans += [(f"{brief}:", f"{brief}:\U0010ffff") for brief in briefs]
-        where = "plan = ? AND unit BETWEEN ? AND ?"
-        rows = {row[0]: row for low, high in spans for row in self._events_where(where, plan, low, high)}
-        return (record for _, record in self._records(rows[seq] for seq in sorted(rows)))
+    def read_some(self, plan: str, units: Sequence[str]) -> Iterator[ev.Record]:
+        """The events of the plan itself, and of these units."""
+        rows = [row for unit in {"", *units} for row in self._events_where("plan = ? AND unit = ?", plan, unit)]
+        return (record for _, record in self._records(sorted(rows, key=lambda row: row[0])))
 
     def last_writer(self) -> tuple[str, bool] | None:
         """The plan that was written last, and whether its writer has yet to close."""

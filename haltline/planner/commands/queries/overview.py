@@ -6,7 +6,6 @@ from itertools import count
 
 import msgspec
 
-from haltline.planner.commands.queries.pipelines import recorded_items
 from haltline.planner.commands.queries.query import PlanReader
 from haltline.planner.commands.queries.wide import quotes_of, results
 from haltline.protocol import redact
@@ -27,9 +26,8 @@ _DONE_DIFFS = 200
 
 
 def rows(reader: PlanReader) -> Iterator[Row]:
-    recorded = recorded_items(reader)
     for unit_id, unit in reader.units():
-        item = unit.item if unit else msgspec.json.decode(recorded(unit_id))
+        item = unit.item if unit else msgspec.json.decode(reader.roster(UnitId.parse(unit_id).brief).packed(unit_id))
         item = map_texts(item, reader.contents.secrets.seal)
         view = reader.view(unit_id, unit)
         quotes = quotes_of(reader, unit_id)
@@ -63,7 +61,7 @@ def overview(reader: PlanReader) -> Overview:
 
 def whole_diff(reader: PlanReader) -> PlanDiff:
     net = NetChange(reader.ledger.read(reader.name))
-    for unit_id, history in reader.state.units.items():
+    for unit_id, history in reader.state.with_work().items():
         if history.withdrawn:  # also when a person has put its files back, and no writer has recorded that yet
             net.withdraw(unit_id)
     changes, notes, read = net.changes, list(reader.notes), reader.contents.sealed

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ class Member(NamedTuple):
 
 class Stage:
     def __init__(self, reader: PlanReader, brief_id: str, *, had_items: bool) -> None:
-        self._reader, self._recorded = reader, recorded_items(reader)
+        self._roster = reader.roster(brief_id)
         self.id = brief_id
         self.brief = reader.inputs.catalog.plan.briefs[brief_id] if reader.inputs else None
         self.has_items = self.brief.for_each is not None if self.brief else had_items
@@ -57,16 +57,13 @@ class Stage:
 
     def members(self) -> Iterator[Member]:
         """In the input's order."""
-        return (Member(unit_id, _key(unit_id), unit) for unit_id, unit in self._reader._units_of(self.id))
+        return (Member(unit_id, _key(unit_id), unit) for unit_id, unit in self._roster)
 
     def find(self, key: str) -> Member | None:
-        position = self._positions.get(key)
-        if position is None:
+        unit_id = str(UnitId(self.id, key))
+        if self._roster.number(unit_id) is None:
             return None
-        unit_id, inputs = str(UnitId(self.id, key)), self._reader.inputs
-        if self.is_as_recorded or not (inputs and self.brief):
-            return Member(unit_id, key, None)
-        return Member(unit_id, key, inputs.catalog.listing(self.brief).units[position])
+        return Member(unit_id, key, self._roster.unit(unit_id))
 
     def item(self, member: Member) -> Any:
         return msgspec.json.decode(self._packed(member))
@@ -77,15 +74,8 @@ class Stage:
         pairs = (b"%a%b" % (member.key, self._packed(member)) for member in self.members())
         return sum(int.from_bytes(hashlib.sha256(pair).digest()) for pair in pairs)
 
-    @cached_property
-    def _positions(self) -> Mapping[str, int]:
-        positions: Scratch[int] = Scratch()
-        for position, member in enumerate(self.members()):
-            positions[member.key] = position
-        return positions
-
     def _packed(self, member: Member) -> bytes:
-        return member.unit.packed if member.unit else self._recorded(member.id)
+        return member.unit.packed if member.unit else self._roster.packed(member.id)
 
 
 def stages(reader: PlanReader) -> list[Stage]:
@@ -129,17 +119,6 @@ def side_by_side(first: Stage, wanted: Sequence[Stage]) -> Iterator[tuple[Member
 
     for row in first.members():
         yield row, {stage: member for stage in wanted if (member := own(stage, row))}
-
-
-def recorded_items(reader: PlanReader) -> Callable[[str], bytes]:
-    """For a unit that only the ledger knows of, its item as JSON."""
-    items = cache(reader.contents.sealed_items)
-
-    def packed(unit_id: str) -> bytes:
-        listed = reader.state.listed.get(UnitId.parse(unit_id).brief)
-        return bytes(items(listed.items).get(unit_id, b"null")) if listed and listed.items else b"null"
-
-    return packed
 
 
 class _Cursor:

@@ -79,9 +79,6 @@ class PlanReader:
             self._rosters[brief_id] = roster_of(brief_id, catalog, self.state, self.contents)
         return self._rosters[brief_id]
 
-    def recorded_item(self, unit_id: str) -> Any:
-        return self.roster(UnitId.parse(unit_id).brief).item(unit_id)
-
     def units_where(self, is_wanted: Callable[[index.Standing], bool]) -> list[tuple[str, Unit | None]]:
         """Those of `units` that have a record, and stand so. They are in the same order."""
         places = {brief_id: place for place, brief_id in enumerate(self.briefs())}

@@ -1,9 +1,7 @@
 """The units of one brief. While the plan or its data file is broken, they are those that were last recorded."""
 
 from collections.abc import Iterator
-from typing import Any, Protocol
-
-import msgspec
+from typing import Protocol
 
 from haltline.briefs.expand import Rows, Unit
 from haltline.planner.inputs.catalog import Catalog
@@ -13,6 +11,8 @@ from haltline.protocol.ids import UnitId
 from haltline.runs import row_lists
 from haltline.runs.contents import Contents
 from haltline.runs.index.paged import PagedState
+
+_NO_ITEM = b"null"
 
 
 class Roster(Protocol):
@@ -29,7 +29,8 @@ class Roster(Protocol):
 
     def unit(self, unit_id: str) -> Unit | None: ...
 
-    def item(self, unit_id: str) -> Any: ...
+    def packed(self, unit_id: str) -> bytes:
+        """Its item, as JSON."""
 
 
 def roster_of(brief_id: str, catalog: Catalog | None, state: PagedState, contents: Contents) -> Roster:
@@ -44,7 +45,7 @@ def roster_of(brief_id: str, catalog: Catalog | None, state: PagedState, content
     if listed and was_listed and listed.rows:
         return _OnRecord(brief_id, RecordedRows(brief_id, listed.rows, state, contents), is_indexed=True)
     rows = FreshRows(contents.secrets)
-    for key, packed in row_lists.read_1_0(contents, listed).items() if listed and was_listed else [("", b"null")]:
+    for key, packed in row_lists.read_1_0(contents, listed).items() if listed and was_listed else [("", _NO_ITEM)]:
         rows.add(key, packed)
     return _OnRecord(brief_id, rows, is_indexed=False)
 
@@ -65,9 +66,9 @@ class _InThePlan:
     def unit(self, unit_id: str) -> Unit | None:
         return self._listing.find(unit_id)
 
-    def item(self, unit_id: str) -> Any:
+    def packed(self, unit_id: str) -> bytes:
         unit = self.unit(unit_id)
-        return unit.item if unit else None
+        return unit.packed if unit else _NO_ITEM
 
 
 class _OnRecord:
@@ -86,7 +87,7 @@ class _OnRecord:
     def unit(self, unit_id: str) -> Unit | None:
         return None
 
-    def item(self, unit_id: str) -> Any:
+    def packed(self, unit_id: str) -> bytes:
         if self.number(unit_id) is None:
-            return None
-        return msgspec.json.decode(self._rows.packed(UnitId.parse(unit_id).key))
+            return _NO_ITEM
+        return self._rows.packed(UnitId.parse(unit_id).key)
