@@ -1,12 +1,16 @@
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from agreement import assert_index_agrees, assert_totals_agree
 from hypothesis import HealthCheck, settings
 from lab import APIS, Lab
 from project import KEY, Project
+
+from haltline import HaltlineError
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -53,6 +57,9 @@ def project(tmp_path, lab, monkeypatch):
     for child in made.children:
         with child:  # closes its pipes and waits for it
             child.kill()
+    with suppress(HaltlineError):  # some tests leave no plan, or a ledger that is rightly refused
+        assert_index_agrees(root)
+        assert_totals_agree(root)
 
 
 @pytest.fixture(params=APIS)

@@ -4,6 +4,7 @@ The files of a private copy count too.
 """
 
 import itertools
+import multiprocessing
 import os
 import signal
 import tempfile
@@ -12,6 +13,9 @@ import haltline
 from haltline.planner.workspace.copies.layers import Layers
 from haltline.planner.workspace.write import Writer
 from haltline.runs.storage.ledger import Ledger
+
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["openai", "haltline.planner.engine.open", "haltline.planner.commands.run", "pytest"])
 
 
 def run_until(step, root, environ, command="run"):

@@ -1,7 +1,6 @@
 """A real process is killed at each step of submitting and collecting. Nothing is lost, and nothing paid for twice."""
 
 import itertools
-import multiprocessing
 import os
 import re
 import shutil
@@ -10,6 +9,7 @@ import signal
 import crashing
 import pytest
 from batching import lab as lab
+from crashing import FORKS
 from lab import gives
 from project import rows
 
@@ -18,9 +18,6 @@ from haltline.planner.engine import outcomes
 from haltline.subagents.senders.batches import base
 from haltline.subagents.senders.batches.anthropic_batches import AnthropicBatches
 from haltline.subagents.senders.batches.openai_batches import OpenAIBatches
-
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["openai", "haltline.planner.engine.open", "haltline.planner.commands.run", "pytest"])
 
 
 def run_in_small_steps(*args):

@@ -1,7 +1,6 @@
 """Whatever ends the process, resume finishes the work, and no recorded reply is paid for again."""
 
 import itertools
-import multiprocessing
 import os
 import resource
 import shutil
@@ -13,6 +12,7 @@ from contextlib import closing
 
 import crashing
 import pytest
+from crashing import FORKS
 from lab import Says, gives, reply, writes
 from project import brief, is_alive, need, question, until
 
@@ -24,8 +24,6 @@ NEW = {"keep": "ONE\n", "gone": None, "new/deep": "three\n"}
 CHANGE = writes(
     [{"path": path, "content": text} if text else {"path": path, "delete": True} for path, text in NEW.items()]
 )
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["openai", "haltline.planner.engine.open", "haltline.planner.commands.run", "pytest"])
 
 
 def crashes(project, step, command="run"):
