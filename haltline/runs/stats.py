@@ -3,14 +3,15 @@
 import math
 import statistics
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Rate, Share, Stats
 from haltline.runs.attempt import Attempt
-from haltline.runs.evidence import spend
 from haltline.runs.history import LEFT_THE_PLAN, UnitHistory
+from haltline.runs.spending import Spent
 from haltline.runs.state import State
 
 _Z = 1.959964
@@ -40,66 +41,107 @@ def sign_test(wins: int, losses: int) -> float:
     return min(1.0, 2 * tail / (1 << pairs))
 
 
-def rate(group: str, attempts: Sequence[Attempt], out_of: int | None = None) -> Rate:
-    kinds: Counter[str] = Counter(attempt.first_fault.kind for attempt in attempts if attempt.first_fault)
-    total, halts = out_of or len(attempts), kinds.total()
-    cost = spend(attempts).cost_usd
-    return Rate(group, total, halts, halts / total, wilson(halts, total), cost, dict(kinds.most_common()))
+@dataclass
+class _Group:
+    """The totals of some attempts."""
+
+    attempts: int = 0
+    kinds: Counter[str] = field(default_factory=Counter)
+    spent: Spent = field(default_factory=Spent)
+
+    def add(self, attempt: Attempt) -> None:
+        self.attempts += 1
+        if attempt.first_fault:
+            self.kinds[attempt.first_fault.kind] += 1
+        for request in attempt.requests:
+            self.spent.add(request)
+
+    def rate(self, name: str, out_of: int | None = None) -> Rate:
+        total, halts = out_of or self.attempts, self.kinds.total()
+        kinds = dict(self.kinds.most_common())
+        return Rate(name, total, halts, halts / total, wilson(halts, total), self.spent.total.cost_usd, kinds)
+
+
+def rate(name: str, attempts: Iterable[Attempt]) -> Rate:
+    group = _Group()
+    for attempt in attempts:
+        group.add(attempt)
+    return group.rate(name)
 
 
 def stats(state: State, by: str) -> Stats:
-    attempts = [attempt for _, history in state.histories() for attempt in history.attempts]
-    planned = [
-        (unit_id, attempt)
-        for unit_id, history in state.histories()
-        for attempt in history.attempts
-        if attempt.origin == "plan" and attempt.started.request.model and (attempt.first_fault or attempt.passed)
-    ]
-    groups = _grouped((GROUPS[by](unit_id, attempt), attempt) for unit_id, attempt in planned)
-    out_of = len(planned) if by == "kind" else None  # a kind's own attempts have all failed
-    rows = [rate(group, members, out_of) for group, members in groups.items() if group]
-    smallest_first = sorted((attempt for _, attempt in planned), key=lambda attempt: attempt.started.size)
-    sizes = _grouped((_size_class(attempt.started.size), attempt) for attempt in smallest_first)
-
-    chains = [_with_fallbacks(state.of(unit_id), attempt) for unit_id, attempt in planned if attempt.first_fault]
-    answered = [chain[-1] for chain in chains if len(chain) > 1 and chain[-1].passed]
-    recovered = [last for last in answered if last.requests and not last.halted]
-    predefined = [last for last in answered if not last.requests]
-    halted = [chain for chain in chains if chain[-1].halted]
-
-    tickets = [ticket for _, history in state.histories() for ticket in history.tickets]
-    still_open = [ticket for ticket in tickets if ticket.closed is None]
-    waits = [
-        ticket.closed - ticket.opened
-        for ticket in tickets
-        if ticket.closed and (ticket.cured or ticket.closed_by in ("skipped", LEFT_THE_PLAN))
-    ]
-    retries = [outcome for attempt in attempts if attempt.origin == "plan" for outcome in _retries(attempt)]
-    return Stats(
-        by,
-        sorted(rows, key=lambda row: (-row.halt_rate, row.group)),
-        [rate(size, members) for size, members in sizes.items()],
-        recovered_by_retry=Share(retries.count(True), len(retries)),
-        recovered_by_fallback=Share(len(recovered), len(chains)),
-        escalated=Share(len(halted) + len(predefined), len(chains)),
-        settled=Share(len(waits), len(waits) + len(still_open)),
-        median_seconds_to_settle=round(statistics.median(waits), 1) if waits else None,
-        spend=spend(attempts),
-        spend_on_halts=spend(attempt for attempt in attempts if attempt.first_fault and attempt.origin != "trial"),
-        spend_on_experiments=spend(attempt for attempt in attempts if attempt.started.approval),
-    )
+    totals = _Totals(by)
+    for unit_id, history in state.histories():
+        totals.add(unit_id, history)
+    return totals.stats()
 
 
-def _grouped(pairs: Iterable[tuple[str, Attempt]]) -> dict[str, list[Attempt]]:
-    groups: dict[str, list[Attempt]] = {}
-    for group, attempt in pairs:
-        groups.setdefault(group, []).append(attempt)
-    return groups
+class _Totals:
+    """It takes one unit at a time, so that a large plan need not be in memory."""
+
+    def __init__(self, by: str) -> None:
+        self._by = by
+        self._groups: defaultdict[str, _Group] = defaultdict(_Group)
+        self._sizes: defaultdict[int, _Group] = defaultdict(_Group)  # by how many of _SIZES the prompt has reached
+        self._all, self._failed, self._experiments = _Group(), _Group(), _Group()
+        self._retries: Counter[bool] = Counter()
+        self._faults = self._recovered = self._escalated = self._open_tickets = 0
+        self._waits: list[float] = []
+
+    def add(self, unit_id: str, history: UnitHistory) -> None:
+        for attempt in history.attempts:
+            self._all.add(attempt)
+            if attempt.first_fault and attempt.origin != "trial":
+                self._failed.add(attempt)
+            if attempt.started.approval:
+                self._experiments.add(attempt)
+            if attempt.origin == "plan":
+                self._add_planned(unit_id, history, attempt)
+        for ticket in history.tickets:
+            if ticket.closed is None:
+                self._open_tickets += 1
+            elif ticket.cured or ticket.closed_by in ("skipped", LEFT_THE_PLAN):
+                self._waits.append(ticket.closed - ticket.opened)
+
+    def stats(self) -> Stats:
+        planned = sum(group.attempts for group in self._groups.values())
+        out_of = planned if self._by == "kind" else None  # a kind's own attempts have all failed
+        rows = [group.rate(name, out_of) for name, group in self._groups.items() if name]
+        return Stats(
+            self._by,
+            sorted(rows, key=lambda row: (-row.halt_rate, row.group)),
+            [self._sizes[passed].rate(_size_class(passed)) for passed in sorted(self._sizes)],
+            recovered_by_retry=Share(self._retries[True], self._retries.total()),
+            recovered_by_fallback=Share(self._recovered, self._faults),
+            escalated=Share(self._escalated, self._faults),
+            settled=Share(len(self._waits), len(self._waits) + self._open_tickets),
+            median_seconds_to_settle=round(statistics.median(self._waits), 1) if self._waits else None,
+            spend=self._all.spent.total,
+            spend_on_halts=self._failed.spent.total,
+            spend_on_experiments=self._experiments.spent.total,
+        )
+
+    def _add_planned(self, unit_id: str, history: UnitHistory, attempt: Attempt) -> None:
+        self._retries.update(_retries(attempt))
+        if not (attempt.started.request.model and (attempt.first_fault or attempt.passed)):
+            return
+        self._groups[GROUPS[self._by](unit_id, attempt)].add(attempt)
+        self._sizes[bisect_right(_SIZES, attempt.started.size)].add(attempt)
+        if not attempt.first_fault:
+            return
+        last = _last_fallback(history, attempt)
+        was_answered = last is not attempt and last.passed
+        self._faults += 1
+        if was_answered and last.requests and not last.halted:
+            self._recovered += 1
+        if last.halted:
+            self._escalated += 1
+        if was_answered and not last.requests:  # by a predefined answer
+            self._escalated += 1
 
 
-def _size_class(characters: int) -> str:
+def _size_class(passed: int) -> str:
     bounds = [f"{size // 1000}k" for size in _SIZES]
-    passed = bisect_right(_SIZES, characters)
     if passed == 0:
         return f"under {bounds[0]}"
     if passed == len(bounds):
@@ -107,14 +149,14 @@ def _size_class(characters: int) -> str:
     return f"{bounds[passed - 1]} to {bounds[passed]}"
 
 
-def _with_fallbacks(history: UnitHistory, first: Attempt) -> list[Attempt]:
-    """A planned attempt, and the fallback steps that followed it."""
-    chain = [first]
+def _last_fallback(history: UnitHistory, first: Attempt) -> Attempt:
+    """The last of the fallback steps that followed a planned attempt, or that attempt if none did."""
+    last = first
     for attempt in history.attempts[first.number + 1 :]:
         if attempt.origin != "fallback":
             break
-        chain.append(attempt)
-    return chain
+        last = attempt
+    return last
 
 
 def _retries(attempt: Attempt) -> list[bool]:
