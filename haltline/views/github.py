@@ -13,7 +13,7 @@ _GROUPS = 50
 
 def summary(glance: Glance) -> str:
     status = glance.status
-    counts = ", ".join(f"{n:,} {state}" for state, n in glance.whole.counts.items())
+    counts = ", ".join(f"{n:,} {state}" for state, n in status.counts.items() if n)
     lines = [
         f"### haltline: {_code(status.plan)} is {status.state}",
         "",

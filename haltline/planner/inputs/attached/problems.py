@@ -1,7 +1,7 @@
 """What keeps a whole brief from its documents or its quotes. One file that cannot be sent halts only its own unit."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import islice
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
@@ -18,15 +18,23 @@ def document_problems(catalog: Catalog, *, sends: bool, is_sound: bool) -> Itera
         keys, listing = brief.keys, catalog.listing(brief)
         if brief.is_check or not listing.known or not (keys.context_files or brief.split or keys.quoted):
             continue
-        pending = (unit for unit in listing.units if catalog.state.of(unit.id).state == "pending")
-        first = next(pending, None)
-        if first is None:
+        if not _has_pending_units(catalog, brief):
             continue
         differ = brief.split or brief.names_context_by_item
-        if missing := _missing_extra(brief, chain([first], pending if differ else ())):
+        if missing := _missing_extra(brief, _pending(catalog, brief) if differ else islice(listing.units, 1)):
             yield brief.at("for_each" if brief.split else "context_files").problem(*missing, warning=not sends)
         elif keys.quoted and is_sound and (why := _nothing_to_quote(Inputs(catalog), listing.units)):
             yield brief.at("quoted").problem(why, "show the unit a text to quote from, or take quoted out")
+
+
+def _has_pending_units(catalog: Catalog, brief: Brief) -> bool:
+    if catalog.listing(brief).is_recorded:
+        return catalog.count_states(brief)["pending"] > 0
+    return next(_pending(catalog, brief), None) is not None
+
+
+def _pending(catalog: Catalog, brief: Brief) -> Iterator[Unit]:
+    return (unit for unit in catalog.listing(brief).units if catalog.state.state_of(unit.id) == "pending")
 
 
 def _missing_extra(brief: Brief, units: Iterable[Unit]) -> tuple[str, str] | None:
