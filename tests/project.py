@@ -90,7 +90,8 @@ class Project:
         """Become a workspace that a release wrote. Returns the folder that it is stored in."""
         folder = REPOSITORY / "tests/stored" / name
         shutil.copytree(folder / "workspace", self.root, dirs_exist_ok=True)
-        self.write(".haltline/ledger.db", (folder / "ledger.db").read_bytes())
+        for file in folder.glob("ledger.*"):
+            self.write(f".haltline/{file.name}", file.read_bytes())
         self.write("plan.yaml", self.read("plan.yaml").replace("BASE_URL", self.lab.url("openai")))
         return folder
 

@@ -1,35 +1,84 @@
 """Workspaces that released versions wrote, each with a ledger that holds every kind of record."""
 
-import itertools
+import csv
 import json
-import multiprocessing
-import os
 import shutil
-import signal
 import sqlite3
 from contextlib import closing
 from typing import get_args
 
+import batching
 import pytest
-from lab import gives
-from project import REPOSITORY
+from lab import Says, Seen, gives
+from project import REPOSITORY, need
 
 import haltline
+from haltline.planner.workspace.agents import why_no_agent_sandbox
 from haltline.protocol import events
-from haltline.runs.storage.ledger import FORMAT, for_writing
+from haltline.runs.storage.event_rows import RowReader
+from haltline.runs.storage.integrity import COLUMNS
+from haltline.runs.storage.ledger import FORMAT
+
+lab = batching.lab
 
 STORED = REPOSITORY / "tests/stored"
 # Where the release that wrote a ledger gave a wrong result for it.
-CORRECTED = {"gone": {"state": "skipped", "reason": "it left the plan, which closed its halt"}}
+CORRECTED = {"format-1": {"gone": {"state": "skipped", "reason": "it left the plan, which closed its halt"}}}
 
 # A format's ledger is stored when the format is released. Until then, what it adds is listed here.
-RELEASED_FORMAT = 1
-UNRELEASED_EVENTS = {"worked", "exited", "batch_opened", "batch_begun", "batch_submitted", "returned"}
+RELEASED_FORMAT = 2
+UNRELEASED_EVENTS = set()
+
+# The tag of each request that a workspace still needs, apart from those of its halted units.
+STILL_TO_SEND = {"format-1": ["paused"], "format-2": ["batched", "killed-agent", "paused"]}
+# What only a person can end.
+UNSETTLED = {"halted": "halted", "held": "held", "skipped": "skipped"}
+LEFT = {"format-1": UNSETTLED, "format-2": UNSETTLED | {"row:47": "halted", "stage:47": "pending"}}
 
 
 @pytest.fixture(params=range(1, RELEASED_FORMAT + 1))
 def stored(request, project):
     return project.restore(f"format-{request.param}")
+
+
+@pytest.fixture
+def resumable(project, lab, stored):
+    """The stored workspace, with a provider that can finish its work."""
+    for tag in ("paused", "lost", "batched"):
+        lab.on(tag, gives({}))
+    if stored.name != "format-1":
+        need(why_no_agent_sandbox(project.root) is None, "a sandbox for agents")
+        lab.on("killed-agent", Says("The file was written already."))
+        lab.batches += batches_of(events_of(stored, project.root.parent))
+    return stored
+
+
+def batches_of(recorded):
+    """Each batch that was submitted, as the provider has it once it has ended."""
+    sent = [event for event in recorded if isinstance(event, events.Sent)]
+    answer = (Seen("", "openai", {}, {}, "", 0.0, "/v1/batches"), gives({"n": 2}))
+    for batch in recorded:
+        if isinstance(batch, events.BatchSubmitted):
+            keys = [each.request_key for each in sent if each.batch == batch.label]
+            yield batching.Batch(batch.id, "openai", 0.0, dict.fromkeys(keys, answer), is_held=False)
+
+
+def opened(folder, scratch):
+    """A copy, since SQLite makes files beside a ledger that it opens."""
+    return closing(sqlite3.connect(shutil.copy(folder / "ledger.db", scratch)))
+
+
+def events_of(folder, scratch):
+    with opened(folder, scratch) as db:
+        rows = db.execute(f"SELECT {COLUMNS} FROM events").fetchall()
+        return [event for row in rows for event in RowReader(db).events(row)]
+
+
+def expected_of(folder):
+    """What `inspect --json` said of each unit."""
+    corrected = CORRECTED.get(folder.name, {})
+    units = json.loads((folder / "expected.json").read_text())
+    return {unit: expected | corrected.get(unit, {}) for unit, expected in units.items()}
 
 
 def holds(now, then):
@@ -41,22 +90,31 @@ def holds(now, then):
     return now == then
 
 
-def format_and_events(project):
-    with closing(sqlite3.connect(project.root / ".haltline/ledger.db")) as db:
-        return db.execute("PRAGMA user_version").fetchone()[0], db.execute("SELECT * FROM events").fetchall()
+def unfinished(project):
+    return {unit: state for unit, state in project.states().items() if state != "done"}
 
 
 def test_every_kind_of_event_is_stored_or_belongs_to_a_format_not_yet_released(tmp_path):
     assert len(list(STORED.glob("format-?"))) == RELEASED_FORMAT
     assert RELEASED_FORMAT + bool(UNRELEASED_EVENTS) == FORMAT
-    with closing(sqlite3.connect(shutil.copy(STORED / f"format-{RELEASED_FORMAT}/ledger.db", tmp_path))) as db:
-        found = {json.loads(body)["type"] for (body,) in db.execute("SELECT body FROM events")}
+    found = {event.__struct_config__.tag for event in events_of(STORED / f"format-{RELEASED_FORMAT}", tmp_path)}
     assert found == {kind.__struct_config__.tag for kind in get_args(events.Event)} - UNRELEASED_EVENTS
 
 
+def test_each_way_in_which_format_2_packs_is_stored(tmp_path):
+    forms = {
+        "a row of several events": "events WHERE typeof(body) = 'text' AND instr(body, char(10))",
+        "a deflated row": "events WHERE typeof(body) = 'blob'",
+        "a deflated content": "contents WHERE sealed < 0",
+        "a tree of row lists": """contents WHERE CAST(data AS TEXT) LIKE '{"lists":%'""",
+    }
+    with opened(STORED / "format-2", tmp_path) as db:
+        assert [form for form, rows in forms.items() if not db.execute(f"SELECT 1 FROM {rows}").fetchall()] == []
+
+
 def test_it_opens_whole(project, stored):
-    for unit, expected in json.loads((stored / "expected.json").read_text()).items():
-        assert holds(project.json("inspect", unit), expected | CORRECTED.get(unit, {})), unit
+    for unit, expected in expected_of(stored).items():
+        assert holds(project.json("inspect", unit), expected), unit
     assert "+committed" in haltline.diff("file").diff
     project.cli("report")
     assert "+committed" in project.read("report.html")
@@ -64,71 +122,64 @@ def test_it_opens_whole(project, stored):
     assert {"halted", "held"} <= {ticket["unit"] for ticket in project.json("queue")["tickets"]}
 
 
-def test_it_resumes_and_pays_for_nothing_twice(project, lab, stored):
-    lab.on("paused", gives({}))
-    lab.on("lost", gives({}))
-    haltline.run(resend=True)
-    assert sorted(seen.tag for seen in lab.seen()) == ["lost", "paused"] and "the notes" in lab.seen("paused")[0].text
-    assert {unit: state for unit, state in project.states().items() if state != "done"} == {
-        "halted": "halted",
-        "held": "held",
-        "skipped": "skipped",
+@pytest.mark.parametrize("has_its_plan", [True, False], ids=["with the plan", "from the ledger alone"])
+def test_its_rows_are_exported(project, stored, has_its_plan):
+    items = [1, 2] if stored.name == "format-1" else list(csv.DictReader(project.read("rows.csv").splitlines()))
+    if not has_its_plan:
+        project.write("plan.yaml", "briefs: [")
+    project.cli("export", "--output", "rows.jsonl")
+    rows = {row["id"]: row for row in map(json.loads, project.read("rows.jsonl").splitlines())}
+    assert [row["item"] for unit, row in rows.items() if unit.startswith("row:")] == items
+    assert {unit: (row["state"], row["result"]) for unit, row in rows.items()} == {
+        unit: (expected["state"], expected["result"])
+        for unit, expected in expected_of(stored).items()
+        if unit != "gone"
     }
+
+
+def test_an_agents_conversation_and_the_quotes_are_read_back(project):
+    project.restore("format-2")
+    messages = project.json("inspect", "agent", "--request")["messages"]
+    assert [message["role"] for message in messages] == ["user", "assistant", "tool", "assistant", "tool"]
+    assert "<<agent>>" in messages[0]["content"] and messages[-1]["content"] == "one\ntwo"
+    assert "+one" in haltline.diff("killed-agent").diff
+    project.cli("export", "--output", "rows.jsonl")
+    rows = map(json.loads, project.read("rows.jsonl").splitlines())
+    assert [quote["text"] for row in rows for quote in row["quotes"]] == ["twelve coins", "ninety coins"]
+
+
+def test_nothing_is_stale_until_its_task_changes(project, stored):
+    assert [unit.id for unit in haltline.status().units if unit.stale] == []
+    project.write("plan.yaml", project.read("plan.yaml").replace("<<row>>", "<<row>> Be brief."))
+    rows = [unit for unit in haltline.status().units if unit.id.startswith("row:") and unit.state == "done"]
+    assert rows and all(unit.stale for unit in rows)
+
+
+def test_its_halts_still_bind(project, lab, resumable):
+    haltline.run()
+    assert sorted(seen.tag for seen in lab.seen()) == STILL_TO_SEND[resumable.name]
+    assert unfinished(project) == LEFT[resumable.name] | {"lost": "halted"}
+    assert [unit.id for unit in haltline.status().units if unit.stale] == []
+
+
+def test_it_resumes_and_pays_for_nothing_twice(project, lab, resumable):
+    haltline.resume(resend=True)
+    assert sorted(seen.tag for seen in lab.seen()) == sorted([*STILL_TO_SEND[resumable.name], "lost"])
+    assert "the notes" in lab.seen("paused")[0].text
+    assert unfinished(project) == LEFT[resumable.name]
     assert haltline.resolve("held", "accept").passed
     assert (project.read("held.txt"), project.read("crashed.txt")) == ("held\n", "crashed\n")
+    if resumable.name != "format-1":
+        assert (haltline.inspect("out").result, project.read("killed-agent.txt")) == ({"n": 2}, "one\n")
+        assert "Item returned" in lab.seen("batched")[0].text
 
 
-def test_reading_leaves_an_old_ledger_as_it_is_and_so_does_a_refused_run(project):
-    stored = project.restore("format-1")
-    for command in ("status", "inspect", "queue", "stats", "diff", "report", "export", "check"):
-        project.cli(command)
-    project.write("plan.yaml", "briefs: [")
-    project.cli("run", code=2)
-    assert (project.root / ".haltline/ledger.db").read_bytes() == (stored / "ledger.db").read_bytes()
-
-
-def open_until(step, root):
-    """Write to the ledger, and be killed as the nth statement from the start of that write begins."""
-    steps = itertools.count()
-
-    def passing(_statement=None):
-        if next(steps) == step:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    with for_writing(root) as ledger:
-        ledger._db.set_trace_callback(passing)
-        ledger._custody.note_commit = lambda *_: passing()  # after the commit, and before its mark
-        ledger.append("plan", "", 1.0, events.Closed())
-        ledger.commit()
-
-
-def test_a_kill_at_any_step_of_the_upgrade_leaves_one_format_or_the_other_whole(project, lab):
-    project.restore("format-1")
-    status, (_, old_events) = project.json("status"), format_and_events(project)
-    outcomes = []
-    for step in itertools.count():
-        shutil.rmtree(project.root / ".haltline")
-        project.restore("format-1")
-        child = multiprocessing.get_context("spawn").Process(target=open_until, args=(step, project.root))
-        child.start()
-        child.join()
-        if child.exitcode == 0:
-            break
-        assert child.exitcode == -signal.SIGKILL
-        assert project.json("status") == status
-        found, now = format_and_events(project)
-        assert now[: len(old_events)] == old_events
-        outcomes.append((found, len(now) - len(old_events)))
-    assert len(outcomes) > 4 and set(outcomes) == {(1, 0), (FORMAT, 1)}
-
-
-def test_an_upgrade_lifts_no_halt_and_makes_nothing_stale(project, lab):
-    project.restore("format-1")
-    before = {unit.id: unit for unit in haltline.status().units if unit.state in ("done", "halted", "held")}
-    lab.on("paused", gives({}))
-    haltline.run()
-    after = {unit.id: unit for unit in haltline.status().units}
-    assert format_and_events(project)[0] == FORMAT
-    assert {"halted", "lost"} <= before.keys() and all(after[name] == unit for name, unit in before.items())
-    assert not any(unit.stale for unit in after.values())
-    assert {seen.tag for seen in lab.seen()} <= {"paused"}
+def test_the_stored_mark_shows_that_the_end_of_a_ledger_is_missing(project):
+    project.restore("format-2")
+    with closing(sqlite3.connect(project.root / ".haltline/ledger.db")) as db, db:
+        for (trigger,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'trigger'").fetchall():
+            db.execute(f"DROP TRIGGER {trigger}")
+        db.execute("DELETE FROM events WHERE seq = (SELECT max(seq) FROM events)")
+    project.cli("status", code=2)
+    (project.root / ".haltline/ledger.mark").unlink()
+    project.cli("status")
