@@ -15,7 +15,9 @@ from haltline.planner.workspace.write import Writer
 from haltline.runs.storage.ledger import Ledger
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["openai", "haltline.planner.engine.open", "haltline.planner.commands.run", "pytest"])
+FORKS.set_forkserver_preload(
+    ["anthropic", "openai", "haltline.planner.engine.open", "haltline.planner.commands.run", "pytest"]
+)
 
 
 def run_until(step, root, environ, command="run"):

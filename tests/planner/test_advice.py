@@ -9,7 +9,6 @@ from lab import Raw, Says, gives, writes
 from project import brief, rows
 
 import haltline
-from haltline.planner.commands.queries import halts
 from haltline.planner.rules.advising.cures import generous_limit
 from haltline.planner.rules.advising.plan_edits import ONLY_THIS_FILE
 
@@ -64,9 +63,7 @@ def test_a_resend_that_failed_gives_way_to_another_model(project, lab):
     assert "--model lab/big" in haltline.resume(resend=True).next[0]
 
 
-def test_one_unit_of_a_very_large_brief_is_advised_from_a_sample(project, lab, monkeypatch):
-    monkeypatch.setattr(halts, "_READ_WHOLE", 20)
-    monkeypatch.setattr(halts, "_SAMPLE", 10)
+def test_the_advice_for_one_row_counts_those_that_halted_alike_and_those_that_are_done(project, lab):
     project.plan(rows(list(range(30))), roles=with_models(project, "lab/big"), on_halt="continue")
     lab.on("row", lambda seen: Says("No.") if row_of(seen) in (5, 6, 7) else gives({}))
     haltline.run()
@@ -75,7 +72,7 @@ def test_one_unit_of_a_very_large_brief_is_advised_from_a_sample(project, lab, m
         "the 3 such units of row" in first.text
         and "row --kind invalid_json --cause prose --model lab/big" in first.command
     )
-    assert "about 27 done units stale" in edit.text
+    assert "27 done units stale" in edit.text
 
 
 def test_a_brief_that_mostly_fails_is_to_be_rewritten(project, lab):
