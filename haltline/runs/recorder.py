@@ -1,6 +1,6 @@
 """The one way to write a plan's record: each event goes into the ledger, into the state, and to the listeners.
 
-All that is recorded in one turn of the event loop shares one time and one commit. Whoever is about to act on the
+All that is recorded within a few turns of the event loop shares one time and one commit. Whoever is about to act on the
 world awaits `durable` first, so that the record of the act is on disk before the act.
 """
 
@@ -21,6 +21,10 @@ from haltline.runs.index.paged import PagedState
 from haltline.runs.storage.ledger import Ledger
 
 Listener = Callable[[str, ev.Event], None]
+
+# A reply takes several turns to get from its socket to the record, and its successor to the gate. Waiting for those
+# lets more units share a commit. An idle loop makes these turns in microseconds.
+_TURNS_PER_COMMIT = 8
 
 
 class Recorder:
@@ -94,7 +98,13 @@ class Recorder:
         if not self._commit_is_due:
             self._commit_is_due = True
             self._now = time.time()
-            self._loop.call_soon(self._flush)
+            self._flush_after(_TURNS_PER_COMMIT)
+
+    def _flush_after(self, turns: int) -> None:
+        if turns:
+            self._loop.call_soon(self._flush_after, turns - 1)
+        else:
+            self._flush()
 
     def _flush(self) -> None:
         waiting, self._waiting = self._waiting, []

@@ -159,6 +159,7 @@ class IndexFile:
         if self._failure:
             raise self._failure
         try:
+            self._begin()
             return self._db.execute(query, values).fetchall()
         except _ERRORS as error:
             raise self._explained(error) from error
@@ -169,11 +170,15 @@ class IndexFile:
         try:
             if not self._may_write:
                 self._become_private()
-            if not self._db.in_transaction:
-                self._db.execute("BEGIN")
+            self._begin()
             self._db.executemany(query, values)
         except _ERRORS as error:
             raise self._explained(error) from error
+
+    def _begin(self) -> None:
+        """Also for reading, since taking and dropping SQLite's locks would be most of the cost of a short query."""
+        if not self._db.in_transaction:
+            self._db.execute("BEGIN")
 
     def _become_private(self) -> None:
         copy = sqlite3.connect("", isolation_level=None)
