@@ -15,6 +15,8 @@ from harness import HALTLINE, bench, table
 from job import TROUBLE
 from tickets import Tickets
 
+from haltline.protocol import limits
+
 ROW_BYTES = 750
 HALTED = 7  # three to skip, three to call done, and one to inspect and experiment on
 RESULT = {"category": "billing", "urgent": False, "reason": "Settled on the phone."}
@@ -109,8 +111,11 @@ class Measures:
         if plans:
             self.questions(small, plans[-1])
             self.listings(plans[-1])
+            self.idle_resume(plans[-1])
             self.decisions(small, plans[-1])
-            self.new_rows(plans[-1])
+        # A plan at the limit is refused when it gains a row.
+        if with_room := [plan for plan in plans if plan.units + 2 <= limits.UNITS]:
+            self.new_rows(with_room[-1])
 
     def runs(self, small, sizes):
         """The plans whose run worked. The smallest plan's CPU stands for that of starting up."""
@@ -174,6 +179,12 @@ class Measures:
                 measured = plan.command(*words, says=f"row:{plan.units - 1}")
                 printed = size_of(plan.output) / 1e6
                 show(measure, f"{measured.wall:.1f} s, {measured.megabytes:.0f} MB, for {printed:,.0f} MB of output")
+
+    def idle_resume(self, plan):
+        measure = f"resume with nothing to send, at {plan.units:,}"
+        with self.apart(measure):
+            measured = plan.command("resume", says="halted")
+            show(measure, f"{measured.wall:.1f} s, {measured.megabytes:.0f} MB")
 
     def new_rows(self, plan):
         for where, add in (("at the end", plan.append_row), ("at the top", plan.insert_row)):
