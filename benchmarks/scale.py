@@ -1,7 +1,7 @@
 """What a plan's size costs in CPU, memory, disk and waiting: uv run benchmarks/scale.py [SIZE ...]
 
 Each result is printed as soon as it is known. The smallest size is what the commands are compared with, and the second
-is what CPU per unit is compared with. A million rows take about half an hour, and some GB under TMPDIR.
+is what CPU per unit is compared with. A million rows take over an hour, and some GB under TMPDIR.
 """
 
 import argparse
