@@ -18,7 +18,7 @@ from haltline.subagents.senders import lean, platforms
 from haltline.subagents.senders.keys import FixedKey, KeySource
 
 # Given outright, since for each request the SDK would copy a default, and draw a key for retries that it never makes.
-_SENT_ONCE = {"max_retries": 0, "idempotency_key": "", "params": {}, "timeout": None}
+_SENT_ONCE = {"max_retries": 0, "idempotency_key": "", "params": {}}
 
 
 class Post(Protocol):
