@@ -68,10 +68,8 @@ def test_the_advice_for_one_row_counts_those_that_halted_alike_and_those_that_ar
     lab.on("row", lambda seen: Says("No.") if row_of(seen) in (5, 6, 7) else gives({}))
     haltline.run()
     first, edit, *_ = haltline.inspect("row:5").advice
-    assert (
-        "the 3 such units of row" in first.text
-        and "row --kind invalid_json --cause prose --model lab/big" in first.command
-    )
+    assert "the 3 such units of row" in first.text
+    assert "experiment row --cause prose --model lab/big" in first.command
     assert "27 done units stale" in edit.text
 
 
