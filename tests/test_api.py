@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import pandas
 import pydantic
@@ -125,7 +126,7 @@ def test_a_dataframe_goes_in_and_comes_back_with_its_results(project, lab, place
 
 
 @pytest.mark.parametrize(("times", "state"), [(1, "done"), (2, "halted")])
-def test_interrupting_a_notebooks_cell_is_like_ctrl_c(project, lab, times, state):
+def test_interrupting_a_notebooks_cell_is_like_ctrl_c(project, lab, monkeypatch, times, state):
     project.plan(question("a"), question("b", needs=["a"]))
     answer = threading.Event()
 
@@ -139,6 +140,16 @@ def test_interrupting_a_notebooks_cell_is_like_ctrl_c(project, lab, times, state
         elif event.type == "notice":
             answer.set()
 
+    pass_on = asyncio.BaseEventLoop.call_soon_threadsafe
+
+    def pass_on_and_linger(*arguments, **keywords):
+        """So that the second interrupt comes while the first is still being passed on."""
+        handle = pass_on(*arguments, **keywords)
+        if threading.current_thread() is threading.main_thread():
+            time.sleep(0.2)
+        return handle
+
+    monkeypatch.setattr(asyncio.BaseEventLoop, "call_soon_threadsafe", pass_on_and_linger)
     lab.on("a", interrupt_and_wait)
     with pytest.raises(KeyboardInterrupt):
         in_a_notebook(lambda: haltline.run(on_event=on_event))

@@ -35,12 +35,16 @@ def block_on(work: Coroutine[Any, Any, T], emit: Callable[[Event], None] | None)
 
     with ThreadPoolExecutor(1, "haltline") as thread:
         outcome = thread.submit(contextvars.copy_context().run, run_to_end, interruptible(), emit)
+        was_interrupted = False
         while not outcome.done():
             try:
+                if was_interrupted:  # passed on inside the `try`, because the next Ctrl-C can come meanwhile
+                    was_interrupted = False
+                    with suppress(RuntimeError):  # its loop has just closed
+                        on_interrupt.result()()
                 wait([outcome], timeout=0.2)  # on Windows, Ctrl-C does not end a wait
             except KeyboardInterrupt:
-                with suppress(RuntimeError):  # its loop has just closed
-                    on_interrupt.result()()
+                was_interrupted = True
         return outcome.result()
 
 
