@@ -135,9 +135,11 @@ def test_interrupting_a_notebooks_cell_is_like_ctrl_c(project, lab, monkeypatch,
         return Says(gives({}).text, after=answer)
 
     def on_event(event):
-        if event.type == "notice" and times == 2:
+        if event.type != "notice" or "Interrupt again" not in event.text:
+            return
+        if times == 2:
             os.kill(os.getpid(), signal.SIGINT)
-        elif event.type == "notice":
+        else:
             answer.set()
 
     pass_on = asyncio.BaseEventLoop.call_soon_threadsafe
