@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -29,6 +30,17 @@ PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH",
 _FOR_THE_HUB = ("HF_HUB_", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "XDG_CACHE_HOME", "HOME", "HTTPS_PROXY", "https_proxy")
 HUB = {name: os.environ[name] for name in os.environ if name.startswith(_FOR_THE_HUB)}
 HUB |= {"PATH": PATH, "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for a disk, a deadline or another process."""
+    return (os.cpu_count() or 1) + 1
+
+
+def pytest_collection_finish():
+    """The SDKs' classes are millions of objects, which every full collection of garbage would go through again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -24,6 +24,8 @@ def client_settings(url: str) -> dict[str, Any]:
     }
     if address.scheme == "https" or not is_local:
         settings["verify"] = _certificates()
+    else:  # no TLS is spoken, and the client would otherwise spend 40 ms on reading the system's certificates
+        settings["verify"] = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     return settings
 
 

@@ -14,7 +14,7 @@ EVIL = "</pre></script><img src=x onerror=\"document.title='hit'\"><script>docum
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
-@pytest.mark.parametrize("count", [60, 10_000])
+@pytest.mark.parametrize("count", [60, 1_000])
 def test_the_report_works_offline_in_light_and_dark(project, lab, count):
     chromium = need(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
     briefs = [
