@@ -245,12 +245,9 @@ def _check_inputs(brief: Brief) -> Iterator[Problem]:
         value = brief.inputs[name]
         if "\0" in value or len(value.encode()) > shell.MOST_BYTES:
             yield place.problem(f'verify cannot be given "{name}", which has a NUL or over {shell.MOST_BYTES:,} bytes')
-        elif number in script.reparsed and not shell.PLAIN.fullmatch(value):
-            yield place.problem(
-                f'{script.reparsed[number]} in verify could take the input "{name}" for code',
-                "only letters, digits and _@%+=:,./- are safe there. Pass it as an argument, as in "
-                f"""sh -c 'grep -e "$1" notes' sh {slot[0]}""",
-            )
+        elif (parser := script.reparsed.get(number)) and not parser.takes(value):
+            message = f'{parser.name} in verify could take the input "{name}" for code'
+            yield place.problem(message, parser.advice(slot[0]))
 
 
 def check_rework(brief: Brief, briefs: Mapping[str, Brief]) -> Iterator[Problem]:

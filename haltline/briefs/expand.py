@@ -239,12 +239,11 @@ def _check_for_verify(brief: Brief, item: Any) -> None:
             raise _BadItem("has a NUL character, which verify cannot be given", from_file)
         if len(value.encode()) > shell.MOST_BYTES:
             raise _BadItem(f"has a value of over {shell.MOST_BYTES:,} bytes, which verify cannot be given", from_file)
-        if number in script.reparsed and not shell.PLAIN.fullmatch(value):
+        if (parser := script.reparsed.get(number)) and not parser.takes(value):
             shown = json.dumps(value[:60], ensure_ascii=False)
             raise _BadItem(
-                f"has the value {shown}, which {script.reparsed[number]} in verify could take for code",
-                "only letters, digits and _@%+=:,./- are safe there. Pass it as an argument, as in "
-                f"""sh -c 'grep -e "$1" notes' sh {{{{ item.text }}}}, or {from_file}""",
+                f"has the value {shown}, which {parser.name} in verify could take for code",
+                f"{parser.advice(script.slots[number][0])}, or {from_file}",
             )
 
 

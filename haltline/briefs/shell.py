@@ -4,8 +4,8 @@ A value is never part of the script that the shell reads. It goes into an enviro
 reference to that variable, which the shell expands and does not parse. So the rough reading of the command that is made
 here cannot turn a value into code.
 
-That protection ends where the command hands text to a second shell, as `sh -c` and `eval` do. `Script.reparsed` names
-the slots that can get there, and their values must be plain.
+That protection ends where the command hands text to a second shell, as `sh -c` and `eval` do, or to an interpreter, as
+`python -c` does. `Script.reparsed` names the slots that can get there, and their values must be plain.
 """
 
 import re
@@ -14,10 +14,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import dropwhile
+from typing import NamedTuple
 
+from haltline.briefs import interpreters
 from haltline.briefs.slots import ITEM
 
-PLAIN = re.compile(r"[\w@%+=:,./-]+")
 MOST_BYTES = 131_000  # Linux passes a program no longer text
 
 _OTHER_TOKENS = r"\\.?|\$\(|\|\||[<>]&|."
@@ -28,10 +29,29 @@ _KEYWORDS = {"!", "{", "if", "then", "elif", "else", "while", "until", "do", "co
 # Programs that run the program that a later word names.
 _WRAPPERS = {"env", "timeout", "nice", "ionice", "nohup", "setsid", "stdbuf", "sudo", "doas", "xargs", "find", "flock"}
 _WRAPPERS |= {"busybox", "chroot", "unshare", "sshpass", "docker", "podman", "kubectl"}
+_WRAPPERS |= {"uv", "uvx", "poetry", "pipenv", "pdm", "hatch", "conda", "pixi", "npx", "pnpm", "yarn", "bundle"}
 # These take any of their arguments for shell code. The last four do so through bash's arithmetic.
 _EVALUATORS = {"eval", "trap", "alias", "ssh", "watch", "parallel", "let", "declare", "typeset", "(("}
 _COMPARISONS = {"-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-v"}
 _WITH_COMMAND_OPTION = {"su", "runuser", "sg", "flock", "script", "nix-shell"}
+
+
+class Parser(NamedTuple):
+    """A program that would read a slot's value as code."""
+
+    name: str
+    is_shell: bool
+
+    def takes(self, value: str) -> bool:
+        """A sign that means nothing to a shell, such as + or a comma, is an operator in other languages."""
+        return bool(re.fullmatch(r"[\w@%+=:,./-]+" if self.is_shell else r"[\w./]+", value))
+
+    def advice(self, slot: str) -> str:
+        if self.is_shell:
+            safe, example = "_@%+=:,./-", "sh -c 'grep -e \"$1\" notes' sh"
+        else:
+            safe, example = "_./", "python3 -c 'import sys; print(sys.argv[1])'"
+        return f"only letters, digits and {safe} are safe there. Pass it as an argument, as in {example} {slot}"
 
 
 @dataclass(frozen=True)
@@ -40,7 +60,7 @@ class Script:
     pattern: re.Pattern[str]  # of the slots that are filled
     slots: tuple[re.Match[str], ...]
     quotes: tuple[str, ...]  # the quote, if any, that is open at each slot
-    reparsed: dict[int, str]  # slots by number, each with the program that would parse its value
+    reparsed: dict[int, Parser]  # by the slot's number
 
     def shown(self, values: Sequence[str]) -> str:
         """The command as a person would type it. Stored fingerprints hold this text, so it must never change."""
@@ -48,7 +68,7 @@ class Script:
         return self._filled([quote + shlex.quote(value) + quote for quote, value in pairs])
 
     def runnable(self, values: Sequence[str]) -> tuple[str, dict[str, str]]:
-        """The script for /bin/sh, and the variables that it needs."""
+        """The script for the shell, and the variables that it needs."""
         variables = {f"HALTLINE_SLOT_{number}": value for number, value in enumerate(values, 1)}
         references = []
         for name, quote in zip(variables, self.quotes, strict=True):
@@ -153,26 +173,51 @@ def _read(text: str, pattern: re.Pattern[str] = ITEM) -> tuple[list[_Command], l
     return commands, quotes
 
 
-def _reparsed(text: str, commands: list[_Command], pattern: re.Pattern[str]) -> dict[int, str]:
+def _reparsed(text: str, commands: list[_Command], pattern: re.Pattern[str]) -> dict[int, Parser]:
     every_slot = range(len(pattern.findall(text)))
     if re.search(r"\$\(.*\bcase\b.*\bin\b.*\{\{", text, re.DOTALL):  # its unpaired brackets mislead `_read`
-        return dict.fromkeys(every_slot, '"case" inside $(...)')
-    found: dict[int, str] = {}
+        return dict.fromkeys(every_slot, Parser('"case" inside $(...)', is_shell=False))
+    found: dict[int, Parser] = {}
     for command in commands:
-        for program, code, takes_more in _second_shells(command):
+        for parser, code, takes_more in _parsers(command):
             slots = [slot for word in code for slot in word.slots]
             if takes_more or any(word.has_variable for word in code):
                 is_compound = re.search(r"\(\s*\)|[})]\s*\||\b(?:done|fi|esac)\s*\|", pattern.sub("", text))
                 slots += every_slot if is_compound else _passed_on(commands)
-            if any(_runs_what_it_is_given(word.text) for word in code):
+            if parser.is_shell and any(_runs_what_it_is_given(word.text) for word in code):
                 slots += [slot for word in command.words for slot in word.slots] + _passed_on(commands)
-            found |= dict.fromkeys(slots, program)
+            strictest = _interpreter_in(code) if parser.is_shell else parser
+            for slot in slots:
+                if slot not in found or found[slot].is_shell:
+                    found[slot] = strictest or parser
     return found
 
 
-def _second_shells(command: _Command) -> Iterator[tuple[str, list[_Word], bool]]:
-    """Each one's name, the words that it takes for code, and whether it takes code from its input as well."""
+def _parsers(command: _Command) -> Iterator[tuple[Parser, list[_Word], bool]]:
+    """Each comes with the words that it takes for code, and with whether it takes code from its input as well."""
     words = list(dropwhile(lambda word: word.text in _KEYWORDS or _ASSIGNMENT.match(word.text), command.words))
+    for name, code, takes_more in _second_shells(words):
+        yield Parser(name, is_shell=True), code, takes_more
+    for place, word in enumerate(words):
+        rest = words[place + 1 :]
+        is_run = place == 0 or words[0].program in _WRAPPERS
+        if is_run and (found := interpreters.code_of(word.program, [each.text for each in rest])):
+            code = [rest[number] for number in found.arguments]
+            is_filled_in = words[0].program == "xargs" and any(each.text[:2] in ("-I", "-i") for each in words[:place])
+            yield Parser(found.name, is_shell=False), code, found.reads_input or is_filled_in
+
+
+def _interpreter_in(code: list[_Word]) -> Parser | None:
+    """A second shell's script, which may start at any of these words, may put a value into an interpreter's code."""
+    scripts = (" ".join(word.text for word in code[start:]) for start in range(len(code)))
+    for command in (command for text in scripts for command in _read(text)[0]):
+        for parser, words, _ in _parsers(command):
+            if found := _interpreter_in(words) if parser.is_shell else parser:
+                return found
+    return None
+
+
+def _second_shells(words: list[_Word]) -> Iterator[tuple[str, list[_Word], bool]]:
     for place, word in enumerate(words):
         name, rest = word.program, words[place + 1 :]
         is_run = place == 0 or words[0].program in _WRAPPERS
@@ -220,9 +265,11 @@ def _passed_on(commands: list[_Command]) -> list[int]:
 
 
 def _runs_what_it_is_given(code: str) -> bool:
-    """Whether a second shell's script hands its variables or its input to a third."""
+    """Whether a second shell's script hands its variables or its input on as code."""
     for command in _read(code)[0]:
-        for _, words, takes_more in _second_shells(command):
-            if takes_more or any(word.has_variable or _runs_what_it_is_given(word.text) for word in words):
+        for parser, words, takes_more in _parsers(command):
+            if takes_more or any(word.has_variable for word in words):
+                return True
+            if parser.is_shell and any(_runs_what_it_is_given(word.text) for word in words):
                 return True
     return False

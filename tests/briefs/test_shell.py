@@ -100,6 +100,62 @@ def test_a_value_that_no_second_shell_parses_is_free(text):
     assert script(text).reparsed == {}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "python3 -c \"x = '@'\"",
+        "uv run --frozen python -W error -Bc 'print(@)'",
+        '.venv/bin/python3.12 -c"print(@)"',
+        "node --eval='f(@)'",
+        "npx tsx -e 'f(@)'",
+        "deno eval 'f(@)'",
+        "perl -lne 'print if /@/' file",
+        "awk -F , '$1 == \"@\"' file",
+        "sed -n '/@/p' file",
+        "jq -e --arg a b '.name == \"@\"' file",
+        "psql -h db shop -tc \"select '@'\"",
+        "sqlite3 shop.db \"select '@'\"",
+        "mysql shop --execute=@",
+        "make test NAME=@",
+        "echo 'print(@)' | python3",
+        "echo @ | psql shop > log",
+        "echo @ | xargs -I{} python -c 'print({})'",
+        'x=@; python -c "print($x)"',
+        "sh -c \"python -c 'print(@)'\"",
+        "ssh host python -c \"'print(@)'\"",
+        "sh -c 'python -c \"print($1)\"' sh @",
+    ],
+)
+def test_in_an_interpreters_code_a_value_holds_no_operator(text):
+    parser = script(text).reparsed[0]
+    assert [parser.takes(value) for value in ("src/café_1.py", "1+1", "a,b", "a-b", "'")] == [True] + [False] * 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "python -c 'import sys; print(sys.argv[1])' @",
+        "python check.py -c @",
+        "python -m pytest -c pytest.ini -k @",
+        "echo @ | python check.py",
+        "echo @ | python -c 'input()'",
+        "X=@ node -e 'process.env.X'",
+        "node --test @",
+        "awk -v name=@ '$1 == name' file",
+        "awk '{print $1}' @",
+        "echo @ | awk -f check.awk",
+        "sed -n 1p @",
+        "jq -e --arg name @ '.name == $name' file",
+        "psql -v name=@ -f check.sql",
+        "sqlite3 @ 'select 1'",
+        "make @",
+        "grep python -c @",
+    ],
+)
+def test_an_interpreters_data_is_free(text):
+    assert script(text).reparsed == {}
+
+
 def test_the_text_in_stored_fingerprints_stays_as_it_is():
     shown = script('a @ "@" \'@\' "$(b @)"').shown(["x y", "x y", "it's", "z"])
     assert shown == "a 'x y' \"\"'x y'\"\" '''it'\"'\"'s''' \"$(b z)\""
@@ -107,8 +163,13 @@ def test_the_text_in_stored_fingerprints_stays_as_it_is():
 
 @pytest.mark.parametrize(
     ("verify", "value", "said"),
-    [('sh -c "echo @"', "$(touch ran)", "sh -c in verify"), ("echo @", "\0", "NUL"), ("echo @", "x" * 140_000, "over")],
-    ids=["code", "nul", "long"],
+    [
+        ('sh -c "echo @"', "$(touch ran)", "sh -c in verify"),
+        ("python -c 'print(@)'", "1-1", "python -c in verify"),
+        ("echo @", "\0", "NUL"),
+        ("echo @", "x" * 140_000, "over"),
+    ],
+    ids=["shell", "interpreter", "nul", "long"],
 )
 def test_a_row_that_verify_cannot_take_is_refused_by_its_line(project, lab, verify, value, said):
     project.write("rows.jsonl", f'"plain"\n"{value}"\n'.replace("\0", "\\u0000"))
