@@ -13,7 +13,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from haltline.planner.workspace import process
 from haltline.planner.workspace.copies import private_copy, why_no_copies
 from haltline.planner.workspace.read import Files
 from haltline.planner.workspace.sandbox import unconfined_command
@@ -21,6 +20,7 @@ from haltline.protocol.events import Change
 from haltline.protocol.secrets import Secrets
 from haltline.runs.contents import Contents
 from haltline.runs.storage.ledger import in_memory
+from haltline.system import watched
 
 FILES, TRACKED, PER_FOLDER = 50_000, 1_000, 50
 
@@ -39,7 +39,7 @@ async def one_copy(root, contents):
     began = time.perf_counter()
     async with private_copy(Files(root), contents, [Change("src/0/0.py", None, contents.put(b"new"))]) as copy:
         argv = [*unconfined_command(root, copy.mount), "--", "cat", "src/0/0.py"]
-        assert await process.run(argv, root, {"PATH": os.defpath}, 60, end_daemons=True) == (0, "new")
+        assert await watched.run(argv, root, {"PATH": os.defpath}, 60, end_daemons=True) == (0, "new")
         assert await copy.side_effects(["src/"]) == []
     return time.perf_counter() - began
 

@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import subprocess
 import sys
 import tempfile
 from importlib.resources import files
@@ -13,6 +12,7 @@ from typing import NamedTuple
 from haltline import api
 from haltline.protocol.errors import need_extra
 from haltline.protocol.results import Status
+from haltline.system import process
 from haltline.views.text import console, say, text
 
 
@@ -88,8 +88,7 @@ def _plan_text(model: str, is_local: bool) -> str:
 def _run(args: list[str], folder: Path) -> int:
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     command = [sys.executable, "-P", "-m", "haltline", *args]
-    with subprocess.Popen(command, cwd=folder, env={**os.environ, "PATH": path}) as child:
-        return child.wait()
+    return process.in_the_terminal(command, folder, {**os.environ, "PATH": path})
 
 
 def _went_as_told(step: _Step, exit_code: int, status: Status) -> bool:

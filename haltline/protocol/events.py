@@ -74,7 +74,28 @@ class Change(Struct, frozen=True, omit_defaults=True):
     path: str
     before: str | None
     after: str | None
-    mode: int | None = None
+    mode: int | None = None  # the one that the file had or, if it is new, that it gets
+    new_mode: int | None = None  # only if the change gives another to a file that was there
+
+    @property
+    def is_empty(self) -> bool:
+        return self.before == self.after and self.new_mode is None
+
+    def inverse(self) -> "Change":
+        if self.new_mode is None:
+            return Change(self.path, self.after, self.before, self.mode)
+        return Change(self.path, self.after, self.before, self.new_mode, self.mode)
+
+    def followed_by(self, later: "Change") -> "Change":
+        """This returns both steps as one."""
+        last_mode = later.mode if later.before is None else later.new_mode
+        if self.before is None:
+            return Change(self.path, None, later.after, self.mode if last_mode is None else last_mode)
+        first_mode = later.mode if self.mode is None else self.mode
+        if last_mode is None:
+            last_mode = self.new_mode
+        has_new_mode = later.after is not None and last_mode != first_mode
+        return Change(self.path, self.before, later.after, first_mode, last_mode if has_new_mode else None)
 
 
 class Quote(Struct, frozen=True, omit_defaults=True):

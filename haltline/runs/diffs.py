@@ -12,14 +12,12 @@ _CONTEXT = 3
 def unified(changes: Iterable[Change], read: Callable[[str], str]) -> str:
     """In the form that `git apply` reads. `read` gives a stored file as text. It touches nothing else."""
     out = []
-    for change in changes:
+    for change in filter(is_seen_by_git, changes):
         before, after = (read(name) if name else "" for name in (change.before, change.after))
         old, new = (f"{side}/{change.path}" for side in "ab")
         out.append(f"diff --git {old} {new}\n")
-        if change.before is None or change.after is None:
-            mode = "100755" if (change.mode or 0) & 0o100 else "100644"
-            out.append(f"{'deleted' if change.before else 'new'} file mode {mode}\n")
-        if "\0" in before or "\0" in after:
+        out += mode_lines(change)
+        if before != after and ("\0" in before or "\0" in after):
             out.append(f"Binary files {old} and {new} differ\n")
             continue
         names = (old if change.before else "/dev/null", new if change.after else "/dev/null")
@@ -27,6 +25,21 @@ def unified(changes: Iterable[Change], read: Callable[[str], str]) -> str:
             out.append("--- {}\n+++ {}\n".format(*names))
         out += hunks(before, after)
     return "".join(out)
+
+
+def is_seen_by_git(change: Change) -> bool:
+    """Of a file's mode, git knows only whether it is executable."""
+    return change.before != change.after or bool(mode_lines(change))
+
+
+def mode_lines(change: Change) -> list[str]:
+    """These are the lines of a patch that say what becomes of the file's mode."""
+    old, new = ("100755" if (mode or 0) & 0o100 else "100644" for mode in (change.mode, change.new_mode))
+    if change.before is None or change.after is None:
+        return [f"{'deleted' if change.before else 'new'} file mode {old}\n"]
+    if change.new_mode is None or old == new:
+        return []
+    return [f"old mode {old}\n", f"new mode {new}\n"]
 
 
 def hunks(before: str, after: str) -> Iterator[str]:
@@ -40,10 +53,10 @@ def combined(earlier: Iterable[Change], later: Iterable[Change]) -> tuple[Change
     for change in later:
         first = whole.get(change.path)
         if first and first.after == change.before:
-            whole[change.path] = Change(change.path, first.before, change.after, first.mode)
+            whole[change.path] = first.followed_by(change)
         else:
             whole[change.path] = change
-    return tuple(change for change in whole.values() if change.before != change.after)
+    return tuple(change for change in whole.values() if not change.is_empty)
 
 
 def _hunks(old: list[str], new: list[str]) -> Iterator[str]:

@@ -58,6 +58,7 @@ def apply(history: UnitHistory, at: float, event: ev.Event) -> None:
             _close_ticket(history, at, LEFT_THE_PLAN)
             _enter(history, "pending", None)
         case ev.Committed():
+            history.committed = history.done.changes if history.done else ()
             history.is_committed = True
             history.owes_commit = False
         case _:

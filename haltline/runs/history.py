@@ -42,6 +42,7 @@ class UnitHistory(Struct, weakref=True):
     folders_made: tuple[str, ...] = ()  # by its standing work
     owes_commit: bool = False
     is_committed: bool = False  # since it was last done
+    committed: tuple[ev.Change, ...] = ()  # its whole change, as of its last commit
     withdrawn: bool = False  # the changes in `done` are no longer in the files
     times_settled: int = 0  # as done or skipped, since the plan last started over
 

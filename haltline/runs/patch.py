@@ -9,7 +9,7 @@ from string import ascii_lowercase, ascii_uppercase
 
 from haltline.protocol import events as ev
 from haltline.protocol.events import Change
-from haltline.runs.diffs import hunks
+from haltline.runs.diffs import hunks, is_seen_by_git, mode_lines
 
 _LENGTHS = ascii_uppercase + ascii_lowercase  # how a line of a binary patch says how many bytes it holds
 
@@ -33,7 +33,7 @@ class NetChange:
 
     @property
     def changes(self) -> list[Change]:
-        return [change for _, change in sorted(self._files.items()) if change.before != change.after]
+        return [change for _, change in sorted(self._files.items()) if is_seen_by_git(change)]
 
     def withdraw(self, unit_id: str) -> None:
         self._done(unit_id, ())
@@ -44,23 +44,23 @@ class NetChange:
             self._standing[unit_id] = now
         for path, old in earlier.items():
             if path not in now and self._files[path].after == old.after:
-                self._step(Change(path, old.after, old.before, old.mode))
+                self._step(old.inverse())
         for path, change in now.items():
             last = earlier.get(path)
             if last is None or last.before != change.before:
                 self._step(change)
-            elif last.after != change.after:  # it went on from its own earlier work
-                self._step(Change(path, last.after, change.after, change.mode))
+            elif last != change:  # it went on from its own earlier work
+                self._step(last.inverse().followed_by(change))
 
     def _step(self, change: Change) -> None:
         so_far = self._files.get(change.path)
-        if so_far is None or so_far.before == so_far.after:
+        if so_far is None or so_far.is_empty:
             self._files[change.path] = change
             self.edited_between.discard(change.path)
             return
         if so_far.after != change.before:
             self.edited_between.add(change.path)
-        self._files[change.path] = Change(change.path, so_far.before, change.after, so_far.mode)
+        self._files[change.path] = so_far.followed_by(change)
 
 
 def patch(changes: Iterable[Change], read: Callable[[str], bytes]) -> str:
@@ -71,9 +71,9 @@ def _file(change: Change, read: Callable[[str], bytes]) -> Iterator[str]:
     before, after = (read(name) if name else None for name in (change.before, change.after))
     old, new = (_quoted(f"{side}/{change.path}") for side in "ab")
     yield f"diff --git {old} {new}\n"
-    if before is None or after is None:
-        mode = "100755" if (change.mode or 0) & 0o100 else "100644"
-        yield f"{'new' if before is None else 'deleted'} file mode {mode}\n"
+    yield from mode_lines(change)
+    if before == after:
+        return
     old_text, new_text = _text(before or b""), _text(after or b"")
     if old_text is None or new_text is None:
         yield f"index {_blob_id(before)}..{_blob_id(after)}\nGIT binary patch\n"

@@ -20,12 +20,12 @@ from project import KEY, REPOSITORY, brief, need, until
 from haltline.briefs.load import load
 from haltline.planner.engine import workplace as module
 from haltline.planner.engine.open import open_engine
-from haltline.planner.workspace import process
 from haltline.planner.workspace.agents import changes, running, why_no_agent_sandbox
 from haltline.protocol import events as ev
 from haltline.protocol.errors import StorageError
 from haltline.protocol.faults import Faulted
 from haltline.subagents.coding.workplace import Launch
+from haltline.system import watched
 
 COMMIT = "git init -q; git add -A; git -c user.name=t -c user.email=t@example.invalid commit -qm first"
 NOBODY = 65534
@@ -439,7 +439,7 @@ def test_an_ordinary_user(desk):
         pytest.skip("needs a Python that any user can run")
     desk.run("touch build.log")  # imports all that is needed, from where only root may read
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
-        desk.sh(f"rm -r .haltline; cp -r . {home}/work; cp {process._REAPER[-1]} {running._STARTER} {home}")
+        desk.sh(f"rm -r .haltline; cp -r . {home}/work; cp {watched._REAPER[-1]} {running._STARTER} {home}")
         desk.sh(f"chown -R {NOBODY}:{NOBODY} {home}")
         if (child := os.fork()) == 0:
             try:
@@ -448,7 +448,7 @@ def test_an_ordinary_user(desk):
                 os.setuid(NOBODY)
                 os.environ.update(HOME=home, PATH=os.defpath)
                 tempfile.tempdir, sys.executable = home, "/usr/bin/python3"
-                process._REAPER = (sys.executable, "-I", "-S", f"{home}/reaper.py")
+                watched._REAPER = (sys.executable, "-I", "-S", f"{home}/reaper.py")
                 running._STARTER = Path(home, "starter.py")
                 as_an_ordinary_user(Desk(Path(home, "work")))
                 os._exit(0)

@@ -17,7 +17,6 @@ from project import brief, is_alive, until
 from haltline import api
 from haltline.briefs.expand import Unit
 from haltline.briefs.load import load
-from haltline.planner.workspace import process
 from haltline.planner.workspace.copies import private_copy, remove_leftover_copies, why_no_copies
 from haltline.planner.workspace.read import Files
 from haltline.planner.workspace.verify import verify
@@ -26,6 +25,7 @@ from haltline.protocol.digest import digest
 from haltline.protocol.errors import StorageError
 from haltline.protocol.events import Change
 from haltline.protocol.faults import Faulted
+from haltline.system import watched
 
 NOBODY = 65534
 GIT = "git -c user.name=t -c user.email=t@example.com"
@@ -106,14 +106,14 @@ def test_an_ordinary_user_gets_the_same(bench, sandbox):
     shows_changes_and_keeps_writes(bench, sandbox)  # imports all that is needed, from where only root may read
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
         os.chown(home, NOBODY, NOBODY)
-        reaper = shutil.copy(process._REAPER[-1], home)
+        reaper = shutil.copy(watched._REAPER[-1], home)
         if (child := os.fork()) == 0:
             try:
                 os.setgroups([])
                 os.setgid(NOBODY)
                 os.setuid(NOBODY)
                 tempfile.tempdir = home
-                process._REAPER = ("/usr/bin/python3", "-I", "-S", reaper)
+                watched._REAPER = ("/usr/bin/python3", "-I", "-S", reaper)
                 theirs = Bench(Path(home, "work"))
                 assert why_no_copies(theirs.root) is None
                 shows_changes_and_keeps_writes(theirs, sandbox)

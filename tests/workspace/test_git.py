@@ -120,16 +120,76 @@ def test_a_file_edited_since_is_named_one_last_time(repo, lab):
     repo.cli("resume")
 
 
-def test_only_a_commit_with_earlier_edits_warns_of_them(repo, lab):
-    make(repo, "a.txt", "b.txt")
+def lines(top, bottom, end="\n"):
+    return end.join([top, *"12345", bottom, ""])
+
+
+@pytest.fixture
+def typed(repo, lab):
+    """A person has changed the last line of a.txt, and unit "a" is about to change its first."""
+    repo.write("a.txt", lines("old", "old"))
     repo.git("add", ".")
     repo.git("commit", "-qm", "start")
-    repo.write("a.txt", "mine\n")
-    repo.plan(brief("a"), brief("b"))
-    lab.on("a", writes({"a.txt": "mine\nmore\n"}))
-    lab.on("b", writes({"b.txt": "one"}), writes({"b.txt": "two"}))
-    assert haltline.run(commit=True).notes == ["The commit of a also holds earlier edits to a.txt."]
-    assert haltline.run(commit=True, redo=["b"]).notes == []
+    repo.write("a.txt", lines("old", "mine"))
+    repo.plan(brief("a"))
+    lab.on("a", writes({"a.txt": lines("one", "mine")}), writes({"a.txt": lines("two", "mine")}))
+    return repo
+
+
+@pytest.mark.parametrize("is_staged", [False, True])
+def test_a_persons_edit_of_the_same_file_stays_out_of_each_commit(typed, is_staged):
+    if is_staged:
+        typed.git("add", "a.txt")
+    for word, redo in (("one", []), ("two", ["a"])):
+        assert haltline.run(commit=True, redo=redo).notes == []
+        assert (typed.git("show", "HEAD:a.txt"), typed.read("a.txt")) == (lines(word, "old"), lines(word, "mine"))
+        assert typed.git("status", "--short", "a.txt") == ("M  a.txt\n" if is_staged else " M a.txt\n")
+
+
+def test_an_edit_is_parted_in_a_file_whose_line_endings_git_converts(typed):
+    typed.git("config", "core.autocrlf", "true")
+    typed.write("a.txt", lines("old", "mine", "\r\n"))
+    typed.cli("run", "--commit")
+    assert (typed.git("show", "HEAD:a.txt"), typed.read("a.txt")) == (lines("one", "old"), lines("one", "mine", "\r\n"))
+
+
+def test_a_file_is_left_out_if_the_edits_cannot_be_parted(typed, lab):
+    typed.write("untracked", "mine\n")
+    typed.plan(brief("a", allowed_files=["a.txt", "untracked", "new"]))
+    lab.on("a", writes({"a.txt": lines("old", "mine, mended"), "untracked": "mine\nmore\n", "new": "new"}))
+    said = typed.json("run", "--commit", code=3)
+    assert said["uncommitted"] == ["a.txt", "untracked"] and "cannot be parted" in said["notes"][0]
+    assert typed.git("show", "--name-only", "--format=") == "new\n"
+
+
+def test_a_commit_is_taken_back_if_a_hook_adds_the_persons_edit(typed):
+    hook(typed, "git add a.txt")
+    assert "a hook added all of a.txt" in typed.cli("run", "--commit", code=3)
+    assert (typed.git("log", "--format=%s"), typed.git("status", "--short", "a.txt")) == ("start\n", " M a.txt\n")
+
+
+def test_a_file_that_a_hook_formats_is_committed_as_the_hook_left_it(repo, lab):
+    hook(repo, "echo tidy | tee a.txt stamp; git add a.txt stamp")
+    repo.plan(brief("a"))
+    lab.on("a", writes({"a.txt": "raw"}))
+    repo.cli("run", "--commit")
+    assert (repo.git("show", "HEAD:a.txt"), repo.git("status", "--short")) == ("tidy\n", "?? plan.yaml\n")
+
+
+def test_nothing_is_committed_into_a_merge(typed):
+    typed.write(".git/MERGE_HEAD", typed.git("rev-parse", "HEAD"))
+    assert "a merge is under way" in typed.cli("run", "--commit", code=3)
+
+
+def test_units_that_share_a_file_in_a_subfolder_each_get_their_own_commit_later(project, lab):
+    start(project, "..")
+    project.plan(brief("a"), brief("b", allowed_files=["a.txt"]))
+    lab.on("a", writes({"a.txt": "one\n"}))
+    lab.on("b", writes({"a.txt": "two\n"}))
+    project.cli("run")
+    project.cli("resume", "--commit")
+    assert [project.git("show", f"{commit}:work/a.txt") for commit in ("HEAD~", "HEAD")] == ["one\n", "two\n"]
+    assert project.git("status", "--short", "a.txt") == ""
 
 
 def test_work_that_was_done_without_the_flag_is_committed_by_the_next_run_with_it(project, lab):

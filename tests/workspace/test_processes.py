@@ -2,10 +2,12 @@
 
 import asyncio
 import errno
+import fcntl
 import os
 import resource
 import signal
 import subprocess
+import sys
 import threading
 import time
 
@@ -14,8 +16,8 @@ from lab import writes
 from project import brief, is_alive, until
 
 import haltline
-from haltline.planner.workspace import process
-from haltline.planner.workspace.waiting import off_the_loop
+from haltline.system import disk, watched
+from haltline.system.waiting import off_the_loop
 
 LINGER = "sh -c 'echo $$ >> pids; exec sleep 100'"
 STRAYS = f"{LINGER} & timeout 100 {LINGER} & (env -i setsid {LINGER} &); touch pids; "
@@ -23,7 +25,7 @@ STRAYS += "until test $(wc -l < pids) = 3; do sleep 0.01; done; touch ready; "
 
 
 def run(script, folder, timeout=20):
-    return process.run(["/bin/sh", "-c", script], folder, {"PATH": os.defpath}, timeout, end_daemons=True)
+    return watched.run(["/bin/sh", "-c", script], folder, {"PATH": os.defpath}, timeout, end_daemons=True)
 
 
 def survivors(folder):
@@ -39,6 +41,34 @@ def test_all_that_it_started_is_gone_and_nothing_else(tmp_path, ending, timeout,
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
         assert asyncio.run(run(STRAYS + ending, tmp_path, timeout))[0] == code
         assert survivors(tmp_path) == [] and bystander.poll() is None
+
+
+@pytest.mark.parametrize(("ending", "timeout"), [("true", 20), ("sleep 100", 1)])
+def test_where_orphans_cannot_be_adopted_the_session_and_its_descendants_end(tmp_path, monkeypatch, ending, timeout):
+    *python, reaper = watched._REAPER
+    as_on_a_mac = f"import ctypes, runpy, sys; sys.platform = 'darwin'; runpy.run_path({reaper!r}, run_name='__main__')"
+    monkeypatch.setattr(watched, "_REAPER", (*python, "-c", as_on_a_mac))
+    strays = STRAYS.replace(f"(env -i setsid {LINGER} &)", f"(timeout 100 setsid -w {LINGER} &)")
+    asyncio.run(run(strays + ending, tmp_path, timeout))
+    until(lambda: not survivors(tmp_path), 10)
+
+
+def test_where_the_kernel_sets_no_limit_a_reader_of_documents_ends_itself():
+    code = "import threading, time; from haltline.planner.documents.child import end_beyond; import resource as r;"
+    code += "now = r.getrusage(r.RUSAGE_SELF).ru_maxrss * 1024;"
+    code += "threading.Thread(target=end_beyond, args=(now + 10**7,), daemon=True).start(); time.sleep(0.1);"
+    code += "print('alive', flush=True); taken = b'x' * (now + 2 * 10**7); time.sleep(20)"
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True)
+    assert (ended.returncode, ended.stdout) == (-signal.SIGKILL, b"alive\n")
+
+
+def test_a_sync_also_empties_the_drives_cache_where_that_takes_a_call_of_its_own(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", lambda *args: asked.append(args))
+    with (tmp_path / "file").open("wb") as stream:
+        disk.sync(stream.fileno())
+        assert asked == [(stream.fileno(), 51)]
 
 
 async def cancel_again_and_again(task):

@@ -9,7 +9,6 @@ from haltline.planner.commands.select import Selection, choose
 from haltline.planner.engine.parts import Engine
 from haltline.planner.workspace.read import Files
 from haltline.planner.workspace.transaction import Transaction
-from haltline.planner.workspace.write import inverse
 from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused
 from haltline.protocol.faults import Faulted
@@ -51,7 +50,7 @@ def _require_untouched(files: Files, work: dict[str, ev.Done]) -> None:
 
 async def _take_back(engine: Engine, unit_id: str, done: ev.Done) -> None:
     recorder, workspace = engine.recorder, engine.workspace
-    changes = [inverse(change) for change in done.changes]
+    changes = [change.inverse() for change in done.changes]
     made = recorder.state.of(unit_id).folders_made
     try:
         async with Transaction(workspace, recorder, unit_id, changes, engine.control.notice):

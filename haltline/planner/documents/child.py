@@ -4,9 +4,12 @@ A small file can make a parser take all memory, loop or crash, and no thread can
 Here the kernel enforces the limits, and only this process ends. PDFium is not thread-safe, either.
 """
 
+import os
 import resource
 import signal
 import sys
+import threading
+import time
 from contextlib import suppress
 
 from haltline.planner.documents.document import MAX_MEMORY, MAX_SECONDS, Unreadable, broken, too_large
@@ -16,13 +19,24 @@ from haltline.protocol.limits import MB
 
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(ValueError):  # a lower limit is in force already
-        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+    if sys.platform == "linux":
+        with suppress(ValueError):  # a lower limit is in force already
+            resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+    else:
+        threading.Thread(target=end_beyond, args=(MAX_MEMORY,), daemon=True).start()
     with suppress(EOFError):  # the planner has ended
         while True:
             job = receive(sys.stdin.buffer, Job)
             signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)  # its signal ends the process
             send(sys.stdout.buffer, answer(job))
+
+
+def end_beyond(most: int) -> None:
+    """macOS does not hold a process to RLIMIT_DATA, so there this one watches its own memory."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    while resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit <= most:
+        time.sleep(0.02)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def answer(job: Job) -> Answer:

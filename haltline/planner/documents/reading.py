@@ -3,11 +3,9 @@
 import atexit
 import os
 import signal
-import subprocess
 import sys
 import threading
 from collections import OrderedDict
-from contextlib import suppress
 
 from haltline.planner.documents.document import (
     MAX_MEMORY,
@@ -23,6 +21,7 @@ from haltline.protocol.digest import digest
 from haltline.protocol.errors import missing_extra
 from haltline.protocol.faults import Faulted
 from haltline.protocol.limits import DOCUMENT_BYTES, MB
+from haltline.system import process
 
 LIBRARIES = {"pdf": ("pypdfium2", "Reading a PDF"), "image": ("PIL", "Reading an image")}
 KEPT_BYTES = 64 * MB
@@ -68,7 +67,7 @@ class Reader:
         self.forget()
 
     def forget(self) -> None:
-        self.child: subprocess.Popen[bytes] | None = None
+        self.child: process.Child | None = None
         self.child_lock = threading.Lock()
         self.being_split: str | None = None  # the digest of the PDF that the child has open
         self.kept: OrderedDict[object, Answer] = OrderedDict()
@@ -128,23 +127,14 @@ class Reader:
     def stop(self) -> None:
         child, self.child, self.being_split = self.child, None, None
         if child:
-            with suppress(BrokenPipeError), child:  # which closes its pipes and waits
-                child.kill()
+            process.end(child)
 
 
-def _start() -> subprocess.Popen[bytes]:
+def _start() -> process.Child:
     # It gets no keys, and -P keeps it from importing the workspace's files.
-    # In a session of its own it does not hear Ctrl-C, which would make a good file look broken.
     environment = {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "LD_"))}
     environment["PYTHONPATH"] = os.pathsep.join(folder for folder in sys.path if folder)
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", f"{__package__}.child"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=environment,
-        start_new_session=True,
-    )
+    return process.start([sys.executable, "-P", "-m", f"{__package__}.child"], env=environment)
 
 
 def _why_it_ended(exit_code: int) -> Refusal:

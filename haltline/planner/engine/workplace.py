@@ -16,12 +16,12 @@ from haltline.planner.workspace.agents.running import Runner
 from haltline.planner.workspace.copies import why_no_copies
 from haltline.planner.workspace.copies.private import folders_of, new_folder, versions_of
 from haltline.planner.workspace.read import Files
-from haltline.planner.workspace.waiting import off_the_loop, to_the_end
 from haltline.protocol import events as ev
 from haltline.protocol import paths
 from haltline.protocol.errors import Refused, StorageError
 from haltline.runs.recorder import Recorder
 from haltline.subagents.coding.workplace import Ended, Launch, Workplace
+from haltline.system.waiting import off_the_loop, to_the_end
 
 _AGENT_ENDS_WITHIN = 10.0  # seconds after haltline is killed
 

@@ -1,38 +1,56 @@
-"""One commit for each done unit, of that unit's files and nothing else.
+"""One commit for each done unit, of that unit's own change and nothing else.
 
-A hook or a setting can keep a file out of a commit that succeeds, so git's exit code is no proof. A file counts as
-committed only when HEAD holds it as it is.
+The commit is made from an index of its own, so what a person has staged stays staged, and what they have typed into one
+of the unit's files stays in that file. A hook or a setting can keep a file out of a commit that succeeds, so git's exit
+code is no proof. A file counts as committed only when HEAD holds it as it should.
 """
 
 import asyncio
 import os
 import shutil
-import subprocess
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from haltline.planner.workspace import process
-from haltline.planner.workspace.ignores import is_repository
 from haltline.protocol import paths
-from haltline.protocol.errors import Refused, is_machine_trouble
+from haltline.protocol.errors import Refused
+from haltline.system import git, process, watched
+from haltline.system.git import GitError
+from haltline.system.waiting import off_the_loop, to_the_end
 
 _TIMEOUT = 600
-_GIT = ("git", "--literal-pathspecs")
-
-
-class GitError(Exception):
-    pass
+_ENTANGLED = "an edit that is not this unit's, and is not committed, cannot be parted from its change"
 
 
 def require_repository(root: Path) -> None:
     if not shutil.which("git"):
         raise Refused("--commit needs git, which is not installed")
-    for asked in (["rev-parse", "--show-toplevel"], ["var", "GIT_AUTHOR_IDENT"], ["var", "GIT_COMMITTER_IDENT"]):
-        answer = subprocess.run(["git", *asked], cwd=root, capture_output=True, check=False)
-        if answer.returncode:
-            said = answer.stderr.decode(errors="replace").strip()
-            raise Refused(f"--commit needs a git repository, with user.name and user.email set. git says: {said}")
+    try:
+        for asked in (["rev-parse", "--show-toplevel"], ["var", "GIT_AUTHOR_IDENT"], ["var", "GIT_COMMITTER_IDENT"]):
+            git.ask(root, *asked)
+    except GitError as error:
+        raise Refused(
+            f"--commit needs a git repository, with user.name and user.email set. git says: {error}"
+        ) from None
+
+
+class Edit(NamedTuple):
+    """What a unit did to one file. None stands for no file."""
+
+    before: bytes | None
+    after: bytes | None
+    is_executable: bool | None  # None if the unit left that as it was
+    committed: bytes | None  # the file as the unit's earlier commit left it, or else as `before`
+
+
+class _Blob(NamedTuple):
+    mode: str
+    id: str
+
+
+_Blobs = Mapping[str, _Blob | None]
 
 
 @dataclass
@@ -40,119 +58,188 @@ class Outcome:
     commit: str | None = None  # None if none was made
     barred: dict[str, str] = field(default_factory=dict)  # files that cannot be committed here, each with why
     failed: dict[str, str] = field(default_factory=dict)  # files that another try may commit, each with why
-    with_earlier_edits: list[str] = field(default_factory=list)
+
+
+class _Entangled(Exception):
+    pass
 
 
 class Committer:
     def __init__(self, root: Path, environ: Mapping[str, str]) -> None:
-        self._root, self._environ = root, environ
+        self._root, self._env = root, git.environment(environ)
         self._one_at_a_time = asyncio.Lock()
 
-    async def commit(self, files: Mapping[str, bytes | None], message: str) -> Outcome:
-        """Each file comes with what it held before the unit changed it. Whatever else is staged stays staged."""
+    async def commit(self, edits: Mapping[str, Edit], message: str) -> Outcome:
         outcome = Outcome()
-        for path in files:
-            if any(is_repository(self._root / folder) for folder in paths.folders_above(path)[1:]):
+        for path in edits:
+            if any(git.is_repository(self._root / folder) for folder in paths.folders_above(path)[1:]):
                 outcome.barred[path] = "it is inside a submodule or another repository"
-        wanted = [path for path in files if path not in outcome.barred]
+        edits = {path: edit for path, edit in edits.items() if path not in outcome.barred}
         async with self._one_at_a_time:
             try:
-                await self._commit(wanted, files, message, outcome)
+                if wanted := await off_the_loop(lambda: self._wanted(edits, outcome)):
+                    await self._commit(wanted, message, outcome)
             except GitError as error:
-                outcome.failed = {path: f"git: {error}" for path in wanted if path not in outcome.barred}
+                outcome.failed = {path: f"git: {error}" for path in edits if path not in outcome.barred}
         return outcome
 
     async def not_in_head(self, files: Sequence[str]) -> list[str]:
-        """Those that differ from the last commit. Raises GitError."""
-        head, now = await self._in_head(files), await self._on_disk(files)
-        return [path for path in files if head.get(path) not in now[path]]
+        """This returns the files that differ from the last commit. It raises GitError."""
 
-    async def _commit(
-        self, wanted: list[str], before: Mapping[str, bytes | None], message: str, outcome: Outcome
-    ) -> None:
-        old_head, to_commit = await self._in_head(wanted), await self._on_disk(wanted)
-        changed = [path for path in wanted if old_head.get(path) not in to_commit[path]]
-        tracked = await self._listed(changed, "--cached")
-        untracked = await self._listed(changed, "--others", "--exclude-standard")
-        for path in changed:
-            if path not in tracked and path not in untracked and None not in to_commit[path]:
+        def differing() -> list[str]:
+            return [path for path, blob in self._in_head(files).items() if not self._is_on_disk(path, blob)]
+
+        return await off_the_loop(differing)
+
+    def _wanted(self, edits: Mapping[str, Edit], outcome: Outcome) -> _Blobs:
+        """This returns each file that the commit is to change, as the commit is to hold it."""
+        head = self._in_head(edits)
+        known = self._listed(edits, "--cached", "--others", "--exclude-standard")
+        wanted = {}
+        for path, edit in edits.items():
+            if head[path] is None and edit.after is None:
+                continue
+            if head[path] is None and path not in known and (self._root / path).exists():
                 outcome.barred[path] = "git ignores it"
-        changed = [path for path in changed if path not in outcome.barred]
-        if not changed:
-            return
+                continue
+            try:
+                blob = self._with_edit(path, head[path], edit)
+            except _Entangled:
+                outcome.barred[path] = _ENTANGLED
+            else:
+                if blob != head[path]:
+                    wanted[path] = blob
+        return wanted
+
+    def _with_edit(self, path: str, head: _Blob | None, edit: Edit) -> _Blob | None:
+        # Git leaves the line endings of a file as they are if it already holds that file with CRLF.
+        is_raw = head is not None and b"\r\n" in self._content(head.id)
+        before, committed, after = (
+            self._stored(path, data, is_raw=is_raw) for data in (edit.before, edit.committed, edit.after)
+        )
+        now = head and head.id
+        merged = after if now == before else self._merged(now, committed, after)
+        if merged is None:
+            return None
+        if edit.is_executable is None:
+            return _Blob(head.mode if head else "100644", merged)
+        return _Blob("100755" if edit.is_executable else "100644", merged)
+
+    def _merged(self, current: str | None, base: str | None, other: str | None) -> str | None:
+        """This returns `current` with the step from `base` to `other` made in it. All are the ids of blobs."""
+        if current in (base, other):
+            return other
+        if base == other:
+            return current
+        if not (current and base and other):
+            raise _Entangled
+        with tempfile.TemporaryDirectory(prefix="haltline-merge-") as folder:
+            for name in (current, base, other):
+                Path(folder, name).write_bytes(self._content(name))
+            answer = process.call(
+                [*git.PROGRAM, "merge-file", "--stdout", current, base, other], Path(folder), self._env
+            )
+        if answer.exit_code:
+            raise _Entangled
+        return self._text("hash-object", "-w", "--stdin", "--no-filters", given=answer.output)
+
+    async def _commit(self, wanted: _Blobs, message: str, outcome: Outcome) -> None:
+        """The real index is changed first, as by `git add`, so that after a crash it is never behind HEAD."""
+        with tempfile.TemporaryDirectory(prefix="haltline-commit-") as folder:
+            env = self._env | {"GIT_INDEX_FILE": f"{folder}/index"}
+            old_head, staged, parted = await off_the_loop(lambda: self._prepare(wanted, env))
+            try:
+                argv = ["git", "commit", "--quiet", "--message", message]
+                code, output = await watched.run(argv, self._root, env, _TIMEOUT)
+                if code != 0:
+                    raise GitError(output.strip() or "git commit failed")
+                await off_the_loop(lambda: self._look_at_commit(wanted, old_head, parted, outcome))
+            except BaseException:
+                await to_the_end(off_the_loop(lambda: self._stage(staged, self._env)))
+                raise
+
+    def _prepare(self, wanted: _Blobs, env: Mapping[str, str]) -> tuple[str, _Blobs, list[str]]:
+        """This returns HEAD, what was staged, and the files that hold more on disk than is to be committed."""
+        for name, doing in (("MERGE_HEAD", "merge"), ("CHERRY_PICK_HEAD", "cherry-pick")):
+            if (self._root / self._text("rev-parse", "--git-path", name)).exists():
+                raise GitError(f"a {doing} is under way")
+        old_head, head, staged = self._head(), self._in_head(wanted), self._in_index(wanted)
+        git.ask(self._root, "read-tree", old_head or "--empty", env=env)
+        self._stage(wanted, env)
+        self._stage({path: self._restaged(staged[path], head[path], blob) for path, blob in wanted.items()}, self._env)
+        return old_head, staged, [path for path, blob in wanted.items() if not self._is_on_disk(path, blob)]
+
+    def _restaged(self, staged: _Blob | None, head: _Blob | None, wanted: _Blob | None) -> _Blob | None:
+        """A person's staged edit of the same file stays staged, on top of the commit."""
+        if not (staged and head and wanted):
+            return wanted
         try:
-            if untracked:
-                await self._do("add", "--intent-to-add", "--", *untracked)
-            await self._do("commit", "--quiet", "--only", "--message", message, "--", *changed)
-        except GitError:
-            if untracked:
-                await self._do("rm", "--quiet", "--cached", "--ignore-unmatch", "--", *untracked)
-            raise
-        outcome.commit = (await self._ask("rev-parse", "HEAD")).strip()
-        head, now = await self._in_head(changed), await self._on_disk(changed)
-        for path in changed:
-            if head.get(path) not in to_commit[path] | now[path]:  # a hook may have formatted it
+            return _Blob(wanted.mode, self._merged(staged.id, head.id, wanted.id) or wanted.id)
+        except _Entangled:
+            return wanted
+
+    def _look_at_commit(self, wanted: _Blobs, old_head: str, parted: Sequence[str], outcome: Outcome) -> None:
+        head = self._in_head(wanted)
+        altered = [path for path, blob in wanted.items() if head[path] != blob]
+        formatted = [path for path in altered if self._is_on_disk(path, head[path])]
+        if swept_in := [path for path in formatted if path in parted]:
+            self._text("update-ref", *(["HEAD", old_head] if old_head else ["-d", "HEAD"]))
+            raise GitError(f"a hook added all of {swept_in[0]}, with an edit that is not this unit's")
+        outcome.commit = self._head()
+        for path in altered:
+            if path not in formatted:
                 outcome.failed[path] = "the commit was made without it, so a hook or a setting of git's kept it out"
-            elif not await self._is_blob(old_head.get(path), path, before[path]):
-                outcome.with_earlier_edits.append(path)
+        # A hook may have changed these files, or added others.
+        names_only = ("-z", "-r", "--root", "--relative", "--name-only", "--no-commit-id")
+        others = git.listed(self._root, "diff-tree", *names_only, "HEAD", env=self._env)
+        self._stage(self._in_head([*altered, *(path for path in others if path not in wanted)]), self._env)
 
-    async def _in_head(self, files: Sequence[str]) -> dict[str, str]:
-        """The id of each file that the last commit has."""
-        if not files or not await self._ask("rev-list", "--max-count=1", "--ignore-missing", "HEAD", "--"):
-            return {}
-        entries = (await self._ask("ls-tree", "-z", "HEAD", "--", *files)).split("\0")[:-1]
-        return {path: about.split()[2] for about, path in (entry.split("\t", 1) for entry in entries)}
+    def _head(self) -> str:
+        """This is empty in a repository that has no commit yet."""
+        return self._text("rev-list", "--max-count=1", "--ignore-missing", "HEAD", "--")
 
-    async def _on_disk(self, files: Sequence[str]) -> dict[str, set[str | None]]:
-        """The ids that git may give each file: it leaves the line endings of some as they are. None for no file."""
-        present = [path for path in files if (self._root / path).is_file()]
-        found: dict[str, set[str | None]] = {path: {None} for path in files}
-        if present:
-            filtered = (await self._ask("hash-object", "--", *present)).split()
-            raw = (await self._ask("hash-object", "--no-filters", "--", *present)).split()
-            found |= {path: set(ids) for path, *ids in zip(present, filtered, raw, strict=True)}
+    def _in_head(self, files: Iterable[str]) -> _Blobs:
+        found: dict[str, _Blob | None] = dict.fromkeys(files)
+        if found and self._head():
+            for entry in git.listed(self._root, "ls-tree", "-z", "HEAD", "--", *found, env=self._env):
+                about, path = entry.split("\t", 1)
+                mode, kind, name = about.split()
+                if kind == "blob":
+                    found[path] = _Blob(mode, name)
         return found
 
-    async def _is_blob(self, blob: str | None, path: str, data: bytes | None) -> bool:
-        if blob is None or data is None:
-            return data is None
-        for option in (f"--path={path}", "--no-filters"):
-            if (await self._ask("hash-object", "--stdin", option, given=data)).strip() == blob:
-                return True
-        return False
+    def _in_index(self, files: Iterable[str]) -> _Blobs:
+        found: dict[str, _Blob | None] = dict.fromkeys(files)
+        for entry in self._listed(found, "--stage"):
+            about, path = entry.split("\t", 1)
+            mode, name, _ = about.split()
+            found[path] = _Blob(mode, name)
+        return found
 
-    async def _listed(self, files: Sequence[str], *options: str) -> list[str]:
-        if not files:
-            return []
-        return (await self._ask("ls-files", "-z", *options, "--", *files)).split("\0")[:-1]
+    def _stage(self, blobs: _Blobs, env: Mapping[str, str]) -> None:
+        if gone := [path for path, blob in blobs.items() if blob is None]:
+            git.ask(self._root, "update-index", "--force-remove", "--", *gone, env=env)
+        prefix = self._text("rev-parse", "--show-prefix")  # these paths start at the top of the repository
+        lines = "".join(f"{blob.mode} {blob.id}\t{prefix}{path}\0" for path, blob in blobs.items() if blob)
+        git.ask(self._root, "update-index", "-z", "--index-info", given=os.fsencode(lines), env=env)
 
-    async def _ask(self, *args: str, given: bytes = b"") -> str:
-        """Git's answer, apart from any warning that it prints."""
+    def _is_on_disk(self, path: str, blob: _Blob | None) -> bool:
+        if blob is None or not (self._root / path).is_file():
+            return blob is None and not (self._root / path).is_file()
+        ways = (f"--path={path}", "--no-filters")
+        return any(self._text("hash-object", way, "--", path) == blob.id for way in ways)
 
-        def run() -> subprocess.CompletedProcess[bytes]:
-            return subprocess.run(
-                [*_GIT, *args],
-                input=given,
-                capture_output=True,
-                cwd=self._root,
-                env=self._environ,
-                timeout=_TIMEOUT,
-                start_new_session=True,
-                check=False,
-            )
+    def _stored(self, path: str, data: bytes | None, *, is_raw: bool) -> str | None:
+        if data is None:
+            return None
+        return self._text("hash-object", "-w", "--stdin", "--no-filters" if is_raw else f"--path={path}", given=data)
 
-        try:
-            answer = await asyncio.to_thread(run)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            if is_machine_trouble(error):
-                raise
-            raise GitError(str(error)) from None
-        if answer.returncode:
-            raise GitError(answer.stderr.decode(errors="replace").strip() or f"git {args[0]} failed")
-        return os.fsdecode(answer.stdout)
+    def _content(self, name: str) -> bytes:
+        return git.ask(self._root, "cat-file", "blob", name, env=self._env)
 
-    async def _do(self, *args: str) -> None:
-        """For a command that may run hooks. What it prints is only ever shown."""
-        code, output = await process.run([*_GIT, *args], self._root, self._environ, _TIMEOUT)
-        if code != 0:
-            raise GitError(output.strip() or f"git {args[0]} failed")
+    def _listed(self, files: Iterable[str], *options: str) -> list[str]:
+        names = list(files)
+        return git.listed(self._root, "ls-files", "-z", *options, "--", *names, env=self._env) if names else []
+
+    def _text(self, *args: str, given: bytes = b"") -> str:
+        return os.fsdecode(git.ask(self._root, *args, given=given, env=self._env)).removesuffix("\n")

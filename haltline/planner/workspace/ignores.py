@@ -7,30 +7,19 @@ for no repository as for one that it refuses.
 """
 
 import os
-import subprocess
 import time
 import weakref
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from haltline.planner.rules.globs import gitignore_spec
 from haltline.protocol import paths
 from haltline.protocol.errors import is_machine_trouble
 from haltline.protocol.faults import Faulted
+from haltline.system import git, process
 
 _FRESH_FOR = 1.0  # seconds; nothing tells of a change to git's index, its settings, or rules outside the workspace
 _MOST_OPEN = 8  # repositories that are being asked at once
-_GIT = ("git", "-c", "core.fsmonitor=false")
-
-
-def is_repository(folder: Path) -> bool:
-    """Whether this is the top of a work tree. In a submodule or a linked work tree, .git is a file."""
-    mark = folder / ".git"
-    if not os.path.lexists(mark):
-        return False
-    return mark.is_file() or os.path.lexists(mark / "HEAD") or not os.access(mark, os.X_OK)
 
 
 class Ignores:
@@ -93,7 +82,7 @@ class Ignores:
     def _top(self) -> Path | None:
         if not self._asks_git:
             return None
-        return next(filter(is_repository, (self._root, *self._root.parents)), None)
+        return git.repository_of(self._root)
 
     @cached_property
     def _prefix(self) -> str:
@@ -138,7 +127,7 @@ class Ignores:
             else:
                 above = _folder_of(folder)
                 owners = [(top, inside + folder.removeprefix(above)) for top, inside in self._owners_of(above)]
-                if is_repository(self._root / folder):
+                if git.is_repository(self._root / folder):
                     owners.append((self._root / folder, ""))
             self._owners[folder] = owners
         return self._owners[folder]
@@ -183,61 +172,44 @@ class _Repository:
         if self._tracked is None:
             # An outer repository's pattern may match any file of a nested one.
             narrowing = [] if is_nested else ["--ignored", "--exclude-standard"]
-            with self._start("ls-files", "-z", "--cached", *narrowing) as git:
-                listed = os.fsdecode(git.communicate()[0]).split("\0")[:-1]
-            if git.returncode:
-                raise self._refusal()
+            try:
+                listed = git.listed(self._top, "ls-files", "-z", "--cached", *narrowing)
+            except git.GitError:
+                raise self._refusal() from None
             above = {folder.rstrip("/") for file in listed for folder in paths.folders_above(file)}
             self._tracked = above.union(listed)
         return path.rstrip("/") in self._tracked
 
     def _ask(self, path: str) -> str | None:
-        git = self._checker
-        assert git.stdin and git.stdout
+        checker = self._checker
+        assert checker.stdin and checker.stdout
         try:
-            git.stdin.write(os.fsencode(f"./{path}\0"))  # without the ./ git would take a leading colon for magic
-            git.stdin.flush()
+            checker.stdin.write(os.fsencode(f"./{path}\0"))  # without the ./ git would take a leading colon for magic
+            checker.stdin.flush()
         except BrokenPipeError:
             raise self._refusal() from None
         answer = b""
         while answer.count(b"\0") < 4:  # the pattern's file, its line, the pattern, and the path
-            if not (chunk := os.read(git.stdout.fileno(), 65536)):
+            if not (chunk := os.read(checker.stdout.fileno(), 65536)):
                 raise self._refusal()
             answer += chunk
         pattern = os.fsdecode(answer.split(b"\0")[2])
         return pattern if pattern and not pattern.startswith("!") else None
 
     @cached_property
-    def _checker(self) -> "subprocess.Popen[bytes]":
-        git = self._start("check-ignore", "--no-index", "--stdin", "-z", "--verbose", "--non-matching")
-        weakref.finalize(self, _end, git)
-        return git
-
-    def _start(self, *args: str) -> "subprocess.Popen[bytes]":
-        # Inside a hook, variables such as GIT_DIR would point git at something other than this folder.
-        environ = {name: value for name, value in os.environ.items() if not _steers_git(name)}
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    def _checker(self) -> process.Child:
+        argv = [*git.PROGRAM, "check-ignore", "--no-index", "--stdin", "-z", "--verbose", "--non-matching"]
         try:
-            # In a session of its own, git outlasts the first Ctrl-C, as the run does.
-            return subprocess.Popen(
-                [*_GIT, *args], cwd=self._top, env=environ | {"GIT_FLUSH": "1"}, start_new_session=True, **pipes
-            )
+            checker = process.start(argv, self._top, git.environment(os.environ) | {"GIT_FLUSH": "1"})
         except OSError as error:
             if is_machine_trouble(error):
                 raise
             raise _no_answer(f"{self._top} is a repository, and git cannot be started; install git") from None
+        weakref.finalize(self, process.end, checker)
+        return checker
 
     def _refusal(self) -> Faulted:
         return _no_answer(f'git refuses the repository {self._top}; run "git status" there to see why')
-
-
-def _steers_git(variable: str) -> bool:
-    return variable.startswith("GIT_") and not variable.startswith(("GIT_CONFIG", "GIT_EXEC_PATH"))
-
-
-def _end(git: "subprocess.Popen[bytes]") -> None:
-    with suppress(BrokenPipeError), git:  # closes its pipes and waits for it
-        git.kill()
 
 
 def _no_answer(why: str) -> Faulted:

@@ -31,7 +31,6 @@ from typing import Self
 
 from haltline.planner.workspace.parts import Workspace
 from haltline.planner.workspace.read import Files
-from haltline.planner.workspace.waiting import off_the_loop, to_the_end
 from haltline.planner.workspace.write import listed, rescue_folder
 from haltline.protocol import events as ev
 from haltline.protocol.errors import StorageError
@@ -39,6 +38,7 @@ from haltline.protocol.faults import Faulted
 from haltline.runs import diffs
 from haltline.runs.contents import Contents
 from haltline.runs.recorder import Recorder
+from haltline.system.waiting import off_the_loop, to_the_end
 
 _CLOCK_SLACK = 0.05  # seconds by which a file system's clock may lag
 

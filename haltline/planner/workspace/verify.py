@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from haltline.briefs.expand import Unit
-from haltline.planner.workspace import process
 from haltline.planner.workspace.copies import Copy
 from haltline.planner.workspace.sandbox import sandbox_command, unconfined_command
 from haltline.protocol.errors import StorageError
+from haltline.system import watched
 
 # bubblewrap's own failure looks like the command's, so the command first says, on descriptor 9, that it has started.
 _OPEN_MARK = ("/bin/sh", "-c", 'mark=$1; shift; exec "$@" 9>"$mark"', "sh")
@@ -44,12 +44,12 @@ async def verify(
             variables |= GIT_IN_A_COPY
         argv = ["/bin/sh", "-c", script]
         if not bubblewrap:
-            return await process.run(argv, root, variables, keys.timeout, end_daemons=True)
+            return await watched.run(argv, root, variables, keys.timeout, end_daemons=True)
         mark = Path(scratch, "started")
         argv = [*_OPEN_MARK, str(mark), *bubblewrap, "--", *_SET_MARK, *argv]
         mark.touch()
-        code, output = await process.run(argv, root, variables, keys.timeout, end_daemons=True)
-        if code not in (None, process.NOT_STARTED) and not mark.read_bytes():
+        code, output = await watched.run(argv, root, variables, keys.timeout, end_daemons=True)
+        if code not in (None, watched.NOT_STARTED) and not mark.read_bytes():
             raise StorageError(
                 f"bubblewrap could not start verify ({output.strip()}). The reply is kept. To go on: haltline resume"
             )

@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from haltline.planner.workspace.read import Files, staged_path
-from haltline.planner.workspace.waiting import off_the_loop
 from haltline.protocol import paths
 from haltline.protocol.digest import digest
 from haltline.protocol.errors import StorageError, is_machine_trouble
@@ -18,6 +17,8 @@ from haltline.protocol.events import Change, Journalled
 from haltline.protocol.faults import Faulted
 from haltline.runs.contents import Contents
 from haltline.runs.storage.ledger import HOME
+from haltline.system import disk
+from haltline.system.waiting import off_the_loop
 
 _Versions = Callable[[str], bytes]  # a file's bytes, by their digest
 
@@ -86,7 +87,7 @@ class Writer:
         if not any(change.before for change in left):
             return "Nothing was there before"
         folder = rescue_folder(unit_id)
-        self.rescue(map(inverse, left), folder)
+        self.rescue(map(Change.inverse, left), folder)
         return f"What was there before is in {folder}"
 
     def _loaded(self, names: Iterable[str | None]) -> _Versions:
@@ -96,7 +97,7 @@ class Writer:
     def _write(self, changes: Sequence[Change], versions: _Versions) -> None:
         try:
             for change in changes:
-                self._stage(change, versions, self._files.mode(change.path) or change.mode)
+                self._stage(change, versions, mode_after(change, self._files.mode(change.path)))
             self.check(changes)  # once more, as late as can be
             for change in changes:
                 self._swap(change)
@@ -133,6 +134,9 @@ class Writer:
     def _put_back(self, change: Change, versions: _Versions, aside: str | None) -> bool:
         target, now = self.root / change.path, self._files.digest(change.path)
         if now == change.before:
+            has_new_mode = change.new_mode is not None and self._files.mode(change.path) == change.new_mode
+            if has_new_mode and change.mode is not None:
+                target.chmod(change.mode)
             return True
         if not self._has_direct_folder(change):
             return False
@@ -145,8 +149,8 @@ class Writer:
                 shutil.move(target, moved)
             if change.before is None:
                 return True
-        self._stage(inverse(change), versions, change.mode or self._files.mode(change.path))
-        self._swap(inverse(change))
+        self._stage(change.inverse(), versions, change.mode or self._files.mode(change.path))
+        self._swap(change.inverse())
         return True
 
     def _has_direct_folder(self, change: Change) -> bool:
@@ -171,7 +175,7 @@ class Writer:
                 staged.chmod(mode)
             stream.write(data)
             stream.flush()
-            os.fsync(stream.fileno())
+            disk.sync(stream.fileno())
 
     def _swap(self, change: Change) -> None:
         """Caches such as Python's and mypy's know a file by its size and its whole second, so no pair is used twice."""
@@ -196,13 +200,16 @@ class Writer:
             with suppress(OSError):  # not every system can sync a folder
                 handle = os.open(folder, os.O_RDONLY)
                 try:
-                    os.fsync(handle)
+                    disk.sync(handle)
                 finally:
                     os.close(handle)
 
 
-def inverse(change: Change) -> Change:
-    return Change(change.path, change.after, change.before, change.mode)
+def mode_after(change: Change, present: int | None) -> int | None:
+    """A file that exists keeps the mode that it has now, unless the change gives it another."""
+    if change.new_mode is not None:
+        return change.new_mode
+    return change.mode if present is None else present
 
 
 def rescue_folder(unit_id: str) -> str:

@@ -24,6 +24,7 @@ _CACHE = "PRAGMA cache_size=-12000"
 _SETTINGS = """
 PRAGMA journal_mode=WAL;
 PRAGMA synchronous=FULL;
+PRAGMA fullfsync=ON;
 PRAGMA wal_autocheckpoint=8000;
 """
 _APPEND_ONLY = "".join(

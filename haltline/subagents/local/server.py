@@ -6,11 +6,12 @@ import os
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from haltline.protocol.errors import is_machine_trouble
 from haltline.protocol.faults import Faulted
 from haltline.protocol.results import Event
+from haltline.system import process
 
 
 @asynccontextmanager
@@ -18,19 +19,13 @@ async def serving(model: str, root: str, emit: Callable[[Event], None]) -> Async
     """Yields the base URL. The child ends when its standard input closes, so it cannot outlive this process."""
     env = {"OMP_WAIT_POLICY": "PASSIVE", **os.environ}  # threads that spin would stall on a busy CPU
     with tempfile.TemporaryFile() as log:
-        child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "haltline.subagents.local.child", model),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=log,
-            cwd=root,
-            env=env,
-            start_new_session=True,  # the first Ctrl-C lets requests finish
+        child = process.start(
+            [sys.executable, "-P", "-m", "haltline.subagents.local.child", model], root, env, stderr=log
         )
         try:
             assert child.stdout
             report: dict[str, str] = {}
-            async for line in child.stdout:
+            while line := await asyncio.to_thread(child.stdout.readline):
                 report = json.loads(line)
                 if "progress" not in report:
                     break
@@ -47,6 +42,4 @@ async def serving(model: str, root: str, emit: Callable[[Event], None]) -> Async
                 )
             yield report["url"]
         finally:
-            with suppress(ProcessLookupError):
-                child.kill()
-            await child.communicate()
+            process.end(child)

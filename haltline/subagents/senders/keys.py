@@ -1,20 +1,17 @@
 """Where a provider's credential comes from: a variable, a command, or one AWS profile. Nothing else is searched."""
 
 import asyncio
-import os
 import re
-import signal
 import uuid
 from collections.abc import Mapping
-from contextlib import suppress
-from subprocess import DEVNULL, PIPE
+from pathlib import Path
 from typing import Any
 
 from haltline.protocol import redact
 from haltline.protocol.config import Provider
 from haltline.protocol.faults import Faulted
 from haltline.protocol.secrets import Secrets
-from haltline.subagents.deadline import deadline
+from haltline.system import watched
 
 COMMAND_SECONDS = 60.0
 # The links of botocore's chain that look beyond the profile.
@@ -94,24 +91,14 @@ class KeyCommand(KeySource):
 
     async def _execute(self) -> tuple[int, str, str]:
         assert self._provider.key_command
-        child = await asyncio.create_subprocess_shell(
-            self._provider.key_command,
-            cwd=self._root,
-            env=self._environ,
-            stdin=DEVNULL,
-            stdout=PIPE,
-            stderr=PIPE,
-            start_new_session=True,
+        printed = bytearray()
+        argv = ["/bin/sh", "-c", self._provider.key_command]
+        code, complaint = await watched.run(
+            argv, Path(self._root), self._environ, COMMAND_SECONDS, stdout=printed.extend
         )
-        try:
-            async with deadline(COMMAND_SECONDS):
-                output, complaint = await child.communicate()
-        except BaseException:
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            await child.wait()
-            raise
-        return await child.wait(), output.decode(errors="replace").strip(), complaint.decode(errors="replace").strip()
+        if code is None:
+            raise TimeoutError
+        return code, printed.decode(errors="replace").strip(), complaint.strip()
 
 
 class AwsProfile(KeySource):

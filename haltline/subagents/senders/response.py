@@ -18,11 +18,11 @@ from haltline.protocol.faults import Fault, Faulted, fault
 from haltline.protocol.messages import Request
 from haltline.protocol.ports import OnProgress
 from haltline.subagents import blame
-from haltline.subagents.deadline import deadline
 from haltline.subagents.providers import error_bodies, failures
 from haltline.subagents.providers.base import Codec, Json
 from haltline.subagents.providers.sse import SHORT, Splitter, is_keep_alive
 from haltline.subagents.senders.clients import Client, status_of
+from haltline.system.deadline import deadline
 
 T = TypeVar("T")
 

@@ -18,10 +18,10 @@ from haltline.protocol.ids import ToolId
 from haltline.protocol.limits import REPLY_BYTES
 from haltline.protocol.messages import Tool, ToolResult
 from haltline.subagents import blame
-from haltline.subagents.deadline import deadline
 from haltline.subagents.http_policy import client_settings
 from haltline.subagents.tools import content
 from haltline.subagents.tools import results as tool_results
+from haltline.system.deadline import deadline
 
 _GOODBYE = 5.0  # seconds that a server has to end a session
 _DENIED = (401, 403)

@@ -161,9 +161,9 @@ def _proposal(engine: Engine, unit: Unit, step: Apply) -> tuple[Changes, Changes
     to_write: list[ev.Change] = []
     already_there: list[ev.Change] = []
     for proposed in proposed_changes(engine.recorder.state.of(unit.id), step.attempt):
-        mode = workspace.files.mode(proposed.path) or proposed.mode
-        change = ev.Change(proposed.path, proposed.before, proposed.after, mode)
-        if step.decision and workspace.files.digest(change.path) == change.after:
+        mode = workspace.files.mode(proposed.path)
+        change = structs.replace(proposed, mode=mode or proposed.mode)
+        if step.decision and workspace.files.digest(change.path) == change.after and change.new_mode in (None, mode):
             already_there.append(change)
         else:
             to_write.append(change)

@@ -1,28 +1,30 @@
 """`--commit`. A unit owes its commit from the moment that it is done, so a later command can make up for a failure."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from haltline.briefs.inputs import commit_message
 from haltline.briefs.plan import Plan
 from haltline.planner.engine.parts import Engine
-from haltline.planner.workspace.git import GitError
+from haltline.planner.workspace.git import Edit, Outcome
 from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused
 from haltline.protocol.redact import visible
+from haltline.runs.contents import Contents
 from haltline.runs.recorder import Recorder
+from haltline.system.git import GitError
 
 _SUBJECT_WIDTH = 72
 
 
 async def commit_what_is_left(engine: Engine) -> None:
     """At the start of a run: commits that failed before, and with --commit, work that was done without that flag."""
-    files = engine.workspace.files
     for unit_id, history in engine.recorder.state.with_work().items():
         if history.state != "done":
             continue
         changes = history.done.changes if history.done else ()
         is_left_out = engine.workspace.commits and changes and not history.is_committed
-        if history.owes_commit or (is_left_out and any(files.digest(each.path) == each.after for each in changes)):
+        if history.owes_commit or (is_left_out and any(_stands(engine, each) for each in changes)):
             await _commit(engine, unit_id)
 
 
@@ -37,50 +39,54 @@ async def _commit(engine: Engine, unit_id: str) -> None:
     if not (history.done and history.current and history.current.reply):
         return
     summary = recorder.redacted(recorder.contents.sealed_reply(history.current.reply).summary, 2000)
-    seen = history.current.started.seen or {}
-    before: dict[str, bytes | None] = {}
-    edited = []
-    for change in history.done.changes:
-        now = workspace.files.digest(change.path)
-        if now == change.after:
-            # After a redo, the change starts before the unit's first commit, and what was last seen starts after it.
-            before[change.path] = _content(recorder, seen.get(change.path, change.before))
-        elif not _is_owed_by_another(recorder, change.path, now):
-            edited.append(change.path)
+    standing = [change for change in history.done.changes if _stands(engine, change)]
+    edited = [change.path for change in history.done.changes if change not in standing]
     await recorder.durable()
-    outcome = await workspace.committer.commit(before, _message(engine.plan, recorder, unit_id, summary))
+    try:
+        edits = _edits(recorder.contents, standing, history.committed)
+    except Refused as error:  # a version holds a credential that has changed since
+        outcome = Outcome(barred={change.path: str(error) for change in standing})
+    else:
+        outcome = await workspace.committer.commit(edits, _message(engine.plan, recorder, unit_id, summary))
     with suppress(GitError):
         edited = await workspace.committer.not_in_head(edited)
-    barred = outcome.barred | dict.fromkeys(edited, "it was edited after the unit was done")
+    outcome.barred |= dict.fromkeys(edited, "it was edited after the unit was done")
 
-    for path, why in (barred | outcome.failed).items():
+    for path, why in (outcome.barred | outcome.failed).items():
         note = f"{unit_id} is done, but {path} is not committed"
         if path in outcome.failed:
             note += ", and resume tries again"
         control.notes.append(recorder.redacted(f"{note}: {why}", 600))
         if path not in control.uncommitted:
             control.uncommitted.append(path)
-    if outcome.with_earlier_edits and history.current.origin != "human":
-        named = ", ".join(outcome.with_earlier_edits)
-        control.notes.append(recorder.redacted(f"The commit of {unit_id} also holds earlier edits to {named}.", 600))
     # What no try can commit is named by each command with --commit, and one last time by the first without it.
-    if not outcome.failed and not (barred and workspace.commits):
+    if not outcome.failed and not (outcome.barred and workspace.commits):
         recorder.record(unit_id, ev.Committed(outcome.commit))
 
 
-def _content(recorder: Recorder, name: str | None) -> bytes | None:
-    if name is None:
-        return None
-    try:
-        return recorder.contents.verbatim(name)
-    except Refused:  # it held a credential that has changed since, which costs at most a needless warning
-        return recorder.contents.sealed(name)
+def _stands(engine: Engine, change: ev.Change) -> bool:
+    """This tells whether the file is as the unit left it, or as a later one did whose own commit is still to come."""
+    now = engine.workspace.files.digest(change.path)
+    if now == change.after:
+        return True
+    owed = (each.done for each in engine.recorder.state.with_work().values() if each.done and not each.is_committed)
+    return any((later.path, later.after) == (change.path, now) for done in owed for later in done.changes)
 
 
-def _is_owed_by_another(recorder: Recorder, path: str, now: str | None) -> bool:
-    """Whether the file is as a later unit left it, whose own commit will hold it."""
-    owed = (each.done for each in recorder.state.with_work().values() if each.done and not each.is_committed)
-    return any((change.path, change.after) == (path, now) for done in owed for change in done.changes)
+def _edits(contents: Contents, changes: Sequence[ev.Change], committed: Sequence[ev.Change]) -> dict[str, Edit]:
+    """A unit's change is over all of its attempts, so the part that it has `committed` before is told apart."""
+
+    def content(name: str | None) -> bytes | None:
+        return None if name is None else contents.verbatim(name)
+
+    earlier, edits = {change.path: change for change in committed}, {}
+    for change in changes:
+        first = earlier.get(change.path)
+        base = first.after if first and first.before == change.before else change.before
+        mode = change.mode if change.before is None else change.new_mode
+        is_executable = None if mode is None else bool(mode & 0o100)
+        edits[change.path] = Edit(content(change.before), content(change.after), is_executable, content(base))
+    return edits
 
 
 def _message(plan: Plan, recorder: Recorder, unit_id: str, summary: str) -> str:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from haltline.planner.rules import merge_queue as rule
 from haltline.planner.rules.merge_queue import Changes
-from haltline.planner.workspace.waiting import to_the_end
 from haltline.protocol.faults import Faulted
+from haltline.system.waiting import to_the_end
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from haltline.planner.workspace.copies import why_no_copies
-from haltline.planner.workspace.ignores import is_repository
 from haltline.planner.workspace.sandbox import read_only_machine, sandbox_mistake
+from haltline.system.git import is_repository
 
 _PRIVATE_IN_HOME = (
     ".claude", ".claude.json", ".claude.json.backup", ".codex", ".gemini", ".cursor", ".aider.conf.yml",

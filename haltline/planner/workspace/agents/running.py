@@ -11,17 +11,17 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from haltline.planner.workspace import process
 from haltline.planner.workspace.agents import confinement
 from haltline.planner.workspace.agents.copy import AgentCopy
 from haltline.planner.workspace.agents.environment import agent_environment
 from haltline.planner.workspace.sandbox import unconfined_command
-from haltline.planner.workspace.waiting import off_the_loop, to_the_end
 from haltline.protocol.config import Agent
 from haltline.protocol.errors import StorageError, is_machine_trouble
 from haltline.protocol.faults import Faulted
 from haltline.protocol.limits import MB
 from haltline.subagents.coding.workplace import Ended, Launch
+from haltline.system import watched
+from haltline.system.waiting import off_the_loop, to_the_end
 
 _STARTER = Path(__file__).with_name("starter.py").resolve()
 _STDOUT_KEPT, _OUTPUT_KEPT = 16 * MB, 32_000
@@ -30,7 +30,7 @@ _Launcher = Callable[[socket.socket], Awaitable[Launch]]
 
 class Runner:
     def __init__(self, copy: AgentCopy, lock: int, agent: Agent, environ: Mapping[str, str]) -> None:
-        self.output = process.Output(0, _OUTPUT_KEPT)
+        self.output = watched.Output(0, _OUTPUT_KEPT)
         self._copy, self._lock, self._agent, self._environ = copy, lock, agent, environ
         self._env = agent_environment(environ, copy.home, Path("/tmp") if agent.sandbox else copy.temporary)
         self._place = copy.root if copy.note.is_overlay else copy.files
@@ -42,7 +42,7 @@ class Runner:
             port.close()
 
     async def run(self, launch: _Launcher, needs: Sequence[Path]) -> Ended:
-        stdout = process.Output(0, _STDOUT_KEPT)
+        stdout = watched.Output(0, _STDOUT_KEPT)
 
         def take(chunk: bytes) -> None:
             stdout.add(chunk)
@@ -53,7 +53,7 @@ class Runner:
             channel, far_end = map(stack.enter_context, socket.socketpair())
             channel.setblocking(False)
             given = []
-            for handle in (far_end.fileno(), stack.enter_context(process.pipe_into(take)), self._lock):
+            for handle in (far_end.fileno(), stack.enter_context(watched._pipe_into(take)), self._lock):
                 given.append(fcntl.fcntl(handle, fcntl.F_DUPFD_CLOEXEC, 10))  # a shell on the way uses the low ones
                 stack.callback(os.close, given[-1])
             argv = [*bubblewrap, os.path.realpath(sys.executable), "-I", "-S", str(_STARTER), *map(str, given)]
@@ -72,7 +72,7 @@ class Runner:
         return Ended(code, stdout.text())
 
     async def _run(self, argv: list[str], given: list[int]) -> int:
-        code, said = await process.run(
+        code, said = await watched.run(
             argv, self._place, self._env, None, end_daemons=True, output=self.output, pass_fds=given, name="the agent"
         )
         if code is None:

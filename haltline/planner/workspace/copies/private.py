@@ -25,7 +25,7 @@ class Copy:
 
     async def side_effects(self, allowed: Sequence[str]) -> list[Change]:
         """How the allowed files differ from what they were when the copy was made. Raises Faulted."""
-        from haltline.planner.workspace.waiting import off_the_loop
+        from haltline.system.waiting import off_the_loop
 
         with _as_storage_error("read"):
             found = await off_the_loop(lambda: effects(self._files, self._layers, self._laid, allowed, self._made_at))
@@ -38,7 +38,7 @@ class Copy:
 @asynccontextmanager
 async def private_copy(files: Files, contents: Contents, changes: Sequence[Change]) -> AsyncIterator[Copy]:
     """The workspace with these changes laid over it, in order."""
-    from haltline.planner.workspace.waiting import off_the_loop
+    from haltline.system.waiting import off_the_loop
 
     versions = versions_of(files, contents, changes)
     with _as_storage_error("make"):

@@ -13,7 +13,7 @@ from haltline.protocol.config import Temporal
 from haltline.protocol.errors import Refused, is_machine_trouble
 from haltline.protocol.limits import REPLY_BYTES
 from haltline.protocol.messages import Request
-from haltline.subagents.deadline import deadline
+from haltline.system.deadline import deadline
 
 T = TypeVar("T")
 

@@ -25,7 +25,16 @@ async def to_the_end(work: Awaitable[T]) -> T:
 
 
 async def off_the_loop(work: Callable[[], T]) -> T:
-    """Run it to the end in a thread of its own. The loop's few shared threads are needed to look up host names."""
+    """This runs the work to its end in a thread."""
+    try:
+        running = in_a_thread(work)
+    except RuntimeError:  # the machine has no thread to give, and a rollback must still happen
+        return work()
+    return await to_the_end(running)
+
+
+def in_a_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
+    """The work gets a thread of its own, because the loop's few shared threads are needed to look up host names."""
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -34,8 +43,5 @@ async def off_the_loop(work: Callable[[], T]) -> T:
         except BaseException as error:
             outcome.set_exception(error)
 
-    try:
-        threading.Thread(target=run).start()
-    except RuntimeError:  # the machine has no thread to give, and a rollback must still happen
-        return work()
-    return await to_the_end(asyncio.wrap_future(outcome))
+    threading.Thread(target=run).start()
+    return asyncio.wrap_future(outcome)

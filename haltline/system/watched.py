@@ -1,4 +1,4 @@
-"""Run one program, so that what it starts ends with it, with its time limit, or with haltline."""
+"""Running one command, so that what it starts ends with it, with its time limit, or with haltline."""
 
 import asyncio
 import errno
@@ -6,12 +6,13 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from haltline.planner.workspace.waiting import to_the_end
 from haltline.protocol.errors import StorageError, is_machine_trouble
-from haltline.subagents.deadline import deadline
+from haltline.system import process
+from haltline.system.deadline import deadline
+from haltline.system.waiting import in_a_thread, to_the_end
 
 NOT_STARTED = 126  # the exit code of a command that the system refuses, as in a shell
 _HEAD, _TAIL = 8_000, 24_000
@@ -36,6 +37,7 @@ async def run(
     *,
     end_daemons: bool = False,
     output: "Output | None" = None,
+    stdout: Callable[[bytes], None] | None = None,
     pass_fds: Sequence[int] = (),
     name: str = "verify",
 ) -> tuple[int | None, str]:
@@ -44,7 +46,8 @@ async def run(
     The program's process group is always ended. With `end_daemons`, so are the processes that left it, and all are gone
     when this returns or raises. Trouble on this machine is raised, and is never given as an exit code.
 
-    `output` can be read while the program runs. It inherits `pass_fds`, which must be above 3.
+    `output` can be read while the program runs. With `stdout`, that is given the standard output, and `output` only the
+    errors. The program inherits `pass_fds`, which must be above 3.
     """
     guarded = ["/bin/sh", "-c", _GUARD, "sh", *argv]
     if end_daemons:
@@ -52,10 +55,15 @@ async def run(
     output, is_late = output or Output(), False
     lifeline, far_end = socket.socketpair()
     try:
-        with lifeline, far_end, pipe_into(output.add) as pipe:
-            running = asyncio.create_task(_exit_code(guarded, root, env, far_end.fileno(), pipe, pass_fds))
+        with lifeline, far_end, ExitStack() as pipes:
+            errors = pipes.enter_context(_pipe_into(output.add))
+            printed = pipes.enter_context(_pipe_into(stdout)) if stdout else errors
+            child = process.start(
+                guarded, root, env, stdin=far_end.fileno(), stdout=printed, stderr=errors, pass_fds=pass_fds
+            )
+            running = _exit_code(child, lifeline)
             try:
-                async with nullcontext() if timeout is None else deadline(timeout):
+                async with deadline(timeout):
                     await asyncio.wait([running])
             except TimeoutError:
                 is_late = not running.done()
@@ -77,16 +85,13 @@ async def run(
     return code, output.text()
 
 
-async def _exit_code(
-    argv: list[str], root: Path, env: Mapping[str, str], stdin: int, pipe: int, fds: Sequence[int]
-) -> int:
+def _exit_code(child: process.Child, lifeline: socket.socket) -> "asyncio.Future[int]":
     try:
-        child = await asyncio.create_subprocess_exec(
-            *argv, stdin=stdin, stdout=pipe, stderr=pipe, cwd=root, env=env, start_new_session=True, pass_fds=fds
-        )
-    except RuntimeError as error:  # asyncio found no thread with which to wait for it
+        return in_a_thread(child.wait)
+    except RuntimeError as error:  # the machine has no thread to give
+        lifeline.shutdown(socket.SHUT_WR)
+        child.wait()
         raise OSError(errno.EAGAIN, str(error)) from error
-    return await child.wait()
 
 
 def _answer(lifeline: socket.socket) -> tuple[str, int]:
@@ -103,7 +108,7 @@ def _answer(lifeline: socket.socket) -> tuple[str, int]:
 
 
 @contextmanager
-def pipe_into(take: Callable[[bytes], None]) -> Iterator[int]:
+def _pipe_into(take: Callable[[bytes], None]) -> Iterator[int]:
     loop = asyncio.get_running_loop()
     out, into = os.pipe()
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from haltline.subagents.deadline import deadline
+from haltline.system.deadline import deadline
 
 
 def test_work_that_never_ends_is_timed_out():

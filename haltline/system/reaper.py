@@ -4,6 +4,9 @@ A process can leave its group and its session, but not its ancestry: Linux gives
 asked for them, and this program asks. It signals only the command's group and its own children, before it has collected
 them, so an id cannot have passed to another process.
 
+Other systems give orphans to their first process. There this program ends what is still in the command's session, and
+all that descends from it, so only a daemon that has left the session and lost its parent lives on.
+
 Standard input is a socket to haltline. Its end means "stop now". The answer on it is "exit CODE" if the command ended
 by itself, "stopped" if it did not, or "error ERRNO" if it could not be started. This file runs with no site-packages.
 """
@@ -30,6 +33,8 @@ def main(argv: list[str]) -> str:
     try:
         while (code := _collect(command)) is None:
             if 0 in select.select([0, woken], [], [])[0]:
+                if sys.platform != "linux":
+                    _end_session(command)
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(command, signal.SIGKILL)
                 return "stopped"
@@ -38,8 +43,11 @@ def main(argv: list[str]) -> str:
     finally:
         os.close(woken)  # so that there is a descriptor with which to list processes
         signal.set_wakeup_fd(-1)
-        while sys.platform == "linux" and _end_children():
-            pass
+        if sys.platform == "linux":
+            while _end_children():
+                pass
+        else:
+            _end_session(command)
 
 
 def _start(argv: list[str]) -> int:
@@ -79,6 +87,21 @@ def _end_children() -> bool:
                 os.waitpid(int(name), 0)
             found = True
     return found
+
+
+def _end_session(session: int) -> None:
+    with os.popen("/bin/ps -A -o pid= -o ppid=") as listing:
+        parents = {int(process): int(parent) for process, parent in map(str.split, listing)}
+    doomed = set()
+    for process in parents:
+        with suppress(ProcessLookupError, PermissionError):
+            if os.getsid(process) == session:
+                doomed.add(process)
+    while children := {process for process, parent in parents.items() if parent in doomed} - doomed:
+        doomed |= children
+    for process in doomed:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(process, signal.SIGKILL)
 
 
 def _answer(text: str) -> None:

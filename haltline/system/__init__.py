@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of plans: child processes, waiting, and the disk."""

@@ -1,0 +1,51 @@
+"""How git is started."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from haltline.protocol.errors import is_machine_trouble
+from haltline.system import process
+
+# A file system monitor is a program that the repository's settings name, and no question needs one.
+PROGRAM = ("git", "-c", "core.fsmonitor=false")
+
+
+class GitError(Exception):
+    """Git could not be started, or it failed. The text is its reason."""
+
+
+def ask(folder: Path, *args: str, given: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
+    """This returns git's answer to a command that runs no hook. Paths are taken as they are, and never as patterns."""
+    try:
+        answer = process.call([*PROGRAM, "--literal-pathspecs", *args], folder, env or environment(os.environ), given)
+    except OSError as error:
+        if is_machine_trouble(error):
+            raise
+        raise GitError(f"git cannot be started ({error.strerror})") from None
+    if answer.exit_code:
+        raise GitError(answer.complaint or f"git {args[0]} failed")
+    return answer.output
+
+
+def listed(folder: Path, *args: str, env: Mapping[str, str] | None = None) -> list[str]:
+    """This returns the entries that a command prints when it is given -z."""
+    return os.fsdecode(ask(folder, *args, env=env)).split("\0")[:-1]
+
+
+def environment(environ: Mapping[str, str]) -> dict[str, str]:
+    """Inside a hook, variables such as GIT_DIR would point git at something other than the folder that it is in."""
+    harmless = ("GIT_CONFIG", "GIT_EXEC_PATH", "GIT_AUTHOR_", "GIT_COMMITTER_")
+    return {name: value for name, value in environ.items() if not name.startswith("GIT_") or name.startswith(harmless)}
+
+
+def is_repository(folder: Path) -> bool:
+    """This tells whether a folder is the top of a work tree. In a submodule or a linked work tree, .git is a file."""
+    mark = folder / ".git"
+    if not os.path.lexists(mark):
+        return False
+    return mark.is_file() or os.path.lexists(mark / "HEAD") or not os.access(mark, os.X_OK)
+
+
+def repository_of(folder: Path) -> Path | None:
+    return next(filter(is_repository, (folder, *folder.parents)), None)

@@ -1,0 +1,61 @@
+"""Every child process starts here, except the MCP servers and the person's editor.
+
+Unless it is to have the terminal, a child gets a session of its own. It then outlasts the first Ctrl-C, as the run
+does. `watched.py` builds on this for commands that may start processes of their own.
+"""
+
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+Child = subprocess.Popen[bytes]
+_Stream = int | IO[bytes] | None
+
+
+class Answer(NamedTuple):
+    exit_code: int
+    output: bytes
+    complaint: str  # its standard error
+
+
+def start(
+    argv: Sequence[str],
+    cwd: Path | str | None = None,
+    env: Mapping[str, str] | None = None,
+    *,
+    stdin: _Stream = subprocess.PIPE,
+    stdout: _Stream = subprocess.PIPE,
+    stderr: _Stream = subprocess.DEVNULL,
+    pass_fds: Sequence[int] = (),
+) -> Child:
+    """This starts a helper that is spoken to through pipes. The caller must `end` it."""
+    return subprocess.Popen(
+        argv, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=pass_fds, start_new_session=True
+    )
+
+
+def end(child: Child) -> None:
+    try:
+        with child:  # which closes its pipes, and waits for it
+            child.kill()
+    except BrokenPipeError:  # it had ended with input still unread
+        pass
+
+
+def call(
+    argv: Sequence[str], cwd: Path | None = None, env: Mapping[str, str] | None = None, given: bytes = b""
+) -> Answer:
+    """This runs a quick program to its end. It raises OSError if the program cannot be started."""
+    child = start(argv, cwd, env, stderr=subprocess.PIPE)
+    try:
+        output, complaint = child.communicate(given)
+    finally:
+        end(child)
+    return Answer(child.returncode, output, complaint.decode(errors="replace").strip())
+
+
+def in_the_terminal(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> int:
+    """This runs a program that shares this one's screen and its Ctrl-C, and returns its exit code."""
+    with subprocess.Popen(argv, cwd=cwd, env=env) as child:
+        return child.wait()
