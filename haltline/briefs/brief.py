@@ -11,6 +11,7 @@ from haltline.briefs import expand, shell, slots
 from haltline.briefs.connections.providers import full_name, model_mistake
 from haltline.briefs.inputs import Filler, Values
 from haltline.briefs.models import PATH_KEYS, BriefKeys, ForEachKeys, RoleKeys
+from haltline.briefs.own_files import OwnFiles
 from haltline.briefs.plan import Brief, place_of
 from haltline.briefs.quoted import check_quoted
 from haltline.briefs.schemas import read_schema
@@ -44,6 +45,7 @@ class PlanContext:
     servers: list[str] | None
     problems: list[Problem]
     inputs: Values
+    own_files: OwnFiles
 
 
 def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanContext) -> Brief | None:
@@ -87,8 +89,23 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
     has_files = bool(keys.allowed_files) and not keys.agent  # an agent's change is read from its copy
     contract = Contract(schema_text, has_files, bool(keys.reviews), tuple(sorted(set(keys.unwrap))))
     needs = _all_needs(keys, for_each)
+    for file in (keys.output_schema, for_each):
+        if isinstance(file, str) and "\0" not in file:
+            context.own_files.add(file)
     brief = Brief(
-        name, keys, needs, schema, contract, for_each, place, written, filler.known, filler.in_paths, sheet, encoding
+        name,
+        keys,
+        needs,
+        schema,
+        contract,
+        for_each,
+        place,
+        written,
+        context.own_files,
+        filler.known,
+        filler.in_paths,
+        sheet,
+        encoding,
     )
 
     problems += [brief.at(key).problem(*mistake) for key, mistake in dict.fromkeys(filler.mistakes)]

@@ -60,6 +60,10 @@ class Unit(Struct, frozen=True, gc=False):
     def item(self) -> Any:
         return json_codec.decode(self.packed)
 
+    def may_write(self, path: str) -> bool:
+        """A folder in `allowed_files` never covers the files that the plan is made of."""
+        return path in self.allowed or (paths.covers(self.allowed, path) and path not in self.brief.plan_files)
+
     @property
     def browsable(self) -> tuple[str, ...]:
         """What the browse tools may reach."""

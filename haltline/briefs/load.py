@@ -14,6 +14,7 @@ from haltline.briefs.brief import PlanContext, check_rework, read_brief
 from haltline.briefs.connections import providers
 from haltline.briefs.connections.env_file import read_env_file
 from haltline.briefs.models import BriefKeys, PlanKeys, RoleKeys
+from haltline.briefs.own_files import OwnFiles
 from haltline.briefs.plan import Brief, Plan
 from haltline.briefs.source import Map, Place, Unreadable, locate, parse_yaml, plain, read_yaml
 from haltline.briefs.validate import validate
@@ -67,13 +68,16 @@ def load(
         servers=None if "mcp_servers" in wrong else list(keys.mcp_servers),
         problems=problems,
         inputs={**keys.inputs, **plan.given},
+        own_files=OwnFiles(root),
     )
+    if path:
+        context.own_files.add(path)
 
     if is_one_brief:
         default_id = Path(path).stem if path else "task"
         briefs = _read_briefs([(_only(raw, brief_keys), default_id, top)], context)
     else:
-        briefs = _read_briefs(_entries(plan), context)
+        briefs = _read_briefs(_entries(plan, context.own_files), context)
     if needs_briefs and not briefs and not plan.is_broken:
         problems.append(plan.at("briefs").problem("the plan has no briefs", 'list them under "briefs:"'))
     briefs = stages.joined(_in_order(briefs, problems), problems)
@@ -134,7 +138,7 @@ def _roles(plan: Plan) -> dict[str, tuple[RoleKeys, Mapping[str, Any]] | None]:
     return roles
 
 
-def _entries(plan: Plan) -> Iterator[_Entry]:
+def _entries(plan: Plan, own_files: OwnFiles) -> Iterator[_Entry]:
     seen = {plan.path}
     for number, entry in enumerate(plan.keys.briefs):
         place = plan.at("briefs", number)
@@ -143,12 +147,15 @@ def _entries(plan: Plan) -> Iterator[_Entry]:
             continue
         pattern = entry.replace("[", "[[]") if is_glob(entry) else glob.escape(entry)
         files = sorted(map(os.path.normpath, glob.glob(pattern, root_dir=plan.root, recursive=True)))  # noqa: PTH207
+        if is_glob(entry):
+            own_files.add_glob(entry)
         if not files:
             plan.problems.append(place.problem(f'no brief file matches "{entry}"', "paths start at the workspace"))
         for file in files:
             if file in seen:
                 continue
             seen.add(file)
+            own_files.add(file)
             try:
                 raw = read_yaml(plan.root, file, plan.problems)
             except Unreadable as error:

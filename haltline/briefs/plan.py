@@ -9,14 +9,17 @@ from typing import Any
 
 from haltline.briefs import slots
 from haltline.briefs.connections.providers import full_name
-from haltline.briefs.models import BriefKeys, ForEachKeys, PlanKeys, SplitKeys, StepKeys
+from haltline.briefs.models import PATH_KEYS, BriefKeys, BudgetKeys, ForEachKeys, PlanKeys, SplitKeys, StepKeys
+from haltline.briefs.own_files import OwnFiles
 from haltline.briefs.source import Place, locate
+from haltline.protocol import paths
 from haltline.protocol.config import Agent, Provider, Retry, Server, Temporal
 from haltline.protocol.ids import ModelId
 from haltline.protocol.messages import Contract
 from haltline.protocol.results import Problem
 
 _PATIENCE = 600.0
+_FOR_AGENTS = 10.0  # dollars
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,7 @@ class Brief:
     for_each: list[Any] | str | ForEachKeys | None
     place: Place
     written: tuple[Mapping[str, Any], ...]  # the brief and its role, as they stand in their files
+    plan_files: OwnFiles = field(repr=False)
     inputs: Mapping[str, str] = field(default_factory=dict, repr=False)  # paths and models have them filled in already
     inputs_in_paths: Mapping[str, str] = field(default_factory=dict, repr=False)
     sheet: str | None = None  # of its for_each file
@@ -167,6 +171,24 @@ class Plan:
     @property
     def is_broken(self) -> bool:
         return any(not problem.warning for problem in self.problems)
+
+    @cached_property
+    def named_files(self) -> frozenset[str]:
+        """These are the paths that it gives to models by name, as opposed to through a folder, a glob or a row."""
+        named = [path for brief in self.briefs.values() for key in PATH_KEYS for path in getattr(brief.keys, key)]
+        for brief in self.briefs.values():
+            if isinstance(brief.for_each, ForEachKeys):
+                named += map(paths.tidy, brief.for_each.files or ())
+        return frozenset(named)
+
+    @cached_property
+    def budget(self) -> BudgetKeys:
+        """An agent writes its own requests, so a plan with one is never left without a limit by mere omission."""
+        return BudgetKeys(usd=_FOR_AGENTS) if self.has_default_budget else self.keys.budget
+
+    @property
+    def has_default_budget(self) -> bool:
+        return "budget" not in self.keys.model_fields_set and any(brief.keys.agent for brief in self.briefs.values())
 
     @cached_property
     def retry(self) -> Retry:

@@ -1,10 +1,12 @@
 """Which paths a unit may name, judged by their spelling alone."""
 
 import re
+import sys
 import unicodedata
 from collections.abc import Iterable
 
 _PROTECTED = {".git", ".haltline", "git~1"}
+_IGNORES_CASE = sys.platform == "darwin"  # a program there may write README.md, and find it listed as Readme.md
 _UNSPEAKABLE = re.compile(r"[\x00-\x1f\x7f\\]")
 
 
@@ -45,6 +47,8 @@ def objection(path: str) -> str | None:
 
 def covers(allowed: Iterable[str], path: str) -> bool:
     """Whether a tidy path is one of these files, or lies below one of these folders."""
+    if _IGNORES_CASE:
+        allowed, path = map(fold, allowed), fold(path)
     return any(entry in (path, "./") or (entry.endswith("/") and path.startswith(entry)) for entry in allowed)
 
 

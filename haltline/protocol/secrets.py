@@ -1,4 +1,8 @@
-"""Configured credentials: finding them in text, whole or cut, and keeping them out of storage."""
+"""Secrets: finding them in text, whole or cut, and keeping them out of storage and out of requests.
+
+A configured credential is *sealed* wherever it is stored, and put back when work goes on from that text. In a command's
+or a tool's output it is *masked* for good, and so are the other secrets that such output may hold.
+"""
 
 import json
 import re
@@ -9,6 +13,10 @@ SHORTEST = 8  # a shorter value is a stand-in such as "none", and would match or
 # Longer stand-ins, which the guides to local servers tell people to set. They are words, and protect nothing.
 _STAND_INS = {"anything", "lm-studio", "no-key-required", "not-needed", "not-required", "placeholder"}
 _STAND_INS |= {"sk-no-key-required"}
+# The passwords of services on a developer's own machine. They are words that code is full of.
+_COMMON = {"postgres", "postgresql", "password", "changeme", "localhost", "development", "minioadmin", "rabbitmq"}
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CRED|AUTH|DSN|UR[LI]|COOKIE|_PAT$|_PWD$", re.IGNORECASE)
+_MASKED_FRAGMENT = 16  # a shorter piece may be a prefix that every key of a service has, and that its users' docs show
 _FRAGMENT = 11  # every piece this long holds one of the probes below
 _AT_END = 5  # a text that was cut gives away less before it is hidden
 _MARK = re.compile(r"\[credential (\S+) (\d+):(\d+)\]")
@@ -20,9 +28,14 @@ def is_secret(value: str) -> bool:
     return len(value) >= SHORTEST and value.lower().replace("_", "-") not in _STAND_INS
 
 
+def suggests_a_secret(variable: str) -> bool:
+    return _SECRET_NAME.search(variable) is not None
+
+
 class Secrets:
     def __init__(self, values: Mapping[str, str] | None = None) -> None:
         self._given = dict(values or {})  # release 1.0 sealed stand-ins too, and those marks must still open
+        self._only_masked: Secrets | None = None
         self._index()
 
     def learn(self, name: str, value: str) -> None:
@@ -30,6 +43,39 @@ class Secrets:
         if value not in self._given.values():
             self._given = {**self._given, name: value}
             self._index()
+
+    def mask_too(self, name: str, value: str) -> None:
+        """This adds a secret that is no credential of the plan's, such as a value from a .env file."""
+        self._only_masked = self._only_masked or Secrets()
+        given = self._only_masked._given
+        self._only_masked.learn(f"{name}/{len(given)}" if name in given else name, value)
+
+    def held_by(self, text: str) -> str | None:
+        """This returns the name of a credential that stands whole in the text."""
+        for name, value in self._values.items():
+            if value in text and value.lower() not in _COMMON:
+                return _variable(name)
+        return None
+
+    def may_need_masking(self, data: bytes) -> bool:
+        return self.suspects(data) or (self._only_masked is not None and self._only_masked.suspects(data))
+
+    def mask(self, text: str) -> str:
+        pieces, reached = [], 0
+        for start, end, name, _ in self.spans(text):
+            value = self._values[name]
+            if end - start >= min(_MASKED_FRAGMENT, len(value)) and value.lower() not in _COMMON:
+                pieces += [text[reached:start], _mask(name)]
+                reached = end
+        text = "".join(pieces) + text[reached:]
+        return self._only_masked.mask(text) if self._only_masked else text
+
+    def new_mask(self, before: str, after: str) -> str | None:
+        """This returns a mask that a file's new text has and its old text lacked, which a model has copied."""
+        for mask in map(_mask, self._values):
+            if mask in after and mask not in before:
+                return mask
+        return self._only_masked.new_mask(before, after) if self._only_masked else None
 
     def _index(self) -> None:
         """Each table is replaced whole, because other threads may be reading it."""
@@ -99,6 +145,15 @@ class Secrets:
             return value[int(start) : int(end)] if value else mark[0]
 
         return _MARK.sub(restore, text)
+
+
+def _variable(name: str) -> str:
+    """A part or another spelling of a value has its variable's name, a slash and a suffix."""
+    return name.partition("/")[0]
+
+
+def _mask(name: str) -> str:
+    return f"[redacted {_variable(name)}]"
 
 
 def _without_overlaps(found: Iterable[Span]) -> list[Span]:

@@ -58,7 +58,6 @@ def test_no_piece_of_a_secret_is_stored_or_shown(project, lab, text, where):
     }
     project.write("notes", f"key: {KEY}")
     keys = {
-        "context_files": ["notes"],
         "browse": ["notes"],
         "max_turns": 2,
         "allow_no_change": True,
@@ -75,7 +74,7 @@ def test_no_piece_of_a_secret_is_stored_or_shown(project, lab, text, where):
 
 def test_work_that_holds_a_credential_is_applied_exactly(project, lab):
     project.write("a.txt", f"{KEY} old")
-    project.plan(brief("a", approve=True))
+    project.plan(brief("a", approve=True, inline=False))
     lab.on("a", writes([{"path": "a.txt", "old": "old", "new": "new"}]))
     haltline.run()
     haltline.resolve("a", "accept")

@@ -90,10 +90,10 @@ def test_items_are_the_files_as_they_stand_without_unverified_work(project, lab)
     assert (project.states(), len(lab.seen("row"))) == ({"a": "halted", **done}, 3)
 
 
-def test_items_from_a_result_are_true_values_that_are_never_stored_or_shown(project, lab):
-    project.plan(question("a"), rows({"from": "a", "path": "/rows"}))
+def test_items_from_a_result_are_true_values_that_are_never_sent_stored_or_shown(project, lab):
+    project.plan(question("a"), rows({"from": "a", "path": "/rows"}, verify=f"grep -q {KEY[-7:]} $HALTLINE_ITEM"))
     lab.on("a", gives({"rows": [f"key {KEY}"]}))
     lab.on("row", gives({}))
-    assert haltline.run().state == "done" and f"Row [key {KEY}]" in lab.seen("row")[0].text
+    assert haltline.run().state == "done" and "Row [key [redacted LAB_KEY]]" in lab.seen("row")[0].text
     assert KEY.encode() not in project.stored()
     assert [command for command in ("status", "export") if KEY in project.cli(command)] == []

@@ -1,13 +1,11 @@
 """Which environment variables a plan treats as credentials."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 from haltline.briefs.connections.providers import BUILT_IN, FIRST_BUILT_IN
 from haltline.briefs.plan import Plan
-from haltline.protocol.secrets import Secrets, is_secret
+from haltline.protocol.secrets import Secrets, is_secret, suggests_a_secret
 
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CRED|AUTH|DSN|URL|COOKIE|_PAT$", re.IGNORECASE)
 _ALWAYS = {"ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS", "ANTHROPIC_IDENTITY_TOKEN", "OPENAI_ADMIN_KEY"}
 _ALWAYS |= {"OPENAI_CUSTOM_HEADERS", "TEMPORAL_API_KEY", "TEMPORAL_TLS_CLIENT_KEY_DATA"}
 _ALWAYS |= {variable for name in FIRST_BUILT_IN for variable in BUILT_IN[name].credential_variables}
@@ -24,7 +22,7 @@ def _variables(plan: Plan) -> Iterator[str]:
     yield from _provider_variables(plan)
     yield from (entry for entry in plan.keys.notify if "://" not in entry)
     for server in plan.servers.values():
-        yield from (name for name in server.env if _SECRET_NAME.search(name))
+        yield from (name for name in server.env if suggests_a_secret(name))
         if server.key_env:
             yield server.key_env
 

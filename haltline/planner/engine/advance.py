@@ -105,6 +105,7 @@ async def _send(
     if step.about:
         word = step.approved.approval if step.approved else None
         note = feedback(engine.catalog, unit, step.about, word.reason if word else None)
+        note = recorder.contents.secrets.mask(note)
     earlier = history.lineage(step.resumes.number if step.resumes else step.continues)
     if unit.brief.agent:
         rounds = []

@@ -69,8 +69,9 @@ async def work_in_a_copy(
 def _exited(contents: Contents, report: Report) -> ev.Exited:
     output = reply = None
     if report.output:
-        redacted, _ = redact.sample(report.output, contents.secrets, len(report.output), _OUTPUT_CHARS)
+        printed = contents.secrets.mask(report.output)
+        redacted, _ = redact.sample(printed, contents.secrets, len(printed), _OUTPUT_CHARS)
         output = contents.put_text(redacted)
     if report.reply and not report.fault:
-        reply = contents.put_json(report.reply.encode())
+        reply = contents.put_json(contents.secrets.mask(report.reply).encode())
     return ev.Exited(output, reply)

@@ -124,8 +124,10 @@ async def open_engine(
 
 
 def _workspace(plan: Plan, contents: Contents, commit: bool) -> Workspace:
-    files, child_environ = Files(plan.root), without_credentials(plan, os.environ)
-    files.hide(plan.keys.env_file)
+    files, child_environ = Files(plan.root, plan.keys.env_file, plan.named_files), without_credentials(plan, os.environ)
+    if any(brief.keys.verify or brief.has_tools for brief in plan.briefs.values()):
+        for name, value in files.secrets_in(files.withheld()):
+            contents.secrets.mask_too(name, value)
     return Workspace(files, Writer(files, contents), Committer(plan.root, child_environ), child_environ, commit)
 
 

@@ -177,7 +177,7 @@ def _unsendable_shared_files(files: Files, brief: Brief) -> Iterator[Problem]:
     allowed, context = shared(brief.keys.allowed_files), shared(brief.keys.context_files)
     manner = Manner.of(brief)
     try:
-        size = allowed_files(files, allowed, manner).size
+        size = allowed_files(files, allowed, manner, brief.plan_files).size
         check_size(size + context_files(files, context, lambda _: True, manner).size)
     except Faulted as error:
         found = unsendable_files(files, brief, allowed, context, warning=False)

@@ -137,8 +137,7 @@ def _note(
 def _recover(recorder: Recorder, copy: AgentCopy) -> None:
     if not copy.files.is_dir():
         return
-    files = Files(copy.root)
-    files.hide(copy.note.env_file)
+    files = Files(copy.root, copy.note.env_file)
     reader = ChangeReader(copy, files)
     _record(recorder, copy.note, reader, reader.read(is_last=True))
     recorder.commit()

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -36,6 +36,7 @@ from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
 from haltline.protocol.ids import UnitId
 from haltline.protocol.messages import Source
+from haltline.protocol.secrets import Secrets
 from haltline.runs.contents import Contents
 from haltline.runs.index import paged
 from haltline.runs.index.standing import ROW_DIGITS
@@ -92,9 +93,7 @@ class Inputs:
     def for_reading(cls, plan: Plan, ledger: Ledger, state: paged.PagedState) -> Self:
         """For a command that records nothing."""
         contents = Contents(ledger, secrets_of(plan, os.environ))
-        files = Files(plan.root)
-        files.hide(plan.keys.env_file)
-        return cls(Catalog(plan, state, contents, files))
+        return cls(Catalog(plan, state, contents, Files(plan.root, plan.keys.env_file, plan.named_files)))
 
     def of(self, unit: Unit, outdated: frozenset[int] | None = None, ready: Attached | None = None) -> UnitInputs:
         """`outdated` and `ready` are the answers of `browsed` and `attaching`, if a thread has worked them out."""
@@ -112,7 +111,7 @@ class Inputs:
             if self._has_files_to_show(brief, upstream):
                 upstream.require_usable()
                 if unit.allowed:
-                    own = allowed_files(self.catalog.files, unit.allowed, Manner.of(brief))
+                    own = allowed_files(self.catalog.files, unit.allowed, Manner.of(brief), brief.plan_files)
                 context = self._context(unit)
                 attached = self._attached(unit, context, ready)
                 size = _check_size(task, own.size + context.size + (0 if brief.is_check else upstream.size))
@@ -122,6 +121,12 @@ class Inputs:
                     steps = _steps_that_can_be_sent(steps, attached, size)
                     asked = _as_documents_go(asked, attached)
                     upgrade.keep_halt(self.catalog.state.of(unit.id), brief, attached.paths, asked)
+                if not brief.lists_files:
+                    _require_no_credential(self.catalog.contents.secrets, own.texts, context.texts)
+                if attached:
+                    _require_no_credential(
+                        self.catalog.contents.secrets, *({each.name: each.text} for each in attached.sources())
+                    )
                 if keys.quoted and not (upstream.waits_for and context.notes):  # what it needs may write its files
                     _require_text_to_quote(unit, _sources(own, context, attached))
         except Faulted as error:
@@ -170,6 +175,8 @@ class Inputs:
         notes = [*context.notes, *own.notes]
         if brief.agent and command:
             notes.append(prompt.verify_for_agent(command))
+        if own_files := brief.plan_files.below(unit.allowed) if unit.allowed else None:
+            notes.append(f"These belong to the plan, and are not allowed: {', '.join(own_files[: prompt.MOST_LISTED])}")
         task = prompt.task(task, unit.allowed, unit.browsable, notes)
         return UnitInputs(unit, facts, basis, own, context, upstream, task, attached, size)
 
@@ -365,6 +372,14 @@ def _require_read_only_piece(unit: Unit, own: Shown) -> None:
     if (path := piece_path(unit)) and path in own.texts:
         message = f"{path} is split, so it cannot be in allowed_files: a change to it would shift the other pieces"
         raise Faulted("bad_input", "split", message)
+
+
+def _require_no_credential(secrets: Secrets, *shown: Mapping[str, str]) -> None:
+    for texts in shown:
+        for path, text in texts.items():
+            if name := secrets.held_by(text):
+                message = f"{path} holds the value of {name}, which no model is sent; take it out of that file"
+                raise Faulted("bad_input", "credential", message)
 
 
 def _require_text_to_quote(unit: Unit, sources: list[Source]) -> None:

@@ -1,6 +1,6 @@
 """The files that a unit is shown, gathered within the limit."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -130,14 +130,18 @@ def check_size(size: int) -> None:
         raise Faulted("bad_input", "too_large", f"{message}; name fewer files, or set inline: false")
 
 
-def allowed_files(files: Files, allowed: Sequence[str], manner: Manner = INLINE) -> Shown:
+def allowed_files(
+    files: Files, allowed: Sequence[str], manner: Manner = INLINE, plan_files: Container[str] = ()
+) -> Shown:
     shown = Shown(writable=True, manner=manner)
     for entry in allowed:
         if not files.is_direct(entry):
             where = files.real(entry)
             hint = f'allow "{where}" instead' if where else "it leads outside the workspace"
             raise Faulted("bad_input", "link", f"{entry} is, or lies behind, a link; {hint}")
-        _gather(files, files.find_allowed(entry), entry, shown)
+        found = files.find_allowed(entry)
+        writable = [path for path in found.files if path == entry or path not in plan_files]
+        _gather(files, found._replace(files=writable), entry, shown)
     return shown
 
 
@@ -192,6 +196,8 @@ def _gather(files: Files, found: Found, entry: str, shown: Shown) -> None:
     for path in found.files:
         if path in shown.texts or path in shown.documents:
             continue
+        if files.is_withheld(path):  # a row may have filled its name into a path
+            raise Faulted("bad_input", "credential", f"{path} may hold secrets, and the plan itself does not name it")
         try:
             data = files.read(path)
         except Faulted as error:

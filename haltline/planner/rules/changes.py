@@ -32,6 +32,10 @@ def assess_reply(unit: Unit, attempt: Attempt, reply: Reply, store: TextStore) -
     """The reply's changes and signs, against the files as the model saw them. Raises Faulted if it cannot apply."""
     if reply.blocked and reply.blocked.strip():
         raise Faulted("blocked", "model", f"the model says: {reply.blocked}")
+    for path in (*(change.path for change in attempt.worked), *(paths.tidy(each.path) for each in reply.files or ())):
+        if paths.covers(unit.allowed, path) and not unit.may_write(path):
+            message = f'"{path}" is part of the plan, which a folder in allowed_files never covers'
+            raise Faulted("out_of_scope", "not_allowed", message)
     if attempt.started.agent:
         changes, texts = attempt.worked, _texts_of_agent(unit, attempt, store)
     else:
@@ -39,6 +43,9 @@ def assess_reply(unit: Unit, attempt: Attempt, reply: Reply, store: TextStore) -
     if not attempt.requests:  # no model made this reply, so there is nothing to score
         return ev.Judged(attempt.number, (), changes)
     edits = [(path, before, after) for path, (before, after) in texts.items() if before and after]
+    for path, before, after in edits:
+        if mask := store.secrets.new_mask(before, after):
+            raise Faulted("bad_edit", "masked", f"the change would write {mask} into {path}, in place of that secret")
     usage = attempt.last_received.usage if attempt.last_received else None
     signs = confidence.signs(reply.summary, usage, attempt.started.least_tokens, edits)
     sealed = tuple(confidence.Sign(sign.name, sign.points, store.secrets.seal(sign.detail)) for sign in signs)
@@ -53,7 +60,7 @@ def _edits_of_reply(
     def text_as_seen(path: str) -> str | None:
         return store.verbatim_text(seen[path]) if path in seen else None
 
-    texts = edited(reply.files or [], unit.allowed, text_as_seen)
+    texts = edited(reply.files or [], unit.may_write, text_as_seen)
     changes = tuple(
         ev.Change(path, seen.get(path), None if after is None else store.put_text(after))
         for path, (_, after) in texts.items()
@@ -92,7 +99,7 @@ def to_go_on_from(
 
 
 def _is_allowed(unit: Unit, change: ev.Change) -> bool:
-    return paths.covers(unit.allowed, change.path) and not paths.objection(change.path)
+    return unit.may_write(change.path) and not paths.objection(change.path)
 
 
 def proposed_changes(history: UnitHistory, attempt: Attempt) -> tuple[ev.Change, ...]:
@@ -105,7 +112,7 @@ def proposed_changes(history: UnitHistory, attempt: Attempt) -> tuple[ev.Change,
 def require_scope(unit: Unit, changes: Iterable[ev.Change]) -> None:
     """For changes that were worked out under an earlier version of the brief."""
     for change in changes:
-        if not paths.covers(unit.allowed, change.path):
+        if not unit.may_write(change.path):
             raise Faulted("out_of_scope", "not_allowed", f'"{change.path}" is no longer among the allowed files')
 
 

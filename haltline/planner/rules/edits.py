@@ -12,11 +12,11 @@ BOM = "\N{ZERO WIDTH NO-BREAK SPACE}"
 
 
 def edited(
-    entries: Sequence[Entry], allowed: Sequence[str], seen: Callable[[str], str | None]
+    entries: Sequence[Entry], may_write: Callable[[str], bool], seen: Callable[[str], str | None]
 ) -> dict[str, tuple[str | None, str | None]]:
     """The text before and after, for each file that changes. `seen` gives a file as the model was shown it."""
     for entry in entries:
-        _require_allowed(entry.path, allowed)
+        _require_allowed(entry.path, may_write)
     before: dict[str, str | None] = {}
     after: dict[str, str | None] = {}
     for entry in entries:
@@ -35,11 +35,11 @@ def as_shown(text: str) -> str:
     return text.removeprefix(BOM).replace("\r\n", "\n")
 
 
-def _require_allowed(given: str, allowed: Sequence[str]) -> None:
+def _require_allowed(given: str, may_write: Callable[[str], bool]) -> None:
     if objection := paths.objection(given):
         raise Faulted("out_of_scope", "path", f'"{given}" {objection}')
     path = paths.tidy(given)
-    if path.endswith("/") or not paths.covers(allowed, path):
+    if path.endswith("/") or not may_write(path):
         raise Faulted("out_of_scope", "not_allowed", f'"{given}" is not among the allowed files')
 
 

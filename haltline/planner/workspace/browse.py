@@ -63,7 +63,9 @@ def browse(files: Files, named: Sequence[str], tool: str, arguments: dict[str, A
         return tool_results.success("\n".join([answer, *left_out]))
     except _Outside as error:
         may = ", ".join(_with_slash(files, entry) for entry in named)
-        return tool_results.invalid(f'"{error}" is outside what you may browse: {may} (without what git ignores)')
+        return tool_results.invalid(
+            f'"{error}" is outside what you may browse: {may} (without what git ignores, or any .env)'
+        )
     except (_Invalid, Faulted) as error:
         return tool_results.invalid(str(error))
 
@@ -85,7 +87,7 @@ def _inside(files: Files, scope: list[str], given: str) -> str:
     """The path, once both its spelling and the place where it leads are known to be in scope."""
     path = paths.tidy(given)
     real = None if paths.objection(given) else files.real(path)
-    if real is not None:
+    if real is not None and not files.is_withheld(real):
         slash = "/" if files.is_folder(real) else ""
         real_scope = list(_resolved(files, scope))
         if paths.covers(real_scope, real + slash) and not files.is_ignored(real + slash, real_scope):

@@ -2,12 +2,13 @@
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from haltline.planner.rules.globs import matches
+from haltline.planner.workspace.dotenvs import DotEnvs
 from haltline.planner.workspace.tree import STAGED as STAGED
 from haltline.planner.workspace.tree import Reach, Tree, Walk
 from haltline.protocol import limits, paths
@@ -33,22 +34,20 @@ class Stamp(NamedTuple):
 class Files:
     """Trouble on this machine, such as a lack of descriptors, says nothing about a file, and is raised as it is."""
 
-    def __init__(self, root: Path, *, asks_git: bool = True) -> None:
+    def __init__(
+        self, root: Path, env_file: str | None = None, named: Collection[str] = (), *, asks_git: bool = True
+    ) -> None:
+        """The plan's `env_file` is neither listed, read nor written, under any name. It has `named` these paths."""
         self.root = root.resolve()
         self.version = 0  # what was read under an earlier version may be out of date
         self._tree = Tree(self.root, asks_git=asks_git)
-        self._env_file: str | None = None
+        self.env_file, self._named = env_file, named
+        self._dotenvs = DotEnvs(self.root)
 
     @cached_property
     def without_git(self) -> "Files":
         """The workspace as release 1.0.0 listed it, by its .gitignore files alone. Only to compare with its records."""
-        files = Files(self.root, asks_git=False)
-        files.hide(self._env_file)
-        return files
-
-    def hide(self, env_file: str | None) -> None:
-        """From now on this file is neither listed, read nor written, under any name."""
-        self._env_file = env_file
+        return Files(self.root, self.env_file, self._named, asks_git=False)
 
     def freeze(self) -> None:
         """For a command that takes one look: each folder is listed once, however long that look takes."""
@@ -72,15 +71,27 @@ class Files:
         return None if paths.objection(inside) or self.is_env_file(inside) else inside
 
     def is_env_file(self, path: str) -> bool:
-        if self._env_file is None:
+        if self.env_file is None:
             return False
-        place, hidden = self.root / path, self.root / self._env_file
+        place, hidden = self.root / path, self.root / self.env_file
         try:
             return place.samefile(hidden)
         except OSError as error:
             if is_machine_trouble(error):
                 raise
             return os.path.realpath(place) == os.path.realpath(hidden)  # nor may a unit create it
+
+    def is_withheld(self, path: str) -> bool:
+        """This tells whether a path is a private .env file, which is shown only if the plan names that very file."""
+        return path not in self._named and self._dotenvs.is_private(path)
+
+    def withheld(self) -> list[str]:
+        """This returns all the files that no model and no confined command may read."""
+        found = [path for path in self._dotenvs.find() if path not in self._named]
+        return [*found, self.env_file] if self.env_file and self.env_file not in found else found
+
+    def secrets_in(self, withheld: Sequence[str]) -> list[tuple[str, str]]:
+        return list(self._dotenvs.secrets_in(withheld))
 
     def is_direct(self, path: str) -> bool:
         """Writing never goes through a link, which could name a file that was not allowed."""
@@ -195,12 +206,13 @@ class Files:
         for path in walk.misnamed:
             if glob is None or path.endswith("/") or matches(glob, path):
                 passed_over.append(f"{path!a} has a name that cannot be sent")
-        return Found(self._without_env_file(list(walk.index.matching(glob) if glob else walk.files)), passed_over)
+        listed = self._without_env_file(list(walk.index.matching(glob) if glob else walk.files))
+        return Found([path for path in listed if not self.is_withheld(path)], passed_over)
 
     def _without_env_file(self, listed: list[str]) -> list[str]:
-        if self._env_file is None:
+        if self.env_file is None:
             return listed
-        hidden = Path(os.path.realpath(self.root / self._env_file))
+        hidden = Path(os.path.realpath(self.root / self.env_file))
         # A walk leaves out symbolic links, so only a hard link could give it another name.
         has_other_names = hidden.is_file() and hidden.stat().st_nlink > 1
         name = hidden.name.casefold()

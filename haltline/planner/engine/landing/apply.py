@@ -176,7 +176,10 @@ def _require_pass(recorder: Recorder, unit: Unit, attempt: Attempt, code: int | 
     """Puts the verdict on record, and raises Faulted unless it is a pass."""
     assert unit.brief.keys.verify and unit.command
     command = recorder.redacted(unit.command, 2000)
-    recorder.record(unit.id, ev.Verified(attempt.number, command, code, recorder.contents.put_text(output)))
+    recorder.record(
+        unit.id,
+        ev.Verified(attempt.number, command, code, recorder.contents.put_text(recorder.contents.secrets.mask(output))),
+    )
     if code is None:
         raise Faulted("verify_failed", "timeout", f"verify did not end within {unit.brief.keys.verify.timeout:g} s")
     if code:

@@ -16,7 +16,7 @@ _ROUNDING = 1e-12  # dollars
 class Budget:
     def __init__(self, plan: Plan, recorder: Recorder) -> None:
         self.prices = Prices(plan)
-        self._limits, self._recorder = plan.keys.budget, recorder
+        self._limits, self._recorder = plan.budget, recorder
         self._requests_out = 0
         self._answered = asyncio.Event()
 

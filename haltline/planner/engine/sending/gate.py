@@ -33,8 +33,11 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from msgspec import structs
+
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending import attachments
+from haltline.planner.engine.sending.masking import masked
 from haltline.planner.engine.sending.pacing import Departure, Pace, is_turned_away
 from haltline.planner.engine.sending.prices import WorstCase
 from haltline.planner.workspace.browse import browse
@@ -102,6 +105,7 @@ class Gate:
             raise Paused
         self._engine.sender.vet(request)
         await self._engine.sender.prepare(request.provider, request.model)
+        request = masked(request, self._recorder.contents.secrets)  # only now is a key from a command known
         pace = self._engine.pacer.of(request.provider)
         worst = self._engine.budget.prices.worst_case(request)
         refusal: Exchange | None = None
@@ -134,6 +138,7 @@ class Gate:
             raise Paused from None
         if result.media:
             result = await self._measured(result)
+        result = structs.replace(result, output=self._recorder.contents.secrets.mask(result.output))
         self.settle(place, label, call, result)
         return result
 
@@ -145,7 +150,7 @@ class Gate:
             tool=self._recorder.redacted(label),
             arguments=contents.put_value(call.arguments),
             ok=outcome.ok,
-            output=contents.put_text(outcome.output),
+            output=contents.put_text(contents.secrets.mask(outcome.output)),
             category=outcome.category,
             escalated=outcome.escalated,
             media=put_media(outcome.media, contents),
@@ -260,6 +265,7 @@ class Gate:
     async def _join_batch(self, request: Request) -> None:
         outbox, request_key = self._engine.outbox, secrets.token_hex(8)
         service = await outbox.service_of(request.provider, request.model)
+        request = masked(request, self._recorder.contents.secrets)
         worst = self._engine.budget.prices.worst_case(request, batch=True)
         line = service.line(request, request_key)
 
@@ -355,6 +361,8 @@ class Gate:
             await budget.next_answer()
             return
         advice = "Raise it in the plan to go on."
+        if self._engine.plan.has_default_budget:
+            advice = "That is the default with an agent. To go on, give the plan its own, as in budget: {usd: 20}."
         if self._recorder.state.batches:
             advice = "Batches count at their worst case until they are collected."
         self._control.stop("budget", f"The budget is spent: {shortfall}. {advice}")

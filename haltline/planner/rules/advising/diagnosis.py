@@ -24,6 +24,7 @@ EXPLANATIONS = {
     "provider_reported": "The provider says that the model's output was malformed.",
     "old_missing": "The model misquoted the text that it wanted to replace.",
     "old_ambiguous": "The text that the model wanted to replace is in the file more than once.",
+    "masked": "A secret in this file was masked for the model, which copied the mask. Move the secret out of the file.",
     "changed_meanwhile": "Someone changed the file while the model worked, and their edit was kept.",
     "changed_after_crash": "Someone changed the file after haltline died. It may still hold the unverified change.",
     "input_dropped": "The server seems to have dropped part of the prompt, as Ollama does if its context is small.",

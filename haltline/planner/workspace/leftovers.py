@@ -1,0 +1,42 @@
+"""What tools leave in a project by themselves: caches, installed packages and build products."""
+
+import os
+
+_INSTALLED = {"node_modules", ".venv", "venv", ".pnpm-store", "bower_components", "__pypackages__", ".pixi", ".eggs"}
+_CACHES = {
+    "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox", ".coverage", ".pytype",
+    ".pyre", ".import_linter_cache", ".ipynb_checkpoints", ".eslintcache", ".parcel-cache", ".DS_Store",
+}  # fmt: skip
+# These are taken for leftovers only where git ignores them, since a project may mean something else by the name.
+_GENERATED = {
+    ".cache", ".next", ".nuxt", ".svelte-kit", ".turbo", ".vite", ".gradle", ".terraform", ".dart_tool", ".nyc_output",
+    ".yarn", "htmlcov", "CMakeFiles",
+}  # fmt: skip
+_GENERATED_ENDINGS = (".egg-info", ".pyc", ".tsbuildinfo")
+_BESIDE_A_MANIFEST = {"target", "build", "_build", "dist", "out", "coverage", "vendor", "deps"}
+_MANIFESTS = {
+    "package.json", "pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "Pipfile", "Cargo.toml", "go.mod",
+    "pom.xml", "build.gradle", "build.gradle.kts", "Gemfile", "composer.json", "mix.exs", "CMakeLists.txt",
+}  # fmt: skip
+
+
+def is_cache(name: str) -> bool:
+    return name in _CACHES
+
+
+def holds_packages(name: str) -> bool:
+    return name in _INSTALLED
+
+
+def lists_packages(path: str) -> bool:
+    """This tells whether a file is one in which a project names its dependencies."""
+    name = path.rpartition("/")[2]
+    return name in _MANIFESTS or (name.startswith("requirements") and name.endswith((".txt", ".in")))
+
+
+def is_generated(name: str, *folders: os.PathLike[str]) -> bool:
+    """This tells whether an ignored name is well known as a tool's. `folders` are the versions of its folder."""
+    if name in _INSTALLED or name in _GENERATED or name.endswith(_GENERATED_ENDINGS):
+        return True
+    signs = [f"{name}/CACHEDIR.TAG", f"{name}/pyvenv.cfg", *(_MANIFESTS if name in _BESIDE_A_MANIFEST else ())]
+    return any(os.path.isfile(f"{os.fspath(folder)}/{sign}") for folder in folders for sign in signs)  # noqa: PTH113
