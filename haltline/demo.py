@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from haltline import api
-from haltline.protocol.errors import need_extra
+from haltline.protocol.errors import NO_SANDBOX, PlanError, need_extra
 from haltline.protocol.results import Status
 from haltline.system import process
 from haltline.views.text import console, say, text
@@ -62,6 +62,9 @@ def tour(model: str) -> int:
     folder = Path(tempfile.mkdtemp(prefix="haltline-demo-"))
     (folder / "plan.yaml").write_text(_plan_text(model, is_local), "utf-8")
     say(out, (f"A tour of haltline on {model}, in {folder}", "bold"))
+    if why := _why_no_sandbox(folder):
+        say(out, (f"The model's code runs with your own rights in this tour, because {why}.", "yellow"))
+        (folder / "plan.yaml").write_text(f"{_plan_text(model, is_local)}sandbox: false\n", "utf-8")
     for step in _STEPS:
         say(out, "\n", (step.narration, "bold"))
         out.print(text(("$ ", "dim"), (f"haltline {shlex.join(step.args)}", "bold cyan")), soft_wrap=True)
@@ -77,6 +80,15 @@ def tour(model: str) -> int:
     say(out, (f"\nThat took {status.usage.requests} requests, all on record. The files are still in {folder}.", "bold"))
     say(out, "To start a plan of your own: haltline init")
     return 0
+
+
+def _why_no_sandbox(folder: Path) -> str | None:
+    """Any other mistake is left for the tour's first command to show."""
+    try:
+        api.check("plan.yaml", folder)
+    except PlanError as error:
+        return next((each.message for each in error.problems if each.message.startswith(NO_SANDBOX)), None)
+    return None
 
 
 def _plan_text(model: str, is_local: bool) -> str:

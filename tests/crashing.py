@@ -10,7 +10,7 @@ import signal
 import tempfile
 
 import haltline
-from haltline.planner.workspace.copies.layers import Layers
+from haltline.planner.workspace.trees.layers import Layer
 from haltline.planner.workspace.write import Writer
 from haltline.runs.storage.ledger import Ledger
 
@@ -41,7 +41,7 @@ def run_until(step, root, environ, command="run"):
         return wrapper
 
     Ledger.commit, Writer._stage, Writer._swap = map(watched, (Ledger.commit, Writer._stage, Writer._swap))
-    Layers.lay = watched(Layers.lay)
+    Layer.lay = watched(Layer.lay)
     if command == "undo":
         haltline.api.undo("a", None, root, True)
     else:

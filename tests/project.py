@@ -35,6 +35,11 @@ def brief(name, **keys):
     return {"id": name, "role": "worker", "task": f"Work on <<{name}>>.", "allowed_files": [f"{name}.txt"], **keys}
 
 
+def unconfined(run, **keys):
+    """A verify that must leave a trace outside its allowed files, or run on the real ones."""
+    return {"run": run, "sandbox": False, **keys}
+
+
 def question(name, **keys):
     return brief(name, **{"allowed_files": [], "output_schema": OBJECT, **keys})
 

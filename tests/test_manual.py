@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas
 import pytest
+from confining import need_a_sandbox
 from conftest import HUB
 from lab import Raw, Says, reply
 from msgspec import structs
@@ -18,7 +19,6 @@ from strict import strictly
 import haltline
 from haltline.briefs.connections import providers
 from haltline.briefs.load import load
-from haltline.planner.workspace.agents import why_no_agent_sandbox
 from haltline.protocol.config import Price
 from haltline.subagents.coding import adapters
 
@@ -44,7 +44,7 @@ def order(**result):
 
 def need_agent(project, name=None):
     """The sandbox is also what keeps an agent under test from every host."""
-    need(why_no_agent_sandbox(project.root) is None, "a sandbox for agents")
+    need_a_sandbox(project.root)
     if name:
         need(adapters.program(name), f"the extra {name}")
 

@@ -10,7 +10,7 @@ from typing import Any
 from haltline.briefs import expand, shell, slots
 from haltline.briefs.connections.providers import full_name, model_mistake
 from haltline.briefs.inputs import Filler, Values
-from haltline.briefs.models import PATH_KEYS, BriefKeys, ForEachKeys, RoleKeys
+from haltline.briefs.models import PATH_KEYS, BriefKeys, ForEachKeys, RoleKeys, SandboxKeys
 from haltline.briefs.own_files import OwnFiles
 from haltline.briefs.plan import Brief, place_of
 from haltline.briefs.quoted import check_quoted
@@ -28,7 +28,7 @@ from haltline.protocol.reply.judge import judge, violation
 from haltline.protocol.results import Problem
 
 _ID = re.compile(r"\w[\w.+-]*")
-_CHECK_KEYS = {"id", "needs", "verify", "only_if", "for_each", "key", "canary", "isolate", "rework"}
+_CHECK_KEYS = {"id", "needs", "verify", "only_if", "for_each", "key", "canary", "isolate", "sandbox", "rework"}
 _AGENT_DEFAULTS = {"max_tokens": 32_000, "max_turns": 100}
 # haltline sets these itself, and its budget and its judging count on them.
 _OWN_PARAMS = {"model", "messages", "input", "system", "instructions", "stream", "stream_options", "tools", "n"}
@@ -46,6 +46,7 @@ class PlanContext:
     problems: list[Problem]
     inputs: Values
     own_files: OwnFiles
+    sandbox: SandboxKeys | bool | None
 
 
 def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanContext) -> Brief | None:
@@ -65,6 +66,8 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
         wrong |= {"model", "task"}
     filler = Filler(context.inputs)
     keys = _normalized(filler.fill(_with_role(own, role)))
+    if keys.sandbox is None:
+        keys = keys.model_copy(update={"sandbox": context.sandbox})
     written = (raw, role_raw)
 
     schema = schema_text = None

@@ -69,6 +69,7 @@ def load(
         problems=problems,
         inputs={**keys.inputs, **plan.given},
         own_files=OwnFiles(root),
+        sandbox=keys.sandbox,
     )
     if path:
         context.own_files.add(path)

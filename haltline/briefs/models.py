@@ -1,11 +1,12 @@
 """The keys of plans and briefs. `haltline schema` is made from these."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
 from haltline.briefs.source import as_text, plain
-from haltline.protocol.config import AgentName, Api, Platform
+from haltline.protocol.config import AgentName, Api, Destination, Platform
 from haltline.protocol.faults import Kind
 
 PATH_KEYS = ("allowed_files", "context_files", "browse")
@@ -122,11 +123,59 @@ class ExecutorKeys(Keys):
     temporal: TemporalKeys
 
 
+_DESTINATION = re.compile(
+    r"(?:\[(?P<v6>[\da-f:]+)\]|(?P<host>(?:\*\.)?[\w-]+(?:\.[\w-]+)*))(?::(?P<port>\d{1,5}))?", re.ASCII
+)
+
+
+def destination(text: str) -> Destination:
+    found = _DESTINATION.fullmatch(text.lower())
+    if not found or (found["host"] or "").isdigit() or not 0 < int(found["port"] or 1) < 65536:
+        examples = 'pypi.org, "*.example.org" or localhost:5432'
+        raise ValueError(f'cannot hold "{text[:60]}"; write a host, or a host and a port, as in {examples}')
+    place = Destination(found["host"] or found["v6"], int(found["port"]) if found["port"] else None)
+    if place.is_local and not place.port:
+        raise ValueError(f'needs a port after "{text}", as in localhost:5432')
+    return place
+
+
+def _network(value: Any) -> bool | list[str]:
+    if isinstance(value, bool):
+        return value
+    entries = [str(as_text(entry)) for entry in _listed(value)]
+    for entry in entries:
+        destination(entry)
+    return entries
+
+
+Network = Annotated[bool | list[str], PlainValidator(_network, json_schema_input_type=bool | list[str] | str)]
+
+
+class SandboxKeys(Keys):
+    env: Annotated[list[Variable], BeforeValidator(_listed, json_schema_input_type=list[str] | str)] = _key(
+        [], "Environment variables that are passed on."
+    )
+    read: Names = _key([], "Files and folders that are shown read-only.")
+    network: Network = _key(False, "The hosts and ports that can be reached, such as localhost:5432. With true, all.")
+
+
+def _sandbox(value: Any) -> SandboxKeys | bool:
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, dict):
+        raise ValueError('must be true, false, or a mapping with "env", "read" or "network"')
+    return SandboxKeys.model_validate(value)
+
+
+SandboxOrNot = Annotated[SandboxKeys | bool | None, PlainValidator(_sandbox, json_schema_input_type=SandboxKeys | bool)]
+_SANDBOX = "What confined code is given. With false, it runs with your rights. The nearest sandbox key wins."
+
+
 class VerifyKeys(Keys):
     run: Name
     timeout: Seconds = 600
-    exclusive: bool = _key(True, "With false, it may overlap others that are not exclusive.")
-    sandbox: bool = _key(False, "Run under bubblewrap: no network, and only the workspace writable.")
+    exclusive: bool | None = _key(None, "Whether it runs alone. Default: only in place, or with a network.")
+    sandbox: SandboxOrNot = _key(None, _SANDBOX)
 
 
 class ExampleKeys(Keys):
@@ -218,8 +267,8 @@ class FallbackKeys(Keys):
 class AgentKeys(Keys):
     name: AgentName | None = None
     command: Annotated[list[Text], Field(min_length=1)] | None = _key(None, "A program and its arguments.")
-    sandbox: bool = _key(True, "With false, the agent can do all that you can.")
-    network: bool = _key(False, "Let a sandboxed agent reach the network.")
+    sandbox: SandboxOrNot = _key(None, _SANDBOX)
+    network: Network = _key(False, "Added to the network of its sandbox.")
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -254,7 +303,8 @@ class RoleKeys(Keys):
     verify: Annotated[VerifyKeys, BeforeValidator(_command, json_schema_input_type=VerifyKeys | str)] | None = _key(
         None, "A shell command that must pass."
     )
-    isolate: bool = _key(False, "Run verify in a private copy of the workspace, side by side with others.")
+    sandbox: SandboxOrNot = _key(None, _SANDBOX)
+    isolate: bool | None = _key(None, "Run verify in a private copy of the workspace. Default: if it is sandboxed.")
     rework: Annotated[int, Field(ge=0, le=100)] = _key(
         0, "On a reviewer or a check: how many times the work that it fails is revised and judged again."
     )
@@ -307,6 +357,7 @@ class PlanKeys(Keys):
     max_halt_streak: Count = 20
     retry: RetryKeys = Field(default_factory=RetryKeys)
     budget: BudgetKeys = Field(default_factory=BudgetKeys)
+    sandbox: SandboxOrNot = _key(None, _SANDBOX)
     mcp_servers: dict[str, ServerKeys] = {}
     notify: Names = _key([], "Apprise URLs, or the variables that hold them.")
     executor: ExecutorKeys | None = None

@@ -9,11 +9,21 @@ from typing import Any
 
 from haltline.briefs import slots
 from haltline.briefs.connections.providers import full_name
-from haltline.briefs.models import PATH_KEYS, BriefKeys, BudgetKeys, ForEachKeys, PlanKeys, SplitKeys, StepKeys
+from haltline.briefs.models import (
+    PATH_KEYS,
+    BriefKeys,
+    BudgetKeys,
+    ForEachKeys,
+    PlanKeys,
+    SandboxKeys,
+    SplitKeys,
+    StepKeys,
+    destination,
+)
 from haltline.briefs.own_files import OwnFiles
 from haltline.briefs.source import Place, locate
 from haltline.protocol import paths
-from haltline.protocol.config import Agent, Provider, Retry, Server, Temporal
+from haltline.protocol.config import Agent, Provider, Retry, Sandbox, Server, Temporal
 from haltline.protocol.ids import ModelId
 from haltline.protocol.messages import Contract
 from haltline.protocol.results import Problem
@@ -112,7 +122,34 @@ class Brief:
 
     @cached_property
     def agent(self) -> Agent | None:
-        return Agent(**dict(self.keys.agent)) if self.keys.agent else None
+        return Agent(self.keys.agent.name, self.keys.agent.command) if self.keys.agent else None
+
+    @cached_property
+    def agent_sandbox(self) -> Sandbox | None:
+        agent = self.keys.agent
+        return _nearest(agent.sandbox, self.keys.sandbox, also=agent.network) if agent else None
+
+    @cached_property
+    def verify_sandbox(self) -> Sandbox | None:
+        return _nearest(self.keys.verify.sandbox, self.keys.sandbox) if self.keys.verify else None
+
+    @property
+    def sandboxes(self) -> list[Sandbox]:
+        return [each for each in (self.agent_sandbox, self.verify_sandbox) if each]
+
+    @property
+    def wants_a_copy(self) -> bool:
+        """This tells whether its `verify` runs in a private copy, on a system that can mount one."""
+        return self.verify_sandbox is not None if self.keys.isolate is None else self.keys.isolate
+
+    def verifies_alone(self, *, in_a_copy: bool) -> bool:
+        """Copies cannot disturb each other, except through a service outside that they share."""
+        verify, sandbox = self.keys.verify, self.verify_sandbox
+        if verify is None or (in_a_copy and self.keys.isolate):
+            return False
+        if verify.exclusive is not None:
+            return verify.exclusive
+        return not in_a_copy or (sandbox is not None and sandbox.reaches_outside)
 
     @property
     def takes_any_text(self) -> bool:
@@ -145,6 +182,21 @@ class Brief:
 
     def at(self, *steps: str | int) -> Place:
         return place_of(self.written, self.place, *steps)
+
+
+def _nearest(*given: SandboxKeys | bool | None, also: bool | list[str] = False) -> Sandbox | None:
+    keys = next((each for each in given if each is not None), True)
+    if keys is False:
+        return None
+    if keys is True:
+        keys = SandboxKeys()
+    named = {destination(entry) for each in (keys.network, also) if isinstance(each, list) for entry in each}
+    return Sandbox(
+        env=tuple(sorted(set(keys.env))),
+        read=tuple(sorted(set(keys.read))),
+        destinations=tuple(sorted(named, key=str)),
+        has_whole_network=keys.network is True or also is True,
+    )
 
 
 def place_of(written: tuple[Mapping[str, Any], ...], default: Place, *steps: str | int) -> Place:
@@ -180,6 +232,10 @@ class Plan:
             if isinstance(brief.for_each, ForEachKeys):
                 named += map(paths.tidy, brief.for_each.files or ())
         return frozenset(named)
+
+    @cached_property
+    def sandbox_variables(self) -> list[str]:
+        return sorted({name for brief in self.briefs.values() for each in brief.sandboxes for name in each.env})
 
     @cached_property
     def budget(self) -> BudgetKeys:

@@ -28,7 +28,5 @@ briefs:
     examples:
       - task: Write double.py with a function double(x) that returns x times 2.
         reply: {summary: Added double., files: [{path: double.py, content: "def double(x):\n    return x * 2\n"}]}
-    # The change is rolled back unless this passes. It runs the model's code, with your rights.
+    # The change is kept only if this passes. It runs the model's code in a sandbox.
     verify: python3 -c "from count_words import count_words; assert count_words('a b  c') == 3"
-    # Run verify in a private copy, so that your files change only once it has passed.
-    isolate: true

@@ -1,6 +1,6 @@
 """A plan's settings, in the plain form in which subagents get them."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -61,13 +61,40 @@ class Server(Struct, frozen=True):
     start_timeout: float
 
 
+class Destination(NamedTuple):
+    """A place that a confined command may connect to."""
+
+    host: str  # it may start with "*."
+    port: int | None  # None stands for the ports of HTTP and HTTPS
+
+    @property
+    def is_local(self) -> bool:
+        return self.host in ("localhost", "127.0.0.1", "::1")
+
+    def covers(self, host: str, port: int) -> bool:
+        host = host.lower().removesuffix(".")
+        is_named = host.endswith(self.host[1:]) if self.host.startswith("*.") else host == self.host
+        return is_named and port in ((self.port,) if self.port else (80, 443))
+
+
+class Sandbox(Struct, frozen=True):
+    """What a confined command is given beyond the default. None, in its place, means that nothing confines it."""
+
+    env: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+    destinations: tuple[Destination, ...] = ()
+    has_whole_network: bool = False
+
+    @property
+    def reaches_outside(self) -> bool:
+        return self.has_whole_network or bool(self.destinations)
+
+
 class Agent(Struct, frozen=True):
     """A coding agent: one that haltline knows by `name`, or any `command`."""
 
     name: AgentName | None
     command: list[str] | None
-    sandbox: bool
-    network: bool
 
     @property
     def label(self) -> str:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from haltline.protocol.faults import named
 from haltline.protocol.results import Problem, UnitDetail
 
+NO_SANDBOX = "no sandbox can run here"  # how the problem begins that says so
+
 
 class HaltlineError(Exception):
     """The base of every error that haltline raises on purpose."""

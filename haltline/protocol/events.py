@@ -35,6 +35,7 @@ class Terms(Struct, frozen=True, omit_defaults=True, gc=False):
     unwrap: tuple[str, ...] = ()
     max_turns: int = 20
     shown: str | None = None  # as `inputs`, over the files as the model sees them; None if that comes to the same
+    sandbox: str | None = None  # of what a coding agent's sandbox gave it
 
 
 class Basis(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -255,6 +256,7 @@ class Worked(_Event, frozen=True, tag="worked"):
     """A coding agent's whole change so far, also outside its allowed files. It is not in the workspace."""
 
     changes: tuple[Change, ...]
+    ignored: tuple[str, ...] = ()  # those of its paths that git ignores
 
 
 class Exited(_Event, frozen=True, tag="exited"):
@@ -262,6 +264,7 @@ class Exited(_Event, frozen=True, tag="exited"):
 
     output: str | None = None  # the end of what it printed
     reply: str | None = None
+    withheld: tuple[str, ...] = ()  # as in Verified
 
 
 class Judged(_Event, frozen=True, tag="judged"):
@@ -288,6 +291,7 @@ class Verified(_Event, frozen=True, tag="verified"):
     command: str
     exit_code: int | None
     output: str
+    withheld: tuple[str, ...] = ()  # a sentence for each thing that its output mentions, and its sandbox kept from it
 
 
 class Failed(_Event, frozen=True, tag="failed"):
@@ -339,6 +343,7 @@ class Held(_Event, frozen=True, tag="held"):
     attempt: int
     why: Hold
     judging: str | None = None
+    tests: tuple[str, ...] = ()  # it waits for approval because it passes only by changing these
 
 
 class Skipped(_Event, frozen=True, tag="skipped"):

@@ -266,6 +266,7 @@ class Check(Struct, frozen=True):
     briefs: list[BriefCheck]
     warnings: list[Problem]
     likely_usd: float | None = None
+    notes: list[str] = []  # which kind of sandbox will be used, and a budget that the plan did not set
 
 
 class Rate(Struct, frozen=True):
@@ -341,11 +342,21 @@ class Shape(Struct, frozen=True):
     notes: list[str]  # the provider's own reason, and what to change
 
 
+class VerifyProbe(Struct, frozen=True):
+    """What the `verify` of these briefs did on the unchanged files. It may fail there, and still be `sound`."""
+
+    briefs: list[str]
+    exit_code: int | None
+    sound: bool  # it could run, and its output mentions nothing that its sandbox withheld
+    notes: list[str]
+
+
 class Doctor(Struct, frozen=True):
     healthy: bool
     probes: list[Probe]
     spend: Spend
     shapes: list[Shape] = []
+    verifies: list[VerifyProbe] = []
 
 
 class Row(Struct, frozen=True):

@@ -8,18 +8,26 @@ from haltline.protocol import redact, results
 from haltline.protocol.limits import SAMPLE_CHARS
 from haltline.protocol.reply import confidence
 from haltline.protocol.secrets import map_texts
+from haltline.protocol.wording import some
 from haltline.runs.attempt import Attempt, SentRequest
 from haltline.runs.contents import Contents
 from haltline.runs.conversation import calls_of
 from haltline.runs.history import UnitHistory
 from haltline.runs.spending import Spent
 
-HOLDS: dict[ev.Hold, str] = {
+_HOLDS: dict[ev.Hold, str] = {
     "approval": "its reply waits for approval",
     "undone": "its change was undone",
     "put_back": "its files were put back as they were",
 }
 _VERIFY_CHARS = 8000
+
+
+def why_held(history: UnitHistory) -> str:
+    assert history.hold and history.current
+    if tests := history.current.held_for:
+        return f"it passes only by changing its tests: {some(tests, 3)}"
+    return _HOLDS[history.hold]
 
 
 def moment(at: float) -> str:
@@ -45,7 +53,7 @@ def unit_view(
         state = "running"
     reason = stale
     if history.hold:
-        reason = HOLDS[history.hold]
+        reason = why_held(history)
     elif history.skip:
         reason = history.skip.reason
     current, failed = history.current, _failed_calls(history)

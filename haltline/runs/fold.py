@@ -23,11 +23,11 @@ def apply(history: UnitHistory, at: float, event: ev.Event) -> None:
             history.attempts[-1].calls += (event,)
             history.attempts[-1].paused = False
         case ev.Worked():
-            history.attempts[-1].worked = event.changes
+            history.attempts[-1].worked, history.attempts[-1].ignored = event.changes, event.ignored
         case ev.Exited():
             attempt = history.attempts[-1]
             attempt.output, attempt.reply, attempt.ended = event.output, event.reply, at
-            attempt.earlier_calls = len(attempt.calls)
+            attempt.earlier_calls, attempt.withheld = len(attempt.calls), event.withheld
         case ev.Suspended():
             attempt = history.attempts[-1]
             attempt.paused, attempt.earlier_calls = True, len(attempt.calls)
@@ -141,7 +141,7 @@ def _done(history: UnitHistory, at: float, event: ev.Done) -> None:
 
 def _held(history: UnitHistory, at: float, event: ev.Held) -> None:
     attempt = _pass(history, event.attempt, at)
-    attempt.judging = event.judging
+    attempt.judging, attempt.held_for = event.judging, event.tests
     _enter(history, "held", attempt)
     history.hold = event.why
     history.owes_commit = False

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from haltline.protocol.reply import confidence
 from haltline.protocol.results import Priority, Queue, Ticket, TicketGroup
-from haltline.runs.evidence import HOLDS, moment
+from haltline.runs.evidence import moment, why_held
 from haltline.runs.history import TicketRecord, UnitHistory
 from haltline.runs.state import State
 from haltline.runs.storage.ledger import Ledger
@@ -56,7 +56,7 @@ def cures(ledger: Ledger, kind: str, cause: str) -> dict[str, int]:
 
 def _ticket(unit_id: str, history: UnitHistory) -> Ticket | None:
     if history.hold and history.current:
-        return Ticket(unit_id, "low", "held", history.hold, HOLDS[history.hold], moment(history.current.ended))
+        return Ticket(unit_id, "low", "held", history.hold, why_held(history), moment(history.current.ended))
     ticket = history.open_ticket
     if not (ticket and labels(history)):
         return None

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from haltline.protocol.results import Disagreement, Doctor, Rate, Shape, Share, Stats, Trial
-from haltline.protocol.wording import many
+from haltline.protocol.results import Disagreement, Doctor, Rate, Shape, Share, Stats, Trial, VerifyProbe
+from haltline.protocol.wording import many, some
 from haltline.views.text import Piece, duration, money, say, short, spent, table, text
 
 _BRIEFS_NAMED = 5
@@ -110,15 +110,26 @@ def doctor(out: Console, found: Doctor) -> None:
         for shape in found.shapes:
             if shape.model == probe.model:
                 _shape(out, shape)
+    for each in found.verifies:
+        _verify(out, each)
     say(out, ("Spent: ", "dim"), spent(found.spend))
+
+
+def _verify(out: Console, probe: VerifyProbe) -> None:
+    if not probe.sound:
+        verdict = ("cannot run as it is", "red")
+    elif probe.exit_code:
+        verdict = (f"exits with {probe.exit_code}, as it may before the work is done", "yellow")
+    else:
+        verdict = ("passes", "green")
+    say(out, (f"verify of {some(probe.briefs, _BRIEFS_NAMED)}", "bold"), ", on the unchanged files: ", verdict)
+    for note in probe.notes:
+        say(out, (note, "yellow"), indent=2)
 
 
 def _shape(out: Console, shape: Shape) -> None:
     words = {True: ("accepted", "green"), False: ("refused", "red"), None: ("could not tell", "yellow")}
-    briefs = ", ".join(shape.briefs[:_BRIEFS_NAMED])
-    if len(shape.briefs) > _BRIEFS_NAMED:
-        briefs += f" and {len(shape.briefs) - _BRIEFS_NAMED:,} more"
-    say(out, f"the request of {briefs}: ", words[shape.accepted], indent=2)
+    say(out, f"the request of {some(shape.briefs, _BRIEFS_NAMED)}: ", words[shape.accepted], indent=2)
     for note in shape.notes:
         say(out, (note, "yellow"), indent=4)
 

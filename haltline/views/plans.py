@@ -32,6 +32,8 @@ def check(out: Console, checked: Check, *, prompts: bool) -> None:
     say(out, (checked.plan, "bold"), f" is valid: {many(checked.units, 'unit')}; at most {worst}.")
     if checked.requests and checked.likely_usd:
         say(out, f"The work still to do is likely to cost {_roughly(checked.likely_usd)}.")
+    for note in checked.notes:
+        say(out, note)
     not_counted = ["retries", "fallback"]
     if any(brief.needs for brief in checked.briefs):
         not_counted.append("what earlier units add to prompts")

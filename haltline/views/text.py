@@ -9,6 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from haltline.protocol import wording
 from haltline.protocol.messages import Usage
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Spend
@@ -144,11 +145,7 @@ def spent(spend: Spend) -> str:
 
 def some(names: Sequence[str], most: int = 3, *, of: int | None = None) -> str:
     """The first few names, and how many more there are. `of` is the number of all, if `names` are only the first."""
-    words = ", ".join(short(name, 40) for name in names[:most])
-    count = len(names) if of is None else of
-    if count > most:
-        words += f" and {count - most:,} more"
-    return words
+    return wording.some([short(name, 40) for name in names[:most]], most, of=len(names) if of is None else of)
 
 
 def cured(cures: dict[str, int]) -> str:

@@ -90,7 +90,7 @@ def test_a_last_message_that_is_no_reply_object_halts_with_its_sample(project):
 
 def test_a_wrong_api_and_a_missing_extra_are_named(monkeypatch):
     monkeypatch.setattr(adapters, "package_folder", lambda _: None)
-    codex = Agent("codex", None, sandbox=True, network=False)
+    codex = Agent("codex", None)
     assert "openai-responses" in adapters.mistake(codex, "openai")[0]
     assert "haltline[codex]" in adapters.mistake(codex, "openai-responses")[1]
-    assert adapters.mistake(Agent(None, ["mine"], sandbox=True, network=False), "openai") is None
+    assert adapters.mistake(Agent(None, ["mine"]), "openai") is None

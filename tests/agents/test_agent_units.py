@@ -1,51 +1,19 @@
 """A coding agent's unit takes the usual path: scope, approval, verify, halts and what lifts them."""
 
 import json
-import sys
 
 import pytest
+from confining import AGENT, COMMAND, DONE, by_agent, need_a_sandbox, runs
 from lab import Raw, Says, gives, reply
-from project import OBJECT, brief, need
+from project import OBJECT, brief
 
 import haltline
-from haltline.planner.workspace.copies import why_no_copies
-
-AGENT = """
-import json, os, subprocess, urllib.request
-tools = [{"type": "function", "function": {"name": "sh", "parameters": {"type": "object"}}}]
-messages = [{"role": "user", "content": open(os.environ["HALTLINE_PROMPT"]).read()}]
-headers = {"content-type": "application/json", "authorization": "Bearer " + os.environ["HALTLINE_API_KEY"]}
-while True:
-    body = json.dumps({"model": "any", "messages": messages, "tools": tools, "stream": True}).encode()
-    request = urllib.request.Request(os.environ["HALTLINE_BASE_URL"] + "/chat/completions", body, headers)
-    events = [json.loads(line[5:]) for line in urllib.request.urlopen(request) if line.startswith(b"data: {")]
-    deltas = [choice["delta"] for event in events for choice in event["choices"]]
-    pieces = [piece for delta in deltas for piece in delta.get("tool_calls") or []]
-    if not pieces:
-        break
-    arguments = "".join(piece["function"].get("arguments", "") for piece in pieces)
-    call = {"id": pieces[0]["id"], "type": "function", "function": {"name": "sh", "arguments": arguments}}
-    output = subprocess.getoutput(json.loads(arguments)["cmd"])
-    messages.append({"role": "assistant", "tool_calls": [call]})
-    messages.append({"role": "tool", "tool_call_id": call["id"], "content": output})
-print("".join(delta.get("content") or "" for delta in deltas))
-"""
-COMMAND = {"command": [sys.executable, "-S", "agent.py"]}
-DONE = Says("I wrote the file.")
 
 
 @pytest.fixture(autouse=True)
 def agent_script(project):
-    need(why_no_copies(project.root) is None, "bubblewrap 0.11")
+    need_a_sandbox(project.root)
     project.write("agent.py", AGENT)
-
-
-def by_agent(name="a", **keys):
-    return brief(name, **{"agent": COMMAND, **keys})
-
-
-def runs(command):
-    return Says(calls=[("sh", {"cmd": command})])
 
 
 def told(request):
@@ -222,15 +190,6 @@ def test_a_trial_of_an_agent_changes_nothing(project, lab):
 def test_check_refuses_with_the_reason(project, keys, said):
     project.plan(by_agent(**keys))
     assert said in " ".join(project.cli("check", code=2).split())
-
-
-def test_without_a_sandbox_the_plan_must_say_so(project, tmp_path_factory):
-    project.plan(by_agent())
-    bare = {"PATH": str(tmp_path_factory.mktemp("bin")), "LAB_KEY": "dummy"}
-    refused = project.start("check", env=bare)
-    assert "sandbox: false" in " ".join(refused.communicate()[0].split()) and refused.returncode == 2
-    project.plan(by_agent(agent={**COMMAND, "sandbox": False}))
-    assert project.start("check", env=bare).wait() == 0
 
 
 def test_doctor_tries_the_agent_and_sends_no_task(project, lab):

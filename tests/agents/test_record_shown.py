@@ -5,12 +5,12 @@ import sys
 import threading
 
 import pytest
+from confining import need_a_sandbox
 from lab import Says
-from project import KEY, brief, need, until
+from project import KEY, brief, until
 
 import haltline
 from haltline.planner.commands.queries.reading import open_reader
-from haltline.planner.workspace.agents import why_no_agent_sandbox
 
 AGENT = r"""
 import json, os, subprocess, urllib.request
@@ -41,7 +41,7 @@ def runs(command, **keys):
 
 def plan(project, *, sandbox=False):
     if sandbox:
-        need(why_no_agent_sandbox(project.root) is None, "a sandbox")
+        need_a_sandbox(project.root)
     project.api = "anthropic"
     project.write("agent.py", AGENT)
     agent = {"command": [sys.executable, "agent.py"], "sandbox": sandbox}

@@ -15,12 +15,14 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
-from project import KEY, REPOSITORY, brief, need, until
+from confining import confine_by
+from project import KEY, REPOSITORY, brief, until
 
 from haltline.briefs.load import load
 from haltline.planner.engine import workplace as module
 from haltline.planner.engine.open import open_engine
-from haltline.planner.workspace.agents import changes, running, why_no_agent_sandbox
+from haltline.planner.workspace.sandbox import running
+from haltline.planner.workspace.trees import changes
 from haltline.protocol import events as ev
 from haltline.protocol.errors import StorageError
 from haltline.protocol.faults import Faulted
@@ -29,7 +31,9 @@ from haltline.system import watched
 
 COMMIT = "git init -q; git add -A; git -c user.name=t -c user.email=t@example.invalid commit -qm first"
 NOBODY = 65534
-EVERY_WAY = ["sandbox", "overlay", "plain"]
+# Each is a kind of system, and whether the agent is confined.
+WAYS = {"sandbox": ("namespaces", True), "overlay": ("namespaces", False), "plain": ("landlock", False)}
+EVERY_WAY = list(WAYS)
 every_way = pytest.mark.parametrize("desk", EVERY_WAY, indirect=True)
 
 
@@ -51,6 +55,7 @@ class Desk:
             finally:
                 attempts = engine.recorder.state.of("a").attempts
                 self.attempts, self.changes = len(attempts), attempts[-1].worked if attempts else ()
+                self.ignored = attempts[-1].ignored if attempts else ()
                 text = {None: None}
                 for name in {name for change in self.changes for name in (change.before, change.after) if name}:
                     text[name] = engine.recorder.contents.verbatim(name).decode("latin-1")
@@ -108,13 +113,10 @@ def desk(project, request, monkeypatch, tmp_path):
     (tmp_path / "copies").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "copies"))
     monkeypatch.setenv("TMPDIR", tempfile.tempdir)
-    if way == "plain":
-        monkeypatch.setattr(module, "why_no_copies", lambda _: "not on this system")
-    else:
-        need(why_no_agent_sandbox(project.root) is None, "bubblewrap with overlays")
+    confine_by(WAYS[way][0], project.root, monkeypatch)
 
     def plan(*allowed, network=False, **top):
-        agent = {"command": ["sh"], "sandbox": way == "sandbox", "network": network}
+        agent = {"command": ["sh"], "sandbox": WAYS[way][1], "network": network}
         project.plan(brief("a", agent=agent, allowed_files=list(allowed or ["src/"])), **top)
 
     made = Desk(project.root)
@@ -181,10 +183,10 @@ def test_haltline_serves_on_the_agents_loopback(desk):
     asyncio.run(work())
 
 
-def test_the_person_is_told_that_an_old_file_keeps_its_mode(desk):
-    desk.run("chmod +x src/a other")
-    notices = [str(event) for event in desk.told if "executable" in str(event)]
-    assert desk.worked == {} and len(notices) == 1 and "src/a" in notices[0]
+def test_a_new_mode_is_part_of_the_change_and_is_gone_on_from(desk):
+    desk.run("chmod 755 src/a")
+    desk.run("test -x src/a; echo new > src/a", desk.changes)
+    assert (desk.worked, desk.changes[0].new_mode) == ({"src/a": ("old\n", "new\n")}, 0o755)
 
 
 def test_a_missing_program_is_the_agents_fault(desk):
@@ -218,13 +220,12 @@ def test_what_a_sandbox_shows_of_the_home(desk, tmp_path, monkeypatch):
     desk.sh("cd ..; echo private | tee .claude/x .claude.json .codex/x .ssh/x mine/x .netrc copies/other")
     monkeypatch.setenv("CODEX_HOME", str(tmp_path / "mine"))
     desk.plan(env_file="../keys")
-    script = (
-        "cat $RUSTUP_HOME/x; cd ..; cat .claude/x .claude.json .codex/x .ssh/x mine/x .netrc keys copies/other || :"
-    )
-    script += "; touch outside || echo read-only; test -S s || echo no-socket; touch /tmp/x $HOME/x"
+    script = "cat ~/.rustup/x; cd ..; cat .claude/x .claude.json .codex/x .ssh/x mine/x .netrc keys copies/other || :"
+    script += "; touch outside; touch .rustup/y || echo read-only; test -S s || echo no-socket; touch /tmp/x $HOME/x"
     with socket.socket(socket.AF_UNIX) as own:
         own.bind(str(tmp_path / "s"))
         assert desk.run(script, needs=[tmp_path]).split() == ["toolchain", "read-only", "no-socket"]
+    assert not (tmp_path / "outside").exists()
 
 
 @pytest.mark.parametrize("network", [False, True])
@@ -323,16 +324,14 @@ def test_cancelling_ends_every_process_and_keeps_the_work(desk):
 
 KILLED = """
 import asyncio, pathlib, sys
-from test_workplace import Desk, module, printed, shell
-if sys.argv[1] == "plain":
-    module.why_no_copies = lambda _: "not on this system"
+from test_workplace import Desk, printed, shell
 async def work():
     desk = Desk(pathlib.Path.cwd())
     async with desk.open(seen=["src/a"]) as workplace:
         await shell(workplace, "echo saved > src/b")
         await workplace.save()
         await desk.recorder.durable()
-        task = asyncio.create_task(shell(workplace, sys.argv[2]))
+        task = asyncio.create_task(shell(workplace, sys.argv[1]))
         await printed(workplace, "ready")
         print("ready", flush=True)
         await task
@@ -345,7 +344,7 @@ def test_the_next_writer_records_what_kill_9_left(desk, project):
     mark = f"sleep 600.{time.time_ns()}"
     script = f"setsid {mark} & echo new > src/a; rm other; echo ready; {mark}"
     env = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), str(REPOSITORY / "tests")])}
-    child = subprocess.Popen([sys.executable, "-c", KILLED, desk.way, script], env=env, stdout=subprocess.PIPE)
+    child = subprocess.Popen([sys.executable, "-c", KILLED, script], env=env, stdout=subprocess.PIPE)
     project.children.append(child)
     assert child.stdout.readline() == b"ready\n"
     child.kill()
@@ -397,7 +396,7 @@ def test_an_allowed_rule_can_bring_a_file_back(desk):
     desk.sh(COMMIT)
     desk.plan(".gitignore", "src/")
     desk.run("echo '*.log' > .gitignore; mkdir src/build; touch src/build/x src/build/x.log")
-    assert list(desk.worked) == [".gitignore", "src/build/x"]
+    assert (list(desk.worked), desk.ignored) == ([".gitignore", "src/build/x", "src/build/x.log"], ("src/build/x.log",))
 
 
 def test_git_works_in_a_repositorys_subfolder(desk):

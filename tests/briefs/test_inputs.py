@@ -14,7 +14,7 @@ def sent(lab):
 def test_neither_an_input_nor_an_item_is_expanded_again(project, lab):
     value = "{{ item }} {{ inputs.x }} $(touch ran) `touch ran` ' a=b"
     task = "[{{ inputs.x }}] [{{ item }}] <<row>>"
-    verify = "printf '%s|%s' \"{{ inputs.x }}\" {{ item }} > ../got"
+    verify = {"run": "printf '%s|%s' \"{{ inputs.x }}\" {{ item }} > ../got", "sandbox": False}
     project.plan(rows(["{{ inputs.x }}"], task=task, verify=verify), inputs={"x": None})
     lab.on("row", gives({}))
     project.cli("run", "--set", f"x={value}")

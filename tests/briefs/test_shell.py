@@ -180,6 +180,6 @@ def test_a_row_that_verify_cannot_take_is_refused_by_its_line(project, lab, veri
 
 def test_a_plain_value_may_go_to_a_second_shell_beside_any_other(project, lab):
     verify = "sh -c 'echo {{ item.id }} \"$1\" > said' sh {{ item.text }}"
-    project.plan(question("a", for_each=[{"id": "café-1", "text": "it's $(x)"}], verify=verify))
+    project.plan(question("a", for_each=[{"id": "café-1", "text": "it's $(x)"}], verify=verify), sandbox=False)
     lab.on("a", gives({}))
     assert (haltline.run().state, project.read("said")) == ("done", "café-1 it's $(x)\n")

@@ -6,13 +6,13 @@ import threading
 from contextlib import closing
 
 import pytest
+from confining import need_copies
 from lab import Raw, Says, gives
-from project import KEY, brief, need, question, rows
+from project import KEY, brief, question, rows
 from shown import add, parts, pdf, sample, words
 
 import haltline
 from haltline.planner import documents
-from haltline.planner.workspace.copies import why_no_copies
 from haltline.protocol import limits
 from haltline.protocol.errors import Refused
 
@@ -126,7 +126,7 @@ def test_the_local_model_takes_no_image(project):
 
 
 def test_a_coding_agent_is_told_the_names_of_documents_and_the_text_of_its_piece(project):
-    need(why_no_copies(project.root) is None, "bubblewrap 0.11")
+    need_copies(project.root)
     add(project, "contract.pdf", "encrypted.pdf")
     for_each = {"files": "in/contract.pdf", "split": {"pages": 2}}
     project.plan(rows(for_each, context_files=["in/encrypted.pdf"], agent={"command": ["true"]}))

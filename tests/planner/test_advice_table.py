@@ -9,15 +9,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import pytest
+from confining import need_copies
 from lab import Raw, Says, gives, reply, sse
-from project import OBJECT, REPOSITORY, need, until
+from project import OBJECT, REPOSITORY, until
 from typer.testing import CliRunner
 
 import haltline
 from haltline.cli import app
 from haltline.planner.rules.advising.cures import WAYS
 from haltline.planner.rules.advising.diagnosis import EXPLANATIONS, by_fault
-from haltline.planner.workspace.copies import why_no_copies
 from haltline.protocol.faults import STOP_RULE, fault, lifted_by
 from haltline.subagents.providers import failures
 
@@ -230,7 +230,7 @@ def situations():
 def test_each_command_is_accepted_and_the_first_ends_the_halt(project, lab, monkeypatch, name, items):
     case, asked = CASES[name], Counter()
     if "agent" in case.keys:
-        need(why_no_copies(project.root) is None, "bubblewrap 0.11")
+        need_copies(project.root)
         project.write("agent.py", AGENT)
     for row in items:
         project.write(f"{row}.txt", b"\xff\0" if case.bad is None and row >= "r4" else "as it was")

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from lab import Raw, Says, gives, reply, writes
-from project import KEY, brief, question, rows
+from project import KEY, brief, question, rows, unconfined
 
 import haltline
 
@@ -78,7 +78,7 @@ def test_what_is_accepted_is_what_was_shown(project, lab):
 
 
 def test_accept_never_leaves_the_allowed_files_and_still_verifies(project, lab):
-    project.plan(brief("a"), brief("b", verify="test -e ../installed"), on_halt="continue")
+    project.plan(brief("a"), brief("b", verify=unconfined("test -e ../installed")), on_halt="continue")
     lab.on("a", writes({"a.txt": "", "z.txt": ""}))
     lab.on("b", writes({"b.txt": "b"}))
     haltline.run()

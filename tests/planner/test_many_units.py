@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 from lab import RESET, Raw, Says, gives, writes
-from project import brief, question, rows, until
+from project import brief, question, rows, unconfined, until
 
 import haltline
 from haltline.briefs.load import load
@@ -105,7 +105,7 @@ def test_only_and_limit_narrow_a_run(project, lab):
 )
 def test_an_item_stays_text_wherever_it_stands_in_verify(project, lab, template):
     text = """a'; touch hit; " $(touch hit) `touch hit` \\ *"""
-    project.plan(rows([text], verify=f"{template} > seen"))
+    project.plan(rows([text], verify=unconfined(f"{template} > seen")))
     lab.on("row", gives({}))
     haltline.run()
     assert (project.read("seen"), project.read("hit")) == (text, None)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from lab import gives, writes
-from project import REPOSITORY, brief, need, question, rows, until
+from project import REPOSITORY, brief, need, question, rows, unconfined, until
 
 import haltline
 from haltline.protocol.errors import Refused, StorageError
@@ -64,7 +64,7 @@ def test_a_ledger_lost_in_mid_run_is_put_back(project, lab, mishap, said):
 
 
 def test_a_ledger_that_is_only_touched_is_not_blamed(project, lab):
-    project.plan(brief("a", verify=f"touch {LEDGER} {LEDGER}-wal"), question("b", needs=["a"]))
+    project.plan(brief("a", verify=unconfined(f"touch {LEDGER} {LEDGER}-wal")), question("b", needs=["a"]))
     lab.on("a", writes({"a.txt": "new"}))
     lab.on("b", gives({}))
     assert haltline.run().state == "done"
@@ -179,7 +179,11 @@ def test_an_old_event_that_makes_no_sense_is_damage(project, lab):
 @pytest.mark.parametrize("obstacle", ["mount -o remount,ro .haltline", "cat /dev/zero > .haltline/filler"])
 def test_a_ledger_is_read_where_nothing_can_be_written(project, lab, obstacle, crashed):
     need(shutil.which("unshare") and not subprocess.run(["unshare", "-rm", "true"]).returncode, "a mount namespace")
-    project.plan(question("a"), {"id": "b", "needs": ["a"], "verify": "touch began; sleep 60" if crashed else "true"})
+    project.plan(
+        question("a"),
+        {"id": "b", "needs": ["a"], "verify": "touch began; sleep 60" if crashed else "true"},
+        sandbox=False,
+    )
     lab.on("a", gives({"label": "amber"}))
     if crashed:
         run = project.start("run")

@@ -9,11 +9,11 @@ from typing import get_args
 
 import batching
 import pytest
+from confining import need_a_sandbox
 from lab import Says, Seen, gives
-from project import REPOSITORY, need
+from project import REPOSITORY
 
 import haltline
-from haltline.planner.workspace.agents import why_no_agent_sandbox
 from haltline.protocol import events
 from haltline.runs.storage.event_rows import RowReader
 from haltline.runs.storage.integrity import COLUMNS
@@ -47,7 +47,7 @@ def resumable(project, lab, stored):
     for tag in ("paused", "lost", "batched"):
         lab.on(tag, gives({}))
     if stored.name != "format-1":
-        need(why_no_agent_sandbox(project.root) is None, "a sandbox for agents")
+        need_a_sandbox(project.root)
         lab.on("killed-agent", Says("The file was written already."))
         lab.batches += batches_of(events_of(stored, project.root.parent))
     return stored

@@ -1,4 +1,4 @@
-"""A private copy looks like the workspace, keeps what verify does to itself, and gives out only allowed files."""
+"""What a command did is read alike from all three trees, and an overlay looks like the workspace."""
 
 import asyncio
 import os
@@ -8,26 +8,34 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import traceback
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import pytest
+from confining import confine_by, need_copies
 from project import brief, is_alive, until
 
 from haltline import api
-from haltline.briefs.expand import Unit
-from haltline.briefs.load import load
-from haltline.planner.workspace.copies import private_copy, remove_leftover_copies, why_no_copies
+from haltline.planner.engine.restore import clear_up_after_verify
+from haltline.planner.workspace.parts import Workspace
 from haltline.planner.workspace.read import Files
-from haltline.planner.workspace.verify import verify
+from haltline.planner.workspace.sandbox.running import Command, Runner
+from haltline.planner.workspace.trees.changes import ChangeReader
+from haltline.planner.workspace.trees.copies import Overlay, PlainCopy, Start, versions_of
+from haltline.planner.workspace.trees.in_place import InPlace, Safe
+from haltline.planner.workspace.trees.scan import Scope
+from haltline.planner.workspace.trees.tree import VERIFY, new_folder, remove
 from haltline.planner.workspace.write import Writer
+from haltline.protocol.config import Sandbox
 from haltline.protocol.digest import digest
 from haltline.protocol.errors import StorageError
 from haltline.protocol.events import Change
 from haltline.protocol.faults import Faulted
+from haltline.protocol.secrets import Secrets
+from haltline.subagents.coding.workplace import Launch
 from haltline.system import watched
 
-NOBODY = 65534
+every_tree = pytest.mark.parametrize("bench", [Overlay, PlainCopy, InPlace], indirect=True)
 GIT = "git -c user.name=t -c user.email=t@example.com"
 
 
@@ -40,8 +48,8 @@ class Store(dict):
 
 
 class Bench:
-    def __init__(self, root):
-        self.root, self.store = root, Store()
+    def __init__(self, root, kind):
+        self.root, self.kind, self.store = root, kind, Store()
         root.mkdir(parents=True)
 
     def sh(self, script):
@@ -51,81 +59,119 @@ class Bench:
         before = Files(self.root).digest(path)
         return Change(path, before, None if text is None else self.store.put(text.encode()), mode)
 
-    def copy(self, *changes):
-        return private_copy(Files(self.root), self.store, changes)
+    @asynccontextmanager
+    async def tree(self, *changes, allowed=(), has_strays=False):
+        files, folder, safe = Files(self.root), new_folder(self.root, VERIFY), Safe(self.root)
+        self.workspace = Workspace(
+            files, None, None, safe, Secrets(), {"PATH": os.defpath, "HOME": os.environ["HOME"]}, {}, False
+        )
+        scope = Scope("verify", allowed, has_strays=has_strays)
+        scope.also_name(change.path for change in changes)
+        try:
+            if self.kind is InPlace:
+                await Writer(files, self.store).write([change for change in changes if not change.is_empty])
+                tree = InPlace(self.root, folder, [])
+                tree.make(files, scope, safe)
+            else:
+                tree = self.kind(self.root, folder, Start(files.withheld()))
+                tree.make(versions_of(files, self.store, changes))
+            self.reader = ChangeReader(tree, files, scope)
+            yield tree
+        finally:
+            remove(folder)
+            safe.close()
 
-    async def verify(self, script, copy, sandbox=False, **more):
-        plan = load(self.root, {"briefs": [{"id": "a", "verify": {"run": 'eval "$SCRIPT"', "sandbox": sandbox}}]})
-        unit = Unit("a", plan.briefs["a"])
-        return await verify(unit, None, self.root, {"PATH": os.defpath, "SCRIPT": script}, copy, **more)
+    async def verify(self, script, tree, sandbox=False):
+        output = watched.Output()
+        runner = Runner(self.workspace, tree, Sandbox() if sandbox else None, output)
+        ended = await runner.run(Command("verify", [script], Launch(["sh", "-c", script], {}), is_the_users=True))
+        return ended.exit_code, output.text()
 
-    def run(self, script, *changes, allowed=(), sandbox=False):
+    def run(self, script, *changes, sandbox=False, **scope):
         """The output of a script that must pass, and its side effects as texts."""
 
         async def work():
-            async with self.copy(*changes) as copy:
-                code, output = await self.verify(script, copy, sandbox)
+            async with self.tree(*changes, **scope) as tree:
+                code, output = await self.verify(script, tree, sandbox)
                 assert code == 0, output
-                return output, await copy.side_effects(allowed)
+                return output, self.reader.read()
 
-        output, found = asyncio.run(work())
-        texts = {name: data.decode() for name, data in self.store.items()}
-        return output, {each.path: (texts.get(each.before), texts.get(each.after)) for each in found}
+        output, self.reading = asyncio.run(work())
+        if self.reading.objection:
+            raise self.reading.objection
+        texts = {name: data.decode() for name, data in self.reader.unstored.items()}
+        return output, {each.path: (texts.get(each.before), texts.get(each.after)) for each in self.reading.changes}
 
 
 @pytest.fixture
-def bench(tmp_path, monkeypatch):
-    if why := why_no_copies(Path(__file__).parent):
-        pytest.skip(why)
+def bench(request, tmp_path, monkeypatch):
+    kind = getattr(request, "param", Overlay)
     (tmp_path / "tmp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
-    yield Bench(tmp_path / "a, b:c\\d" / "work")
+    made = Bench(tmp_path / "a, b:c\\d" / "work", kind)
+    if kind is Overlay:
+        need_copies(made.root)
+    yield made
     assert not list((tmp_path / "tmp").glob("haltline-*"))
 
 
-def shows_changes_and_keeps_writes(bench, sandbox):
+# A script, and what it changed: each file's text before and after, and its new mode. Or else the objection to it.
+DEEDS = {
+    "an edit": ("echo new > d/a", {"d/a": ("old\n", "new\n", None)}),
+    "an edit that keeps the size and the time": (
+        "touch -r d/a t; echo new > d/a; touch -r t d/a; rm t",
+        {"d/a": ("old\n", "new\n", None)},
+    ),
+    "a new file": ("mkdir d/e; echo new > d/e/x", {"d/e/x": (None, "new\n", None)}),
+    "a deletion": ("rm -r d", {"d/a": ("old\n", None, None), "d/link": "link"}),
+    "a move": ("mv d/a d/b", {"d/a": ("old\n", None, None), "d/b": (None, "old\n", None)}),
+    "a folder in a file's place": (
+        "rm d/a; mkdir d/a; echo new > d/a/x",
+        {"d/a": ("old\n", None, None), "d/a/x": (None, "new\n", None)},
+    ),
+    "a mode": ("chmod 750 d/a", {"d/a": ("old\n", "old\n", 0o750)}),
+    "a mode and an edit": ("chmod 600 d/a; echo new > d/a", {"d/a": ("old\n", "new\n", 0o600)}),
+    "a stray": ("echo new > other", {"other": ("old\n", "new\n", None)}),
+    "a stray made executable": ("chmod 755 other", {"other": ("old\n", "old\n", 0o755)}),
+    "nothing that counts": ("mkdir d/.tox; touch d/a d/x.log d/.tox/x; chmod 664 other; ln -sf a d/link", {}),
+    "a link": ("ln -sf ../other d/a", {"d/a": "link"}),
+    "another target": ("ln -sf b d/link", {"d/link": "link"}),
+    "a pipe": ("mkfifo d/pipe", {"d/pipe": "link"}),
+    "a huge file": ("truncate -s 21M d/huge", {"d/huge": "too_large"}),
+}
+
+
+@every_tree
+@pytest.mark.parametrize("deed", DEEDS)
+def test_each_tree_gives_the_same_account(bench, deed):
+    script, expected = DEEDS[deed]
+    bench.sh("mkdir d; echo old | tee d/a other; chmod 644 d/a other; ln -s a d/link; echo '*.log' > .gitignore")
+    with suppress(Faulted):
+        bench.run(script, allowed=["d/"], has_strays=True)
+    texts = {name: data.decode() for name, data in bench.reader.unstored.items()}
+    found = {
+        each.path: (texts.get(each.before), texts.get(each.after), each.new_mode) for each in bench.reading.changes
+    }
+    for path in bench.reading.left_out:
+        found[path] = bench.reading.objection.fault.cause
+    assert found == expected
+
+
+@pytest.mark.parametrize("way", ["namespaces", "old bubblewrap"])
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_an_overlay_shows_the_changes_and_keeps_the_writes(bench, monkeypatch, sandbox, way):
+    confine_by(way, bench.root, monkeypatch)
     bench.sh("mkdir venv d .haltline; echo venv > .gitignore; echo lib > venv/lib; echo old | tee a gone d/x")
     changes = [bench.change("a", "first\n"), bench.change("gone", None), bench.change("a", "second\n")]
     changes.append(bench.change("bin/tool", "echo tool\n", 0o755))
-    script = f"cat '{bench.root}/a' venv/lib; bin/tool; ls . bin; id -u; rm -r d; mkdir d; touch litter .haltline/x"
+    script = f"cat '{bench.root}/a' venv/lib; bin/tool; ls . bin; id -u; rm -r d; mkdir d; touch litter; mkdir .haltline; touch .haltline/x"
     output, found = bench.run(script, *changes, allowed=["a", "d/"], sandbox=sandbox)
     assert output.split() == ["second", "lib", "tool", ".:", "a", "bin", "d", "venv", "bin:", "tool", str(os.getuid())]
     assert found == {"d/x": ("old\n", None)}
     assert bench.sh("cat a gone d/x; ls . .haltline") == "old\nold\nold\n.:\na\nd\ngone\nvenv\n\n.haltline:\n"
 
 
-@pytest.mark.parametrize("sandbox", [False, True])
-def test_it_shows_the_changes_and_keeps_the_writes(bench, sandbox):
-    shows_changes_and_keeps_writes(bench, sandbox)
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
-@pytest.mark.skipif(not Path("/usr/bin/python3").exists(), reason="needs a Python that any user can run")
-@pytest.mark.parametrize("sandbox", [False, True])
-def test_an_ordinary_user_gets_the_same(bench, sandbox):
-    shows_changes_and_keeps_writes(bench, sandbox)  # imports all that is needed, from where only root may read
-    with tempfile.TemporaryDirectory(dir="/tmp") as home:
-        os.chown(home, NOBODY, NOBODY)
-        reaper = shutil.copy(watched._REAPER[-1], home)
-        if (child := os.fork()) == 0:
-            try:
-                os.setgroups([])
-                os.setgid(NOBODY)
-                os.setuid(NOBODY)
-                tempfile.tempdir = home
-                watched._REAPER = ("/usr/bin/python3", "-I", "-S", reaper)
-                theirs = Bench(Path(home, "work"))
-                assert why_no_copies(theirs.root) is None
-                shows_changes_and_keeps_writes(theirs, sandbox)
-                os._exit(0)
-            except BaseException:
-                traceback.print_exc()
-            finally:
-                os._exit(1)
-        assert os.waitpid(child, 0)[1] == 0
-        assert not list(Path(home).glob("haltline-*"))
-
-
+@every_tree
 def test_only_allowed_files_come_out(bench):
     bench.sh("git init -q; mkdir src; echo '*.log' > .gitignore; echo old | tee other src/a src/b src/same")
     changes = [bench.change("src/new", "raw\n"), bench.change("src/.gitignore", "built\n"), bench.change("src/c", "c")]
@@ -139,11 +185,12 @@ def test_only_allowed_files_come_out(bench):
     }
 
 
+@every_tree
 @pytest.mark.parametrize("script", ["rm d/a; ln -s ../b d/a", "rm d/a; mkfifo d/a", "rm -r d; ln -s . d"])
 @pytest.mark.parametrize("allowed", ["d/a", "d/"])
 def test_a_link_or_a_special_file_is_a_fault(bench, script, allowed):
     bench.sh("mkdir d; touch d/a a b")
-    with pytest.raises(Faulted, match="a link or a special file"):
+    with pytest.raises(Faulted, match="a link or special file"):
         bench.run(script, allowed=[allowed])
 
 
@@ -151,17 +198,17 @@ def test_a_persons_edit_is_neither_taken_nor_overwritten(bench):
     bench.sh("echo old > a")
 
     async def work():
-        async with bench.copy() as copy:
+        async with bench.tree(allowed=["a"]) as copy:
             await asyncio.sleep(0.02)  # a tick of the file system's clock
             bench.sh("echo mine > a")
-            assert await copy.side_effects(["a"]) == []
+            assert bench.reader.read().changes == []
             await bench.verify("echo tidy > a", copy)
-            with pytest.raises(Faulted, match="a was edited"):
-                await copy.side_effects(["a"])
+            assert bench.reader.read().edited_meanwhile == ["a"]
 
     asyncio.run(work())
 
 
+@every_tree
 @pytest.mark.parametrize("seed", range(10))
 def test_it_agrees_with_a_plain_folder(bench, seed):
     chance = random.Random(seed)
@@ -212,7 +259,7 @@ def test_a_landing_is_not_seen_from_a_mounted_copy(bench):
     wait = "touch ../began; until test -e ../go; do sleep 0.01; done"
 
     async def work():
-        async with bench.copy(*changes) as copy:
+        async with bench.tree(*changes) as copy:
             running = asyncio.create_task(bench.verify(f"{wait}; {look}", copy))
             await asyncio.to_thread(until, (bench.root.parent / "began").exists)
             await writer.write(changes)
@@ -227,9 +274,9 @@ def test_a_landing_is_not_seen_from_a_mounted_copy(bench):
 
 def test_a_failure_to_mount_is_no_verdict(bench):
     async def work():
-        async with bench.copy() as copy:
+        async with bench.tree() as copy:
             assert await bench.verify("exit 1", copy) == (1, "")
-            shutil.rmtree(next(Path(tempfile.gettempdir()).glob("haltline-copy-*/top")))
+            shutil.rmtree(next(Path(tempfile.gettempdir()).glob("haltline-verify-*/top")))
             await bench.verify("true", copy)
 
     with pytest.raises(StorageError, match="could not start verify"):
@@ -240,7 +287,7 @@ def test_a_cancelled_verify_leaves_no_process_and_no_copy(bench):
     pid = bench.root.parent / "pid"
 
     async def linger():
-        async with bench.copy() as copy:
+        async with bench.tree() as copy:
             await bench.verify("setsid sh -c 'echo $$ > ../p; mv ../p ../pid; exec sleep 100' & sleep 100", copy)
 
     async def work():
@@ -255,7 +302,7 @@ def test_a_cancelled_verify_leaves_no_process_and_no_copy(bench):
 
 def test_only_this_workspaces_leftovers_are_removed(bench):
     async def die():
-        async with bench.copy(bench.change("d/a", "x")):
+        async with bench.tree(bench.change("d/a", "x")):
             os.kill(os.getpid(), 9)
 
     if (child := os.fork()) == 0:
@@ -264,29 +311,18 @@ def test_only_this_workspaces_leftovers_are_removed(bench):
         finally:
             os._exit(1)
     os.waitpid(child, 0)
-    (left,) = Path(tempfile.gettempdir()).glob("haltline-copy-*")
-    remove_leftover_copies(bench.root.parent)
+    (left,) = Path(tempfile.gettempdir()).glob("haltline-verify-*")
+    clear_up_after_verify(bench.root.parent, print)
     assert left.exists()
-    remove_leftover_copies(bench.root)
+    clear_up_after_verify(bench.root, print)
     assert not left.exists()
 
 
 def test_a_mount_inside_the_workspace_is_named(bench):
     bench.sh("mkdir 'big data'")
-    code = "import pathlib, haltline.planner.workspace.copies as c; print(c.why_no_copies(pathlib.Path.cwd()))"
+    code = "import haltline.planner.workspace.sandbox.support as s; print(s.support(s.Path.cwd()))"
     said = bench.sh(f"bwrap --dev-bind / / --tmpfs \"$PWD/big data\" {sys.executable} -c '{code}'")
     assert "mounted at big data" in said
-
-
-@pytest.mark.parametrize("isolated", [False, True])
-def test_a_sandbox_finds_the_env_file_empty(bench, isolated):
-    bench.sh("echo KEY=secret > .env")
-
-    async def work():
-        async with bench.copy() as copy:
-            return await bench.verify("cat .env", copy if isolated else None, sandbox=True, env_file=".env")
-
-    assert asyncio.run(work()) == (0, "")
 
 
 def test_check_says_when_isolate_has_no_effect(project, monkeypatch):

@@ -12,12 +12,12 @@ from contextlib import closing
 
 import crashing
 import pytest
+from confining import need_copies
 from crashing import FORKS
 from lab import Says, gives, reply, writes
-from project import brief, is_alive, need, question, until
+from project import brief, is_alive, question, unconfined, until
 
 import haltline
-from haltline.planner.workspace.copies import why_no_copies
 
 OLD = {"keep": "one\n", "gone": "two\n", "new/deep": None}
 NEW = {"keep": "ONE\n", "gone": None, "new/deep": "three\n"}
@@ -51,11 +51,11 @@ def files(project):
 @pytest.fixture
 def copies(project, monkeypatch, tmp_path_factory):
     """Lists the private copies that exist."""
-    need(why_no_copies(project.root) is None, "private copies")
+    need_copies(project.root)
     folder = tmp_path_factory.mktemp("copies")
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    return lambda: list(folder.glob("haltline-copy-*"))
+    return lambda: list(folder.glob("haltline-verify-*"))
 
 
 @pytest.mark.parametrize(("verify", "ending", "wanted"), [("true", "done", NEW), ("false", "halted", OLD)])
@@ -63,7 +63,7 @@ def test_a_crash_at_every_step(project, lab, verify, ending, wanted):
     lab.on("a", CHANGE)
     met = set()
     for step in itertools.count():
-        reset(project, verify)
+        reset(project, verify, isolate=False)
         if not crashes(project, step):
             break
         half_done = {path: project.read(path) for path in OLD} not in (OLD, NEW)
@@ -122,7 +122,9 @@ def test_a_crash_at_every_step_of_an_undo(project, lab):
 def in_verify(project, lab):
     project.write("a.txt", "old")
     project.plan(
-        brief("a", verify="test -e ../pid || { setsid sleep 100 & echo $! > ../new; mv ../new ../pid; wait; }")
+        brief(
+            "a", verify=unconfined("test -e ../pid || { setsid sleep 100 & echo $! > ../new; mv ../new ../pid; wait; }")
+        )
     )
     lab.on("a", writes({"a.txt": "new"}))
     run = project.start("run")

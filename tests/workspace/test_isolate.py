@@ -4,17 +4,16 @@ import signal
 import threading
 
 import pytest
+from confining import confine_by, need_copies
 from lab import Says, reply, writes
-from project import brief, is_alive, need, until
+from project import brief, is_alive, unconfined, until
 
 import haltline
-from haltline.planner.engine.landing import apply
-from haltline.planner.workspace.copies import why_no_copies
 
 
 @pytest.fixture(autouse=True)
 def _copies(project):
-    need(why_no_copies(project.root) is None, "private copies")
+    need_copies(project.root)
 
 
 def wait_for(name):
@@ -23,7 +22,7 @@ def wait_for(name):
 
 
 def isolated(name, verify, **keys):
-    return brief(name, isolate=True, verify={"run": verify, "timeout": 30}, **keys)
+    return brief(name, isolate=True, verify=unconfined(verify, timeout=30), **keys)
 
 
 def run_in_order(project, lab, *briefs):
@@ -120,7 +119,7 @@ def test_a_fault_in_a_copy_halts_only_if_it_counts(project, lab):
 
 
 def test_without_copies_it_is_verified_in_place(project, lab, monkeypatch):
-    monkeypatch.setattr(apply, "why_no_copies", lambda _: "there is no bubblewrap")
+    confine_by("landlock", project.root, monkeypatch)
     run_in_order(project, lab, isolated("a", "cp a.txt litter"))
     assert (project.states(), project.read("litter")) == ({"a": "done"}, "a\n")
 

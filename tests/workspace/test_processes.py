@@ -13,7 +13,7 @@ import time
 
 import pytest
 from lab import writes
-from project import brief, is_alive, until
+from project import brief, is_alive, unconfined, until
 
 import haltline
 from haltline.system import disk, watched
@@ -123,7 +123,7 @@ def test_running_out_of_descriptors_is_raised_and_leaks_none(tmp_path):
 
 
 def test_a_verify_that_ended_while_haltline_was_suspended_is_not_timed_out(project, lab):
-    verify = {"run": "touch ../began; until test -e ../go; do sleep 0.02; done", "timeout": 1}
+    verify = {"run": "touch ../began; until test -e ../go; do sleep 0.02; done", "timeout": 1, "sandbox": False}
     project.plan(brief("a", verify=verify))
     lab.on("a", writes({"a.txt": "a"}))
     child = project.start("run")
@@ -150,7 +150,7 @@ def test_machine_trouble_in_a_write_halts_nothing(project, lab, monkeypatch, num
 
 
 def test_a_verify_whose_watcher_is_killed_gives_no_verdict(project, lab):
-    project.plan(brief("a", verify="test -e ../once || { touch ../once; kill -9 $PPID; sleep 100; }"))
+    project.plan(brief("a", verify=unconfined("test -e ../once || { touch ../once; kill -9 $PPID; sleep 100; }")))
     lab.on("a", writes({"a.txt": "a"}))
     assert "haltline resume" in project.cli("run", code=3)
     assert (project.states(), project.read("a.txt")) == ({"a": "pending"}, None)
@@ -161,7 +161,7 @@ def test_files_are_not_synced_on_the_event_loop(project, lab, monkeypatch):
     threads = []
     monkeypatch.setattr(os, "fsync", lambda _: threads.append(threading.current_thread()))
     project.write("a.txt", "old")
-    project.plan(brief("a", verify="false"))
+    project.plan(brief("a", verify=unconfined("false")))
     lab.on("a", writes({"a.txt": "a"}))
     haltline.run()
     assert len([thread for thread in threads if thread is not threading.current_thread()]) == 4

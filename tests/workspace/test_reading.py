@@ -80,7 +80,7 @@ def test_items_are_the_files_as_they_stand_without_unverified_work(project, lab)
     for name in ("deleted", "kept", "removed"):
         project.write(f"src/{name}", "x")
     verify = "touch src/made; rm src/removed; touch ../began; sleep 1; false"
-    first = brief("a", allowed_files=["src/"], verify=verify)
+    first = brief("a", allowed_files=["src/"], verify=verify, sandbox=False)
     project.plan(first, question("g"), rows({"files": "src/*"}, needs=["g"]), on_halt="continue")
     lab.on("a", writes([{"path": "src/ghost", "content": "x"}, {"path": "src/deleted", "delete": True}]))
     lab.on("g", lambda _: until(lambda: project.read("../began") is not None) and gives({}))

@@ -6,14 +6,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from confining import need_copies
 from hypothesis import given
 from hypothesis import strategies as st
 from lab import Says, gives, reply, writes
-from project import KEY, brief, need, question, until
+from project import KEY, brief, need, question, unconfined, until
 
 import haltline
 from haltline.planner.rules.edits import edited
-from haltline.planner.workspace.sandbox import sandbox_mistake
 from haltline.protocol.reply.judge import Entry
 
 
@@ -124,7 +124,7 @@ def test_a_formatter_may_run_in_verify_and_undo_takes_it_all_back(project, lab):
 
 def test_what_changes_during_a_failed_verify_is_rolled_back_and_kept(project, lab):
     project.write("a.txt", "old\n")
-    project.plan(brief("a", verify="echo meanwhile >> a.txt; false"))
+    project.plan(brief("a", verify=unconfined("echo meanwhile >> a.txt; false")))
     lab.on("a", writes({"a.txt": "new\n"}))
     message = haltline.run().units[0].fault.message
     assert project.read("a.txt") == "old\n"
@@ -165,7 +165,9 @@ def test_a_later_unit_may_remove_what_an_earlier_one_made(project, lab):
 
 def test_no_unit_is_verified_against_anothers_unverified_change(project, lab):
     project.plan(
-        brief("a", verify="touch ../began; sleep 0.5; false"), brief("b", verify="! test -e a.txt"), on_halt="continue"
+        brief("a", verify=unconfined("touch ../began; sleep 0.5; false")),
+        brief("b", verify="! test -e a.txt"),
+        on_halt="continue",
     )
     lab.on("a", writes({"a.txt": "a"}))
     lab.on("b", lambda _: until((project.root.parent / "began").exists) and writes({"b.txt": "b"}))
@@ -178,6 +180,7 @@ def test_verifies_that_are_not_exclusive_overlap(project, lab):
         return {
             "run": f"touch ../{own}; until test -e ../{other}; do sleep 0.02; done",
             "exclusive": False,
+            "sandbox": False,
             "timeout": 20,
         }
 
@@ -205,7 +208,7 @@ def test_a_halted_unit_keeps_its_place_before_those_that_share_its_files(project
 def test_verify_gets_no_credential_and_its_output_is_bounded(project, lab, monkeypatch):
     monkeypatch.setenv("COPY", f"Bearer {KEY}")
     monkeypatch.setenv("OPENAI_API_KEY", "another-dummy")
-    project.plan(brief("a", verify="env > ../env; echo first; yes | head -c 20000000; echo last; exit 3"))
+    project.plan(brief("a", verify=unconfined("env > ../env; echo first; head -c 20000000 <(yes); echo last; exit 3")))
     lab.on("a", writes({"a.txt": "a"}))
     haltline.run()
     output = project.last("a").verify.output
@@ -221,7 +224,7 @@ def test_a_rollback_moves_aside_what_took_a_files_place(project, lab, swap):
     project.write("other", "other")
     (project.root / "d/old").chmod(0o750)
     verify = f"{swap.format('old')}; {swap.format('new')}; false"
-    project.plan(brief("a", allowed_files=["d/old", "d/new"], verify=verify))
+    project.plan(brief("a", allowed_files=["d/old", "d/new"], verify=verify, isolate=False))
     lab.on("a", writes({"d/old": "x", "d/new": "x"}))
     copies = haltline.run().units[0].fault.message.rpartition(" ")[2]
     assert [(p.name, p.lstat().st_mode) for p in (project.root / "d").iterdir()] == [("old", 0o100750)]
@@ -230,14 +233,13 @@ def test_a_rollback_moves_aside_what_took_a_files_place(project, lab, swap):
 
 
 @pytest.mark.parametrize("swap", ["ln -s elsewhere d", "touch d"])
-def test_a_rollback_that_is_not_whole_says_so_and_keeps_the_old_version(project, lab, swap):
+def test_a_rollback_moves_aside_what_took_a_folders_place(project, lab, swap):
     project.write("d/f", "mine")
     project.write("elsewhere/f", "other")
-    project.plan(brief("a", allowed_files=["d/f", "b"], verify=f"rm -r d; {swap}; false"))
+    project.plan(brief("a", allowed_files=["d/f", "b"], verify=unconfined(f"rm -r d; {swap}; false")))
     lab.on("a", writes({"d/f": "x", "b": "x"}))
     message = haltline.run().units[0].fault.message
-    assert "not whole: d/f could not be put back" in message
-    assert project.read(f"{message.rpartition(' ')[2]}/d/f") == "mine"
+    assert project.read("d/f") == "mine" and os.path.lexists(f"{message.rpartition(' ')[2]}/d")
     assert (project.read("elsewhere/f"), project.read("b")) == ("other", None)
 
 
@@ -253,29 +255,30 @@ def test_undo_removes_only_the_folders_that_the_unit_made(project, lab):
 def test_a_same_size_rollback_is_seen_by_caches(project, lab):
     project.write("m.py", "n = 1\n")
     stamp = f"{sys.executable} -c 'import m, os; print(m.n, int(os.stat(m.__file__).st_mtime))'"
-    project.plan(brief("a", allowed_files=["m.py"], verify=f"{stamp} > ../during; false"))
+    project.plan(brief("a", allowed_files=["m.py"], verify=unconfined(f"{stamp} > ../during; false")))
     lab.on("a", writes({"m.py": "n = 2\n"}))
     haltline.run()
     during, after = project.read("../during").split(), os.popen(stamp).read().split()
     assert (during[0], after[0]) == ("2", "1") and during[1] != after[1]
 
 
-def test_the_sandbox_has_no_network_and_writes_only_the_workspace(project, lab):
-    need(not sandbox_mistake(project.root), "bubblewrap")
+def test_in_place_the_sandbox_has_no_network_and_writes_only_the_workspace(project, lab):
+    need_copies(project.root)
     project.git("init", "-q")
     reach = f"import socket; socket.create_connection(('127.0.0.1', {lab.server_port}), 2)"
-    barred = ["touch ../outside", "touch .git/x", "ls .haltline/lock", f'python -c "{reach}"']
-    script = " && ! ".join(['touch inside "$TMPDIR/x" && grep -q 7 "$HALTLINE_RESULT"', *barred])
-    project.plan(question("a", verify={"run": script, "sandbox": True}))
+    project.write(".gitignore", "inside\n")
+    barred = ["touch .git/x", "ls .haltline/lock", f'python -c "{reach}"']
+    script = " && ! ".join(['touch inside ../outside "$TMPDIR/x" && grep -q 7 "$HALTLINE_RESULT"', *barred])
+    project.plan(question("a", verify={"run": script, "sandbox": True}, isolate=False))
     lab.on("a", gives({"n": 7}))
     assert haltline.run().state == "done", project.last("a").verify
-    assert project.read("inside") == ""
+    assert (project.read("inside"), project.read("../outside")) == ("", None)
 
 
-def test_a_sandbox_that_cannot_run_is_refused_before_sending(project, lab, monkeypatch):
+def test_a_verify_with_no_bash_to_run_it_is_refused_before_sending(project, lab, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
-    project.plan(brief("a", verify={"run": "true", "sandbox": True}))
-    assert "bubblewrap" in project.cli("run", code=2) and not lab.seen()
+    project.plan(brief("a", verify="true"))
+    assert "install bash" in project.cli("run", code=2) and not lab.seen()
 
 
 @pytest.fixture

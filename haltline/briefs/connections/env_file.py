@@ -45,6 +45,7 @@ def _named(plan: Plan) -> Iterator[str]:
         if provider.base_url_env:
             yield provider.base_url_env
     yield from plan.keys.notify
+    yield from plan.sandbox_variables
     for server in plan.servers.values():
         yield from server.env
         if server.key_env:

@@ -16,7 +16,7 @@ from haltline.protocol import redact
 from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Assignment, Report
 from haltline.runs.attempt import Attempt
-from haltline.runs.contents import Contents
+from haltline.runs.recorder import Recorder
 
 _OUTPUT_CHARS = 4000
 
@@ -54,24 +54,25 @@ async def work_in_a_copy(
     from haltline.planner.engine.workplace import agent_workplace
     from haltline.subagents.coding.agent import CodingAgent
 
-    report = Report()
+    report, withheld = Report(), list[str]()
     try:
         async with agent_workplace(engine, unit_id, unit, seen, start, gate.start) as workplace:
             report = await CodingAgent(workplace).work(assignment, gate)
+            withheld = workplace.withheld()
     except Faulted as error:
         report = Report(report.fault or error.fault, output=report.output)
     if not report.paused:
         gate.start()
-        engine.recorder.record(unit_id, _exited(engine.recorder.contents, report))
+        engine.recorder.record(unit_id, _exited(engine.recorder, report, withheld))
     return report
 
 
-def _exited(contents: Contents, report: Report) -> ev.Exited:
-    output = reply = None
+def _exited(recorder: Recorder, report: Report, withheld: Sequence[str]) -> ev.Exited:
+    contents, output, reply = recorder.contents, None, None
     if report.output:
         printed = contents.secrets.mask(report.output)
         redacted, _ = redact.sample(printed, contents.secrets, len(printed), _OUTPUT_CHARS)
         output = contents.put_text(redacted)
     if report.reply and not report.fault:
         reply = contents.put_json(contents.secrets.mask(report.reply).encode())
-    return ev.Exited(output, reply)
+    return ev.Exited(output, reply, tuple(map(recorder.redacted, withheld)))

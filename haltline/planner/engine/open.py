@@ -12,7 +12,7 @@ from haltline.planner.engine.batches.outbox import Outbox
 from haltline.planner.engine.control import Control
 from haltline.planner.engine.outcomes import Outcomes
 from haltline.planner.engine.parts import Engine
-from haltline.planner.engine.restore import restore_files
+from haltline.planner.engine.restore import clear_up_after_verify, restore_files
 from haltline.planner.engine.sending import workers
 from haltline.planner.engine.sending.budget import Budget
 from haltline.planner.engine.sending.pacing import Pacer
@@ -27,12 +27,13 @@ from haltline.planner.observers.notify import Notifier
 from haltline.planner.workspace.git import Committer, require_repository
 from haltline.planner.workspace.parts import Workspace
 from haltline.planner.workspace.read import Files
+from haltline.planner.workspace.trees.in_place import Safe
 from haltline.planner.workspace.write import Writer
 from haltline.protocol import events as ev
 from haltline.protocol.errors import StorageError
 from haltline.protocol.ports import Sender
 from haltline.protocol.results import Event
-from haltline.protocol.secrets import Secrets
+from haltline.protocol.secrets import Secrets, suggests_a_secret
 from haltline.runs.contents import Contents
 from haltline.runs.index import paged
 from haltline.runs.recorder import Recorder
@@ -74,10 +75,12 @@ async def open_engine(
         stack.callback(_save_index, plan, recorder)
         recorder.on_loss = interrupt.set  # as after a first Ctrl-C: nothing leaves, and what is in flight is kept
         stack.push(lambda error_type, *_: _last_commit(recorder, after_error=error_type is not None))
-        workspace = _workspace(plan, recorder.contents, commit)
+        workspace = _workspace(plan, environ, recorder.contents, commit)
+        stack.callback(workspace.safe.close)
         _recover_other_plan(ledger, plan.name, workspace.writer, secrets, control.notice)
         if not in_memory:
             recover_agents_work(recorder, plan.name, plan.root)
+            clear_up_after_verify(plan.root, control.notice)
         halted_by_recovery = restore_files(recorder.state, workspace.writer, recorder.record, control.notice)
 
         catalog = Catalog(plan, recorder.state, recorder.contents, workspace.files)
@@ -123,12 +126,16 @@ async def open_engine(
         )
 
 
-def _workspace(plan: Plan, contents: Contents, commit: bool) -> Workspace:
+def _workspace(plan: Plan, environ: Mapping[str, str], contents: Contents, commit: bool) -> Workspace:
     files, child_environ = Files(plan.root, plan.keys.env_file, plan.named_files), without_credentials(plan, os.environ)
-    if any(brief.keys.verify or brief.has_tools for brief in plan.briefs.values()):
-        for name, value in files.secrets_in(files.withheld()):
-            contents.secrets.mask_too(name, value)
-    return Workspace(files, Writer(files, contents), Committer(plan.root, child_environ), child_environ, commit)
+    named = {name: environ[name] for name in plan.sandbox_variables if name in environ}
+    writer, committer = Writer(files, contents), Committer(plan.root, child_environ)
+    workspace = Workspace(files, writer, committer, Safe(files.root), contents.secrets, child_environ, named, commit)
+    for name in filter(suggests_a_secret, named):
+        contents.secrets.mask_too(name, named[name].strip())
+    if any(brief.has_tools for brief in plan.briefs.values()):
+        workspace.withheld_from(None)  # a tool's result may hold their secrets too
+    return workspace
 
 
 def _recover_other_plan(

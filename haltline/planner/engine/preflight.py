@@ -8,16 +8,14 @@ from haltline.briefs.expand import SLOT, Unit, has_item_in_paths
 from haltline.briefs.models import PATH_KEYS, ForEachKeys
 from haltline.briefs.plan import Brief, Plan
 from haltline.briefs.source import Place
+from haltline.planner.engine.confinement import sandbox_problems
 from haltline.planner.engine.fit import fit_problems
 from haltline.planner.engine.sending.prices import Prices
 from haltline.planner.inputs.attached.problems import document_problems
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.files import Manner, allowed_files, check_size, context_files, unsendable
 from haltline.planner.inputs.listing import has_dynamic_items
-from haltline.planner.workspace.agents import why_no_agent_sandbox
-from haltline.planner.workspace.copies import why_no_copies
 from haltline.planner.workspace.read import Files
-from haltline.planner.workspace.sandbox import sandbox_mistake
 from haltline.protocol import limits, paths
 from haltline.protocol.errors import PlanError, missing_extra, nearest
 from haltline.protocol.faults import Faulted
@@ -62,7 +60,7 @@ def find_problems(
     problems += model_problems(plan, models, environ, sends=sends)
     problems += _server_problems(plan, environ, sends=sends)
     problems += _missing_software(plan, sends=sends)
-    problems += _not_isolated(plan)
+    problems += sandbox_problems(plan, catalog.files, environ)
     problems += _agent_problems(plan)
     return sorted(dict.fromkeys(problems), key=lambda p: (p.warning, p.file != plan.path, p.file, p.line or 0))
 
@@ -211,10 +209,6 @@ def _missing_software(plan: Plan, *, sends: bool) -> Iterator[Problem]:
         yield without_its_line.problem(*missing, warning=not sends)
     if plan.temporal and (missing := missing_extra("temporal", "temporalio", "the Temporal executor")):
         yield plan.at("executor").problem(*missing)
-    sandboxed = [brief for brief in plan.briefs.values() if brief.keys.verify and brief.keys.verify.sandbox]
-    if sandboxed and (mistake := sandbox_mistake(plan.root)):
-        place = sandboxed[0].at("verify", "sandbox")
-        yield place.problem(f"verify asks for a sandbox, and {mistake}", "install bubblewrap")
 
 
 def _agent_problems(plan: Plan) -> Iterator[Problem]:
@@ -224,9 +218,6 @@ def _agent_problems(plan: Plan) -> Iterator[Problem]:
         for model in brief.models:
             if mistake := agent_mistake(plan, brief, model):
                 yield brief.at("agent").problem(*mistake)
-        if brief.agent.sandbox and (why := why_no_agent_sandbox(plan.root)):
-            hint = "install bubblewrap 0.11 or later; or, to let the agent do all that you can, give it sandbox: false"
-            yield brief.at("agent").problem(f"a coding agent runs in a sandbox, and {why}", hint)
 
 
 def agent_mistake(plan: Plan, brief: Brief, model: str) -> tuple[str, str] | None:
@@ -235,15 +226,3 @@ def agent_mistake(plan: Plan, brief: Brief, model: str) -> tuple[str, str] | Non
     if brief.agent is None or provider is None:
         return None
     return adapters.mistake(brief.agent, provider.api)
-
-
-def _not_isolated(plan: Plan) -> Iterator[Problem]:
-    for brief in plan.briefs.values():
-        if not brief.keys.isolate:
-            continue
-        if not brief.keys.verify:
-            message = f'brief "{brief.id}" has no verify, so isolate does nothing'
-            yield brief.at("isolate").problem(message, warning=True)
-        elif why := why_no_copies(plan.root):
-            message = f'brief "{brief.id}" is verified in place, not in a private copy: {why}'
-            yield brief.at("isolate").problem(message, warning=True)

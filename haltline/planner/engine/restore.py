@@ -1,12 +1,15 @@
 """Putting back the files that a crash left half changed."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from haltline.planner.engine.recovery import RecordEvent
-from haltline.planner.workspace.copies import remove_leftover_copies
-from haltline.planner.workspace.write import Writer, listed
+from haltline.planner.workspace.trees.in_place import remove_saved, rescue_after_crash
+from haltline.planner.workspace.trees.tree import VERIFY, as_storage_error, folders_of, remove
+from haltline.planner.workspace.write import Writer, listed, rescue_folder
 from haltline.protocol import events as ev
 from haltline.protocol.faults import fault
+from haltline.protocol.wording import some
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
 from haltline.runs.state import State
@@ -16,7 +19,6 @@ def restore_files(
     state: State, writer: Writer, record: RecordEvent, notice: Callable[[str], None] | None = None
 ) -> frozenset[str]:
     """Roll back every open journal. Returns the units that halt, because someone has edited one of their files."""
-    remove_leftover_copies(writer.root)
     halted = set()
     for unit_id in state.unfinished():
         history = state.of(unit_id)
@@ -39,6 +41,18 @@ def restore_files(
         elif notice:
             notice(f"{unit_id}: {message}")
     return frozenset(halted)
+
+
+def clear_up_after_verify(root: Path, notice: Callable[[str], None]) -> None:
+    """The caller holds the workspace's lock, so any such folder was left by a crash."""
+    for folder in folders_of(root, VERIFY):
+        into = rescue_folder("")
+        with as_storage_error("save what a crash left"):
+            if differing := rescue_after_crash(root, folder, root / into):
+                said = f"{some(differing, 3)} changed during or after a verify that a crash cut short"
+                notice(f"{said}. What was there before is saved in {into}")
+        remove(folder)
+    remove_saved(root)
 
 
 def _being_applied(history: UnitHistory) -> Attempt | None:

@@ -2,28 +2,39 @@
 
 import asyncio
 import os
+import shutil
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 from haltline.briefs.expand import Unit
 from haltline.planner.engine.parts import Engine
-from haltline.planner.workspace.agents import why_no_agent_sandbox
-from haltline.planner.workspace.agents.changes import ChangeReader, in_order
-from haltline.planner.workspace.agents.copy import KIND, AgentCopy, Note, discard, read_note, take_lock
-from haltline.planner.workspace.agents.running import Runner
-from haltline.planner.workspace.copies import why_no_copies
-from haltline.planner.workspace.copies.private import folders_of, new_folder, versions_of
+from haltline.planner.workspace import leftovers
 from haltline.planner.workspace.read import Files
+from haltline.planner.workspace.sandbox.environment import may_download
+from haltline.planner.workspace.sandbox.running import Command, Runner
+from haltline.planner.workspace.sandbox.setup import home_of, make_folders
+from haltline.planner.workspace.sandbox.support import support
+from haltline.planner.workspace.trees import installed, lasting
+from haltline.planner.workspace.trees.changes import ChangeReader, Reading, in_order
+from haltline.planner.workspace.trees.copies import Copy, Overlay, Start, versions_of
+from haltline.planner.workspace.trees.lasting import Note
+from haltline.planner.workspace.trees.scan import Scope
+from haltline.planner.workspace.trees.tree import as_storage_error, folders_of, new_folder
 from haltline.protocol import events as ev
 from haltline.protocol import paths
-from haltline.protocol.errors import Refused, StorageError
+from haltline.protocol.errors import StorageError
+from haltline.protocol.faults import Faulted
+from haltline.protocol.limits import MB
+from haltline.runs import diffs
 from haltline.runs.recorder import Recorder
-from haltline.subagents.coding.workplace import Ended, Launch, Workplace
+from haltline.subagents.coding.workplace import Ended, Launch
+from haltline.system import watched
 from haltline.system.waiting import off_the_loop, to_the_end
 
 _AGENT_ENDS_WITHIN = 10.0  # seconds after haltline is killed
+_STDOUT_KEPT, _OUTPUT_KEPT = 16 * MB, 32_000
 
 
 @asynccontextmanager
@@ -34,135 +45,188 @@ async def agent_workplace(
     seen: Mapping[str, str],
     start: Sequence[ev.Change],
     ensure_started: Callable[[], None],
-) -> AsyncIterator[Workplace]:
-    """A copy with `start` laid over it. However the block ends, the whole change is then on record.
+) -> AsyncIterator["AgentWorkplace"]:
+    """This makes a copy with `start` laid over it. However the block ends, the whole change is then on record.
 
     If the block ends without an error, and the agent left what no change can hold, Faulted is raised after that.
     """
-    agent, files = unit.brief.agent, engine.workspace.files
-    assert agent
-    versions = versions_of(files, engine.recorder.contents, start)
-    async with AsyncExitStack() as stack:
-        with _as_storage_error("make"):
-            is_overlay = await off_the_loop(lambda: why_no_copies(files.root)) is None
-            if agent.sandbox and not is_overlay:
-                raise Refused(f"the agent cannot be sandboxed: {why_no_agent_sandbox(files.root)}")
-            note = _note(engine, unit_id, unit, seen, in_order(start), is_overlay=is_overlay)
-            copy = AgentCopy(files.root, new_folder(files.root, KIND), note)
+    workspace, root = engine.workspace, engine.workspace.files.root
+    versions = versions_of(workspace.files, engine.recorder.contents, start)
+    history = engine.recorder.state.of(unit_id)
+    first_attempt = len(history.attempts)
+    if history.open_attempt and not history.open_attempt.latest_fault and not history.open_attempt.reply:
+        first_attempt = history.open_attempt.number
+
+    def make() -> tuple[Copy, Note]:
+        how = Start(workspace.withheld_from(unit.brief.agent_sandbox))
+        is_overlay, env_file = not support(root).why_no_copies, workspace.files.env_file
+        note = Note(
+            engine.plan.name,
+            unit_id,
+            first_attempt,
+            unit.allowed,
+            dict(seen),
+            in_order(start),
+            env_file,
+            is_overlay,
+            how,
+        )
+        copy = note.copy(root, folder)
+        copy.make(versions)
+        make_folders(copy)
+        lasting.write_note(folder, note)
+        return copy, note
+
+    with ExitStack() as stack:
+        with as_storage_error("make an agent's copy"):
+            folder = new_folder(root, lasting.KIND)
             try:
-                lock = take_lock(copy.folder)
+                lock = lasting.take_lock(folder)
                 assert lock is not None
                 stack.callback(os.close, lock)
-                async with engine.workspace.lock.shared():
-                    await off_the_loop(lambda: copy.make(versions))
+                async with workspace.lock.shared():
+                    copy, note = await off_the_loop(make)
             except BaseException:
-                discard(copy.folder)
+                lasting.discard(folder)
                 raise
-        runner = Runner(copy, lock, agent, engine.workspace.child_environ)
-        stack.callback(runner.close)
-        workplace = _Workplace(copy, runner, files, engine.recorder, ensure_started)
+        workplace = AgentWorkplace(
+            engine, unit, _Work(engine.recorder, copy, note, workspace.files), lock, stack, ensure_started
+        )
         try:
             yield workplace
         finally:
-            await to_the_end(workplace.close())
-    for path in workplace.reader.other_modes:
-        engine.control.notice(f"{unit_id}: the agent changed whether {path} is executable, and that does not land")
-    if workplace.reader.objection:
-        raise workplace.reader.objection
+            objection = await to_the_end(workplace.close())
+    if objection:
+        raise objection
 
 
 def recover_agents_work(recorder: Recorder, plan_name: str, root: Path) -> None:
     """Record what this plan's agents left in their copies when haltline was killed, and remove the copies."""
-    for folder in folders_of(root, KIND):
-        with _as_storage_error("read"):
-            lock = take_lock(folder, _AGENT_ENDS_WITHIN)
+    for folder in folders_of(root, lasting.KIND):
+        with as_storage_error("read an agent's copy"):
+            lock = lasting.take_lock(folder, _AGENT_ENDS_WITHIN)
             if lock is None:
                 continue
             os.close(lock)
-            note = read_note(folder)
+            note = lasting.read_note(folder)
             if note and note.plan != plan_name:
                 continue
-            if note:
-                _recover(recorder, AgentCopy(root.resolve(), folder, note))
-        discard(folder)
+            if note and (copy := note.copy(root.resolve(), folder)).files.is_dir():
+                work = _Work(recorder, copy, note, Files(copy.root, note.env_file))
+                work.record(work.reader.read())
+                recorder.commit()
+        lasting.discard(folder)
 
 
-class _Workplace:
+class _Work:
+    """The change in an agent's copy, on its way to the record."""
+
+    def __init__(self, recorder: Recorder, copy: Copy, note: Note, files: Files) -> None:
+        self.copy, self.note, self._recorder = copy, note, recorder
+        scope = Scope("the agent", note.allowed, has_strays=True, has_ignored=True)
+        scope.also_name(laid := {change.path for change in note.start})
+        self.reader = ChangeReader(
+            copy, files, scope, {path: name for path, name in note.seen.items() if path not in laid}
+        )
+
+    def whole(self, reading: Reading) -> tuple[ev.Change, ...]:
+        """Work that is gone on from keeps its own `before`, or it would land over what a person has edited since."""
+        return in_order(diffs.combined(self.note.start, reading.changes))
+
+    def record(self, reading: Reading) -> None:
+        recorder, changes = self._recorder, self.whole(reading)
+        attempts = recorder.state.of(self.note.unit_id).attempts
+        if len(attempts) <= self.note.first_attempt or attempts[-1].reply:
+            return  # the attempt is not on record yet, or its change has been handed in
+        on_record = in_order(attempts[-1].worked)
+        if reading.unread:  # what could not be looked at this time stays as it was last seen
+            kept = {each.path: each for each in on_record if paths.covers(reading.unread, each.path)}
+            changes = in_order(({change.path: change for change in changes} | kept).values())
+        if changes == on_record and tuple(reading.ignored) == attempts[-1].ignored:
+            return
+        for data in self.reader.unstored.values():
+            recorder.contents.put(data)
+        self.reader.unstored.clear()
+        recorder.record(self.note.unit_id, ev.Worked(changes, tuple(reading.ignored)))
+
+
+class AgentWorkplace:
     def __init__(
-        self, copy: AgentCopy, runner: Runner, files: Files, recorder: Recorder, ensure_started: Callable[[], None]
+        self, engine: Engine, unit: Unit, work: _Work, lock: int, stack: ExitStack, ensure_started: Callable[[], None]
     ) -> None:
-        self.home = copy.home
-        self.reader = ChangeReader(copy, files)
-        self._copy, self._runner, self._recorder, self._ensure_started = copy, runner, recorder, ensure_started
+        self.home = home_of(work.copy)
+        self._engine, self._brief, self._work = engine, unit.brief, work
+        self._lock, self._stack, self._ensure_started = lock, stack, ensure_started
+        self._output = watched.Output(0, _OUTPUT_KEPT)
+        self._runner = Runner(engine.workspace, work.copy, unit.brief.agent_sandbox, self._output)
         self._one_at_a_time = asyncio.Lock()
         self._is_closed = False
 
     async def run(self, launch: Callable[[socket.socket], Awaitable[Launch]], needs: Sequence[Path] = ()) -> Ended:
-        return await self._runner.run(launch, needs)
+        stdout, programs = watched.Output(0, _STDOUT_KEPT), []
+
+        def take(chunk: bytes) -> None:
+            stdout.add(chunk)
+            self._output.add(chunk)
+
+        async def on_port(port: socket.socket) -> Launch:
+            self._stack.callback(port.close)  # it outlasts the agent, since the relay may still wait for an answer
+            launched = await launch(port)
+            programs.append(launched.argv[0])
+            return launched
+
+        assert self._brief.agent
+        words = [*(self._brief.agent.command or ()), self._brief.keys.verify.run if self._brief.keys.verify else ""]
+        ended = await self._runner.run(Command("the agent", words, on_port, needs=needs, stdout=take, lock=self._lock))
+        if ended.not_started:
+            message = f"{programs[0]} could not be started: {ended.not_started.strerror}"
+            raise Faulted("agent_failed", "not_started", message)
+        folder = self._work.copy.folder
+        if shutil.disk_usage(folder).free < MB:  # neither its failure nor its files can be trusted
+            raise StorageError(f"the disk that holds {folder.parent} is full. To go on: haltline resume")
+        assert ended.exit_code is not None
+        return Ended(ended.exit_code, stdout.text())
 
     def output(self) -> str:
-        return self._runner.output.text()
+        return self._output.text()
+
+    def withheld(self) -> list[str]:
+        return self._runner.withheld(self.output())
 
     async def save(self) -> None:
         await self._save(is_last=False)
 
-    async def close(self) -> None:
-        """If the change cannot be recorded, the copy stays for the next writer."""
-        await self._save(is_last=True)
-        await self._recorder.durable()
-        await off_the_loop(lambda: discard(self._copy.folder))
+    async def close(self) -> Faulted | None:
+        """This returns the objection to what could not be recorded. If nothing can be, the copy stays."""
+        reading = await self._save(is_last=True)
+        assert reading
+        await self._engine.recorder.durable()
 
-    async def _save(self, *, is_last: bool) -> None:
+        def clear_up() -> None:
+            with as_storage_error("keep what the agent installed"):
+                self._set_packages_aside(reading)
+            lasting.discard(self._work.copy.folder)
+
+        await off_the_loop(clear_up)
+        return reading.objection
+
+    async def _save(self, *, is_last: bool) -> Reading | None:
         async with self._one_at_a_time:
             if self._is_closed:
-                return
+                return None
             self._is_closed = is_last
-            with _as_storage_error("read"):
-                changes = await off_the_loop(lambda: self.reader.read(is_last=is_last))
-            if changes != self._copy.note.start:
+            with as_storage_error("read an agent's copy"):
+                reading = await off_the_loop(lambda: self._work.reader.read(is_last=is_last))
+            if reading.changes:
                 self._ensure_started()
-            _record(self._recorder, self._copy.note, self.reader, changes)
+            self._work.record(reading)
+            return reading
 
-
-def _note(
-    engine: Engine, unit_id: str, unit: Unit, seen: Mapping[str, str], start: tuple[ev.Change, ...], *, is_overlay: bool
-) -> Note:
-    history, plan = engine.recorder.state.of(unit_id), engine.plan
-    first_attempt = len(history.attempts)
-    if history.open_attempt and not history.open_attempt.latest_fault and not history.open_attempt.reply:
-        first_attempt = history.open_attempt.number
-    return Note(plan.name, unit_id, first_attempt, unit.allowed, dict(seen), start, plan.keys.env_file, is_overlay)
-
-
-def _recover(recorder: Recorder, copy: AgentCopy) -> None:
-    if not copy.files.is_dir():
-        return
-    files = Files(copy.root, copy.note.env_file)
-    reader = ChangeReader(copy, files)
-    _record(recorder, copy.note, reader, reader.read(is_last=True))
-    recorder.commit()
-
-
-def _record(recorder: Recorder, note: Note, reader: ChangeReader, changes: tuple[ev.Change, ...]) -> None:
-    attempts = recorder.state.of(note.unit_id).attempts
-    if len(attempts) <= note.first_attempt or attempts[-1].reply:
-        return  # the attempt is not on record yet, or its change has been handed in
-    on_record = in_order(attempts[-1].worked)
-    if reader.unread:  # what could not be looked at this time stays as it was last seen
-        found = {change.path for change in changes}
-        kept = [each for each in on_record if each.path not in found and paths.covers(reader.unread, each.path)]
-        changes = in_order([*changes, *kept])
-    if changes == on_record:
-        return
-    for data in reader.unstored.values():
-        recorder.contents.put(data)
-    reader.unstored.clear()
-    recorder.record(note.unit_id, ev.Worked(changes))
-
-
-@contextmanager
-def _as_storage_error(verb: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StorageError(f"cannot {verb} an agent's copy ({error.strerror}). To go on: haltline resume") from error
+    def _set_packages_aside(self, reading: Reading) -> None:
+        """An agent that has added no dependency has no business in the packages, and may have doctored them."""
+        copy, note, sandbox = self._work.copy, self._work.note, self._brief.agent_sandbox
+        has_added = any(leftovers.lists_packages(change.path) for change in self._work.whole(reading))
+        if not has_added:
+            installed.discard(copy.root, note.plan, note.unit_id)
+        elif isinstance(copy, Overlay) and (sandbox is None or may_download(sandbox)):
+            installed.set_aside(note.plan, note.unit_id, copy, reading.packages)

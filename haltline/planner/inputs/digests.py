@@ -10,6 +10,7 @@ from haltline.briefs.models import PATH_KEYS, BriefKeys, RoleKeys
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import prompt
 from haltline.protocol import events as ev
+from haltline.protocol.config import Sandbox
 from haltline.protocol.digest import digest_of
 
 
@@ -18,11 +19,16 @@ class BriefDigests:
         self._plan, self._brief = plan, brief
         keys = brief.keys
         examples = [(example.task, example.reply) for example in keys.examples]
-        verify = (float(keys.verify.timeout), keys.verify.sandbox) if keys.verify else None
+        verify = None
+        if keys.verify:
+            verify = (float(keys.verify.timeout), _unless_default(brief.verify_sandbox) or keys.verify.sandbox is True)
         self.meaning = digest_of(
             keys.instructions, examples, brief.schema
         )  # what, beside the task, says what is wanted
+        self._agent_sandbox = digest_of(brief.agent_sandbox) if brief.agent else None
         self.limits = _limits(keys)
+        if brief.agent and _unless_default(brief.agent_sandbox):
+            self.limits = digest_of(self.limits, self._agent_sandbox)
         self.judging = digest_of(verify, float(keys.confidence.accept), keys.allow_no_change, keys.approve)
         if keys.quoted:
             self.judging = digest_of(self.judging, sorted(set(keys.quoted)))
@@ -36,8 +42,8 @@ class BriefDigests:
 
     def asked(self, unit: Unit, task: str) -> str:
         asked = digest_of(task, self.meaning, sorted(unit.allowed), sorted(unit.browse), sorted(self._brief.keys.tools))
-        if agent := self._brief.agent:
-            return digest_of(asked, agent.name, agent.command, agent.sandbox, agent.network)
+        if agent := self._brief.keys.agent:
+            return digest_of(asked, agent.name, agent.command, agent.sandbox is not False, agent.network is True)
         return asked
 
     def words(self, unit: Unit) -> str:
@@ -90,7 +96,12 @@ class BriefDigests:
         is_constrained = keys.structured == "native"
         if keys.structured == "auto" and keys.model:
             is_constrained = prompt.why_not_enforceable(self._brief, self._plan.provider_of(keys.model)[0]) is None
-        return ev.Terms(digest_of(keys.params, is_constrained), tuple(sorted(set(keys.unwrap))), keys.max_turns)
+        settings, unwrap = digest_of(keys.params, is_constrained), tuple(sorted(set(keys.unwrap)))
+        return ev.Terms(settings, unwrap, keys.max_turns, sandbox=self._agent_sandbox)
+
+
+def _unless_default(sandbox: Sandbox | None) -> str | None:
+    return None if sandbox == Sandbox() else digest_of(sandbox)
 
 
 def _limits(keys: BriefKeys) -> str:

@@ -18,7 +18,8 @@ MOST_LISTED = 500  # names of files
 
 _IN_A_COPY = (
     "You work in a private copy of a project, and nobody can answer questions. Change only the allowed files, and none "
-    "if the task names none. If any other file is left changed, none of your work is used. Keep scratch files in /tmp."
+    "if the task names none. If any other file is left changed, none of your work is used. "
+    "Keep scratch files in $TMPDIR."
 )
 
 

@@ -71,4 +71,5 @@ class Unverified:
             if brief is not own and own.id not in brief.needs:  # otherwise it is not listed while this unit runs
                 with suppress(Faulted):  # listing it will say the same
                     matched[pattern] = self._files.matching(pattern)
-        self._before[unit_id] = _Before(matched, is_journalled, is_journalled and own.keys.verify.exclusive)
+        is_alone = is_journalled and own.verifies_alone(in_a_copy=False)
+        self._before[unit_id] = _Before(matched, is_journalled, is_alone)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from haltline.protocol import events as ev
 from haltline.protocol.faults import named
 from haltline.protocol.results import Event
-from haltline.runs.evidence import HOLDS
+from haltline.runs.evidence import why_held
 from haltline.runs.recorder import Listener
 from haltline.runs.state import TRIAL, State
 
@@ -45,7 +45,7 @@ def reporter(state: State, emit: Callable[[Event], None]) -> Listener:
         elif type(event) is ev.Halted:
             emit(Event("halted", unit, f"{named(event.fault)}: {event.fault.message}"))
         elif type(event) is ev.Held:
-            emit(Event("held", unit, HOLDS[event.why]))
+            emit(Event("held", unit, why_held(state.of(unit))))
         elif type(event) is ev.Skipped:
             emit(Event("skipped", unit, event.reason))
 

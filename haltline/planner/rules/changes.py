@@ -11,7 +11,7 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.reply import confidence
 from haltline.protocol.reply.judge import Reply
 from haltline.protocol.secrets import Secrets
-from haltline.protocol.wording import many
+from haltline.protocol.wording import many, some
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
 
@@ -114,6 +114,13 @@ def require_scope(unit: Unit, changes: Iterable[ev.Change]) -> None:
     for change in changes:
         if not unit.may_write(change.path):
             raise Faulted("out_of_scope", "not_allowed", f'"{change.path}" is no longer among the allowed files')
+
+
+def require_nothing_ignored(attempt: Attempt) -> None:
+    """Such a file would pass `verify` here, and be missing from every commit and every other checkout."""
+    if attempt.ignored:
+        message = f"the agent wrote {some(attempt.ignored, 3)}, which git ignores"
+        raise Faulted("out_of_scope", "ignored", message)
 
 
 def require_work(unit: Unit, reply: Reply, judged: ev.Judged, *, is_redo: bool) -> None:

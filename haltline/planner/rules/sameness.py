@@ -1,8 +1,8 @@
 """Whether a request is the one that an earlier attempt made. The stop rule rests on this question.
 
 A request differs only if what the plan and its files put into it differs. haltline's own wording is left out, so an
-upgrade changes nothing, and so is every key that the model never sees. Two of those keys still count, each for the
-one fault that it can cure: `unwrap` and `max_turns`.
+upgrade changes nothing, and so is every key that the model never sees. Three of those keys still count, each for the
+faults that it can cure: `unwrap`, `max_turns` and an agent's `sandbox`.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from haltline.protocol.faults import Fault
 from haltline.runs.attempt import Attempt
 
 _WRAPPERS = {"fenced": "fence", "thinking": "think"}  # for each cause, the value of `unwrap` that takes it off
+_MAY_BE_FROM_THE_SANDBOX = ("blocked", "no_work", "turn_limit", "agent_failed")
 
 
 class Comparison(Struct, frozen=True, gc=False):
@@ -64,6 +65,8 @@ class Comparison(Struct, frozen=True, gc=False):
 
 def _may_cure(failure: Fault, then: ev.Terms, now: ev.Terms) -> bool:
     """`timeout` needs no case here, since plain `resume` lifts a halt on a deadline."""
+    if failure.kind in _MAY_BE_FROM_THE_SANDBOX and then.sandbox not in (None, now.sandbox):
+        return True
     if failure.kind == "turn_limit":
         return now.max_turns > then.max_turns
     wrapper = _WRAPPERS.get(failure.cause)

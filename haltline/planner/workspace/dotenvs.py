@@ -17,6 +17,7 @@ from haltline.protocol.secrets import is_secret, suggests_a_secret
 from haltline.system import git
 
 _SETTLED_AFTER = 2 * 10**9  # nanoseconds; a younger folder may change again and keep its time
+_LOGIN_FOR_GIT = re.compile(r"https?://(?:[^\s/:@]*:)?([^\s/@]{16,})@|(?i:extraheader) *=.* (\S{16,})")
 _PLAIN = re.compile(r"[A-Za-z_ ]+|[\d.:]+|[.~]?/[a-z_./-]*")  # a word, a number, an address or a path
 
 
@@ -64,16 +65,25 @@ class DotEnvs:
 
     def secrets_in(self, files: Iterable[str]) -> Iterator[tuple[str, str]]:
         for path in files:
-            try:
-                with (self._root / path).open("rb") as stream:
-                    data = stream.read(MB)
-            except OSError as error:
-                if is_machine_trouble(error):
-                    raise
-                continue
+            data = self._content(path)
             if data not in self._secrets:
                 self._secrets[data] = self._secrets_among(_variables(data))
             yield from self._secrets[data].items()
+        # A clone's address may hold a token, and a CI job's checkout leaves one in a header.
+        for found in _LOGIN_FOR_GIT.finditer(self._content(".git/config").decode(errors="replace")):
+            yield "GIT_LOGIN", found[1] or found[2]
+
+    def variables_in(self, path: str) -> set[str]:
+        return set(_variables(self._content(path)))
+
+    def _content(self, path: str) -> bytes:
+        try:
+            with (self._root / path).open("rb") as stream:
+                return stream.read(MB)
+        except OSError as error:
+            if is_machine_trouble(error):
+                raise
+            return b""
 
     def _folder(self, path: str) -> _Folder:
         place, known = f"{self._root}/{path}", self._folders.get(path)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from haltline.planner.rules.globs import matches
 from haltline.planner.workspace.dotenvs import DotEnvs
-from haltline.planner.workspace.tree import STAGED as STAGED
-from haltline.planner.workspace.tree import Reach, Tree, Walk
+from haltline.planner.workspace.walks import STAGED as STAGED
+from haltline.planner.workspace.walks import Reach, Walk, Walker
 from haltline.protocol import limits, paths
 from haltline.protocol.digest import digest
 from haltline.protocol.errors import is_machine_trouble
@@ -40,7 +40,7 @@ class Files:
         """The plan's `env_file` is neither listed, read nor written, under any name. It has `named` these paths."""
         self.root = root.resolve()
         self.version = 0  # what was read under an earlier version may be out of date
-        self._tree = Tree(self.root, asks_git=asks_git)
+        self._walker = Walker(self.root, asks_git=asks_git)
         self.env_file, self._named = env_file, named
         self._dotenvs = DotEnvs(self.root)
 
@@ -51,11 +51,11 @@ class Files:
 
     def freeze(self) -> None:
         """For a command that takes one look: each folder is listed once, however long that look takes."""
-        self._tree.is_frozen = True
+        self._walker.is_frozen = True
 
     def require_git(self) -> None:
         """Raises Faulted if the workspace is in a repository for which git cannot say what is ignored."""
-        self._tree.require_git()
+        self._walker.require_git()
 
     def note_change(self) -> None:
         self.version += 1
@@ -92,6 +92,9 @@ class Files:
 
     def secrets_in(self, withheld: Sequence[str]) -> list[tuple[str, str]]:
         return list(self._dotenvs.secrets_in(withheld))
+
+    def variables_in(self, dotenv: str) -> set[str]:
+        return self._dotenvs.variables_in(dotenv)
 
     def is_direct(self, path: str) -> bool:
         """Writing never goes through a link, which could name a file that was not allowed."""
@@ -192,13 +195,13 @@ class Files:
         """Whether `find` would pass over this file, starting from the nearest of these folders."""
         if path in named and not path.endswith("/"):
             return False
-        return self._tree.is_ignored(path, list(named))
+        return self._walker.is_ignored(path, list(named))
 
     def _below(self, reach: Reach, glob: str | None, *, fresh: bool) -> Found:
         if (real := self.real(reach.folder)) is None:
             return Found([], [])
         spelled, walked = reach.folder.removeprefix("./"), f"{real}/".removeprefix("./")
-        walk = self._tree.walk(reach._replace(folder=walked), self.version, fresh=fresh)
+        walk = self._walker.walk(reach._replace(folder=walked), self.version, fresh=fresh)
         if spelled != walked:  # the folder is a link, and its files go by the name that the plan gave
             respelled = [spelled + path.removeprefix(walked) for path in walk.files]
             walk = Walk(respelled, walk.unreadable, walk.misnamed)

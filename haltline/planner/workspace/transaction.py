@@ -12,7 +12,7 @@ instead, the journal is still open in the ledger, and the next writer rolls it b
 point are there changed files that the ledger does not know how to restore.
 
 `verify` may itself change the allowed files, as a formatter does. A person may too, and the two cannot be told apart.
-`watching` notes such side effects. After a pass they are part of the unit's change. After a failure they are rolled
+`note` takes such side effects. After a pass they are part of the unit's change. After a failure they are rolled
 back with it, and a copy is kept in case they were a person's.
 
 A link or a folder that has taken a file's place is moved aside in the same way. What cannot be put back without writing
@@ -24,23 +24,18 @@ nothing is still writing when the rollback starts or when the lock is given up.
 Applying a reply and undoing one are both this transaction.
 """
 
-import time
 from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Self
 
 from haltline.planner.workspace.parts import Workspace
-from haltline.planner.workspace.read import Files
 from haltline.planner.workspace.write import listed, rescue_folder
 from haltline.protocol import events as ev
 from haltline.protocol.errors import StorageError
 from haltline.protocol.faults import Faulted
 from haltline.runs import diffs
-from haltline.runs.contents import Contents
 from haltline.runs.recorder import Recorder
-from haltline.system.waiting import off_the_loop, to_the_end
-
-_CLOCK_SLACK = 0.05  # seconds by which a file system's clock may lag
+from haltline.system.waiting import to_the_end
 
 
 class Transaction:
@@ -56,6 +51,8 @@ class Transaction:
         self._recorder, self._unit_id, self._notice = recorder, unit_id, notice
         self._journal = workspace.writer.journal(changes)
         self._side_effects: list[ev.Change] = []
+        self._left_out: list[ev.Change] = []
+        self._is_given_up = False
 
     @property
     def changes(self) -> tuple[ev.Change, ...]:
@@ -75,16 +72,20 @@ class Transaction:
 
     async def __aexit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         self._files.note_change()
-        if error is None or not (self._journal.changes or self._side_effects):
+        if not (error or self._is_given_up) or not (self._journal.changes or self._side_effects or self._left_out):
             return
         said = await to_the_end(self._roll_back(tell=not isinstance(error, Faulted)))
         if said and isinstance(error, Faulted):
             raise Faulted(error.fault.kind, error.fault.cause, f"{error}. {said}") from None
 
-    def watching(self, allowed: Sequence[str]) -> "_Watch":
-        """Note what changes in the allowed files meanwhile, however the block ends."""
-        written = [change.path for change in self._journal.changes]
-        return _Watch(self._files, self._recorder.contents, allowed, written, self._side_effects)
+    def note(self, side_effects: Sequence[ev.Change], left_out: Sequence[ev.Change]) -> None:
+        """`left_out` are the places where something stands that no change can hold, such as a link."""
+        self._side_effects += side_effects
+        self._left_out += left_out
+
+    def give_up(self) -> None:
+        """The files are put back at the end, even if nothing is raised."""
+        self._is_given_up = True
 
     async def _abandon_write(self) -> None:
         """A file that matches neither version is one that was never written, because a person had edited it."""
@@ -120,68 +121,12 @@ class Transaction:
 
     def _journal_side_effects(self, copies: str) -> ev.Journalled:
         """They go on record first, so that recovery can finish the rollback after a crash."""
-        if not self._side_effects:
+        if not (self._side_effects or self._left_out):
             return self._journal
         self._writer.rescue(self._side_effects, copies)
         # A written file that verify seems to have taken back stays in the journal, since a link may be in its place.
-        changes = {change.path: change for change in (*self._journal.changes, *self.changes)}
+        changes = {change.path: change for change in (*self._left_out, *self._journal.changes, *self.changes)}
         journal = ev.Journalled(tuple(changes.values()), self._journal.folders)
         self._recorder.record(self._unit_id, journal)
         self._recorder.commit()
         return journal
-
-
-class _Watch:
-    """Compares the allowed files before and after a block, and adds the differences to `found`."""
-
-    def __init__(
-        self, files: Files, contents: Contents, allowed: Sequence[str], written: Sequence[str], found: list[ev.Change]
-    ) -> None:
-        self._files, self._contents, self._found = files, contents, found
-        self._allowed, self._written = allowed, written
-        self._before: dict[str, bytes | None] = {}
-        self._modes: dict[str, int | None] = {}
-        self._began = 0.0
-
-    async def __aenter__(self) -> None:
-        self._files.note_change()
-        await off_the_loop(self._remember)
-
-    async def __aexit__(self, *_: object) -> None:
-        async def compare() -> None:
-            self._note(await off_the_loop(self._differences))
-
-        self._files.note_change()
-        await to_the_end(compare())
-
-    def _remember(self) -> None:
-        self._before = {path: self._read(path) for path in self._paths(self._written)}
-        self._modes = {path: self._files.mode(path) for path in self._before}
-        self._began = time.time() - _CLOCK_SLACK
-
-    def _differences(self) -> dict[str, bytes | None]:
-        changed = {}
-        for path in self._paths(list(self._before)):
-            now = self._read(path)
-            if now == self._before.get(path):
-                continue
-            if path not in self._before and (self._files.root / path).stat().st_ctime < self._began:
-                continue  # it was there all along, and only a change to .gitignore brought it to light
-            changed[path] = now
-        return changed
-
-    def _note(self, changed: dict[str, bytes | None]) -> None:
-        for path, new in changed.items():
-            old = self._before.get(path)
-            old_name = None if old is None else self._contents.put(old)
-            new_name = None if new is None else self._contents.put(new)
-            self._found.append(ev.Change(path, old_name, new_name, self._modes.get(path)))
-
-    def _paths(self, also: Sequence[str]) -> list[str]:
-        return sorted({*also, *(path for entry in self._allowed for path in self._files.allowed_by(entry))})
-
-    def _read(self, path: str) -> bytes | None:
-        try:
-            return self._files.read(path, most=None) if self._files.is_direct(path) else None
-        except Faulted:
-            return None

@@ -1,71 +1,43 @@
 """A brief's `verify` command, and what it is given."""
 
 import json
-import tempfile
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from haltline.briefs.expand import Unit
-from haltline.planner.workspace.copies import Copy
-from haltline.planner.workspace.sandbox import sandbox_command, unconfined_command
-from haltline.protocol.errors import StorageError
+from haltline.planner.workspace.parts import Workspace
+from haltline.planner.workspace.sandbox.running import Command, Runner
+from haltline.planner.workspace.trees.tree import Tree, as_storage_error
+from haltline.subagents.coding.workplace import Launch
 from haltline.system import watched
 
-# bubblewrap's own failure looks like the command's, so the command first says, on descriptor 9, that it has started.
-_OPEN_MARK = ("/bin/sh", "-c", 'mark=$1; shift; exec "$@" 9>"$mark"', "sh")
-_SET_MARK = ("/bin/sh", "-c", 'echo >&9 && exec "$@" 9>&-', "sh")
-
-# A copy is a file system of its own, and git must still find a repository above it, without rewriting its index.
-GIT_IN_A_COPY = {"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1", "GIT_OPTIONAL_LOCKS": "0"}
+# As in a CI step, any line or part of a pipe that fails is a failure of the whole.
+_SHELL = ("bash", "--noprofile", "--norc", "-eo", "pipefail", "-c")
 
 
-async def verify(
-    unit: Unit, result: Any, root: Path, env: Mapping[str, str], copy: Copy | None = None, env_file: str | None = None
-) -> tuple[int | None, str]:
-    """With `copy`, the command sees that at the workspace's path. In a sandbox, `env_file` is empty."""
+class Run(NamedTuple):
+    exit_code: int | None  # None after the time limit
+    output: str  # with secrets masked
+    withheld: Sequence[str] = ()
+
+
+async def verify(workspace: Workspace, unit: Unit, result: Any, tree: Tree) -> Run:
     keys = unit.brief.keys.verify
     assert keys
-    script, values = unit.runnable
-    with _scratch_folder() as scratch:
-        given = {"HALTLINE_RESULT": Path(scratch, "result.json"), "HALTLINE_ITEM": Path(scratch, "item.json")}
-        for file, value in zip(given.values(), (result, unit.item), strict=True):
-            file.write_text(json.dumps(value, ensure_ascii=False), encoding="utf-8")
-        bubblewrap = []
-        if keys.sandbox:
-            given["TMPDIR"] = private = Path(scratch, "tmp")
-            private.mkdir()
-            bubblewrap = sandbox_command(root, copy.mount if copy else ())
-            bubblewrap += ["--ro-bind", scratch, scratch, "--tmpfs", str(private), *_mask(root, env_file, scratch)]
-        elif copy:
-            bubblewrap = unconfined_command(root, copy.mount)
-        variables = {**env, **values, **{name: str(path) for name, path in given.items()}}
-        if copy:
-            variables |= GIT_IN_A_COPY
-        argv = ["/bin/sh", "-c", script]
-        if not bubblewrap:
-            return await watched.run(argv, root, variables, keys.timeout, end_daemons=True)
-        mark = Path(scratch, "started")
-        argv = [*_OPEN_MARK, str(mark), *bubblewrap, "--", *_SET_MARK, *argv]
-        mark.touch()
-        code, output = await watched.run(argv, root, variables, keys.timeout, end_daemons=True)
-        if code not in (None, watched.NOT_STARTED) and not mark.read_bytes():
-            raise StorageError(
-                f"bubblewrap could not start verify ({output.strip()}). The reply is kept. To go on: haltline resume"
-            )
-        return code, output
-
-
-def _mask(root: Path, env_file: str | None, scratch: str) -> list[str]:
-    if env_file is None or not (root / env_file).is_file():
-        return []
-    empty = Path(scratch, "empty")
-    empty.touch()
-    return ["--ro-bind", str(empty), str((root / env_file).resolve())]
-
-
-def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    try:
-        return tempfile.TemporaryDirectory(prefix="haltline-", ignore_cleanup_errors=True)
-    except OSError as error:  # on a full disk, tempfile reports that no folder is usable, with another errno
-        raise StorageError(f"cannot make a folder for verify ({error.strerror}). To go on: haltline resume") from error
+    script, variables = unit.runnable
+    given = tree.folder / "given"
+    with as_storage_error("make a folder for verify"):
+        given.mkdir()
+        for name, value in (("result", result), ("item", unit.item)):
+            (given / f"{name}.json").write_text(json.dumps(value, ensure_ascii=False), encoding="utf-8")
+            variables[f"HALTLINE_{name.upper()}"] = str(given / f"{name}.json")
+    output = watched.Output()
+    runner = Runner(workspace, tree, unit.brief.verify_sandbox, output)
+    # The words are the plan's own, with no row filled in, since they decide what the command is shown.
+    words = ["bash", keys.run, *unit.brief.inputs.values()]
+    launch = Launch([*_SHELL, script], variables)
+    ended = await runner.run(Command("verify", words, launch, keys.timeout, needs=[given], is_the_users=True))
+    if ended.not_started:
+        return Run(watched.NOT_STARTED, f"the command could not be started: {ended.not_started.strerror}")
+    text = workspace.secrets.mask(output.text())
+    return Run(ended.exit_code, text, () if ended.exit_code == 0 else runner.withheld(text))

@@ -15,6 +15,7 @@ from haltline.protocol.digest import digest
 from haltline.protocol.errors import StorageError, is_machine_trouble
 from haltline.protocol.events import Change, Journalled
 from haltline.protocol.faults import Faulted
+from haltline.protocol.wording import some
 from haltline.runs.contents import Contents
 from haltline.runs.storage.ledger import HOME
 from haltline.system import disk
@@ -219,8 +220,7 @@ def rescue_folder(unit_id: str) -> str:
 
 def listed(changes: Sequence[Change]) -> str:
     """Their paths, short enough for a fault's message."""
-    names = ", ".join(change.path for change in changes[:3])
-    return f"{names} and {len(changes) - 3} more" if len(changes) > 3 else names
+    return some([change.path for change in changes])
 
 
 def _stamp(file: Path) -> tuple[int, int]:

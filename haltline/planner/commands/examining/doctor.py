@@ -7,7 +7,7 @@ from msgspec import structs
 
 from haltline.briefs.plan import Brief
 from haltline.planner.commands.consent import Confirm, require_consent
-from haltline.planner.commands.examining import agent_probes, probes
+from haltline.planner.commands.examining import agent_probes, probes, verify_probes
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.prices import total_cost
 from haltline.planner.inputs.shapes import shape_of, stand_in
@@ -40,9 +40,13 @@ async def examine(engine: Engine, confirm: Confirm) -> Doctor:
     pairs = {model: probes.requests(engine.plan, model) for model in models}
     samples, shapes = await _samples(engine)
     agents = agent_probes.distinct(engine.plan)
-    require_consent(confirm, _with_agents(_proposal(engine, pairs, samples), len(agents)))
+    proposal, verifying = _with_agents(_proposal(engine, pairs, samples), len(agents)), verify_probes.distinct(engine)
+    if verifying:
+        proposal.notes.append("Each verify runs once, on the unchanged files.")
+    require_consent(confirm, proposal)
 
     label = f"{TRIAL}doctor-{secrets.token_hex(3)}"
+    verifies = [await verify_probes.probe(engine, f"{label}/verify", units) for units in verifying]
     found = {model: await probes.probe(engine, f"{label}/{model}", model, *pair) for model, pair in pairs.items()}
     for sample in samples:
         shapes.append(await _send(engine, f"{label}/{sample.model}", sample, found[sample.model]))
@@ -50,7 +54,8 @@ async def examine(engine: Engine, confirm: Confirm) -> Doctor:
         shapes.append(await agent_probes.probe(engine, f"{label}/{model}", model, briefs, found[model]))
     attempts = [attempt for model in models for attempt in engine.recorder.state.of(f"{label}/{model}").attempts]
     is_healthy = all(probe.reports_finish for probe in found.values()) and all(shape.accepted for shape in shapes)
-    return Doctor(is_healthy, list(found.values()), spend(attempts), shapes)
+    is_healthy = is_healthy and all(each.sound for each in verifies)
+    return Doctor(is_healthy, list(found.values()), spend(attempts), shapes, verifies)
 
 
 async def _samples(engine: Engine) -> tuple[list[_Sample], list[Shape]]:

@@ -1,18 +1,20 @@
 """`check`: what a run would send, and what it would cost. Nothing is sent or written."""
 
 import os
+from collections.abc import Iterator
 
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.commands.queries.checking import prompts, turns
 from haltline.planner.commands.queries.checking.likely import Forecast
 from haltline.planner.commands.queries.checking.measure import Measurer
 from haltline.planner.commands.queries.checking.totals import Past, Requests
-from haltline.planner.engine import preflight
+from haltline.planner.engine import confinement, preflight
 from haltline.planner.engine.sending.prices import Prices, total_cost
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.facts import Inputs, reading_inputs
 from haltline.protocol.results import BriefCheck, Check, Problem
+from haltline.protocol.wording import some
 from haltline.runs.storage.ledger import for_reading
 
 
@@ -33,7 +35,16 @@ def check(plan: Plan) -> Check:
             briefs=briefs,
             warnings=list(dict.fromkeys(problems)),
             likely_usd=total_cost(brief.likely_usd for brief in briefs),
+            notes=[*filter(None, [confinement.description(plan)]), *_default_budget(plan, prices)],
         )
+
+
+def _default_budget(plan: Plan, prices: Prices) -> Iterator[str]:
+    if not plan.has_default_budget:
+        return
+    yield f"The plan has an agent and no budget, so it stops at ${plan.budget.usd:g}."
+    if unpriced := sorted(str(model) for model in plan.models if prices.tariff(*model) is None):
+        yield f"That does not count {some(unpriced, 3)}, whose price is not known. To limit it too, set a budget."
 
 
 def _check_brief(

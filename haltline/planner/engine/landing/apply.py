@@ -1,22 +1,35 @@
 """From a valid reply to its outcome: done, held, or a fault."""
 
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+
 from msgspec import structs
 
 from haltline.briefs.drafts.asking import Wish
 from haltline.briefs.expand import Unit
+from haltline.planner.engine.landing import verifying
 from haltline.planner.engine.landing.commits import commit_if_owed
 from haltline.planner.engine.landing.drafts import sound_plan_text
 from haltline.planner.engine.landing.grounding import look_for_quotes
 from haltline.planner.engine.landing.merging import Verdict
 from haltline.planner.engine.parts import Engine
 from haltline.planner.inputs.facts import UnitInputs
-from haltline.planner.rules.changes import assess_reply, proposed_changes, require_scope, require_work
+from haltline.planner.rules.changes import (
+    assess_reply,
+    proposed_changes,
+    require_nothing_ignored,
+    require_scope,
+    require_work,
+)
 from haltline.planner.rules.merge_queue import Changes
 from haltline.planner.rules.quoting.quotes import Grounding
 from haltline.planner.rules.step import Apply
-from haltline.planner.workspace.copies import Copy, private_copy, why_no_copies
+from haltline.planner.rules.tests import unasked_tests
 from haltline.planner.workspace.transaction import Transaction
-from haltline.planner.workspace.verify import verify
+from haltline.planner.workspace.trees import installed
+from haltline.planner.workspace.verify import Run
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Faulted
 from haltline.protocol.reply.judge import Reply
@@ -58,6 +71,7 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
     grounding = await _record_with_quotes(recorder, unit_id, inputs, attempt, reply, judged)
     if not step.decision:
         was_done = recorder.state.of(unit.id).standing_work is not None
+        require_nothing_ignored(attempt)
         require_work(unit, reply, judged, is_redo=was_done and attempt.origin != "revision")
     grounding.require()  # also after a decision: a person overrules only what they have been told of
     if wish := Wish.of(engine.plan):
@@ -95,9 +109,10 @@ async def _record_with_quotes(
 
 
 async def _land_and_close(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> None:
-    keys = inputs.unit.brief.keys
-    if keys.isolate and _runs_verify(inputs.unit, step) and not why_no_copies(engine.workspace.files.root):
-        await _verify_then_land(engine, inputs, step, reply)
+    unit = inputs.unit
+    if _runs_verify(unit, step) and await verifying.runs_in_a_copy(engine, unit):
+        async with engine.workspace.one_at_a_time if unit.brief.verifies_alone(in_a_copy=True) else nullcontext():
+            await _verify_then_land(engine, inputs, step, reply)
     else:
         await _land_then_verify(engine, inputs, step, reply)
 
@@ -105,20 +120,34 @@ async def _land_and_close(engine: Engine, inputs: UnitInputs, step: Apply, reply
 async def _land_then_verify(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> None:
     """In place. Raises Faulted once the files are back."""
     recorder, workspace, unit = engine.recorder, engine.workspace, inputs.unit
-    is_exclusive = unit.brief.keys.verify and unit.brief.keys.verify.exclusive
-    lock = workspace.lock.exclusive() if is_exclusive else workspace.lock.shared()
+    lock = workspace.lock.exclusive() if unit.brief.verifies_alone(in_a_copy=False) else workspace.lock.shared()
+
+    def writing(changes: Changes) -> Transaction:
+        return Transaction(workspace, recorder, unit.id, changes, engine.control.notice)
+
+    async def only_tried(changes: Changes) -> Verdict:
+        async with writing(changes) as trial:
+            trial.give_up()
+            return await verifying.in_place(engine, unit, reply.result, trial)
+
     async with engine.merge_queue.in_place(unit.id), lock:
         engine.control.raise_if_failed()  # another unit may have been unable to put its files back
         to_write, already_there = _proposal(engine, unit, step)
-        async with Transaction(workspace, recorder, unit.id, to_write, engine.control.notice) as transaction:
+        changes, tests = to_write, None
+        async with writing(to_write) as transaction:
             if _runs_verify(unit, step):
                 engine.control.emit(Event("verifying", unit.id))
-                async with transaction.watching(unit.allowed):
-                    await recorder.durable()
-                    code, output = await _verify(engine, unit, reply)
-                _require_pass(recorder, unit, step.attempt, code, output)
-            _require_change_left(unit, step, to_write, transaction.changes)
-        await _close(engine, inputs, step, already_there, transaction.changes)
+                verdict = await verifying.in_place(engine, unit, reply.result, transaction)
+                _require_pass(recorder, unit, step, to_write, verdict)
+                changes = verdict.changes
+                if tests := _unasked_tests(engine, unit, step, changes):
+                    transaction.give_up()
+        if tests:
+            if _holds(engine, inputs, step, await _with_old_tests(verdict, tests, only_tried)):
+                return
+            async with writing(changes):
+                pass
+        await _close(engine, inputs, step, already_there, changes)
 
 
 async def _verify_then_land(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> None:
@@ -127,28 +156,53 @@ async def _verify_then_land(engine: Engine, inputs: UnitInputs, step: Apply, rep
     async with workspace.lock.shared():
         to_write, already_there = _proposal(engine, unit, step)
 
-    async def in_a_copy(beneath: Changes) -> Verdict:
+    async def on_top_of(beneath: Changes) -> Verdict:
         engine.control.raise_if_failed()
         engine.control.emit(Event("verifying", unit.id))
         await recorder.durable()
-        async with private_copy(workspace.files, recorder.contents, [*beneath, *to_write]) as copy:
-            code, output = await _verify(engine, unit, reply, copy)
-            side_effects = await copy.side_effects(unit.allowed) if code == 0 else []
-        return Verdict(code, output, diffs.combined(to_write, side_effects))
+        tried = partial(verifying.in_a_copy, engine, unit, reply.result, beneath)
+        verdict = await tried(to_write)
+        if verdict.lets_it_land and (tests := _unasked_tests(engine, unit, step, verdict.changes)):
+            return await _with_old_tests(verdict, tests, tried)
+        return verdict
 
-    async with engine.merge_queue.verified(unit.id, to_write, in_a_copy) as verdict, workspace.lock.exclusive():
+    async with engine.merge_queue.verified(unit.id, to_write, on_top_of) as verdict, workspace.lock.exclusive():
         engine.control.raise_if_failed()
-        _require_pass(recorder, unit, step.attempt, verdict.exit_code, verdict.output)
-        _require_change_left(unit, step, to_write, verdict.changes)
+        _require_pass(recorder, unit, step, to_write, verdict)
         workspace.writer.check([*to_write, *verdict.changes])  # a person may have edited one meanwhile
+        if _holds(engine, inputs, step, verdict):
+            return
         async with Transaction(workspace, recorder, unit.id, verdict.changes, engine.control.notice):
             engine.merge_queue.landed(unit.id, verdict.changes)
         await _close(engine, inputs, step, already_there, verdict.changes)
 
 
-async def _verify(engine: Engine, unit: Unit, reply: Reply, copy: Copy | None = None) -> tuple[int | None, str]:
-    root, environ = engine.workspace.files.root, engine.workspace.child_environ
-    return await verify(unit, reply.result, root, environ, copy=copy, env_file=engine.plan.keys.env_file)
+def _unasked_tests(engine: Engine, unit: Unit, step: Apply, changes: Changes) -> tuple[str, ...]:
+    """A person who accepts a held change has been shown it, and a test that the unit itself wrote is its to mend."""
+    history = engine.recorder.state.of(unit.id)
+    if step.decision and (history.hold or step.attempt.origin == "human"):
+        return ()
+    earlier = history.standing_work.changes if history.standing_work else ()
+    its_own = {change.path for change in earlier if change.before is None}
+    return unasked_tests(unit.allowed, (change for change in changes if change.path not in its_own))
+
+
+async def _with_old_tests(
+    verdict: Verdict, tests: tuple[str, ...], tried: Callable[[Changes], Awaitable[Verdict]]
+) -> Verdict:
+    again = await tried(tuple(change for change in verdict.changes if change.path not in tests))
+    return verdict if again.run.exit_code == 0 else replace(verdict, tests=tests, with_old_tests=again.run)
+
+
+def _holds(engine: Engine, inputs: UnitInputs, step: Apply, verdict: Verdict) -> bool:
+    """This holds a unit that passes only by changing its tests, and tells whether it did."""
+    if verdict.with_old_tests is None:
+        return False
+    recorder, unit = engine.recorder, inputs.unit
+    _record_run(recorder, unit, step.attempt, verdict.with_old_tests, "  # with the tests as they were")
+    tests = tuple(map(recorder.redacted, verdict.tests))
+    recorder.record(unit.id, ev.Held(step.attempt.number, "approval", inputs.facts.judging, tests))
+    return True
 
 
 def _runs_verify(unit: Unit, step: Apply) -> bool:
@@ -172,23 +226,26 @@ def _proposal(engine: Engine, unit: Unit, step: Apply) -> tuple[Changes, Changes
     return tuple(to_write), tuple(already_there)
 
 
-def _require_pass(recorder: Recorder, unit: Unit, attempt: Attempt, code: int | None, output: str) -> None:
-    """Puts the verdict on record, and raises Faulted unless it is a pass."""
-    assert unit.brief.keys.verify and unit.command
-    command = recorder.redacted(unit.command, 2000)
-    recorder.record(
-        unit.id,
-        ev.Verified(attempt.number, command, code, recorder.contents.put_text(recorder.contents.secrets.mask(output))),
-    )
+def _require_pass(recorder: Recorder, unit: Unit, step: Apply, proposed: Changes, verdict: Verdict) -> None:
+    """This puts the verdict on record, and raises Faulted unless it is a pass that leaves a change."""
+    keys, code = unit.brief.keys, verdict.run.exit_code
+    assert keys.verify
+    _record_run(recorder, unit, step.attempt, verdict.run)
+    if verdict.objection and (code == 0 or verdict.objection.fault.cause == "stray"):
+        raise verdict.objection
     if code is None:
-        raise Faulted("verify_failed", "timeout", f"verify did not end within {unit.brief.keys.verify.timeout:g} s")
+        raise Faulted("verify_failed", "timeout", f"verify did not end within {keys.verify.timeout:g} s")
     if code:
         raise Faulted("verify_failed", "exit_code", f"verify exited with {code}")
-
-
-def _require_change_left(unit: Unit, step: Apply, proposed: Changes, left: Changes) -> None:
-    if proposed and not left and not step.decision and not unit.brief.keys.allow_no_change:
+    require_scope(unit, verdict.changes)
+    if proposed and not verdict.changes and not step.decision and not keys.allow_no_change:
         raise Faulted("no_work", "undone_by_verify", "verify put every file back as it was")
+
+
+def _record_run(recorder: Recorder, unit: Unit, attempt: Attempt, run: Run, remark: str = "") -> None:
+    command, output = recorder.redacted(unit.command or "", 2000), recorder.contents.put_text(run.output)
+    withheld = tuple(map(recorder.redacted, run.withheld))
+    recorder.record(unit.id, ev.Verified(attempt.number, command + remark, run.exit_code, output, withheld))
 
 
 async def _close(engine: Engine, inputs: UnitInputs, step: Apply, already_there: Changes, written: Changes) -> None:
@@ -204,6 +261,8 @@ async def _close(engine: Engine, inputs: UnitInputs, step: Apply, already_there:
     recorder.record(unit.id, _done(history, inputs, step, changes, commit=commit))
     await recorder.durable()
     await commit_if_owed(engine, unit.id)
+    if unit.brief.agent and installed.discard(workspace.files.root, engine.plan.name, unit.id):
+        engine.control.notes.append(f"{unit.id} changed the dependencies. Install them in your own workspace too.")
 
 
 def _by_hand(recorder: Recorder, inputs: UnitInputs, attempt: Attempt) -> list[ev.Change]:

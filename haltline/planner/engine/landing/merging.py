@@ -7,17 +7,24 @@ from dataclasses import dataclass
 
 from haltline.planner.rules import merge_queue as rule
 from haltline.planner.rules.merge_queue import Changes
+from haltline.planner.workspace.verify import Run
 from haltline.protocol.faults import Faulted
 from haltline.system.waiting import to_the_end
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Of one run in a private copy. It goes on record only once it counts."""
+    """What came of verifying a change. It goes on record only once it counts."""
 
-    exit_code: int | None
-    output: str
+    run: Run
     changes: Changes  # the unit's change as `verify` left it
+    objection: Faulted | None = None  # to something else that it did to the files
+    tests: tuple[str, ...] = ()  # those without whose changes it fails
+    with_old_tests: Run | None = None  # that failure
+
+    @property
+    def lets_it_land(self) -> bool:
+        return self.run.exit_code == 0 and not (self.objection or self.tests)
 
 
 Verifier = Callable[[Changes], Coroutine[None, None, Verdict]]  # is given the changes to put beneath the unit's own
@@ -85,7 +92,7 @@ class MergeQueue:
         except Faulted as error:
             self._become(rule.ended(self._queue, unit_id, None))
             return error
-        self._become(rule.ended(self._queue, unit_id, verdict.changes if verdict.exit_code == 0 else None))
+        self._become(rule.ended(self._queue, unit_id, verdict.changes if verdict.lets_it_land else None))
         return verdict
 
     async def _next_move(self, unit_id: str) -> rule.Move:

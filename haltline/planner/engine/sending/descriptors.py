@@ -7,16 +7,15 @@ from haltline.briefs.plan import Plan
 _RESERVED = 40  # for the ledger, the event loop, one verify, and the files that are being read or written
 _FOR_A_SERVER = 4
 _FOR_A_UNIT = 2  # its connection, and one that is idle or closing
-_FOR_A_VERIFY = 6
+_FOR_A_VERIFY = 9
 
 
 def affordable_concurrency(plan: Plan) -> int:
     """The plan's `concurrency`, or less. The soft limit is raised first, as far as is needed and allowed."""
     import resource
 
-    verifies_overlap = any(
-        brief.keys.verify and (brief.keys.isolate or not brief.keys.verify.exclusive) for brief in plan.briefs.values()
-    )
+    verifying = [brief for brief in plan.briefs.values() if brief.keys.verify]
+    verifies_overlap = not all(brief.verifies_alone(in_a_copy=brief.wants_a_copy) for brief in verifying)
     each = _FOR_A_UNIT + _FOR_A_VERIFY if verifies_overlap else _FOR_A_UNIT
     fixed = _RESERVED + _FOR_A_SERVER * len(plan.servers)
     needed = fixed + each * plan.keys.concurrency

@@ -166,7 +166,7 @@ class Gate:
         self.start()
         arguments = self._recorder.contents.put_value(call.arguments)
         brief = self._engine.plan.briefs.get(UnitId.parse(self._unit_id).brief)
-        is_enclosed = bool(brief and brief.agent and brief.agent.sandbox and not brief.agent.network)
+        is_enclosed = bool(brief and brief.agent_sandbox and not brief.agent_sandbox.reaches_outside)
         calling = ev.Calling(self._on_record(place), self._recorder.redacted(label), arguments, is_enclosed)
         self._recorder.record(self._unit_id, calling)
         attempt = self._recorder.state.of(self._unit_id).attempts[-1]

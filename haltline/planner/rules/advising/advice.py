@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from haltline.planner.rules.advising.cures import Cure
-from haltline.planner.rules.advising.diagnosis import by_fault
+from haltline.planner.rules.advising.diagnosis import by_fault, withheld_from
 from haltline.planner.rules.advising.plan_edits import ONLY_THIS_FILE
 from haltline.planner.rules.advising.remedies import instruction, remedy
 from haltline.planner.rules.rework import Standing
@@ -45,6 +45,7 @@ _EDITS: dict[str, tuple[str, str | None]] = {
     "verify_failed/timeout": ("Raise the timeout of verify (which costs no request)", None),
     "ungrounded": ("Ask for the exact words, or change quoted (which costs no request),", "a new task"),
     "turn_limit": ("Raise max_turns or narrow the task", "a new task"),
+    "stray": ("Mend verify (which costs no request), or allow the path,", None),
     "out_of_scope": ("Allow the path, or reword the task,", "a new task"),
     "bad_input": ("Mend the file or the item that is named above, or the brief", None),
 }
@@ -167,6 +168,10 @@ class Adviser:
         already_lifted = self._if_lifted(history, failure, facts, brief_file)
         if already_lifted:
             yield already_lifted
+        elif history.current and withheld_from(failure, history.current):
+            free = " (which costs no request)" if failure.kind == "verify_failed" else ""
+            text = f"Give the sandbox what it withheld in {brief_file or 'the brief'}{free}, then"
+            yield self._say("resume", text, after_edit=True)
         is_verdict = failure.kind == "rejected" or (facts is not None and _is_check(facts))
         if is_verdict:
             for brief_id in judged[:3]:
@@ -193,6 +198,8 @@ class Adviser:
             if kept.latest_fault.kind == "ungrounded":
                 text = "Take the reply as it is, with quotes that were not found"
             yield self._say("accept", text, unit_id)
+        if kept and kept.latest_fault and kept.latest_fault.cause == "ignored":
+            yield self._say("accept", "Keep those files with the rest, with no request", unit_id)
         if not already_lifted or lifted_by(failure) == "resume":
             for cure in around.cures:
                 if cure.way in ("limit", "model", "chance"):

@@ -48,6 +48,8 @@ EXPLANATIONS = {
     "provider_error/too_large": "The request is too long for the model, and would be as long if it were sent again.",
     "tool_call": "The model called a tool, though the brief gives it none.",
     "verify_failed/timeout": "verify ran out of time. The work may hang, or the machine may have been busy.",
+    "stray": "verify ran on your real files. If it should write there, have git ignore that file or allow it.",
+    "ignored": "No commit would hold such a file. If it is source, mend .gitignore. If not, have it removed.",
     "rate_limit": "The provider's rate limit held for as long as haltline would wait.",
     "invalid_json": "The reply is not one whole JSON value.",
     "invalid_schema": "The reply is JSON, but it does not fit the schema at the place named above.",
@@ -91,6 +93,17 @@ def was_cut_short_of_limit(attempt: Attempt) -> bool:
 
 
 def diagnosis(failure: Fault, attempt: Attempt) -> str:
+    return " ".join([_explanation(failure, attempt), *withheld_from(failure, attempt)])
+
+
+def withheld_from(failure: Fault, attempt: Attempt) -> tuple[str, ...]:
+    """This returns what the sandbox kept from the command that failed, and which key gives it."""
+    if failure.kind == "verify_failed":
+        return attempt.verifies[-1].withheld if attempt.verifies else ()
+    return attempt.withheld if failure.kind in ("agent_failed", "blocked", "no_work") else ()
+
+
+def _explanation(failure: Fault, attempt: Attempt) -> str:
     if attempt.started.agent and (of_agent := by_fault(_OF_AGENTS, failure)):
         return of_agent
     if failure.cause == "truncated" and attempt.last_received:

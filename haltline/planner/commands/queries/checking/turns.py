@@ -29,8 +29,7 @@ def _queues_for_verify(plan: Plan, to_do: Mapping[str, int]) -> Iterator[Problem
     queues: dict[int, list[Brief]] = {}
     for brief in plan.briefs.values():
         depths[brief.id] = max((depths[name] + 1 for name in brief.needs), default=0)
-        verify = brief.keys.verify
-        if verify and verify.exclusive and not brief.keys.isolate and to_do.get(brief.id):
+        if to_do.get(brief.id) and brief.verifies_alone(in_a_copy=brief.wants_a_copy):
             queues.setdefault(depths[brief.id], []).append(brief)
     for briefs in queues.values():
         units = sum(to_do[brief.id] for brief in briefs)
@@ -38,7 +37,7 @@ def _queues_for_verify(plan: Plan, to_do: Mapping[str, int]) -> Iterator[Problem
             continue
         whose = f'"{briefs[0].id}"' if len(briefs) == 1 else f'"{briefs[0].id}" and the briefs beside it'
         message = f"the {units:,} units of {whose} run verify one at a time, whatever the concurrency"
-        hint = "add isolate: true"
+        hint = "if they can share what lies outside the workspace, add isolate: true"
         if not any(brief.keys.allowed_files for brief in briefs):
             hint += ", or give verify exclusive: false"
         yield briefs[0].at("verify").problem(message, hint, warning=True)

@@ -54,7 +54,7 @@ class Walk:
         return Index(self.files)
 
 
-class Tree:
+class Walker:
     """Its paths hold no link. Browsing uses it from other threads."""
 
     def __init__(self, root: Path, *, asks_git: bool) -> None:

@@ -1,0 +1,24 @@
+"""Whether a change touches the tests that are there to judge it."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from haltline.protocol import paths
+from haltline.protocol.events import Change
+
+_FOLDER = re.compile(r"(?i)tests?|__tests__|specs?|e2e|cypress|testdata|__snapshots__|.*[._-]tests?")
+_FILE = re.compile(
+    r"test_.*|tests?\.\w+|conftest\.py|.*[._-](?:tests?|spec|cy)\.\w+|.*(?:Tests?|Spec|IT)\.\w+|.*\.(?:snap|bats|feature)"
+)
+
+
+def unasked_tests(allowed: Sequence[str], changes: Iterable[Change]) -> tuple[str, ...]:
+    """This returns the changed tests that were there before, and that the brief reaches only through a wider folder."""
+    meant = [entry for entry in allowed if _is_of_tests(entry)]
+    existing = (change.path for change in changes if change.before)
+    return tuple(path for path in existing if _is_of_tests(path) and not paths.covers(meant, path))
+
+
+def _is_of_tests(path: str) -> bool:
+    *folders, name = path.split("/")
+    return bool(_FILE.fullmatch(name)) or any(map(_FOLDER.fullmatch, folders))

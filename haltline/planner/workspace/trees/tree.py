@@ -1,0 +1,116 @@
+"""What every tree has: the folder to read, what stood there before, and a scratch folder."""
+
+import os
+import shutil
+import stat
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from haltline.protocol.digest import digest
+from haltline.protocol.errors import StorageError
+
+VERIFY = "verify"  # the kind of scratch folder
+
+
+class Stamp(NamedTuple):
+    """One of these changes whenever a file is written, replaced or given another mode."""
+
+    mode: int
+    size: int
+    inode: int
+    modified: int
+    changed: int
+
+    @property
+    def is_a_file(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+    @classmethod
+    def of(cls, found: os.stat_result) -> "Stamp":
+        return cls(found.st_mode, found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
+
+
+class Tree(ABC):
+    files: Path  # what the command writes is found here
+    layers: tuple[Path, ...] = ()  # for an overlay, what lies beneath `files`, with the nearest first
+
+    def __init__(self, root: Path, folder: Path, withheld: Collection[str]) -> None:
+        """`folder` is a scratch folder of the tree's own. The command must not read the files that are `withheld`."""
+        self.root, self.folder, self.withheld = root, folder, withheld
+        self.caches = folder / "caches"  # takes what the command writes to the package managers' caches
+        self.earlier_caches: Path | None = None  # the same of an agent, for the verify of its change
+
+    @abstractmethod
+    def before(self, path: str) -> Stamp | None:
+        """This returns what stood at the path when the command began."""
+
+    @abstractmethod
+    def content_before(self, path: str) -> bytes:
+        """For a link, this returns its target."""
+
+    @abstractmethod
+    def names_before(self, folder: str) -> Collection[str]:
+        """This may give too many."""
+
+    def is_untouched(self, path: str, found: Stamp) -> bool:
+        """False says nothing."""
+        return False
+
+    def is_watched(self, path: str) -> bool:
+        """This tells whether a change here counts, whatever the command has made of .gitignore."""
+        return False
+
+    def was_edited_meanwhile(self, path: str) -> bool:
+        """This tells whether a person has since changed the real file, so that what stood there is not known."""
+        return False
+
+    def keep_original(self, path: str, data: bytes) -> None:  # noqa: B027 (only a copy's original can change)
+        """From now on, this is what `content_before` gives."""
+
+
+def new_folder(root: Path, kind: str) -> Path:
+    return Path(tempfile.mkdtemp(prefix=_prefix(root, kind))).resolve()
+
+
+def folders_of(root: Path, kind: str) -> list[Path]:
+    """This returns what `new_folder` has made for this user and this workspace."""
+    found = []
+    with suppress(OSError):
+        for folder in Path(tempfile.gettempdir()).glob(f"{_prefix(root, kind)}*"):
+            if not folder.is_symlink() and folder.stat().st_uid == os.geteuid():
+                found.append(folder)
+    return found
+
+
+def remove(folder: Path) -> None:
+    """This also removes what the kernel or a command has made unreadable. The rest is left for the next writer."""
+    with suppress(RecursionError):
+        for parent, names, _ in os.walk(folder):
+            for inside in (Path(parent, name) for name in names):
+                with suppress(OSError):
+                    if not inside.is_symlink():
+                        inside.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def stamp_at(place: Path) -> Stamp | None:
+    try:
+        return Stamp.of(place.lstat())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+@contextmanager
+def as_storage_error(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"cannot {doing} ({error.strerror}). Nothing is lost. To go on: haltline resume") from error
+
+
+def _prefix(root: Path, kind: str) -> str:
+    return f"haltline-{kind}-{digest(os.fsencode(root.resolve()))[:12]}-"
