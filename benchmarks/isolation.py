@@ -12,9 +12,9 @@ FILES = 32
 CONCURRENCY = 8
 BAD = 11
 VERIFY = "sleep 3; ! grep -rq bad src"
-IN_PLACE = {"verify": {"run": VERIFY, "exclusive": False}}
-ISOLATED = {"verify": VERIFY, "isolate": True}
-FORMATTED = {"verify": f"echo formatted >> {{{{ item.path }}}}; {VERIFY}", "isolate": True}
+IN_PLACE = {"verify": {"run": VERIFY, "exclusive": False, "sandbox": False}}
+ISOLATED = {"verify": VERIFY}
+FORMATTED = {"verify": f"echo formatted >> {{{{ item.path }}}}; {VERIFY}"}
 
 
 def measure(b, keys, bad=None):
@@ -43,10 +43,10 @@ if __name__ == "__main__":
     if not shutil.which("bwrap"):
         raise SystemExit("private copies need bubblewrap")
     jobs = {
-        "`exclusive: false`": (IN_PLACE, None),
-        "`isolate`": (ISOLATED, None),
-        "`isolate`, one bad file": (ISOLATED, BAD),
-        "`isolate`, verify rewrites every file": (FORMATTED, None),
+        "in place, with no sandbox": (IN_PLACE, None),
+        "the default": (ISOLATED, None),
+        "the default, one bad file": (ISOLATED, BAD),
+        "the default, verify rewrites every file": (FORMATTED, None),
     }
     print("| way | wall time, s | over the first | halts | requests |\n|---|---|---|---|---|")
     with bench() as opened:

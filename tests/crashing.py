@@ -16,7 +16,16 @@ from haltline.runs.storage.ledger import Ledger
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
-    ["anthropic", "openai", "haltline.planner.engine.open", "haltline.planner.commands.run", "pytest"]
+    [
+        "anthropic",
+        "openai",
+        "haltline.planner.engine.open",
+        "haltline.planner.commands.run",
+        "pytest",
+        "haltline.api",
+        "genai_prices.data",
+        "aiohttp",
+    ]
 )
 
 

@@ -145,6 +145,9 @@ def follow(page, project, run):
 def steady(output):
     """Output without what differs between runs: times, request ids, and the start of a local model."""
     output = re.sub(r"^(downloading|converting|loading) .*\n", "", output, flags=re.MULTILINE)
+    output = re.sub(
+        r"^Sandbox: (?:.*\n)*?(?=Not counted|The plan has)", "SANDBOX\n", output, flags=re.MULTILINE
+    )  # varies with the system
     output = re.sub(r"^  request  id .*\n", "", output, flags=re.MULTILINE)
     output = re.sub(r"\b[\d.]+ m?s\b", "TIME", output)
     output = re.sub(r"up to [\d,]+ bytes", "SIZE", output)  # a real local server is sent a different schema

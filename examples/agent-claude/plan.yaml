@@ -1,5 +1,5 @@
 # Claude's coding agent adds a feature, and can run the tests as it goes. It may not change them.
-# It needs the extra `claude`, bubblewrap and ANTHROPIC_API_KEY. In a copy of this folder:
+# It needs the extra `claude` and ANTHROPIC_API_KEY. In a copy of this folder:
 #   haltline run
 name: ranges
 roles:

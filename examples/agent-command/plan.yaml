@@ -1,5 +1,5 @@
 # Another maker's coding agent, unchanged, under the stop rule: mini-swe-agent mends a function whose test fails.
-# It needs `mini` on PATH (uv tool install mini-swe-agent), bubblewrap and OPENAI_API_KEY. In a copy of this folder:
+# It needs `mini` on PATH (uv tool install mini-swe-agent) and OPENAI_API_KEY. In a copy of this folder:
 #   haltline run
 name: durations
 providers:

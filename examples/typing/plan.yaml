@@ -15,8 +15,6 @@ briefs:
     # A file may have all its annotations already.
     allow_no_change: true
     verify: mypy --disallow-untyped-defs --follow-imports=silent {{ item }}
-    # Each file is checked in a private copy, so the checks run side by side.
-    isolate: true
     # One more attempt, which is shown mypy's complaints, before a person is asked.
     fallback: {when: [verify_failed], steps: [{reask: 1}]}
 

@@ -82,6 +82,12 @@ class Change(Struct, frozen=True, omit_defaults=True):
     def is_empty(self) -> bool:
         return self.before == self.after and self.new_mode is None
 
+    def mode_after(self, present: int | None) -> int | None:
+        """A file that exists keeps the mode that it has now, unless the change gives it another."""
+        if self.new_mode is not None:
+            return self.new_mode
+        return self.mode if present is None else present
+
     def inverse(self) -> "Change":
         if self.new_mode is None:
             return Change(self.path, self.after, self.before, self.mode)

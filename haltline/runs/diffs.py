@@ -29,7 +29,7 @@ def unified(changes: Iterable[Change], read: Callable[[str], str]) -> str:
 
 def is_seen_by_git(change: Change) -> bool:
     """Of a file's mode, git knows only whether it is executable."""
-    return change.before != change.after or bool(mode_lines(change))
+    return change.before != change.after or (change.before is not None and bool(mode_lines(change)))
 
 
 def mode_lines(change: Change) -> list[str]:

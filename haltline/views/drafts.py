@@ -32,7 +32,7 @@ def draft(out: Console, found: Draft) -> None:
 def _commands(out: Console, verify: dict[str, str]) -> None:
     """Nothing is cut, and each line has a bar before it, so that no part of a command can pass for haltline's words."""
     if verify:
-        say(out, "A model wrote these verify commands. None has run yet, and they will run with your rights:")
+        say(out, "A model wrote these verify commands. None has run yet, so read them first:")
     for brief_id, lines in verify.items():
         say(out, (brief_id, "bold"), indent=2)
         for line in lines.removesuffix("\n").split("\n"):

@@ -3,11 +3,13 @@
 import json
 import os
 import signal
+import socket
 import threading
 from functools import partial
 
 import lab as scripted
 import pytest
+from confining import confine_by
 from lab import Raw, reply
 from project import KEY, brief, need, question, until
 
@@ -173,6 +175,16 @@ def test_the_projects_instructions_are_read_and_its_settings_are_not(rig, projec
     lab.on("a", rig.runs("echo hallo > a.txt"), DONE)
     project.cli("run")  # a stray file would be out of scope
     assert "Always greet in Dutch." in lab.seen()[0].text
+
+
+@pytest.mark.skipif(len(socket.if_nameindex()) > 1, reason="Landlock gives no network of its own; .ci/run has one made")
+def test_a_task_is_done_under_landlock(rig, project, lab, monkeypatch):
+    confine_by("landlock", project.root, monkeypatch)
+    project.write("../thesis.txt", "made-up-thesis")
+    rig.plan(verify="grep -q hello a.txt")
+    lab.on("a", rig.runs(f"cat {project.root.parent}/thesis.txt; echo hello > a.txt"), DONE)
+    project.cli("run")
+    assert "Permission denied" in lab.seen()[1].text and "made-up-thesis" not in lab.seen()[1].text
 
 
 def test_a_slow_reply_is_no_hang(rig, project, lab):

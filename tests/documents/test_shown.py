@@ -220,13 +220,15 @@ def test_extraction_is_off_the_loop_and_staleness_needs_none(project, lab, reade
     assert len(readers) == 2
 
 
-def test_a_file_is_stored_once_as_it_is_unless_it_holds_a_credential(project, lab):
+def test_a_file_is_stored_once_as_it_is_and_one_that_holds_a_credential_is_not_sent(project, lab):
     add(project, "invoice.pdf")
     project.write("in/keyed.pdf", pdf(KEY))
-    project.plan(rows([1, 2, 3], context_files=["in/*.pdf"]), question("a", context_files=["in/invoice.pdf"]))
+    project.plan(
+        rows([1, 2, 3], context_files=["in/invoice.pdf"]), question("a", context_files=["in/*.pdf"]), on_halt="continue"
+    )
     lab.on("row", gives({}))
-    lab.on("a", gives({}))
-    assert haltline.run().state == "done"
+    haltline.run()
+    assert (project.fault("a"), len(lab.seen())) == (("bad_input", "credential"), 3)
     with closing(sqlite3.connect(project.root / ".haltline/ledger.db")) as ledger:
         kept = [data for (data,) in ledger.execute("SELECT data FROM contents") if b"%PDF" in data]
     assert kept == [sample("invoice.pdf")]

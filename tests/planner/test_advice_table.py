@@ -123,9 +123,10 @@ ALIKE = {
     "invalid_json/fenced": "thinking",
     "invalid_schema/type": "bad_plan provider_reported validator",
     "refused/content_filter": "refusal",
-    "out_of_scope/not_allowed": "link path",
+    "out_of_scope/not_allowed": "ignored link path",
+    "verify_failed/exit_code": "stray",
     "bad_edit/old_missing": "changed_after_crash changed_meanwhile no_such_file not_shown old_ambiguous same_file "
-    "too_large unreadable unwritable",
+    "masked too_large unreadable unwritable",
     "no_work/no_change": "undone_by_verify",
     "low_confidence/error_marker": "empty_summary input_dropped placeholder refusal zero_output",
     "ungrounded/not_in_source": "no_quote",

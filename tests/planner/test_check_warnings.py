@@ -1,5 +1,7 @@
 """What `check` warns of in a valid plan, and the like cases that it lets pass."""
 
+from functools import partial
+
 import pytest
 from project import brief, question, rows
 
@@ -64,12 +66,15 @@ def test_results_gathered_into_every_row(project):
     assert warnings(project, first, rows({"after": "row"}, id="second"), question("sum", needs=["second"])) == []
 
 
-def test_a_verify_that_makes_the_plan_serial(project):
-    (said,) = warnings(project, rows(list(range(9)), verify="true"))
+@pytest.mark.parametrize("sandbox", [False, {"network": ["localhost:5432"]}])
+def test_a_verify_that_makes_the_plan_serial(project, sandbox):
+    assert warnings(project, rows(list(range(9)), verify="true")) == []
+    serial = partial(warnings, sandbox=sandbox)
+    (said,) = serial(project, rows(list(range(9)), verify="true"))
     assert "9 units" in said and "isolate: true" in said
-    (said,) = warnings(project, *(brief(name, verify="true") for name in "abcd"))
+    (said,) = serial(project, *(brief(name, verify="true") for name in "abcd"))
     assert "4 units" in said
     chain = [brief(name, verify="true", needs=list("abcd"[:number])) for number, name in enumerate("abcd")]
-    assert warnings(project, *chain) == []
-    assert warnings(project, rows(list(range(9)), verify="true"), concurrency=1) == []
-    assert warnings(project, rows(list(range(9)), verify={"run": "true", "exclusive": False})) == []
+    assert serial(project, *chain) == []
+    assert serial(project, rows(list(range(9)), verify="true"), concurrency=1) == []
+    assert serial(project, rows(list(range(9)), verify={"run": "true", "exclusive": False})) == []

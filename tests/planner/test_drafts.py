@@ -71,7 +71,7 @@ def test_a_draft_browses_and_its_plan_runs_as_it_is(each_api, lab):
     }
     lab.on("a", writes({"a.txt": "hello\n"}))
     project.cli("run", "new.yaml", "--only", "a")
-    assert "Say {{ item }}." in lab.seen("a")[0].text and project.read("ran") == ""
+    assert "Say {{ item }}." in lab.seen("a")[0].text and project.last("a").verify.command == "touch ran"
 
 
 @pytest.mark.parametrize("api", ["anthropic", "openai-responses"])

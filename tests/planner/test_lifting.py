@@ -45,6 +45,7 @@ VALUES = {
     "canary": [None, 0],
     "inline": [None, True, False],
     "isolate": [None, True],
+    "sandbox": [None, False, {"env": ["X"]}],
     "rework": [None, 0],
     "documents": [None, "text"],
     "quoted": [None, []],

@@ -2,7 +2,7 @@
 
 import pytest
 from lab import gives, writes
-from project import KEY, brief, question, rows
+from project import KEY, brief, question, rows, unconfined
 
 import haltline
 
@@ -37,7 +37,7 @@ def test_only_a_field_that_the_request_uses_makes_a_keyed_row_stale(project, lab
 @pytest.mark.parametrize("files", [[], ["out.txt"]])
 def test_another_field_has_the_kept_reply_verified_again_with_no_request(project, lab, files):
     table(project, "1,one,x,a")
-    project.plan(keyed(verify=AGREES, allowed_files=files))
+    project.plan(keyed(verify=unconfined(AGREES), allowed_files=files))
     lab.on("row", writes(dict.fromkeys(files, "made"), result={"n": 1}))
     haltline.run()
     table(project, "1,one,y,a")
@@ -63,7 +63,7 @@ def test_another_field_has_the_kept_reply_verified_again_with_no_request(project
 
 def test_mending_the_field_that_verify_reads_ends_the_halt_with_no_request(project, lab):
     table(project, "1,one,x,b")
-    project.plan(keyed(verify=AGREES))
+    project.plan(keyed(verify=unconfined(AGREES)))
     lab.on("row", gives({}))
     haltline.run()
     assert (haltline.resume().state, verifies(project)) == ("halted", 1)
@@ -73,6 +73,7 @@ def test_mending_the_field_that_verify_reads_ends_the_halt_with_no_request(proje
 
 def test_keyed_rows_of_release_1_0_are_not_stale_and_follow_the_same_rules(project, lab):
     project.restore("format-1-keyed")
+    project.write("plan.yaml", f"sandbox: false\n{project.read('plan.yaml')}")  # its verify leaves a trace
     haltline.run()
     assert project.states() == {"row:1": "done", "row:2": "done", "row:3": "halted"}
     assert (lab.seen(), project.read("../runs")) == ([], None)

@@ -80,7 +80,7 @@ def test_a_workspace_moved_in_mid_run_goes_on_in_its_new_place(project, lab, mov
             project.root.rename(moved)
         return writes({"a.txt": "new"})
 
-    project.plan(brief("a", verify=verify), question("b", needs=["a"]))
+    project.plan(brief("a", verify=unconfined(verify)), question("b", needs=["a"]))
     lab.on("a", answer)
     lab.on("b", gives({}))
     with pytest.raises(StorageError, match="was moved"):

@@ -164,7 +164,8 @@ def test_an_overlay_shows_the_changes_and_keeps_the_writes(bench, monkeypatch, s
     bench.sh("mkdir venv d .haltline; echo venv > .gitignore; echo lib > venv/lib; echo old | tee a gone d/x")
     changes = [bench.change("a", "first\n"), bench.change("gone", None), bench.change("a", "second\n")]
     changes.append(bench.change("bin/tool", "echo tool\n", 0o755))
-    script = f"cat '{bench.root}/a' venv/lib; bin/tool; ls . bin; id -u; rm -r d; mkdir d; touch litter; mkdir .haltline; touch .haltline/x"
+    script = f"cat '{bench.root}/a' venv/lib; bin/tool; ls . bin; id -u; rm -r d; mkdir d"
+    script += "; touch litter; mkdir .haltline; touch .haltline/x"
     output, found = bench.run(script, *changes, allowed=["a", "d/"], sandbox=sandbox)
     assert output.split() == ["second", "lib", "tool", ".:", "a", "bin", "d", "venv", "bin:", "tool", str(os.getuid())]
     assert found == {"d/x": ("old\n", None)}

@@ -37,11 +37,11 @@ def cases(port):
     }
 
 
-@pytest.mark.parametrize("way", ["namespaces", "landlock"])
-@pytest.mark.parametrize("name", cases(0))
+@pytest.mark.parametrize(
+    ("way", "name"),
+    [*(("namespaces", name) for name in cases(0)), *(("landlock", name) for name in cases(0) if name != "dotenv")],
+)
 def test_the_advice_cures_the_halt(project, lab, monkeypatch, way, name):
-    if (way, name) == ("landlock", "dotenv"):
-        pytest.skip("Landlock cannot hide it")
     confine_by(way, project.root, monkeypatch)
     verify, said, sandbox = cases(lab.server_port)[name]
     monkeypatch.setenv("APP_MODE", "test")

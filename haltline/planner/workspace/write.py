@@ -98,7 +98,7 @@ class Writer:
     def _write(self, changes: Sequence[Change], versions: _Versions) -> None:
         try:
             for change in changes:
-                self._stage(change, versions, mode_after(change, self._files.mode(change.path)))
+                self._stage(change, versions, change.mode_after(self._files.mode(change.path)))
             self.check(changes)  # once more, as late as can be
             for change in changes:
                 self._swap(change)
@@ -204,13 +204,6 @@ class Writer:
                     disk.sync(handle)
                 finally:
                     os.close(handle)
-
-
-def mode_after(change: Change, present: int | None) -> int | None:
-    """A file that exists keeps the mode that it has now, unless the change gives it another."""
-    if change.new_mode is not None:
-        return change.new_mode
-    return change.mode if present is None else present
 
 
 def rescue_folder(unit_id: str) -> str:

@@ -72,6 +72,8 @@ async def in_place(engine: Engine, unit: Unit, result: Any, transaction: Transac
 
     async def take_stock() -> Faulted | None:
         files.note_change()
+        if not files.root.is_dir():
+            engine.recorder.ledger.check()  # which says that the workspace was moved, and how to go on
         reading, found = await _read(engine, tree, scope)
         side_effects = [change for change in reading.changes if _is_its_own(unit, tree, change.path)]
         _store(engine, side_effects, found)

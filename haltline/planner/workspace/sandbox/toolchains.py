@@ -77,6 +77,7 @@ def lead_to(view: "View", command: Sequence[str]) -> None:
             finder.installation(view.root / prefix)
     for word in {*command, *(word for text in command for word in _WORD.findall(text))}:
         finder.word(word)
+    finder.editable_projects(_where(view, ("PYTHONUSERBASE", ".local", "")))
     finder.linked_packages()
     for variable in NAME_FILES & environ.keys():
         for path in filter(None, environ[variable].split(os.pathsep)):
@@ -139,10 +140,13 @@ class _Finder:
             if home := re.search(r"(?m)^home *= *(.+)", (real / "pyvenv.cfg").read_text("utf-8", "replace")):
                 self._folder_of_programs(self._view.follow(Path(home[1].strip())))
                 self._program(real / "bin/python")
+        self.editable_projects(real)
+
+    def editable_projects(self, prefix: Path) -> None:
         for pattern in ("lib/python3*/site-packages", "versions/*/lib/python3*/site-packages"):
-            for packages in real.glob(pattern):
+            for packages in prefix.glob(pattern):
                 with suppress(OSError):
-                    self._editable_projects(packages)
+                    self._named_in(packages)
 
     def linked_packages(self) -> None:
         """npm installs a package from a folder beside the project as a link."""
@@ -151,7 +155,7 @@ class _Finder:
             if link.is_symlink() and not os.readlink(link).startswith((".pnpm", "../.pnpm")):  # noqa: PTH115
                 self._view.show(link)
 
-    def _editable_projects(self, packages: Path) -> None:
+    def _named_in(self, packages: Path) -> None:
         for name in os.listdir(packages):  # noqa: PTH208 (a Path for each name is slow)
             if name.endswith(".pth"):
                 lines = (packages / name).read_text("utf-8", "replace").splitlines()

@@ -19,7 +19,8 @@ _IS_MISSING = re.compile(
     r"|denied|not permitted|failed to (?:read|open|load)"
 )
 _NO_CONNECTION = re.compile(
-    r"(?i)connection refused|ECONNREFUSED|network is unreachable|ENETUNREACH|name resolution|(?:service|servname).*not known"
+    r"(?i)connection refused|ECONNREFUSED|network is unreachable|ENETUNREACH"
+    r"|name resolution|(?:service|servname).*not known"
     r"|EAI_AGAIN|\bENOTFOUND|resolve host|(?:could not|couldn't|failed to|cannot) connect|dns error"
 )
 _REFUSED_BY_LANDLOCK = re.compile(

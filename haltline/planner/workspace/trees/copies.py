@@ -19,7 +19,6 @@ from haltline.planner.workspace.read import Files
 from haltline.planner.workspace.trees import layers
 from haltline.planner.workspace.trees.layers import Version
 from haltline.planner.workspace.trees.tree import Stamp, Tree, remove, stamp_at
-from haltline.planner.workspace.write import mode_after
 from haltline.protocol import paths
 from haltline.protocol.digest import digest
 from haltline.protocol.errors import is_machine_trouble
@@ -183,7 +182,7 @@ def versions_of(files: Files, contents: Contents, changes: Sequence[Change]) -> 
         if change.after is None:
             versions[change.path] = _GONE
         else:
-            versions[change.path] = Version(contents.verbatim(change.after), mode_after(change, mode))
+            versions[change.path] = Version(contents.verbatim(change.after), change.mode_after(mode))
     return versions
 
 
