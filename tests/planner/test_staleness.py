@@ -73,15 +73,15 @@ def test_mending_the_field_that_verify_reads_ends_the_halt_with_no_request(proje
 
 def test_keyed_rows_of_release_1_0_are_not_stale_and_follow_the_same_rules(project, lab):
     project.restore("format-1-keyed")
-    project.write("plan.yaml", f"sandbox: false\n{project.read('plan.yaml')}")  # its verify leaves a trace
-    haltline.run()
+    events = []
+    haltline.run(on_event=lambda event: events.append(event.type))
     assert project.states() == {"row:1": "done", "row:2": "done", "row:3": "halted"}
-    assert (lab.seen(), project.read("../runs")) == ([], None)
+    assert (lab.seen(), events.count("verifying")) == ([], 0)
 
     table(project, "1,one,y,a", "2,new,x,a", "3,three,x,b")
     lab.on("row", gives({}))
-    haltline.run()
-    assert (["new" in seen.text for seen in lab.seen()], verifies(project)) == ([True], 2)
+    haltline.run(on_event=lambda event: events.append(event.type))
+    assert (["new" in seen.text for seen in lab.seen()], events.count("verifying")) == ([True], 2)
 
 
 def test_asking_git_what_is_ignored_lifts_no_halt_of_release_1_0_and_makes_nothing_stale(project, lab):
