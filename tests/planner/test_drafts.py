@@ -58,6 +58,7 @@ def test_a_draft_browses_and_its_plan_runs_as_it_is(each_api, lab):
     assert KEY not in lab.seen()[1].text
     assert "new.yaml is valid: 3 units" in said and said.endswith("  haltline run new.yaml\n")
     assert project.read("ran") is None
+    project.write(".gitignore", "ran\n")
     assert yaml.safe_load(project.read("new.yaml")) == {
         "env_file": "keys.env",
         "providers": declared,

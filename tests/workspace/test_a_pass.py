@@ -153,6 +153,15 @@ def test_in_place_caches_ignored_files_and_a_growing_log_are_no_strays(way, proj
     project.cli("run")
 
 
+def test_in_place_a_temporary_folder_inside_the_workspace_is_no_stray(project, lab, monkeypatch):
+    (project.root / "tmp").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(project.root / "tmp"))
+    project.plan(brief("a", verify="echo x > $(mktemp)"))
+    lab.on("a", writes({"a.txt": "a"}))
+    project.cli("run")
+    assert not os.listdir("tmp")  # noqa: PTH208
+
+
 @in_place
 def test_in_place_neither_git_nor_an_env_file_can_be_changed_for_good(way, project, lab):
     project.write(".gitignore", ".env\n")

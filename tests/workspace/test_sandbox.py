@@ -237,7 +237,7 @@ def test_the_nearest_sandbox_wins(project, lab, monkeypatch, place):
 
 def test_a_named_variable_may_come_from_the_env_file_and_a_secret_one_is_masked(project, lab):
     project.write("keys", "DB_PASSWORD=made-up-walnut\nMODE=made-up-mode-1\n")
-    verify = 'echo "$DB_PASSWORD"; test "$DB_PASSWORD" = made-up-wal\\nut; test ! -s keys'
+    verify = 'echo "$DB_PASSWORD"; test "$DB_PASSWORD" = made-up-wal\\nut; test -z "${MODE-}"'
     project.plan(brief("a", verify=verify), env_file="keys", sandbox={"env": ["DB_PASSWORD"]})
     lab.on("a", writes({"a.txt": "a"}))
     project.cli("run")

@@ -5,6 +5,7 @@ from lab import Says, gives, reply, writes
 from project import KEY, brief, question, rows
 
 import haltline
+from haltline.planner.workspace.read import Files
 from haltline.protocol.secrets import Secrets
 
 PASSWORD, OPAQUE = "made-up-walnut-7731", "Zq81-made-up-5512"
@@ -117,3 +118,12 @@ def test_what_is_masked(value, text, masked):
     secrets = Secrets()
     secrets.mask_too("X", value)
     assert (secrets.mask(text), secrets.seal(text)) == (masked, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [f"\ufeffTOKEN={PASSWORD}\r\n", f'export TOKEN = "{PASSWORD}"  # ours\r', f"broken line\nTOKEN='{PASSWORD}'"],
+)
+def test_its_secrets_are_found_however_it_was_saved(project, text):
+    project.write(".env", text)
+    assert Files(project.root).secrets_in([".env"]) == [("TOKEN", PASSWORD)]

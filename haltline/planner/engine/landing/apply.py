@@ -252,7 +252,7 @@ async def _close(engine: Engine, inputs: UnitInputs, step: Apply, already_there:
     """Record the unit's whole change as done, which closes its journal."""
     recorder, workspace, unit = engine.recorder, engine.workspace, inputs.unit
     history = recorder.state.of(unit.id)
-    earlier = tuple(_by_hand(recorder, inputs, step.attempt) if step.attempt.origin == "human" else already_there)
+    earlier = tuple(_by_hand(engine, inputs, step.attempt) if step.attempt.origin == "human" else already_there)
     standing = history.standing_work
     if standing and history.attempts[standing.attempt].origin != "human":  # `undo` never takes back a person's edit
         earlier = diffs.combined(standing.changes, earlier)
@@ -265,14 +265,16 @@ async def _close(engine: Engine, inputs: UnitInputs, step: Apply, already_there:
         engine.control.notes.append(f"{unit.id} changed the dependencies. Install them in your own workspace too.")
 
 
-def _by_hand(recorder: Recorder, inputs: UnitInputs, attempt: Attempt) -> list[ev.Change]:
+def _by_hand(engine: Engine, inputs: UnitInputs, attempt: Attempt) -> list[ev.Change]:
     """What a person changed since a model last saw the files, for reviewers to read."""
+    recorder, files = engine.recorder, engine.workspace.files
     if not any(each.requests for each in recorder.state.of(inputs.unit.id).live_attempts):
         return []
     seen, now = attempt.started.seen or {}, inputs.own
     changes = []
     for path in sorted(seen.keys() | now.texts.keys()):
-        if seen.get(path) != now.digests.get(path):
+        is_no_longer_shown = path not in now.texts and files.may_exist(path)  # which is no deletion
+        if seen.get(path) != now.digests.get(path) and not is_no_longer_shown:
             after = recorder.contents.put_text(now.texts[path]) if path in now.texts else None
             changes.append(ev.Change(path, seen.get(path), after))
     return changes

@@ -25,6 +25,7 @@ from haltline.protocol.events import Change
 from haltline.protocol.faults import Faulted
 from haltline.protocol.wording import some
 from haltline.runs import diffs
+from haltline.runs.storage.ledger import HOME
 from haltline.system.waiting import off_the_loop, to_the_end
 
 
@@ -84,7 +85,8 @@ async def in_place(engine: Engine, unit: Unit, result: Any, transaction: Transac
         with as_storage_error("save what verify changed"):
             said = await off_the_loop(lambda: _rescue(tree, unit, strays, git_settings))
         if said:
-            engine.control.notes.append(engine.recorder.redacted(f"{unit.id}: {said}.", 600))
+            if HOME in said:  # a fallback or Ctrl-C may keep the fault from being seen, and with it where the files are
+                engine.control.notes.append(engine.recorder.redacted(f"{unit.id}: {said}.", 600))
             return Faulted("verify_failed", "stray", said)
         return reading.objection if left_out else None
 

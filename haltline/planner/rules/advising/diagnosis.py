@@ -48,7 +48,7 @@ EXPLANATIONS = {
     "provider_error/too_large": "The request is too long for the model, and would be as long if it were sent again.",
     "tool_call": "The model called a tool, though the brief gives it none.",
     "verify_failed/timeout": "verify ran out of time. The work may hang, or the machine may have been busy.",
-    "stray": "verify ran on your real files. If it should write there, have git ignore that file or allow it.",
+    "stray": "That is still as verify left it. If verify should write there, have git ignore the file, or allow it.",
     "ignored": "No commit would hold such a file. If it is source, mend .gitignore. If not, have it removed.",
     "rate_limit": "The provider's rate limit held for as long as haltline would wait.",
     "invalid_json": "The reply is not one whole JSON value.",
@@ -110,7 +110,7 @@ def _explanation(failure: Fault, attempt: Attempt) -> str:
         return _why_cut(attempt, attempt.last_received)
     said = by_fault(EXPLANATIONS, structs.replace(failure, cause=finer_cause(failure))) or ""
     if attempt.verifies and attempt.judged and attempt.judged.changes and not attempt.passed:
-        said += " Its changes were not kept."
+        said += " The unit's own changes were not kept." if failure.cause == "stray" else " Its changes were not kept."
     return said
 
 

@@ -44,8 +44,8 @@ class Safe:
             return self._copies[path, stamp]
 
     def close(self) -> None:
-        for folder in folders_of(self._root, _KIND) if self._folder else ():
-            remove(folder)
+        if self._folder:
+            remove(self._folder)
 
 
 class InPlace(Tree):
@@ -59,6 +59,8 @@ class InPlace(Tree):
         self._saved: dict[str, Path] = {}
         self._in_git: dict[str, str] = {}  # the blob of each file that is as git has it
         self._links: dict[str, bytes] = {}
+        # The temporary folder may lie in the workspace, and with it the scratch folders of all commands.
+        self._scratch = os.path.relpath(folder.parent / "haltline-", root)
 
     def make(self, files: Files, scope: Scope, safe: Safe) -> None:
         if scope.has_strays:
@@ -90,7 +92,7 @@ class InPlace(Tree):
         return self._names.get(folder, ())
 
     def is_untouched(self, path: str, found: Stamp) -> bool:
-        if path in self._unwatched:
+        if path in self._unwatched or path.startswith(self._scratch):
             return True
         return not stat.S_ISDIR(found.mode) and self._stamps.get(path) == found and path not in self._unsettled
 
@@ -108,10 +110,7 @@ class InPlace(Tree):
     def _watch_one(self, path: str, files: Files, scope: Scope, safe: Safe) -> None:
         stamp = Stamp.of(os.lstat(f"{self.root}/{path}"))
         named = f"{path}/" if stat.S_ISDIR(stamp.mode) else path
-        is_precious = path in self._in_git or (scope.has_strays and path in self.withheld)
-        if not scope.reaches(named) or not (
-            is_precious or scope.names(named) or not files.is_ignored(named, scope.allowed)
-        ):
+        if not (scope.reaches(named) and self._is_worth_watching(named, files, scope)):
             self._unwatched.add(path)
             return
         self._stamps[path] = stamp
@@ -123,6 +122,11 @@ class InPlace(Tree):
             self._saved[path] = safe.keep(path, stamp, self.folder / "saved")
             if not _is_settled(stamp):
                 self._unsettled.add(path)
+
+    def _is_worth_watching(self, path: str, files: Files, scope: Scope) -> bool:
+        if path in self._in_git or scope.names(path) or (scope.has_strays and path in self.withheld):
+            return True
+        return not (path.startswith(self._scratch) or files.is_ignored(path, scope.allowed))
 
 
 def rescue_after_crash(root: Path, folder: Path, into: Path) -> list[str]:
