@@ -1,4 +1,4 @@
-"""What it costs to verify in private copies, against verifies that overlap in place with no protection.
+"""What it costs to verify in the sandbox, against verifies that overlap in place with no protection.
 
 Each unit rewrites one file. A reply takes 2 s, and verify sleeps for 3 s and then fails if any file is bad.
 """

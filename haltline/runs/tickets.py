@@ -17,7 +17,7 @@ _RECALLED = 200  # earlier halts that are searched for a cure
 def labels(history: UnitHistory) -> tuple[str, str] | None:
     """The kind and the cause by which a unit that waits for a person is grouped and chosen."""
     if history.hold:
-        return "held", history.hold
+        return "held", _cause_of_hold(history)
     ticket = history.open_ticket
     if ticket and history.state in ("halted", "done"):
         return ticket.fault.kind, ticket.fault.cause
@@ -56,7 +56,7 @@ def cures(ledger: Ledger, kind: str, cause: str) -> dict[str, int]:
 
 def _ticket(unit_id: str, history: UnitHistory) -> Ticket | None:
     if history.hold and history.current:
-        return Ticket(unit_id, "low", "held", history.hold, why_held(history), moment(history.current.ended))
+        return Ticket(unit_id, "low", "held", _cause_of_hold(history), why_held(history), moment(history.current.ended))
     ticket = history.open_ticket
     if not (ticket and labels(history)):
         return None
@@ -77,3 +77,9 @@ def _priority(history: UnitHistory, ticket: TicketRecord) -> Priority:
     if score < 0.2:
         return "high"
     return "medium" if score < 0.4 else "low"
+
+
+def _cause_of_hold(history: UnitHistory) -> str:
+    """Units that pass only by changing their tests are a group of their own, so that none is accepted with the rest."""
+    assert history.hold and history.current
+    return "tests" if history.current.held_for else history.hold

@@ -75,6 +75,15 @@ def test_a_unit_that_passes_only_by_changing_its_tests_is_held(way, judged, lab,
     assert (judged.read("src/price"), judged.read("src/test_price.sh")) == ("120\n", entry.get("content"))
 
 
+def test_an_approval_does_not_cover_it_until_the_person_has_been_told(judged, lab):
+    judged.plan(brief("a", allowed_files=["src/"], verify="sh src/test_price.sh", approve=True))
+    lab.on("a", writes({"src/test_price.sh": "true\n"}))
+    haltline.run()
+    for cause, code in (("approval", 3), ("tests", 0)):
+        assert [group.cause for group in haltline.queue().groups] == [cause]
+        judged.cli("resolve", "a", "--accept", code=code)
+
+
 @in_a_copy_and_in_place
 def test_a_unit_that_also_passes_its_old_tests_is_done(way, judged, lab):
     new = {"src/price": "121\n", "src/test_price.sh": "grep -qx 121 src/price\n"}

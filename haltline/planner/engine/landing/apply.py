@@ -178,9 +178,10 @@ async def _verify_then_land(engine: Engine, inputs: UnitInputs, step: Apply, rep
 
 
 def _unasked_tests(engine: Engine, unit: Unit, step: Apply, changes: Changes) -> tuple[str, ...]:
-    """A person who accepts a held change has been shown it, and a test that the unit itself wrote is its to mend."""
+    """A person overrules only what they have been told of, and a test that the unit itself wrote is its to mend."""
     history = engine.recorder.state.of(unit.id)
-    if step.decision and (history.hold or step.attempt.origin == "human"):
+    is_known = step.attempt.held_for or history.hold in ("undone", "put_back") or step.attempt.origin == "human"
+    if step.decision and is_known:
         return ()
     earlier = history.standing_work.changes if history.standing_work else ()
     its_own = {change.path for change in earlier if change.before is None}
