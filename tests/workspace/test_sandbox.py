@@ -165,6 +165,22 @@ def test_what_it_can_do(project, lab, monkeypatch, tmp_path_factory, way, doer, 
     assert (project.read("../thesis.txt"), project.read("../.cache/uv/planted")) == ("private\n", None)
 
 
+@pytest.mark.parametrize("way", ["namespaces", "landlock"])
+def test_a_lead_in_the_workspace_does_not_show_what_is_no_toolchain(project, lab, monkeypatch, way):
+    confine_by(way, project.root, monkeypatch)
+    logins = project.root.parent / ".ssh"
+    project.write("../.ssh/key", "private\n")
+    project.write("check.sh", f"#!{logins}/key\n! cat {logins}/key\n")
+    project.write(".venv/pyvenv.cfg", f"home = {logins}\n")
+    project.write(".venv/lib/python3.11/site-packages/a.pth", f"{logins}\n{logins}/key\n")
+    (project.root / "node_modules").mkdir()
+    for link in ("venv", "node_modules/linked"):
+        (project.root / link).symlink_to(logins)
+    project.plan(brief("a", verify="sh check.sh"))
+    lab.on("a", writes({"a.txt": "a"}))
+    project.cli("run")
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root may write another user's files")
 @pytest.mark.parametrize("way", WAYS)
 def test_root_can_work_on_another_users_files_and_cannot_read_the_systems_passwords(project, lab, monkeypatch, way):

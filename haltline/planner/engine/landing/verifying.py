@@ -25,7 +25,6 @@ from haltline.protocol.events import Change
 from haltline.protocol.faults import Faulted
 from haltline.protocol.wording import some
 from haltline.runs import diffs
-from haltline.runs.storage.ledger import HOME
 from haltline.system.waiting import off_the_loop, to_the_end
 
 
@@ -75,6 +74,9 @@ async def in_place(engine: Engine, unit: Unit, result: Any, transaction: Transac
         files.note_change()
         if not files.root.is_dir():
             engine.recorder.ledger.check()  # which says that the workspace was moved, and how to go on
+        folder = rescue_folder(unit.id)
+        with as_storage_error("put back git's settings"):  # first, since git is about to be asked
+            put_back = git_settings.put_back(files.root / folder) if git_settings else []
         reading, found = await _read(engine, tree, scope)
         side_effects = [change for change in reading.changes if _is_its_own(unit, tree, change.path)]
         _store(engine, side_effects, found)
@@ -83,9 +85,11 @@ async def in_place(engine: Engine, unit: Unit, result: Any, transaction: Transac
         changed = [*(change.path for change in reading.changes), *reading.left_out] if is_confined else []
         strays = [path for path in changed if _is_a_stray(engine, unit, tree, path)]
         with as_storage_error("save what verify changed"):
-            said = await off_the_loop(lambda: _rescue(tree, unit, strays, git_settings))
+            said = await off_the_loop(lambda: _rescue(tree, strays, put_back, folder))
         if said:
-            if HOME in said:  # a fallback or Ctrl-C may keep the fault from being seen, and with it where the files are
+            if (
+                folder in said
+            ):  # a fallback or Ctrl-C may keep the fault from being seen, and with it where the files are
                 engine.control.notes.append(engine.recorder.redacted(f"{unit.id}: {said}.", 600))
             return Faulted("verify_failed", "stray", said)
         return reading.objection if left_out else None
@@ -165,9 +169,9 @@ def _is_a_stray(engine: Engine, unit: Unit, tree: Tree, path: str) -> bool:
     return True
 
 
-def _rescue(tree: Tree, unit: Unit, strays: list[str], git_settings: GitSettings | None) -> str | None:
+def _rescue(tree: Tree, strays: list[str], put_back: list[str], folder: str) -> str | None:
     """The strays stay as they are, since a person may have been the one who changed them."""
-    folder, sentences, saved = rescue_folder(unit.id), [], []
+    sentences, saved = [], []
     for path in strays:
         if (was := tree.before(path)) and was.is_a_file:
             saved.append(copy := tree.root / folder / path)
@@ -179,6 +183,6 @@ def _rescue(tree: Tree, unit: Unit, strays: list[str], git_settings: GitSettings
     if saved:
         where = saved[0].relative_to(tree.root) if len(saved) == 1 else folder
         sentences.append(f"What was there before is saved in {where}")
-    if git_settings and (put_back := git_settings.put_back(tree.root / folder)):
+    if put_back:
         sentences.append(f"verify changed {some(put_back, 3)}. That was put back, and its version is in {folder}")
     return ". ".join(sentences) or None

@@ -52,7 +52,7 @@ def confined(tree: Tree, view: View, sandbox: Sandbox) -> Setup:
     unwanted = {*(view.hidden - view.beside_code), view.home, tree.root} - shown
     readable = [str(part) for place in sorted(shown) for part in _without(place, unwanted)]
     if tree.files != tree.root:  # the programs of a plain copy's virtual environment still name the real one
-        readable += [str(tree.root / name) for name in (".venv", "venv")]
+        readable += [str(found.parent) for found in tree.root.glob("*venv/pyvenv.cfg")]
     writable = [str(place) for place in (tree.files, home_of(tree), temporary_of(tree))]
     nono = find_spec("nono_py")
     assert nono and nono.origin

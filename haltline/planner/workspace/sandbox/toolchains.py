@@ -1,4 +1,8 @@
-"""The programs and libraries that a command's PATH and its own words lead to."""
+"""The programs and libraries that a command's PATH and its own words lead to.
+
+Some of the leads start in the workspace, where a model may have written them. So what they name is shown only if it
+looks like a program or a library.
+"""
 
 import os
 import re
@@ -73,7 +77,7 @@ def lead_to(view: "View", command: Sequence[str]) -> None:
     for folder in filter(os.path.isabs, environ.get("PATH", os.defpath).split(os.pathsep)):
         finder.programs_in(Path(folder))
     for prefix in (".venv", "venv", environ.get("VIRTUAL_ENV"), environ.get("CONDA_PREFIX")):
-        if prefix:
+        if prefix and any(os.path.exists(view.root / prefix / sign) for sign in ("pyvenv.cfg", "conda-meta")):  # noqa: PTH110
             finder.installation(view.root / prefix)
     for word in {*command, *(word for text in command for word in _WORD.findall(text))}:
         finder.word(word)
@@ -100,6 +104,10 @@ def _where(view: "View", place: _Place) -> Path:
     return view.home / usual / inside
 
 
+def _is_a_program(file: Path) -> bool:
+    return os.path.isfile(file) and (os.access(file, os.X_OK) or file.name.endswith(_SCRIPTS))  # noqa: PTH113
+
+
 class _Finder:
     def __init__(self, view: "View") -> None:
         self._view = view
@@ -123,7 +131,7 @@ class _Finder:
         if "/" not in word:
             word = shutil.which(word, path=self._view.environ.get("PATH")) or word
         place = self._view.named(re.sub(r"^\$(HOME|\{HOME\})/", "~/", word))
-        if os.path.isfile(place) and (os.access(place, os.X_OK) or word.endswith(_SCRIPTS)):  # noqa: PTH113
+        if _is_a_program(place):
             self._folder_of_programs(self._view.follow(place.parent))
             self._program(place)
             with suppress(OSError), place.open("rb") as stream:
@@ -150,9 +158,11 @@ class _Finder:
 
     def linked_packages(self) -> None:
         """npm installs a package from a folder beside the project as a link."""
-        modules = self._view.show(self._view.root / "node_modules")
-        for link in (*modules.glob("*"), *modules.glob("@*/*")) if modules else ():
-            if link.is_symlink() and not os.readlink(link).startswith((".pnpm", "../.pnpm")):  # noqa: PTH115
+        modules = self._view.follow(Path("node_modules"))
+        if modules.name != "node_modules" or not self._view.show(modules):
+            return
+        for link in (*modules.glob("*"), *modules.glob("@*/*")):
+            if link.is_symlink() and ".pnpm/" not in os.readlink(link) and (link / "package.json").is_file():  # noqa: PTH115
                 self._view.show(link)
 
     def _named_in(self, packages: Path) -> None:
@@ -164,15 +174,18 @@ class _Finder:
                 found = _QUOTED_PATH.findall((packages / name).read_text("utf-8", "replace"))
             else:
                 continue
-            for path in found:
-                self._view.show(Path(path))
+            for place in map(Path, found):
+                if any(next(place.glob(pattern), None) for pattern in ("*.py", "*/*.py", "*/*/*.py", "*.so")):
+                    self._view.show(place)
+                else:  # a project that is one module
+                    self._program(place.parent / f"{place.name}.py")
 
     def _program(self, file: Path) -> None:
         real = self._view.follow(file)
         if "node_modules" in real.parts:  # its own dependencies lie beside it
             self._view.show(Path(*real.parts[: real.parts.index("node_modules") + 1]))
         self._folder_of_programs(real.parent)
-        if os.path.isfile(real):  # noqa: PTH113 (it never raises)
+        if _is_a_program(real):
             self._view.show(real)
 
     def _folder_of_programs(self, folder: Path) -> None:
