@@ -186,9 +186,12 @@ def test_in_place_neither_git_nor_an_env_file_can_be_changed_for_good(way, proje
 
 
 @in_place
-def test_in_place_what_was_saved_outlasts_a_kill(way, project, lab):
+@pytest.mark.parametrize("allowed", ["a.txt", "./"])
+def test_in_place_what_was_saved_outlasts_a_kill(way, project, lab, allowed):
     project.write("orders.csv", "a day of typing\n")
-    project.plan(brief("a", verify="grep -q test orders.csv || { echo test > orders.csv; sleep 100; }"))
+    project.plan(
+        brief("a", allowed_files=[allowed], verify="grep -q test orders.csv || { echo test > orders.csv; sleep 100; }")
+    )
     lab.on("a", writes({"a.txt": "a"}))
     child = project.start("run")
     until(lambda: project.read("orders.csv") == "test\n")

@@ -67,7 +67,7 @@ async def in_place(engine: Engine, unit: Unit, result: Any, transaction: Transac
 
     def make(folder: Path) -> tuple[InPlace, GitSettings | None]:
         tree = InPlace(files.root, folder, _withheld(engine, unit))
-        tree.make(files, scope, workspace.safe)
+        tree.make(files, scope, workspace.safe, {change.path for change in transaction.changes})
         return tree, GitSettings(files.root) if is_confined and not support(files.root).way else None
 
     async def take_stock() -> Faulted | None:
@@ -86,11 +86,9 @@ async def in_place(engine: Engine, unit: Unit, result: Any, transaction: Transac
         strays = [path for path in changed if _is_a_stray(engine, unit, tree, path)]
         with as_storage_error("save what verify changed"):
             said = await off_the_loop(lambda: _rescue(tree, strays, put_back, folder))
+        if said and folder in said:  # a fallback or Ctrl-C may keep the fault from being seen
+            engine.control.notes.append(engine.recorder.redacted(f"{unit.id}: {said}.", 600))
         if said:
-            if (
-                folder in said
-            ):  # a fallback or Ctrl-C may keep the fault from being seen, and with it where the files are
-                engine.control.notes.append(engine.recorder.redacted(f"{unit.id}: {said}.", 600))
             return Faulted("verify_failed", "stray", said)
         return reading.objection if left_out else None
 

@@ -62,14 +62,14 @@ class InPlace(Tree):
         # The temporary folder may lie in the workspace, and with it the scratch folders of all commands.
         self._scratch = os.path.relpath(folder.parent / "haltline-", root)
 
-    def make(self, files: Files, scope: Scope, safe: Safe) -> None:
+    def make(self, files: Files, scope: Scope, safe: Safe, journalled: Collection[str] = ()) -> None:
+        """After a crash, the ledger puts back what is `journalled`, and `rescue_after_crash` sees to the rest."""
         if scope.has_strays:
             self._in_git = _as_git_has_them(self.root)
         self._watch("", files, scope, safe)
-        # After a crash, the next writer looks at these. The allowed files are the ledger's to put back.
-        strays = {os.fsencode(path): os.fsencode(copy) for path, copy in self._saved.items() if not scope.allows(path)}
-        if strays:
-            (self.folder / "strays").write_bytes(msgspec.msgpack.encode(strays))
+        rest = {os.fsencode(path): os.fsencode(copy) for path, copy in self._saved.items() if path not in journalled}
+        if rest:
+            (self.folder / "contents").write_bytes(msgspec.msgpack.encode(rest))
 
     def is_watched(self, path: str) -> bool:
         return path.rstrip("/") in self._stamps
@@ -132,11 +132,11 @@ class InPlace(Tree):
 def rescue_after_crash(root: Path, folder: Path, into: Path) -> list[str]:
     """This moves out of a killed command's folder the saved versions of files that differ now, and names those."""
     try:
-        strays = msgspec.msgpack.decode((folder / "strays").read_bytes(), type=dict[bytes, bytes])
+        copies = msgspec.msgpack.decode((folder / "contents").read_bytes(), type=dict[bytes, bytes])
     except (FileNotFoundError, msgspec.DecodeError):
         return []
     differing = []
-    for path, saved in ((os.fsdecode(path), Path(os.fsdecode(saved))) for path, saved in strays.items()):
+    for path, saved in ((os.fsdecode(path), Path(os.fsdecode(saved))) for path, saved in copies.items()):
         now = stamp_at(root / path)
         with suppress(FileNotFoundError, PermissionError):
             if not (now and stat.S_ISREG(now.mode) and (root / path).read_bytes() == saved.read_bytes()):
