@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from haltline.briefs import plan as plans
-    from haltline.planner.commands.queries.query import PlanReader
-    from haltline.planner.commands.select import Selection
+    from haltline.commands.queries.query import PlanReader
+    from haltline.commands.select import Selection
     from haltline.planner.engine.parts import Engine
     from haltline.protocol.drafts import Draft
     from haltline.protocol.glance import Glance
@@ -61,7 +61,7 @@ UnitSink = Callable[[results.Unit], None] | None  # is given every unit in the p
 def _blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     @wraps(function)
     def blocking(*args: P.args, **keys: P.kwargs) -> T:
-        from haltline.planner.commands.blocking import block_on
+        from haltline.commands.blocking import block_on
 
         listener: Any = keys.get("on_event")
         return block_on(function(*args, **keys), listener)
@@ -145,8 +145,8 @@ async def aexperiment(
     on_event: Listener = None,
 ) -> Settled:
     """Make one attempt at each chosen halted unit, changing the model, the limit, or nothing."""
-    from haltline.planner.commands import approve
-    from haltline.planner.commands.drafting.advice import after_decision
+    from haltline.commands import approve
+    from haltline.commands.drafting.advice import after_decision
 
     async with _writing(plan, workspace, on_event, commit=commit, checks_all=False) as engine:
         settled = await approve.experiment(engine, _selection(unit, kind, cause), reason, model, max_tokens, confirm)
@@ -166,8 +166,8 @@ async def arevise(
     on_event: Listener = None,
 ) -> Settled:
     """Make one attempt that sees the unit's kept reply, what was wrong with it, and the note."""
-    from haltline.planner.commands import approve
-    from haltline.planner.commands.drafting.advice import after_decision
+    from haltline.commands import approve
+    from haltline.commands.drafting.advice import after_decision
 
     async with _writing(plan, workspace, on_event, commit=commit, checks_all=False) as engine:
         return after_decision(engine.plan, await approve.revise(engine, _selection(unit, kind, cause), note, confirm))
@@ -190,8 +190,8 @@ async def aresolve(
     on_event: Listener = None,
 ) -> Settled:
     """Settle units by a person's word. With `attempt`, accept only if the kept reply is still that attempt's."""
-    from haltline.planner.commands.drafting.advice import after_decision
-    from haltline.planner.commands.resolve import Resolution, resolve
+    from haltline.commands.drafting.advice import after_decision
+    from haltline.commands.resolve import Resolution, resolve
 
     if choice not in ("skip", "done", "accept", "continue"):
         raise Refused(f'"{choice}" is not one of skip, done, accept and continue')
@@ -216,7 +216,7 @@ async def aask(
     providers: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> M:
     """One guarded request. Returns the result as `result_type`, or raises Halted. Nothing is written to disk."""
-    from haltline.planner.commands.ask import ask
+    from haltline.commands.ask import ask
 
     brief = {"model": model, "task": task, "instructions": instructions, "max_tokens": max_tokens, "params": params}
     return await ask(result_type, brief, providers)
@@ -243,7 +243,7 @@ def diff(unit: str, *, plan: Source = None, workspace: Location = ".") -> result
 def diff(unit: None = None, *, plan: Source = None, workspace: Location = ".") -> results.PlanDiff: ...
 def diff(unit: str | None = None, *, plan: Source = None, workspace: Location = ".") -> results.Diff | results.PlanDiff:
     """What a unit has changed, or what its kept reply would change. With no unit, all that the plan has changed."""
-    from haltline.planner.commands.queries.overview import whole_diff
+    from haltline.commands.queries.overview import whole_diff
 
     with _reading(plan, workspace, unit) as reader:
         if unit is None:
@@ -301,7 +301,7 @@ def suggestions(unit: str | None, plan: Source, workspace: Location = ".") -> li
 
 
 def check(plan: Source, workspace: Location, inputs: Inputs = None) -> results.Check:
-    from haltline.planner.commands.queries.check import check
+    from haltline.commands.queries.check import check
 
     return check(_plan(plan, workspace, inputs))
 
@@ -315,7 +315,7 @@ def stats(plan: Source, workspace: Location, by: str) -> results.Stats:
 
 @contextmanager
 def unit_rows(plan: Source, workspace: Location) -> Iterator[Iterator[results.Row]]:
-    from haltline.planner.commands.queries.overview import rows
+    from haltline.commands.queries.overview import rows
 
     with _reading(plan, workspace) as reader:
         yield rows(reader)
@@ -323,21 +323,21 @@ def unit_rows(plan: Source, workspace: Location) -> Iterator[Iterator[results.Ro
 
 @contextmanager
 def wide_table(plan: Source, workspace: Location) -> Iterator[results.Table]:
-    from haltline.planner.commands.queries.wide import wide
+    from haltline.commands.queries.wide import wide
 
     with _reading(plan, workspace) as reader:
         yield wide(reader)
 
 
 def report(plan: Source, workspace: Location) -> Overview:
-    from haltline.planner.commands.queries.overview import overview
+    from haltline.commands.queries.overview import overview
 
     with _reading(plan, workspace) as reader:
         return overview(reader)
 
 
 def description(plan: Source, workspace: Location) -> Description:
-    from haltline.planner.commands.queries.overview import description
+    from haltline.commands.queries.overview import description
 
     with _reading(plan, workspace) as reader:
         return description(reader)
@@ -372,7 +372,7 @@ def read_result(file: str, workspace: Location) -> Any:
 
 
 async def aundo(unit: str, plan: Source, workspace: Location, confirm: Confirm) -> Settled:
-    from haltline.planner.commands.undo import undo
+    from haltline.commands.undo import undo
 
     async with _writing(plan, workspace, None, sends=False, checks_all=False) as engine:
         return await undo(engine, _selection(unit, None, None), confirm)
@@ -391,7 +391,7 @@ async def aadvance(
     **options: Any,
 ) -> Glance:
     """`run` or `resume`, keeping nothing for every unit. `options` are the rest of the planner's `Options`."""
-    from haltline.planner.commands.run import Options, reader_of, run_plan
+    from haltline.commands.run import Options, reader_of, run_plan
 
     async with _writing(plan, workspace, on_event, commit=commit, inputs=inputs) as engine:
         found = await run_plan(engine, Options(only=_several(only), redo=_several(redo), **options))
@@ -402,8 +402,8 @@ async def aadvance(
 async def acancel(
     plan: Source, workspace: Location, confirm: Confirm, *, on_event: Listener = None, on_unit: UnitSink = None
 ) -> Glance:
-    from haltline.planner.commands.cancel import cancel
-    from haltline.planner.commands.run import reader_of
+    from haltline.commands.cancel import cancel
+    from haltline.commands.run import reader_of
 
     async with _writing(plan, workspace, on_event, sends=False) as engine:  # only the batches' own keys are needed
         found = await cancel(engine, confirm)
@@ -425,7 +425,7 @@ async def atrial(
     on_event: Listener,
     inputs: Inputs = None,
 ) -> results.Trial:
-    from haltline.planner.commands.trial import trial
+    from haltline.commands.trial import trial
 
     async with _writing(plan, workspace, on_event, sends=False, inputs=inputs) as engine:
         return await trial(engine, unit, models, limits, repeat, confirm, sample=sample, expect=expect)
@@ -443,7 +443,7 @@ async def adraft(
     on_event: Listener,
 ) -> Draft:
     from haltline.briefs.drafts.asking import Wish
-    from haltline.planner.commands.drafting.draft import draft
+    from haltline.commands.drafting.draft import draft
 
     return await draft(_root(workspace), Wish(goal, model, output, plan or ""), confirm, on_event, resend=resend)
 
@@ -451,7 +451,7 @@ async def adraft(
 async def adoctor(
     *, plan: Source, workspace: Location, confirm: Confirm, on_event: Listener, inputs: Inputs = None
 ) -> results.Doctor:
-    from haltline.planner.commands.examining.doctor import examine
+    from haltline.commands.examining.doctor import examine
 
     async with _writing(plan, workspace, on_event, sends=False, inputs=inputs) as engine:
         return await examine(engine, confirm)
@@ -459,7 +459,7 @@ async def adoctor(
 
 async def aworker(file: str, *, workspace: Location, on_event: Callable[[Event], None]) -> None:
     from haltline.briefs.load import load
-    from haltline.planner.commands.worker import serve
+    from haltline.commands.worker import serve
     from haltline.planner.engine.signals import interrupt
 
     await serve(load(_root(workspace), file, needs_briefs=False), on_event, interrupt())
@@ -491,8 +491,8 @@ def _several(patterns: Sequence[str]) -> Sequence[str]:
 
 
 def _plan(source: Source, workspace: Location, inputs: Inputs = None) -> plans.Plan:
-    from haltline.planner.commands.given import load_with_inputs
-    from haltline.planner.commands.queries.reading import last_plan
+    from haltline.commands.given import load_with_inputs
+    from haltline.commands.queries.reading import last_plan
 
     if isinstance(source, Plan):
         checked = source._checked
@@ -507,7 +507,7 @@ def _plan(source: Source, workspace: Location, inputs: Inputs = None) -> plans.P
 
 
 def _selection(unit: Units, kind: str | None, cause: str | None) -> Selection:
-    from haltline.planner.commands.select import Selection
+    from haltline.commands.select import Selection
 
     if unit is None or isinstance(unit, str):
         return Selection(unit, kind, cause)
@@ -523,13 +523,13 @@ def _list_units(reader: PlanReader, on_unit: UnitSink) -> None:
 
 
 def _advised(reader: PlanReader, unit: results.UnitDetail) -> results.UnitDetail:
-    from haltline.planner.commands.drafting.advice import advised
+    from haltline.commands.drafting.advice import advised
 
     return advised(reader.inputs.catalog.plan, unit) if reader.inputs else unit
 
 
 def _reading(source: Source, workspace: Location, about: str | None = None) -> AbstractContextManager[PlanReader]:
-    from haltline.planner.commands.queries.reading import open_reader
+    from haltline.commands.queries.reading import open_reader
 
     if isinstance(source, Plan | Mapping):
         plan = _plan(source, workspace)

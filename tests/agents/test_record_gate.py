@@ -8,7 +8,7 @@ import pytest
 from lab import Says, reply
 from project import question
 
-from haltline.planner.commands.given import load_with_inputs
+from haltline.commands.given import load_with_inputs
 from haltline.planner.engine.open import open_engine
 from haltline.planner.engine.sending.gate import Gate
 from haltline.protocol import events as ev

@@ -10,7 +10,7 @@ from lab import Says
 from project import KEY, brief, until
 
 import haltline
-from haltline.planner.commands.queries.reading import open_reader
+from haltline.commands.queries.reading import open_reader
 
 AGENT = r"""
 import json, os, subprocess, urllib.request

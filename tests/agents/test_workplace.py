@@ -21,13 +21,13 @@ from project import KEY, REPOSITORY, brief, until
 from haltline.briefs.load import load
 from haltline.planner.engine import workplace as module
 from haltline.planner.engine.open import open_engine
-from haltline.planner.workspace.sandbox import running
-from haltline.planner.workspace.trees import changes
 from haltline.protocol import events as ev
 from haltline.protocol.errors import StorageError
 from haltline.protocol.faults import Faulted
 from haltline.subagents.coding.workplace import Launch
 from haltline.system import watched
+from haltline.workspace.sandbox import running
+from haltline.workspace.trees import changes
 
 COMMIT = "git init -q; git add -A; git -c user.name=t -c user.email=t@example.invalid commit -qm first"
 NOBODY = 65534
@@ -343,7 +343,7 @@ asyncio.run(work())
 def test_the_next_writer_records_what_kill_9_left(desk, project):
     mark = f"sleep 600.{time.time_ns()}"
     script = f"setsid {mark} & echo new > src/a; rm other; echo ready; {mark}"
-    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), str(REPOSITORY / "tests")])}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), str(REPOSITORY / "tests/support")])}
     child = subprocess.Popen([sys.executable, "-c", KILLED, script], env=env, stdout=subprocess.PIPE)
     project.children.append(child)
     assert child.stdout.readline() == b"ready\n"

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from haltline.planner.documents import kind_of, missing, pdf_pages, read, reading
+from haltline.documents import kind_of, missing, pdf_pages, read, reading
 from haltline.protocol.faults import Faulted
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -131,7 +131,7 @@ def test_some_pages_are_the_same_bytes_in_another_process():
     assert read("a.pdf", part).pages == pages("contract.pdf")[1:]
     assert b"/CreationDate" not in part
     code = (
-        "import sys; from haltline.planner.documents import pdf_pages;"
+        "import sys; from haltline.documents import pdf_pages;"
         "sys.stdout.buffer.write(pdf_pages(sys.stdin.buffer.read(), 2, 3))"
     )
     other = subprocess.run([sys.executable, "-c", code], input=sample("contract.pdf"), capture_output=True)

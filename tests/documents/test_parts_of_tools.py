@@ -15,7 +15,7 @@ from strict import strictly
 import haltline
 
 SAMPLES = REPOSITORY / "tests/documents/samples"
-SERVER = [sys.executable, str(REPOSITORY / "tests/servers/awkward.py")]
+SERVER = [sys.executable, str(REPOSITORY / "tests/support/servers/awkward.py")]
 FINISH = strictly(gives({}))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from haltline.planner import documents
+from haltline import documents
 from haltline.planner.rules.quoting.places import nearest_passage, texts_of
 from haltline.planner.rules.quoting.search import Searchable
 from haltline.protocol.messages import Source

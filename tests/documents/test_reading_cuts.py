@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from haltline.planner.documents import cut
+from haltline.documents import cut
 
 
 def pieces(text, chars):

@@ -12,7 +12,7 @@ from project import KEY, brief, question, rows
 from shown import add, parts, pdf, sample, words
 
 import haltline
-from haltline.planner import documents
+from haltline import documents
 from haltline.protocol import limits
 from haltline.protocol.errors import Refused
 

@@ -9,11 +9,11 @@ from project import rows
 from shown import add, parts, pdf, words
 
 import haltline
+from haltline import documents
 from haltline.briefs.models import SplitKeys
-from haltline.planner import documents
 from haltline.planner.inputs import pieces
 from haltline.planner.inputs.attached.shelf import Opened
-from haltline.planner.workspace.read import Files
+from haltline.workspace.read import Files
 
 
 def in_pieces(split, **keys):

@@ -23,7 +23,7 @@ from haltline.subagents.providers import failures
 
 BIG, REWORDED = {"model": "lab/big"}, {"task": "With care, row [{{ item }}] <<row>>"}
 FILE = {"allowed_files": ["{{ item }}.txt"]}
-SERVER = {"command": [sys.executable, str(REPOSITORY / "tests/servers/awkward.py")]}
+SERVER = {"command": [sys.executable, str(REPOSITORY / "tests/support/servers/awkward.py")]}
 AGENT = """
 import json, os, sys, urllib.request
 body = {"model": "any", "messages": [{"role": "user", "content": open(os.environ["HALTLINE_PROMPT"]).read()}]}

@@ -7,7 +7,7 @@ from project import rows
 
 from haltline import api
 from haltline.briefs.load import load
-from haltline.planner.commands.queries.checking import measure, sizes
+from haltline.commands.checking import measure, sizes
 from haltline.planner.engine.sending.prices import Prices
 from haltline.planner.inputs.assignments import Assignments
 from haltline.protocol import limits

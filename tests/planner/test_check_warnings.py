@@ -6,7 +6,7 @@ import pytest
 from project import brief, question, rows
 
 from haltline import api
-from haltline.planner.commands.queries.checking.prompts import LOCAL_WINDOW
+from haltline.commands.checking.prompts import LOCAL_WINDOW
 
 
 def warnings(project, *briefs, **keys):

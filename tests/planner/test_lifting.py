@@ -11,7 +11,7 @@ from project import OBJECT, REPOSITORY, brief, question, rows
 import haltline
 from haltline.briefs.models import BriefKeys
 
-SERVER = {"odd": {"command": [sys.executable, str(REPOSITORY / "tests/servers/awkward.py")]}}
+SERVER = {"odd": {"command": [sys.executable, str(REPOSITORY / "tests/support/servers/awkward.py")]}}
 STRICT = {"type": "object", "properties": {}, "additionalProperties": False}
 
 # For every key of a brief, values to move between. None leaves the key out.

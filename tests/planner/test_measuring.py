@@ -63,7 +63,7 @@ def test_a_trial_says_when_it_cannot_conclude(project, lab, repeat, conclusive):
 
 
 def test_a_trial_stays_inside_the_budget_and_refuses_tools_with_effects(project, lab):
-    server = {"command": [sys.executable, str(REPOSITORY / "tests/servers/awkward.py")]}
+    server = {"command": [sys.executable, str(REPOSITORY / "tests/support/servers/awkward.py")]}
     project.plan(question("a"), question("b", tools=["s/*"]), budget={"requests": 3}, mcp_servers={"s": server})
     lab.on("a", gives({}))
     assert project.json("trial", "a", "--yes", code=3)["stopped"] == "budget" and len(lab.seen()) == 3

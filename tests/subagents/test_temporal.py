@@ -207,7 +207,7 @@ def test_a_tools_pdf_travels_to_a_worker(fleet, project, lab):
     pdf = (REPOSITORY / "tests/documents/samples/invoice.pdf").read_bytes()
     project.write("a.pdf", pdf)
     fleet.workers("one")
-    server = {"command": [sys.executable, str(REPOSITORY / "tests/servers/awkward.py")]}
+    server = {"command": [sys.executable, str(REPOSITORY / "tests/support/servers/awkward.py")]}
     fleet.plan(question("a", tools=["s/act"]), mcp_servers={"s": server})
     lab.on("a", Says(calls=[("act", {"do": "show:a.pdf"})]), gives({}))
     assert haltline.run().state == "done"

@@ -14,7 +14,7 @@ from project import KEY, REPOSITORY, is_alive, question, until
 
 import haltline
 
-SERVER = [sys.executable, str(REPOSITORY / "tests/servers/awkward.py")]
+SERVER = [sys.executable, str(REPOSITORY / "tests/support/servers/awkward.py")]
 FINISH = gives({})
 
 

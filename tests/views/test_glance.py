@@ -13,7 +13,7 @@ from msgspec import structs
 from project import question, rows
 
 import haltline
-from haltline.planner.commands.queries.query import PlanReader
+from haltline.commands.queries.query import PlanReader
 from haltline.protocol.errors import StorageError
 from haltline.protocol.faults import Fault
 from haltline.protocol.glance import Summary

@@ -17,15 +17,6 @@ from project import brief, is_alive, until
 
 from haltline import api
 from haltline.planner.engine.restore import clear_up_after_verify
-from haltline.planner.workspace.parts import Workspace
-from haltline.planner.workspace.read import Files
-from haltline.planner.workspace.sandbox.running import Command, Runner
-from haltline.planner.workspace.trees.changes import ChangeReader
-from haltline.planner.workspace.trees.copies import Overlay, PlainCopy, Start, versions_of
-from haltline.planner.workspace.trees.in_place import InPlace, Safe
-from haltline.planner.workspace.trees.scan import Scope
-from haltline.planner.workspace.trees.tree import VERIFY, new_folder, remove
-from haltline.planner.workspace.write import Writer
 from haltline.protocol.config import Sandbox
 from haltline.protocol.digest import digest
 from haltline.protocol.errors import StorageError
@@ -34,6 +25,15 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.secrets import Secrets
 from haltline.subagents.coding.workplace import Launch
 from haltline.system import watched
+from haltline.workspace.parts import Workspace
+from haltline.workspace.read import Files
+from haltline.workspace.sandbox.running import Command, Runner
+from haltline.workspace.trees.changes import ChangeReader
+from haltline.workspace.trees.copies import Overlay, PlainCopy, Start, versions_of
+from haltline.workspace.trees.in_place import InPlace, Safe
+from haltline.workspace.trees.scan import Scope
+from haltline.workspace.trees.tree import VERIFY, new_folder, remove
+from haltline.workspace.write import Writer
 
 every_tree = pytest.mark.parametrize("bench", [Overlay, PlainCopy, InPlace], indirect=True)
 GIT = "git -c user.name=t -c user.email=t@example.com"
@@ -321,7 +321,7 @@ def test_only_this_workspaces_leftovers_are_removed(bench):
 
 def test_a_mount_inside_the_workspace_is_named(bench):
     bench.sh("mkdir 'big data'")
-    code = "import haltline.planner.workspace.sandbox.support as s; print(s.support(s.Path.cwd()))"
+    code = "import haltline.workspace.sandbox.support as s; print(s.support(s.Path.cwd()))"
     said = bench.sh(f"bwrap --dev-bind / / --tmpfs \"$PWD/big data\" {sys.executable} -c '{code}'")
     assert "mounted at big data" in said
 

@@ -11,7 +11,7 @@ from project import brief
 
 import haltline
 from haltline.briefs.models import destination
-from haltline.planner.workspace.sandbox.forwarder import Forwarder
+from haltline.workspace.sandbox.forwarder import Forwarder
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from lab import writes
 from project import brief, need
 
 import haltline
-from haltline.planner.workspace.browse import browse
-from haltline.planner.workspace.read import Files
+from haltline.workspace.browse import browse
+from haltline.workspace.read import Files
 
 
 def start(project, at="."):

@@ -54,7 +54,7 @@ def test_where_orphans_cannot_be_adopted_the_session_and_its_descendants_end(tmp
 
 
 def test_where_the_kernel_sets_no_limit_a_reader_of_documents_ends_itself():
-    code = "import threading, time; from haltline.planner.documents.child import end_beyond; import resource as r;"
+    code = "import threading, time; from haltline.documents.child import end_beyond; import resource as r;"
     code += "now = r.getrusage(r.RUSAGE_SELF).ru_maxrss * 1024;"
     code += "threading.Thread(target=end_beyond, args=(now + 10**7,), daemon=True).start(); time.sleep(0.1);"
     code += "print('alive', flush=True); taken = b'x' * (now + 2 * 10**7); time.sleep(20)"

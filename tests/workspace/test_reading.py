@@ -11,8 +11,8 @@ from lab import gives, writes
 from project import KEY, brief, question, rows, until
 
 import haltline
-from haltline.planner.rules.globs import Index, matches
-from haltline.planner.workspace.read import Files
+from haltline.protocol.globs import Index, matches
+from haltline.workspace.read import Files
 
 
 def spelled(*steps):

@@ -14,7 +14,7 @@ from lab import writes
 from project import KEY, brief
 
 import haltline
-from haltline.planner.workspace.sandbox import landlock
+from haltline.workspace.sandbox import landlock
 
 # Each case is a shell command, with whether it works under namespaces and under Landlock. The ports, the socket and the
 # process are the test's own.

@@ -5,8 +5,8 @@ from lab import Says, gives, reply, writes
 from project import KEY, brief, question, rows
 
 import haltline
-from haltline.planner.workspace.read import Files
 from haltline.protocol.secrets import Secrets
+from haltline.workspace.read import Files
 
 PASSWORD, OPAQUE = "made-up-walnut-7731", "Zq81-made-up-5512"
 DOTENV = f"DB_PASSWORD={PASSWORD}\nexport SHOP='{OPAQUE}'\nMODE=development\nREGION=eu-central-1\n"

@@ -5,12 +5,12 @@ import shutil
 from collections.abc import Iterator, Mapping
 
 from haltline.briefs.plan import Brief, Plan
-from haltline.planner.workspace.read import Files
-from haltline.planner.workspace.sandbox.support import support
-from haltline.planner.workspace.sandbox.view import View
 from haltline.protocol.errors import NO_SANDBOX
 from haltline.protocol.results import Problem
 from haltline.protocol.wording import some
+from haltline.workspace.read import Files
+from haltline.workspace.sandbox.support import support
+from haltline.workspace.sandbox.view import View
 
 
 def sandbox_problems(plan: Plan, files: Files, environ: Mapping[str, str]) -> Iterator[Problem]:

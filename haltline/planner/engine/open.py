@@ -24,11 +24,6 @@ from haltline.planner.inputs.facts import Inputs, reading_inputs
 from haltline.planner.inputs.outline import record_outline
 from haltline.planner.observers import progress, telemetry
 from haltline.planner.observers.notify import Notifier
-from haltline.planner.workspace.git import Committer, require_repository
-from haltline.planner.workspace.parts import Workspace
-from haltline.planner.workspace.read import Files
-from haltline.planner.workspace.trees.in_place import Safe
-from haltline.planner.workspace.write import Writer
 from haltline.protocol import events as ev
 from haltline.protocol.errors import StorageError
 from haltline.protocol.ports import Sender
@@ -42,6 +37,11 @@ from haltline.runs.storage import ledger as ledgers
 from haltline.runs.storage.ledger import Ledger
 from haltline.subagents.senders.direct import Direct
 from haltline.subagents.tools.toolbox import Toolbox
+from haltline.workspace.git import Committer, require_repository
+from haltline.workspace.parts import Workspace
+from haltline.workspace.read import Files
+from haltline.workspace.trees.in_place import Safe
+from haltline.workspace.write import Writer
 
 
 @asynccontextmanager

@@ -13,10 +13,10 @@ from haltline.planner.engine.sending.pacing import Pacer
 from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.facts import Inputs
-from haltline.planner.workspace.parts import Workspace
 from haltline.protocol.ports import Sender
 from haltline.runs.recorder import Recorder
 from haltline.subagents.tools.toolbox import Toolbox
+from haltline.workspace.parts import Workspace
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,13 @@ from haltline.planner.inputs.attached.problems import document_problems
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.files import Manner, allowed_files, check_size, context_files, unsendable
 from haltline.planner.inputs.listing import has_dynamic_items
-from haltline.planner.workspace.read import Files
 from haltline.protocol import limits, paths
 from haltline.protocol.errors import PlanError, missing_extra, nearest
 from haltline.protocol.faults import Faulted
 from haltline.protocol.ids import ModelId, ToolId
 from haltline.protocol.results import Problem
 from haltline.subagents.coding import adapters
+from haltline.workspace.read import Files
 
 _MOST = 10  # problems with files, for each brief, unless all are asked for
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from haltline.planner.workspace.read import Files
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, fault
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
 from haltline.runs.index.paged import PagedState
 from haltline.runs.state import TRIAL, State
+from haltline.workspace.read import Files
 
 RecordEvent = Callable[[str, ev.Event], None]
 

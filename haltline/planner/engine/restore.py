@@ -4,15 +4,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from haltline.planner.engine.recovery import RecordEvent
-from haltline.planner.workspace.trees.in_place import remove_saved, rescue_after_crash
-from haltline.planner.workspace.trees.tree import VERIFY, as_storage_error, folders_of, remove
-from haltline.planner.workspace.write import Writer, listed, rescue_folder
 from haltline.protocol import events as ev
 from haltline.protocol.faults import fault
 from haltline.protocol.wording import some
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
 from haltline.runs.state import State
+from haltline.workspace.trees.in_place import remove_saved, rescue_after_crash
+from haltline.workspace.trees.tree import VERIFY, as_storage_error, folders_of, remove
+from haltline.workspace.write import Writer, listed, rescue_folder
 
 
 def restore_files(

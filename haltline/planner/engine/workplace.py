@@ -10,18 +10,6 @@ from pathlib import Path
 
 from haltline.briefs.expand import Unit
 from haltline.planner.engine.parts import Engine
-from haltline.planner.workspace import leftovers
-from haltline.planner.workspace.read import Files
-from haltline.planner.workspace.sandbox.environment import may_download
-from haltline.planner.workspace.sandbox.running import Command, Runner
-from haltline.planner.workspace.sandbox.setup import home_of, make_folders
-from haltline.planner.workspace.sandbox.support import support
-from haltline.planner.workspace.trees import installed, lasting
-from haltline.planner.workspace.trees.changes import ChangeReader, Reading, in_order
-from haltline.planner.workspace.trees.copies import Copy, Overlay, Start, versions_of
-from haltline.planner.workspace.trees.lasting import Note
-from haltline.planner.workspace.trees.scan import Scope
-from haltline.planner.workspace.trees.tree import as_storage_error, folders_of, new_folder
 from haltline.protocol import events as ev
 from haltline.protocol import paths
 from haltline.protocol.errors import StorageError
@@ -32,6 +20,18 @@ from haltline.runs.recorder import Recorder
 from haltline.subagents.coding.workplace import Ended, Launch
 from haltline.system import watched
 from haltline.system.waiting import off_the_loop, to_the_end
+from haltline.workspace import leftovers
+from haltline.workspace.read import Files
+from haltline.workspace.sandbox.environment import may_download
+from haltline.workspace.sandbox.running import Command, Runner
+from haltline.workspace.sandbox.setup import home_of, make_folders
+from haltline.workspace.sandbox.support import support
+from haltline.workspace.trees import installed, lasting
+from haltline.workspace.trees.changes import ChangeReader, Reading, in_order
+from haltline.workspace.trees.copies import Copy, Overlay, Start, versions_of
+from haltline.workspace.trees.lasting import Note
+from haltline.workspace.trees.scan import Scope
+from haltline.workspace.trees.tree import as_storage_error, folders_of, new_folder
 
 _AGENT_ENDS_WITHIN = 10.0  # seconds after haltline is killed
 _STDOUT_KEPT, _OUTPUT_KEPT = 16 * MB, 32_000

@@ -7,7 +7,6 @@ from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.attached.forms import Form
 from haltline.planner.inputs.facts import UnitInputs
-from haltline.planner.workspace import browse
 from haltline.protocol import events as ev
 from haltline.protocol.digest import digest
 from haltline.protocol.messages import Assignment, Prompt, Request, Round
@@ -15,6 +14,7 @@ from haltline.protocol.reply.confidence import least_tokens
 from haltline.protocol.reply.schema import Constraint, reply_schema
 from haltline.runs.contents import Contents
 from haltline.runs.storage.ledger import Ledger
+from haltline.workspace import browse
 
 
 @dataclass

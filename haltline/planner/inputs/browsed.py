@@ -3,13 +3,13 @@
 from typing import Any
 
 from haltline.briefs.expand import Unit
-from haltline.planner.workspace import browse
-from haltline.planner.workspace.read import Files
 from haltline.protocol import events as ev
 from haltline.protocol.digest import digest
 from haltline.runs.contents import Contents
 from haltline.runs.conversation import calls_of
 from haltline.runs.history import UnitHistory
+from haltline.workspace import browse
+from haltline.workspace.read import Files
 
 _TOOLS = {tool.label for tool in browse.TOOLS}
 

@@ -10,14 +10,14 @@ from haltline.planner.inputs.listing import Listing, from_ledger, has_dynamic_it
 from haltline.planner.inputs.row_upstream import RowUpstream
 from haltline.planner.inputs.unverified import Unverified
 from haltline.planner.inputs.upstream import Upstream
-from haltline.planner.rules.globs import Index
-from haltline.planner.workspace.read import Files
 from haltline.protocol import events as ev
 from haltline.protocol import paths
+from haltline.protocol.globs import Index
 from haltline.protocol.ids import UnitId
 from haltline.runs.contents import Contents
 from haltline.runs.history import RecordedState
 from haltline.runs.index.paged import PagedState
+from haltline.workspace.read import Files
 
 _CHANGES_A_UNITS_STATE = {ev.Started, ev.Done, ev.Halted, ev.Held, ev.Skipped, ev.Retired, ev.Decided}
 

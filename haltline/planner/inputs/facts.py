@@ -24,11 +24,9 @@ from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.digests import BriefDigests
 from haltline.planner.inputs.files import AS_IN_1_0, NOTHING, Manner, Shown, allowed_files, check_size, context_files
 from haltline.planner.inputs.upstream import Upstream
-from haltline.planner.rules.edits import as_shown
 from haltline.planner.rules.quoting.quotes import nothing_to_compare, owes_check
 from haltline.planner.rules.sameness import Comparison
 from haltline.planner.rules.step import Facts
-from haltline.planner.workspace.read import Files
 from haltline.protocol import events as ev
 from haltline.protocol import limits
 from haltline.protocol.dialects.media import takes_pdfs
@@ -37,10 +35,12 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.ids import UnitId
 from haltline.protocol.messages import Source
 from haltline.protocol.secrets import Secrets
+from haltline.protocol.texts import as_shown
 from haltline.runs.contents import Contents
 from haltline.runs.index import paged
 from haltline.runs.index.standing import ROW_DIGITS
 from haltline.runs.storage.ledger import Ledger
+from haltline.workspace.read import Files
 
 # The units of a brief share one reading of its context files. haltline knows when it has changed a file itself, but
 # nothing tells it of a person's edit, so a reading also lasts no longer than this many seconds.

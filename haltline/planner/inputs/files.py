@@ -8,14 +8,14 @@ from pathlib import PurePosixPath
 import msgspec
 
 from haltline.briefs.plan import Brief
-from haltline.planner.documents import kind_of
+from haltline.documents import kind_of
 from haltline.planner.inputs import prompt
-from haltline.planner.rules.edits import as_shown
-from haltline.planner.workspace.read import Files, Found, as_text
 from haltline.protocol import limits, paths
 from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
 from haltline.protocol.reply.confidence import least_tokens
+from haltline.protocol.texts import as_shown
+from haltline.workspace.read import Files, Found, as_text
 
 
 @dataclass(frozen=True)

@@ -17,18 +17,18 @@ from haltline.briefs.tables import rows
 from haltline.planner.inputs import data_files, pieces
 from haltline.planner.inputs.data_files import FreshRows, RecordedRows
 from haltline.planner.inputs.unverified import Unverified
-from haltline.planner.rules.globs import matches
-from haltline.planner.workspace.read import Files
 from haltline.protocol import paths, strict_json
 from haltline.protocol.digest import digest_of
 from haltline.protocol.errors import Refused
 from haltline.protocol.events import Change
 from haltline.protocol.faults import Faulted
+from haltline.protocol.globs import matches
 from haltline.protocol.ids import UnitId
 from haltline.protocol.reply.judge import Reply
 from haltline.protocol.results import Problem
 from haltline.runs.contents import Contents
 from haltline.runs.index.paged import PagedState
+from haltline.workspace.read import Files
 
 # Rows on record are used in place of a file that has not changed. Raise this when a file would be read differently.
 _READING_RULES = 1

@@ -7,9 +7,9 @@ from typing import Any
 from haltline.briefs.models import SplitKeys
 from haltline.planner.inputs.attached.excerpt import Excerpt
 from haltline.planner.inputs.attached.shelf import BETWEEN_PAGES, Opened
-from haltline.planner.workspace.read import Files
 from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Source
+from haltline.workspace.read import Files
 
 
 def items(files: Files, found: Sequence[str], split: SplitKeys) -> list[dict[str, Any]]:

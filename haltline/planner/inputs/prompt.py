@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from haltline.briefs.plan import Brief
-from haltline.planner.rules.edits import as_shown
 from haltline.protocol import redact
 from haltline.protocol.config import Provider
 from haltline.protocol.dialects.schema_limits import OPENAI, SchemaLimits
@@ -13,6 +12,7 @@ from haltline.protocol.dialects.table import dialect_of
 from haltline.protocol.faults import Fault
 from haltline.protocol.messages import Source
 from haltline.protocol.reply.schema import Constraint, in_key_order
+from haltline.protocol.texts import as_shown
 
 MOST_LISTED = 500  # names of files
 

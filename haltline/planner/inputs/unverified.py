@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Brief, Plan
-from haltline.planner.rules.globs import matches
-from haltline.planner.workspace.read import Files
 from haltline.protocol import events as ev
 from haltline.protocol import paths
 from haltline.protocol.faults import Faulted
+from haltline.protocol.globs import matches
 from haltline.protocol.ids import UnitId
 from haltline.runs.state import State
+from haltline.workspace.read import Files
 
 _ENDS_A_VERIFY = (ev.Done, ev.Held, ev.Failed, ev.Halted, ev.Dropped, ev.RolledBack)
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Plan
-from haltline.planner.rules.globs import matches
 from haltline.protocol import paths
+from haltline.protocol.globs import matches
 
 Claim = tuple[str, str]  # a path or a glob, and how it is used
 

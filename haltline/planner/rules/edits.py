@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from haltline.protocol import paths
 from haltline.protocol.faults import Faulted
 from haltline.protocol.reply.judge import Entry
-
-BOM = "\N{ZERO WIDTH NO-BREAK SPACE}"
+from haltline.protocol.texts import BOM
 
 
 def edited(
@@ -29,10 +28,6 @@ def edited(
         if (twin := spellings.setdefault(paths.fold(path), path)) != path:
             raise Faulted("bad_edit", "same_file", f"{twin} and {path} are one file on some systems")
     return {path: (before[path], text) for path, text in after.items() if text != before[path]}
-
-
-def as_shown(text: str) -> str:
-    return text.removeprefix(BOM).replace("\r\n", "\n")
 
 
 def _require_allowed(given: str, may_write: Callable[[str], bool]) -> None:

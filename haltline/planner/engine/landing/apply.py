@@ -27,9 +27,6 @@ from haltline.planner.rules.merge_queue import Changes
 from haltline.planner.rules.quoting.quotes import Grounding
 from haltline.planner.rules.step import Apply
 from haltline.planner.rules.tests import unasked_tests
-from haltline.planner.workspace.transaction import Transaction
-from haltline.planner.workspace.trees import installed
-from haltline.planner.workspace.verify import Run
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Faulted
 from haltline.protocol.reply.judge import Reply
@@ -38,6 +35,9 @@ from haltline.runs import diffs
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
 from haltline.runs.recorder import Recorder
+from haltline.workspace.transaction import Transaction
+from haltline.workspace.trees import installed
+from haltline.workspace.verify import Run
 
 _VIA: dict[ev.Origin, ev.Via] = {
     "plan": "model",

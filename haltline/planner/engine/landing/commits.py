@@ -6,13 +6,13 @@ from contextlib import suppress
 from haltline.briefs.inputs import commit_message
 from haltline.briefs.plan import Plan
 from haltline.planner.engine.parts import Engine
-from haltline.planner.workspace.git import Edit, Outcome
 from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused
 from haltline.protocol.redact import visible
 from haltline.runs.contents import Contents
 from haltline.runs.recorder import Recorder
 from haltline.system.git import GitError
+from haltline.workspace.git import Edit, Outcome
 
 _SUBJECT_WIDTH = 72
 

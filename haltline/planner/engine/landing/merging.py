@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from haltline.planner.rules import merge_queue as rule
 from haltline.planner.rules.merge_queue import Changes
-from haltline.planner.workspace.verify import Run
 from haltline.protocol.faults import Faulted
 from haltline.system.waiting import to_the_end
+from haltline.workspace.verify import Run
 
 
 @dataclass(frozen=True)

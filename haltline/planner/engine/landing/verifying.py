@@ -10,22 +10,22 @@ from haltline.briefs.expand import Unit
 from haltline.planner.engine.landing.merging import Verdict
 from haltline.planner.engine.parts import Engine
 from haltline.planner.rules.merge_queue import Changes
-from haltline.planner.workspace.git_settings import GitSettings
-from haltline.planner.workspace.sandbox.support import support
-from haltline.planner.workspace.transaction import Transaction
-from haltline.planner.workspace.trees import installed
-from haltline.planner.workspace.trees.changes import ChangeReader, Reading
-from haltline.planner.workspace.trees.copies import Overlay, Start, versions_of
-from haltline.planner.workspace.trees.in_place import InPlace
-from haltline.planner.workspace.trees.scan import Scope
-from haltline.planner.workspace.trees.tree import VERIFY, Tree, as_storage_error, new_folder, remove
-from haltline.planner.workspace.verify import verify
-from haltline.planner.workspace.write import rescue_folder
 from haltline.protocol.events import Change
 from haltline.protocol.faults import Faulted
 from haltline.protocol.wording import some
 from haltline.runs import diffs
 from haltline.system.waiting import off_the_loop, to_the_end
+from haltline.workspace.git_settings import GitSettings
+from haltline.workspace.sandbox.support import support
+from haltline.workspace.transaction import Transaction
+from haltline.workspace.trees import installed
+from haltline.workspace.trees.changes import ChangeReader, Reading
+from haltline.workspace.trees.copies import Overlay, Start, versions_of
+from haltline.workspace.trees.in_place import InPlace
+from haltline.workspace.trees.scan import Scope
+from haltline.workspace.trees.tree import VERIFY, Tree, as_storage_error, new_folder, remove
+from haltline.workspace.verify import verify
+from haltline.workspace.write import rescue_folder
 
 
 async def runs_in_a_copy(engine: Engine, unit: Unit) -> bool:

@@ -6,7 +6,7 @@ conversation may go on with another provider. Reading takes time, so all of this
 
 from msgspec import structs
 
-from haltline.planner import documents
+from haltline import documents
 from haltline.planner.engine.sending.prices import text_bytes
 from haltline.protocol.config import Provider
 from haltline.protocol.dialects.media import takes_pdfs, too_much

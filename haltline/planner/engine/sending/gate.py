@@ -40,7 +40,6 @@ from haltline.planner.engine.sending import attachments
 from haltline.planner.engine.sending.masking import masked
 from haltline.planner.engine.sending.pacing import Departure, Pace, is_turned_away
 from haltline.planner.engine.sending.prices import WorstCase
-from haltline.planner.workspace.browse import browse
 from haltline.protocol import events as ev
 from haltline.protocol.errors import is_machine_trouble
 from haltline.protocol.faults import Faulted
@@ -51,6 +50,7 @@ from haltline.protocol.results import Event, call_subject
 from haltline.runs.bodies import Bodies
 from haltline.runs.conversation import put_media
 from haltline.subagents.retries import time_after
+from haltline.workspace.browse import browse
 
 _LOOK_EVERY = 0.1  # seconds
 

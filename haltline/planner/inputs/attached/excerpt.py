@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from haltline.planner import documents
+from haltline import documents
 from haltline.planner.inputs.attached.shelf import Opened
 from haltline.protocol.digest import digest_of
 from haltline.protocol.messages import Media, Source

@@ -10,12 +10,12 @@ from haltline.planner.inputs import pieces, prompt
 from haltline.planner.inputs.attached.excerpt import Excerpt
 from haltline.planner.inputs.attached.forms import Form, form_of, why_pdfs_go_as_text
 from haltline.planner.inputs.attached.shelf import Shelf
-from haltline.planner.workspace.read import Files
 from haltline.protocol import limits
 from haltline.protocol.dialects.media import too_much
 from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Fault, Faulted
 from haltline.protocol.messages import Source
+from haltline.workspace.read import Files
 
 # A piece's entries in the stored map of path to digest. No path starts with a slash.
 _ORIGIN = "/piece"  # the whole file, and how it is cut. While this is the same, nothing has to be extracted

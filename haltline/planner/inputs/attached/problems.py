@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from haltline import documents
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
-from haltline.planner import documents
 from haltline.planner.inputs.attached.gathering import piece_path
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.facts import NOTHING_TO_QUOTE, Inputs

@@ -3,12 +3,12 @@
 import threading
 from functools import cached_property
 
-from haltline.planner import documents
-from haltline.planner.rules.edits import as_shown
-from haltline.planner.workspace.read import Files, Stamp, as_text
+from haltline import documents
 from haltline.protocol import limits
 from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
+from haltline.protocol.texts import as_shown
+from haltline.workspace.read import Files, Stamp, as_text
 
 BETWEEN_PAGES = "\n\n"
 

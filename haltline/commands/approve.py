@@ -1,0 +1,120 @@
+"""`experiment` and `revise`: a person approves one attempt, which then takes the same path as any other."""
+
+from haltline.briefs.connections.providers import full_name, model_mistake
+from haltline.briefs.expand import Unit
+from haltline.commands.consent import TOOLS_NOTE, Confirm, approval, require_consent, worst_cost
+from haltline.commands.run import conclude
+from haltline.commands.select import Chosen, Selection, choose
+from haltline.planner.engine import preflight
+from haltline.planner.engine.loop import drive_approved
+from haltline.planner.engine.parts import Engine
+from haltline.planner.engine.sending.prices import total_cost
+from haltline.planner.engine.sending.workers import require_workers
+from haltline.planner.inputs.facts import Inputs
+from haltline.planner.rules.step import ApprovedAttempt, approved_send, to_revise, was_tried, with_overrides
+from haltline.protocol.errors import Refused
+from haltline.protocol.results import Proposal, Settled
+
+CAVEAT = "One pass proves no cause: the same request might have passed by chance."
+
+
+async def experiment(
+    engine: Engine, selection: Selection, reason: str, model: str | None, max_tokens: int | None, confirm: Confirm
+) -> Settled:
+    if model and max_tokens:
+        raise Refused("an experiment changes at most one thing: give --model or --max-tokens, not both")
+    if not reason.strip():
+        raise Refused("an experiment needs a reason")
+    changed: dict[str, str | int] = {}
+    action = "One attempt with nothing changed"
+    if model:
+        model = changed["model"] = usable_model(engine, model)
+        action = f"One attempt with model {model}"
+    elif max_tokens:
+        changed["max_tokens"] = max_tokens
+        action = f"One attempt with max_tokens {max_tokens}"
+
+    def objection(unit: Unit) -> str | None:
+        history = engine.recorder.state.of(unit.id)
+        if history.state != "halted":
+            return f"is {history.state}, and only a halted unit takes an experiment"
+        if history.open_attempt and history.open_attempt.reply:
+            return "has a reply that was recorded and not yet applied. Finish that with: haltline resume"
+        if why := why_unsendable(engine.inputs, unit):
+            return why
+        if model and (mistake := preflight.agent_mistake(engine.plan, unit.brief, model)):
+            return f"cannot be sent: {mistake[0]}"
+        facts = engine.inputs.of(unit).facts
+        if was_tried(history, facts, with_overrides(facts.request, model, max_tokens)):
+            return "has had this very experiment. Change something else, or measure it with: haltline trial"
+        return None
+
+    approved = ApprovedAttempt("experiment", approval(storable(engine, reason), changed, CAVEAT), model, max_tokens)
+    return await make_attempts(engine, choose(engine.catalog, selection, objection), approved, action, confirm)
+
+
+async def revise(engine: Engine, selection: Selection, note: str | None, confirm: Confirm) -> Settled:
+    def objection(unit: Unit) -> str | None:
+        history = engine.recorder.state.of(unit.id)
+        if history.state not in ("halted", "held", "done") or not to_revise(history) or history.open_attempt:
+            return f"has no valid reply to revise. See what can be done with: haltline inspect {unit.id}"
+        return why_unsendable(engine.inputs, unit)
+
+    approved = ApprovedAttempt("revision", approval(storable(engine, note), {}))
+    return await make_attempts(engine, choose(engine.catalog, selection, objection), approved, "One revision", confirm)
+
+
+async def make_attempts(
+    engine: Engine, chosen: Chosen, approved: ApprovedAttempt, action: str, confirm: Confirm
+) -> Settled:
+    state, units = engine.recorder.state, chosen.units
+    costs = []
+    for unit in units:
+        inputs = engine.inputs.of(unit)
+        costs.append(worst_cost(engine, inputs, approved_send(state.of(unit.id), inputs.facts, approved)))
+    models = [approved.model] if approved.model else [model for unit in units for model in unit.brief.models]
+    await require_workers(engine.plan, engine.sender, models)
+    notes = [TOOLS_NOTE] if any(unit.brief.has_tools for unit in units) else []
+    require_consent(
+        confirm,
+        Proposal(action, [unit.id for unit in units], len(units), total_cost(costs), [*chosen.left_out, *notes]),
+    )
+
+    passed = await drive_approved(engine, [unit.id for unit in units], approved)
+    return settled(engine, chosen, passed=passed)
+
+
+def settled(engine: Engine, chosen: Chosen, *, passed: bool) -> Settled:
+    reader, control = conclude(engine), engine.control
+    details = [reader.detail(unit.id, unit) for unit in chosen.units]
+    notes = [*control.notes, *chosen.still_waiting]
+    return Settled(passed, details, control.stopped, notes, control.uncommitted, reader.glance().status.next)
+
+
+def usable_model(engine: Engine, model: str) -> str:
+    """A model named on the command line, spelled in full. Raises unless it can be used."""
+    plan, model = engine.plan, full_name(model)
+    if mistake := model_mistake(model, plan.providers):
+        raise Refused("; ".join(mistake))
+    preflight.require_sound(preflight.model_problems(plan, {model: plan.at()}, engine.environ, sends=True))
+    return model
+
+
+def why_unsendable(inputs: Inputs, unit: Unit) -> str | None:
+    if unit.brief.is_check:
+        return "is a check, and asks no model"
+    if waits_for := inputs.catalog.upstream_of(unit).waits_for:
+        return f"needs {waits_for[0]}, which is not done"
+    facts = inputs.of(unit).facts
+    if facts.fault:
+        return f"cannot be sent: {facts.fault.message}"
+    if facts.skip:
+        return f"cannot be sent: {facts.skip}"
+    return None
+
+
+def storable(engine: Engine, text: str | None) -> str | None:
+    """A person's words, as valid Unicode and without credentials."""
+    if not text:
+        return None
+    return engine.recorder.contents.secrets.seal(text.encode(errors="replace").decode())

@@ -1,0 +1,130 @@
+"""What `check` keeps of a brief's units as it goes through them. It does not grow with their number."""
+
+from collections import Counter
+
+from haltline.briefs.expand import Unit
+from haltline.briefs.plan import Brief
+from haltline.commands.checking.measure import Measure
+from haltline.commands.checking.sizes import Size, Sizes
+from haltline.planner.engine.sending.prices import Prices, total_cost
+from haltline.protocol.ids import ModelId
+from haltline.runs.attempt import Attempt
+from haltline.runs.history import UnitHistory
+
+_MOST_SAMPLES = 400
+_FIRST_UNITS = 20  # of each brief, for the files that their tasks name
+
+
+class Past:
+    """What the histories of a brief's units say."""
+
+    def __init__(self, brief: Brief) -> None:
+        self._brief = brief
+        self.to_do = 0
+        self.unsettled = 0
+        self.canaries = 0  # that have passed. One that a fallback or a decision ended is no proof
+        self.has_passed = False
+        self.samples: list[tuple[Unit, Attempt]] = []  # spread evenly over those that passed and reported their usage
+        self._reported, self._step = 0, 1
+
+    def add(self, unit: Unit, history: UnitHistory, *, is_to_do: bool) -> None:
+        self.to_do += is_to_do
+        self.unsettled += not history.is_settled
+        if not history.attempts:
+            return
+        if not is_to_do and history.current and history.current.origin == "plan" and history.current.passed:
+            self.canaries += 1
+        if attempt := self._passed(history):
+            self.has_passed = True
+            if _is_reported(attempt):
+                self._sample(unit, attempt)
+
+    def _passed(self, history: UnitHistory) -> Attempt | None:
+        """The latest attempt that passed on this model. A revision or a re-ask is no guide to a first try."""
+        brief = self._brief
+        for attempt in reversed(history.attempts):
+            started = attempt.started
+            is_alike = started.request.model == brief.keys.model and bool(started.agent) == bool(brief.agent)
+            if attempt.passed and attempt.requests and is_alike and not started.note and started.continues is None:
+                return attempt
+        return None
+
+    def _sample(self, unit: Unit, attempt: Attempt) -> None:
+        if self._reported % self._step == 0:
+            self.samples.append((unit, attempt))
+        self._reported += 1
+        if len(self.samples) > _MOST_SAMPLES:
+            self.samples, self._step = self.samples[::2], self._step * 2
+
+
+def _is_reported(attempt: Attempt) -> bool:
+    usages = [request.usage for request in attempt.requests if request.billed]
+    return all(usage and usage.input_tokens and usage.output_tokens is not None for usage in usages)
+
+
+class Share:
+    """Requests that are sent at one price."""
+
+    def __init__(self, *, is_batched: bool) -> None:
+        self.is_batched = is_batched
+        self.count = 0
+        self.most_input = 0
+        self.sizes = Sizes()
+
+    def add(self, measure: Measure) -> None:
+        self.count += 1
+        self.most_input += measure.most_input
+        self.sizes.add(measure.size)
+
+
+class Requests:
+    """The first request of each unit that would be sent. The shares are whole once it is closed."""
+
+    def __init__(self, brief: Brief) -> None:
+        self._brief = brief
+        self.count = 0
+        self.live, self.batched = Share(is_batched=False), Share(is_batched=True)
+        self._rest = self.batched if brief.keys.batch else self.live
+        self._canaries: list[Measure] = []  # how many of these go live is known only after the last history
+        self._most_canaries = brief.keys.canary if brief.keys.batch and brief.for_each is not None else 0
+        self.first_units: list[Unit] = []
+        self.fixed = 0  # the characters of the first that are the same for every item
+        self.largest_bytes = 0
+        self.longest_id, self.longest_tokens = "", -1
+        self.by_tokens: Counter[int] = Counter()
+
+    def add(self, unit: Unit, measure: Measure) -> None:
+        if not self.count:
+            self.fixed = measure.size.fixed
+        if self.count < _FIRST_UNITS:
+            self.first_units.append(unit)
+        if self.count < self._most_canaries:
+            self._canaries.append(measure)
+        else:
+            self._rest.add(measure)
+        self.count += 1
+        self.largest_bytes = max(self.largest_bytes, measure.text_bytes + measure.media_bytes)
+        tokens = measure.size.text_tokens
+        self.by_tokens[tokens] += 1
+        if tokens > self.longest_tokens:
+            self.longest_id, self.longest_tokens = unit.id, tokens
+
+    def close(self, canaries_passed: int) -> None:
+        for number, measure in enumerate(self._canaries):
+            share = self.live if number < self._most_canaries - canaries_passed else self.batched
+            share.add(measure)
+
+    @property
+    def sizes(self) -> list[tuple[Size, int]]:
+        """Each with its number of units."""
+        return [*self.live.sizes.counts.items(), *self.batched.sizes.counts.items()]
+
+    def worst_usd(self, prices: Prices) -> float | None:
+        return total_cost(self._worst_usd(share, prices) for share in (self.live, self.batched) if share.count)
+
+    def _worst_usd(self, share: Share, prices: Prices) -> float | None:
+        tariff = prices.tariff(*ModelId.parse(self._brief.keys.model or ""), batch=share.is_batched)
+        if tariff is None:
+            return None
+        most_output = share.count * self._brief.keys.max_tokens
+        return (share.most_input * tariff.dearest_input + most_output * tariff.dearest_output) / 1e6

@@ -1,0 +1,186 @@
+"""Ask for a draft, as for any unit, and write the plan if it is sound."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from haltline.briefs.connections.credentials import secrets_of
+from haltline.briefs.connections.providers import full_name, model_mistake
+from haltline.briefs.drafts.asking import Wish, asking_plan, settings_of
+from haltline.briefs.drafts.layout import plan_text
+from haltline.briefs.load import load
+from haltline.briefs.plan import Plan
+from haltline.briefs.source import Place, plain
+from haltline.commands.consent import TOOLS_NOTE, Confirm, require_consent, worst_cost
+from haltline.commands.drafting.advice import advised, draft_command, redo_command
+from haltline.commands.queries.check import check
+from haltline.commands.run import conclude
+from haltline.planner.engine import preflight
+from haltline.planner.engine.landing.drafts import sound_plan_text
+from haltline.planner.engine.loop import drive
+from haltline.planner.engine.open import open_engine
+from haltline.planner.engine.parts import Engine
+from haltline.planner.engine.sending.workers import require_workers
+from haltline.planner.engine.signals import interrupt
+from haltline.planner.inputs.prompt import why_not_native
+from haltline.planner.rules.schedule import Scope
+from haltline.planner.rules.step import Mode, Send, next_step
+from haltline.protocol.drafts import UNIT, Draft
+from haltline.protocol.errors import Refused, StorageError
+from haltline.protocol.faults import Faulted
+from haltline.protocol.reply.judge import Reply
+from haltline.protocol.results import Event, Problem, Proposal
+from haltline.protocol.secrets import is_secret, map_texts
+
+_LENT = ("env_file", "providers", "budget", "retry", "executor")
+_SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
+
+
+async def draft(
+    root: Path, wish: Wish, confirm: Confirm, listener: Callable[[Event], None] | None, *, resend: bool
+) -> Draft:
+    _require_free(root, wish.output)
+    lender = load(root, wish.lender or {}, needs_briefs=False)
+    wish = _checked(wish, lender)
+    _require_no_credential(wish, lender)
+    record = _record_text(wish, lender)
+
+    async with open_engine(load(root, wish.record, text=record), listener, interrupt(), sends=True) as engine:
+        _keep(root / wish.record, record)
+        await _ask(engine, wish, confirm, Mode(resend=resend))
+        reader, control = conclude(engine), engine.control
+        unit = advised(engine.plan, reader.detail(UNIT, reader.find(UNIT)))
+        found = Draft(None, wish.record, unit, reader.status().usage, stopped=control.stopped, notes=control.notes)
+        if unit.state != "done":
+            return structs.replace(found, next=unit.next)
+        text = _text_of_done(engine, wish)
+
+    _write_new(root, wish, text)
+    plan = load(root, wish.output, text=text)
+    return structs.replace(
+        found,
+        output=wish.output,
+        unit=structs.replace(unit, advice=[], next=[]),
+        verify={brief.id: brief.keys.verify.run for brief in plan.briefs.values() if brief.keys.verify},
+        check=check(plan),
+        next=["haltline run" if plan.path == "plan.yaml" else shlex.join(["haltline", "run", wish.output])],
+    )
+
+
+def _require_free(root: Path, output: str) -> None:
+    file = root / output
+    if os.path.lexists(file):
+        raise Refused(f"{output or '.'} is there already, and was not touched. Name a new file with --output")
+    if not (file.parent.is_dir() and os.access(file.parent, os.W_OK)):
+        raise Refused(f"cannot write {output}: its folder is missing, or closed to you")
+
+
+def _checked(wish: Wish, lender: Plan) -> Wish:
+    """With its model spelled in full. Mistakes are found here, so that they are shown in the person's own files."""
+    if not wish.goal.strip():
+        raise Refused('say what the plan is for, as in: haltline draft "Add a --verbose flag" --model MODEL')
+    try:
+        "".join(wish).encode()
+    except UnicodeEncodeError:
+        raise Refused("the command's arguments are not UTF-8 text") from None
+    preflight.require_sound(lender.problems)
+    model = full_name(wish.model)
+    if mistake := model_mistake(model, lender.providers):
+        raise Refused(f"{'; '.join(mistake)}\nFor a provider of your own, name the plan that declares it with --plan.")
+    environ = lender.environment(os.environ)
+
+    def problems(name: str) -> list[Problem]:
+        return preflight.model_problems(lender, {name: Place("--model")}, environ, sends=True)
+
+    preflight.require_sound(problems(model))
+    others = sorted({str(each) for each in lender.models} - {model})
+    usable = (each for each in others if not model_mistake(each, lender.providers) and not problems(each))
+    return wish._replace(model=model, other_model=next(usable, ""))
+
+
+def _require_no_credential(wish: Wish, lender: Plan) -> None:
+    copied = [*wish, settings_of(lender, *_LENT)]
+    if map_texts(copied, secrets_of(lender, os.environ).seal) != copied:
+        raise Refused("the goal or a provider's settings hold a credential, which would be copied into the plan")
+    for name, provider in lender.providers.items():
+        for header, value in provider.headers.items():
+            if _SECRET_HEADER.search(header) and is_secret(value):
+                raise Refused(
+                    f'the header {header} of provider "{name}" looks like a credential, which is never copied. '
+                    f"In {lender.path}, give it as {{env: NAME}}"
+                )
+
+
+def _record_text(wish: Wish, lender: Plan) -> str:
+    """The draft's own plan. Its schema requires every key only if that is what lets the provider enforce it."""
+    lent = settings_of(lender, *_LENT)
+    provider, _ = lender.provider_of(wish.model)
+
+    def is_enforced(plan: dict[str, Any]) -> bool:
+        return why_not_native(load(lender.root, plan).briefs[UNIT], provider) is None
+
+    asking, with_every_key = asking_plan(wish, lent), asking_plan(wish, lent, every_key=True)
+    if (lender.root / wish.record).exists() and (first := load(lender.root, wish.record).briefs.get(UNIT)):
+        asking["briefs"] = [plain(first.written[0])]  # otherwise a new release's wording would lift a halt
+    elif not is_enforced(asking) and is_enforced(with_every_key):
+        asking = with_every_key
+    return plan_text("haltline draft keeps the brief below, and writes the settings anew each time.", asking)
+
+
+def _keep(file: Path, text: str) -> None:
+    try:
+        file.parent.mkdir(exist_ok=True)
+        staged = file.with_suffix(".new")  # the workspace is locked, so no one else uses this name
+        staged.write_text(text, encoding="utf-8")
+        staged.replace(file)
+    except OSError as error:
+        raise StorageError(f"cannot write {file}: {error.strerror}") from None
+
+
+async def _ask(engine: Engine, wish: Wish, confirm: Confirm, mode: Mode) -> None:
+    (unit,) = engine.catalog.units()
+    history, inputs = engine.recorder.state.of(UNIT), engine.inputs.of(unit)
+    step = next_step(history, inputs.facts, mode)
+    if isinstance(step, Send):
+        await require_workers(engine.plan, engine.sender, [wish.model])
+        notes = [f"The model may read this workspace, in up to {unit.brief.keys.max_turns} turns. {TOOLS_NOTE}"]
+        cost = worst_cost(engine, inputs, step)
+        require_consent(confirm, Proposal(f"Ask {wish.model} for a plan", [UNIT], 1, cost, notes))
+    elif history.state == "done":
+        engine.control.notes.append("This draft was on record, so nothing was sent.")
+    elif history.state == "halted":
+        engine.control.notes.append("This draft halted before, so nothing was sent.")
+    await drive(engine, Scope(mode))
+
+
+def _text_of_done(engine: Engine, wish: Wish) -> str:
+    """The workspace may have changed since the draft was judged, so it is judged again."""
+    attempt = engine.recorder.state.of(UNIT).current
+    assert attempt and attempt.reply
+    try:
+        return sound_plan_text(engine, wish, engine.recorder.contents.verbatim_value(attempt.reply, Reply).result)
+    except Faulted as error:
+        raise Refused(
+            f"the draft on record no longer fits, since {engine.recorder.redacted(str(error))}\n"
+            f"To pay for a new one: {redo_command(wish)} && {draft_command(wish)}"
+        ) from None
+
+
+def _write_new(root: Path, wish: Wish, text: str) -> None:
+    file = root / wish.output
+    kept = "The draft is on record, so the same command with another --output costs nothing."
+    try:
+        stream = file.open("xb")
+    except OSError as error:
+        raise Refused(f"cannot write {wish.output}: {error.strerror}. {kept}") from None
+    try:
+        with stream:
+            stream.write(text.encode())
+    except OSError as error:
+        file.unlink()  # a plan that was cut short may still be valid
+        raise StorageError(f"cannot write {wish.output}: {error.strerror}. {kept}") from None

@@ -1,0 +1,95 @@
+"""`check`: what a run would send, and what it would cost. Nothing is sent or written."""
+
+import os
+from collections.abc import Iterator
+
+from haltline.briefs.plan import Brief, Plan
+from haltline.commands.checking import prompts, turns
+from haltline.commands.checking.likely import Forecast
+from haltline.commands.checking.measure import Measurer
+from haltline.commands.checking.totals import Past, Requests
+from haltline.planner.engine import confinement, preflight
+from haltline.planner.engine.sending.prices import Prices, total_cost
+from haltline.planner.inputs import prompt
+from haltline.planner.inputs.assignments import Assignments
+from haltline.planner.inputs.facts import Inputs, reading_inputs
+from haltline.protocol.results import BriefCheck, Check, Problem
+from haltline.protocol.wording import some
+from haltline.runs.storage.ledger import for_reading
+
+
+def check(plan: Plan) -> Check:
+    with for_reading(plan.root) as ledger, reading_inputs(plan, ledger) as inputs:
+        inputs.catalog.files.freeze()
+        problems = preflight.find_problems(inputs.catalog, os.environ, sends=False, every_file=True)
+        preflight.require_sound(problems)
+        assignments, prices = Assignments(plan), Prices(plan)
+        forecast = Forecast(inputs, prices)
+        briefs = [_check_brief(each, inputs, assignments, prices, forecast, problems) for each in plan.briefs.values()]
+        problems += turns.serial_warnings(inputs.catalog, {brief.id: brief.to_do or 0 for brief in briefs})
+        return Check(
+            plan.name,
+            units=sum(brief.units or 0 for brief in briefs),
+            requests=sum(brief.requests for brief in briefs),
+            cost_usd=total_cost(brief.cost_usd for brief in briefs),
+            briefs=briefs,
+            warnings=list(dict.fromkeys(problems)),
+            likely_usd=total_cost(brief.likely_usd for brief in briefs),
+            notes=[*filter(None, [confinement.description(plan)]), *_default_budget(plan, prices)],
+        )
+
+
+def _default_budget(plan: Plan, prices: Prices) -> Iterator[str]:
+    if not plan.has_default_budget:
+        return
+    yield f"The plan has an agent and no budget, so it stops at ${plan.budget.usd:g}."
+    if unpriced := sorted(str(model) for model in plan.models if prices.tariff(*model) is None):
+        yield f"That does not count {some(unpriced, 3)}, whose price is not known. To limit it too, set a budget."
+
+
+def _check_brief(
+    brief: Brief, inputs: Inputs, assignments: Assignments, prices: Prices, forecast: Forecast, warnings: list[Problem]
+) -> BriefCheck:
+    """The worst case has one request for each unit and turn, at its longest, with no retry or fallback.
+
+    What a person should know is added to `warnings`.
+    """
+    catalog, model = inputs.catalog, brief.keys.model
+    listing = catalog.listing(brief)
+    past, requests, measurer = Past(brief), Requests(brief), Measurer(inputs, assignments, prices)
+    for unit in listing.units:
+        history = catalog.state.of(unit.id)
+        is_to_do = not history.is_settled or inputs.why_stale(unit) is not None
+        past.add(unit, history, is_to_do=is_to_do)
+        if is_to_do and model and listing.known and (measure := measurer.measure(unit)):
+            requests.add(unit, measure)
+    requests.close(past.canaries)
+    warnings += measurer.warnings
+    warnings += prompts.too_long(catalog.plan, brief, requests)
+    warnings += prompts.files_not_shown(catalog, brief, requests.first_units)
+    warnings += prompts.gathered_into_rows(catalog, brief, requests.count)
+    # What tools return, and items that are not yet known, have no bound until they come.
+    is_unbounded = (brief.has_tools and requests.count) or not listing.known
+    worst = None if is_unbounded else requests.worst_usd(prices)
+    likely = forecast.of(brief, past, requests, worst)
+    output = why_not_native = None
+    if model:
+        why_not_native = prompt.why_not_native(brief, catalog.plan.provider_of(model)[0])
+        output = "prompt" if why_not_native else "native"
+    return BriefCheck(
+        brief.id,
+        model,
+        list(brief.needs),
+        units=len(listing.units) if listing.known else None,
+        to_do=past.to_do if listing.known else None,
+        output=output,
+        output_reason=why_not_native,
+        files=measurer.first_files,
+        prompt_bytes=requests.largest_bytes,
+        requests=requests.count * (brief.keys.max_turns if brief.has_tools else 1),
+        cost_usd=worst,
+        prompt=measurer.first_prompt,
+        likely_usd=likely.usd,
+        likely_basis=likely.basis,
+        batched=requests.batched.count,
+    )

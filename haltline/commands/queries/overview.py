@@ -1,0 +1,123 @@
+"""`export`, `report` and `diff`: a whole plan's record."""
+
+import time
+from collections.abc import Iterator
+from itertools import count
+
+import msgspec
+
+from haltline.commands.queries.query import PlanReader
+from haltline.commands.queries.wide import quotes_of, results
+from haltline.protocol import redact
+from haltline.protocol.digest import digest
+from haltline.protocol.faults import named
+from haltline.protocol.ids import UnitId
+from haltline.protocol.reports import ENTRIES, Description, HaltGroup, Overview, Review, Span
+from haltline.protocol.results import PlanDiff, Row, Unit, UnitDetail
+from haltline.protocol.secrets import map_texts
+from haltline.runs import evidence
+from haltline.runs.attempt import Attempt
+from haltline.runs.patch import NetChange, patch
+from haltline.runs.stats import stats
+from haltline.runs.storage.scratch import Scratch
+
+_DIFF_CHARS = 20_000  # of each diff that a report holds
+_DONE_DIFFS = 200
+
+
+def rows(reader: PlanReader) -> Iterator[Row]:
+    for unit_id, unit in reader.units():
+        item = unit.item if unit else msgspec.json.decode(reader.roster(UnitId.parse(unit_id).brief).packed(unit_id))
+        item = map_texts(item, reader.contents.secrets.seal)
+        view = reader.view(unit_id, unit)
+        quotes = quotes_of(reader, unit_id)
+        yield Row(unit_id, item, view.state, view.via, view.stale, view.fault, view.result, view.gaps, quotes)
+
+
+def overview(reader: PlanReader) -> Overview:
+    """In detail: each unit that has ever failed or is held, and the first that changed files."""
+    details: Scratch[UnitDetail] = Scratch()
+    diffs: Scratch[str] = Scratch()
+    spans: Scratch[Span] = Scratch(is_sorted=True)
+    numbers, room = count(), _DONE_DIFFS
+    for unit_id, unit in reader.units():
+        history = reader.state.of(unit_id)
+        for attempt in history.attempts:
+            if attempt.requests:  # as text, these keys sort by time
+                spans[f"{attempt.at:022.9f} {next(numbers):012}"] = _span(unit_id, attempt)
+        had_trouble = history.state == "held" or any(attempt.first_fault for attempt in history.attempts)
+        if not had_trouble:
+            if not (room and history.done and history.done.changes):
+                continue
+            room -= 1
+        details[unit_id] = reader.detail(unit_id, unit)
+        if (found := reader.diff(unit_id)) and found.diff:
+            text = found.diff.replace("\r\n", "\n")
+            diffs[unit_id] = redact.sample(text, reader.contents.secrets, size=_DIFF_CHARS)[0]
+    made = evidence.moment(time.time())
+    rates, tables = stats(reader.state, "model"), list(results(reader))
+    return Overview(made, reader.glance(), rates, reader.briefs(), spans.values(), details, diffs, tables)
+
+
+def whole_diff(reader: PlanReader) -> PlanDiff:
+    net = NetChange(reader.ledger.read(reader.name))
+    for unit_id, history in reader.state.with_work().items():
+        if history.withdrawn:  # also when a person has put its files back, and no writer has recorded that yet
+            net.withdraw(unit_id)
+    changes, notes, read = net.changes, list(reader.notes), reader.contents.sealed
+    for change in changes:
+        if change.path in net.edited_between:
+            notes.append(f"Someone else edited {change.path} between two units, and the patch holds that edit too.")
+        if any(name and digest(read(name)) != name for name in (change.before, change.after)):
+            notes.append(f"{change.path} holds a credential, which is masked here, so its part may not apply.")
+    return PlanDiff(reader.name, [change.path for change in changes], patch(changes, read), notes)
+
+
+def description(reader: PlanReader) -> Description:
+    secrets = reader.contents.secrets
+    briefs = reader.inputs.catalog.plan.briefs if reader.inputs else {}
+    tasks = {brief.id: secrets.seal(brief.task) for brief in briefs.values() if not brief.is_check}
+    found = Description(reader.glance().status, tasks)
+    halts: dict[tuple[str, str | None], list[str]] = {}
+    troubled: list[Unit] = []
+    sound: list[Unit] = []
+    for unit in reader.views():
+        found.counts["stale" if unit.stale else unit.state] += 1
+        history = reader.state.of(unit.id)
+        work = history.standing_work
+        alike = sound if unit.state == "done" and not unit.stale else troubled
+        if len(alike) < ENTRIES:
+            alike.append(unit)
+            found.files[unit.id] = [change.path for change in work.changes] if work else []
+        for key in dict.fromkeys((named(ticket.fault), ticket.closed_by) for ticket in history.tickets):
+            halts.setdefault(key, []).append(unit.id)
+        brief = briefs.get(UnitId.parse(unit.id).brief)
+        if brief and brief.keys.reviews:
+            for review in _reviews(reader, unit.id):
+                found.review_count += 1
+                if len(found.reviews) < ENTRIES:
+                    found.reviews.append(review)
+        if not work:
+            continue
+        verifies = history.attempts[work.attempt].verifies
+        if verifies and verifies[-1].exit_code == 0:
+            if unit.state == "done" and not unit.stale:
+                found.verified.setdefault(verifies[-1].command, []).append(unit.id)
+        elif work.changes:
+            found.unverified.append(unit.id)
+    found.units = [*troubled, *sound]
+    found.halts.extend(HaltGroup(fault, settled_by, units) for (fault, settled_by), units in halts.items())
+    return found
+
+
+def _reviews(reader: PlanReader, unit_id: str) -> Iterator[Review]:
+    """Each verdict that the unit gave, in order."""
+    for attempt in reader.state.of(unit_id).live_attempts:
+        if attempt.reply and (reply := reader.contents.sealed_reply(attempt.reply)).verdict:
+            yield Review(unit_id, reply.verdict == "approve", reply.summary, reply.findings or [])
+
+
+def _span(unit_id: str, attempt: Attempt) -> Span:
+    spent, last = evidence.spend([attempt]), attempt.requests[-1]
+    tokens = (spent.input_tokens or 0) + (spent.output_tokens or 0)
+    return Span(unit_id, attempt.at, last.ended or last.at, attempt.first_fault is not None, spent.cost_usd, tokens)

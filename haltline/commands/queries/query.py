@@ -1,0 +1,350 @@
+"""The answers to questions about a plan. They need only the ledger, and say more when the plan can be read too."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, Literal, get_args
+
+from msgspec import structs
+
+from haltline.briefs.expand import Unit
+from haltline.briefs.plan import Brief
+from haltline.commands.queries import halts
+from haltline.commands.queries.roster import Roster, roster_of
+from haltline.commands.queries.summary import Viewer
+from haltline.planner.inputs.facts import Inputs, UnitInputs
+from haltline.planner.inputs.feedback import authors_of, rework_standing
+from haltline.planner.inputs.listing import has_dynamic_items
+from haltline.planner.rules.advising.advice import Adviser, Circumstances, Tally
+from haltline.planner.rules.advising.cures import Cure, cures
+from haltline.planner.rules.advising.diagnosis import diagnosis, why_rework_ended
+from haltline.planner.rules.advising.plan_edits import preventions, split_by_file
+from haltline.planner.rules.rework import Standing
+from haltline.protocol import redact, results
+from haltline.protocol.errors import Refused, nearest
+from haltline.protocol.events import BatchSubmitted
+from haltline.protocol.faults import Fault
+from haltline.protocol.glance import FEW_UNITS, Glance, Summary
+from haltline.protocol.ids import UnitId
+from haltline.protocol.results import Suggestion
+from haltline.runs import diffs, evidence, tickets
+from haltline.runs.attempt import Attempt
+from haltline.runs.bodies import read_body
+from haltline.runs.contents import Contents
+from haltline.runs.index import standing as index
+from haltline.runs.index.paged import PagedState
+from haltline.runs.state import UNTOUCHED
+from haltline.runs.storage.ledger import Ledger
+
+_GOES_LIVE = "An experiment or a revision does not go in a batch: it is sent live, at the full price."
+
+
+@dataclass
+class PlanReader:
+    """A unit is given by its id together with its `Unit`, which is None if only the ledger knows of it."""
+
+    name: str
+    ledger: Ledger
+    state: PagedState
+    contents: Contents
+    inputs: Inputs | None  # None while the plan cannot be read
+    running: bool = False
+    adviser: Adviser = field(default_factory=Adviser)
+    notes: list[str] = field(default_factory=list)
+    _cures: dict[tuple[str, str], dict[str, int]] = field(default_factory=dict)
+    _glance: Glance | None = None
+    _rosters: dict[str, Roster] = field(default_factory=dict)
+    _tallies: dict[str, Tally] = field(default_factory=dict)
+    _other_models: dict[str, list[str]] = field(default_factory=dict)  # by brief
+    _for_groups: dict[tuple[str, str, str], Suggestion] | None = None
+    _batch_ids: dict[str, str] | None = None  # by label
+
+    def __post_init__(self) -> None:
+        self._viewer = Viewer(self.state, self.contents, self.inputs, self.running)
+
+    def briefs(self) -> dict[str, list[str]]:
+        """Each brief's id, and the ids that it needs."""
+        if self.inputs:
+            return {brief.id: list(brief.needs) for brief in self.inputs.catalog.plan.briefs.values()}
+        return {brief.id: brief.needs for brief in self.state.outline}
+
+    def units(self) -> Iterator[tuple[str, Unit | None]]:
+        for brief_id in self.briefs():
+            yield from self.roster(brief_id)
+
+    def roster(self, brief_id: str) -> Roster:
+        if brief_id not in self._rosters:
+            catalog = self.inputs.catalog if self.inputs else None
+            self._rosters[brief_id] = roster_of(brief_id, catalog, self.state, self.contents)
+        return self._rosters[brief_id]
+
+    def units_where(self, is_wanted: Callable[[index.Standing], bool]) -> list[tuple[str, Unit | None]]:
+        """Those of `units` that have a record, and stand so. They are in the same order."""
+        places = {brief_id: place for place, brief_id in enumerate(self.briefs())}
+        found = []
+        for unit_id, standing in self.state.units_where(lambda each: each.brief in places and is_wanted(each)):
+            if (number := self.roster(standing.brief).number(unit_id)) is not None:
+                found.append((places[standing.brief], number, standing.brief, unit_id))
+        return [(unit_id, self.roster(brief_id).unit(unit_id)) for _, _, brief_id, unit_id in sorted(found)]
+
+    def find(self, unit_id: str) -> Unit | None:
+        """Raises Refused if the plan has no such unit, and never had."""
+        brief_id, briefs = UnitId.parse(unit_id).brief, self.briefs()
+        roster = self.roster(brief_id) if brief_id in briefs else None
+        if roster and roster.number(unit_id) is not None:
+            return roster.unit(unit_id)
+        if self.state.of(unit_id) is not UNTOUCHED:
+            return None
+        known = [name for name, _ in islice(roster, 5000)] if roster else list(briefs)
+        hint = nearest(unit_id, known[:5000]) or f"some that it has: {', '.join(known[:5])}"
+        raise Refused(f'plan {self.name} has no unit "{unit_id}"; {hint}')
+
+    def view(self, unit_id: str, unit: Unit | None) -> results.Unit:
+        return self._viewer.view(unit_id, unit)
+
+    def views(self) -> Iterator[results.Unit]:
+        return (self.view(unit_id, unit) for unit_id, unit in self.units())
+
+    def glance(self) -> Glance:
+        """It is worked out once, as things stand when it is first asked for."""
+        if self._glance is None:
+            summaries = {brief_id: self._viewer.summary(brief_id, self.roster(brief_id)) for brief_id in self.briefs()}
+            briefs = {brief_id: summary for brief_id, summary in summaries.items() if summary.counts}
+            whole = Summary.of_all(briefs.values())
+            few = list(self.views()) if whole.counts.total() <= FEW_UNITS else []
+            self._glance = Glance(self._status(whole), whole, briefs, few)
+        return self._glance
+
+    def status(self) -> results.Status:
+        return structs.replace(self.glance().status, units=list(self.views()))
+
+    def plan_suggestions(self, whole: Summary) -> list[Suggestion]:
+        if self.running:
+            return []
+        for_groups = list(self._group_suggestions().values())
+        return self.adviser.for_plan(whole, for_groups, has_batches_out=bool(self.state.batches_out))
+
+    def detail(self, unit_id: str, unit: Unit | None) -> results.UnitDetail:
+        history, view = self.state.of(unit_id), self.view(unit_id, unit)
+        around = self._circumstances(unit_id, unit, is_stale=view.stale)
+        suggestions = self._suggestions(view, unit, around)
+        explained = list(self._diagnosis(unit_id, unit))
+        if any(self._goes_live(UnitId.parse(each.unit or "").brief, each) for each in suggestions):
+            explained.append(_GOES_LIVE)
+        return results.UnitDetail(
+            **structs.asdict(view),
+            place=self._place(unit_id, unit),
+            diagnosis=" ".join(explained),
+            next=list(dict.fromkeys(each.command for each in suggestions)),
+            advice=[results.Advice(each.text, each.command, each.lines) for each in suggestions],
+            cures=self._cures_for(history.open_ticket.fault) if history.open_ticket else {},
+            attempts=[
+                evidence.attempt_view(history, each, self.contents, self._batch_name) for each in history.attempts
+            ],
+            decisions=[results.Decision(d.choice, d.by, evidence.moment(at), d.note) for at, d in history.decisions],
+            prevention=self._prevention(unit, around),
+        )
+
+    def suggestions(self, view: results.Unit, unit: Unit | None) -> list[Suggestion]:
+        return self._suggestions(view, unit, self._circumstances(view.id, unit, is_stale=view.stale))
+
+    def diff(self, unit_id: str) -> results.Diff | None:
+        """What a unit has changed, or else what its kept reply would change, or a coding agent's change so far."""
+        history = self.state.of(unit_id)
+        kept, done = history.last_valid, history.done
+        unjudged = history.unjudged_work
+        if unjudged and (unjudged.worked or not (kept or done)):
+            text = diffs.unified(unjudged.worked, self.contents.sealed_text)
+            return results.Diff(unit_id, False, unjudged.number + 1, text)
+        if kept and history.state != "done" and not (done and done.attempt == kept.number):
+            changes = kept.judged.changes if kept.judged else ()
+            return results.Diff(unit_id, False, kept.number + 1, diffs.unified(changes, self.contents.sealed_text))
+        if done:
+            text = diffs.unified(done.changes, self.contents.sealed_text)
+            return results.Diff(unit_id, not history.withdrawn, done.attempt + 1, text)
+        return None
+
+    def last_request(self, unit_id: str) -> dict[str, Any]:
+        """The body of the last request of a unit's coding agent, with credentials sealed. Raises Refused."""
+        for attempt in reversed(self.state.of(unit_id).attempts):
+            for request in reversed(attempt.requests):
+                if request.sent.conversation:
+                    return read_body(request.sent.conversation, self.contents.sealed_value)
+        raise Refused(f"no coding agent has sent a request for {unit_id}. For a prompt, see: haltline check --prompts")
+
+    def queue(self) -> results.Queue:
+        waiting = self.units_where(lambda standing: standing.has_ticket and not standing.batch)
+        found = tickets.queue(((unit_id, self.state.of(unit_id)) for unit_id, _ in waiting), self.ledger)
+        commands: dict[tuple[str, str], list[str]] = {}
+        for (_, kind, cause), suggestion in self._group_suggestions().items():
+            commands.setdefault((kind, cause), []).append(suggestion.command)
+        groups = [
+            structs.replace(group, next=list(dict.fromkeys(commands.get((group.kind, group.cause), []))))
+            for group in found.groups
+        ]
+        return structs.replace(found, groups=groups)
+
+    def _suggestions(self, view: results.Unit, unit: Unit | None, around: Circumstances) -> list[Suggestion]:
+        has_left_the_plan = self.inputs and not unit
+        if view.state == "running" and not self.running:
+            return [self.adviser.collect()]
+        if view.state == "running" or has_left_the_plan:
+            return []
+        history, first = self.state.of(view.id), []
+        if unit and history.fault and (standing := self._rework(unit)):
+            first = list(self.adviser.for_rework(standing))
+        return [*first, *self.adviser.for_unit(view.id, history, around)]
+
+    def _circumstances(self, unit_id: str, unit: Unit | None, *, is_stale: bool = False) -> Circumstances:
+        history, brief_file = self.state.of(unit_id), self._place(unit_id, unit).rpartition(":")[0]
+        if not (self.inputs and unit and (history.fault or is_stale or self._viewer.owes_verify(unit))):
+            return Circumstances(brief_file=brief_file)
+        inputs, catalog, judged = self.inputs.of(unit), self.inputs.catalog, []
+        waits_for = catalog.upstream_of(unit).waits_for
+        for author in authors_of(catalog.plan, unit.brief):
+            names = catalog.own_units(unit, author.id) if author.id in unit.brief.row_needs else [author.id]
+            judged += [name for name in names if name not in waits_for]
+        if not history.fault:
+            return Circumstances(inputs.facts, brief_file, judged)
+        tally = self._tally(unit.brief)
+        ways: list[Cure] = []
+        if not (waits_for or inputs.facts.skip):
+            ways = list(cures(history, inputs.facts, self._models_for(inputs, history.fault), tally.longest_passed))
+        split = [self.contents.secrets.seal(line) for line in split_by_file(unit.brief)]
+        return Circumstances(inputs.facts, brief_file, judged, tally, ways, split)
+
+    def _tally(self, brief: Brief) -> Tally:
+        if brief.id not in self._tallies:
+            self._tallies[brief.id] = Tally() if brief.for_each is None else halts.tally(self.state, brief.id)
+        return self._tallies[brief.id]
+
+    def _models_for(self, inputs: UnitInputs, failure: Fault) -> list[str]:
+        """The other models that can take the unit. Those that cured this fault before come first."""
+        assert self.inputs
+        brief = inputs.unit.brief
+        if brief.id not in self._other_models:
+            self._other_models[brief.id] = halts.other_models(self.inputs.catalog.plan, brief)
+        models = [model for model in self._other_models[brief.id] if halts.takes_documents(inputs, model)]
+
+        def times_cured(model: str) -> int:
+            return sum(count for cure, count in self._cures_for(failure).items() if model in cure.split())
+
+        return sorted(models, key=times_cured, reverse=True)
+
+    def _group_suggestions(self) -> dict[tuple[str, str, str], Suggestion]:
+        """By brief, kind and cause, the largest group first."""
+        if self._for_groups is not None:
+            return self._for_groups
+        self._for_groups = {}
+        if self.running or not self.state.halted:
+            return self._for_groups
+        sizes: Counter[tuple[str, str, str]] = Counter()
+        key: tuple[str, str, str]
+        # The unit that has tried least speaks for the group. The command leaves out those that have had it.
+        speakers: dict[tuple[str, str, str], tuple[int, Unit]] = {}
+        for unit_id, unit in self.units_where(lambda standing: bool(standing.halt) and not standing.batch):
+            standing = self.state.standing_of(unit_id)
+            if unit and standing and standing.halt and self._tally(unit.brief).most_have_passed:
+                key, tries = (unit.brief.id, *standing.halt), standing.tries
+                sizes[key] += 1
+                if key not in speakers or tries < speakers[key][0]:
+                    speakers[key] = tries, unit
+        for key, _ in sizes.most_common():
+            _, unit = speakers[key]
+            if found := self.adviser.for_group(unit.id, self.state.of(unit.id), self._circumstances(unit.id, unit)):
+                self._for_groups[key] = found
+        return self._for_groups
+
+    def _prevention(self, unit: Unit | None, around: Circumstances) -> list[str]:
+        if not (self.inputs and unit and (failure := self.state.of(unit.id).fault)):
+            return []
+        plan, is_rare = self.inputs.catalog.plan, around.tally.most_have_passed
+        if unit.brief.for_each is None and failure.category == "logical":
+            return []  # a lone unit is better mended than given a fallback
+        return list(preventions(plan, unit.brief, failure, around.cures, is_rare=is_rare))
+
+    def _status(self, whole: Summary) -> results.Status:
+        state: Literal["done", "halted", "incomplete", "running"]
+        if self.running:
+            state = "running"
+        elif whole.is_finished:
+            state = "done"
+        elif whole.counts["halted"]:
+            state = "halted"
+        else:
+            state = "incomplete"
+        commands = [each.command for each in self.plan_suggestions(whole)]
+        notes = [*self.notes, *self._broken_items()]
+        if any(self._goes_live(brief_id, each) for (brief_id, _, _), each in self._group_suggestions().items()):
+            notes.append(_GOES_LIVE)
+        submitted = [batch.submitted for batch in self.state.batches_out.values() if batch.submitted is not None]
+        return results.Status(
+            self.name,
+            state,
+            self.state.spent.total,
+            [],
+            notes=notes,
+            next=commands,
+            batches=len(submitted),
+            batches_since=evidence.moment(min(submitted)) if submitted else None,
+            counts={word: whole.counts[word] for word in get_args(results.UnitState)},
+        )
+
+    def _batch_name(self, label: str) -> str:
+        """The provider's id, if it is on record. It is read from the ledger, since the state drops a finished batch."""
+        if self._batch_ids is None:
+            events = (event for _, _, event in self.ledger.read_some(self.name, []))
+            self._batch_ids = {event.label: event.id for event in events if isinstance(event, BatchSubmitted)}
+        return self._batch_ids.get(label, label)
+
+    def _goes_live(self, brief_id: str, suggestion: Suggestion) -> bool:
+        """Whether this advice would send requests of a batched brief outside a batch."""
+        brief = self.inputs.catalog.plan.briefs.get(brief_id) if self.inputs else None
+        return bool(brief and brief.keys.batch) and suggestion.action in ("experiment", "revise")
+
+    def _broken_items(self) -> Iterator[str]:
+        if self.inputs is None:
+            return
+        catalog = self.inputs.catalog
+        for brief in catalog.plan.briefs.values():
+            if not has_dynamic_items(brief) and (problems := catalog.listing(brief).problems):
+                yield f"The items of {brief.id} have a mistake, at {problems[0].place}. See: haltline check"
+
+    def _place(self, unit_id: str, unit: Unit | None) -> str:
+        if unit:
+            return unit.brief.file_and_line
+        brief_id = UnitId.parse(unit_id).brief
+        return next((brief.place for brief in self.state.outline if brief.id == brief_id), "")
+
+    def _diagnosis(self, unit_id: str, unit: Unit | None) -> Iterator[str]:
+        history = self.state.of(unit_id)
+        if self.inputs and not unit:
+            yield "It is no longer in the plan."
+        if history.is_in_a_batch:
+            return
+        if self.inputs and unit and history.state == "pending":
+            waits_for = self.inputs.catalog.upstream_of(unit).waits_for
+            if waits_for:
+                more = f" and {len(waits_for) - 5:,} more" if len(waits_for) > 5 else ""
+                yield f"It waits for {', '.join(waits_for[:5])}{more}."
+        if ticket := history.open_ticket:
+            yield diagnosis(ticket.fault, history.attempts[ticket.attempt])
+        standing = self._rework(unit) if unit and history.fault else None
+        if standing and (why := why_rework_ended(standing, self._last_words)):
+            yield why
+
+    def _rework(self, unit: Unit) -> Standing | None:
+        return rework_standing(self.inputs.catalog, unit) if self.inputs else None
+
+    def _last_words(self, attempt: Attempt) -> str:
+        text = attempt.last_received.sample if attempt.last_received else None
+        if attempt.verifies:
+            text = redact.sample(self.contents.sealed_text(attempt.verifies[-1].output), self.contents.secrets)[0]
+        return " ".join((text or "").split())[-300:]
+
+    def _cures_for(self, failure: Fault) -> dict[str, int]:
+        key = (failure.kind, failure.cause)
+        if key not in self._cures:
+            self._cures[key] = tickets.cures(self.ledger, *key)
+        return self._cures[key]

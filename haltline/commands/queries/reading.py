@@ -1,0 +1,111 @@
+"""Opening a workspace to read it: which plan is meant, and what a crash or a person has made of its record."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from haltline.briefs.models import ForEachKeys
+from haltline.briefs.plan import Plan
+from haltline.commands.given import load_with_inputs
+from haltline.commands.queries.query import PlanReader
+from haltline.planner.engine import recovery
+from haltline.planner.inputs.facts import Inputs
+from haltline.planner.inputs.listing import has_dynamic_items
+from haltline.planner.rules.advising.advice import Adviser
+from haltline.protocol.drafts import is_draft
+from haltline.protocol.errors import PlanError
+from haltline.protocol.ids import UnitId
+from haltline.protocol.secrets import Secrets
+from haltline.runs.contents import Contents
+from haltline.runs.index import paged
+from haltline.runs.storage.ledger import for_reading
+from haltline.workspace.read import Files
+
+DEFAULT_PLAN = "plan.yaml"
+
+
+def last_plan(root: Path) -> str:
+    with for_reading(root) as ledger:
+        paths = [path for name, path in ledger.plans().items() if path and not is_draft(name)]
+    return paths[-1] if paths else DEFAULT_PLAN
+
+
+@contextmanager
+def open_reader(root: Path, source: Plan | str | None, about: str | None = None) -> Iterator[PlanReader]:
+    """With no `source`, it is about the plan that was run last. With `about`, about that one unit of it."""
+    with for_reading(root) as ledger, ExitStack() as stack:
+        paths = ledger.plans()
+        last = _last_run(paths)
+        notes = []
+        try:
+            plan = _sound_plan(root, source or (paths[last] if last else DEFAULT_PLAN))
+        except PlanError as error:
+            plan, name = None, _recorded_name(root, source, paths)
+            if name is None:
+                raise
+            notes.append(f"The plan cannot be read now ({error.problems[0].place}), so this is its last outline.")
+        else:
+            name = plan.name if plan else last
+        assert name is not None
+
+        files = Files(root)
+        state = stack.enter_context(paged.for_reading(ledger, name))
+        running = state.unclosed and next(reversed(paths), None) == name and ledger.has_live_writer()
+        if not running:
+            recovery.close_lost(state, state.suppose, spare_workers=True)
+            if about is None or _looks_altered(about, plan, state, files):
+                recovery.hold_what_was_put_back(state, files, state.suppose)
+            if recovery.has_open_journal(state):
+                notes.append("haltline ended while changing files. They are unverified until: haltline resume")
+        if plan is None:
+            yield PlanReader(name, ledger, state, Contents(ledger, Secrets()), None, running, notes=notes)
+            return
+        inputs = Inputs.for_reading(plan, ledger, state)
+        is_the_default = name == last if last else plan.path == DEFAULT_PLAN
+        adviser = Adviser(None if is_the_default else plan.path)
+        yield PlanReader(name, ledger, state, inputs.catalog.contents, inputs, running, adviser, notes)
+
+
+def _last_run(paths: dict[str, str | None]) -> str | None:
+    """A draft is on record as a plan, but no command is about it unless it is named."""
+    return next((name for name in reversed(paths) if not is_draft(name)), None)
+
+
+def _sound_plan(root: Path, source: Plan | str | None) -> Plan | None:
+    """None if the last plan was built in Python, and so has no file. Raises PlanError."""
+    plan = load_with_inputs(root, source) if isinstance(source, str) else source
+    if plan and plan.is_broken:
+        raise PlanError(plan.problems)
+    return plan
+
+
+def _recorded_name(root: Path, source: Plan | str | None, paths: dict[str, str | None]) -> str | None:
+    """What the ledger calls a plan that cannot be read."""
+    if source is None:
+        return _last_run(paths)
+    wanted = source.path if isinstance(source, Plan) else os.path.relpath(root / source, root)
+    return next((name for name, path in reversed(paths.items()) if path == wanted), None)
+
+
+def _looks_altered(unit_id: str, plan: Plan | None, state: paged.PagedState, files: Files) -> bool:
+    """Only then does a question about one unit need a look at every file that the plan has written."""
+    behind = _briefs_behind(plan, unit_id) if plan else []
+    others = [name for name, _ in state.units_where(lambda each: each.has_work and each.brief in behind)]
+    return any(recovery.looks_altered(state.of(name), files) for name in (unit_id, *others))
+
+
+def _briefs_behind(plan: Plan, unit_id: str) -> list[str]:
+    """The briefs whose whole record it takes to say how this unit stands."""
+    brief = plan.briefs.get(UnitId.parse(unit_id).brief)
+    if brief is None:
+        return []
+    found = [brief.id] if isinstance(brief.for_each, ForEachKeys) else []
+    wanted = list(brief.needs)
+    while wanted:
+        needed = plan.briefs[wanted.pop()]
+        if needed.id not in found:
+            found.append(needed.id)
+            if has_dynamic_items(needed) or needed.follows:
+                wanted += needed.needs
+    return found

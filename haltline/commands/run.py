@@ -1,0 +1,208 @@
+"""`run` and `resume`."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from msgspec import structs
+
+from haltline.briefs.expand import Unit
+from haltline.commands.consent import Confirm, person, require_consent, worst_cost
+from haltline.commands.queries.query import PlanReader
+from haltline.commands.rounds import drive_with_rework
+from haltline.commands.select import Selection, matcher, named_units, select
+from haltline.planner.engine.landing.commits import commit_what_is_left
+from haltline.planner.engine.parts import Engine
+from haltline.planner.engine.sending.prices import total_cost
+from haltline.planner.engine.sending.workers import require_workers
+from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.listing import has_dynamic_items
+from haltline.planner.rules.schedule import Scope
+from haltline.planner.rules.step import Mode, Send
+from haltline.protocol import events as ev
+from haltline.protocol.drafts import is_draft
+from haltline.protocol.errors import Refused
+from haltline.protocol.glance import Glance
+from haltline.protocol.ids import UnitId
+from haltline.protocol.results import Proposal
+from haltline.protocol.wording import many
+from haltline.runs.state import PLAN
+
+_UNASKED = 10  # done units that may be redone with no confirmation
+IN_A_BATCH = "is in a batch. Collect it with: haltline resume, or end it with: haltline cancel"
+
+Selects = Callable[[str], bool]
+
+
+@dataclass(frozen=True)
+class Options:
+    redo_stale: bool
+    resend: bool = False
+    keep_going: bool = False
+    only: Sequence[str] = ()
+    limit: int | None = None
+    redo: Sequence[str] = ()
+    fresh: bool = False
+    confirm: Confirm = False
+    detach: bool = False
+
+
+async def run_plan(engine: Engine, options: Options) -> Glance:
+    recorder, state, control = engine.recorder, engine.recorder.state, engine.control
+    if state.is_new:
+        _announce_new_plan(engine)
+    if options.fresh and state.batches_out:
+        raise Refused(
+            "a batch is still out, and --fresh would pay for its units again. "
+            "Collect it with: haltline resume, or end it with: haltline cancel"
+        )
+    selects = _selector(engine.catalog, options.only)
+    redone = {unit.id: unit for pattern in options.redo for unit in _to_redo(engine.catalog, pattern)}
+    if not options.fresh:
+        _ask_before_redoing(engine, options, selects, redone)
+    sendable = (u for u in engine.catalog.units() if selects(u.id) and _may_be_sent(engine, u, options, redone))
+    await require_workers(engine.plan, engine.sender, (model for unit in sendable for model in unit.brief.models))
+
+    if options.fresh:
+        recorder.record(PLAN, ev.Restarted(person()))
+    for unit_id in redone:
+        recorder.record(unit_id, ev.Decided("redo", person()))
+    await commit_what_is_left(engine)
+    halted = [unit_id for units in state.halted.values() for unit_id in units if selects(unit_id)]
+    attempts_before = {unit_id: len(state.of(unit_id).attempts) for unit_id in halted}
+
+    scope = Scope(
+        Mode(options.redo_stale, options.resend), options.keep_going, selects, options.limit, detach=options.detach
+    )
+    await drive_with_rework(engine, scope, _UNASKED)
+
+    not_lifted = [
+        unit_id
+        for unit_id, count in attempts_before.items()
+        if state.of(unit_id).fault and len(state.of(unit_id).attempts) == count
+    ]
+    if returned := len(engine.outcomes.left_for_next_run):
+        again = "resume --keep-going" if state.halted and engine.plan.keys.on_halt == "stop" else "resume"
+        came_back = f"{many(returned, 'request')} came back from a batch, not run and not billed."
+        control.notes.append(f"{came_back} To send again: haltline {again}")
+    if not_lifted and not control.stopped:
+        control.notes.append(f"Nothing was sent for {many(len(not_lifted), 'unit')} whose halt is not lifted.")
+    glance = conclude(engine).glance()
+    stopped = control.stopped
+    if stopped == "streak" and glance.whole.is_finished and not glance.whole.stale:
+        stopped = None  # the streak ended with the last unit, so it kept nothing from running
+    notes = [*control.notes, *glance.status.notes]
+    status = structs.replace(glance.status, stopped=stopped, notes=notes, uncommitted=control.uncommitted)
+    return replace(glance, status=status)
+
+
+def conclude(engine: Engine) -> PlanReader:
+    """Note a plan that has finished, so that its budget starts again, and look at where things stand."""
+    recorder = engine.recorder
+    engine.catalog.list_again(*engine.plan.briefs.values())
+    recorder.commit()
+    reader = reader_of(engine)
+    if recorder.state.charged.requests and not engine.control.stopped and reader.glance().whole.is_finished:
+        recorder.record(PLAN, ev.Finished())
+        recorder.commit()
+    return reader
+
+
+def reader_of(engine: Engine) -> PlanReader:
+    recorder = engine.recorder
+    return PlanReader(engine.plan.name, recorder.ledger, recorder.state, recorder.contents, engine.inputs)
+
+
+def _announce_new_plan(engine: Engine) -> None:
+    notice = f"Starting {engine.plan.name}, a plan with no history here."
+    if others := [name for name in engine.recorder.ledger.plans() if name != engine.plan.name and not is_draft(name)]:
+        notice += f" If it was renamed, set its old name in it. This workspace has run: {', '.join(others[-5:])}"
+    engine.control.notice(notice)
+
+
+def _may_be_sent(engine: Engine, unit: Unit, options: Options, redone: dict[str, Unit]) -> bool:
+    if options.fresh or unit.id in redone:
+        return True
+    history = engine.recorder.state.of(unit.id)
+    if history.state in ("pending", "halted"):
+        return not (history.open_attempt and history.open_attempt.reply)
+    return options.redo_stale and engine.inputs.why_stale(unit) is not None
+
+
+def _selector(catalog: Catalog, only: Sequence[str]) -> Selects:
+    """Raises Refused if `--only` names nothing, or leaves out something that its units need."""
+    if not only:
+        return lambda _: True
+    for pattern in only:
+        brief = catalog.plan.briefs.get(UnitId.parse(pattern).brief)
+        if not (brief and has_dynamic_items(brief)):  # those items may be yet to come
+            named_units(catalog, Selection(pattern))
+    selects = matcher(only)
+    for brief in catalog.plan.briefs.values():
+        for name in brief.needs:
+            chosen = (unit for unit in catalog.listing(brief).units if selects(unit.id))
+            for unit in chosen if name in brief.row_needs else islice(chosen, 1):
+                for needed in catalog.own_units(unit, name):
+                    if not selects(needed) and not catalog.state.of(needed).is_settled:
+                        add = shlex.quote(needed) if name in brief.row_needs else name
+                        raise Refused(f"{unit.id} needs {needed}, which is not done. Add: --only {add}")
+    return selects
+
+
+def _to_redo(catalog: Catalog, pattern: str) -> list[Unit]:
+    def objection(unit: Unit) -> str | None:
+        state = catalog.state.of(unit.id).state
+        if catalog.state.of(unit.id).is_in_a_batch:
+            return IN_A_BATCH
+        if state == "halted":
+            return "is halted, and --redo lifts no halt. See what does with: haltline inspect"
+        return "has not been done yet" if state == "pending" else None
+
+    return select(catalog, Selection(pattern), objection)
+
+
+def _ask_before_redoing(engine: Engine, options: Options, selects: Selects, named: dict[str, Unit]) -> None:
+    units, unsure = list(named.values()), 0
+    if options.redo_stale and not engine.recorder.state.is_new:
+        stale, unsure = _stale_or_soon_stale(engine, selects, named)
+        units += stale
+    units = units[: options.limit]
+    if len(units) <= _UNASKED:
+        return
+    costs = []
+    for unit in units:
+        inputs = engine.inputs.of(unit)
+        if inputs.facts.request.model:
+            costs.append(worst_cost(engine, inputs, Send("plan", inputs.facts.request)))
+    notes = []
+    if unsure:
+        notes.append(f"{unsure:,} of them are redone only if what they need turns out different.")
+    notes.append("To finish the plan and leave done units alone: haltline resume")
+    ids = [unit.id for unit in units]
+    require_consent(options.confirm, Proposal("Redo work that is done", ids, len(ids), total_cost(costs), notes))
+
+
+def _stale_or_soon_stale(engine: Engine, selects: Selects, named: dict[str, Unit]) -> tuple[list[Unit], int]:
+    """The done units that this run may pay for again, and how many of them only follow a brief that may change."""
+    found: list[Unit] = []
+    unsure = 0
+    changing: set[str] = set()  # briefs, and the units that a later stage follows
+    followed = {name for brief in engine.plan.briefs.values() for name in brief.row_needs}
+    for brief in engine.plan.briefs.values():
+        all_follow_a_change = not changing.isdisjoint(brief.whole_needs)
+        for unit in engine.catalog.listing(brief).units:
+            if not selects(unit.id):
+                continue
+            state = engine.recorder.state.state_of(unit.id)
+            own = (unit_id for name in brief.row_needs for unit_id in engine.catalog.own_units(unit, name))
+            follows_a_change = all_follow_a_change or not changing.isdisjoint(own)
+            changed = (brief.id, unit.id) if brief.id in followed else (brief.id,)
+            if unit.id in named or state in ("pending", "halted"):
+                changing.update(changed)
+            elif state in ("done", "held") and (follows_a_change or engine.inputs.is_stale(unit)):
+                changing.update(changed)
+                if not brief.is_check:
+                    found.append(unit)
+                    unsure += 1 if follows_a_change else 0
+    return found, unsure

@@ -1,0 +1,97 @@
+"""Which items a trial sends."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from haltline.briefs.expand import Unit
+from haltline.commands.approve import why_unsendable
+from haltline.commands.select import Selection, named_units
+from haltline.commands.trial import labels
+from haltline.planner.engine.parts import Engine
+from haltline.protocol.digest import digest_of
+from haltline.protocol.errors import Refused
+from haltline.protocol.ids import UnitId
+from haltline.protocol.wording import many
+
+
+@dataclass(frozen=True)
+class Sample:
+    units: list[Unit]
+    expected: list[labels.Expectation]
+    notes: list[str]  # on what was left out, and on what makes the scores doubtful
+
+
+class _Lots:
+    """Units in the order of the draw. Only their positions are kept, in piles that are sorted when they are reached."""
+
+    def __init__(self, units: Sequence[Unit]) -> None:
+        self._units = units
+        self._piles: dict[str, array[int]] = defaultdict(lambda: array("I"))  # by how their lots begin
+        self.count = 0
+
+    def add(self, position: int, unit: Unit) -> None:
+        self._piles[_lot(unit)[:3]].append(position)
+        self.count += 1
+
+    def in_order(self) -> Iterator[Unit]:
+        for start in sorted(self._piles):
+            yield from sorted((self._units[position] for position in self._piles[start]), key=_lot)
+
+
+def draw(engine: Engine, pattern: str, size: int | None, expect: Sequence[str]) -> Sample:
+    """With no `size`, every item that has a label."""
+    units = _items(engine, pattern)
+    expected = labels.expectations(expect, units)
+    notes = []
+    lots = _Lots(units)
+    for position, unit in enumerate(units):
+        if not expected or labels.labels_of(unit, expected):
+            lots.add(position, unit)
+    if expected:
+        columns = " or ".join(f'"{each.column}"' for each in expected)
+        if not lots.count:
+            raise Refused(f"no item has a label in {columns}. Fill in the right answer for some of them")
+        if unlabelled := len(units) - lots.count:
+            notes.append(f"Left out: {many(unlabelled, 'item')} with no label in {columns}.")
+
+    chosen: list[Unit] = []
+    passed_over, example = 0, ""
+    for unit in lots.in_order():
+        if len(chosen) == size:
+            break
+        if why := why_unsendable(engine.inputs, unit):
+            passed_over += 1
+            example = example or f"{unit.id} {why}"
+        else:
+            chosen.append(unit)
+    if not chosen:
+        raise Refused(f"no item can be sent. For example, {example}")
+    if passed_over:
+        notes.append(f"Passed over: {many(passed_over, 'item')}. For example, {example}.")
+    if size and len(chosen) < size:
+        notes.append(f"The sample has only {many(len(chosen), 'item')}, since there are no more to try.")
+    notes += labels.warnings(chosen, expected)
+    return Sample(chosen, expected, [engine.recorder.redacted(note) for note in notes])
+
+
+def _items(engine: Engine, pattern: str) -> Sequence[Unit]:
+    brief = engine.plan.briefs.get(pattern)
+    units: Sequence[Unit] = engine.catalog.listing(brief).units if brief else ()
+    if not brief or not units:
+        units = named_units(engine.catalog, Selection(pattern))
+        brief = units[0].brief
+        if any(unit.brief is not brief for unit in units):
+            raise Refused(f"a trial is of one brief, such as {brief.id}")
+    if brief.for_each is None:
+        raise Refused(f'"{brief.id}" has no for_each, so it has no items for --sample or --expect')
+    if not engine.catalog.listing(brief).known:
+        why = why_unsendable(engine.inputs, units[0]) or "waits for an earlier brief"
+        raise Refused(f"the items are not known: {brief.id} {why}")
+    return units
+
+
+def _lot(unit: Unit) -> str:
+    """An item's place in the draw depends on its key alone, so other rows, and their order, do not move it."""
+    return digest_of("trial", UnitId.parse(unit.id).key)

@@ -1,0 +1,75 @@
+"""The process that reads documents, one at a time.
+
+A small file can make a parser take all memory, loop or crash, and no thread can be stopped inside a C library.
+Here the kernel enforces the limits, and only this process ends. PDFium is not thread-safe, either.
+"""
+
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from haltline.documents.document import MAX_MEMORY, MAX_SECONDS, Unreadable, broken, too_large
+from haltline.documents.jobs import Answer, Job, receive, send
+from haltline.protocol.limits import MB
+
+
+def main() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":
+        with suppress(ValueError):  # a lower limit is in force already
+            resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+    else:
+        threading.Thread(target=end_beyond, args=(MAX_MEMORY,), daemon=True).start()
+    with suppress(EOFError):  # the planner has ended
+        while True:
+            job = receive(sys.stdin.buffer, Job)
+            signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)  # its signal ends the process
+            send(sys.stdout.buffer, answer(job))
+
+
+def end_beyond(most: int) -> None:
+    """macOS does not hold a process to RLIMIT_DATA, so there this one watches its own memory."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    while resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit <= most:
+        time.sleep(0.02)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def answer(job: Job) -> Answer:
+    try:
+        return _do(job)
+    except Unreadable as error:
+        problem = error.refusal
+    except MemoryError:
+        problem = too_large("takes too much memory to read", f"{MAX_MEMORY // MB:,} MB").refusal
+    except Exception as error:  # parsers raise errors of every type on damaged files
+        problem = broken(f"is damaged ({str(error).rstrip('.')[:200] or type(error).__name__})").refusal
+    return Answer(refusal=problem)
+
+
+def _do(job: Job) -> Answer:
+    if job.kind == "pdf":
+        from haltline.documents import pdf
+
+        if job.pages:
+            return Answer(pdf=pdf.splitter.some_pages(job.data, *job.pages))
+        pdf.splitter.close()  # its memory would count against this file
+        return Answer(pdf.read(job.data))
+    if job.kind == "image":
+        from haltline.documents import image
+
+        return Answer(image.read(job.data))
+
+    from haltline.documents import slides, word
+
+    if job.kind == "docx":
+        return Answer(word.read(job.data))
+    return Answer(slides.read(job.data))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""What the planner and the reading process say to each other."""
+
+from typing import IO, TypeVar
+
+from msgspec import Struct, msgpack
+
+from haltline.documents.document import Document, Kind, Refusal
+
+LENGTH_BYTES = 8
+
+
+class Job(Struct, frozen=True):
+    kind: Kind
+    data: bytes  # empty if it is the PDF that the job before this one took pages from
+    pages: tuple[int, int] | None = None  # asks for a PDF of these pages, in place of the text
+
+
+class Answer(Struct, frozen=True):
+    document: Document | None = None
+    pdf: bytes = b""
+    refusal: Refusal | None = None
+
+
+Message = TypeVar("Message", Job, Answer)
+
+
+def send(pipe: IO[bytes], message: Job | Answer) -> None:
+    data = msgpack.encode(message)
+    pipe.write(len(data).to_bytes(LENGTH_BYTES))
+    pipe.write(data)
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes], expected: type[Message]) -> Message:
+    length = int.from_bytes(_exactly(pipe, LENGTH_BYTES))
+    return msgpack.decode(_exactly(pipe, length), type=expected)
+
+
+def _exactly(pipe: IO[bytes], count: int) -> bytes:
+    data = pipe.read(count)
+    if len(data) < count:
+        raise EOFError
+    return data

@@ -1,0 +1,115 @@
+"""What Word files and presentations share: a zip of linked XML parts, and the way that a table becomes text."""
+
+import io
+import posixpath
+import zipfile
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+from urllib.parse import unquote
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from haltline.documents.document import MAX_UNPACKED_BYTES, Unreadable, broken, encrypted, too_large
+from haltline.protocol.limits import MB
+
+COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")  # the container of both encrypted and pre-2007 files
+
+
+class Link(NamedTuple):
+    kind: str
+    part: str
+
+
+class Package:
+    def __init__(self, data: bytes, extension: str) -> None:
+        self.wrong_type = Unreadable(
+            "broken", f"is not a {extension} file, whatever its name says. Open it and save it as {extension}."
+        )
+        if data.startswith(COMPOUND_FILE) and "EncryptedPackage".encode("utf-16-le") in data:
+            raise encrypted()
+        if not data.startswith(b"PK"):
+            raise self.wrong_type
+        try:
+            self.archive = zipfile.ZipFile(io.BytesIO(data))
+        except zipfile.BadZipFile:
+            raise broken("is cut short or damaged") from None
+        self.entries = {unquote(entry.filename).lower(): entry for entry in self.archive.infolist()}
+        unpacked = sum(entry.file_size for entry in self.entries.values())  # zipfile gives no more than is declared
+        if unpacked > MAX_UNPACKED_BYTES:
+            raise too_large(f"expands to {unpacked // MB:,} MB", f"{MAX_UNPACKED_BYTES // MB} MB")
+        if any(entry.flag_bits & 1 for entry in self.entries.values()):
+            raise encrypted()
+
+    def main(self, tag: str) -> tuple[str, Element]:
+        """The name and the root of the main part, which must have this tag."""
+        for part in self.linked("", "officeDocument"):
+            root = self.xml(part)
+            if root.tag == tag:
+                return part, root
+        raise self.wrong_type
+
+    def xml(self, part: str) -> Element:
+        """A part, with no namespaces in its tags: the strict and the usual form of the standard differ in those."""
+        if part not in self.entries:
+            raise broken(f"lacks its part {part!r}")
+        with self.archive.open(self.entries[part]) as stream:
+            root = ElementTree.parse(stream).getroot()
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]
+        for choices in root.iter("AlternateContent"):  # the same content again, for older programs
+            del choices[1:]
+        return root
+
+    def links(self, part: str) -> dict[str, Link]:
+        folder, name = posixpath.split(part)
+        listing = posixpath.join(folder, "_rels", f"{name}.rels")
+        if listing not in self.entries:
+            return {}
+        links = {}
+        for link in self.xml(listing):
+            target = posixpath.normpath(posixpath.join("/", folder, unquote(link.attrib["Target"])))
+            links[link.attrib["Id"]] = Link(link.attrib["Type"].rpartition("/")[2], target.lstrip("/").lower())
+        return links
+
+    def linked(self, part: str, kind: str) -> list[str]:
+        return [link.part for link in self.links(part).values() if link.kind == kind]
+
+
+def attribute(element: Element | None, name: str) -> str | None:
+    """The attribute of this name that is in a namespace, whichever that is."""
+    if element is None:
+        return None
+    return next((value for key, value in element.items() if key.endswith("}" + name)), None)
+
+
+def outermost(element: Element, *tags: str) -> Iterator[Element]:
+    """The descendants with these tags, in order, but not those inside one another."""
+    for child in element:
+        if child.tag in tags:
+            yield child
+        else:
+            yield from outermost(child, *tags)
+
+
+def paragraphs(texts: Iterable[str]) -> str:
+    return "\n\n".join(text.strip() for text in texts if text.strip())
+
+
+def table(rows: Iterable[list[str]]) -> str:
+    """One line for each row, with bars between the cells."""
+    lines = []
+    for row in rows:
+        cells = [" ".join(cell.split()) for cell in row]
+        if any(cells):
+            lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def inner_table(rows: Iterable[list[str]]) -> str:
+    """A table inside a cell, where bars would shift the outer table's columns."""
+    return " ".join(f"[{'; '.join(row)}]" for row in rows if any(row))
+
+
+def diagram(root: Element) -> str:
+    """The words of a SmartArt diagram."""
+    return paragraphs("".join(text.text or "" for text in line.iter("t")) for line in root.iter("p"))

@@ -1,0 +1,116 @@
+"""The text of a PDF, and a PDF of some of its pages."""
+
+import ctypes
+import io
+import re
+from contextlib import closing
+from itertools import pairwise
+
+import pypdfium2 as pdfium
+from pypdfium2 import raw
+
+from haltline.documents.document import Document, Unreadable, broken, check_characters, check_pages, encrypted
+
+# Where a line ends in a hyphen, PDFium drops the line's end and puts a mark in place of the hyphen.
+HYPHEN_MARK = re.compile("[\x02\ufffe]\n?")
+# What PDFium writes differently each time that it saves.
+CREATION_DATE = re.compile(rb"/CreationDate\(D:[^)]*\)/Creator\(PDFium\)")
+FILE_ID = re.compile(rb"/ID\[<[0-9A-F]+><[0-9A-F]+>\]")
+SAME_BASELINE = 0.1  # in points
+
+
+def read(data: bytes) -> Document:
+    pages, blank_pages = [], []
+    characters = 0
+    with closing(_open(data)) as pdf:
+        check_pages(len(pdf))
+        for index in range(len(pdf)):
+            with closing(_load_page(pdf, index)) as page:
+                letters = page.get_textpage()
+                characters += letters.count_chars()
+                check_characters(characters)
+                text = _text(letters)
+                pages.append(text)
+                if not text and raw.FPDFPage_CountObjects(page):
+                    blank_pages.append(index + 1)
+    return Document("pdf", "application/pdf", pages, blank_pages=blank_pages)
+
+
+class Splitter:
+    """It keeps a PDF open, since its pieces are asked for one after another."""
+
+    def __init__(self) -> None:
+        self._whole: pdfium.PdfDocument | None = None
+
+    def some_pages(self, data: bytes, first: int, last: int) -> bytes:
+        """With no `data`, they are pages of the same PDF as last time."""
+        if data:
+            self.close()
+            self._whole = _open(data)
+        return _some_pages(self._whole, first, last)
+
+    def close(self) -> None:
+        if self._whole is not None:
+            self._whole.close()
+        self._whole = None
+
+
+splitter = Splitter()
+
+
+def _some_pages(whole: pdfium.PdfDocument, first: int, last: int) -> bytes:
+    saved = io.BytesIO()
+    with closing(pdfium.PdfDocument.new()) as part:
+        part.import_pages(whole, list(range(first - 1, min(last, len(whole)))))
+        part.save(saved)
+    # The date gives way to as many spaces, because a PDF lists the offset of each of its objects.
+    undated = CREATION_DATE.sub(lambda match: b" " * len(match[0]), saved.getvalue())
+    body, keyword, trailer = undated.rpartition(b"trailer")
+    return body + keyword + FILE_ID.sub(b"", trailer)
+
+
+def _text(letters: pdfium.PdfTextPage) -> str:
+    """PDFium also ends a line inside a table's row, before a cell of one character. Such a row is joined again."""
+    lines = letters.get_text_range(errors="replace").split("\r\n")
+    parts = [lines[0]]
+    start = 0  # of a line, in the UTF-16 units that PDFium counts
+    for before, line in pairwise(lines):
+        end = start + len(before.encode("utf-16-le")) // 2
+        start = end + len("\r\n")
+        (end_x, end_y), (start_x, start_y) = _origin(letters, end - 1), _origin(letters, start)
+        same_row = before and line and abs(start_y - end_y) < SAME_BASELINE and start_x > end_x
+        parts += [" " if same_row else "\n", line]
+    return HYPHEN_MARK.sub("-\n", "".join(parts)).strip()
+
+
+def _origin(letters: pdfium.PdfTextPage, offset: int) -> tuple[float, float]:
+    x, y = ctypes.c_double(), ctypes.c_double()
+    raw.FPDFText_GetCharOrigin(letters, raw.FPDFText_GetCharIndexFromTextIndex(letters, offset), x, y)
+    return x.value, y.value
+
+
+def _open(data: bytes) -> pdfium.PdfDocument:
+    if b"%PDF-" not in data[:1024]:
+        raise Unreadable("broken", "is not a PDF, whatever its name says. Save it as one, or correct its name.")
+    if b"%%EOF" not in data.rstrip(b"\0 \r\n")[-4096:]:  # PDFium would show what is left as if it were all
+        raise broken("is cut short")
+    try:
+        pdf = pdfium.PdfDocument(data)
+    except pdfium.PdfiumError as error:
+        if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
+            raise encrypted() from None
+        raise broken("is damaged, or has no pages") from None
+    if raw.FPDF_GetSecurityHandlerRevision(pdf) != -1:  # it opens with no password, but providers refuse it
+        pdf.close()
+        raise encrypted()
+    pdf.init_forms()
+    return pdf
+
+
+def _load_page(pdf: pdfium.PdfDocument, index: int) -> pdfium.PdfPage:
+    """The page, with what was typed into its form fields or on top of it made part of its text."""
+    page = pdf[index]
+    if raw.FPDFPage_GetAnnotCount(page) and raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY) == raw.FLATTEN_SUCCESS:
+        page.close()
+        return pdf[index]
+    return page

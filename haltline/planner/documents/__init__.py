@@ -1,7 +1,0 @@
-"""What is in a PDF, an image, a Word file or a presentation, and where to cut a long text."""
-
-from haltline.planner.documents.cutting import cut
-from haltline.planner.documents.document import Document, Kind, kind_of
-from haltline.planner.documents.reading import missing, pdf_pages, read
-
-__all__ = ["Document", "Kind", "cut", "kind_of", "missing", "pdf_pages", "read"]

@@ -1,0 +1,237 @@
+"""Reading the workspace: nothing outside it, and nothing of .git, .haltline or the env_file, even by a link."""
+
+import os
+import stat
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from haltline.protocol import limits, paths
+from haltline.protocol.digest import digest
+from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.faults import Faulted
+from haltline.protocol.globs import matches
+from haltline.workspace.dotenvs import DotEnvs
+from haltline.workspace.walks import STAGED as STAGED
+from haltline.workspace.walks import Reach, Walk, Walker
+
+
+class Found(NamedTuple):
+    files: list[str]
+    passed_over: list[str]  # a sentence for each folder that cannot be read, and each name that cannot be sent
+
+
+class Stamp(NamedTuple):
+    """What changes when a file is written or replaced."""
+
+    inode: int
+    size: int
+    modified: int
+    changed: int
+
+
+class Files:
+    """Trouble on this machine, such as a lack of descriptors, says nothing about a file, and is raised as it is."""
+
+    def __init__(
+        self, root: Path, env_file: str | None = None, named: Collection[str] = (), *, asks_git: bool = True
+    ) -> None:
+        """The plan's `env_file` is neither listed, read nor written, under any name. It has `named` these paths."""
+        self.root = root.resolve()
+        self.version = 0  # what was read under an earlier version may be out of date
+        self._walker = Walker(self.root, asks_git=asks_git)
+        self.env_file, self._named = env_file, named
+        self._dotenvs = DotEnvs(self.root)
+
+    @cached_property
+    def without_git(self) -> "Files":
+        """The workspace as release 1.0.0 listed it, by its .gitignore files alone. Only to compare with its records."""
+        return Files(self.root, self.env_file, self._named, asks_git=False)
+
+    def freeze(self) -> None:
+        """For a command that takes one look: each folder is listed once, however long that look takes."""
+        self._walker.is_frozen = True
+
+    def require_git(self) -> None:
+        """Raises Faulted if the workspace is in a repository for which git cannot say what is ignored."""
+        self._walker.require_git()
+
+    def note_change(self) -> None:
+        self.version += 1
+        if "without_git" in vars(self):
+            self.without_git.note_change()
+
+    def real(self, path: str) -> str | None:
+        """Where a path leads, or None if no unit may go there."""
+        found = Path(os.path.realpath(self.root / path))
+        if not found.is_relative_to(self.root):
+            return None
+        inside = found.relative_to(self.root).as_posix()
+        return None if paths.objection(inside) or self.is_env_file(inside) else inside
+
+    def is_env_file(self, path: str) -> bool:
+        if self.env_file is None:
+            return False
+        place, hidden = self.root / path, self.root / self.env_file
+        try:
+            return place.samefile(hidden)
+        except OSError as error:
+            if is_machine_trouble(error):
+                raise
+            return os.path.realpath(place) == os.path.realpath(hidden)  # nor may a unit create it
+
+    def is_withheld(self, path: str) -> bool:
+        """This tells whether a path is a private .env file, which is shown only if the plan names that very file."""
+        return path not in self._named and self._dotenvs.is_private(path)
+
+    def withheld(self) -> list[str]:
+        """This returns all the files that no model and no confined command may read."""
+        found = [path for path in self._dotenvs.find() if path not in self._named]
+        return [*found, self.env_file] if self.env_file and self.env_file not in found else found
+
+    def secrets_in(self, withheld: Sequence[str]) -> list[tuple[str, str]]:
+        return list(self._dotenvs.secrets_in(withheld))
+
+    def variables_in(self, dotenv: str) -> set[str]:
+        return self._dotenvs.variables_in(dotenv)
+
+    def is_direct(self, path: str) -> bool:
+        """Writing never goes through a link, which could name a file that was not allowed."""
+        return self.real(path) == path.rstrip("/")
+
+    def read(self, path: str, most: int | None = limits.SHOWN_BYTES) -> bytes | None:
+        """None if there is no such file. Raises Faulted if it is there and cannot be read."""
+        if (real := self.real(path)) is None:
+            if self.is_env_file(path):
+                raise Faulted("bad_input", "credential", f"{path} is the plan's env_file, which no model is shown")
+            raise Faulted("bad_input", "link", f"{path} is a link that leads outside the workspace, or into .git")
+        try:
+            found = (self.root / real).stat()
+            if not stat.S_ISREG(found.st_mode):
+                hint = f'; for a folder, write "{path}/"' if stat.S_ISDIR(found.st_mode) else ""
+                raise Faulted("bad_input", "not_a_file", f"{path} is not a file{hint}")
+            if most and found.st_size > most:
+                raise Faulted("bad_input", "too_large", f"{path} is larger than the limit of {most // limits.MB} MB")
+            return (self.root / real).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            if is_machine_trouble(error):
+                raise
+            raise Faulted("bad_input", "unreadable", f"{path} cannot be read: {error.strerror}") from None
+
+    def digest(self, path: str) -> str | None:
+        """None if there is no such file; "?" if something is there that is not a plain, readable file."""
+        try:
+            if not self.is_direct(path):
+                return "?"
+            data = self.read(path, None)
+        except Faulted:
+            return "?"
+        return None if data is None else digest(data)
+
+    def stamp(self, path: str) -> Stamp | None:
+        try:
+            found = (self.root / path).stat()
+        except OSError as error:
+            if is_machine_trouble(error):
+                raise
+            return None
+        return Stamp(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+    def mode(self, path: str) -> int | None:
+        try:
+            return stat.S_IMODE((self.root / path).stat().st_mode)
+        except OSError as error:
+            if is_machine_trouble(error):
+                raise
+            return None
+
+    def allowed_by(self, entry: str) -> list[str]:
+        """The files of an entry of allowed_files: itself, or all that are below it at this moment."""
+        return self.find_allowed(entry).files
+
+    def find_allowed(self, entry: str) -> Found:
+        return self._below(Reach(entry), None, fresh=True) if entry.endswith("/") else Found([entry], [])
+
+    def matching(self, pattern: str) -> list[str]:
+        return self.find(pattern).files
+
+    def find(self, pattern: str, *, fresh: bool = False) -> Found:
+        """What a path, a folder or a glob names, in order. A glob skips ignored folders, but not files that it names.
+
+        Unless it is to be `fresh`, the answer may miss what a person did in the last moment. Raises Faulted.
+        """
+        if not paths.is_glob(pattern):
+            if self.is_folder(pattern):
+                return self._below(Reach(pattern.rstrip("/") + "/"), None, fresh=fresh)
+            return Found([pattern] if self.may_exist(pattern) else [], [])
+        folder, name = paths.fixed_part(pattern), pattern.rpartition("/")[2]
+        depth = None
+        if name and "**" not in pattern:
+            depth = pattern.count("/") - folder.removeprefix("./").count("/")
+        return self._below(Reach(folder, bool(name.strip("*")), depth), pattern, fresh=fresh)
+
+    def is_folder(self, path: str) -> bool:
+        try:
+            return (self.root / path).is_dir()
+        except OSError as error:
+            if is_machine_trouble(error):
+                raise
+            return False
+
+    def may_exist(self, path: str) -> bool:
+        """Also true behind a folder that cannot be entered, so that reading the file says what is wrong."""
+        try:
+            os.lstat(self.root / path)
+        except OSError as error:
+            if is_machine_trouble(error):
+                raise
+            return isinstance(error, PermissionError)
+        return True
+
+    def is_ignored(self, path: str, named: Sequence[str]) -> bool:
+        """Whether `find` would pass over this file, starting from the nearest of these folders."""
+        if path in named and not path.endswith("/"):
+            return False
+        return self._walker.is_ignored(path, list(named))
+
+    def _below(self, reach: Reach, glob: str | None, *, fresh: bool) -> Found:
+        if (real := self.real(reach.folder)) is None:
+            return Found([], [])
+        spelled, walked = reach.folder.removeprefix("./"), f"{real}/".removeprefix("./")
+        walk = self._walker.walk(reach._replace(folder=walked), self.version, fresh=fresh)
+        if spelled != walked:  # the folder is a link, and its files go by the name that the plan gave
+            respelled = [spelled + path.removeprefix(walked) for path in walk.files]
+            walk = Walk(respelled, walk.unreadable, walk.misnamed)
+        passed_over = [f"the folder {path} cannot be read ({why})" for path, why in walk.unreadable.items()]
+        for path in walk.misnamed:
+            if glob is None or path.endswith("/") or matches(glob, path):
+                passed_over.append(f"{path!a} has a name that cannot be sent")
+        listed = self._without_env_file(list(walk.index.matching(glob) if glob else walk.files))
+        return Found([path for path in listed if not self.is_withheld(path)], passed_over)
+
+    def _without_env_file(self, listed: list[str]) -> list[str]:
+        if self.env_file is None:
+            return listed
+        hidden = Path(os.path.realpath(self.root / self.env_file))
+        # A walk leaves out symbolic links, so only a hard link could give it another name.
+        has_other_names = hidden.is_file() and hidden.stat().st_nlink > 1
+        name = hidden.name.casefold()
+        suspects = [path for path in listed if has_other_names or path.casefold().endswith(name)]
+        found = {path for path in suspects if self.is_env_file(path)}
+        return [path for path in listed if path not in found]
+
+
+def staged_path(path: str) -> Path:
+    """Where a file's new version waits, beside it, until it is renamed into place."""
+    return Path(path).with_name(f".{digest(path.encode())[:12]}{STAGED}")
+
+
+def as_text(data: bytes) -> str | None:
+    """None unless the bytes can be turned into text and back without loss."""
+    try:
+        return None if b"\0" in data else data.decode()
+    except UnicodeDecodeError:
+        return None

@@ -1,0 +1,198 @@
+"""The back end of Linux namespaces, on any bubblewrap from 0.6.
+
+The command gets a root folder of its own, with only what its view shows, and its own processes and loopback. From
+version 0.11 bubblewrap mounts the overlays too. For an older one they are mounted beforehand, under `unshare`.
+"""
+
+import os
+import shlex
+import shutil
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from haltline.protocol.config import Sandbox
+from haltline.protocol.digest import digest
+from haltline.runs.storage.ledger import HOME
+from haltline.workspace.sandbox.environment import may_download
+from haltline.workspace.sandbox.setup import Setup, home_of, link_into_home, temporary_of
+from haltline.workspace.sandbox.view import View, outer_git_folder
+from haltline.workspace.trees.tree import Tree
+
+
+class Way(NamedTuple):
+    """How namespaces are made on this system."""
+
+    bubblewrap: str
+    as_root: bool  # with no user namespace, in which root could not write another user's files
+    mounter: Literal["bubblewrap", "unshare"] | None  # of overlays
+
+
+def ways(bubblewrap: str) -> Iterator[Way]:
+    """This gives those that may work, the best first."""
+    for mounter in ("bubblewrap", "unshare", None):
+        for as_root in (True, False) if os.geteuid() == 0 else (False,):
+            yield Way(bubblewrap, as_root, mounter)
+
+
+def only_a_copy(way: Way, tree: Tree) -> Setup:
+    """This confines nothing. The command sees the machine as it is, with the overlay at the workspace's path."""
+    mounts = _Mounts(way, tree.folder)
+    mounts.overlay(tree.root, tree.layers, tree.files)
+    if git_folder := outer_git_folder(tree.root):
+        (tree.folder / "git").mkdir(exist_ok=True)
+        mounts.overlay(git_folder, [git_folder], tree.folder / "git")
+    return Setup(tree.root, mounts.command(["--dev-bind", "/", "/"], tree.root))
+
+
+def confined(way: Way, tree: Tree, view: View, sandbox: Sandbox) -> Setup:
+    mounts, setup = _Mounts(way, tree.folder), Setup(tree.root)
+    mounts.at[Path("/dev")], mounts.at[Path("/proc")] = ["--dev", "/dev"], ["--proc", "/proc"]
+    for folder in ("/run", "/var/tmp"):
+        mounts.at[Path(folder)] = ["--dir", folder]
+    mounts.bind(temporary_of(tree), Path("/tmp"))
+    mounts.bind(home_of(tree), home_of(tree))
+    setup.env = {"HOME": str(view.home), "TMPDIR": "/tmp"}
+    if view.home.is_relative_to(tree.root) or view.home in view.shown or view.home == Path("/"):
+        setup.env["HOME"] = link_into_home(tree, view, view.shown | view.caches)["HOME"]
+    else:
+        mounts.bind(home_of(tree), view.home)
+    for place in view.shown:
+        mounts.bind(place, place, "--ro-bind")
+    setup.env |= _mount_caches(mounts, tree, view, sandbox)
+    _mount_workspace(mounts, tree)
+    for place in {*view.hidden, *_sockets()}:
+        if view.shows(place.parent) and not place.is_relative_to(tree.root):
+            mounts.hide(place)
+    for link, target in view.links.items():
+        if not view.shows(link.parent) and link.parts[1] not in ("proc", "dev"):
+            mounts.at.setdefault(link, ["--symlink", target, str(link)])
+
+    options = ["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--die-with-parent", "--cap-drop", "ALL"]
+    if os.geteuid() == 0:  # without these, root could not even write the files that it has to work on
+        options += ["--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_FOWNER"]
+    if not sandbox.has_whole_network:
+        options.append("--unshare-net")
+        _open_doors(setup, mounts, sandbox)
+        if any(port < 1024 for _, port in setup.doors):
+            options += ["--cap-add", "CAP_NET_BIND_SERVICE"]
+    setup.prefix = mounts.command(options, tree.root)
+    return setup
+
+
+def _mount_workspace(mounts: "_Mounts", tree: Tree) -> None:
+    root = tree.root
+    if tree.layers:
+        mounts.overlay(root, tree.layers, tree.files)
+        return
+    mounts.bind(tree.files, root)
+    if tree.files == root:  # a copy simply lacks these
+        if (root / ".git").exists() and not (root / ".git").is_symlink():
+            mounts.bind(root / ".git", root / ".git", "--ro-bind")
+        for place in (Path(os.path.realpath(root / path)) for path in (HOME, *tree.withheld)):
+            if place.is_relative_to(root):
+                mounts.hide(place)
+
+
+def _mount_caches(mounts: "_Mounts", tree: Tree, view: View, sandbox: Sandbox) -> dict[str, str]:
+    """This returns the variables with which the tools cope, if their caches cannot be made writable."""
+    for place in sorted(view.caches):
+        name = digest(os.fsencode(place))[:12]
+        candidates = [tree.earlier_caches / name, place] if tree.earlier_caches else [place]
+        layers, top = [layer for layer in candidates if layer.is_dir()], tree.caches / name
+        if layers and mounts.way.mounter:
+            top.mkdir(parents=True, exist_ok=True)
+            mounts.overlay(place, layers, top)
+        elif may_download(sandbox) and place.name != ".git" and (layers or not view.shows(place.parent)):
+            top.mkdir(parents=True, exist_ok=True)
+            mounts.bind(top, place)
+        elif layers and place.name != "uv":  # uv does not start on a cache that it cannot write
+            mounts.bind(place, place, "--ro-bind")
+    return {} if mounts.way.mounter or may_download(sandbox) else {"UV_NO_SYNC": "1"}
+
+
+def _open_doors(setup: Setup, mounts: "_Mounts", sandbox: Sandbox) -> None:
+    """A named port is found at the same address inside. So is a host with a port, for clients that know no proxy."""
+    addresses: dict[str, str] = {}
+    for each in sandbox.destinations:
+        if each.port and each.is_local:
+            setup.doors |= {("127.0.0.1", each.port): each, ("::1", each.port): each}
+        elif each.port and each.host[-1].isalpha() and not each.host.startswith("*"):
+            address = addresses.setdefault(each.host, f"127.1.{len(addresses) // 250}.{len(addresses) % 250 + 1}")
+            setup.doors[address, each.port] = each
+    if addresses:
+        hosts = mounts.folder / "hosts"
+        lines = ["127.0.0.1 localhost", "::1 localhost", *(f"{address} {host}" for host, address in addresses.items())]
+        hosts.write_text("\n".join(lines) + "\n", encoding="ascii")
+        mounts.bind(hosts, Path(os.path.realpath("/etc/hosts")), "--ro-bind")
+
+
+def _sockets() -> Iterator[Path]:
+    """A read-only mount does not stop anyone from connecting to a socket in it."""
+    with suppress(FileNotFoundError, PermissionError):
+        for line in Path("/proc/net/unix").read_bytes().splitlines():
+            if (path := line.split(maxsplit=7)[-1]).startswith(b"/"):
+                yield Path(os.path.realpath(os.fsdecode(path)))
+
+
+class _Mounts:
+    """They are made from the outside in, so the one that is nearest to a path decides what is there."""
+
+    def __init__(self, way: Way, folder: Path) -> None:
+        self.way, self.folder = way, folder
+        self.at: dict[Path, list[str]] = {}
+        self._beforehand: list[str] = []
+
+    def bind(self, source: Path, place: Path, option: str = "--bind") -> None:
+        self.at[place] = [option, str(source), str(place)]
+
+    def hide(self, place: Path) -> None:
+        with suppress(OSError):
+            mode = place.lstat().st_mode
+            if stat.S_ISDIR(mode):
+                self.at[place] = ["--tmpfs", str(place)]
+            elif not stat.S_ISLNK(mode):
+                (self.folder / "empty").touch()
+                self.bind(self.folder / "empty", place, "--ro-bind")
+
+    def overlay(self, place: Path, layers: Sequence[Path], top: Path) -> None:
+        own = self.folder / "mounts" / digest(os.fsencode(place))[:12]
+        (own / "work").mkdir(parents=True, exist_ok=True)
+        if self.way.mounter == "bubblewrap":
+            below = [word for layer in reversed(layers) for word in ("--overlay-src", str(layer))]
+            self.at[place] = [*below, "--overlay", str(top), str(own / "work"), str(place)]
+            return
+        # A path in a mount's options may hold no comma or colon, so each folder is named by a link with a plain name.
+        (own / "merged").mkdir(exist_ok=True)
+        for name, folder in (("top", top), *((str(number), layer) for number, layer in enumerate(layers))):
+            with suppress(FileExistsError):
+                (own / name).symlink_to(folder)
+        lower = ":".join(map(str, range(len(layers))))
+        options = f"lowerdir={lower},upperdir=top,workdir=work,userxattr"
+        self._beforehand += [
+            f"cd {shlex.quote(str(own))}",
+            f"{_program('mount')} -n -t overlay -o {options} none merged",
+        ]
+        self.bind(own / "merged", place)
+
+    def command(self, options: list[str], start_in: Path) -> list[str]:
+        argv = [self.way.bubblewrap]
+        if not self.way.as_root:
+            argv += ["--unshare-user", "--uid", str(os.geteuid()), "--gid", str(os.getegid())]
+        argv += [
+            *options,
+            *(word for place in sorted(self.at) for word in self.at[place]),
+            "--chdir",
+            str(start_in),
+            "--",
+        ]
+        if not self._beforehand:
+            return argv
+        enter = [_program("unshare"), "--mount", *([] if self.way.as_root else ["--map-root-user"])]
+        return [*enter, "/bin/sh", "-ec", "; ".join([*self._beforehand, 'exec "$@"']), "sh", *argv]
+
+
+def _program(name: str) -> str:
+    return shutil.which(name, path=os.defpath) or name

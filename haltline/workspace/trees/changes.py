@@ -1,0 +1,183 @@
+"""What a command did to a tree. Only this file knows what becomes of links, modes and large files."""
+
+import os
+import stat
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from haltline.protocol import paths
+from haltline.protocol.digest import digest
+from haltline.protocol.events import Change
+from haltline.protocol.faults import Faulted
+from haltline.protocol.limits import MB
+from haltline.workspace.read import Files
+from haltline.workspace.trees.scan import Entry, Scan, Scope, opened
+from haltline.workspace.trees.tree import Stamp, Tree
+
+LARGEST_FILE = 20 * MB
+_TICK = 50_000_000  # nanoseconds in which a second write may leave a file's times as they were
+
+
+class Room(NamedTuple):
+    """How much is recorded. Strays have their own, so that they cannot crowd out the work."""
+
+    files: int
+    size: int
+
+
+FOR_ALLOWED, FOR_STRAYS = Room(5000, 200 * MB), Room(200, 20 * MB)
+
+
+@dataclass
+class Reading:
+    changes: list[Change] = field(default_factory=list)
+    objection: Faulted | None = None  # to the first thing that had to be left out
+    left_out: list[str] = field(default_factory=list)  # what differs, and is not among the changes
+    unread: list[str] = field(default_factory=list)  # files and folders that could not be looked at
+    ignored: list[str] = field(default_factory=list)  # the changed files that git ignores
+    edited_meanwhile: list[str] = field(default_factory=list)  # those that a person has changed too
+    packages: list[str] = field(default_factory=list)  # folders such as node_modules that were written to
+
+
+class ChangeReader:
+    """It can read again and again while the command runs. One thread at a time may use it."""
+
+    def __init__(self, tree: Tree, files: Files, scope: Scope, seen: Mapping[str, str] | None = None) -> None:
+        """`seen` has the digests of files that are known to have stood there, whatever a person has done since."""
+        self.unstored: dict[str, bytes] = {}  # contents that the changes name, for the caller to store and clear
+        self._tree, self._files, self._scope, self._seen = tree, files, scope, seen or {}
+        self._scan = Scan(tree, files, scope, self._object_to)
+        self._reading, self._is_last = Reading(), False
+        self._known: dict[str, tuple[Stamp | None, Change | None]] = {}
+
+    def read(self, *, is_last: bool = True) -> Reading:
+        reading = self._reading = Reading()
+        self._is_last = is_last
+        if is_last:
+            self._known.clear()  # a write through a memory map may have left no trace in a file's times
+        left = {True: FOR_ALLOWED, False: FOR_STRAYS}
+        for entry in self._scan.entries():
+            with self._scan.despite_trouble(entry.path):
+                is_allowed = self._scope.allows(entry.path) and not entry.is_ignored
+                room, size = left[is_allowed], entry.found.size if entry.found else 0
+                if room.files <= 0 or room.size <= 0:
+                    if self._change_at(entry, keeps=False):
+                        raise self._too_much(entry.path, is_allowed=is_allowed)
+                elif change := self._cached_change_at(entry):
+                    reading.changes.append(change)
+                    reading.ignored += [entry.path] if entry.is_ignored else []
+                    left[is_allowed] = Room(room.files - 1, room.size - size)
+        reading.changes.sort(key=lambda change: change.path)
+        reading.packages = self._scan.packages
+        return reading
+
+    def _object_to(self, path: str, objection: Faulted) -> None:
+        if objection.fault.cause in ("unreadable", "git"):
+            self._reading.unread += [path, f"{path}/"]
+        self._reading.left_out.append(path)
+        self._reading.objection = self._reading.objection or objection
+
+    def _cached_change_at(self, entry: Entry) -> Change | None:
+        if entry.path in self._known and self._known[entry.path][0] == entry.found:
+            return self._known[entry.path][1]
+        is_settled = entry.found is None or time.time_ns() - entry.found.changed > _TICK
+        change = self._change_at(entry, keeps=True)
+        if is_settled:
+            self._known[entry.path] = entry.found, change
+        return change
+
+    def _change_at(self, entry: Entry, *, keeps: bool) -> Change | None:
+        path, found, was = entry.path, entry.found, self._tree.before(entry.path)
+        if was is None and self._files.is_env_file(path):
+            return None
+        if was and stat.S_ISDIR(was.mode):
+            was = None
+        if objection := self._unrecordable(entry, was):
+            if self._is_as_it_was(entry, was):
+                return None
+            raise objection
+        data = _content(entry, LARGEST_FILE) if found else None
+        old = None if path in self._seen else self._original(path, was, data)
+        before = self._seen.get(path) or (None if old is None else digest(old))
+        after = None if data is None else digest(data)
+        owner = was if before and was else found
+        mode = owner.mode & 0o777 if owner else None
+        change = Change(path, before, after, mode, self._new_mode(path, was, found) if before else None)
+        if change.is_empty:
+            return None
+        if keeps:
+            self.unstored |= {name: each for name, each in ((before, old), (after, data)) if name and each is not None}
+        return change
+
+    def _original(self, path: str, was: Stamp | None, data: bytes | None) -> bytes | None:
+        """The tree keeps the file as it was when the command first touched it, since the real one may change."""
+        if was is None:
+            return None
+        old = self._tree.content_before(path)
+        if old != data and (data is None or self._scope.allows(path)) and self._tree.was_edited_meanwhile(path):
+            self._reading.edited_meanwhile.append(path)
+            return None  # the command may never have seen this version, and its own must not land over it
+        if not self._is_last:  # the last reading must also work on a disk that the copy has filled
+            self._tree.keep_original(path, old)
+        return old
+
+    def _new_mode(self, path: str, was: Stamp | None, found: Stamp | None) -> int | None:
+        """Outside the allowed files only the executable bit counts, since an editor may well reset the others."""
+        if was is None or found is None:
+            return None
+        counted = 0o777 if self._scope.allows(path) else stat.S_IXUSR
+        return found.mode & 0o777 if (was.mode ^ found.mode) & counted else None
+
+    def _is_as_it_was(self, entry: Entry, was: Stamp | None) -> bool:
+        found = entry.found
+        if found is None or was is None:
+            return found is None and was is None
+        if stat.S_IFMT(found.mode) != stat.S_IFMT(was.mode) or found.size != was.size:
+            return False
+        if stat.S_ISLNK(found.mode):
+            target = os.readlink(Path(entry.path).name, dir_fd=entry.folder)
+            return os.fsencode(target) == self._tree.content_before(entry.path)
+        return not stat.S_ISREG(found.mode) or _content(entry, was.size + 1) == self._tree.content_before(entry.path)
+
+    def _unrecordable(self, entry: Entry, was: Stamp | None) -> Faulted | None:
+        path, doer = entry.path, self._scope.doer
+        if why := paths.objection(path):
+            return Faulted("out_of_scope", "path", f"{doer} changed {path!a}, whose name {why}")
+        if path.encode(errors="replace").decode() != path:
+            return Faulted("out_of_scope", "path", f"{doer} changed {path!a}, whose name is not UTF-8")
+        for each in filter(None, (entry.found, was)):
+            if not stat.S_ISREG(each.mode):
+                return Faulted(
+                    "out_of_scope", "link", f"{doer} made, changed or removed {path}, a link or special file"
+                )
+            if each.size > LARGEST_FILE:
+                message = f"{doer} changed {path}, which is larger than the limit of {LARGEST_FILE // MB} MB"
+                return Faulted("bad_edit", "too_large", f"{message}. If it is not wanted, have git ignore it")
+        return None
+
+    def _too_much(self, path: str, *, is_allowed: bool) -> Faulted:
+        room, doer = FOR_ALLOWED if is_allowed else FOR_STRAYS, self._scope.doer
+        amount = f"more than {room.files:,} files or {room.size // MB} MB"
+        rest = f"and those from {path} on were not kept"
+        if is_allowed:
+            return Faulted(
+                "bad_edit",
+                "too_large",
+                f"{doer} changed {amount}, {rest}. If they are not wanted, have git ignore them",
+            )
+        if self._scope.allows(path):
+            return Faulted("out_of_scope", "path", f"{doer} wrote {amount} that git ignores, {rest}")
+        message = f"{doer} changed {amount} outside its allowed files, {rest}"
+        return Faulted("out_of_scope", "path", f"{message}. If they are not wanted, have git ignore them")
+
+
+def in_order(changes: Iterable[Change]) -> tuple[Change, ...]:
+    return tuple(sorted(changes, key=lambda change: change.path))
+
+
+def _content(entry: Entry, most: int) -> bytes:
+    with opened(Path(entry.path).name, entry.folder) as handle, open(handle, "rb", closefd=False) as stream:
+        return stream.read(most) or b""
