@@ -111,7 +111,7 @@ class Measures:
         if plans:
             self.questions(small, plans[-1])
             self.listings(plans[-1])
-            self.idle_resume(plans[-1])
+            self.idle_resume(small, plans[-1])
             self.decisions(small, plans[-1])
         # A plan at the limit is refused when it gains a row.
         if with_room := [plan for plan in plans if plan.units + 2 <= limits.UNITS]:
@@ -173,18 +173,24 @@ class Measures:
         self.compare("resolve --done", small, large, done, 3)
 
     def listings(self, plan):
-        for words in (["status", "--json"], ["export"]):
+        for words in (["status", "--json"], ["export"], ["export", "--wide"]):
             measure = f"{' '.join(words)} at {plan.units:,}"
             with self.apart(measure):
-                measured = plan.command(*words, says=f"row:{plan.units - 1}")
+                last_row = f'"id":{plan.units - 1},' if "--wide" in words else f"row:{plan.units - 1}"
+                measured = plan.command(*words, says=last_row)
                 printed = size_of(plan.output) / 1e6
                 show(measure, f"{measured.wall:.1f} s, {measured.megabytes:.0f} MB, for {printed:,.0f} MB of output")
+                show(f"CPU of {measure}, over that of the run", f"{measured.cpu / plan.ran.cpu:.3f}")
 
-    def idle_resume(self, plan):
-        measure = f"resume with nothing to send, at {plan.units:,}"
+    def idle_resume(self, small, large):
+        def resume(plan, _=None):
+            return plan.command("resume", says="halted")
+
+        measure = f"resume with nothing to send, at {large.units:,}"
         with self.apart(measure):
-            measured = plan.command("resume", says="halted")
+            measured = resume(large)
             show(measure, f"{measured.wall:.1f} s, {measured.megabytes:.0f} MB")
+        self.compare("resume with nothing to send", small, large, resume, self.repeats)
 
     def new_rows(self, plan):
         for where, add in (("at the end", plan.append_row), ("at the top", plan.insert_row)):

@@ -15,6 +15,7 @@ from aiohttp import web
 from job import TROUBLE
 
 MARK = "left-as-evidence"
+WRONG_LABEL, FINDING = "gardening", "This ticket is about a payment."
 counted = 0
 agent_times = {"first": 0, "last": 0}
 
@@ -40,6 +41,18 @@ buckets = {}
 timed_out = set()
 
 
+def reviewed_reply(body):
+    """The reviewer rejects each first label, and its author mends the label when it is shown the finding."""
+    shown = json.dumps(body["messages"])
+    if "verdict" in str(body.get("system")):
+        if WRONG_LABEL in shown:
+            return {"summary": "Read the label.", "verdict": "reject", "findings": [FINDING], "blocked": None}
+        return {"summary": "Read the label.", "verdict": "approve", "findings": [], "blocked": None}
+    category = "billing" if FINDING in shown else WRONG_LABEL
+    result = {"category": category, "urgent": False, "reason": "The customer was charged twice."}
+    return {"summary": "Classified the ticket.", "result": result}
+
+
 def content(body, mode):
     """The reply's one block, and its stop reason.
 
@@ -55,6 +68,8 @@ def content(body, mode):
         path, text = re.search(r"WRITE<(\S+) (\w+)>", json.dumps(body)).groups()
         reply = {"summary": "Rewrote the file.", "files": [{"path": path, "content": f"{text}\n"}]}
         return {"type": "text", "text": json.dumps(reply)}, "end_turn"
+    if mode == "reviewed":
+        return {"type": "text", "text": json.dumps(reviewed_reply(body))}, "end_turn"
     result = {"category": "billing", "urgent": False, "reason": f"The customer was charged twice for order {counted}."}
     if tools := body.get("tools"):
         call = {"type": "tool_use", "id": "toolu_1", "name": tools[0]["name"]}
