@@ -34,7 +34,8 @@ class Rows(Protocol):
     def number(self, key: str) -> int | None:
         """Its place in that order, if it is there."""
 
-    def packed(self, key: str) -> bytes: ...
+    def __getitem__(self, key: str, /) -> bytes:
+        """An item is given as JSON."""
 
 
 class Unit(Struct, frozen=True, gc=False):
@@ -50,7 +51,7 @@ class Unit(Struct, frozen=True, gc=False):
         """The item as JSON."""
         if isinstance(self.row, bytes):
             return self.row
-        return self.row.packed(self.id[len(self.brief.id) + 1 :])
+        return self.row[self.id[len(self.brief.id) + 1 :]]
 
     def loaded(self) -> "Unit":
         """With its row at hand, as it must be for use in a thread."""

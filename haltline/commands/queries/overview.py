@@ -19,7 +19,7 @@ from haltline.runs import evidence
 from haltline.runs.attempt import Attempt
 from haltline.runs.patch import NetChange, patch
 from haltline.runs.stats import stats
-from haltline.runs.storage.scratch import Scratch
+from haltline.system.spill import Spill
 
 _DIFF_CHARS = 20_000  # of each diff that a report holds
 _DONE_DIFFS = 200
@@ -36,15 +36,15 @@ def rows(reader: PlanReader) -> Iterator[Row]:
 
 def overview(reader: PlanReader) -> Overview:
     """In detail: each unit that has ever failed or is held, and the first that changed files."""
-    details: Scratch[UnitDetail] = Scratch()
-    diffs: Scratch[str] = Scratch()
-    spans: Scratch[Span] = Scratch(is_sorted=True)
+    details: Spill[UnitDetail] = Spill()
+    diffs: Spill[str] = Spill()
+    spans: Spill[Span] = Spill(is_sorted=True)
     numbers, room = count(), _DONE_DIFFS
     for unit_id, unit in reader.units():
         history = reader.state.of(unit_id)
         for attempt in history.attempts:
             if attempt.requests:  # as text, these keys sort by time
-                spans[f"{attempt.at:022.9f} {next(numbers):012}"] = _span(unit_id, attempt)
+                spans.add(f"{attempt.at:022.9f} {next(numbers):012}", _span(unit_id, attempt))
         had_trouble = history.state == "held" or any(attempt.first_fault for attempt in history.attempts)
         if not had_trouble:
             if not (room and history.done and history.done.changes):

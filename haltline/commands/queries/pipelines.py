@@ -1,6 +1,6 @@
 """Which briefs work on the same items, and which of their units belongs to each item.
 
-Nothing is kept in memory for every unit. Stages are walked side by side, and what must be looked up is in a `Scratch`.
+Nothing is kept in memory for every unit. Stages are walked side by side, and what must be looked up is in a `Spill`.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import msgspec
 from haltline.briefs.expand import Unit, text_of
 from haltline.commands.queries.query import PlanReader
 from haltline.protocol.ids import UnitId
-from haltline.runs.storage.scratch import Scratch
+from haltline.system.spill import Spill
 
 NO_KEY = ""  # of a brief's only unit: it has no for_each, or its items are not known yet
 
@@ -138,7 +138,7 @@ class _Cursor:
 
 
 def _by_member(groups: Mapping[str, Sequence[str]]) -> Mapping[str, str]:
-    found: Scratch[str] = Scratch()
+    found: Spill[str] = Spill()
     for group, members in groups.items():
         for member in members:
             found[_key(member)] = _key(group)
@@ -153,11 +153,11 @@ def _link_if_grouped(stage: Stage, needed: Stage) -> None:
     if not isinstance(item, dict) or len(item) != 1:
         return
     (name,) = item
-    own: Scratch[str] = Scratch()
+    own: Spill[str] = Spill()
     for key, value in _values(stage, name):
         own[value] = key
-    groups: Scratch[str] = Scratch()
-    seen: Scratch[None] = Scratch()
+    groups: Spill[str] = Spill()
+    seen: Spill[None] = Spill()
     for key, value in _values(needed, name):
         if (group := own.get(value)) is None:
             return

@@ -5,12 +5,13 @@ from typing import Protocol
 
 from haltline.briefs.expand import Rows, Unit
 from haltline.planner.inputs.catalog import Catalog
-from haltline.planner.inputs.data_files import FreshRows, RecordedRows
+from haltline.planner.inputs.data_files import RecordedRows
 from haltline.planner.inputs.listing import Listing, has_dynamic_items
 from haltline.protocol.ids import UnitId
 from haltline.runs import row_lists
 from haltline.runs.contents import Contents
 from haltline.runs.index.paged import PagedState
+from haltline.system.spill import Spill
 
 _NO_ITEM = b"null"
 
@@ -44,7 +45,7 @@ def roster_of(brief_id: str, catalog: Catalog | None, state: PagedState, content
             return _InThePlan(listing)
     if listed and was_listed and listed.rows:
         return _OnRecord(brief_id, RecordedRows(brief_id, listed.rows, state, contents), is_indexed=True)
-    rows = FreshRows(contents.secrets)
+    rows: Spill[bytes] = Spill()
     for key, packed in row_lists.read_1_0(contents, listed).items() if listed and was_listed else [("", _NO_ITEM)]:
         rows.add(key, packed)
     return _OnRecord(brief_id, rows, is_indexed=False)
@@ -90,4 +91,4 @@ class _OnRecord:
     def packed(self, unit_id: str) -> bytes:
         if self.number(unit_id) is None:
             return _NO_ITEM
-        return self._rows.packed(UnitId.parse(unit_id).key)
+        return self._rows[UnitId.parse(unit_id).key]

@@ -15,7 +15,7 @@ from haltline.protocol.secrets import Secrets, map_texts
 from haltline.protocol.wording import many
 from haltline.runs import evidence
 from haltline.runs.history import UnitHistory
-from haltline.runs.storage.scratch import Scratch
+from haltline.system.spill import Spill
 
 _REPORT_ROWS = 200
 _WHOLE = None  # in place of a field's name, for a result that is not an object
@@ -64,7 +64,7 @@ class _Sheet:
         self._reader, self._stages, self._firsts = reader, members, firsts
         self._stale = 0
         self._rows_of_group = _rows_of_groups([stage for stage in members if stage.is_grouped])
-        self._repeated: Scratch[Outcome] = Scratch()  # of the units that stand on several rows
+        self._repeated: Spill[Outcome] = Spill()  # of the units that stand on several rows
         self._own: dict[Stage, list[str]] = {}
         self.fields: dict[Stage, dict[str | None, str]] = {}  # each field of the result, and its column
         stage_columns = []
@@ -183,7 +183,7 @@ def _redacted_quote(quote: Quote, secrets: Secrets) -> Quote:
 
 def _rows_of_groups(grouped: Sequence[Stage]) -> Mapping[str, int]:
     """On how many rows each unit of these stages stands."""
-    counts: Scratch[int] = Scratch()
+    counts: Spill[int] = Spill()
     for first in dict.fromkeys(stage.first for stage in grouped):
         for _, members in side_by_side(first, [stage for stage in grouped if stage.first is first]):
             for member in members.values():

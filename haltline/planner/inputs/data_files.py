@@ -3,52 +3,16 @@
 import hashlib
 import os
 import time
-import weakref
-from array import array
 from collections.abc import Iterator
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
 
 from haltline.protocol.errors import is_machine_trouble
-from haltline.protocol.secrets import Secrets
 from haltline.runs import row_lists
 from haltline.runs.contents import Contents
 from haltline.runs.index.paged import KnownFile, PagedState
 
-_IN_MEMORY = 8 * 2**20  # bytes of rows, past which they wait in a temporary file
 _ALWAYS_HASHED = 2**20  # bytes
 _SETTLED_AFTER = 2 * 10**9  # nanoseconds. Some file systems keep a file's times no finer than this
-
-
-class FreshRows:
-    """As they were just read from their file."""
-
-    def __init__(self, secrets: Secrets) -> None:
-        self.hold_a_credential = False
-        self._secrets = secrets
-        self._numbers: dict[str, int] = {}
-        self._starts = array("q", [0])
-        self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115 (it lasts as long as any of its units)
-        weakref.finalize(self, self._file.close)
-
-    def add(self, key: str, packed: bytes) -> None:
-        self._numbers[key] = len(self._numbers)
-        self._starts.append(self._starts[-1] + self._file.write(packed))
-        self.hold_a_credential = self.hold_a_credential or row_lists.masked(packed, self._secrets) != packed
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._numbers)
-
-    def number(self, key: str) -> int | None:
-        return self._numbers.get(key)
-
-    def packed(self, key: str) -> bytes:
-        number = self._numbers[key]
-        self._file.seek(self._starts[number])
-        return self._file.read(self._starts[number + 1] - self._starts[number])
 
 
 class RecordedRows:
@@ -69,7 +33,7 @@ class RecordedRows:
         found = self._state.row_of(self._brief_id, key)
         return found[0] if found else None
 
-    def packed(self, key: str) -> bytes:
+    def __getitem__(self, key: str) -> bytes:
         if self._latest[0] != key:
             found = self._state.row_of(self._brief_id, key)
             if found is None:

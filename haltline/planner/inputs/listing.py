@@ -15,7 +15,7 @@ from haltline.briefs.row_units import RowUnits
 from haltline.briefs.source import Place, Unreadable
 from haltline.briefs.tables import rows
 from haltline.planner.inputs import data_files, pieces
-from haltline.planner.inputs.data_files import FreshRows, RecordedRows
+from haltline.planner.inputs.data_files import RecordedRows
 from haltline.planner.inputs.unverified import Unverified
 from haltline.protocol import paths, strict_json
 from haltline.protocol.digest import digest_of
@@ -26,8 +26,10 @@ from haltline.protocol.globs import matches
 from haltline.protocol.ids import UnitId
 from haltline.protocol.reply.judge import Reply
 from haltline.protocol.results import Problem
+from haltline.runs import row_lists
 from haltline.runs.contents import Contents
 from haltline.runs.index.paged import PagedState
+from haltline.system.spill import Spill
 from haltline.workspace.read import Files
 
 # Rows on record are used in place of a file that has not changed. Raise this when a file would be read differently.
@@ -154,14 +156,21 @@ def _list_file(brief: Brief, path: str, files: Files, state: PagedState, content
     source = _source(brief, file.digest) if file else None
     if source and listed and listed.source == source:
         return from_ledger(brief, state, contents)
-    found = FreshRows(contents.secrets)
+    found: Spill[bytes] = Spill()
+    hold_a_credential = False
+
+    def keep(key: str, packed: bytes) -> None:
+        nonlocal hold_a_credential
+        found.add(key, packed)
+        hold_a_credential = hold_a_credential or row_lists.masked(packed, contents.secrets) != packed
+
     try:
-        problems = check_items(brief, rows.from_file(files.root, brief, fields_used(brief)), Place(path), found.add)
+        problems = check_items(brief, rows.from_file(files.root, brief, fields_used(brief)), Place(path), keep)
     except Unreadable as error:
         problems = [error.problem]
     if problems:
         return Listing([single(brief)], False, problems)
-    if found.hold_a_credential or not (file and data_files.is_unchanged(files.root, path, file)):
+    if hold_a_credential or not (file and data_files.is_unchanged(files.root, path, file)):
         source = None  # what is recorded cannot stand in for the file
     return Listing(RowUnits(brief, found), source=source)
 
