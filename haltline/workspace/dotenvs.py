@@ -14,15 +14,15 @@ from haltline.protocol.errors import is_machine_trouble
 from haltline.protocol.limits import MB
 from haltline.protocol.secrets import is_secret, suggests_a_secret
 from haltline.system import git
+from haltline.system.stamps import Stamp
 from haltline.workspace import leftovers
 
-_SETTLED_AFTER = 2 * 10**9  # nanoseconds; a younger folder may change again and keep its time
 _LOGIN_FOR_GIT = re.compile(r"https?://(?:[^\s/:@]*:)?([^\s/@]{16,})@|(?i:extraheader) *=.* (\S{16,})")
 _PLAIN = re.compile(r"[A-Za-z_ ]+|[\d.:]+|[.~]?/[a-z_./-]*")  # a word, a number, an address or a path
 
 
 class _Folder(NamedTuple):
-    changed: int | None
+    stamp: Stamp | None  # None if it had not settled
     folders: list[str]
     env_files: list[str]
 
@@ -88,10 +88,10 @@ class DotEnvs:
     def _folder(self, path: str) -> _Folder:
         place, known = f"{self._root}/{path}", self._folders.get(path)
         try:
-            now, changed = time.time_ns(), os.lstat(place).st_ctime_ns
-            if known and known.changed == changed:
+            now, stamp = time.time_ns(), Stamp.of(os.lstat(place))
+            if known and known.stamp == stamp:
                 return known
-            folder = _Folder(changed if now - changed > _SETTLED_AFTER else None, [], [])
+            folder = _Folder(stamp if stamp.had_settled(now) else None, [], [])
             with os.scandir(place) as entries:
                 for entry in entries:
                     if entry.is_dir(follow_symlinks=False):

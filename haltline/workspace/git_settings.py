@@ -7,7 +7,8 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from haltline.workspace.trees.tree import remove, stamp_at
+from haltline.system.stamps import stamp_at
+from haltline.workspace.trees.tree import remove
 
 _Kept = dict[Path, tuple[bytes, int]]
 

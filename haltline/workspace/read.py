@@ -12,6 +12,7 @@ from haltline.protocol.digest import digest
 from haltline.protocol.errors import is_machine_trouble
 from haltline.protocol.faults import Faulted
 from haltline.protocol.globs import matches
+from haltline.system.stamps import Stamp as Stamp
 from haltline.workspace.dotenvs import DotEnvs
 from haltline.workspace.walks import STAGED as STAGED
 from haltline.workspace.walks import Reach, Walk, Walker
@@ -20,15 +21,6 @@ from haltline.workspace.walks import Reach, Walk, Walker
 class Found(NamedTuple):
     files: list[str]
     passed_over: list[str]  # a sentence for each folder that cannot be read, and each name that cannot be sent
-
-
-class Stamp(NamedTuple):
-    """What changes when a file is written or replaced."""
-
-    inode: int
-    size: int
-    modified: int
-    changed: int
 
 
 class Files:
@@ -138,7 +130,7 @@ class Files:
             if is_machine_trouble(error):
                 raise
             return None
-        return Stamp(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        return Stamp.of(found)
 
     def mode(self, path: str) -> int | None:
         try:

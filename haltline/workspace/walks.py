@@ -15,11 +15,11 @@ from typing import NamedTuple
 from haltline.protocol import paths
 from haltline.protocol.errors import is_machine_trouble
 from haltline.protocol.globs import Index
+from haltline.system.stamps import Stamp
 from haltline.workspace.ignores import Ignores
 
 STAGED = ".haltline-staged"
 _FRESH_FOR = 0.5  # seconds for which a walk is used unchecked, unless haltline has changed files
-_SECOND = 10**9
 
 
 class Reach(NamedTuple):
@@ -32,7 +32,7 @@ class Reach(NamedTuple):
 class _Folder:
     entries: dict[str, bool]  # whether each is a folder; links and devices are left out
     error: str | None = None
-    stamp: tuple[int, int, int] | None = None  # None if a further change might not alter it
+    stamp: Stamp | None = None  # None if it had not settled
 
     @cached_property
     def in_order(self) -> list[tuple[str, bool]]:
@@ -147,8 +147,7 @@ class Walker:
     def _read_folder(self, path: str, known: _Folder | None) -> _Folder:
         place = f"{self._root}/{path}"
         try:
-            now, found = time.time_ns(), os.lstat(place)
-            stamp = (found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
+            now, stamp = time.time_ns(), Stamp.of(os.lstat(place))
             if known and known.stamp == stamp:
                 return known
             with os.scandir(place) as listed:
@@ -163,10 +162,7 @@ class Walker:
             if is_machine_trouble(error):
                 raise
             return _Folder({}, error.strerror or str(error))
-        # A file system's clock moves in ticks, and a second change within the same tick leaves the stamp as it was.
-        tick = _SECOND // 20 if found.st_ctime_ns % _SECOND else 2 * _SECOND
-        is_settled = now - max(found.st_mtime_ns, found.st_ctime_ns) > tick
-        return _Folder(entries, stamp=stamp if is_settled else None)
+        return _Folder(entries, stamp=stamp if stamp.had_settled(now) else None)
 
 
 @lru_cache(maxsize=65536)

@@ -67,7 +67,7 @@ def test_a_row_that_holds_a_credential_is_stored_without_it_and_is_not_stale(pro
 
 def test_a_large_file_is_not_read_again_until_it_changes_even_if_it_keeps_its_size_and_time(project, monkeypatch):
     monkeypatch.setattr(data_files, "_ALWAYS_HASHED", 0)
-    monkeypatch.setattr(data_files, "_SETTLED_AFTER", 0)
+    monkeypatch.setattr("haltline.system.stamps._TICK", 0)
     plan_over(project, {"a": "one", "b": "two"})
     haltline.run()
     with monkeypatch.context() as watching:

@@ -137,7 +137,7 @@ def test_in_place_a_stray_change_halts_and_what_was_there_is_saved(way, project,
 
 @in_place
 def test_in_place_a_file_that_only_git_held_is_saved_too(way, project, lab, monkeypatch):
-    monkeypatch.setattr("haltline.workspace.trees.in_place._SETTLED_AFTER", 0)
+    monkeypatch.setattr("haltline.system.stamps._TICK", 0)
     project.write("../.gitattributes", "*.bat eol=crlf\n")
     project.write("run.bat", "committed\r\n")
     project.write("told", "committed\n")

@@ -10,9 +10,9 @@ from haltline.protocol.errors import is_machine_trouble
 from haltline.runs import row_lists
 from haltline.runs.contents import Contents
 from haltline.runs.index.paged import KnownFile, PagedState
+from haltline.system.stamps import Stamp
 
 _ALWAYS_HASHED = 2**20  # bytes
-_SETTLED_AFTER = 2 * 10**9  # nanoseconds. Some file systems keep a file's times no finer than this
 
 
 class RecordedRows:
@@ -46,27 +46,22 @@ def look_at(root: Path, path: str, state: PagedState) -> KnownFile | None:
     """The file's digest, or None if it cannot be read. A large file is hashed only if its size or times are new."""
     try:
         with (root / path).open("rb") as file:
-            began, found = time.time_ns(), os.fstat(file.fileno())
+            began, stamp = time.time_ns(), Stamp.of(os.fstat(file.fileno()))
             known = state.known_files.get(path)
-            if known and known.seen == _seen(found):
+            if known and known.seen == stamp:
                 return known
-            known = KnownFile(_seen(found), hashlib.file_digest(file, "sha256").hexdigest())
+            known = KnownFile(stamp, hashlib.file_digest(file, "sha256").hexdigest())
     except (OSError, ValueError) as error:
         if is_machine_trouble(error):
             raise
         return None
-    # If it was changed a moment ago, it could change again and keep the same times.
-    if found.st_size > _ALWAYS_HASHED and found.st_ctime_ns < began - _SETTLED_AFTER:
+    if stamp.size > _ALWAYS_HASHED and stamp.had_settled(began):
         state.known_files[path] = known
     return known
 
 
 def is_unchanged(root: Path, path: str, known: KnownFile) -> bool:
     try:
-        return _seen((root / path).stat()) == known.seen
+        return Stamp.of((root / path).stat()) == known.seen
     except OSError:
         return False
-
-
-def _seen(found: os.stat_result) -> tuple[int, ...]:
-    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

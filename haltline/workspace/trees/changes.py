@@ -13,12 +13,12 @@ from haltline.protocol.digest import digest
 from haltline.protocol.events import Change
 from haltline.protocol.faults import Faulted
 from haltline.protocol.limits import MB
+from haltline.system.stamps import Stamp
 from haltline.workspace.read import Files
 from haltline.workspace.trees.scan import Entry, Scan, Scope, opened
-from haltline.workspace.trees.tree import Stamp, Tree
+from haltline.workspace.trees.tree import Tree
 
 LARGEST_FILE = 20 * MB
-_TICK = 50_000_000  # nanoseconds in which a second write may leave a file's times as they were
 
 
 class Room(NamedTuple):
@@ -83,7 +83,7 @@ class ChangeReader:
     def _cached_change_at(self, entry: Entry) -> Change | None:
         if entry.path in self._known and self._known[entry.path][0] == entry.found:
             return self._known[entry.path][1]
-        is_settled = entry.found is None or time.time_ns() - entry.found.changed > _TICK
+        is_settled = entry.found is None or entry.found.had_settled(time.time_ns())
         change = self._change_at(entry, keeps=True)
         if is_settled:
             self._known[entry.path] = entry.found, change

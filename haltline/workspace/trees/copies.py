@@ -22,10 +22,11 @@ from haltline.protocol.events import Change
 from haltline.protocol.faults import Faulted
 from haltline.runs.contents import Contents
 from haltline.runs.storage.ledger import HOME
+from haltline.system.stamps import Stamp, stamp_at
 from haltline.workspace.read import Files
 from haltline.workspace.trees import layers
 from haltline.workspace.trees.layers import Version
-from haltline.workspace.trees.tree import Stamp, Tree, remove, stamp_at
+from haltline.workspace.trees.tree import Tree, remove
 
 _GONE = Version(None, None)
 

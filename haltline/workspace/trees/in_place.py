@@ -13,12 +13,12 @@ import msgspec
 
 from haltline.protocol.errors import is_machine_trouble
 from haltline.system import git
+from haltline.system.stamps import Stamp, stamp_at
 from haltline.workspace.read import Files
 from haltline.workspace.trees.scan import Scope
-from haltline.workspace.trees.tree import Stamp, Tree, folders_of, new_folder, remove, stamp_at
+from haltline.workspace.trees.tree import Tree, folders_of, new_folder, remove
 
 _KIND = "saved"
-_SETTLED_AFTER = 2 * 10**9  # nanoseconds; a younger file may be written again and keep its times
 
 
 class Safe:
@@ -30,17 +30,14 @@ class Safe:
         self._copies: dict[tuple[str, Stamp], Path] = {}
         self._lock = threading.Lock()
 
-    def keep(self, path: str, stamp: Stamp, otherwise_in: Path) -> Path:
-        """A file that cannot be known by its stamp is kept in the folder `otherwise_in`, for one command only."""
+    def keep(self, path: str, stamp: Stamp) -> Path:
+        """The stamp must have settled, since the copy is known by it."""
         with self._lock:
-            if (path, stamp) in self._copies:
-                return self._copies[path, stamp]
-            if not _is_settled(stamp):
-                copy = otherwise_in / path
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                return Path(shutil.copy(self._root / path, copy))
-            self._folder = self._folder or new_folder(self._root, _KIND)
-            self._copies[path, stamp] = Path(shutil.copy(self._root / path, self._folder / str(len(self._copies))))
+            if (path, stamp) not in self._copies:
+                self._folder = self._folder or new_folder(self._root, _KIND)
+                copy = self._folder / str(len(self._copies))
+                shutil.copy(self._root / path, copy)
+                self._copies[path, stamp] = copy
             return self._copies[path, stamp]
 
     def close(self) -> None:
@@ -52,6 +49,7 @@ class InPlace(Tree):
     def __init__(self, root: Path, folder: Path, withheld: Collection[str]) -> None:
         super().__init__(root, folder, withheld)
         self.files = root
+        self._began = time.time_ns()  # before git is asked, so that an edit since then is saved whatever git said
         self._stamps: dict[str, Stamp] = {}
         self._names: dict[str, list[str]] = {}
         self._unwatched: set[str] = set()  # what did not count at the start, whatever the command makes of .gitignore
@@ -118,10 +116,13 @@ class InPlace(Tree):
             self._watch(named, files, scope, safe)
         elif stat.S_ISLNK(stamp.mode):
             self._links[path] = os.fsencode((self.root / path).readlink())
-        elif stat.S_ISREG(stamp.mode) and (path not in self._in_git or scope.allows(path) or not _is_settled(stamp)):
-            self._saved[path] = safe.keep(path, stamp, self.folder / "saved")
-            if not _is_settled(stamp):
-                self._unsettled.add(path)
+        elif stamp.is_a_file and not stamp.had_settled(self._began):
+            copy = self.folder / "saved" / path  # for this command only
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            self._saved[path] = Path(shutil.copy(self.root / path, copy))
+            self._unsettled.add(path)
+        elif stamp.is_a_file and (path not in self._in_git or scope.allows(path)):
+            self._saved[path] = safe.keep(path, stamp)
 
     def _is_worth_watching(self, path: str, files: Files, scope: Scope) -> bool:
         if path in self._in_git or scope.names(path) or (scope.has_strays and path in self.withheld):
@@ -139,7 +140,7 @@ def rescue_after_crash(root: Path, folder: Path, into: Path) -> list[str]:
     for path, saved in ((os.fsdecode(path), Path(os.fsdecode(saved))) for path, saved in copies.items()):
         now = stamp_at(root / path)
         with suppress(FileNotFoundError, PermissionError):
-            if not (now and stat.S_ISREG(now.mode) and (root / path).read_bytes() == saved.read_bytes()):
+            if not (now and now.is_a_file and (root / path).read_bytes() == saved.read_bytes()):
                 (into / path).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(saved, into / path)
                 differing.append(path)
@@ -149,10 +150,6 @@ def rescue_after_crash(root: Path, folder: Path, into: Path) -> list[str]:
 def remove_saved(root: Path) -> None:
     for folder in folders_of(root, _KIND):
         remove(folder)
-
-
-def _is_settled(stamp: Stamp) -> bool:
-    return time.time_ns() - stamp.changed > _SETTLED_AFTER
 
 
 def _as_git_has_them(root: Path) -> dict[str, str]:

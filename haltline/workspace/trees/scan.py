@@ -10,10 +10,11 @@ from haltline.protocol import paths
 from haltline.protocol.errors import is_machine_trouble
 from haltline.protocol.faults import Faulted
 from haltline.protocol.globs import gitignore_spec
+from haltline.system.stamps import Stamp
 from haltline.workspace import leftovers
 from haltline.workspace.read import STAGED, Files
 from haltline.workspace.trees.layers import is_opaque, is_whiteout
-from haltline.workspace.trees.tree import Stamp, Tree
+from haltline.workspace.trees.tree import Tree
 
 _DROPPED = {".git", ".haltline"}
 _DEEPEST = 100

@@ -2,36 +2,17 @@
 
 import os
 import shutil
-import stat
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from haltline.protocol.digest import digest
 from haltline.protocol.errors import StorageError
+from haltline.system.stamps import Stamp
 
 VERIFY = "verify"  # the kind of scratch folder
-
-
-class Stamp(NamedTuple):
-    """One of these changes whenever a file is written, replaced or given another mode."""
-
-    mode: int
-    size: int
-    inode: int
-    modified: int
-    changed: int
-
-    @property
-    def is_a_file(self) -> bool:
-        return stat.S_ISREG(self.mode)
-
-    @classmethod
-    def of(cls, found: os.stat_result) -> "Stamp":
-        return cls(found.st_mode, found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
 
 
 class Tree(ABC):
@@ -95,13 +76,6 @@ def remove(folder: Path) -> None:
                     if not inside.is_symlink():
                         inside.chmod(0o700)
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def stamp_at(place: Path) -> Stamp | None:
-    try:
-        return Stamp.of(place.lstat())
-    except (FileNotFoundError, NotADirectoryError):
-        return None
 
 
 @contextmanager
