@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import pandas
@@ -23,7 +24,8 @@ from haltline.protocol.config import Price
 from haltline.subagents.coding import adapters
 
 DOCS = REPOSITORY / "docs"
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(DOCS.glob("*.md"))]
+GUIDE = sorted(DOCS.glob("guide/*.md"))
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *GUIDE, *sorted(DOCS.glob("*.md"))]
 MINI = os.environ.get("HALTLINE_TEST_MINI")  # the program `mini`, in an environment of its own
 NEW_PLAN = "# plan.yaml"
 MORE_PLAN = "# Add this to the end of plan.yaml"
@@ -32,6 +34,10 @@ MORE_PLAN = "# Add this to the end of plan.yaml"
 def blocks(page):
     """The language and the text of each fenced block, in order."""
     return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def name_of(page):
+    return page.relative_to(REPOSITORY).as_posix().removeprefix("docs/") if page != DOCS / "README.md" else "index"
 
 
 def says(summary, files=None, usage=(412, 58), **keys):
@@ -86,29 +92,50 @@ TAX_BRIEF = {
     "verify": 'python3 -c "from price import with_tax; assert with_tax(50) == 61"',
 }
 
+
+def mood(result):
+    return says("Read the review.", result=result, usage=(190, 14))
+
+
+def copies_an_invoice(seen):
+    """Get one total wrong, until a revision says so."""
+    found = read_invoice(seen)
+    is_wrong = found["number"] == "P-0077" and "73.50" not in seen.text
+    return says(
+        "Read the invoice.", result={"number": found["number"], "total": "73.50" if is_wrong else found["total"]}
+    )
+
+
 # What the model replies on each page that has commands, in order. The last reply repeats.
 REPLIES = {
-    "README.md": [PRICE],
-    "agents.md": [
+    "README.md": [CUT, PRICE],
+    # These three are what local/smollm2 replied.
+    "guide/1-first-halt.md": [
+        says("Added count_words.", {"count_words.py": COUNT_WORDS}, usage=(441, 55)),
+        Says('{"summary": "Added shout.", "files": [{"path": "shout.py",', end="cut", usage=(430, 20)),
+        says("Added shout.", {"shout.py": "def shout(text):\n    return text.upper()\n"}, usage=(430, 42)),
+    ],
+    "guide/2-changing-code.md": [WRONG_PRICE, PRICE, APPROVAL],
+    "guide/3-many-rows.md": [
+        *(order(order=number) for number in ("A-1007", "B-2210", None, "C-3001")),
+        says("Wrote an answer.", result="We are sorry, and will put it right."),
+    ],
+    "guide/4-documents.md": [copies_an_invoice],
+    "guide/5-coding-agents.md": [
         runs("printf 'def with_tax(cents):\\n    return (cents * 121 + 50) // 100\\n' > price.py"),
         Raw(504, "Gateway Time-out"),
         Says("Added with_tax, and checked it.", usage=(14_300, 12)),
     ],
+    # Three requests are doctor's, three the trial's, and the rest the run's.
+    "guide/6-a-large-run.md": [
+        *[mood("good")] * 8,
+        Says('{"summary": "The reviewer says that the lamp is', end="cut", usage=(190, 200)),
+        mood("good"),
+    ],
     "drafts.md": [says("One brief adds the tax.", result={"briefs": [TAX_BRIEF]}, usage=(1830, 112))],
-    "plans.md": [PRICE, APPROVAL],
-    "halts.md": [WRONG_PRICE, PRICE, APPROVAL],
-    "workspace.md": [PRICE, APPROVAL],
-    "many-units.md": [order(order="A-1007"), order(order="B-2210"), order(order=None)],
-    "measuring.md": [CUT, PRICE, APPROVAL],
     "tools.md": [
         Says(calls=STOCK_CALLS, usage=(655, 142)),
         says("Counted two warehouses of three.", result={"units": 12, "not_counted": ["south"]}, usage=(931, 44)),
-    ],
-    # These three are what local/smollm2 replied.
-    "tutorial.md": [
-        says("Added count_words.", {"count_words.py": COUNT_WORDS}, usage=(441, 55)),
-        Says('{"summary": "Added shout.", "files": [{"path": "shout.py",', end="cut", usage=(430, 20)),
-        says("Added shout.", {"shout.py": "def shout(text):\n    return text.upper()\n"}, usage=(430, 42)),
     ],
 }
 
@@ -122,10 +149,13 @@ def commands_in(language, block):
     return []
 
 
+def has_commands(page):
+    """The trials in examples/trial have random counts, so the tests of the real model run those."""
+    return any("examples/trial" not in command for block in blocks(page) for command, _ in commands_in(*block))
+
+
 def follow(page, project, run):
     """Do as a reader of the page does. Yield each command with what the page shows and what it printed."""
-    shop = next(block for _, block in blocks(DOCS / "plans.md") if block.startswith(NEW_PLAN))
-    project.write("plan.yaml", shop)  # for pages that have no plan of their own
     for language, block in blocks(page):
         if block.startswith(NEW_PLAN):
             project.write("plan.yaml", block)
@@ -134,8 +164,6 @@ def follow(page, project, run):
         elif language == "csv":
             project.write("tickets.csv", block)
         for command, shown in commands_in(language, block):
-            if "examples/trial" in command:  # its counts are random; the tests of the real model run it
-                continue
             os.chdir(project.root)  # an earlier -C has moved this process
             printed = run(*shlex.split(command, comments=True)[1:], code=3 if "# exits 3" in command else 0)
             if shown is not None:
@@ -157,19 +185,22 @@ def steady(output):
 
 def prepare(project):
     shutil.copytree(REPOSITORY / "examples/stock", project.root / "examples/stock")
+    shutil.copytree(REPOSITORY / "examples/invoices/invoices", project.root / "invoices")
     project.git("init", "-q")
     project.git("config", "user.name", "Test")
     project.git("config", "user.email", "test@example.invalid")
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if any(commands_in(*block) for block in blocks(page))], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if has_commands(page)], ids=name_of)
 def test_commands_print_what_the_page_shows(project, scripted, page):
-    if page.name == "agents.md":
+    by_agent = page.name == "5-coding-agents.md"
+    if by_agent:
         need_agent(project, "claude")
     prepare(project)
-    scripted(*REPLIES[page.name], by_agent=page.name == "agents.md")
+    scripted(*REPLIES[name_of(page)], by_agent=by_agent)
+    if page.name == "README.md":  # it opens with a halt of the guide's second plan
+        project.write("plan.yaml", next(block for _, block in blocks(GUIDE[1]) if block.startswith(NEW_PLAN)))
+        project.cli("run", code=3)
     for command, shown, printed in follow(page, project, project.cli):
         assert steady(printed) == steady(shown), command
     if page.name == "drafts.md":
@@ -178,14 +209,14 @@ def test_commands_print_what_the_page_shows(project, scripted, page):
 
 @pytest.mark.xdist_group("model")
 @pytest.mark.skipif(not EVERYTHING, reason="needs HALTLINE_TEST_ALL=1")
-def test_the_tutorial_on_the_real_model(project):
+def test_the_first_page_of_the_guide_on_the_real_model(project):
     def run(*args, code):
         child = project.start(*args, env={**os.environ, **HUB, "PYTHONUNBUFFERED": "1"})
         printed = child.communicate(timeout=900)[0]
         assert child.returncode == code, printed
         return printed
 
-    outputs = {command: printed for command, _, printed in follow(DOCS / "tutorial.md", project, run)}
+    outputs = {command: printed for command, _, printed in follow(GUIDE[0], project, run)}
     # Another processor may word a reply differently, so only the story is compared.
     assert "invalid_json (truncated)" in outputs["haltline inspect shout"]
     assert [(unit.id, unit.via) for unit in haltline.status().units] == [("count", "model"), ("shout", "experiment")]
@@ -223,7 +254,7 @@ def test_python_prints_what_the_page_shows(project, scripted, capsys, name, prog
 # Plans, links and names
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_plans_are_valid(project, page):
     for language, block in blocks(page):
         if language == "yaml" and not block.startswith(MORE_PLAN):
@@ -231,7 +262,7 @@ def test_plans_are_valid(project, page):
             assert load(project.root, "plan.yaml", needs_briefs=False).problems == [], block
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, REPOSITORY / "CHANGELOG.md"], ids=name_of)
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
@@ -239,6 +270,17 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
+
+
+def test_the_index_lists_every_page():
+    index = (DOCS / "README.md").read_text()
+    pages = {page.relative_to(DOCS).as_posix() for page in DOCS.rglob("*.md")} - {"README.md"}
+    assert set(re.findall(r"\]\((.*?)\)", index)) == pages
+
+
+def test_each_page_of_the_guide_leads_to_the_next():
+    for page, following in pairwise(GUIDE):
+        assert f"]({following.name})" in page.read_text().splitlines()[-1], page.name
 
 
 def test_every_key_and_command_is_in_the_manual():
