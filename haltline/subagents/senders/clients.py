@@ -14,7 +14,7 @@ from haltline.protocol.config import Api, Provider
 from haltline.protocol.dialects.table import dialect_for, dialect_of_server
 from haltline.subagents import blame
 from haltline.subagents.http_policy import client_settings
-from haltline.subagents.senders import lean, platforms
+from haltline.subagents.senders import platforms
 from haltline.subagents.senders.keys import FixedKey, KeySource
 
 # Given outright, since for each request the SDK would copy a default, and draw a key for retries that it never makes.
@@ -110,22 +110,20 @@ def _sdk(provider: Provider, address: SplitResult) -> tuple[Any, Any]:
         import anthropic
 
         common["open_telemetry"] = False
-        if provider.platform:
-            sdk = platforms.claude_sdk(provider, common | {"http_client": anthropic.DefaultAioHttpClient(**http)})
-            sdk._custom_headers = {}  # read from *_CUSTOM_HEADERS, which no argument turns off
-            return sdk, anthropic.omit
-        http_client = lean.http_class(anthropic.DefaultAioHttpClient)(**http)
-        sdk = lean.sdk_class(anthropic.AsyncAnthropic)(**common, api_key="none", http_client=http_client)
+        common["http_client"] = anthropic.DefaultAioHttpClient(**http)
+        sdk: Any = (
+            platforms.claude_sdk(provider, common)
+            if provider.platform
+            else anthropic.AsyncAnthropic(**common, api_key="none")
+        )
         omit: Any = anthropic.omit
     else:
         import openai
 
-        http_client = lean.http_class(openai.DefaultAioHttpClient)(**http)
-        sdk = lean.sdk_class(openai.AsyncOpenAI)(**common, api_key="none", http_client=http_client)
+        sdk = openai.AsyncOpenAI(**common, api_key="none", http_client=openai.DefaultAioHttpClient(**http))
         sdk.organization = sdk.project = sdk.admin_api_key = None
         omit = openai.omit
-    sdk._custom_headers = {}
-    http_client.always_send(sdk.constant_headers())
+    sdk._custom_headers = {}  # read from *_CUSTOM_HEADERS, which no argument turns off
     return sdk, omit
 
 
