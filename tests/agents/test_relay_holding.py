@@ -3,7 +3,6 @@
 import json
 from types import SimpleNamespace
 
-import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -92,11 +91,9 @@ def test_the_worst_case_counts_text_by_its_bytes_and_an_image_whatever_its_size(
     assert 48_169 < worst(image(10)).tokens == worst(image(10**6)).tokens < 60_000
 
 
-def test_a_forwarded_request_travels_in_a_form_that_an_older_worker_refuses():
+def test_a_forwarded_request_travels_whole():
     request = hold("openai", tools=[TOOL])
-    assert shared.unpack_request(shared.pack_request(request)) == request
-    with pytest.raises(msgspec.ValidationError):
-        shared.unpack(shared.pack_request(request), Request)
+    assert shared.unpack(shared.pack(request), Request) == request
 
 
 WORDS = st.sampled_from(

@@ -7,7 +7,6 @@ import math
 import random
 from types import SimpleNamespace
 
-import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -162,12 +161,8 @@ def test_an_error_that_quotes_the_request_keeps_its_words(lab, api):
 
 
 @pytest.mark.parametrize("asked", [request(PNG), request(rounds=[looked(PDF)])])
-def test_files_travel_in_a_form_that_an_older_worker_refuses(asked):
-    packed = shared.pack_request(asked)
-    assert shared.unpack_request(packed).all_media == asked.all_media
-    for older in (Request, Request | list[Request]):
-        with pytest.raises(msgspec.ValidationError):
-            shared.unpack(packed, older)
+def test_files_travel_whole(asked):
+    assert shared.unpack(shared.pack(asked), Request).all_media == asked.all_media
 
 
 def test_a_file_that_may_not_enter_temporal_is_named():

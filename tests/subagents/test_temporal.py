@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import zlib
+from contextlib import contextmanager
 
 import pytest
 import yaml
@@ -158,6 +159,63 @@ def test_a_killed_planner_collects_what_finished_meanwhile(fleet, project, lab):
     assert "lab/m" in workers[sender(lab.seen()[0])].stdout.readline()
     first, second = haltline.resume().units
     assert (first.result, second.fault.cause, len(lab.seen())) == ({"n": 1}, "prose", 2)
+
+
+@pytest.fixture
+def another_version(tmp_path, monkeypatch):
+    """The processes that start within it have other names for these workflows."""
+
+    @contextmanager
+    def renaming(*names):
+        lines = [
+            "from haltline.subagents.senders.temporal import shared",
+            *(f"shared.{name} += '.other'" for name in names),
+        ]
+        (tmp_path / "sitecustomize.py").write_text("\n".join(lines))
+        with monkeypatch.context() as patch:
+            patch.setenv("PYTHONPATH", str(tmp_path))
+            yield
+
+    return renaming
+
+
+def test_a_worker_of_another_version_is_sent_nothing(fleet, project, lab, another_version):
+    with another_version("REQUEST", "PING"):
+        fleet.workers("old")
+    fleet.plan(question("a"))
+    assert "same version of haltline" in " ".join(project.cli("run", code=2).split())
+    assert (project.states(), lab.seen()) == ({"a": "pending"}, [])
+
+
+def test_a_request_that_reaches_a_worker_of_another_version_is_known_to_be_unsent(
+    fleet, project, lab, tmp_path, monkeypatch
+):
+    """In a mixed fleet, one worker may run the workflow and another get its activity."""
+    mixed = "from haltline.subagents.senders.temporal import shared, workflows\nshared.REQUEST += '.other'"
+    (tmp_path / "sitecustomize.py").write_text(mixed)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    fleet.workers("one")
+    fleet.plan(question("a"))
+    (unit,) = haltline.run().units
+    assert (project.fault("a"), lab.seen()) == (("provider_error", "no_worker"), [])
+    assert "another version of haltline, and sent nothing" in unit.fault.message
+
+
+def test_an_answer_that_was_left_with_a_worker_of_another_version_is_collected(fleet, project, lab, another_version):
+    fleet.plan(question("a"))
+    release = threading.Event()
+    lab.on("a", gives({"n": 1}, after=release))
+    with another_version("REQUEST", "PING"):
+        old = fleet.workers("old")["old"]
+        run = project.start("run")
+    until(lab.seen)
+    run.kill()
+    run.wait()
+    old.terminate()  # it finishes the request, but nobody is left who could end its workflow
+    fleet.workers("new")
+    release.set()
+    (unit,) = haltline.resume().units
+    assert (unit.result, len(lab.seen())) == ({"n": 1}, 1)
 
 
 def test_a_provider_may_have_a_queue_of_its_own(fleet, project, lab):

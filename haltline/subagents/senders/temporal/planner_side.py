@@ -29,6 +29,7 @@ _PING = 6.0  # seconds that a worker has to answer
 _WATCH = 3.0  # seconds between looks at a slow request
 _LOCAL_START = 3600.0  # a worker may have to download its model first
 _RPC_TIMEOUT = timedelta(seconds=20)
+_UNKNOWN_ACTIVITY = "NotFoundError"  # how Temporal's worker fails an activity whose name it does not have
 _LOST = Exchange(
     fault=fault("interrupted", "worker_lost", "the worker died with the request, which may have been billed")
 )
@@ -78,7 +79,7 @@ class Remote:
             with suppress(WorkflowAlreadyStartedError):
                 await client.start_workflow(
                     shared.REQUEST,
-                    args=[shared.pack_request(request), seconds],
+                    args=[shared.pack(request), seconds],
                     id=_workflow_id(request_key),
                     task_queue=queue,
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
@@ -129,12 +130,12 @@ class Remote:
         return own or self._settings.task_queue
 
     async def _is_stranded(self, handle: Handle) -> bool:
-        """Whether no worker has the request, and none is left on the queue that it was sent to."""
+        """A request is stranded if no worker has it, and none that could take it is known to be on its queue."""
         described = await handle.describe(rpc_timeout=_RPC_TIMEOUT)
         pending = described.raw_description.pending_activities
         if any(each.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED for each in pending):
             return False  # the server itself watches that worker's heartbeats
-        return not await self._has_worker(described.task_queue)
+        return described.workflow_type != shared.REQUEST or not await self._has_worker(described.task_queue)
 
     async def _abandon(self, handle: Handle) -> Exchange:
         """With no worker left, nothing would end the workflow, and a later worker would send it unasked."""
@@ -146,15 +147,18 @@ class Remote:
         return await self._salvage(handle) or _LOST
 
     async def _salvage(self, handle: Handle) -> Exchange | None:
-        """What the history shows of a workflow that did not complete."""
+        """The history of a workflow that did not complete may hold the answer, or prove that nothing was sent."""
         events = (await handle.fetch_history(rpc_timeout=_RPC_TIMEOUT)).events
+        queue = events[0].workflow_execution_started_event_attributes.task_queue.name
         for event in events:
             if event.HasField("activity_task_completed_event_attributes"):
                 return shared.unpack(event.activity_task_completed_event_attributes.result.payloads[0].data, Exchange)
+            if event.activity_task_failed_event_attributes.failure.application_failure_info.type == _UNKNOWN_ACTIVITY:
+                message = f'a worker on the task queue "{queue}" has another version of haltline, and sent nothing'
+                return _unsent(f"{message}. Give the planner and all of its workers the same version")
         if any(event.HasField("activity_task_scheduled_event_attributes") for event in events):
             return None
-        queue = events[0].workflow_execution_started_event_attributes.task_queue.name
-        return Exchange(billed=False, fault=fault("provider_error", "no_worker", _no_worker(queue)))
+        return _unsent(_no_worker(queue))
 
     async def _has_worker(self, queue: str) -> bool:
         """All who ask at about the same time share one ping."""
@@ -203,5 +207,10 @@ def _workflow_id(request_key: str) -> str:
     return f"haltline-{request_key}"
 
 
+def _unsent(message: str) -> Exchange:
+    return Exchange(billed=False, fault=fault("provider_error", "no_worker", message))
+
+
 def _no_worker(queue: str) -> str:
-    return f'no worker answers on the task queue "{queue}". On a machine with the keys, run: haltline worker FILE'
+    where = "On a machine with the keys and the same version of haltline"
+    return f'no worker answers on the task queue "{queue}". {where}, run: haltline worker FILE'

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import msgspec
 from temporalio.client import Client
@@ -12,14 +12,14 @@ from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from haltline.protocol.config import Temporal
 from haltline.protocol.errors import Refused, is_machine_trouble
 from haltline.protocol.limits import REPLY_BYTES
-from haltline.protocol.messages import Request
 from haltline.system.deadline import deadline
 
 T = TypeVar("T")
 
-# A change to what travels gets new names, so that an older worker never half understands a newer planner.
-REQUEST = "haltline.try.v1"
-PING = "haltline.ping.v1"
+# A worker ignores fields that it does not know, and would send a request without them. So any change to `Request`
+# needs new names here, which a worker of another version does not answer to.
+REQUEST = "haltline.try.v2"
+PING = "haltline.ping.v2"
 HEARTBEAT_TIMEOUT = 12.0
 CONNECT_TIMEOUT = 5.0
 
@@ -30,21 +30,6 @@ def pack(value: object) -> bytes:
 
 def unpack(data: bytes, kind: type[T]) -> T:
     return msgspec.json.decode(zlib.decompressobj().decompress(data, 16 * REPLY_BYTES), type=kind)
-
-
-def pack_request(request: Request) -> bytes:
-    """A worker ignores fields that it does not know, and would send a request without them. It refuses a shape that
-    it does not know, so a forwarded request goes in a list, and one with PDFs or images in two."""
-    if request.all_media:
-        return pack([[request]])
-    return pack([request] if request.forwarded else request)
-
-
-def unpack_request(data: bytes) -> Request:
-    packed: Any = unpack(data, cast(type[Any], Request | list[Request | list[Request]]))
-    while isinstance(packed, list):
-        packed = packed[0]
-    return cast(Request, packed)
 
 
 async def connect(settings: Temporal, environ: Mapping[str, str]) -> Client:

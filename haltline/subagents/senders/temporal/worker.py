@@ -49,7 +49,7 @@ async def serve(
             heartbeat = asyncio.create_task(_heartbeat())
             answer = Exchange(billed=False)
             try:
-                request = await asyncio.to_thread(shared.unpack_request, packed)
+                request = await asyncio.to_thread(shared.unpack, packed, Request)
                 answer = await _send(request, providers, local_models, direct, secrets)
                 answer, packed_answer = await asyncio.to_thread(_fit_to_travel, answer, secrets)
             except Exception as error:  # raised, it would enter the history unredacted, and look like a dead worker
