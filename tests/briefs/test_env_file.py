@@ -104,15 +104,15 @@ def test_a_unit_can_neither_browse_nor_write_it(project, lab):
     assert UNNAMED in project.read("conf/.env")
 
 
-def test_a_later_built_in_key_counts_only_in_a_plan_that_uses_it(tmp_path):
-    environ = {"GEMINI_API_KEY": SECRET}
-    unused, used = loaded(tmp_path), loaded(tmp_path, roles={"r": {"model": "gemini/m"}})
-    assert (without_credentials(unused, environ), without_credentials(used, environ)) == (environ, {})
-    assert [bool(secrets_of(each, environ).spans(SECRET)) for each in (unused, used)] == [False, True]
+@pytest.mark.parametrize("variable", ["OPENAI_API_KEY", "GEMINI_API_KEY"])
+def test_a_built_in_key_is_a_credential_even_in_a_plan_that_does_not_use_it(tmp_path, variable):
+    plan, environ = loaded(tmp_path), {variable: SECRET}
+    assert without_credentials(plan, environ) == {}
+    assert secrets_of(plan, environ).spans(SECRET)
 
 
-def test_a_plans_own_provider_takes_nothing_from_a_later_built_in_one(tmp_path):
-    declared = {"groq": {"api": "openai"}, "mistral": {"concurrency": 2}}
-    providers = loaded(tmp_path, providers=declared, executor={"temporal": {}}).providers
-    assert (providers["groq"].base_url, providers["groq"].key_env, providers["groq"].dialect) == (None, None, None)
+def test_a_built_in_provider_keeps_its_key_only_at_its_own_address(tmp_path):
+    declared = {"groq": {"api": "openai", "base_url": "http://127.0.0.1:9/v1"}, "mistral": {"api": "openai"}}
+    providers = loaded(tmp_path, providers=declared).providers
+    assert (providers["groq"].key_env, providers["groq"].dialect) == (None, "groq")
     assert (providers["mistral"].key_env, providers["mistral"].dialect) == ("MISTRAL_API_KEY", "mistral")

@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 
-from haltline.briefs.connections.providers import BUILT_IN, FIRST_BUILT_IN
+from haltline.briefs.connections.providers import BUILT_IN
 from haltline.briefs.plan import Plan
 from haltline.protocol.secrets import Secrets, is_secret, suggests_a_secret
 
 _ALWAYS = {"ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS", "ANTHROPIC_IDENTITY_TOKEN", "OPENAI_ADMIN_KEY"}
 _ALWAYS |= {"OPENAI_CUSTOM_HEADERS", "TEMPORAL_API_KEY", "TEMPORAL_TLS_CLIENT_KEY_DATA"}
-_ALWAYS |= {variable for name in FIRST_BUILT_IN for variable in BUILT_IN[name].credential_variables}
+_ALWAYS |= {variable for provider in BUILT_IN.values() for variable in provider.credential_variables}
 
 
 def _provider_variables(plan: Plan) -> Iterator[str]:
-    """The key of a later built-in provider may be there for the user's own tests, so it counts only once it is used."""
-    for name, provider in plan.providers.items():
-        if name in FIRST_BUILT_IN or name in plan.used_providers:
-            yield from provider.credential_variables
+    for provider in plan.providers.values():
+        yield from provider.credential_variables
 
 
 def _variables(plan: Plan) -> Iterator[str]:

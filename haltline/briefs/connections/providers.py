@@ -22,9 +22,6 @@ BUILT_IN = {
 }
 BUILT_IN["local"] = Provider("local", "openai", concurrency=1, local=True, dialect="llama.cpp")
 
-# Plans written for release 1.0 were free to give the name of any other built-in provider to one of their own.
-FIRST_BUILT_IN = ("anthropic", "openai", "openrouter", "ollama", "local")
-
 
 def resolve(
     declared: Mapping[str, ProviderKeys], remote: bool, at: Callable[..., Place], problems: list[Problem]
@@ -43,11 +40,6 @@ def resolve(
     return providers
 
 
-def _built_in(name: str, keys: ProviderKeys) -> Provider | None:
-    """The provider that these keys adjust, if they do not describe a new one."""
-    return BUILT_IN.get(name) if name in FIRST_BUILT_IN or keys.api is None else None
-
-
 def _provider(name: str, keys: ProviderKeys) -> Provider:
     given = {key: getattr(keys, key) for key in keys.model_fields_set}
     given["prices"] = {model: Price(**dict(price)) for model, price in keys.prices.items()}
@@ -63,14 +55,14 @@ def _provider(name: str, keys: ProviderKeys) -> Provider:
             given.setdefault("dialect", None)
     if keys.key_command:
         given.setdefault("key_env", None)
-    return structs.replace(_built_in(name, keys) or Provider(name, "openai"), **given)
+    return structs.replace(BUILT_IN.get(name) or Provider(name, "openai"), **given)
 
 
 def _check_provider(
     provider: Provider, keys: ProviderKeys, remote: bool, at: Callable[..., Place]
 ) -> Iterator[Problem]:
     name = provider.name
-    if not _built_in(name, keys) and not keys.platform:
+    if name not in BUILT_IN and not keys.platform:
         if keys.api is None:
             yield at().problem(f'provider "{name}" needs "api"', "api is one of: anthropic, openai, openai-responses")
         elif keys.base_url is None and not remote:
