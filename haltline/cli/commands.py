@@ -375,7 +375,7 @@ def export_(
 ) -> None:
     """Print every unit's item and result."""
     with showing_errors(json=False):
-        form = export.choose_format(form, output, wide=wide)
+        form = export.choose_format(form, output)
         if not wide:
             with api.unit_rows(plan, ".") as rows:
                 export.write_units(rows, form, output)

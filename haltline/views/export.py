@@ -23,7 +23,7 @@ Format = Literal["jsonl", "csv", "xlsx", "parquet"]
 
 _BY_EXTENSION: dict[str, Format] = {".csv": "csv", ".xlsx": "xlsx", ".parquet": "parquet"}
 _WRITTEN_BY = {"xlsx": "xlsxwriter", "parquet": "pyarrow"}
-_OWN_COLUMNS = ("id", "item", "state", "via", "stale", "fault", "gaps")
+_OWN_COLUMNS = ("id", "item", "state", "via", "stale", "fault", "gaps", "quoted_at")
 _FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -62,11 +62,9 @@ class StatusDocument:
         stream.write(f"{after}\n".encode())
 
 
-def choose_format(asked: Format | None, file: Path | None, *, wide: bool) -> Format:
+def choose_format(asked: Format | None, file: Path | None) -> Format:
     """Raises Refused if it needs an extra that is not installed."""
     form = asked or _BY_EXTENSION.get(file.suffix.lower() if file else "", "jsonl")
-    if form == "csv" and not (asked or wide):  # programs rely on `export -o x.csv` being JSON lines
-        form = "jsonl"
     if form in _WRITTEN_BY:
         need_extra("tables", _WRITTEN_BY[form], f"an export as {form}")
     return form
@@ -77,7 +75,7 @@ def write_units(rows: Iterable[Row], form: Format, file: Path | None) -> None:
         if form == "jsonl":
             _write_jsonl(rows, stream)
             return
-        with _flattened(rows, with_quotes=form != "csv") as table:  # programs rely on the columns of the CSV
+        with _flattened(rows) as table:
             _write(table, form, stream, is_file=file is not None)
 
 
@@ -106,34 +104,31 @@ def _write_jsonl(rows: Iterable[object], stream: IO[bytes]) -> None:
 
 
 @contextmanager
-def _flattened(rows: Iterable[Row], *, with_quotes: bool) -> Iterator[Table]:
+def _flattened(rows: Iterable[Row]) -> Iterator[Table]:
     """A field of the result is a column under its own name, or as result.NAME where that name is taken."""
-    own = (*_OWN_COLUMNS, "quoted_at") if with_quotes else _OWN_COLUMNS
     seen: dict[str, None] = {}
 
     def records() -> Iterator[dict[str, Any]]:
         for row in rows:
-            record = _record(row, own)
+            record = _record(row)
             seen.update(dict.fromkeys(record))
             yield record
 
     with set_aside(records()) as kept:
         items = [column for column in seen if column.startswith("item.")]
-        fields = [column for column in seen if column not in own and column not in items]
-        yield Table(["id", "item", *items, *own[2:], *fields], kept)
+        fields = [column for column in seen if column not in _OWN_COLUMNS and column not in items]
+        yield Table(["id", "item", *items, *_OWN_COLUMNS[2:], *fields], kept)
 
 
-def _record(row: Row, own: tuple[str, ...]) -> dict[str, Any]:
-    fault = row.fault and named(row.fault)
-    own_values = (row.id, row.item, row.state, row.via, row.stale, fault, "; ".join(row.gaps) or None)
+def _record(row: Row) -> dict[str, Any]:
+    fault, gaps = row.fault and named(row.fault), "; ".join(row.gaps) or None
+    own_values = (row.id, row.item, row.state, row.via, row.stale, fault, gaps, quote_places(row.quotes))
     record = dict(zip(_OWN_COLUMNS, own_values, strict=True))
-    if "quoted_at" in own:
-        record["quoted_at"] = quote_places(row.quotes)
     if isinstance(row.item, dict):
         record |= {f"item.{key}": value for key, value in row.item.items()}
     if isinstance(row.result, dict):
         for key, value in row.result.items():
-            is_taken = key in (*own, "result") or key.startswith(("item.", "result."))
+            is_taken = key in (*_OWN_COLUMNS, "result") or key.startswith(("item.", "result."))
             column = f"result.{key}" if is_taken else key
             record[column] = value
     elif row.result is not None:

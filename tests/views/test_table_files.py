@@ -121,7 +121,7 @@ def test_the_format_is_the_flags_or_else_the_extensions(project):
     for flags, start in [
         (["-o", "a.parquet"], b"PAR1"),
         (["--wide", "-o", "a.csv"], b"\xef\xbb\xbfitem,row.state"),
-        (["-o", "a.csv"], b'{"id"'),
+        (["-o", "a.csv"], b"\xef\xbb\xbfid,item"),
         (["-o", "a.txt"], b'{"id"'),
         (["--format", "jsonl", "-o", "b.csv"], b'{"id"'),
     ]:

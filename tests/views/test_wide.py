@@ -132,7 +132,7 @@ def test_later_stages_stand_beside_their_rows_and_a_group_repeats(project, lab):
         assert haltline.export(wide=True) == before
 
 
-def test_exports_say_where_each_quote_is_and_the_csv_keeps_its_columns(project, lab):
+def test_exports_say_where_each_quote_is(project, lab):
     project.write("terms.txt", "Terms\nPayment is due within 30 days of delivery.")
     project.plan(rows({"files": "*.txt"}, context_files=["{{ item }}"], quoted=["/quotes/*"]))
     lab.on("row", gives({"quotes": ["within 30 days"]}))
@@ -141,7 +141,10 @@ def test_exports_say_where_each_quote_is_and_the_csv_keeps_its_columns(project, 
     assert columns("row.quotes", "row.quoted_at") == [(["within 30 days"], [place])]
     (quote,) = haltline.export()[0]["quotes"]
     assert quote.items() >= place.items() and quote["after"].startswith(" of delivery")
-    assert project.cli("export", "--format", "csv").splitlines()[0] == "id,item,state,via,stale,fault,gaps,quotes"
+    assert (
+        project.cli("export", "--format", "csv").splitlines()[0]
+        == "id,item,state,via,stale,fault,gaps,quoted_at,quotes"
+    )
     project.cli("export", "-o", "out.parquet")
     assert json.loads(pq.read_table("out.parquet")["quoted_at"][0].as_py()) == [place]
 
