@@ -74,23 +74,13 @@ async def in_place(engine: Engine, unit: Unit, result: Any, transaction: Transac
         files.note_change()
         if not files.root.is_dir():
             engine.recorder.ledger.check()  # which says that the workspace was moved, and how to go on
-        folder = rescue_folder(unit.id)
+        aside = rescue_folder(unit.id)
         with as_storage_error("put back git's settings"):  # first, since git is about to be asked
-            put_back = git_settings.put_back(files.root / folder) if git_settings else []
+            put_back = git_settings.put_back(files.root / aside) if git_settings else []
         reading, found = await _read(engine, tree, scope)
-        side_effects = [change for change in reading.changes if _is_its_own(unit, tree, change.path)]
-        _store(engine, side_effects, found)
-        left_out = [path for path in reading.left_out if _is_its_own(unit, tree, path)]
-        transaction.note(side_effects, [_to_put_back(engine, tree, path) for path in left_out])
-        changed = [*(change.path for change in reading.changes), *reading.left_out] if is_confined else []
-        strays = [path for path in changed if _is_a_stray(engine, unit, tree, path)]
-        with as_storage_error("save what verify changed"):
-            said = await off_the_loop(lambda: _rescue(tree, strays, put_back, folder))
-        if said and folder in said:  # a fallback or Ctrl-C may keep the fault from being seen
-            engine.control.notes.append(engine.recorder.redacted(f"{unit.id}: {said}.", 600))
-        if said:
-            return Faulted("verify_failed", "stray", said)
-        return reading.objection if left_out else None
+        objection = _tell_transaction(engine, unit, tree, transaction, reading, found)
+        strays = _strays(engine, unit, tree, reading) if is_confined else []
+        return await _report_strays(engine, unit, tree, strays, put_back, aside) or objection
 
     files.note_change()
     async with _scratch_folder(files.root) as folder:
@@ -145,12 +135,28 @@ def _is_its_own(unit: Unit, tree: Tree, path: str) -> bool:
     return (unit.may_write(path) or is_on_the_way) and not is_withheld
 
 
+def _tell_transaction(
+    engine: Engine, unit: Unit, tree: Tree, transaction: Transaction, reading: Reading, found: dict[str, bytes]
+) -> Faulted | None:
+    """The answer is an objection if one of the unit's own files has changed in a way that cannot be recorded."""
+    side_effects = [change for change in reading.changes if _is_its_own(unit, tree, change.path)]
+    _store(engine, side_effects, found)
+    left_out = [path for path in reading.left_out if _is_its_own(unit, tree, path)]
+    transaction.note(side_effects, [_to_put_back(engine, tree, path) for path in left_out])
+    return reading.objection if left_out else None
+
+
 def _to_put_back(engine: Engine, tree: Tree, path: str) -> Change:
     """No change can say what stands here now. A rollback moves that aside, and puts back the file that was here."""
     was = tree.before(path)
     if was is None or not was.is_a_file:
         return Change(path, None, None)
     return Change(path, engine.recorder.contents.put(tree.content_before(path)), None, was.mode & 0o777)
+
+
+def _strays(engine: Engine, unit: Unit, tree: Tree, reading: Reading) -> list[str]:
+    changed = [*(change.path for change in reading.changes), *reading.left_out]
+    return [path for path in changed if _is_a_stray(engine, unit, tree, path)]
 
 
 def _is_a_stray(engine: Engine, unit: Unit, tree: Tree, path: str) -> bool:
@@ -167,20 +173,36 @@ def _is_a_stray(engine: Engine, unit: Unit, tree: Tree, path: str) -> bool:
     return True
 
 
-def _rescue(tree: Tree, strays: list[str], put_back: list[str], folder: str) -> str | None:
+async def _report_strays(
+    engine: Engine, unit: Unit, tree: Tree, strays: list[str], put_back: list[str], aside: str
+) -> Faulted | None:
     """The strays stay as they are, since a person may have been the one who changed them."""
-    sentences, saved = [], []
-    for path in strays:
-        if (was := tree.before(path)) and was.is_a_file:
-            saved.append(copy := tree.root / folder / path)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(tree.content_before(path))
-            copy.chmod(was.mode & 0o777)
+    if not (strays or put_back):
+        return None
+    with as_storage_error("save what verify changed"):
+        saved = await off_the_loop(lambda: _rescue(tree, strays, aside))
+    sentences = []
     if strays:
         sentences.append(f"verify changed {some(strays, 3)}, outside the allowed files")
     if saved:
-        where = saved[0].relative_to(tree.root) if len(saved) == 1 else folder
+        where = f"{aside}/{saved[0]}" if len(saved) == 1 else aside
         sentences.append(f"What was there before is saved in {where}")
     if put_back:
-        sentences.append(f"verify changed {some(put_back, 3)}. That was put back, and its version is in {folder}")
-    return ". ".join(sentences) or None
+        sentences.append(f"verify changed {some(put_back, 3)}. That was put back, and its version is in {aside}")
+    message = ". ".join(sentences)
+    if saved or put_back:  # a fallback or Ctrl-C may keep the fault from being seen
+        engine.control.notes.append(engine.recorder.redacted(f"{unit.id}: {message}.", 600))
+    return Faulted("verify_failed", "stray", message)
+
+
+def _rescue(tree: Tree, strays: list[str], aside: str) -> list[str]:
+    """Each stray that was a file gets its old version saved in the folder `aside`. The answer names those."""
+    saved = []
+    for path in strays:
+        if (was := tree.before(path)) and was.is_a_file:
+            copy = tree.root / aside / path
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(tree.content_before(path))
+            copy.chmod(was.mode & 0o777)
+            saved.append(path)
+    return saved
