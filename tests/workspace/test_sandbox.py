@@ -181,6 +181,28 @@ def test_a_lead_in_the_workspace_does_not_show_what_is_no_toolchain(project, lab
     project.cli("run")
 
 
+@pytest.mark.parametrize("way", WAYS)
+def test_uv_can_write_its_cache_whatever_that_is_called_and_the_real_one_stays(project, lab, monkeypatch, way):
+    confine_by(way, project.root, monkeypatch)
+    project.write("../wheels/kept", "kept\n")
+    monkeypatch.setenv("UV_CACHE_DIR", str(project.root.parent / "wheels"))
+    syncs = "-z" if way in WAYS[:2] else "-n"
+    verify = f'mkdir -p "$UV_CACHE_DIR" && touch "$UV_CACHE_DIR/new" && test {syncs} "$UV_NO_SYNC"'
+    project.plan(brief("a", verify=verify))
+    lab.on("a", writes({"a.txt": "a"}))
+    project.cli("run")
+    assert [file.name for file in (project.root.parent / "wheels").iterdir()] == ["kept"]
+
+
+@pytest.mark.parametrize("way", ["no overlays", "landlock"])
+def test_a_command_that_may_download_still_finds_gits_folder_whatever_that_is_called(project, lab, monkeypatch, way):
+    confine_by(way, project.root, monkeypatch)
+    project.git("init", "-q", "--separate-git-dir", "../history")
+    project.plan(brief("a", verify="git status --short", sandbox={"network": ["127.0.0.2:9"]}))
+    lab.on("a", writes({"a.txt": "a"}))
+    assert haltline.run().state == "done"
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root may write another user's files")
 @pytest.mark.parametrize("way", WAYS)
 def test_root_can_work_on_another_users_files_and_cannot_read_the_systems_passwords(project, lab, monkeypatch, way):

@@ -25,7 +25,7 @@ GIT_IN_A_COPY = {"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1", "GIT_OPTIONAL_LOCKS": "
 GIT_SETTINGS = "[user]\nname = sandbox\nemail = sandbox@haltline.invalid\n[safe]\ndirectory = *\n[gc]\nauto = 0\n"
 
 
-def variables(sandbox: Sandbox | None, environ: Mapping[str, str]) -> dict[str, str]:
+def variables(sandbox: Sandbox | None, environ: Mapping[str, str], *, has_overlays: bool) -> dict[str, str]:
     """An agent gets this short list even when nothing confines it."""
     kept = _KEPT | _PROXIES if sandbox and sandbox.has_whole_network else _KEPT
     env = {name: value for name, value in environ.items() if name in kept or name.startswith("LC_")}
@@ -39,6 +39,8 @@ def variables(sandbox: Sandbox | None, environ: Mapping[str, str]) -> dict[str, 
         return env
     if not may_download(sandbox):
         env |= _OFFLINE  # or else they would ask their registries even for what they have
+        if not has_overlays:
+            env["UV_NO_SYNC"] = "1"  # its cache starts empty, so it has nothing to install from
     return env | {name: environ[name] for name in sandbox.env if name in environ}
 
 

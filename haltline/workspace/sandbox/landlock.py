@@ -37,16 +37,10 @@ def why_not() -> str | None:
 
 
 def confined(tree: Tree, view: View, sandbox: Sandbox) -> Setup:
-    # To let a command write the real caches would let it change what every other project installs. So one that may
-    # download starts with empty caches, and another can only read them. uv does not start on such a cache.
-    caches = {
-        place for place in view.caches if place.name == ".git" or not (may_download(sandbox) or place.name == "uv")
-    }
+    caches = view.caches_to_read(may_download=may_download(sandbox))
     shown = {place for place in view.shown | caches if place.exists()}
     env = link_into_home(tree, view, shown) | {"UV_CACHE_DIR": str(home_of(tree) / ".cache/uv")}
     env |= {"XDG_CACHE_HOME": str(home_of(tree) / ".cache"), "XDG_DATA_HOME": str(home_of(tree) / ".local/share")}
-    if not may_download(sandbox):
-        env["UV_NO_SYNC"] = "1"
 
     # The real workspace and the real home may lie inside a system folder.
     unwanted = {*(view.hidden - view.beside_code), view.home, tree.root} - shown

@@ -56,12 +56,12 @@ def confined(way: Way, tree: Tree, view: View, sandbox: Sandbox) -> Setup:
     mounts.bind(home_of(tree), home_of(tree))
     setup.env = {"HOME": str(view.home), "TMPDIR": "/tmp"}
     if view.home.is_relative_to(tree.root) or view.home in view.shown or view.home == Path("/"):
-        setup.env["HOME"] = link_into_home(tree, view, view.shown | view.caches)["HOME"]
+        setup.env["HOME"] = link_into_home(tree, view, {*view.shown, *view.caches})["HOME"]
     else:
         mounts.bind(home_of(tree), view.home)
     for place in view.shown:
         mounts.bind(place, place, "--ro-bind")
-    setup.env |= _mount_caches(mounts, tree, view, sandbox)
+    _mount_caches(mounts, tree, view, sandbox)
     _mount_workspace(mounts, tree)
     for place in {*view.hidden, *_sockets()}:
         if view.shows(place.parent) and not place.is_relative_to(tree.root):
@@ -96,8 +96,8 @@ def _mount_workspace(mounts: "_Mounts", tree: Tree) -> None:
                 mounts.hide(place)
 
 
-def _mount_caches(mounts: "_Mounts", tree: Tree, view: View, sandbox: Sandbox) -> dict[str, str]:
-    """This returns the variables with which the tools cope, if their caches cannot be made writable."""
+def _mount_caches(mounts: "_Mounts", tree: Tree, view: View, sandbox: Sandbox) -> None:
+    to_read = view.caches_to_read(may_download=may_download(sandbox))
     for place in sorted(view.caches):
         name = digest(os.fsencode(place))[:12]
         candidates = [tree.earlier_caches / name, place] if tree.earlier_caches else [place]
@@ -105,12 +105,11 @@ def _mount_caches(mounts: "_Mounts", tree: Tree, view: View, sandbox: Sandbox) -
         if layers and mounts.way.mounter:
             top.mkdir(parents=True, exist_ok=True)
             mounts.overlay(place, layers, top)
-        elif may_download(sandbox) and place.name != ".git" and (layers or not view.shows(place.parent)):
+        elif place not in to_read and (layers or not view.shows(place.parent)):
             top.mkdir(parents=True, exist_ok=True)
             mounts.bind(top, place)
-        elif layers and place.name != "uv":  # uv does not start on a cache that it cannot write
+        elif layers:
             mounts.bind(place, place, "--ro-bind")
-    return {} if mounts.way.mounter or may_download(sandbox) else {"UV_NO_SYNC": "1"}
 
 
 def _open_doors(setup: Setup, mounts: "_Mounts", sandbox: Sandbox) -> None:

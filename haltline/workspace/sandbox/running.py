@@ -104,14 +104,15 @@ class Runner:
         view = self._view = View.of(tree.root, self._environ, command.words, needs, read, tree.withheld)
         readable = [*map(view.named, read), *view.beside_code]
         self._workspace.mask_secrets_in([str(place) for place in readable if has_env_name(place.name)])
+        way = support(tree.root).way if sandbox else None
         if sandbox is None:
             setup = self._unconfined()
-            setup.env = link_into_home(tree, view, view.shown | view.caches)
-        elif way := support(tree.root).way:
+            setup.env = link_into_home(tree, view, {*view.shown, *view.caches})
+        elif way:
             setup = namespaces.confined(way, tree, view, sandbox)
         else:
             setup = landlock.confined(tree, view, sandbox)
-        setup.env = environment.variables(sandbox, self._environ) | setup.env
+        setup.env = environment.variables(sandbox, self._environ, has_overlays=bool(way and way.mounter)) | setup.env
         return setup
 
     def _unconfined(self) -> Setup:

@@ -35,8 +35,8 @@ _SETTINGS: list[_Place] = [
     ("HOME", "", ".npmrc"),
     ("HOME", "", ".tool-versions"),
 ]
+_UV_CACHE: _Place = ("UV_CACHE_DIR", ".cache/uv", "")
 _CACHES: list[_Place] = [
-    ("UV_CACHE_DIR", ".cache/uv", ""),
     ("CARGO_HOME", ".cargo", "registry"),
     ("CARGO_HOME", ".cargo", "git"),
     ("npm_config_cache", ".npm", "_cacache"),
@@ -44,7 +44,7 @@ _CACHES: list[_Place] = [
     ("GOMODCACHE", "go/pkg/mod", ""),
     ("HOME", "", ".m2/repository"),
 ]
-LOCATIONS = {variable for variable, _, _ in (*_INSTALLATIONS, *_SETTINGS, *_CACHES)} - {"HOME"}
+LOCATIONS = {variable for variable, _, _ in (*_INSTALLATIONS, *_SETTINGS, _UV_CACHE, *_CACHES)} - {"HOME"}
 LOCATIONS |= {
     "XDG_CACHE_HOME",
     "XDG_DATA_HOME",
@@ -91,7 +91,8 @@ def lead_to(view: "View", command: Sequence[str]) -> None:
     for place in _SETTINGS:
         view.show_settings(_where(view, place))
     for place in _CACHES:
-        view.add_cache(_where(view, place))
+        view.add_cache(_where(view, place), "packages")
+    view.add_cache(_where(view, _UV_CACHE), "uv")
 
 
 def _where(view: "View", place: _Place) -> Path:

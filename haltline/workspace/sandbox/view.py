@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Literal
 
 from haltline.runs.storage.ledger import HOME
 from haltline.system import git
@@ -26,12 +27,14 @@ else:
 _MOST_LINKS = 40
 _HOLDS_A_LOGIN = re.compile(r"(?i)token|password|secret|_auth|://[^/\s]*@")
 
+CacheKind = Literal["git", "uv", "packages"]  # git's own folder, uv's cache, or that of another package manager
+
 
 class View:
     def __init__(self, root: Path, environ: Mapping[str, str]) -> None:
         self.root, self.environ = root, environ
         self.shown: set[Path] = set()  # read-only
-        self.caches: set[Path] = set()  # writable where the writes can be thrown away. Some may not exist yet
+        self.caches: dict[Path, CacheKind] = {}  # writable where writes can be thrown away. Some may not exist yet
         self.hidden: set[Path] = set()  # these lie inside what is shown
         self.beside_code: set[Path] = set()  # those of them that lie in a folder which Python may have to list
         self.links: dict[Path, str] = {}
@@ -102,10 +105,19 @@ class View:
             if not _HOLDS_A_LOGIN.search(file.read_text("utf-8", "replace")):
                 self.show(file)
 
-    def add_cache(self, place: Path) -> None:
+    def add_cache(self, place: Path, kind: CacheKind) -> None:
         real = self.follow(place)
         if not (real.is_relative_to(self.root) or any(each.is_relative_to(real) for each in self._never_whole)):
-            self.caches.add(real)
+            self.caches[real] = kind
+
+    def caches_to_read(self, *, may_download: bool) -> set[Path]:
+        """With no overlay to take its writes, a command may read these caches, and starts with the others empty.
+
+        Writing the real ones would change what every other project installs. A command that downloads must write its
+        caches, and uv does not even start on one that it cannot write.
+        """
+        kinds = ("git",) if may_download else ("git", "packages")
+        return {place for place, kind in self.caches.items() if kind in kinds}
 
     def follow(self, place: Path) -> Path:
         """This returns the real path, and notes each link on the way to it."""
@@ -133,7 +145,7 @@ class View:
             self.shown.add(top)
             self.hidden.update(top / path for path in (HOME, *_dotenvs_of(top).find()))
         if folder := outer_git_folder(self.root):
-            self.add_cache(folder)
+            self.add_cache(folder, "git")
 
 
 def outer_git_folder(root: Path) -> Path | None:
