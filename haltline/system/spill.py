@@ -3,7 +3,7 @@
 import pickle
 import sqlite3
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from haltline.protocol.errors import StorageError
@@ -23,6 +23,12 @@ class SpillDatabase:
         """The answer is the statement's first row, or None."""
         try:
             return self._db.execute(statement, values).fetchone()
+        except sqlite3.OperationalError as error:
+            raise _no_room(error) from None
+
+    def run_for_each(self, statement: str, values: Iterable[tuple[object, ...]]) -> None:
+        try:
+            self._db.executemany(statement, values)
         except sqlite3.OperationalError as error:
             raise _no_room(error) from None
 

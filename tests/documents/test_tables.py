@@ -142,6 +142,23 @@ def test_excels_line_breaks_and_a_wrong_stated_size(project):
     assert [item["text"] for item in items(project, "t.xlsx")] == ["one", "a\nb"]
 
 
+def test_cells_of_each_kind_that_do_not_say_where_they_are(project):
+    workbook(data=[]).save(project.root / "t.xlsx")
+    cells = {
+        "runs": '<c t="inlineStr"><is><r><t>005</t></r><r><t>01</t></r><rPh sb="0" eb="1"><t>x</t></rPh></is></c>',
+        "flag": '<c t="b"><v>0</v></c>',
+        "empty": '<c t="str"><f>""</f><v/></c>',
+        "day": '<c t="d"><v>2026-01-02T00:00:00</v></c>',
+        "error": '<c t="e"><f>1/0</f><v>#DIV/0!</v></c>',
+        "power": "<c><v>1E3</v></c>",
+    }
+    header = "".join(f'<c t="str"><v>{name}</v></c>' for name in cells)
+    table = f'<sheetData><row r="2.0">{header}</row><row>{"".join(cells.values())}</row></sheetData>'
+    rewritten(project, b"<sheetData></sheetData>", table.encode())
+    expected = ["00501", "FALSE", "", "2026-01-02", "#DIV/0!", "1000"]
+    assert items(project, "t.xlsx") == [dict(zip(cells, expected, strict=True))]
+
+
 def test_a_formula_that_nothing_has_calculated_is_refused(project):
     workbook(S=[["id", "sum"], [1, "=A2+1"]]).save(project.root / "t.xlsx")
     assert 't.xlsx:2 the formula in B2 of the sheet "S" was saved without its result' in refusal(project, "t.xlsx")

@@ -9,7 +9,7 @@ from functools import cached_property
 from haltline.briefs.source import Place, Unreadable
 
 Lines = Callable[[], Generator[str, None, None]]  # each call reads the file from its top
-Row = tuple[int, list[str]]  # the line that it starts on, and its cells
+NumberedCells = tuple[int, list[str]]  # the line that a row starts on, and its cells
 
 _LONGEST_CELL = 2**31 - 1
 _LONG_VALUE = 1000  # lines, after which it is worth asking whether its quote is ever closed
@@ -23,7 +23,7 @@ class CsvText:
         self.stated_delimiter = stated[1] if stated else None
         csv.field_size_limit(_LONGEST_CELL)
 
-    def rows(self, delimiter: str) -> Generator[Row, None, None]:
+    def rows(self, delimiter: str) -> Generator[NumberedCells, None, None]:
         """The rows that are not blank."""
         start = 1  # the line of the row that is being read
 

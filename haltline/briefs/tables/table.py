@@ -9,7 +9,7 @@ from itertools import chain, dropwhile, islice
 from typing import NamedTuple
 
 from haltline.briefs.source import Place, Unreadable
-from haltline.briefs.tables.csv_text import CsvText, Lines, Row
+from haltline.briefs.tables.csv_text import CsvText, Lines, NumberedCells
 from haltline.protocol.wording import many
 
 _DELIMITERS = ",;\t|"
@@ -65,7 +65,7 @@ def read_table(lines: Lines, file: str, fields: Sequence[str]) -> Iterator[tuple
         yield from _items(dropwhile(lambda row: row[0] < first_line, rows), file, fields, check_row)
 
 
-def read_cells(rows: Iterator[Row], file: str, fields: Sequence[str]) -> Iterator[tuple[dict[str, str], int]]:
+def read_cells(rows: Iterator[NumberedCells], file: str, fields: Sequence[str]) -> Iterator[tuple[dict[str, str], int]]:
     """The rows of a sheet, by the same rules. None is blank, and all have one length, as in the sheet saved as CSV."""
 
     def check_row(cells: list[str], line: int, header_line: int, width: int) -> None:
@@ -76,7 +76,10 @@ def read_cells(rows: Iterator[Row], file: str, fields: Sequence[str]) -> Iterato
 
 
 def _items(
-    rows: Iterator[Row], file: str, fields: Sequence[str], check_row: Callable[[list[str], int, int, int], None]
+    rows: Iterator[NumberedCells],
+    file: str,
+    fields: Sequence[str],
+    check_row: Callable[[list[str], int, int, int], None],
 ) -> Iterator[tuple[dict[str, str], int]]:
     """`rows` start with the header. `check_row` gets each later one, its line, and the header's line and width."""
     first_row = next(rows, None)
@@ -177,7 +180,7 @@ def _layout(text: CsvText, delimiter: str, fields: Sequence[str]) -> _Layout:
     return _Layout(delimiter, header_line, fit=(has_fields, has_columns and is_even, has_columns, -header, tie_break))
 
 
-def _header_index(rows: list[Row], fields: Sequence[str]) -> int:
+def _header_index(rows: list[NumberedCells], fields: Sequence[str]) -> int:
     with_fields = _first_with_fields(rows, fields)
     if with_fields is not None:
         return with_fields
@@ -185,12 +188,12 @@ def _header_index(rows: list[Row], fields: Sequence[str]) -> int:
     return first_wide if _is_below_a_title(rows, first_wide) else 0
 
 
-def _first_wide(rows: list[Row]) -> int:
+def _first_wide(rows: list[NumberedCells]) -> int:
     return next((index for index, (_, cells) in enumerate(rows) if _width(cells) > 1), 0)
 
 
-def _first_rows(text: CsvText, delimiter: str) -> list[Row]:
-    rows: list[Row] = []
+def _first_rows(text: CsvText, delimiter: str) -> list[NumberedCells]:
+    rows: list[NumberedCells] = []
     try:
         with closing(text.rows(delimiter)) as found:
             for row in islice(found, _HEAD):
@@ -200,7 +203,7 @@ def _first_rows(text: CsvText, delimiter: str) -> list[Row]:
     return rows
 
 
-def _first_with_fields(rows: list[Row], fields: Sequence[str]) -> int | None:
+def _first_with_fields(rows: list[NumberedCells], fields: Sequence[str]) -> int | None:
     if not fields:
         return None
     for index, (_, cells) in enumerate(rows):
@@ -209,7 +212,7 @@ def _first_with_fields(rows: list[Row], fields: Sequence[str]) -> int | None:
     return None
 
 
-def _is_below_a_title(rows: list[Row], index: int) -> bool:
+def _is_below_a_title(rows: list[NumberedCells], index: int) -> bool:
     """A lone cell may also head a table of one column. It is a title only if padded, or set off by a blank row."""
     if index == 0:
         return False

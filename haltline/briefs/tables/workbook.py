@@ -1,8 +1,9 @@
-"""An .xlsx file: opened within limits, and one of its sheets chosen."""
+"""An .xlsx file is opened within limits, and one of its sheets is chosen.
 
-import errno
+openpyxl reads only the small parts. Its `load_workbook` would hold every shared text in memory.
+"""
+
 import re
-import sqlite3
 import warnings
 from collections.abc import Generator
 from contextlib import closing
@@ -12,76 +13,49 @@ from zipfile import ZipFile
 
 from openpyxl.cell.text import Text
 from openpyxl.reader.excel import ExcelReader
-from openpyxl.worksheet._read_only import ReadOnlyWorksheet
-from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
+from openpyxl.styles.numbers import BUILTIN_FORMATS, BUILTIN_FORMATS_MAX_SIZE
+from openpyxl.styles.stylesheet import Stylesheet
+from openpyxl.xml.constants import ARC_STYLE, SHARED_STRINGS, SHEET_MAIN_NS
+from openpyxl.xml.functions import fromstring
 
 from haltline.briefs.source import Place, Unreadable, as_yaml
 from haltline.briefs.tables import sizes
-from haltline.briefs.tables.csv_text import Row
-from haltline.briefs.tables.scratch import Scratch
-from haltline.briefs.tables.sheet import Sheet, elements
+from haltline.briefs.tables.csv_text import NumberedCells
+from haltline.briefs.tables.grid import Grid
+from haltline.briefs.tables.sheet import Book, Sheet, elements
 from haltline.protocol import limits
-from haltline.protocol.errors import is_machine_trouble, nearest
+from haltline.protocol.errors import StorageError, is_machine_trouble, nearest
 
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # what holds both an encrypted workbook and an .xls
 _TEXT_TAG = f"{{{SHEET_MAIN_NS}}}si"
 _STREAMED = re.compile(r"xl/(worksheets/[^/]+|sharedStrings)\.xml")
+# Built in for East Asian locales, and unknown to openpyxl (ECMA-376, 18.8.30).
+_BUILT_IN = dict.fromkeys([*range(27, 32), *range(34, 37), *range(50, 59)], "yyyy-mm-dd")
+_BUILT_IN |= {32: "h:mm", 33: "h:mm:ss", **BUILTIN_FORMATS}
+_BUILT_IN[44] = '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\);_("$"* "-"??_);_(@_)'  # openpyxl's lacks the semicolons
 
 
-class _Worksheet(ReadOnlyWorksheet):
-    def _get_size(self) -> None:
-        """Nothing uses it, and openpyxl would go through a whole sheet that states none."""
-
-
-class _Reader(ExcelReader):
-    """It keeps the shared texts out of memory."""
-
-    def __init__(self, stream: BinaryIO, scratch: Scratch) -> None:
-        super().__init__(stream, read_only=True, data_only=True, keep_links=False)
-        self._scratch = scratch
-
-    def read_strings(self: Any) -> None:
-        if part := self.package.find(SHARED_STRINGS):
-            with self.archive.open(part.PartName[1:]) as source:
-                texts: Any = map(Text.from_tree, elements(source, _TEXT_TAG))
-                self._scratch.keep_texts(text.content.replace("x005F_", "") for text in texts)  # as openpyxl does
-
-    def read_worksheets(self: Any) -> None:
-        for sheet, link in self.parser.find_sheets():
-            if link.target not in self.valid_files:
-                continue
-            if "chartsheet" in link.Type:
-                self.read_chartsheet(sheet, link)
-                continue
-            worksheet = _Worksheet(self.wb, sheet.name, link.target, self._scratch)
-            worksheet.sheet_state = sheet.state
-            self.wb._sheets.append(worksheet)
-
-
-def read_sheet(root: Path, file: str, name: str | None, named_at: Place) -> Generator[Row, None, None]:
+def read_sheet(root: Path, file: str, name: str | None, named_at: Place) -> Generator[NumberedCells, None, None]:
     try:
-        with closing(Scratch()) as scratch:
-            with (root / file).open("rb") as stream, warnings.catch_warnings():
-                warnings.filterwarnings("ignore", module="openpyxl")  # of what it would lose if it saved the file
-                reader = _reader(stream, file, scratch)
-                with closing(reader.archive):
-                    rows = _chosen(_sheets(reader, file), name, file, named_at).rows(scratch)
-            yield from rows
-    except sqlite3.OperationalError as error:
-        raise OSError(errno.ENOSPC, f"no room for a temporary copy of {file} ({error})") from None
+        with (root / file).open("rb") as stream, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # of what it would lose if it saved the file
+            reader = _reader(stream, file)
+            with closing(reader.archive):
+                rows = _chosen(_sheets(reader, file), name, file, named_at).rows()
+        yield from rows
     except Exception as error:  # openpyxl has no error of its own for a broken file, and lets any through
-        if isinstance(error, Unreadable | MemoryError) or is_machine_trouble(error):
+        if isinstance(error, Unreadable | StorageError | MemoryError) or is_machine_trouble(error):
             raise
         reason = str(error).partition("\n")[0][:200] or type(error).__name__
         hint = "open it in a spreadsheet program, and save it again as an Excel Workbook (.xlsx)"
         raise Unreadable(Place(file).problem(f"cannot read {file} as a workbook: {reason}", hint)) from None
 
 
-def _reader(stream: BinaryIO, file: str, scratch: Scratch) -> Any:
+def _reader(stream: BinaryIO, file: str) -> Any:
     if stream.read(len(_COMPOUND_FILE)) == _COMPOUND_FILE:
         message = f"{file} is encrypted, or is an .xls under another name"
         raise Unreadable(Place(file).problem(message, "save it as .xlsx, without a password"))
-    return _Reader(stream, scratch)
+    return ExcelReader(stream, keep_links=False)
 
 
 def _check_size(archive: ZipFile, file: str) -> None:
@@ -103,11 +77,35 @@ def _check_size(archive: ZipFile, file: str) -> None:
 
 def _sheets(reader: Any, file: str) -> list[Sheet]:
     _check_size(reader.archive, file)
-    reader.read()
+    reader.read_manifest()
+    reader.read_workbook()
     # From the XML itself, because openpyxl says true where the file says nothing.
     settings = reader.archive.read(reader.parser.workbook_part_name)
     asks = bool(re.search(rb'fullCalcOnLoad="(1|true)"', settings))
-    return [Sheet(worksheet, file, asks_to_be_calculated=asks) for worksheet in reader.wb.worksheets]
+    book = Book(file, reader.archive, _with_shared_texts(reader), _number_formats(reader), reader.wb.epoch, asks)
+    return [
+        Sheet(book, sheet.name, link.target, is_visible=sheet.state == "visible")
+        for sheet, link in reader.parser.find_sheets()
+        if link.target in reader.valid_files and "chartsheet" not in link.Type
+    ]
+
+
+def _with_shared_texts(reader: Any) -> Grid:
+    grid = Grid()
+    if part := reader.package.find(SHARED_STRINGS):
+        with reader.archive.open(part.PartName[1:]) as source:
+            texts: Any = map(Text.from_tree, elements(source, _TEXT_TAG))
+            grid.keep_texts(text.content.replace("x005F_", "") for text in texts)  # as openpyxl does
+    return grid
+
+
+def _number_formats(reader: Any) -> dict[int, str]:
+    """A cell names its style by a number, and the style names its format by another."""
+    if ARC_STYLE not in reader.valid_files:
+        return {}
+    styles: Any = Stylesheet.from_tree(fromstring(reader.archive.read(ARC_STYLE)))
+    known = _BUILT_IN | dict(enumerate(styles.number_formats, BUILTIN_FORMATS_MAX_SIZE))
+    return {number: known.get(style.numFmtId, "General") for number, style in enumerate(styles.cell_styles)}
 
 
 def _chosen(sheets: list[Sheet], name: str | None, file: str, named_at: Place) -> Sheet:

@@ -15,7 +15,7 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.limits import MB
 from haltline.system.stamps import Stamp
 from haltline.workspace.read import Files
-from haltline.workspace.trees.scan import Entry, Scan, Scope, opened
+from haltline.workspace.trees.scan import Candidate, Scan, Scope, opened
 from haltline.workspace.trees.tree import Tree
 
 LARGEST_FILE = 20 * MB
@@ -59,16 +59,16 @@ class ChangeReader:
         if is_last:
             self._known.clear()  # a write through a memory map may have left no trace in a file's times
         left = {True: FOR_ALLOWED, False: FOR_STRAYS}
-        for entry in self._scan.entries():
-            with self._scan.despite_trouble(entry.path):
-                is_allowed = self._scope.allows(entry.path) and not entry.is_ignored
-                room, size = left[is_allowed], entry.found.size if entry.found else 0
+        for candidate in self._scan.candidates():
+            with self._scan.despite_trouble(candidate.path):
+                is_allowed = self._scope.allows(candidate.path) and not candidate.is_ignored
+                room, size = left[is_allowed], candidate.found.size if candidate.found else 0
                 if room.files <= 0 or room.size <= 0:
-                    if self._change_at(entry, keeps=False):
-                        raise self._too_much(entry.path, is_allowed=is_allowed)
-                elif change := self._cached_change_at(entry):
+                    if self._change_at(candidate, keeps=False):
+                        raise self._too_much(candidate.path, is_allowed=is_allowed)
+                elif change := self._cached_change_at(candidate):
                     reading.changes.append(change)
-                    reading.ignored += [entry.path] if entry.is_ignored else []
+                    reading.ignored += [candidate.path] if candidate.is_ignored else []
                     left[is_allowed] = Room(room.files - 1, room.size - size)
         reading.changes.sort(key=lambda change: change.path)
         reading.packages = self._scan.packages
@@ -80,26 +80,26 @@ class ChangeReader:
         self._reading.left_out.append(path)
         self._reading.objection = self._reading.objection or objection
 
-    def _cached_change_at(self, entry: Entry) -> Change | None:
-        if entry.path in self._known and self._known[entry.path][0] == entry.found:
-            return self._known[entry.path][1]
-        is_settled = entry.found is None or entry.found.had_settled(time.time_ns())
-        change = self._change_at(entry, keeps=True)
+    def _cached_change_at(self, candidate: Candidate) -> Change | None:
+        if candidate.path in self._known and self._known[candidate.path][0] == candidate.found:
+            return self._known[candidate.path][1]
+        is_settled = candidate.found is None or candidate.found.had_settled(time.time_ns())
+        change = self._change_at(candidate, keeps=True)
         if is_settled:
-            self._known[entry.path] = entry.found, change
+            self._known[candidate.path] = candidate.found, change
         return change
 
-    def _change_at(self, entry: Entry, *, keeps: bool) -> Change | None:
-        path, found, was = entry.path, entry.found, self._tree.before(entry.path)
+    def _change_at(self, candidate: Candidate, *, keeps: bool) -> Change | None:
+        path, found, was = candidate.path, candidate.found, self._tree.before(candidate.path)
         if was is None and self._files.is_env_file(path):
             return None
         if was and stat.S_ISDIR(was.mode):
             was = None
-        if objection := self._unrecordable(entry, was):
-            if self._is_as_it_was(entry, was):
+        if objection := self._unrecordable(candidate, was):
+            if self._is_as_it_was(candidate, was):
                 return None
             raise objection
-        data = _content(entry, LARGEST_FILE) if found else None
+        data = _content(candidate, LARGEST_FILE) if found else None
         old = None if path in self._seen else self._original(path, was, data)
         before = self._seen.get(path) or (None if old is None else digest(old))
         after = None if data is None else digest(data)
@@ -131,24 +131,26 @@ class ChangeReader:
         counted = 0o777 if self._scope.allows(path) else stat.S_IXUSR
         return found.mode & 0o777 if (was.mode ^ found.mode) & counted else None
 
-    def _is_as_it_was(self, entry: Entry, was: Stamp | None) -> bool:
-        found = entry.found
+    def _is_as_it_was(self, candidate: Candidate, was: Stamp | None) -> bool:
+        found = candidate.found
         if found is None or was is None:
             return found is None and was is None
         if stat.S_IFMT(found.mode) != stat.S_IFMT(was.mode) or found.size != was.size:
             return False
         if stat.S_ISLNK(found.mode):
-            target = os.readlink(Path(entry.path).name, dir_fd=entry.folder)
-            return os.fsencode(target) == self._tree.content_before(entry.path)
-        return not stat.S_ISREG(found.mode) or _content(entry, was.size + 1) == self._tree.content_before(entry.path)
+            target = os.readlink(Path(candidate.path).name, dir_fd=candidate.folder)
+            return os.fsencode(target) == self._tree.content_before(candidate.path)
+        return not stat.S_ISREG(found.mode) or _content(candidate, was.size + 1) == self._tree.content_before(
+            candidate.path
+        )
 
-    def _unrecordable(self, entry: Entry, was: Stamp | None) -> Faulted | None:
-        path, doer = entry.path, self._scope.doer
+    def _unrecordable(self, candidate: Candidate, was: Stamp | None) -> Faulted | None:
+        path, doer = candidate.path, self._scope.doer
         if why := paths.objection(path):
             return Faulted("out_of_scope", "path", f"{doer} changed {path!a}, whose name {why}")
         if path.encode(errors="replace").decode() != path:
             return Faulted("out_of_scope", "path", f"{doer} changed {path!a}, whose name is not UTF-8")
-        for each in filter(None, (entry.found, was)):
+        for each in filter(None, (candidate.found, was)):
             if not stat.S_ISREG(each.mode):
                 return Faulted(
                     "out_of_scope", "link", f"{doer} made, changed or removed {path}, a link or special file"
@@ -178,6 +180,6 @@ def in_order(changes: Iterable[Change]) -> tuple[Change, ...]:
     return tuple(sorted(changes, key=lambda change: change.path))
 
 
-def _content(entry: Entry, most: int) -> bytes:
-    with opened(Path(entry.path).name, entry.folder) as handle, open(handle, "rb", closefd=False) as stream:
+def _content(candidate: Candidate, most: int) -> bytes:
+    with opened(Path(candidate.path).name, candidate.folder) as handle, open(handle, "rb", closefd=False) as stream:
         return stream.read(most) or b""

@@ -49,10 +49,12 @@ class Scope:
         return self.has_strays or self.allows(path) or f"{path.rstrip('/')}/" in self._on_the_way
 
 
-class Entry(NamedTuple):
+class Candidate(NamedTuple):
+    """A candidate is a file that may have changed. Only its content can say whether it has."""
+
     path: str
     found: Stamp | None  # None if the tree no longer has it
-    folder: int  # a descriptor of the folder that it was found in, open until the next entry is asked for
+    folder: int  # a descriptor of the folder that it was found in, open until the next candidate is asked for
     is_ignored: bool = False
 
 
@@ -70,7 +72,7 @@ class Scan:
         self._is_ignored: dict[str, bool] = {}
         self._rules: dict[str, _Rules] = {}  # by folder
 
-    def entries(self) -> Iterator[Entry]:
+    def candidates(self) -> Iterator[Candidate]:
         self._rules, self.packages = {}, []
         with opened(str(self._tree.files), None, os.O_DIRECTORY) as top:
             yield from self._in_folder("", top, is_whole=not self._tree.layers)
@@ -87,7 +89,7 @@ class Scan:
                 raise
             self._object_to(path, Faulted("bad_edit", "unreadable", f"{path!a} cannot be read: {error.strerror}"))
 
-    def _in_folder(self, folder: str, handle: int, *, is_whole: bool) -> Iterator[Entry]:
+    def _in_folder(self, folder: str, handle: int, *, is_whole: bool) -> Iterator[Candidate]:
         """Unless the folder `is_whole`, it is a layer, and what it lacks still shows through."""
         if folder.count("/") > _DEEPEST:
             message = f"{self._scope.doer} nested more than {_DEEPEST} folders in {folder[:80]!a}"
@@ -117,7 +119,7 @@ class Scan:
             if old != new:
                 self._rules[folder] = _Rules(*(text.decode("utf-8-sig", "replace") for text in (old, new)))
 
-    def _at_name(self, path: str, name: str, handle: int, *, is_whole: bool) -> Iterator[Entry]:
+    def _at_name(self, path: str, name: str, handle: int, *, is_whole: bool) -> Iterator[Candidate]:
         status = os.stat(name, dir_fd=handle, follow_symlinks=False)
         found = Stamp.of(status)
         if self._tree.is_untouched(path, found):
@@ -131,9 +133,9 @@ class Scan:
             yield from self._gone(path, handle)
         if not is_folder:
             if self._counts(path):
-                yield Entry(path, found, handle)
+                yield Candidate(path, found, handle)
             elif self._is_work_all_the_same(path):
-                yield Entry(path, found, handle, is_ignored=True)
+                yield Candidate(path, found, handle, is_ignored=True)
         elif stat.S_ISLNK(mode_before):
             return
         elif self._counts(f"{path}/") or self._is_work_all_the_same(f"{path}/"):
@@ -142,14 +144,14 @@ class Scan:
         elif leftovers.holds_packages(name):
             self.packages.append(path)
 
-    def _gone(self, path: str, handle: int) -> Iterator[Entry]:
+    def _gone(self, path: str, handle: int) -> Iterator[Candidate]:
         """This gives all that stood at or below this path."""
         with self.despite_trouble(path):
             if (before := self._tree.before(path)) is None:
                 return
             if not stat.S_ISDIR(before.mode):
                 if self._counts(path):
-                    yield Entry(path, None, handle)
+                    yield Candidate(path, None, handle)
             elif self._counts(f"{path}/"):
                 for name in sorted(self._tree.names_before(f"{path}/")):
                     yield from self._gone(f"{path}/{name}", handle)
