@@ -1,4 +1,4 @@
-"""What is in a PDF, an image, a Word file or a presentation, and where to cut a long text."""
+"""This package reads PDFs, images, Word files and presentations, and finds where to cut a long text."""
 
 from haltline.documents.cutting import cut
 from haltline.documents.document import Document, Kind, kind_of

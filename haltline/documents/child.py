@@ -1,4 +1,4 @@
-"""The process that reads documents, one at a time.
+"""A process of its own reads the documents, one at a time.
 
 A small file can make a parser take all memory, loop or crash, and no thread can be stopped inside a C library.
 Here the kernel enforces the limits, and only this process ends. PDFium is not thread-safe, either.

@@ -1,4 +1,4 @@
-"""Where to cut a long text."""
+"""A long text is cut at the best break that lets each piece fit."""
 
 import re
 
@@ -12,7 +12,7 @@ BREAKS = [
 
 
 def cut(text: str, chars: int) -> list[tuple[int, int]]:
-    """Spans of at most `chars` characters that cover all of the text, in order. An empty text has one."""
+    """The spans cover all of the text, in order, with at most `chars` characters each. An empty text has one."""
     spans = []
     start = 0
     while len(text) - start > chars:
@@ -24,7 +24,7 @@ def cut(text: str, chars: int) -> list[tuple[int, int]]:
 
 
 def _first_piece(window: str) -> int:
-    """Its length. The window is one character longer than a piece may be, to show a CRLF that lies across the end."""
+    """The window is one character longer than a piece may be, to show a CRLF that lies across the piece's end."""
     room = len(window) - 1
     if room > 1 and window.endswith("\r\n"):
         room -= 1

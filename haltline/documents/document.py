@@ -1,4 +1,4 @@
-"""What reading a document gives, and the limits on what is read."""
+"""Reading a file gives a document or a refusal, within the limits that are set here."""
 
 from typing import Literal
 
@@ -42,7 +42,7 @@ class Refusal(Struct, frozen=True):
 
 
 class Unreadable(Exception):
-    """Carries a Refusal out of a reader."""
+    """This exception carries a Refusal out of a reader."""
 
     def __init__(self, cause: str, reason: str) -> None:
         super().__init__(reason)

@@ -1,4 +1,4 @@
-"""The true type and size of an image."""
+"""An image's true type and size come from its bytes, whatever its name says."""
 
 import io
 

@@ -1,4 +1,4 @@
-"""What the planner and the reading process say to each other."""
+"""The planner sends jobs to the reading process, which sends answers back."""
 
 from typing import IO, TypeVar
 

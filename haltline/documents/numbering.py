@@ -1,4 +1,4 @@
-"""The numbers of a Word file's lists and clauses. Word works them out, so they are not in the paragraphs' text."""
+"""Word works out the numbers of lists and clauses, so they are not in the text and must be counted here."""
 
 import re
 from xml.etree.ElementTree import Element
@@ -23,7 +23,7 @@ class Numbering:
         self.begun: set[tuple[Element, int]] = set()
 
     def label(self, paragraph: Element) -> str:
-        """What stands before this paragraph. Ask once for each, in order."""
+        """A label is what stands before a paragraph. Each paragraph must be asked about once, in order."""
         entry = self.lists.get(self._setting(paragraph, "numId"))
         if entry is None or (design := self._design(entry)) is None:
             return ""
@@ -66,7 +66,7 @@ class Numbering:
         return design
 
     def _setting(self, paragraph: Element, name: str) -> str | None:
-        """The paragraph's own, or else that of its style or of a style that this is based on."""
+        """The paragraph's own setting wins, then its style's, then that of each style on which that one is based."""
         holder: Element | None = paragraph
         seen = set()
         while holder is not None and holder not in seen:

@@ -1,4 +1,4 @@
-"""What Word files and presentations share: a zip of linked XML parts, and the way that a table becomes text."""
+"""Word files and presentations are both zips of linked XML parts, and their tables become text in one way."""
 
 import io
 import posixpath
@@ -41,7 +41,7 @@ class Package:
             raise encrypted()
 
     def main(self, tag: str) -> tuple[str, Element]:
-        """The name and the root of the main part, which must have this tag."""
+        """The main part must have this tag at its root. It comes with its name."""
         for part in self.linked("", "officeDocument"):
             root = self.xml(part)
             if root.tag == tag:
@@ -49,7 +49,7 @@ class Package:
         raise self.wrong_type
 
     def xml(self, part: str) -> Element:
-        """A part, with no namespaces in its tags: the strict and the usual form of the standard differ in those."""
+        """Tags lose their namespaces, because the strict and the usual form of the standard differ in those."""
         if part not in self.entries:
             raise broken(f"lacks its part {part!r}")
         with self.archive.open(self.entries[part]) as stream:
@@ -76,14 +76,14 @@ class Package:
 
 
 def attribute(element: Element | None, name: str) -> str | None:
-    """The attribute of this name that is in a namespace, whichever that is."""
+    """The attribute must be in a namespace, but any will do."""
     if element is None:
         return None
     return next((value for key, value in element.items() if key.endswith("}" + name)), None)
 
 
 def outermost(element: Element, *tags: str) -> Iterator[Element]:
-    """The descendants with these tags, in order, but not those inside one another."""
+    """Descendants with these tags come in order. One that lies inside another is left out."""
     for child in element:
         if child.tag in tags:
             yield child
@@ -96,7 +96,7 @@ def paragraphs(texts: Iterable[str]) -> str:
 
 
 def table(rows: Iterable[list[str]]) -> str:
-    """One line for each row, with bars between the cells."""
+    """Each row becomes one line, with bars between its cells."""
     lines = []
     for row in rows:
         cells = [" ".join(cell.split()) for cell in row]
@@ -106,10 +106,10 @@ def table(rows: Iterable[list[str]]) -> str:
 
 
 def inner_table(rows: Iterable[list[str]]) -> str:
-    """A table inside a cell, where bars would shift the outer table's columns."""
+    """A table inside a cell has no bars, since those would shift the outer table's columns."""
     return " ".join(f"[{'; '.join(row)}]" for row in rows if any(row))
 
 
 def diagram(root: Element) -> str:
-    """The words of a SmartArt diagram."""
+    """A SmartArt diagram gives only its words."""
     return paragraphs("".join(text.text or "" for text in line.iter("t")) for line in root.iter("p"))

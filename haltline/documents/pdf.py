@@ -1,4 +1,4 @@
-"""The text of a PDF, and a PDF of some of its pages."""
+"""PDFium extracts the text of a PDF, and makes a smaller PDF of some of its pages."""
 
 import ctypes
 import io
@@ -37,13 +37,13 @@ def read(data: bytes) -> Document:
 
 
 class Splitter:
-    """It keeps a PDF open, since its pieces are asked for one after another."""
+    """A splitter keeps its PDF open, since the pieces are asked for one after another."""
 
     def __init__(self) -> None:
         self._whole: pdfium.PdfDocument | None = None
 
     def some_pages(self, data: bytes, first: int, last: int) -> bytes:
-        """With no `data`, they are pages of the same PDF as last time."""
+        """Empty `data` stands for the same PDF as last time."""
         if data:
             self.close()
             self._whole = _open(data)
@@ -108,7 +108,7 @@ def _open(data: bytes) -> pdfium.PdfDocument:
 
 
 def _load_page(pdf: pdfium.PdfDocument, index: int) -> pdfium.PdfPage:
-    """The page, with what was typed into its form fields or on top of it made part of its text."""
+    """What was typed into a page's form fields, or on top of it, is made part of its text."""
     page = pdf[index]
     if raw.FPDFPage_GetAnnotCount(page) and raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY) == raw.FLATTEN_SUCCESS:
         page.close()

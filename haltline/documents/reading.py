@@ -28,7 +28,7 @@ KEPT_BYTES = 64 * MB
 
 
 def missing(kind: Kind) -> tuple[str, str] | None:
-    """The message and the hint, if this kind needs an extra that is not installed."""
+    """A kind whose extra is not installed gives a message and a hint."""
     if kind in LIBRARIES and (mistake := missing_extra("documents", *LIBRARIES[kind])):
         return mistake.message, mistake.hint or ""
     return None
@@ -43,7 +43,7 @@ def read(path: str, data: bytes) -> Document:
 
 
 def pdf_pages(data: bytes, first: int, last: int, known_digest: str | None = None) -> bytes:
-    """A PDF of these pages, counted from 1 and inclusive. It has the same bytes every time."""
+    """Pages are counted from 1, and `last` is included. The new PDF has the same bytes every time."""
     return _answer("The PDF", Job("pdf", data, (first, last)), known_digest or digest(data)).pdf
 
 
@@ -61,7 +61,7 @@ def _answer(name: str, job: Job, content: str) -> Answer:
 
 
 class Reader:
-    """The child, which starts when it is first needed, and its latest answers."""
+    """The reader starts its child when that is first needed, and keeps the latest answers."""
 
     def __init__(self) -> None:
         self.forget()

@@ -1,4 +1,4 @@
-"""The text of each slide of a presentation, with its speaker's notes."""
+"""Each slide of a presentation gives its text and its speaker's notes."""
 
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
@@ -33,7 +33,7 @@ def read(data: bytes) -> Document:
 
 
 def _shapes(package: Package, part: str, group: Element) -> Iterator[str]:
-    """The title first, then the order in which a screen reader takes them, which keeps a group together."""
+    """The title comes first. The rest follow as a screen reader takes them, which keeps a group together."""
     for shape in sorted(outermost(group, *SHAPES), key=lambda shape: _placeholder(shape) not in TITLES):
         if shape.tag == "grpSp":
             yield from _shapes(package, part, shape)

@@ -1,4 +1,4 @@
-"""The text of a Word file, as it reads with every tracked change accepted."""
+"""A Word file gives its text as it reads with every tracked change accepted."""
 
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
@@ -41,7 +41,7 @@ class WordFile:
         return office.paragraphs([*headers, body, *self.notes(), *self.margins(root, "footerReference")])
 
     def margins(self, root: Element, tag: str) -> list[str]:
-        """Each different header or footer, once."""
+        """A header or a footer that several sections share comes only once."""
         parts = dict.fromkeys(self.links[attribute(reference, "id") or ""].part for reference in root.iter(tag))
         return list(dict.fromkeys(self.blocks(self.package.xml(part)) for part in parts))
 
@@ -71,7 +71,7 @@ class WordFile:
         return office.paragraphs([*texts, line, *boxes])
 
     def inline(self, element: Element, boxes: list[str]) -> Iterator[str]:
-        """The text of a paragraph. That of its text boxes is added to `boxes`, so that it breaks no sentence."""
+        """A paragraph's text boxes are added to `boxes`, so that they break none of its sentences."""
         for child in element:
             if child.tag in NOT_TEXT or _is_hidden(child):
                 continue

@@ -1,1 +1,1 @@
-"""An Assignment in, a Report out: providers, transport retries and tools."""
+"""A subagent turns an Assignment into a Report, by way of providers, transport retries and tools."""

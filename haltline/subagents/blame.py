@@ -1,4 +1,4 @@
-"""Failures that are not the provider's or a tool's: haltline's own bugs, and trouble on this machine."""
+"""Some failures are not the provider's or a tool's. They are haltline's own bugs, or trouble on this machine."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from haltline.protocol.secrets import Secrets
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:
-    """The error and all that it wraps, outermost first. Libraries wrap each other's errors, and group them."""
+    """Libraries wrap each other's errors, and group them. The error comes first, and then all that it wraps."""
     yield error
     if isinstance(error, BaseExceptionGroup):
         for each in error.exceptions:
@@ -32,7 +32,7 @@ def machine_fault(trouble: OSError) -> Fault:
 
 
 def failed_here(answer: Exchange, error: Exception, secrets: Secrets) -> Exchange:
-    """What was known of an answer when haltline's own code raised, with that as its fault."""
+    """An error in haltline's own code becomes the answer's fault, and what was known of the answer is kept."""
     answer = structs.replace(answer, reply=None, turn=None)
     if trouble := machine_trouble_in(error):
         return structs.replace(answer, fault=machine_fault(trouble))

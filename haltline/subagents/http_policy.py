@@ -1,4 +1,4 @@
-"""How haltline reaches any server over HTTP, whether it serves models or tools."""
+"""Every server is reached over HTTP by the same rules, whether it serves models or tools."""
 
 import ipaddress
 import ssl
@@ -12,7 +12,7 @@ from haltline.protocol.errors import Refused, is_machine_trouble
 
 
 def client_settings(url: str) -> dict[str, Any]:
-    """The arguments for an httpx2 client of this address."""
+    """The settings are the arguments for an httpx2 client of this address."""
     address = urlsplit(url)
     is_local = is_this_computer(address.hostname or "")
     if not is_local:
@@ -50,7 +50,7 @@ def _require_http_proxy(scheme: str, host: str) -> None:
 
 
 def _certificates() -> ssl.SSLContext:
-    """Made here because a client that ignores the proxy variables would ignore SSL_CERT_FILE and SSL_CERT_DIR too."""
+    """A client that ignores the proxy variables would ignore SSL_CERT_FILE and SSL_CERT_DIR too, if left to itself."""
     try:
         return httpx2.create_ssl_context()
     except OSError as error:

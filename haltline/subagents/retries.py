@@ -1,4 +1,4 @@
-"""Which failures of a request are tried again, and after how long. A bad reply never is."""
+"""Some failures of a request are tried again, after a wait. A bad reply never is."""
 
 import random
 from datetime import datetime, timedelta
@@ -13,13 +13,13 @@ from haltline.protocol.wording import many
 
 
 def backoff(retry: Retry, failures: int, jitter: float) -> float:
-    """Seconds to wait after this many failures in a row. `jitter` runs from 0 to 1."""
+    """The wait is in seconds, and grows with the failures in a row. `jitter` runs from 0 to 1."""
     delay = min(retry.max_delay, retry.base_delay * 2.0 ** min(failures - 1, 60))
     return delay * (0.5 + jitter / 2)
 
 
 def time_after(seconds: float) -> str:
-    """When a wait of this length would end, in local time."""
+    """The end of a wait is given in local time."""
     return f"{datetime.now().astimezone() + timedelta(seconds=seconds):%Y-%m-%d %H:%M:%S %Z}"
 
 

@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of plans: child processes, waiting, and the disk."""
+"""This plumbing knows nothing of plans. It deals with child processes, waiting, and the disk."""

@@ -1,4 +1,4 @@
-"""A time limit that counts only the time in which this process could have noticed the work's end."""
+"""A deadline counts only the time in which this process could have noticed the work's end."""
 
 import asyncio
 from contextlib import AbstractAsyncContextManager
@@ -12,7 +12,7 @@ _MAX_CATCH_UPS = 50  # so that a loop which is always behind still reaches its d
 
 
 def deadline(seconds: float | None) -> AbstractAsyncContextManager[asyncio.Timeout]:
-    """Like `asyncio.timeout`, but time spent suspended (Ctrl-Z, a closed lid) or with the loop stalled is not counted.
+    """Time spent suspended (Ctrl-Z, a closed lid) or with the loop stalled counts for `asyncio.timeout`, but not here.
 
     A plain timer fires first thing on waking, before a reply that came long ago has been read.
     """
@@ -20,7 +20,7 @@ def deadline(seconds: float | None) -> AbstractAsyncContextManager[asyncio.Timeo
 
 
 class _Countdown:
-    """Counts down in ticks. A tick that comes late counts only as long as it was meant to be."""
+    """The countdown goes in ticks. A tick that comes late counts only as long as it was meant to be."""
 
     def __init__(self, seconds: float) -> None:
         self._loop = asyncio.get_running_loop()

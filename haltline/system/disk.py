@@ -1,4 +1,4 @@
-"""Making a write outlast a power cut."""
+"""A write outlasts a power cut only once it has been synced."""
 
 import fcntl
 import os

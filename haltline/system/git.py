@@ -1,4 +1,4 @@
-"""How git is started."""
+"""Git is always started with the same care, so that neither a repository nor a hook's variables can mislead it."""
 
 import os
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ class GitError(Exception):
 
 
 def ask(folder: Path, *args: str, given: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
-    """This returns git's answer to a command that runs no hook. Paths are taken as they are, and never as patterns."""
+    """The command must be one that runs no hook. Paths are taken as they are, and never as patterns."""
     try:
         answer = process.call([*PROGRAM, "--literal-pathspecs", *args], folder, env or environment(os.environ), given)
     except OSError as error:
@@ -29,7 +29,7 @@ def ask(folder: Path, *args: str, given: bytes = b"", env: Mapping[str, str] | N
 
 
 def listed(folder: Path, *args: str, env: Mapping[str, str] | None = None) -> list[str]:
-    """This returns the entries that a command prints when it is given -z."""
+    """The command must be given -z, so that a NUL ends each of its entries."""
     return os.fsdecode(ask(folder, *args, env=env)).split("\0")[:-1]
 
 
@@ -40,7 +40,7 @@ def environment(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def is_repository(folder: Path) -> bool:
-    """This tells whether a folder is the top of a work tree. In a submodule or a linked work tree, .git is a file."""
+    """Only the top of a work tree counts. In a submodule or a linked work tree, its .git is a file."""
     mark = folder / ".git"
     if not os.path.lexists(mark):
         return False

@@ -29,7 +29,7 @@ def start(
     stderr: _Stream = subprocess.DEVNULL,
     pass_fds: Sequence[int] = (),
 ) -> Child:
-    """This starts a helper that is spoken to through pipes. The caller must `end` it."""
+    """The child is spoken to through pipes, and the caller must `end` it."""
     return subprocess.Popen(
         argv, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=pass_fds, start_new_session=True
     )
@@ -46,7 +46,7 @@ def end(child: Child) -> None:
 def call(
     argv: Sequence[str], cwd: Path | None = None, env: Mapping[str, str] | None = None, given: bytes = b""
 ) -> Answer:
-    """This runs a quick program to its end. It raises OSError if the program cannot be started."""
+    """The program must be a quick one, since it has no time limit. One that cannot be started raises OSError."""
     child = start(argv, cwd, env, stderr=subprocess.PIPE)
     try:
         output, complaint = child.communicate(given)
@@ -56,6 +56,6 @@ def call(
 
 
 def in_the_terminal(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> int:
-    """This runs a program that shares this one's screen and its Ctrl-C, and returns its exit code."""
+    """The program shares this one's screen and its Ctrl-C. Its exit code is returned."""
     with subprocess.Popen(argv, cwd=cwd, env=env) as child:
         return child.wait()

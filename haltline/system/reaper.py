@@ -1,4 +1,4 @@
-"""A program that runs a command, and then ends every process that the command started.
+"""This program runs a command, and then ends every process that the command started.
 
 A process can leave its group and its session, but not its ancestry: Linux gives orphans to the nearest ancestor that
 asked for them, and this program asks. It signals only the command's group and its own children, before it has collected
@@ -65,7 +65,7 @@ def _start(argv: list[str]) -> int:
 
 
 def _collect(command: int) -> int | None:
-    """Collect the children that have ended. Returns the command's exit code, if it is among them."""
+    """Every child that has ended is collected. If the command is among them, its exit code is returned."""
     while True:
         child, status = os.waitpid(-1, os.WNOHANG)
         if child == command:
@@ -75,7 +75,7 @@ def _collect(command: int) -> int | None:
 
 
 def _end_children() -> bool:
-    """True if there were any. Their own children are then this process's."""
+    """A child that is ended leaves its own children to this process, so True means that there may be more."""
     found = False
     for name in os.listdir("/proc"):  # noqa: PTH208 (importing pathlib would slow down every verify)
         if not name.isdigit():

@@ -20,7 +20,7 @@ class SpillDatabase:
         self._db.executescript(f"PRAGMA journal_mode = OFF; {tables}")
 
     def run(self, statement: str, *values: object) -> Any:
-        """The answer is the statement's first row, or None."""
+        """A query gives its first row, or None."""
         try:
             return self._db.execute(statement, values).fetchone()
         except sqlite3.OperationalError as error:

@@ -1,4 +1,4 @@
-"""Waiting for work that must not be left half done, however often the waiting task is cancelled."""
+"""Some work must not be left half done, however often the task that waits for it is cancelled."""
 
 import asyncio
 import threading
@@ -25,7 +25,7 @@ async def to_the_end(work: Awaitable[T]) -> T:
 
 
 async def off_the_loop(work: Callable[[], T]) -> T:
-    """This runs the work to its end in a thread."""
+    """The work runs in a thread, and to its end even if the caller is cancelled."""
     try:
         running = in_a_thread(work)
     except RuntimeError:  # the machine has no thread to give, and a rollback must still happen

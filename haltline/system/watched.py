@@ -1,4 +1,4 @@
-"""Running one command, so that what it starts ends with it, with its time limit, or with haltline."""
+"""A command is run so that all that it starts ends with it, with its time limit, or with haltline."""
 
 import asyncio
 import errno
@@ -41,7 +41,7 @@ async def run(
     pass_fds: Sequence[int] = (),
     name: str = "verify",
 ) -> tuple[int | None, str]:
-    """The exit code (None after the time limit), and the start and end of all output.
+    """The result is the exit code, or None after the time limit, with the start and the end of all output.
 
     The program's process group is always ended. With `end_daemons`, so are the processes that left it, and all are gone
     when this returns or raises. Trouble on this machine is raised, and is never given as an exit code.
@@ -95,7 +95,7 @@ def _exit_code(child: process.Child, lifeline: socket.socket) -> "asyncio.Future
 
 
 def _answer(lifeline: socket.socket) -> tuple[str, int]:
-    """The first line that came back, if any, as reaper.py describes it. An error is raised."""
+    """The first line that came back is read as reaper.py describes it. An error that it reports is raised."""
     try:
         line = lifeline.recv(256, socket.MSG_DONTWAIT).decode().partition("\n")[0]
     except BlockingIOError:
@@ -129,7 +129,7 @@ def _pipe_into(take: Callable[[bytes], None]) -> Iterator[int]:
 
 
 class Output:
-    """Keeps so many bytes of the start, and of the end."""
+    """Only so many bytes of the start and of the end are kept."""
 
     def __init__(self, head: int = _HEAD, tail: int = _TAIL) -> None:
         self._head, self._tail = head, tail

@@ -1,4 +1,4 @@
-"""Items and results, as JSON lines, or as a table that is safe to open in a spreadsheet."""
+"""Items and results are exported as JSON lines, or as a table that is safe to open in a spreadsheet."""
 
 import codecs
 import csv
@@ -29,7 +29,7 @@ _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def as_json(value: object, *, indent: bool = False) -> str:
-    """With an escape for each character that JSON allows bare and a terminal might obey."""
+    """Each character that JSON allows bare, and that a terminal might obey, is escaped."""
     data = msgspec.json.encode(value)
     encoded = (msgspec.json.format(data) if indent else data).decode()
     if encoded.isascii() and "\x7f" not in encoded:
@@ -38,7 +38,7 @@ def as_json(value: object, *, indent: bool = False) -> str:
 
 
 class StatusDocument:
-    """A status as `as_json` gives it, whose units come one by one and wait in `spool` until the rest is known."""
+    """A status is written as `as_json` would write it, but its units wait in `spool` until the rest is known."""
 
     def __init__(self, spool: IO[bytes], *, indent: bool) -> None:
         self._spool, self._indent = spool, indent
@@ -63,7 +63,7 @@ class StatusDocument:
 
 
 def choose_format(asked: Format | None, file: Path | None) -> Format:
-    """Raises Refused if it needs an extra that is not installed."""
+    """A format whose extra is not installed raises Refused."""
     form = asked or _BY_EXTENSION.get(file.suffix.lower() if file else "", "jsonl")
     if form in _WRITTEN_BY:
         need_extra("tables", _WRITTEN_BY[form], f"an export as {form}")

@@ -1,4 +1,4 @@
-"""A table as a workbook or as Parquet. Both need the `tables` extra."""
+"""A table is written as a workbook or as Parquet. Both need the `tables` extra."""
 
 import json
 import re
@@ -28,7 +28,7 @@ _GROUP_BYTES = 2 * 2**20  # as JSON
 
 
 def write_xlsx(table: Table, stream: IO[bytes]) -> None:
-    """Raises Refused if the table does not fit in a sheet."""
+    """A table that does not fit in a sheet raises Refused."""
     import xlsxwriter
     from xlsxwriter.exceptions import FileCreateError
 

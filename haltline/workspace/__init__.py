@@ -1,1 +1,1 @@
-"""The user's files: reading them, changing them whole or not at all, and running programs on them."""
+"""This package reads the user's files, changes them whole or not at all, and runs programs on them."""

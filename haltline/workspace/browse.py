@@ -1,4 +1,4 @@
-"""The built-in tools with which a unit reads, lists and searches inside its `browse` paths."""
+"""These built-in tools let a unit read, list and search inside its `browse` paths."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -46,7 +46,7 @@ class _Invalid(Exception):
 
 
 class _Outside(Exception):
-    """Its text is the path that was asked for."""
+    """A path lies outside what the unit may browse. The text is that path, as it was asked for."""
 
 
 def browse(files: Files, named: Sequence[str], tool: str, arguments: dict[str, Any]) -> ToolResult:
@@ -71,7 +71,7 @@ def browse(files: Files, named: Sequence[str], tool: str, arguments: dict[str, A
 
 
 def _scope(files: Files, named: Sequence[str]) -> Iterator[str]:
-    """Files and folders. A glob, which comes from `context_files`, stands for the files that it matches now."""
+    """A scope holds files and folders. A glob, from `context_files`, stands for the files that it matches now."""
     for entry in named:
         if paths.is_glob(entry):
             yield from files.find(entry, fresh=True).files
@@ -84,7 +84,7 @@ def _with_slash(files: Files, path: str) -> str:
 
 
 def _inside(files: Files, scope: list[str], given: str) -> str:
-    """The path, once both its spelling and the place where it leads are known to be in scope."""
+    """Both a path's spelling and the place where it leads must be in scope."""
     path = paths.tidy(given)
     real = None if paths.objection(given) else files.real(path)
     if real is not None and not files.is_withheld(real):

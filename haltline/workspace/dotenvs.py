@@ -1,4 +1,4 @@
-"""The workspace's `.env` files that git does not track, and the secrets in them."""
+"""A `.env` file that git does not track is private, and the secrets in it are masked."""
 
 import io
 import os
@@ -33,7 +33,7 @@ def has_env_name(path: str) -> bool:
 
 
 class DotEnvs:
-    """Several threads may use it."""
+    """Several threads may share one of these."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -54,7 +54,7 @@ class DotEnvs:
         return not self._is_tracked[path]
 
     def find(self) -> list[str]:
-        """This looks in ignored folders too. A folder is read again only if it has changed."""
+        """Ignored folders are searched too. A folder is read again only if it has changed."""
         found, to_visit = [], [""]
         with self._lock:
             while to_visit:

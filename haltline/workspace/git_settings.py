@@ -1,4 +1,4 @@
-"""Git's settings and hooks, through which a confined command could have its code run later, unconfined.
+"""Git's settings and hooks could let a confined command have its code run later, unconfined.
 
 Landlock cannot keep one folder of a workspace from a command that may write the rest, so these are put back afterwards.
 """
@@ -19,7 +19,7 @@ class GitSettings:
         self._before = self._read()
 
     def put_back(self, aside: Path) -> list[str]:
-        """This moves what has changed into the folder `aside`, and returns its paths."""
+        """The command's version of each changed file is moved into the folder `aside`, and its path is returned."""
         now, changed = self._read(), []
         for place in sorted(now.keys() | self._before.keys()):
             if now.get(place) == self._before.get(place):

@@ -1,4 +1,4 @@
-"""What git ignores. Inside a repository git is asked. Outside one, the workspace's .gitignore files are read.
+"""Git says what is ignored inside a repository. Outside one, the workspace's .gitignore files are read.
 
 Asking is one `git check-ignore` that stays open, so a question costs a line on a pipe and not a process. It runs with
 --no-index, because it would otherwise search the whole index for each path, and the few tracked files that match a
@@ -25,7 +25,7 @@ _MOST_OPEN = 8  # repositories that are being asked at once
 class Ignores:
     """Paths start at the workspace and hold no link. A folder's path ends in a slash, and the workspace's is empty.
 
-    Raises Faulted, with the cause "git", if there is a repository and git cannot answer for it.
+    A repository for which git cannot answer raises Faulted, with the cause "git".
     """
 
     def __init__(self, root: Path, *, asks_git: bool) -> None:
@@ -41,7 +41,7 @@ class Ignores:
             self._forget()
 
     def watch(self, folder: str) -> None:
-        """Take note of a folder's .gitignore, before anything in that folder is asked about."""
+        """A folder must be watched, so that its .gitignore is known, before anything in it is asked about."""
         try:
             text = (self._root / folder / ".gitignore").read_text("utf-8-sig", "replace")
         except OSError as error:
@@ -60,7 +60,7 @@ class Ignores:
             self._repository(self._top).pattern_for(".gitignore")
 
     def matches(self, path: str, within: str | None) -> bool:
-        """Whether a pattern matches it. `within` is a folder above it that is ignored, and wanted all the same.
+        """`within` is a folder above the path that is ignored, and wanted all the same.
 
         Of what lies in an ignored folder git says only that all is ignored, so there the folder's own files are read.
         """
@@ -72,7 +72,7 @@ class Ignores:
         return any(repository.pattern_for(inside) for repository, inside in self._places(path))
 
     def is_tracked(self, path: str) -> bool:
-        """For a path that a pattern matches: whether git tracks it or something below it, and so keeps it."""
+        """Git keeps a path that a pattern matches if it tracks that path, or something below it."""
         if self._top is None:
             return False
         *outer, (repository, inside) = self._places(path)
@@ -86,13 +86,13 @@ class Ignores:
 
     @cached_property
     def _prefix(self) -> str:
-        """The workspace, as the repository calls it."""
+        """The prefix is the workspace's path in the repository."""
         assert self._top
         return "".join(f"{step}/" for step in self._root.relative_to(self._top).parts)
 
     @cached_property
     def _workspace_pattern(self) -> str | None:
-        """The pattern by which the repository ignores the whole workspace, if it does."""
+        """The repository may ignore the whole workspace, and then does so by this pattern."""
         assert self._top
         return self._repository(self._top).pattern_for(self._prefix) if self._prefix else None
 
@@ -114,7 +114,7 @@ class Ignores:
         return False
 
     def _places(self, path: str) -> list[tuple["_Repository", str]]:
-        """Each repository that a path lies in, from the outermost, with the path as that one calls it."""
+        """A path may lie in several repositories. Each comes with its own name for the path, the outermost first."""
         folder = _folder_of(path)
         name = path.removeprefix(folder)
         return [(self._repository(top), inside + name) for top, inside in self._owners_of(folder)]
@@ -149,7 +149,7 @@ class Ignores:
 
 
 class _Repository:
-    """Git's answers for one repository. Its process ends when this object goes."""
+    """One git process answers for one repository, and ends when this object goes."""
 
     def __init__(self, top: Path) -> None:
         self._top = top
@@ -157,7 +157,7 @@ class _Repository:
         self._tracked: set[str] | None = None
 
     def pattern_for(self, path: str) -> str | None:
-        """The pattern that ignores this path, whether or not it is tracked."""
+        """The pattern that ignores a path is given even if git tracks that path."""
         if path not in self._patterns:
             pattern = self._ask(path.rstrip("/"))
             if pattern is None and path.endswith("/") and not os.path.lexists(self._top / path):

@@ -1,4 +1,4 @@
-"""What tools leave in a project by themselves: caches, installed packages and build products."""
+"""Tools leave things in a project by themselves: caches, installed packages and build products."""
 
 import os
 
@@ -29,13 +29,13 @@ def holds_packages(name: str) -> bool:
 
 
 def lists_packages(path: str) -> bool:
-    """This tells whether a file is one in which a project names its dependencies."""
+    """A project names its dependencies in such a file."""
     name = path.rpartition("/")[2]
     return name in _MANIFESTS or (name.startswith("requirements") and name.endswith((".txt", ".in")))
 
 
 def is_generated(name: str, *folders: os.PathLike[str]) -> bool:
-    """This tells whether an ignored name is well known as a tool's. `folders` are the versions of its folder."""
+    """An ignored name counts if it is well known as a tool's. `folders` are the versions of its folder."""
     if name in _INSTALLED or name in _GENERATED or name.endswith(_GENERATED_ENDINGS):
         return True
     signs = [f"{name}/CACHEDIR.TAG", f"{name}/pyvenv.cfg", *(_MANIFESTS if name in _BESIDE_A_MANIFEST else ())]

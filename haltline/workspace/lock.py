@@ -1,4 +1,4 @@
-"""The lock on the workspace's files: one holder alone, or several that agree to share."""
+"""The workspace's files are locked by one holder alone, or by several that agree to share."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 
 class WorkspaceLock:
-    """First come, first served, so that sharers cannot keep an exclusive holder waiting for ever."""
+    """Holders are served in the order in which they came, so that sharers cannot keep another waiting for ever."""
 
     def __init__(self) -> None:
         self._door = asyncio.Lock()  # an exclusive holder keeps it, and a sharer only passes through

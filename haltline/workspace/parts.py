@@ -1,4 +1,4 @@
-"""The workspace, as a command that writes it holds it."""
+"""A command that writes the workspace holds these parts of it."""
 
 import asyncio
 from collections.abc import Mapping
@@ -28,12 +28,12 @@ class Workspace:
     one_at_a_time: asyncio.Lock = field(default_factory=asyncio.Lock)  # for those in copies that must verify alone
 
     def environ_for(self, sandbox: Sandbox | None) -> dict[str, str]:
-        """This returns the variables from which the command's own are chosen."""
+        """The command's own variables are chosen from among these."""
         named = {name: value for name, value in self.for_sandboxes.items() if sandbox and name in sandbox.env}
         return {**self.child_environ, **named}
 
     def withheld_from(self, sandbox: Sandbox | None) -> list[str]:
-        """This returns the files that a command must not read. Their secrets are masked from now on."""
+        """The command must not read these files, and their secrets are masked from now on."""
         withheld = self.files.withheld()
         self.mask_secrets_in(withheld)
         given = set(map(paths.tidy, sandbox.read)) if sandbox else set()

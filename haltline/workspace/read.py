@@ -1,4 +1,4 @@
-"""Reading the workspace: nothing outside it, and nothing of .git, .haltline or the env_file, even by a link."""
+"""Reading reaches nothing outside the workspace, and nothing of .git, .haltline or the env_file, even by a link."""
 
 import os
 import stat
@@ -42,11 +42,11 @@ class Files:
         return Files(self.root, self.env_file, self._named, asks_git=False)
 
     def freeze(self) -> None:
-        """For a command that takes one look: each folder is listed once, however long that look takes."""
+        """Each folder is from now on listed only once, for a command that takes one look, however long that takes."""
         self._walker.is_frozen = True
 
     def require_git(self) -> None:
-        """Raises Faulted if the workspace is in a repository for which git cannot say what is ignored."""
+        """A repository for which git cannot say what is ignored raises Faulted."""
         self._walker.require_git()
 
     def note_change(self) -> None:
@@ -55,7 +55,7 @@ class Files:
             self.without_git.note_change()
 
     def real(self, path: str) -> str | None:
-        """Where a path leads, or None if no unit may go there."""
+        """A path is followed to where it leads. One that leads where no unit may go gives None."""
         found = Path(os.path.realpath(self.root / path))
         if not found.is_relative_to(self.root):
             return None
@@ -74,11 +74,11 @@ class Files:
             return os.path.realpath(place) == os.path.realpath(hidden)  # nor may a unit create it
 
     def is_withheld(self, path: str) -> bool:
-        """This tells whether a path is a private .env file, which is shown only if the plan names that very file."""
+        """A private .env file is shown only if the plan names that very file."""
         return path not in self._named and self._dotenvs.is_private(path)
 
     def withheld(self) -> list[str]:
-        """This returns all the files that no model and no confined command may read."""
+        """No model and no confined command may read these files."""
         found = [path for path in self._dotenvs.find() if path not in self._named]
         return [*found, self.env_file] if self.env_file and self.env_file not in found else found
 
@@ -93,7 +93,7 @@ class Files:
         return self.real(path) == path.rstrip("/")
 
     def read(self, path: str, most: int | None = limits.SHOWN_BYTES) -> bytes | None:
-        """None if there is no such file. Raises Faulted if it is there and cannot be read."""
+        """A missing file gives None. One that is there and cannot be read raises Faulted."""
         if (real := self.real(path)) is None:
             if self.is_env_file(path):
                 raise Faulted("bad_input", "credential", f"{path} is the plan's env_file, which no model is shown")
@@ -114,7 +114,7 @@ class Files:
             raise Faulted("bad_input", "unreadable", f"{path} cannot be read: {error.strerror}") from None
 
     def digest(self, path: str) -> str | None:
-        """None if there is no such file; "?" if something is there that is not a plain, readable file."""
+        """A missing file gives None, and anything that is not a plain, readable file gives "?"."""
         try:
             if not self.is_direct(path):
                 return "?"
@@ -141,7 +141,7 @@ class Files:
             return None
 
     def allowed_by(self, entry: str) -> list[str]:
-        """The files of an entry of allowed_files: itself, or all that are below it at this moment."""
+        """An entry of allowed_files stands for itself, or for all the files that are below it at this moment."""
         return self.find_allowed(entry).files
 
     def find_allowed(self, entry: str) -> Found:
@@ -151,9 +151,10 @@ class Files:
         return self.find(pattern).files
 
     def find(self, pattern: str, *, fresh: bool = False) -> Found:
-        """What a path, a folder or a glob names, in order. A glob skips ignored folders, but not files that it names.
+        """The pattern is a path, a folder or a glob. A glob skips ignored folders, but not files that it names.
 
-        Unless it is to be `fresh`, the answer may miss what a person did in the last moment. Raises Faulted.
+        The files come in order. Unless they are to be `fresh`, they may miss what a person did in the last moment. A
+        repository for which git cannot answer raises Faulted.
         """
         if not paths.is_glob(pattern):
             if self.is_folder(pattern):
@@ -174,7 +175,7 @@ class Files:
             return False
 
     def may_exist(self, path: str) -> bool:
-        """Also true behind a folder that cannot be entered, so that reading the file says what is wrong."""
+        """A file may exist behind a folder that cannot be entered, and reading it will then say what is wrong."""
         try:
             os.lstat(self.root / path)
         except OSError as error:
@@ -184,7 +185,7 @@ class Files:
         return True
 
     def is_ignored(self, path: str, named: Sequence[str]) -> bool:
-        """Whether `find` would pass over this file, starting from the nearest of these folders."""
+        """A file is ignored if `find` would pass over it, starting from the nearest of the `named` folders."""
         if path in named and not path.endswith("/"):
             return False
         return self._walker.is_ignored(path, list(named))
@@ -217,12 +218,12 @@ class Files:
 
 
 def staged_path(path: str) -> Path:
-    """Where a file's new version waits, beside it, until it is renamed into place."""
+    """A file's new version waits beside it, until it is renamed into place."""
     return Path(path).with_name(f".{digest(path.encode())[:12]}{STAGED}")
 
 
 def as_text(data: bytes) -> str | None:
-    """None unless the bytes can be turned into text and back without loss."""
+    """Bytes count as text only if they can be decoded and encoded again without loss."""
     try:
         return None if b"\0" in data else data.decode()
     except UnicodeDecodeError:

@@ -1,4 +1,4 @@
-"""A brief's `verify` command, and what it is given."""
+"""A brief's `verify` command is given its variables, and is run on a tree."""
 
 import json
 from collections.abc import Sequence

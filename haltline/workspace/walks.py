@@ -1,4 +1,4 @@
-"""The files below a folder, listed once and then only checked for change.
+"""The files below a folder are listed once, and then only checked for change.
 
 Thousands of units may each have a glob over the same folders. A walk is kept with the folders that it passed, and
 when it may be out of date each of those costs one `stat`. Only a folder that has changed is read again.
@@ -55,7 +55,7 @@ class Walk:
 
 
 class Walker:
-    """Its paths hold no link. Browsing uses it from other threads."""
+    """A walker's paths hold no link. Browsing uses it from other threads."""
 
     def __init__(self, root: Path, *, asks_git: bool) -> None:
         self.is_frozen = False
@@ -84,7 +84,7 @@ class Walker:
             return walk
 
     def is_ignored(self, path: str, named: list[str]) -> bool:
-        """Whether a walk would pass over this path, starting from the nearest of these folders."""
+        """A path is ignored if a walk would pass over it, starting from the nearest of the `named` folders."""
         with self._lock:
             self._watch_above(path)
             within = None
@@ -133,7 +133,7 @@ class Walker:
                 walk.files.append(path)
 
     def _folder(self, path: str) -> _Folder:
-        """The same object for as long as the folder has the same entries."""
+        """A folder stays the same object for as long as it has the same entries."""
         known = self._folders.get(path)
         folder = self._read_folder(path, known)
         if known and (known is folder or (known.entries, known.error) == (folder.entries, folder.error)):

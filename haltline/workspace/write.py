@@ -1,4 +1,4 @@
-"""Writing the workspace: files are staged, then renamed into place, and can always be put back."""
+"""Files are staged, then renamed into place, and can always be put back."""
 
 import asyncio
 import glob
@@ -31,7 +31,7 @@ class Writer:
         self._one_at_a_time = asyncio.Lock()  # or one unit could prune a folder that another is about to write in
 
     def check(self, changes: Iterable[Change]) -> None:
-        """Raises Faulted unless every file is as the change expects to find it."""
+        """A file that is not as its change expects to find it raises Faulted."""
         for change in changes:
             if not self._files.is_direct(change.path):
                 raise Faulted("out_of_scope", "link", f"{change.path} is, or lies behind, a link")
@@ -53,7 +53,7 @@ class Writer:
             await off_the_loop(lambda: self._write(changes, versions))
 
     async def roll_back(self, journal: Journalled, aside: str | None = None) -> list[Change]:
-        """Put back what the journal changed. Returns the changes that could not be taken back.
+        """What the journal changed is put back. The changes that could not be taken back are returned.
 
         Whatever matches neither version is moved into the folder `aside`. With no such folder, it is left alone.
         """
@@ -62,18 +62,18 @@ class Writer:
             return await off_the_loop(lambda: self._roll_back(journal, versions, aside))
 
     def recover(self, journal: Journalled) -> list[Change]:
-        """As `roll_back`, after a crash: nothing else is running yet, and any difference may be a person's work."""
+        """This rollback follows a crash, so nothing else is running yet, and any difference may be a person's work."""
         return self._roll_back(journal, self._contents.verbatim, None)
 
     def prune(self, folders: Iterable[str]) -> None:
-        """Remove those of these folders that are empty."""
+        """Only the folders that are empty are removed."""
         for folder in sorted(filter(self._files.is_direct, folders), reverse=True):
             for path in (self.root / folder / "__pycache__", self.root / folder):
                 with suppress(OSError):
                     path.rmdir()
 
     def rescue(self, changes: Iterable[Change], folder: str) -> None:
-        """Keep a copy of the version that each change leads to."""
+        """The version that each change leads to is copied into the folder."""
         try:
             for change in changes:
                 if change.after:
@@ -84,7 +84,7 @@ class Writer:
             raise _no_room(error) from error
 
     def rescue_old_versions(self, left: Sequence[Change], unit_id: str) -> str:
-        """For changes that could not be taken back. Returns the words that say where their old versions are."""
+        """Changes that could not be taken back have their old versions saved. The result says where, in words."""
         if not any(change.before for change in left):
             return "Nothing was there before"
         folder = rescue_folder(unit_id)
@@ -207,12 +207,12 @@ class Writer:
 
 
 def rescue_folder(unit_id: str) -> str:
-    """A new name for a folder of copies."""
+    """Each call gives a new name, and makes no folder."""
     return f"{HOME}/rescued/{time.strftime('%Y%m%d-%H%M%S')}-{digest(f'{unit_id} {time.time()}'.encode())[:6]}"
 
 
 def listed(changes: Sequence[Change]) -> str:
-    """Their paths, short enough for a fault's message."""
+    """The list of paths is kept short enough for a fault's message."""
     return some([change.path for change in changes])
 
 

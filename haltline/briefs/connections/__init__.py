@@ -1,1 +1,1 @@
-"""How a plan reaches its providers: their addresses, and where their credentials come from."""
+"""These modules work out how a plan reaches its providers: at which addresses, and with which credentials."""

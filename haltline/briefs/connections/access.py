@@ -1,4 +1,4 @@
-"""Mistakes in how a plan says that a provider is reached: its headers, its credential and its platform."""
+"""A provider's headers, credential and platform are checked here, as the plan writes them."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ _PLATFORM_KEYS = {"region": ("bedrock", "vertex"), "project": ("vertex",), "aws_
 
 
 def platform_address(keys: ProviderKeys) -> str:
-    """As the SDK would choose it, except that no environment variable has a say."""
+    """The address is the one that the SDK would choose, except that no environment variable has a say."""
     if keys.platform == "bedrock":
         return f"https://bedrock-runtime.{keys.region}.amazonaws.com"
     if keys.region == "global":
@@ -47,7 +47,7 @@ def problems(provider: Provider, keys: ProviderKeys, remote: bool, at: Callable[
 
 
 def platform_lacks(provider: Provider) -> Iterator[str]:
-    """What an SDK would go looking for if it were not given."""
+    """These settings must be given, because an SDK would otherwise go looking for them on the machine."""
     if not provider.region:
         yield '"region"'
     if provider.platform == "vertex" and not provider.project:

@@ -1,4 +1,4 @@
-"""Which environment variables a plan treats as credentials."""
+"""Some environment variables are credentials. Their values are masked, and are kept from `verify` and git."""
 
 from collections.abc import Iterator, Mapping
 
@@ -34,7 +34,7 @@ def secrets_of(plan: Plan | None, environ: Mapping[str, str]) -> Secrets:
 
 
 def without_credentials(plan: Plan, environ: Mapping[str, str]) -> dict[str, str]:
-    """The environment for `verify` and git: no provider's key, under its own name or any other.
+    """`verify` and git get an environment that holds no provider's key, under its own name or any other.
 
     `environ` is the process's own, so that nothing from the env_file is passed on.
     """

@@ -1,4 +1,4 @@
-"""A plan's env_file, of which only the variables that the plan names are kept."""
+"""A plan's env_file supplies only the variables that the plan names."""
 
 import io
 import os
@@ -9,7 +9,7 @@ from haltline.briefs.source import Place, Unreadable, decode, read_bytes
 
 
 def read_env_file(plan: Plan) -> dict[str, str]:
-    """Its mistakes are added to the plan's. None quotes a line, since any line may hold a credential."""
+    """The file's mistakes are added to the plan's. None quotes a line, since any line may hold a credential."""
     file = plan.keys.env_file
     if file is None:
         return {}
@@ -39,7 +39,7 @@ def read_env_file(plan: Plan) -> dict[str, str]:
 
 
 def _named(plan: Plan) -> Iterator[str]:
-    """Every built-in provider's key is among them, because a command's --model may name any."""
+    """Every built-in provider's key counts as named, because a command's --model may choose any provider."""
     for provider in plan.providers.values():
         yield from provider.credential_variables
         if provider.base_url_env:

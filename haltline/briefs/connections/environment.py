@@ -1,4 +1,4 @@
-"""What a provider needs on the machine that sends its requests: its variables, and its software."""
+"""A provider needs its variables and its software on the machine that sends its requests."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -10,7 +10,7 @@ from haltline.protocol.errors import Mistake, missing_extra
 
 
 def provider_mistakes(provider: Provider, environ: Mapping[str, str]) -> Iterator[tuple[tuple[str, ...], Mistake]]:
-    """Each with the keys that lead to its place under the provider. None quotes a variable's value."""
+    """Each mistake comes with the keys that lead to it under the provider. None quotes a variable's value."""
 
     def needs(what: str, mistake: Mistake) -> Mistake:
         return Mistake(f'provider "{provider.name}" needs {what}, and {mistake.message}', mistake.hint)

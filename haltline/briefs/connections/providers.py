@@ -1,4 +1,4 @@
-"""The providers that a plan can name: the built-in ones, under the plan's own."""
+"""A plan can name the built-in providers, adjust them, and add its own."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -26,7 +26,7 @@ BUILT_IN["local"] = Provider("local", "openai", concurrency=1, local=True, diale
 def resolve(
     declared: Mapping[str, ProviderKeys], remote: bool, at: Callable[..., Place], problems: list[Problem]
 ) -> dict[str, Provider]:
-    """With `remote`, workers hold the addresses, so the plan need not."""
+    """Workers hold the addresses of a plan that is `remote`, so that plan need not."""
     providers = dict(BUILT_IN)
     for name, keys in declared.items():
         provider, here = _provider(name, keys), partial(at, "providers", name)

@@ -1,1 +1,1 @@
-"""The items of data files and DataFrames. The libraries for workbooks and Parquet are imported late."""
+"""Data files and DataFrames become items here. The libraries for workbooks and Parquet are imported late."""

@@ -1,4 +1,4 @@
-"""Arrow's columns as JSON values. Arrow's own conversion would drop nanoseconds, and add noise to short floats."""
+"""Arrow's columns become JSON values. Its own conversion would drop nanoseconds, and add noise to short floats."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""The lines of a CSV file, cut into cells."""
+"""The lines of a CSV file are cut into cells."""
 
 import csv
 import re
@@ -24,7 +24,7 @@ class CsvText:
         csv.field_size_limit(_LONGEST_CELL)
 
     def rows(self, delimiter: str) -> Generator[NumberedCells, None, None]:
-        """The rows that are not blank."""
+        """Blank rows are left out."""
         start = 1  # the line of the row that is being read
 
         def feed(lines: Iterator[str]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""A number in a workbook, as its number format shows it (ECMA-376, 18.8.31). Dates and times become ISO text."""
+"""A number in a workbook is written as its format shows it (ECMA-376, 18.8.31). Dates and times become ISO text."""
 
 import operator
 import re
@@ -27,7 +27,7 @@ _ROUNDING = Context(prec=1000, rounding=ROUND_HALF_UP)
 
 
 class _Section(NamedTuple):
-    """A format has up to three of these for numbers: positive, negative and zero, unless they have conditions."""
+    """A format has up to three sections for numbers: positive, negative and zero, unless they have conditions."""
 
     tokens: list[str]
     codes: set[str]  # the same, in lower case
@@ -90,7 +90,7 @@ def _section_for(number: Decimal, sections: list[_Section]) -> _Section:
 
 
 def _moment(value: float, codes: set[str], epoch: datetime) -> str | None:
-    """The date, the time, or both, whichever the format shows. None if no calendar has it."""
+    """The format decides whether the date, the time or both are shown. A number that no calendar has gives None."""
     try:
         moment = from_excel(value, epoch)
     except (OverflowError, ValueError):

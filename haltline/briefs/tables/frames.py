@@ -1,4 +1,4 @@
-"""A DataFrame's rows as items. Whoever made one has imported its library already."""
+"""A DataFrame's rows become items. Whoever made the frame has imported its library already."""
 
 import sys
 from typing import Any
@@ -8,7 +8,7 @@ from haltline.protocol.errors import missing_extra
 
 
 def frame_items(frame: Any) -> list[dict[str, Any]] | None:
-    """None if it is no frame. Raises NoJson."""
+    """Anything but a frame gives None. A value that cannot become JSON raises NoJson."""
     if _is_a(frame, "pandas", "DataFrame"):
         return _from_pandas(frame)
     if _is_a(frame, "polars", "DataFrame"):

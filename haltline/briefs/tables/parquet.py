@@ -1,4 +1,4 @@
-"""The rows of a Parquet file, a batch at a time."""
+"""The rows of a Parquet file are read a batch at a time."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -60,7 +60,7 @@ def _check_size(metadata: Any, file: str) -> None:
 
 
 def _shared_texts(metadata: Any) -> list[int]:
-    """The columns to read as dictionaries, so that a long text in many rows is held once while they are counted."""
+    """These columns are read as dictionaries, so that a long text in many rows is held once while they are counted."""
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     texts = []
     for column in range(metadata.num_columns):
@@ -75,7 +75,7 @@ def _shared_texts(metadata: Any) -> list[int]:
 
 
 def _is_written_out(chunk: Any) -> bool:
-    """Whether it is large, and mostly outside its dictionary. Arrow would gather every text of it into one."""
+    """Such a chunk is large, and mostly outside its dictionary. Arrow would gather every text of it into one."""
     dictionary = chunk.data_page_offset - chunk.dictionary_page_offset if chunk.has_dictionary_page else 0
     return bool(chunk.total_uncompressed_size > _LARGE_CHUNK and dictionary < chunk.total_compressed_size / 2)
 

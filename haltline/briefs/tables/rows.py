@@ -1,4 +1,4 @@
-"""The items of a for_each, from a list, a DataFrame or a data file, each with its line."""
+"""The items of a for_each come from a list, a DataFrame or a data file, each with its line if it has one."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -30,7 +30,7 @@ def from_list(values: list[Any]) -> Items:
 
 
 def from_frame(value: Any) -> list[Any] | None:
-    """The rows of a DataFrame, or None if this is none. Raises PlanError."""
+    """Anything but a DataFrame gives None. A value that cannot become an item raises PlanError."""
     try:
         return frame_items(value)
     except NoJson as error:
@@ -39,7 +39,7 @@ def from_frame(value: Any) -> list[Any] | None:
 
 
 def from_file(root: Path, brief: Brief, fields: Sequence[str]) -> Items:
-    """`fields` are those that the brief uses. Raises Unreadable, at once or after some of the items.
+    """`fields` are those that the brief uses. A mistake raises Unreadable, at once or after some of the items.
 
     Only a .json or YAML list is held whole. Any other file is open until its items end, fail or are dropped.
     """

@@ -1,4 +1,4 @@
-"""How large a packed table may be. A small file can unpack to more than the machine has."""
+"""A packed table has limits, because a small file can unpack to more than the machine has."""
 
 from haltline.briefs.source import Place, Unreadable
 from haltline.protocol.limits import MB, UNITS

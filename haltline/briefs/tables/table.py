@@ -1,4 +1,4 @@
-"""CSV as people save it, by rules that sheets share. Values stay text, and what is ambiguous is refused by line."""
+"""CSV files and sheets are read as people save them. Values stay text, and what is ambiguous is refused by line."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,7 +18,7 @@ _BUCKETS = 4096
 
 
 class _Layout(NamedTuple):
-    """One way to read the file."""
+    """A layout is one way to read the file."""
 
     delimiter: str
     header_line: int
@@ -26,7 +26,7 @@ class _Layout(NamedTuple):
 
 
 class _Shapes:
-    """A set of texts at eight bytes each, since a column of prose has as many shapes as it has rows."""
+    """This set keeps eight bytes of each text, since a column of prose has as many shapes as it has rows."""
 
     def __init__(self, shapes: Iterable[str]) -> None:
         self._buckets = [bytearray() for _ in range(_BUCKETS)]
@@ -66,7 +66,7 @@ def read_table(lines: Lines, file: str, fields: Sequence[str]) -> Iterator[tuple
 
 
 def read_cells(rows: Iterator[NumberedCells], file: str, fields: Sequence[str]) -> Iterator[tuple[dict[str, str], int]]:
-    """The rows of a sheet, by the same rules. None is blank, and all have one length, as in the sheet saved as CSV."""
+    """A sheet follows the rules for CSV. No row of it is blank, and all have one length, as if it were saved as CSV."""
 
     def check_row(cells: list[str], line: int, header_line: int, width: int) -> None:
         _refuse_stray_cell(cells, Place(file, line), header_line, width)
@@ -148,7 +148,7 @@ def _refuse_swallowed_rows(
 
 
 def _are_alike(cells: list[str], known: _Shapes) -> bool:
-    """Whether these could be the values of a column that has the `known` shapes elsewhere."""
+    """Cells could be one column's if they share a shape, or have only the shapes that it is `known` to have."""
     shapes = set(map(_shape, cells))
     return any(shapes) and (len(shapes) == 1 or all(shape in known for shape in shapes))
 
@@ -166,7 +166,7 @@ def _wrong_width(place: Place, found: int, header_line: int, width: int, delimit
 
 
 def _layout(text: CsvText, delimiter: str, fields: Sequence[str]) -> _Layout:
-    """Where the header is under this delimiter, and how well the first rows fit it."""
+    """Each delimiter puts the header somewhere, and is scored by how well the first rows fit that header."""
     rows = _first_rows(text, delimiter)
     if not rows:
         return _Layout(delimiter, header_line=1, fit=(0, 0, 0))
@@ -223,12 +223,12 @@ def _is_below_a_title(rows: list[NumberedCells], index: int) -> bool:
 
 
 def _column_names(cells: list[str], fields: Sequence[str]) -> list[str]:
-    """A header. A name that differs from a field of the brief only by case is that field, unless both are there."""
+    """A name that differs from a field of the brief only by case is that field, unless both are there."""
     names = [cell.strip() for cell in cells]
     missing = {field.casefold(): field for field in fields if field not in names}
     return [name if name in fields else missing.get(name.casefold(), name) for name in names]
 
 
 def _width(cells: list[str]) -> int:
-    """Without the empty cells that spreadsheets add at the end."""
+    """The empty cells that spreadsheets add at the end do not count."""
     return max(number for number, cell in enumerate(cells, 1) if cell.strip())

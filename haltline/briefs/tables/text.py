@@ -1,4 +1,4 @@
-"""A text file of items, a line at a time."""
+"""A text file of items is read a line at a time."""
 
 import codecs
 from collections.abc import Generator, Iterator
@@ -17,7 +17,7 @@ _BLOCK = 65_536
 
 
 class TextFile:
-    """Making one reads the file through, so that a wrong encoding is named before the mistakes that it would cause."""
+    """The file is first read through, so that a wrong encoding is named before the mistakes that it would cause."""
 
     def __init__(self, root: Path, brief: Brief) -> None:
         self._file, self._encoding = str(brief.for_each), brief.encoding
@@ -36,7 +36,7 @@ class TextFile:
             raise Unreadable(named_at.problem(message, 'remove "encoding"'))
 
     def lines(self) -> Generator[str, None, None]:
-        """From the top, each time. Every kind of line ending becomes a newline."""
+        """Each call starts from the top. Every kind of line ending becomes a newline."""
         with self._opened() as stream:
             yield stream.readline().removeprefix("\ufeff")
             yield from stream

@@ -1,4 +1,4 @@
-"""The values of typed tables, as JSON values. What JSON has no type for becomes text that loses nothing."""
+"""The values of typed tables become JSON values. What JSON has no type for becomes text that loses nothing."""
 
 import base64
 import math
@@ -13,7 +13,7 @@ _EXACT = 2**53  # past this, a float's last digits mean nothing
 
 
 class NoJson(Exception):
-    """What in a table cannot become an item, and a hint."""
+    """Something in a table cannot become an item."""
 
     def __init__(self, message: str, hint: str) -> None:
         self.message, self.hint = message, hint
@@ -49,7 +49,7 @@ def number(value: float) -> int | float | str | None:
 
 
 def iso(text: str) -> str:
-    """One spelling of a date or time, whichever library wrote it. pandas keeps a date as its midnight."""
+    """A date or time gets one spelling, whichever library wrote it. pandas keeps a date as its midnight."""
     text = text.replace(" ", "T").replace("Z", "+00:00")
     text = re.sub(r"\.\d+", lambda fraction: fraction[0].rstrip("0").rstrip("."), text)
     text = re.sub(r"(T.*[-+]\d\d)(\d\d)$", r"\1:\2", text)
@@ -57,7 +57,7 @@ def iso(text: str) -> str:
 
 
 def duration(nanoseconds: int) -> str:
-    """Hours, minutes and seconds, as a spreadsheet shows them: 36:30:00."""
+    """A duration is written as a spreadsheet shows it, in hours, minutes and seconds: 36:30:00."""
     seconds, fraction = divmod(abs(nanoseconds), 10**9)
     minutes, seconds = divmod(seconds, 60)
     hours, minutes = divmod(minutes, 60)
@@ -66,7 +66,7 @@ def duration(nanoseconds: int) -> str:
 
 
 def distinct(names: Iterable[Any], what: str) -> list[str]:
-    """Names as text, for the keys of an object."""
+    """Names become the keys of an object, so they must still differ as text."""
     texts: dict[str, None] = {}
     for name in map(str, names):
         if name in texts:

@@ -1,4 +1,4 @@
-"""Where the rows of a data file are kept while a command runs, and how it is known that the file has not changed."""
+"""The rows on record stand in for a data file, for as long as that file is known not to have changed."""
 
 import hashlib
 import os
@@ -16,7 +16,7 @@ _ALWAYS_HASHED = 2**20  # bytes
 
 
 class RecordedRows:
-    """As the ledger last listed them for this brief."""
+    """These are a brief's rows as the ledger last listed them."""
 
     def __init__(self, brief_id: str, name: str, state: PagedState, contents: Contents) -> None:
         self.name = name
@@ -43,7 +43,7 @@ class RecordedRows:
 
 
 def look_at(root: Path, path: str, state: PagedState) -> KnownFile | None:
-    """The file's digest, or None if it cannot be read. A large file is hashed only if its size or times are new."""
+    """A file that cannot be read gives None. A large one is hashed again only if its stamp is new."""
     try:
         with (root / path).open("rb") as file:
             began, stamp = time.time_ns(), Stamp.of(os.fstat(file.fileno()))

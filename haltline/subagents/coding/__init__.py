@@ -1,1 +1,1 @@
-"""Coding agents as subagents: their adapters, and the relay that stands between them and the provider."""
+"""A coding agent works as a subagent through its adapter, with a relay between it and the provider."""

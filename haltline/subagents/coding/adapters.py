@@ -1,4 +1,4 @@
-"""Which coding agents there are, and how each is started. Each prints its last message on its standard output."""
+"""Each coding agent has an adapter that starts it. Each prints its last message on its standard output."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -25,7 +25,7 @@ _ADAPTERS: dict[AgentName, _Adapter] = {
 
 
 def mistake(agent: Agent, api: Api) -> tuple[str, str] | None:
-    """Why this agent cannot work with a provider of this API here, and what to do."""
+    """An agent that cannot work here with a provider of this API gives a message and a hint."""
     if agent.name is None:
         return None
     spoken = _ADAPTERS[agent.name].api
@@ -46,7 +46,7 @@ def program(name: AgentName) -> Path | None:
 
 
 def needs(agent: Agent) -> list[Path]:
-    """What the agent must be able to read, wherever it is installed."""
+    """The agent must be able to read its own package, wherever that is installed."""
     if agent.name and (folder := package_folder(_ADAPTERS[agent.name].package)):
         return [folder]
     return []

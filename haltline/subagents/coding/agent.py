@@ -1,4 +1,4 @@
-"""One attempt by a coding agent: start it behind the relay, watch it, and say how it ended.
+"""An attempt by a coding agent starts it behind the relay, watches it, and says how it ended.
 
 The order at the end matters. The gate is closed first, so that nothing more leaves. Then the agent is killed, so that
 it does nothing more. Only then are the requests that are out waited for: they are paid for, so their answers go on
@@ -54,7 +54,7 @@ class _Attempt:
         return self._conclude(ending)
 
     async def _run(self) -> Ended | Fault | None:
-        """Until the agent is gone. None if it was stopped, by the relay or by Ctrl-C."""
+        """The agent is gone when this returns. None means that the relay or Ctrl-C stopped it."""
         running = asyncio.create_task(self._workplace.run(self._launch, adapters.needs(self._agent)))
         hung = asyncio.create_task(self._until_hung())
         stopped = asyncio.create_task(self._relay.stopped.wait())

@@ -1,4 +1,4 @@
-"""A coding agent's tool calls, put on record from what passes the relay: a call in a reply, its result in a request."""
+"""A coding agent's tool calls are recorded as they pass the relay: a call in a reply, its result in a request."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -32,7 +32,7 @@ class OpenCalls:
 
 
 def _results(conversation: list[Json]) -> Iterator[tuple[Any, Json]]:
-    """Each tool result, in any of the APIs, after the id of its call."""
+    """Each API has its own form for a tool result. Each result comes after the id of its call."""
     for item in conversation:
         if item.get("role") == "tool":
             yield item.get("tool_call_id"), item

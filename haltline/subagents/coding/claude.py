@@ -1,4 +1,4 @@
-"""The Claude Agent SDK's own program. It is started directly, since the SDK would hand it all of our environment."""
+"""The Claude Agent SDK's own program is started directly, since the SDK would hand it all of our environment."""
 
 import json
 from pathlib import Path

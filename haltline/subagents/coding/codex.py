@@ -1,4 +1,4 @@
-"""The Codex program that the openai-codex package brings."""
+"""Codex is run as the program that the openai-codex package brings."""
 
 import json
 from pathlib import Path
@@ -29,7 +29,7 @@ _SETTINGS = {
 
 
 def launch(program: Path, start: Start) -> Launch:
-    """It has no setting for the output limit, which the relay adds."""
+    """Codex has no setting for the output limit, so the relay adds that."""
     request = start.request
     config, temporary = start.home / ".codex", start.home / "tmp"
     config.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""Any program as a coding agent."""
+"""Any program can be a coding agent."""
 
 from haltline.subagents.coding.start import Start
 from haltline.subagents.coding.workplace import Launch

@@ -1,4 +1,4 @@
-"""A coding agent's request, held to its brief, so that its cost has a bound before it leaves.
+"""A coding agent's request is held to its brief, so that its cost has a bound before it leaves.
 
 Providers keep adding ways to spend, so what may pass is listed, and all else is left out. Where leaving something out
 would change what the agent is asking, the request is refused instead. The brief's `params` are the user's own, and
@@ -61,7 +61,7 @@ class Malformed(Exception):
 def held(
     data: bytes, headers: Mapping[str, str], query: Mapping[str, str], brief: Request, *, has_final: bool
 ) -> Request:
-    """Raises Malformed, or Faulted for a request whose cost has no bound."""
+    """A request that is not the API's raises Malformed, and one whose cost has no bound raises Faulted."""
     asked = _parsed(data)
     for key, what in _REFUSED_KEYS.items():
         if asked.get(key):
@@ -92,7 +92,7 @@ def held(
 
 
 def conversation_of(body: Json) -> list[Json]:
-    """Its messages, or for the Responses API its items."""
+    """A conversation is a request's messages, or for the Responses API its items."""
     if isinstance(body.get("input"), str):
         return []
     key = "input" if "input" in body else "messages"
@@ -140,7 +140,7 @@ def _overlaid(body: Json, params: Json) -> Json:
 
 
 def _keep_own_tools(body: Json) -> None:
-    """Those that the agent runs itself. The provider's own are billed apart, and reach beyond the sandbox."""
+    """Only tools that the agent runs itself stay. The provider's are billed apart, and reach beyond the sandbox."""
     for item in conversation_of(body):
         if "tools" in item:  # the Responses API also takes tools in the middle of a conversation
             item["tools"] = [tool for tool in _objects(item["tools"], "tools") if _is_agents_own(tool)]
@@ -176,7 +176,7 @@ def _is_forced(tool: Json, choice: Any, *, has_others: bool) -> bool:
 
 
 def _drop_dearer_options(body: Json) -> None:
-    """Those inside keys that may pass, and that have the model run more than once."""
+    """Some keys that may pass hold options that have the model run more than once."""
     if isinstance(reasoning := body.get("reasoning"), dict):
         for key in ("mode", "experimental", "max_tokens"):
             reasoning.pop(key, None)
@@ -203,7 +203,7 @@ def _fit_thinking(body: Json, max_tokens: int) -> None:
 
 
 def _parts(content: Any) -> Iterator[Json]:
-    """Each message and each part of one, also inside tool results. The arguments of calls are not looked into."""
+    """Each message and each part of one is found, also inside tool results, but not inside the arguments of calls."""
     for part in content if isinstance(content, list) else [content]:
         if isinstance(part, dict):
             yield part
@@ -213,7 +213,7 @@ def _parts(content: Any) -> Iterator[Json]:
 
 
 def _inline_file(part: Json) -> tuple[str, str] | None:
-    """Its type and its base64, if this part is an image or a PDF. An image's true type is found when it is measured."""
+    """An image or a PDF gives its type and its base64. An image's true type is found when it is measured."""
     if pdf := _inline_pdf(part):
         return _PDF, pdf
     if image := _inline_image(part):
@@ -240,7 +240,6 @@ def _inline_pdf(part: Json) -> str | None:
 
 
 def _inline_image(part: Json) -> str | None:
-    """The data of this part, if it is an image."""
     if part.get("type") not in _IMAGES:
         return None
     source = part.get("source") or part.get("image_url")

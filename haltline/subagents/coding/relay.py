@@ -1,4 +1,4 @@
-"""The relay: the only way from a coding agent to its model, for one attempt.
+"""The relay is the only way from a coding agent to its model, and lasts for one attempt.
 
 Each request is held to the brief, and then goes through the gate like any other. The agent sees nothing of a reply
 until it has been read whole and judged, and never anything of a provider's errors or headers. At the first fault or
@@ -63,12 +63,12 @@ class Relay:
         return f"http://127.0.0.1:{listening.getsockname()[1]}{self._prefix}"
 
     def idle_for(self) -> float:
-        """Seconds since the model was last asked, or answered."""
+        """The idle time is the seconds since the model was last asked, or answered."""
         return 0.0 if self._under_way else time.monotonic() - self._last_active
 
     @asynccontextmanager
     async def serving(self, listening: socket.socket) -> AsyncIterator[None]:
-        """At the end, requests that are out are waited for. An error that is no fault of the attempt is raised then."""
+        """Requests that are out are waited for at the end. An error that is no fault of the attempt is raised then."""
         application = web.Application(client_max_size=REQUEST_BYTES)
         application.router.add_route("*", "/{path:.*}", self._serve)
         runner = web.AppRunner(
@@ -99,7 +99,7 @@ class Relay:
             await asyncio.wait(self._under_way)
 
     def close(self) -> None:
-        """Close the gate. A request that this turns back does not count as a pause."""
+        """A request that the closed gate turns back does not count as a pause."""
         self._gate.close()
         self._is_closed = True
 
@@ -222,7 +222,7 @@ class Relay:
 
 
 def _error_body(message: str) -> bytes:
-    """In a shape that the clients of all three APIs read."""
+    """The clients of all three APIs can read this shape."""
     return json.dumps({"type": "error", "error": {"type": "invalid_request_error", "message": message}}).encode()
 
 

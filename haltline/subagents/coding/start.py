@@ -1,4 +1,4 @@
-"""What every adapter starts from."""
+"""Every adapter starts its agent from the same facts."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,7 +21,7 @@ class Start(Struct, frozen=True):
 
 
 def package_folder(name: str) -> Path | None:
-    """Where a package is installed. It is not imported."""
+    """The package is found without being imported."""
     spec = find_spec(name)
     if spec is None or spec.origin is None:
         return None

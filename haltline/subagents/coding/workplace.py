@@ -1,4 +1,4 @@
-"""Where a coding agent runs. The planner provides it, since only the planner knows the workspace."""
+"""A coding agent runs in a workplace. The planner provides it, since only the planner knows the workspace."""
 
 import socket
 from collections.abc import Awaitable, Callable, Sequence
@@ -23,14 +23,14 @@ class Workplace(Protocol):
     home: Path  # a scratch folder, which the agent sees at the same path and has as its HOME
 
     async def run(self, launch: Callable[[socket.socket], Awaitable[Launch]], needs: Sequence[Path] = ()) -> Ended:
-        """Run the agent in its copy, to its end. However this returns, also when cancelled, no process is left.
+        """The agent runs in its copy, to its end. No process is left when this returns, even if it was cancelled.
 
-        `launch` is given a socket that listens on the agent's own 127.0.0.1, and says what to start. `needs` are
-        paths that the agent must be able to read. Raises Faulted if it cannot be started.
+        `launch` is given a socket that listens on the agent's own 127.0.0.1, and says what to start. `needs` are paths
+        that the agent must be able to read. An agent that cannot be started raises Faulted.
         """
 
     def output(self) -> str:
-        """The end of what the agent has printed so far, on either stream."""
+        """The output is the end of what the agent has printed so far, on either stream."""
 
     async def save(self) -> None:
-        """Put the change so far on record."""
+        """The change so far is put on record."""

@@ -1,1 +1,1 @@
-"""The built-in `local` provider: llama.cpp on this computer."""
+"""The built-in `local` provider runs llama.cpp on this computer."""

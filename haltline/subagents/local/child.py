@@ -1,4 +1,4 @@
-"""The child process of the `local` provider. It reports on standard output, one JSON object a line."""
+"""The `local` provider's child process reports on its standard output, one JSON object a line."""
 
 import json
 import os

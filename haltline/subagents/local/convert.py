@@ -1,4 +1,4 @@
-"""The SmolLM family's published weights, written as the 8-bit GGUF that llama.cpp reads."""
+"""The SmolLM family's published weights are rewritten as the 8-bit GGUF that llama.cpp reads."""
 
 import json
 import os
@@ -73,7 +73,7 @@ def _describe(writer: gguf.GGUFWriter, config: Any, tokenizer: Any, chat: Any) -
 
 
 def _tensors(file: Path) -> Iterator[tuple[str, Any, float]]:
-    """Each tensor as float32, with the share of the file that is done. NumPy has no bfloat16 to load them by."""
+    """Each tensor comes as float32, with the share of the file that is done. NumPy has no bfloat16 to load them by."""
     with file.open("rb") as stream:
         index = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
         index.pop("__metadata__", None)

@@ -1,4 +1,4 @@
-"""A local model server, run as a child process for the length of a command."""
+"""A local model server runs as a child process for the length of a command."""
 
 import asyncio
 import json
@@ -16,7 +16,7 @@ from haltline.system import process
 
 @asynccontextmanager
 async def serving(model: str, root: str, emit: Callable[[Event], None]) -> AsyncIterator[str]:
-    """Yields the base URL. The child ends when its standard input closes, so it cannot outlive this process."""
+    """The context gives the base URL. The child ends when its standard input closes, so it cannot outlive haltline."""
     env = {"OMP_WAIT_POLICY": "PASSIVE", **os.environ}  # threads that spin would stall on a busy CPU
     with tempfile.TemporaryFile() as log:
         child = process.start(

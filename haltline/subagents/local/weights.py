@@ -1,4 +1,4 @@
-"""From a model's name to a GGUF file on this computer."""
+"""A model's name leads to a GGUF file on this computer, which is downloaded if need be."""
 
 import os
 from collections.abc import Callable
@@ -44,7 +44,7 @@ def obtain(name: str, progress: Progress) -> Path:
 
 def _download(repository: str, file: str, progress: Progress) -> Path:
     class Reporting(tqdm):
-        """The hub's progress bar, turned into reports."""
+        """The hub's progress bar is turned into reports."""
 
         def __init__(self, *args: Any, **keys: Any) -> None:
             super().__init__(*args, **{**keys, "disable": True})  # type: ignore[no-untyped-call,unused-ignore]

@@ -1,1 +1,1 @@
-"""One module for each API: how a request is written, and how its reply is read."""
+"""Each API has one module, which writes its requests and reads its replies."""

@@ -1,4 +1,4 @@
-"""What the three APIs have in common."""
+"""The three APIs have this much in common."""
 
 import base64
 import hashlib
@@ -19,7 +19,7 @@ _MAX_ERRORS = 10
 
 
 class Codec(ABC):
-    """Gathers one reply, from its events or in one piece. A shape that is not the API's raises."""
+    """A codec gathers one reply, from its events or in one piece. A shape that is not the API's raises."""
 
     path: ClassVar[str]
     endings: ClassVar[Mapping[str, Ending]]  # the finish reasons that are known
@@ -36,7 +36,7 @@ class Codec(ABC):
         self.size = 0  # characters of output so far
 
     def ending_of(self, finish: str | None) -> Ending | None:
-        """None if the finish reason is not known."""
+        """A finish reason that is not known gives None."""
         return self.endings.get(finish or "")
 
     def note_finish(self, finish: Any) -> None:
@@ -59,11 +59,11 @@ class Codec(ABC):
 
     @abstractmethod
     def forwarded_body(self, request: Request, asked: Json) -> Json:
-        """What a coding agent `asked`, with the request's limit in this service's spelling, and usage asked for."""
+        """What a coding agent `asked` gains the request's limit, in this service's spelling, and asks for usage."""
 
     @staticmethod
     def headers(request: Request) -> dict[str, str]:
-        """Those that this request needs, beside the client's own."""
+        """A request may need headers beside the client's own."""
         return {}
 
     @abstractmethod
@@ -80,15 +80,15 @@ class Codec(ABC):
 
     @abstractmethod
     def calls(self) -> list[tuple[str, str, str]]:
-        """Each call's id, name and arguments, the last as unparsed text."""
+        """Each call is its id, its name, and its arguments as unparsed text."""
 
     def freeform_calls(self) -> list[Call]:
-        """Calls whose input is by design not JSON text. Only a coding agent offers such tools."""
+        """A freeform call's input is by design not JSON text. Only a coding agent offers such tools."""
         return []
 
     @abstractmethod
     def native(self, ids: list[str], arguments: list[Any]) -> Any:
-        """The turn as this API wants it back, given each call's id and parsed arguments."""
+        """The turn is written as this API wants it back, with each call's id and parsed arguments."""
 
 
 def with_params(body: Json, params: Json) -> Json:
@@ -101,20 +101,20 @@ def with_params(body: Json, params: Json) -> Json:
 
 
 class Parts(NamedTuple):
-    """How an API writes the parts of a message."""
+    """Each API has its own way to write the parts of a message."""
 
     text: Callable[[str], Json]
     media: Callable[[Media], Json]
 
     def labelled(self, media: Iterable[Media]) -> list[Json]:
-        """Each file after its name, since no API shows the model the name of an image."""
+        """Each file follows its name, since no API shows the model the name of an image."""
         parts = []
         for each in media:
             parts += [self.text(f"The file {each.name}:"), self.media(each)]
         return parts
 
     def shared(self, prompt: Prompt) -> list[Json]:
-        """What opens the first message of every unit of a brief."""
+        """The shared parts open the first message of every unit of a brief."""
         parts = self.labelled(each for each in prompt.media if each.shared)
         return [*parts, self.text(prompt.shared)] if prompt.shared else parts
 
@@ -143,12 +143,12 @@ def with_fitted_ids(turn: Turn, request: Request, dialect: Dialect) -> Turn:
 
 
 def portable_id(seed: str) -> str:
-    """Nine letters and digits, which every service takes as the id of a tool call."""
+    """Every service takes nine letters and digits as the id of a tool call."""
     return hashlib.sha256(seed.encode()).hexdigest()[:9]
 
 
 def token_count(source: Any, *steps: str) -> int | None:
-    """The number at these keys, or None if it is missing or cannot be a count."""
+    """A number that is missing at these keys, or cannot be a count, gives None."""
     for step in steps:
         source = source.get(step) if isinstance(source, dict) else None
     if isinstance(source, float) and source.is_integer():

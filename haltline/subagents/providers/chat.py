@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions API, as its many compatible servers speak it."""
+"""OpenAI's Chat Completions API is handled as its many compatible servers speak it."""
 
 import json
 import re
@@ -188,14 +188,14 @@ class Chat(Codec):
 
 
 def _filtered_categories(verdicts: Any) -> str:
-    """What Azure's filter objected to."""
+    """Azure's filter gives a verdict for each category, and only its objections are named."""
     if not isinstance(verdicts, dict):
         return ""
     return ", ".join(name for name, each in verdicts.items() if isinstance(each, dict) and each.get("filtered"))
 
 
 def _mark_cache(messages: list[Json], request: Request, parts: Parts) -> None:
-    """After the system prompt, after shared context or else the examples, and at the end of a conversation."""
+    """Marks go after the system prompt, after shared context or else the examples, and at a conversation's end."""
     prompt = request.prompt
     opening = 1 + 2 * len(prompt.examples)
     marked = {0}

@@ -1,4 +1,4 @@
-"""The tool calls of a Chat Completions reply, put together from their pieces.
+"""The tool calls of a Chat Completions reply are put together from their pieces.
 
 OpenAI gives each call its own index, and sends its id and name once. Other servers number every call 0, or give no
 number, or make up a new id for each piece, or repeat the name in each.
@@ -13,8 +13,6 @@ from haltline.subagents.providers.base import Json
 
 @dataclass
 class PartialCall:
-    """A tool call, as much of it as has arrived."""
-
     fields: Json = field(default_factory=dict)
     arguments: list[str] = field(default_factory=list)
     is_freeform: bool = False
@@ -36,7 +34,7 @@ class StreamedCalls:
         self._by_index: dict[Any, PartialCall] = {}
 
     def read(self, delta: Json, *, streamed: bool) -> int:
-        """Returns how many characters of arguments came."""
+        """The result is how many characters of arguments came."""
         function = delta.get("function") or delta.get("custom") or {}
         index, call_id, name = delta.get("index"), delta.get("id"), function.get("name")
         call = self._continued(index, call_id, name) if streamed else None
@@ -58,7 +56,7 @@ class StreamedCalls:
         return len(piece)
 
     def _continued(self, index: Any, call_id: Any, name: Any) -> PartialCall | None:
-        """The call that a piece belongs to, or None if it starts one."""
+        """A piece belongs to an earlier call, or gives None if it starts a new one."""
         if index is None and self.all and not name:
             return self.all[-1]
         call = self._by_index.get(index)

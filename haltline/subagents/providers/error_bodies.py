@@ -1,4 +1,4 @@
-"""Where each service puts the parts of an error: its codes, its reason, and how long to wait."""
+"""Each service has its own places for the parts of an error: its codes, its reason, and how long to wait."""
 
 import json
 import re
@@ -31,7 +31,7 @@ def codes_of(error: Any) -> list[str]:
 
 
 def message_of(error: Any) -> str:
-    """The service's reason, followed by that of the service behind it."""
+    """The service's reason is followed by that of the service behind it."""
     own = _own_message(error)
     if not isinstance(error, dict) or not isinstance(error.get("metadata"), dict):
         return own
@@ -63,7 +63,7 @@ def _own_message(error: Any) -> str:
 
 
 def _complaint(entry: dict[str, Any]) -> str:
-    """One entry of a validation error, as Pydantic writes it. Its copy of the input is left out."""
+    """Pydantic writes a validation error as entries like this. Their copy of the input is left out."""
     place = entry.get("loc")
     if not isinstance(place, list):
         return str(entry["msg"])

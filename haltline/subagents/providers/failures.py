@@ -1,4 +1,4 @@
-"""A provider's failure, classified by its status and its codes."""
+"""A provider's failure is classified by its status and its codes."""
 
 import json
 from collections.abc import Mapping
@@ -78,7 +78,7 @@ def of_status(status: int, body: str, error_type: str = "") -> Fault:
 
 
 def of_error_object(error: Any, *, in_stream: bool) -> Fault:
-    """An error that came under a 200. `in_stream` is false if a finish reason came with it."""
+    """An error can come under a 200. `in_stream` is false if a finish reason came with it."""
     message = f"an error inside a 200: {message_of(error) or 'no message'}"
     if found := _by_code(error, message):
         return found

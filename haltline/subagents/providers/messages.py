@@ -1,4 +1,4 @@
-"""Anthropic's Messages API."""
+"""This codec speaks Anthropic's Messages API."""
 
 import json
 from collections.abc import Mapping

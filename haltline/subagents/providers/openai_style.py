@@ -1,4 +1,4 @@
-"""What OpenAI's two APIs share."""
+"""OpenAI's two APIs have this much in common."""
 
 import re
 from collections.abc import Callable

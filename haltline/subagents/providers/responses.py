@@ -1,4 +1,4 @@
-"""OpenAI's Responses API, with nothing stored at the provider."""
+"""This codec speaks OpenAI's Responses API, and has nothing stored at the provider."""
 
 import json
 from collections.abc import Mapping

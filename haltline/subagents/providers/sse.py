@@ -1,4 +1,4 @@
-"""Server-sent events, split on bytes so that text that is not UTF-8 is an error and never a silent replacement."""
+"""Server-sent events are split as bytes, so that text that is not UTF-8 is an error and never a silent replacement."""
 
 SHORT = 20  # bytes. Longer data is no keep-alive, unless it is a comment
 _KEEP_ALIVES = {b"", b"{}", b"null", b"ping", b"keepalive", b"keep-alive", b"heartbeat"}
@@ -17,7 +17,7 @@ class Splitter:
         self.waiting = 0  # bytes of the event that is not yet whole
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The data of each event that this chunk completes."""
+        """Each event that this chunk completes gives its data."""
         if not chunk:
             return []
         lines = chunk.splitlines()
@@ -51,7 +51,7 @@ class Splitter:
         return events
 
     def rest(self) -> bytes:
-        """The data of a last event that no blank line ended. It may have been cut."""
+        """A last event that no blank line ended still gives its data, which may have been cut."""
         if not (self._unfinished_line or self._data):
             return b""
         return b"".join(self.feed(b"\n\n\n"))

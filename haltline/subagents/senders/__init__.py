@@ -1,1 +1,1 @@
-"""The ways in which a request reaches its provider: from this process, or through a worker."""
+"""A sender takes a request to its provider, from this process, through a worker or in a batch."""

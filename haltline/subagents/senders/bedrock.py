@@ -1,4 +1,4 @@
-"""A response from Bedrock, in the form in which the Messages API would have sent it.
+"""A response from Bedrock is given the form in which the Messages API would have sent it.
 
 The SDK can do this too, but it passes over a frame that it does not understand, and that could be part of a reply.
 """
@@ -48,7 +48,7 @@ async def _typed_error(error_type: str, chunks: AsyncIterator[bytes]) -> AsyncIt
 
 
 async def events_of(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """Binary frames as server-sent events. Any other body, such as a gateway's own page, passes unchanged."""
+    """Binary frames become server-sent events. Any other body, such as a gateway's own page, passes unchanged."""
     first = await anext(chunks, b"")
     if not first.startswith((b"\0", b"\1")):  # a frame starts with its length, which is under 2**25
         yield first

@@ -1,4 +1,4 @@
-"""The official SDKs, set up to do one thing once: no retries, no redirects, nothing from the environment.
+"""The official SDKs are set up to do one thing once, with no retries, no redirects and nothing from the environment.
 
 Each is made with a stand-in for a key, so that it looks for none. The real one goes with each request.
 """
@@ -30,7 +30,7 @@ class Call(Protocol):
     async def __call__(
         self, method: Literal["get", "post"], path: str, headers: Mapping[str, str], **payload: Any
     ) -> httpx2.Response:
-        """For what is not a request to a model. `payload` is the SDK's `content`, or its `body` and `files`."""
+        """A call is not a request to a model. `payload` is the SDK's `content`, or its `body` and `files`."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Client:
 
 
 def connect(api: Api, base_url: str, key: str | None) -> Client:
-    """To a server that needs no more than an address and a key."""
+    """The server must need no more than an address and a key."""
     return connect_to(Provider("", api), base_url, FixedKey(key), {})
 
 
@@ -98,7 +98,7 @@ def connect_to(provider: Provider, base_url: str, keys: KeySource, own_headers: 
 
 
 def _sdk(provider: Provider, address: SplitResult) -> tuple[Any, Any]:
-    """With its mark for a header to leave out. An SDK takes seconds to import, so that waits until it is needed."""
+    """An SDK takes seconds to import, so that waits until now. It comes with its mark for a header to leave out."""
     base_url = address._replace(query="", fragment="").geturl()  # the SDKs would put the path after the query
     http: dict[str, Any] = {
         **client_settings(base_url),
@@ -174,5 +174,5 @@ async def _hand_over(response: httpx2.Response) -> None:
 
 
 def _unparsed(*, response: httpx2.Response, **_: Any) -> httpx2.Response:
-    """In place of the SDK's stream class, which builds a model for each event and does not mind an early end."""
+    """The SDK's own stream class would build a model for each event, and would not mind an early end."""
     return response

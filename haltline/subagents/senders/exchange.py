@@ -1,4 +1,4 @@
-"""One request to a model, from the bytes sent to an Exchange: a valid reply, a turn of tool calls, or a fault.
+"""One request to a model ends in an Exchange, which holds a valid reply, a turn of tool calls, or a fault.
 
 There are three stages.
 
@@ -49,7 +49,7 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/\\]{200,}=*")  # JSON may escape its slashes 
 
 
 async def exchange(request: Request, client: Client, secrets: Secrets, on_progress: OnProgress) -> Exchange:
-    """Whatever the provider does, this returns. Only cancellation is raised."""
+    """An exchange is returned whatever the provider does. Only cancellation is raised."""
     dialect = dialect_for(request.dialect, request.api, client.host)
     response = Response(request, CODECS[request.api](dialect), on_progress)
     try:
@@ -60,7 +60,7 @@ async def exchange(request: Request, client: Client, secrets: Secrets, on_progre
 
 
 async def judged(request: Request, response: Response, secrets: Secrets) -> Exchange:
-    """What a response amounts to, whether it came live or in a batch."""
+    """A response is judged in the same way whether it came live or in a batch."""
     try:
         if response.received > _QUICK_BYTES:
             return await asyncio.to_thread(_answer, request, response, secrets)
@@ -113,7 +113,7 @@ def _without_base64(text: str) -> str:
 
 
 def _facts(response: Response, secrets: Secrets) -> Exchange:
-    """What is kept of every response, however it ended."""
+    """These facts are kept of every response, however it ended."""
     codec = response.codec
     finish = codec.finish and sys.intern(_redacted_word(codec.finish, secrets))
     request_id = response.request_id and _redacted_word(response.request_id, secrets)
@@ -121,7 +121,7 @@ def _facts(response: Response, secrets: Secrets) -> Exchange:
 
 
 def _conclude(request: Request, response: Response, secrets: Secrets) -> Exchange:
-    """The model's output, if it is valid, without the facts about the response. Otherwise raises Faulted."""
+    """Valid output is returned without the facts about the response. Any other raises Faulted."""
     if response.has_error_status:
         raise as_exception(response.status_fault())
     if not response.streamed and not response.stopped_by:
@@ -137,7 +137,7 @@ def _conclude(request: Request, response: Response, secrets: Secrets) -> Exchang
 
 
 def _check_ending(request: Request, response: Response) -> None:
-    """Raises Faulted if the provider has said that the output was refused, cut or malformed."""
+    """Output that the provider has called refused, cut or malformed raises Faulted."""
     codec = response.codec
     finish, ending, usage = codec.finish, codec.ending, codec.usage()
     if ending == "refused" or codec.refusal:
@@ -161,7 +161,7 @@ def _check_ending(request: Request, response: Response) -> None:
 
 
 def _delivery_fault(response: Response) -> Fault | None:
-    """Why the output cannot be taken as whole, whatever it says: an error, a cut stream or an unknown ending."""
+    """An error, a cut stream or an unknown ending means that the output is not whole, whatever it says."""
     codec, stopped_by = response.codec, response.stopped_by
     finish = codec.finish
     if codec.errors:
@@ -210,7 +210,7 @@ def _turn(request: Request, response: Response, text: str, raw_calls: list[tuple
 
 
 def _redacted_word(text: str, secrets: Secrets) -> str:
-    """An id or a finish reason. It comes with every reply, so a plain one is spared the search for patterns."""
+    """An id or a finish reason comes with every reply, so a plain one is spared the search for patterns."""
     if _PLAIN_WORD.fullmatch(text) and not secrets.suspects(text.encode()):
         return text
     return redact.line(text, secrets, 200)

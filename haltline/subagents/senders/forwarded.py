@@ -1,4 +1,4 @@
-"""The output for a coding agent's request: whether it passes, and the bytes that the agent then gets.
+"""The output for a coding agent's request is judged, and only then turned into the bytes that the agent gets.
 
 `exchange` has checked how the response ended. What differs for an agent is what the output may say: any text will do,
 unless it is the agent's structured output, which is judged as any reply is.
@@ -26,7 +26,7 @@ _FORMAT_PLACES = ("/output_config/format", "/output_format", "/text/format", "/r
 def judged_output(
     request: Request, response: Response, text: str, raw_calls: list[tuple[str, str, str]], secrets: Secrets
 ) -> Exchange:
-    """Raises Faulted."""
+    """Output that does not pass raises Faulted."""
     calls = [Call(call_id, name, response.arguments(name, raw)) for call_id, name, raw in raw_calls]
     with response.decoding():
         calls += response.codec.freeform_calls()
@@ -57,7 +57,7 @@ def _final_call(request: Request, response: Response, raw_calls: list[tuple[str,
 
 
 def _final_text(request: Request, text: str) -> str | None:
-    """For a reply with no calls. None if it is valid, but not known to be the final answer."""
+    """A reply with no calls gives None if it is valid, but not known to be the final answer."""
     forwarded = request.forwarded
     assert forwarded
     if forwarded.may_be_cut:
@@ -81,7 +81,7 @@ def _final_text(request: Request, text: str) -> str | None:
 
 
 def _at(value: Any, pointer: str) -> Json:
-    """The object at this place, or an empty one."""
+    """Anything but an object at this place counts as an empty one."""
     try:
         found = strict_json.follow(value, pointer)
     except LookupError:
@@ -94,13 +94,13 @@ def _output_format(body: Json) -> Json:
 
 
 def _is_for_the_reply(output_format: Json) -> bool:
-    """It is known by its keys, since an agent may rewrite the schema that it was given."""
+    """The reply's schema is known by its keys, since an agent may rewrite the one that it was given."""
     keys = _at(output_format, "/schema/properties") or _at(output_format, "/json_schema/schema/properties")
     return "summary" in keys and ("result" in keys or "verdict" in keys)
 
 
 def _awaits_final_call(body: Json) -> bool:
-    """Whether the agent would answer plain text by asking again."""
+    """An agent that awaits this call would answer plain text by asking again."""
     if not any(tool.get("name") == _FINAL_TOOL for tool in body.get("tools", [])):
         return False
     messages = body.get("messages", [])
@@ -111,7 +111,7 @@ def _awaits_final_call(body: Json) -> bool:
 
 
 def _as_stream(request: Request, response: Response) -> bytes:
-    """The events that were judged, and no others, written as the API's own servers write them.
+    """The events that were judged, and no others, are written as the API's own servers write them.
 
     A stream counts as whole once its finish reason has come. An agent would ask again for one that lacks its last
     event, so that is added.

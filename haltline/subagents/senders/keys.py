@@ -1,4 +1,4 @@
-"""Where a provider's credential comes from: a variable, a command, or one AWS profile. Nothing else is searched."""
+"""A provider's credential comes from a variable, a command, or one AWS profile. Nothing else is searched."""
 
 import asyncio
 import re
@@ -23,10 +23,10 @@ class KeySource:
     renewals = 0
 
     async def prepare(self) -> None:
-        """Before each request. Raises Faulted if there is no credential to send."""
+        """This runs before each request. If there is no credential to send, it raises Faulted."""
 
     async def renew(self, renewals_when_sent: int) -> bool:
-        """After a 401: whether a fresh key is there to try. Raises Faulted."""
+        """A 401 calls for a fresh key, and the result says whether there is one to try. A failure raises Faulted."""
         return False
 
 
@@ -109,7 +109,7 @@ class AwsProfile(KeySource):
         self.signing_keys: tuple[str, str, str | None] = ("none", "none", None)
 
     async def prepare(self) -> None:
-        """Those of a role or a single sign-on expire, and botocore renews them when they are asked for."""
+        """The keys of a role or a single sign-on expire, and botocore renews them when they are asked for."""
         from botocore.exceptions import BotoCoreError, ClientError
 
         async with self._reading:
@@ -150,5 +150,5 @@ class AwsProfile(KeySource):
 
 
 def _guard(secrets: Secrets, origin: str, value: str) -> None:
-    """Under a name of its own, so that a later run never restores a stored mark with another token."""
+    """Each token gets a name of its own, so that a later run never restores a stored mark with another token."""
     secrets.learn(f"{origin}.{uuid.uuid4().hex[:8]}", value)

@@ -1,4 +1,4 @@
-"""Where the clouds want the model's name, the API's version and the credential."""
+"""Each cloud has its own places for the model's name, the API's version and the credential."""
 
 import re
 from typing import Any
@@ -30,7 +30,7 @@ def claude_sdk(provider: Provider, settings: dict[str, Any]) -> Any:
 def claude_arguments(
     provider: Provider, sdk: Any, keys: KeySource, address: SplitResult, path: str, body: bytes, headers: dict[str, Any]
 ) -> dict[str, Any]:
-    """For the SDK's `post`. These clients take the body as a dictionary, and move its model into the path."""
+    """The `post` of these clients takes the body as a dictionary, and moves its model into the path."""
     assert provider.platform
     document = msgspec.json.decode(body)
     version = headers.pop("Anthropic-Version", None)

@@ -1,4 +1,4 @@
-"""What came back for one request: its bytes, read under one deadline and a limit on size, and fed to the API's codec.
+"""A response's bytes are read under one deadline and a limit on size, and are fed to the API's codec.
 
 An exception is the provider's fault only if it is raised inside `_on_the_network` or `Response.decoding`. Both are
 kept as narrow as they can be. Anything that is raised outside them is haltline's own.
@@ -82,7 +82,7 @@ class Response:
             self.stopped_by = self._timeout_fault()
 
     def take(self, status: int, request_id: str | None, body: bytes) -> None:
-        """In place of `receive`, for a response that came whole among the results of a batch."""
+        """A response that came whole among the results of a batch is taken, where a live one is received."""
         self.status, self.request_id, self.streamed = status, request_id, False
         self.raw, self.received = bytearray(body[:BODY_BYTES]), len(body)
         if len(body) > BODY_BYTES:
@@ -93,7 +93,7 @@ class Response:
         return failures.of_status(self.status, self.raw.decode(errors="replace"), self._error_type)
 
     def retry_after(self) -> float | None:
-        """How many seconds the provider asked to be left alone for."""
+        """The provider may ask to be left alone for so many seconds, in a header or in its error."""
         if self._retry_after is not None:
             return self._retry_after
         if self.has_error_status:
@@ -101,7 +101,7 @@ class Response:
         return error_bodies.wait_of(self.codec.errors[-1]) if self.codec.errors else None
 
     def read_whole(self) -> None:
-        """Decode a body that came as one document."""
+        """The body came as one document, and is decoded only now."""
         with self.decoding():
             body = json.loads(self.raw)
             self.codec.note_error(body.get("error"))
@@ -114,7 +114,7 @@ class Response:
                 raise
 
     def decoding(self) -> "_Decoding":
-        """Around JSON decoding and calls of the codec, and nothing else."""
+        """This context goes around JSON decoding and calls of the codec, and nothing else."""
         return _Decoding(self._not_a_reply)
 
     def text(self) -> str:
@@ -129,7 +129,7 @@ class Response:
         return calls
 
     def arguments(self, name: str, raw: str) -> Any:
-        """The parsed arguments of a call. Raises Faulted."""
+        """Arguments that are not JSON raise Faulted."""
         try:
             return strict_json.parse(raw.strip() or "{}")
         except strict_json.NotJson as error:
@@ -138,7 +138,7 @@ class Response:
             raise Faulted("invalid_json", "arguments", message, error.offset) from None
 
     def evidence(self) -> str:
-        """The model's output if there is any, and otherwise the raw body."""
+        """The evidence is the model's output if there is any, and otherwise the raw body."""
         codec = self.codec
         with suppress(Faulted):
             output = self.bad_arguments or self.text() or codec.refusal
@@ -188,7 +188,7 @@ class Response:
                 self._read_events([data])
 
     def _detect_stream(self) -> bytes:
-        """Sets `streamed` once enough has come to tell. Returns the body so far, without leading blanks."""
+        """`streamed` is set once enough has come to tell. The body so far is returned, without leading blanks."""
         start = bytes(self.raw.lstrip(b"\xef\xbb\xbf \t\r\n"))
         if len(start) > _LONGEST_FIELD:
             self.streamed = start.startswith(_EVENT_FIELDS)
@@ -215,7 +215,7 @@ class Response:
                     self.events.append((data, event))
 
     async def _on_the_network(self, call: Awaitable[T]) -> T:
-        """For calls of the HTTP client. An error that is not one of the network's passes through, as a bug."""
+        """Calls of the HTTP client go through here. An error that is not the network's is raised as it is, as a bug."""
         try:
             return await call
         except Exception as error:
@@ -238,7 +238,7 @@ class Response:
 
 
 class _Decoding:
-    """A class, because it is entered for every chunk, and a generator costs several times as much."""
+    """This is a class because it is entered for every chunk, and a generator costs several times as much."""
 
     def __init__(self, not_a_reply: Callable[[], Faulted]) -> None:
         self._not_a_reply = not_a_reply
@@ -252,7 +252,7 @@ class _Decoding:
 
 
 def network_fault(error: Exception) -> Fault | None:
-    """What an error of the HTTP client amounts to. None if it is not one of the network's."""
+    """An error of the HTTP client that is not one of the network's gives None."""
     chain, names = list(blame.causes(error)), _class_names(error)
     detail = next((str(each) for each in chain[1:] if str(each)), str(error))
     if trouble := blame.machine_trouble_in(error):

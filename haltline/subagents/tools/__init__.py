@@ -1,1 +1,1 @@
-"""Tools that a model may call: MCP servers, and how their results are treated."""
+"""A model may call the tools of MCP servers, and each result is treated according to its category."""

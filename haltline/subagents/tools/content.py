@@ -1,4 +1,4 @@
-"""What an MCP server's answer holds: texts, structured content, PDFs and images."""
+"""An MCP server's answer may hold texts, structured content, PDFs and images."""
 
 import base64
 import re
@@ -18,7 +18,7 @@ _ENDINGS |= {"image/jpeg": "jpg", "image/jpg": "jpg"}
 
 
 def tool_result(answer: types.CallToolResult) -> ToolResult:
-    """Its files are not measured yet. The gate does that."""
+    """The result's files are not measured yet. The gate does that."""
     texts: list[str] = []
     media: list[Media] = []
     for block in answer.content:

@@ -1,4 +1,4 @@
-"""One MCP server, kept for the length of a command and started again if it dies."""
+"""An MCP server is kept for the length of a command, and started again if it dies."""
 
 import asyncio
 import tempfile
@@ -50,7 +50,7 @@ class Connection:
         return [_tool(self._name, listed) for listed in self._listed]
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
-        """Through the session, because the client above it can send a call again by itself."""
+        """The call goes through the session, because the client above it can send a call again by itself."""
         session = await self._session()
         if isinstance(session, _NotStarted):
             if session.is_denied:
@@ -89,13 +89,13 @@ class Connection:
         self._trouble = blame.machine_trouble_in(error) or self._trouble
 
     def _raise_machine_trouble(self, error: Exception) -> None:
-        """That is no failure of the server's, so it stops the run and halts no unit."""
+        """Trouble on this machine is no failure of the server's, so it stops the run and halts no unit."""
         self._note_machine_trouble(error)
         if self._trouble:
             raise self._trouble
 
     def _denial(self, error: BaseException) -> str | None:
-        """What to tell a person, if the server answered 401 or 403."""
+        """A server that answered 401 or 403 calls for advice to a person."""
         if not (self._server.url and isinstance(error, mcp.MCPError) and error.code in _DENIED):
             return None
         advice = "if it needs a token, name the variable in its key_env"
@@ -109,7 +109,7 @@ class Connection:
         return synthetic or isinstance(error, mcp.ConnectionClosedError | mcp.SessionNotFoundError)
 
     async def _session(self) -> mcp.ClientSession | _NotStarted:
-        """The live session, or why there is none."""
+        """A server that did not start gives the reason in place of a session."""
         if self._ready is None or self._stop.is_set():
             self._ready, self._stop = asyncio.get_running_loop().create_future(), asyncio.Event()
             self._trouble = None
@@ -177,7 +177,7 @@ class Connection:
 
 
 class _Http(httpx2.AsyncClient):
-    """Tells `on_error` why a request failed, since the SDK passes on only that it did."""
+    """This client tells `on_error` why a request failed, since the SDK passes on only that it did."""
 
     def __init__(self, on_error: Callable[[Exception], None], **settings: Any) -> None:
         super().__init__(**settings)

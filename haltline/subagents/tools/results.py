@@ -1,4 +1,4 @@
-"""Tool results, sorted into the categories that decide how each is treated."""
+"""Tool results are sorted into the categories that decide how each is treated."""
 
 import json
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ def success(text: str) -> ToolResult:
 
 
 def with_data(texts: Sequence[str], data: Any) -> str:
-    """A result's texts, and then its structured content, unless that only says the same again."""
+    """A result's structured content follows its texts, unless it only says the same again."""
     if data is not None and not _repeats(texts, data):
         texts = [*texts, json.dumps(data, ensure_ascii=False)]
     return "\n".join(texts)
@@ -37,7 +37,7 @@ def unanswered(description: str) -> ToolResult:
 
 
 def failure(texts: Sequence[str], data: Any = None, meta: Any = None) -> ToolResult:
-    """A result with isError. Its fields may be in its structured content, in its `_meta`, or in its text as JSON."""
+    """A result with isError may have its fields in its structured content, in its `_meta`, or in its text as JSON."""
     text = "\n".join(texts)
     in_text, other_words = _json_in(text)
     if _category(data):
@@ -85,7 +85,7 @@ def _category(carrier: Any) -> str | None:
 
 
 def _json_in(text: str) -> tuple[Any, str]:
-    """The first JSON object in a text, and the words around it, which a server's SDK may have added."""
+    """The first JSON object in a text is parted from the words around it, which a server's SDK may have added."""
     with suppress(ValueError, RecursionError):
         start = text.index("{")
         found, end = json.JSONDecoder().raw_decode(text, start)

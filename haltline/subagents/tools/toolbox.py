@@ -1,4 +1,4 @@
-"""The tools of a plan's MCP servers, under names that every provider accepts."""
+"""The tools of a plan's MCP servers are offered under names that every provider accepts."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ class Toolbox:
         self._connections: dict[str, Connection] = {}
 
     async def offer(self, wanted: Sequence[str], builtin: Sequence[Tool] = ()) -> list[Tool]:
-        """Raises Faulted if a server does not start, or lacks a tool."""
+        """A server that does not start, or lacks a tool, raises Faulted."""
         offered: dict[str, Tool] = {}
         for entry in wanted:
             server, name = ToolId.parse(entry)
@@ -53,7 +53,7 @@ class Toolbox:
 
 
 def wire_name(server: str, tool: str) -> str:
-    """Distinct for each pair, and the same in every run, since stored turns hold it."""
+    """The name differs for each pair, and is the same in every run, since stored turns hold it."""
     name = f"{server}__{tool}"
     if re.fullmatch(r"[A-Za-z][\w-]{0,63}", name, re.ASCII) and "__" not in f"{server}_":
         return name

@@ -1,4 +1,4 @@
-"""How code that a model wrote or chose is run, whether `verify` or a coding agent starts it.
+"""Code that a model wrote or chose runs in a sandbox, whether `verify` or a coding agent starts it.
 
 `view.py` and `environment.py` decide what the command is given. One of two back ends holds it to that: `namespaces.py`
 where bubblewrap can run, and otherwise `landlock.py`. `support.py` finds out which. `running.py` starts the command

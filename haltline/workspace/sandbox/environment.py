@@ -1,4 +1,4 @@
-"""The variables that a confined command starts with. They are chosen by name, since any other might hold a secret."""
+"""A confined command's variables are chosen by name, since any other might hold a secret."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""A confined command's only way out. It connects to the places that the sandbox names, and refuses all others.
+"""The forwarder is a confined command's only way out. It connects only to the places that the sandbox names.
 
 A named port is passed through as it is. Hosts are reached through an HTTP proxy, which looks no name up before it has
 found it on the list. It does not look inside a connection.

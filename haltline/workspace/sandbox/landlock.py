@@ -1,4 +1,4 @@
-"""The back end that needs nothing installed: Landlock on Linux and Seatbelt on macOS, both through nono.
+"""This back end needs nothing installed. It uses Landlock on Linux and Seatbelt on macOS, both through nono.
 
 It mounts nothing. The command sees the machine's own paths, and is refused what its view does not show. The rules are
 worked out here, and `starter.py` applies them to itself just before it becomes the command.

@@ -1,4 +1,4 @@
-"""The back end of Linux namespaces, on any bubblewrap from 0.6.
+"""This back end confines a command in Linux namespaces, with any bubblewrap from 0.6.
 
 The command gets a root folder of its own, with only what its view shows, and its own processes and loopback. From
 version 0.11 bubblewrap mounts the overlays too. For an older one they are mounted beforehand, under `unshare`.
@@ -23,7 +23,7 @@ from haltline.workspace.trees.tree import Tree
 
 
 class Way(NamedTuple):
-    """How namespaces are made on this system."""
+    """A way says how namespaces are made on this system."""
 
     bubblewrap: str
     as_root: bool  # with no user namespace, in which root could not write another user's files
@@ -31,14 +31,14 @@ class Way(NamedTuple):
 
 
 def ways(bubblewrap: str) -> Iterator[Way]:
-    """This gives those that may work, the best first."""
+    """Any of these may work, and the best comes first."""
     for mounter in ("bubblewrap", "unshare", None):
         for as_root in (True, False) if os.geteuid() == 0 else (False,):
             yield Way(bubblewrap, as_root, mounter)
 
 
 def only_a_copy(way: Way, tree: Tree) -> Setup:
-    """This confines nothing. The command sees the machine as it is, with the overlay at the workspace's path."""
+    """Nothing is confined. The command sees the machine as it is, with the overlay at the workspace's path."""
     mounts = _Mounts(way, tree.folder)
     mounts.overlay(tree.root, tree.layers, tree.files)
     if git_folder := outer_git_folder(tree.root):
@@ -137,7 +137,7 @@ def _sockets() -> Iterator[Path]:
 
 
 class _Mounts:
-    """They are made from the outside in, so the one that is nearest to a path decides what is there."""
+    """Mounts are made from the outside in, so the one that is nearest to a path decides what is there."""
 
     def __init__(self, way: Way, folder: Path) -> None:
         self.way, self.folder = way, folder

@@ -1,4 +1,4 @@
-"""Running a command on a tree, confined or not. `verify` and coding agents both start here."""
+"""`verify` and coding agents both start here, to run on a tree, confined or not."""
 
 import asyncio
 import fcntl
@@ -50,7 +50,7 @@ class Ended(NamedTuple):
 
 
 class Runner:
-    """It runs one command."""
+    """A runner serves for one command only."""
 
     def __init__(self, workspace: Workspace, tree: Tree, sandbox: Sandbox | None, output: watched.Output) -> None:
         self._workspace, self._tree, self._sandbox, self._output = workspace, tree, sandbox, output
@@ -60,7 +60,7 @@ class Runner:
         self._env: Mapping[str, str] = {}
 
     async def run(self, command: Command) -> Ended:
-        """However this returns, also when cancelled, no process is left. Trouble on this machine is raised."""
+        """No process is left when this returns, even if it was cancelled. Trouble on this machine is raised."""
         with as_storage_error(f"prepare the sandbox of {command.name}"):
             setup = await off_the_loop(lambda: self._prepare(command))
         async with AsyncExitStack() as stack:
@@ -81,7 +81,7 @@ class Runner:
             return Ended(code, self._why_not_started(command, channel))
 
     def withheld(self, output: str) -> list[str]:
-        """This returns a sentence for each thing that a failed command's output mentions, and that it was not given."""
+        """Each thing that a failed command's output mentions, and that the command was not given, gets a sentence."""
         if self._sandbox is None or self._view is None:
             return []
         files, output = self._workspace.files, output.replace(str(home_of(self._tree)), str(self._view.home))
@@ -173,7 +173,7 @@ class Runner:
     async def _serve(
         self, command: Command, setup: Setup, ports: list[socket.socket | None], *, has_proxy: bool
     ) -> tuple[Launch, dict[str, str], list[int]]:
-        """This returns what to start, the variables that lead it to the proxy, and the ports that haltline serves."""
+        """The result is what to start, the variables that lead it to the proxy, and the ports that haltline serves."""
         doors: list[Destination] = list(setup.doors.values())
         for listening, place in zip(ports, doors, strict=False):
             if listening:

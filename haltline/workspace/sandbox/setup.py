@@ -1,4 +1,4 @@
-"""What a back end makes of a command, and the scratch home that both give it."""
+"""Each back end turns a command into a `Setup`, and both give it the same scratch home."""
 
 import os
 from collections.abc import Iterable

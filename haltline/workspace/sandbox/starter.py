@@ -1,4 +1,4 @@
-"""A program that opens ports where a command will run, hands them to haltline, and then becomes the command.
+"""This program opens ports where a command will run, hands them to haltline, and then becomes the command.
 
 A socket belongs to the network in which it was made, whoever holds it. So haltline can serve on a sandbox's own
 127.0.0.1, and the sandbox needs no way out.

@@ -1,4 +1,4 @@
-"""Which kind of sandbox this system can give a workspace, and whether it can mount a copy of it."""
+"""A trial shows which kind of sandbox this system can give a workspace, and whether it can mount a copy of it."""
 
 import os
 import re
@@ -70,7 +70,7 @@ def _obstacle_to_copies(root: Path, temporary: Path) -> str | None:
 
 
 def _try(way: namespaces.Way, root: Path) -> str | None:
-    """This returns why a command cannot be confined in this way."""
+    """A way that fails gives the reason, and one that works gives None."""
     folder = Path(tempfile.mkdtemp(prefix="haltline-probe-")).resolve()
     try:
         tree: Tree

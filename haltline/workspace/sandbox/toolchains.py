@@ -1,4 +1,4 @@
-"""The programs and libraries that a command's PATH and its own words lead to.
+"""A command's PATH and its own words lead to the programs and libraries that it is shown.
 
 Some of the leads start in the workspace, where a model may have written them. So what they name is shown only if it
 looks like a program or a library.

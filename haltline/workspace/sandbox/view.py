@@ -1,4 +1,4 @@
-"""What a confined command sees outside its workspace: the system, and the toolchains that it is led to.
+"""Outside its workspace, a confined command sees only the system and the toolchains that it is led to.
 
 All else is hidden, so this is a list of what to show. It holds real paths, and the links by which they are reached.
 """
@@ -72,11 +72,11 @@ class View:
         return view
 
     def named(self, entry: str) -> Path:
-        """This returns the place that a path in a plan stands for."""
+        """A path in a plan starts at the workspace, or with `~` at the home folder."""
         return self.home / entry[2:] if entry == "~" or entry.startswith("~/") else self.root / entry
 
     def shows(self, place: Path) -> bool:
-        """The nearest folder above it decides."""
+        """The nearest folder that is shown or hidden decides for all that is below it."""
         for above in (place, *place.parents):
             if above in self.hidden:
                 return False
@@ -87,7 +87,7 @@ class View:
         return False
 
     def show(self, place: Path) -> Path | None:
-        """This returns where the place really is, or None if it is not there or is too wide to be shown."""
+        """The result is where the place really is, or None if it is not there or is too wide to be shown."""
         real = self.follow(place)
         if not os.path.exists(real) or any(each.is_relative_to(real) for each in self._never_whole):  # noqa: PTH110
             return None
@@ -120,7 +120,7 @@ class View:
         return {place for place, kind in self.caches.items() if kind in kinds}
 
     def follow(self, place: Path) -> Path:
-        """This returns the real path, and notes each link on the way to it."""
+        """Each link on the way to the real path is noted, since the command will need it too."""
         real, steps, links = "/", os.fspath(self.root / place).split("/")[::-1], 0
         while steps:
             step = os.path.normpath(os.path.join(real, steps.pop()))  # noqa: PTH118 (strings are far quicker here)
@@ -149,7 +149,7 @@ class View:
 
 
 def outer_git_folder(root: Path) -> Path | None:
-    """This returns where git keeps its data, if a copy of the workspace does not hold that."""
+    """Git may keep its data where a copy of the workspace does not hold it, as for a linked work tree."""
     if git.repository_of(root) is None or ((root / ".git").is_dir() and not (root / ".git").is_symlink()):
         return None
     try:

@@ -1,4 +1,4 @@
-"""What a failed command's output mentions that its sandbox kept from it, and which key would give it."""
+"""A failed command's output may mention what its sandbox kept from it. The user is told which key would give it."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""What a command did to a tree. Only this file knows what becomes of links, modes and large files."""
+"""A command's work on a tree is read as changes. Only this file knows what becomes of links, modes and large files."""
 
 import os
 import stat
@@ -22,7 +22,7 @@ LARGEST_FILE = 20 * MB
 
 
 class Room(NamedTuple):
-    """How much is recorded. Strays have their own, so that they cannot crowd out the work."""
+    """Only so much is recorded. Strays have their own room, so that they cannot crowd out the work."""
 
     files: int
     size: int
@@ -43,7 +43,7 @@ class Reading:
 
 
 class ChangeReader:
-    """It can read again and again while the command runs. One thread at a time may use it."""
+    """A reader can read again and again while the command runs. One thread at a time may use it."""
 
     def __init__(self, tree: Tree, files: Files, scope: Scope, seen: Mapping[str, str] | None = None) -> None:
         """`seen` has the digests of files that are known to have stood there, whatever a person has done since."""

@@ -1,4 +1,4 @@
-"""Private copies of the workspace, with some changes laid over it.
+"""A private copy is the workspace with some changes laid over it.
 
 For an `Overlay` nothing is copied. The real workspace is its lowest layer, the changes lie above that, and the top
 layer takes whatever the command writes. It is mounted at the workspace's own path, for one command alone. Where none
@@ -32,7 +32,7 @@ _GONE = Version(None, None)
 
 
 class Start(Struct):
-    """How a copy began. With this and its folder, its changes can be read again after a crash."""
+    """A start says how a copy began. With that and its folder, its changes can be read again after a crash."""
 
     withheld: list[str]
     made_at: int = field(default_factory=time.time_ns)
@@ -48,7 +48,7 @@ class Copy(Tree):
         self._laid, self._originals = folder / "laid", folder / "originals"
 
     def make(self, versions: Mapping[str, Version]) -> None:
-        """This raises Faulted if the versions do not fit together."""
+        """Versions that do not fit together raise Faulted."""
         versions = dict.fromkeys(self._left_out(), _GONE) | dict(versions)
         self.start.written = {path for path, version in versions.items() if version.data is not None}
         self.start.written |= {above[:-1] for path in self.start.written for above in paths.folders_above(path)[1:]}
@@ -170,7 +170,7 @@ class PlainCopy(Copy):
 
 
 def versions_of(files: Files, contents: Contents, changes: Sequence[Change]) -> dict[str, Version]:
-    """This returns each file as it would be once these changes had landed, in order."""
+    """Each file is given as it would be once these changes had landed, in order."""
     versions: dict[str, Version] = {}
     for change in changes:
         if not files.is_direct(change.path):

@@ -1,4 +1,4 @@
-"""The real files as a tree. Whatever git could not restore is saved before the command starts."""
+"""The real files can serve as a tree. Whatever git could not restore is saved before the command starts."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ _KIND = "saved"
 
 
 class Safe:
-    """Copies of the workspace's files, out of any sandbox's reach. A file is copied again only if it has changed."""
+    """The safe keeps copies of files out of any sandbox's reach. A file is copied again only if it has changed."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -131,7 +131,7 @@ class InPlace(Tree):
 
 
 def rescue_after_crash(root: Path, folder: Path, into: Path) -> list[str]:
-    """This moves out of a killed command's folder the saved versions of files that differ now, and names those."""
+    """A killed command's saved versions are copied `into` a folder if their files differ now. Those are returned."""
     try:
         copies = msgspec.msgpack.decode((folder / "contents").read_bytes(), type=dict[bytes, bytes])
     except (FileNotFoundError, msgspec.DecodeError):

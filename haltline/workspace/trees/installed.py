@@ -1,4 +1,4 @@
-"""The packages that an agent installed for a dependency that it added. They go to `verify`, and never land.
+"""An agent may install packages for a dependency that it added. They go to `verify`, and never land.
 
 They wait in a temporary folder, which the unit's id leads to, until the unit is done or its agent installs anew.
 """
@@ -33,7 +33,7 @@ def find(root: Path, plan: str, unit_id: str) -> Path | None:
 
 
 def discard(root: Path, plan: str, unit_id: str) -> bool:
-    """This tells whether there were any."""
+    """The result says whether there was anything to discard."""
     folders = folders_of(root, _kind(plan, unit_id))
     for folder in folders:
         remove(folder)

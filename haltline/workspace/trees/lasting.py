@@ -35,7 +35,7 @@ def write_note(folder: Path, note: Note) -> None:
 
 
 def read_note(folder: Path) -> Note | None:
-    """This returns None if the copy was never whole, or is partly removed."""
+    """A copy that was never whole, or is partly removed, has no note."""
     try:
         return msgspec.msgpack.decode((folder / "note").read_bytes(), type=Note)
     except (FileNotFoundError, msgspec.DecodeError):
@@ -50,7 +50,7 @@ def discard(folder: Path) -> None:
 
 
 def take_lock(folder: Path, patience: float = 0) -> int | None:
-    """This returns a descriptor, or None if the copy is in use. The reaper holds it until the agent is gone."""
+    """The lock is a descriptor, which the reaper holds until the agent is gone. A copy in use gives None."""
     lock, give_up_at = os.open(folder, os.O_RDONLY), time.monotonic() + patience
     while True:
         try:

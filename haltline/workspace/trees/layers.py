@@ -1,4 +1,4 @@
-"""The layer of an overlay that holds the changes to be tested.
+"""One layer of an overlay holds the changes that are to be tested.
 
 Those changes may land in the real workspace while the overlay is mounted. The layer therefore covers every name that a
 landing touches: the file, its staged version, its bytecode, and what a commit replaces in .git.

@@ -1,4 +1,4 @@
-"""Which names of a tree may differ from what stood there. The command may be writing, so no link is followed."""
+"""A scan finds the names in a tree that may have changed. The command may be writing, so no link is followed."""
 
 import os
 import stat
@@ -22,7 +22,7 @@ _LONGEST_RULES = 1_000_000
 
 
 class Scope:
-    """Where to look for a command's work."""
+    """A scope says where to look for a command's work."""
 
     def __init__(self, doer: str, allowed: Sequence[str], *, has_strays: bool, has_ignored: bool = False) -> None:
         """With `has_strays`, all files are looked at. With `has_ignored`, so are allowed ones that git ignores."""
@@ -31,7 +31,7 @@ class Scope:
         self._named = {*allowed, *self._on_the_way}
 
     def also_name(self, files: Iterable[str]) -> None:
-        """These count from now on, even if git ignores them."""
+        """These files count from now on, even if git ignores them."""
         for path in files:
             self._named.update((path, *paths.folders_above(path)))
 
@@ -59,7 +59,7 @@ class Candidate(NamedTuple):
 
 
 class _Rules(NamedTuple):
-    """The texts of a .gitignore that the command was allowed to write."""
+    """A .gitignore that the command was allowed to write has an old text and a new one."""
 
     old: str
     new: str
@@ -145,7 +145,7 @@ class Scan:
             self.packages.append(path)
 
     def _gone(self, path: str, handle: int) -> Iterator[Candidate]:
-        """This gives all that stood at or below this path."""
+        """All that stood at or below this path is gone with it."""
         with self.despite_trouble(path):
             if (before := self._tree.before(path)) is None:
                 return
@@ -157,7 +157,7 @@ class Scan:
                     yield from self._gone(f"{path}/{name}", handle)
 
     def _counts(self, path: str) -> bool:
-        """This tells whether a change to this file, or in this folder, is part of the command's work."""
+        """A file or a folder counts if a change there is part of the command's work."""
         if not self._scope.reaches(path):
             return False
         if self._scope.names(path) or self._tree.is_watched(path):
@@ -179,7 +179,7 @@ class Scan:
         return not self._is_ignored[path]
 
     def _is_work_all_the_same(self, path: str) -> bool:
-        """This tells whether something that git ignores lies in the allowed paths, and is no tool's leftover."""
+        """What git ignores is still work if it lies in the allowed paths, and is no tool's leftover."""
         if not (self._scope.has_ignored and self._scope.allows(path) and self._scope.reaches(path)):
             return False
         folder, _, name = path.rstrip("/").rpartition("/")

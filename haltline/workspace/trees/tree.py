@@ -1,4 +1,4 @@
-"""What every tree has: the folder to read, what stood there before, and a scratch folder."""
+"""Every tree has a folder to read, a record of what stood there before, and a scratch folder."""
 
 import os
 import shutil
@@ -27,30 +27,30 @@ class Tree(ABC):
 
     @abstractmethod
     def before(self, path: str) -> Stamp | None:
-        """This returns what stood at the path when the command began."""
+        """The stamp is that of what stood at the path when the command began."""
 
     @abstractmethod
     def content_before(self, path: str) -> bytes:
-        """For a link, this returns its target."""
+        """A link's content is its target."""
 
     @abstractmethod
     def names_before(self, folder: str) -> Collection[str]:
-        """This may give too many."""
+        """The answer may also hold names that were not there."""
 
     def is_untouched(self, path: str, found: Stamp) -> bool:
-        """False says nothing."""
+        """True spares reading the file. False does not mean that it has changed."""
         return False
 
     def is_watched(self, path: str) -> bool:
-        """This tells whether a change here counts, whatever the command has made of .gitignore."""
+        """A change to a watched path counts, whatever the command has made of .gitignore."""
         return False
 
     def was_edited_meanwhile(self, path: str) -> bool:
-        """This tells whether a person has since changed the real file, so that what stood there is not known."""
+        """A person may have changed the real file since the start, and what stood there is then not known."""
         return False
 
     def keep_original(self, path: str, data: bytes) -> None:  # noqa: B027 (only a copy's original can change)
-        """From now on, this is what `content_before` gives."""
+        """`content_before` gives this data from now on."""
 
 
 def new_folder(root: Path, kind: str) -> Path:
@@ -58,7 +58,7 @@ def new_folder(root: Path, kind: str) -> Path:
 
 
 def folders_of(root: Path, kind: str) -> list[Path]:
-    """This returns what `new_folder` has made for this user and this workspace."""
+    """Only the folders that `new_folder` made for this user and this workspace are found."""
     found = []
     with suppress(OSError):
         for folder in Path(tempfile.gettempdir()).glob(f"{_prefix(root, kind)}*"):
@@ -68,7 +68,7 @@ def folders_of(root: Path, kind: str) -> list[Path]:
 
 
 def remove(folder: Path) -> None:
-    """This also removes what the kernel or a command has made unreadable. The rest is left for the next writer."""
+    """Even what the kernel or a command has made unreadable goes. Whatever resists is left for the next writer."""
     with suppress(RecursionError):
         for parent, names, _ in os.walk(folder):
             for inside in (Path(parent, name) for name in names):

@@ -1,4 +1,4 @@
-"""One run of `verify`, in a private copy or on the real files, and what it did to them."""
+"""`verify` runs once, in a private copy or on the real files, and what it did to them is read afterwards."""
 
 import os
 from collections.abc import AsyncIterator, Sequence
@@ -60,7 +60,7 @@ async def in_a_copy(engine: Engine, unit: Unit, result: Any, beneath: Changes, o
 
 
 async def in_place(engine: Engine, unit: Unit, result: Any, transaction: Transaction) -> Verdict:
-    """However it ends, the transaction is told what became of the allowed files, so that it can put them back."""
+    """The transaction is told what became of the allowed files however this ends, so that it can put them back."""
     workspace, files = engine.workspace, engine.workspace.files
     is_confined = unit.brief.verify_sandbox is not None
     scope = _scope(unit, transaction.changes, has_strays=is_confined)

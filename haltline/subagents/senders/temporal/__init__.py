@@ -1,1 +1,1 @@
-"""Requests sent through Temporal, by workers on other machines."""
+"""Workers on other machines send the requests, which reach them through Temporal."""

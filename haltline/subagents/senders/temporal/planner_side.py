@@ -1,4 +1,4 @@
-"""Requests sent by workers: one workflow for each, named by its request key in the ledger."""
+"""The planner starts one workflow for each request, and names it by the request's key in the ledger."""
 
 import asyncio
 import time
@@ -104,7 +104,7 @@ class Remote:
             await asyncio.gather(*waiting, return_exceptions=True)
 
     async def _answer(self, request_key: str) -> Exchange:
-        """Raises if the server is lost, and the request can then be collected later."""
+        """The loss of the server is raised, and the request can then be collected later."""
         handle: Handle = (await self.connect()).get_workflow_handle(_workflow_id(request_key), result_type=bytes)
         result = asyncio.create_task(handle.result())
         try:
@@ -138,7 +138,7 @@ class Remote:
         return described.workflow_type != shared.REQUEST or not await self._has_worker(described.task_queue)
 
     async def _abandon(self, handle: Handle) -> Exchange:
-        """With no worker left, nothing would end the workflow, and a later worker would send it unasked."""
+        """Nothing else would end a workflow that has no worker, and a later worker would send its request unasked."""
         try:
             await handle.terminate(reason="no worker is left", rpc_timeout=_RPC_TIMEOUT)
         except RPCError as error:
@@ -194,7 +194,7 @@ class Remote:
 
 
 def _is_too_large(data: bytes) -> bool:
-    """It stops at the limit, since other requests wait while it compresses."""
+    """Compressing stops at the limit, since other requests wait meanwhile."""
     compressor, size = zlib.compressobj(), 0
     for start in range(0, len(data), limits.MB):
         size += len(compressor.compress(data[start : start + limits.MB]))

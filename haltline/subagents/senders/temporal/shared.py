@@ -1,4 +1,4 @@
-"""What a planner and its workers agree on: names, payloads, and how to reach the server."""
+"""A planner and its workers agree on these names and payloads, and reach the server in the same way."""
 
 import zlib
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""A worker: it sends the requests on its queues, to the providers in its own file and with its own keys."""
+"""A worker sends the requests on its queues, to the providers in its own file and with its own keys."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -105,7 +105,7 @@ async def _send(
 
 
 def _fit_to_travel(answer: Exchange, secrets: Secrets) -> tuple[Exchange, bytes]:
-    """The answer, and its packed form. A reply that may not enter the history becomes a halt that keeps its usage."""
+    """The answer comes with its packed form. A reply that may not enter the history becomes a halt with its usage."""
     text = answer.reply or answer.final or msgspec.json.encode(answer.turn or answer.text).decode()
     value = msgspec.json.decode(text)
     if map_texts(value, secrets.seal) != value:

@@ -1,4 +1,4 @@
-"""The workflows, which do as little as they can: one activity, never retried."""
+"""The workflows do as little as they can. A request is one activity, which is never retried."""
 
 from datetime import timedelta
 
