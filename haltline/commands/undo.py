@@ -29,7 +29,7 @@ async def undo(engine: Engine, selection: Selection, confirm: Confirm) -> Settle
 
     chosen = choose(engine.catalog, selection, objection)
     # Latest first, so that units that share a file can be undone together.
-    units = sorted(chosen.units, key=lambda unit: -state.of(unit.id).done_at)
+    units = sorted(chosen.units, key=lambda unit: -state.of(unit.id).done_row)
     work = {unit.id: done for unit in units if (done := state.of(unit.id).done)}
     _require_untouched(engine.workspace.files, work)
     if not selection.names_just(units):

@@ -14,6 +14,7 @@ class SentRequest(Struct, gc=False):
     at: float
     received: ev.Received | None = None
     ended: float | None = None
+    arrival: int = 0  # its answer's place among those of the attempt
     sent_by_then: int = 0  # how many of the attempt's requests had left when its answer came
 
     @property
@@ -39,6 +40,7 @@ class SentRequest(Struct, gc=False):
 class Attempt(Struct, gc=False):
     number: int
     started: ev.Started
+    row: int  # of the ledger, where it began. Order goes by this, since a clock can be set back
     at: float
     ended: float
     reply: str | None  # the digest of its valid reply
@@ -87,7 +89,7 @@ class Attempt(Struct, gc=False):
     def last_answers(self) -> list[ev.Received]:
         """The answers after which nothing was sent, as they came. Only a coding agent can have more than one."""
         last = [request for request in self.requests if request.sent_by_then == len(self.requests)]
-        last.sort(key=lambda request: request.ended or 0.0)
+        last.sort(key=lambda request: request.arrival)
         return [request.received for request in last if request.received]
 
     @property

@@ -6,11 +6,11 @@ from haltline.runs.cures import cure
 from haltline.runs.history import LEFT_THE_PLAN, RecordedState, TicketRecord, UnitHistory
 
 
-def apply(history: UnitHistory, at: float, event: ev.Event) -> None:
+def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
     # The events of an ordinary unit come first, since the cases are tried in order.
     match event:
         case ev.Started():
-            _started(history, at, event)
+            _started(history, row, at, event)
         case ev.Sent():
             _sent(history.attempts[-1], at, event)
         case ev.Received():
@@ -18,7 +18,7 @@ def apply(history: UnitHistory, at: float, event: ev.Event) -> None:
         case ev.Judged():
             history.attempts[event.attempt].judged = event
         case ev.Done():
-            _done(history, at, event)
+            _done(history, row, at, event)
         case ev.Calling() | ev.Called():
             history.attempts[-1].calls += (event,)
             history.attempts[-1].paused = False
@@ -80,6 +80,7 @@ def _received(attempt: Attempt, at: float, event: ev.Received) -> None:
     request = attempt.request(event.request_key)
     request.received = event
     request.ended = attempt.ended = at
+    request.arrival = max(each.arrival for each in attempt.requests) + 1
     request.sent_by_then = len(attempt.requests)
     if attempt.started.agent:  # its reply counts only once it has ended, with all of its change on record
         attempt.trace = attempt.trace or event.trace
@@ -87,8 +88,8 @@ def _received(attempt: Attempt, at: float, event: ev.Received) -> None:
         attempt.reply, attempt.trace = event.reply, event.trace
 
 
-def _started(history: UnitHistory, at: float, event: ev.Started) -> None:
-    history.open_attempt = Attempt(len(history.attempts), event, at, at, event.reply)
+def _started(history: UnitHistory, row: int, at: float, event: ev.Started) -> None:
+    history.open_attempt = Attempt(len(history.attempts), event, row, at, at, event.reply)
     history.attempts += (history.open_attempt,)
     # An attempt that a person approved leaves the unit as it is, until its outcome is known.
     if event.origin in ("plan", "fallback"):
@@ -121,7 +122,7 @@ def _failed(history: UnitHistory, at: float, event: ev.Failed) -> None:
     history.decision = None
 
 
-def _done(history: UnitHistory, at: float, event: ev.Done) -> None:
+def _done(history: UnitHistory, row: int, at: float, event: ev.Done) -> None:
     attempt = _pass(history, event.attempt, at)
     was_worked_on = attempt.requests or attempt.started.agent
     is_predefined_answer = attempt.origin == "fallback" and not was_worked_on and not history.decision
@@ -133,7 +134,7 @@ def _done(history: UnitHistory, at: float, event: ev.Done) -> None:
         history.folders_made = tuple(sorted({*history.folders_made, *history.journal.folders}))
     _enter(history, "done", attempt)
     history.done = event
-    history.done_at = at
+    history.done_row = row
     history.owes_commit = event.commit
     history.is_committed = False
     history.withdrawn = False

@@ -52,7 +52,7 @@ class Recorder:
                 self.on_loss()
                 raise Paused
         self._commit_soon()
-        self.state.apply(unit_id, self._now, event)
+        self.state.apply(self.ledger.row_for(self._plan_name, unit_id, self._now, event), unit_id, self._now, event)
         self.ledger.append(self._plan_name, unit_id, self._now, event)
         for listener in self._listeners:
             listener(unit_id, event)

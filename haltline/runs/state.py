@@ -21,20 +21,21 @@ UNTOUCHED = UnitHistory()
 
 
 class State:
-    def __init__(self, records: Iterable[ev.Record] = ()) -> None:
+    def __init__(self, records: Iterable[tuple[int, ev.Record]] = ()) -> None:
+        """Each record comes with the number of its row in the ledger."""
         self._units: dict[str, UnitHistory] = {}
         self.halted: dict[str, set[str]] = {}  # the halted units, for each brief that has any
         self.outline: list[ev.BriefOutline] = []
         self.listed: dict[str, ev.Listed] = {}
         self.unclosed = False  # its last writer is still at work, or died
-        self.since = 0.0  # when the plan last started over
+        self.since = 0  # the row at which the plan last started over
         self.charged = Charged()
         self.spent = Spent()  # since then
         self.longest_passed: dict[str, int] = {}  # the most output tokens of a reply that has passed, by brief
         self.batches: dict[str, Batch] = {}  # those that are not over, by label
         self.batch_ids: set[str] = set()  # of all that were ever submitted
-        for unit_id, at, event in records:
-            self.apply(unit_id, at, event)
+        for row, (unit_id, at, event) in records:
+            self.apply(row, unit_id, at, event)
 
     @property
     def batches_out(self) -> dict[str, Batch]:
@@ -56,19 +57,19 @@ class State:
         """The units with an open attempt, a decision or a journal, except those that wait in a batch."""
         return sorted(unit_id for unit_id, history in self.histories() if history.is_unfinished)
 
-    def apply(self, unit_id: str, at: float, event: ev.Event) -> None:
+    def apply(self, row: int, unit_id: str, at: float, event: ev.Event) -> None:
         if unit_id == PLAN:
             assert isinstance(event, ev.PlanEvent)
-            self._apply_to_plan(at, event)
+            self._apply_to_plan(row, at, event)
             return
         history = self._to_change(unit_id)
         was_halted = history.state == "halted"
         if type(event) is ev.Sent:
-            self._apply_sent(unit_id, history, at, event)
+            self._apply_sent(unit_id, history, row, at, event)
         elif type(event) is ev.Received or type(event) is ev.Returned:
-            self._apply_outcome(history, at, event)
+            self._apply_outcome(history, row, at, event)
         else:
-            fold.apply(history, at, event)
+            fold.apply(history, row, at, event)
         if type(event) is ev.Done or type(event) is ev.Held:
             self._note_pass(unit_id, history.attempts[event.attempt])
         if was_halted != (history.state == "halted"):
@@ -76,7 +77,8 @@ class State:
 
     def suppose(self, unit_id: str, event: ev.Event) -> None:
         """Apply what the next writer will record, as of the unit's last known moment."""
-        self.apply(unit_id, self.of(unit_id).attempts[-1].ended, event)
+        last = self.of(unit_id).attempts[-1]
+        self.apply(last.row, unit_id, last.ended, event)
 
     def _to_change(self, unit_id: str) -> UnitHistory:
         if unit_id not in self._units:
@@ -87,7 +89,7 @@ class State:
         for history in self._units.values():
             fold.restart(history, at)
 
-    def _apply_to_plan(self, at: float, event: ev.PlanEvent) -> None:
+    def _apply_to_plan(self, row: int, at: float, event: ev.PlanEvent) -> None:
         match event:
             case ev.Opened():
                 self.unclosed = True
@@ -102,7 +104,7 @@ class State:
             case ev.Restarted():
                 self.charged = self._reserved_for_batches()
                 self.spent = Spent()
-                self.since = at
+                self.since = row
                 self.halted.clear()
                 self.longest_passed.clear()
                 self._restart_units(at)
@@ -124,8 +126,8 @@ class State:
                 charged.add(self.of(unit_id).attempts[-1].requests[-1])
         return charged
 
-    def _apply_sent(self, unit_id: str, history: UnitHistory, at: float, event: ev.Sent) -> None:
-        fold.apply(history, at, event)
+    def _apply_sent(self, unit_id: str, history: UnitHistory, row: int, at: float, event: ev.Sent) -> None:
+        fold.apply(history, row, at, event)
         attempt = history.attempts[-1]
         self._count(attempt, attempt.requests[-1], 1)
         if event.batch:
@@ -133,11 +135,11 @@ class State:
             batch.waiting[event.request_key] = unit_id
             batch.requests += 1
 
-    def _apply_outcome(self, history: UnitHistory, at: float, event: ev.Received | ev.Returned) -> None:
+    def _apply_outcome(self, history: UnitHistory, row: int, at: float, event: ev.Received | ev.Returned) -> None:
         attempt = history.attempts[-1]
         request = attempt.request(event.request_key if type(event) is ev.Received else None)
         self._count(attempt, request, -1)
-        fold.apply(history, at, event)
+        fold.apply(history, row, at, event)
         if type(event) is ev.Received:
             self._count(attempt, request, 1)
         if label := request.sent.batch:
@@ -148,7 +150,7 @@ class State:
 
     def _count(self, attempt: Attempt, request: SentRequest, times: int) -> None:
         self.charged.add(request, times)
-        if attempt.at >= self.since:
+        if attempt.row > self.since:
             self.spent.add(request, times)
 
     def _note_pass(self, unit_id: str, attempt: Attempt) -> None:

@@ -62,7 +62,7 @@ def test_answers_in_any_order_are_each_charged_to_their_own_request(project, lab
             release.set()
             await slow
             engine.recorder.commit()
-            for state in (engine.recorder.state, State(engine.recorder.ledger.read(engine.plan.name))):
+            for state in (engine.recorder.state, State(engine.recorder.ledger.read_after(engine.plan.name, 0))):
                 attempt = state.of("a").attempts[0]
                 assert [each.usage.input_tokens for each in attempt.requests] == [1000, 20]
                 assert [each.received.request_key is None for each in attempt.requests] == [False, True]

@@ -40,7 +40,7 @@ CASES = {
 
 @pytest.mark.parametrize(("events", "cause"), CASES.values(), ids=CASES)
 def test_it_fails_or_stays_open(events, cause):
-    state = State(("a", float(at), event) for at, event in enumerate([STARTED, *events]))
+    state = State((row, ("a", float(row), event)) for row, event in enumerate([STARTED, *events], 1))
     close_lost(state, state.suppose, spare_workers=False)
     (attempt,) = state.of("a").attempts
     assert (attempt.latest_fault and attempt.latest_fault.cause) == cause

@@ -196,5 +196,5 @@ def test_the_next_step(events, given, move):
     given = {"judging": "judging", **given}
     today = Comparison(given.pop("request", REQUEST), given.pop("terms", TERMS), given.pop("outdated", ()))
     mode, approved = given.pop("mode", Mode()), given.pop("approved", None)
-    history = State(("a", 0.0, event) for event in events).of("a")
+    history = State(enumerate((("a", 0.0, event) for event in events), 1)).of("a")
     assert in_words(next_step(history, Facts(today, **given), mode, approved)) == move

@@ -1,6 +1,7 @@
 """A failure goes back to the unit that can mend it, a bounded number of times."""
 
 import threading
+import time
 
 import pytest
 from lab import Raw, Says, gives, reply, writes
@@ -142,3 +143,16 @@ def test_a_revision_sees_how_a_later_unit_failed_and_not_its_task(project, lab):
     haltline.revise("a")
     told = lab.seen("a")[1].text
     assert "trace-42" in told and "+the-new-test" in told and "verify_failed" in told and "its-own-task" not in told
+
+
+def test_order_comes_from_the_ledger_though_the_clock_is_set_back(project, lab, monkeypatch):
+    project.plan(brief("a"), reviewer(rework=1), budget={"requests": 30})
+    lab.on("review", REJECT)
+    haltline.run()
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda real=time.time: real() + 3600)
+        haltline.revise("a")
+    lab.log.clear()
+    lab.on("a", writes({"a.txt": "after the clock went back"}))
+    haltline.resume()
+    assert order(lab) == "review a review" and "it-breaks" in lab.seen("a")[0].text

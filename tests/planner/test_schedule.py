@@ -156,8 +156,8 @@ def end(state, unit, how):
         "held": ev.Held(number, "approval"),
         "halted": ev.Halted(number, fault("refused", "refusal", "no")),
     }
-    state.apply(unit, 0.0, STARTED)
-    state.apply(unit, 0.0, last[how])
+    state.apply(1, unit, 0.0, STARTED)
+    state.apply(1, unit, 0.0, last[how])
 
 
 def run_in_waves(case):

@@ -60,7 +60,7 @@ def assert_reads(ledger, written, contents, chance):
             own = [each for each in found if each[1][0] == unit and each[0] <= seq]
             assert ledger.read_unit(plan, unit, seq) == own
         some = [record for record in wanted if record[0] in ("", "a:1")]
-        assert list(ledger.read_some(plan, ["a:1"])) == some
+        assert [record for _, record in ledger.read_some(plan, ["a:1"])] == some
     halts = [(plan, unit) for plan, (unit, _, event) in written if type(event) is ev.Halted]
     assert ledger.halted_on(FAULT.kind, FAULT.cause, 9) == list(dict.fromkeys(halts[::-1][:9]))
     openings = [(plan, event.path) for plan, (_, _, event) in written if type(event) is ev.Opened]

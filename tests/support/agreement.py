@@ -25,7 +25,7 @@ def assert_index_agrees(root):
     with for_reading(root) as ledger:
         for plan in ledger.plans():
             with paged.for_reading(ledger, plan) as state:
-                _assert_same_state(state, State(ledger.read(plan)), Contents(ledger, Secrets()))
+                _assert_same_state(state, State(ledger.read_after(plan, 0)), Contents(ledger, Secrets()))
 
 
 def assert_totals_agree(root):

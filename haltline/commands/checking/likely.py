@@ -38,7 +38,7 @@ class _Sample(NamedTuple):
     """A unit that passed. Its tokens are the mean of its requests, since a price can depend on a request's length."""
 
     unit: Unit
-    at: float
+    row: int  # of the ledger
     characters: int
     turns: int
     sent: float
@@ -68,7 +68,7 @@ class Forecast:
         if tariff is None or later is None:
             return Likely(None, "the price is not known")
         if past.samples:
-            samples = sorted((self._sample(*each) for each in past.samples), key=lambda sample: sample.at)
+            samples = sorted((self._sample(*each) for each in past.samples), key=lambda sample: sample.row)
             self._replies[brief.id] = fmean(sample.made - sample.reasoning for sample in samples)
             turns, usage_of = fmean(sample.turns for sample in samples), _learned(brief, samples, requests)
             basis = f"from {many(len(samples), 'done unit')}{_caveat(samples, requests)}"
@@ -93,7 +93,7 @@ class Forecast:
         usage, turns = attempt.usage or Usage(), sum(request.billed for request in attempt.requests) or 1
         return _Sample(
             unit,
-            attempt.at,
+            attempt.row,
             characters,
             turns,
             sent=(usage.input_tokens or 0) / turns,

@@ -294,7 +294,7 @@ class PlanReader:
     def _batch_name(self, label: str) -> str:
         """The provider's id, if it is on record. It is read from the ledger, since the state drops a finished batch."""
         if self._batch_ids is None:
-            events = (event for _, _, event in self.ledger.read_some(self.name, []))
+            events = (event for _, (_, _, event) in self.ledger.read_some(self.name, []))
             self._batch_ids = {event.label: event.id for event in events if isinstance(event, BatchSubmitted)}
         return self._batch_ids.get(label, label)
 

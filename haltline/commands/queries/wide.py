@@ -145,7 +145,7 @@ class _Sheet:
     def _outcome(self, stage: Stage, member: Member) -> Outcome:
         unit_id, state = member.id, self._reader.state
         view, history = self._reader.view(unit_id, member.unit), state.of(unit_id)
-        cost = evidence.spend(attempt for attempt in history.attempts if attempt.at >= state.since).cost_usd
+        cost = evidence.spend(attempt for attempt in history.attempts if attempt.row > state.since).cost_usd
         if cost and stage.is_grouped:  # so that the column adds up to what was spent
             cost /= self._rows_of_group[unit_id]
         model = _model(history)

@@ -81,7 +81,7 @@ def _wording(brief: Brief) -> str:
 
 def _findings(catalog: Catalog, unit: Unit) -> Iterator[str]:
     """What the units that need this one have found since it was last done."""
-    done_at = catalog.state.of(unit.id).done_at
+    done_row = catalog.state.of(unit.id).done_row
     for brief in catalog.plan.briefs.values():
         if unit.brief.id not in brief.needs:
             continue
@@ -91,7 +91,7 @@ def _findings(catalog: Catalog, unit: Unit) -> Iterator[str]:
         elif unit.brief.id in brief.row_needs:
             later = [each for each in later if unit.id in catalog.own_units(each, unit.brief.id)]
         histories = ((each.id, catalog.state.of(each.id)) for each in later)
-        since = [(unit_id, each) for unit_id, each in histories if each.current and each.current.at >= done_at]
+        since = [(unit_id, each) for unit_id, each in histories if each.current and each.current.row > done_row]
         if unit.brief.id in brief.keys.reviews:
             for _, history in since:
                 if history.current and history.current.reply:

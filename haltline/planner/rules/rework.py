@@ -41,13 +41,13 @@ def standing(
     brief: Brief, judge: UnitHistory, authors: Mapping[str, UnitHistory], briefs: str, work: str, *, resend: bool
 ) -> Standing:
     """`briefs` is the digest of the judge's brief and the authors', and `work` that of the work that it has failed."""
-    revisions = [each.at for history in authors.values() for each in history.attempts if each.origin == "revision"]
-    since = max(revisions, default=0.0)  # a person's revision starts the count again
+    revisions = [each.row for history in authors.values() for each in history.attempts if each.origin == "revision"]
+    since = max(revisions, default=0)  # a person's revision starts the count again
     made: list[tuple[str, Attempt, ev.Rework]] = []
     for unit_id, history in authors.items():
         for attempt in history.live_attempts:
             mark = attempt.started.rework
-            is_of_this_loop = mark and (mark.judge, mark.briefs) == (brief.id, briefs) and attempt.at > since
+            is_of_this_loop = mark and (mark.judge, mark.briefs) == (brief.id, briefs) and attempt.row > since
             if mark and is_of_this_loop and _counts(attempt, resend=resend):
                 made.append((unit_id, attempt, mark))
 
@@ -71,7 +71,7 @@ def _counts(attempt: Attempt, *, resend: bool) -> bool:
     return attempt.lifted_by == "change" or (attempt.lifted_by == "resend" and not resend)
 
 
-def _reasks(judge: UnitHistory, since: float) -> int:
+def _reasks(judge: UnitHistory, since: int) -> int:
     """Release 1.0 asked the reviewer itself again. Those requests were paid for, and count as rounds."""
     assert judge.current
     asked, attempts = judge.current.started.request.asked, judge.live_attempts
@@ -81,7 +81,7 @@ def _reasks(judge: UnitHistory, since: float) -> int:
         if attempt.origin == "fallback"
         and attempt.started.note
         and attempt.started.request.asked == asked
-        and attempt.at > since
+        and attempt.row > since
         and before.first_fault
         and before.first_fault.kind == "rejected"
     )

@@ -135,7 +135,7 @@ class PagedState(State):
     def with_work(self) -> dict[str, UnitHistory]:
         """The units that have changed files, in the order in which they were last done."""
         found = [(unit_id, self.of(unit_id)) for unit_id, _ in self.units_where(lambda standing: standing.has_work)]
-        return dict(sorted(found, key=lambda pair: (pair[1].done_at, pair[0])))
+        return dict(sorted(found, key=lambda pair: pair[1].done_row))
 
     def standings(self) -> dict[Standing, int]:
         """How many units have each."""
@@ -198,7 +198,7 @@ class PagedState(State):
     def _restore(self, snapshot: _Snapshot) -> None:
         self.outline, self.listed, self.unclosed = snapshot.outline, snapshot.listed, snapshot.unclosed
         self.charged, self.spent, self.longest_passed = snapshot.charged, snapshot.spent, snapshot.longest_passed
-        self.since = snapshot.restarts[-1][1] if snapshot.restarts else 0.0
+        self.since = snapshot.restarts[-1][0] if snapshot.restarts else 0
         self.batches, self.batch_ids = {batch.label: batch for batch in snapshot.batches}, snapshot.batch_ids
         for unit_id, entry in self._register.having(lambda standing: bool(standing.halt or standing.batch)):
             if entry.standing.halt:
@@ -212,13 +212,13 @@ class PagedState(State):
             if seq != row and (self._has_restarted or len(self._unsaved) >= _CATCH_UP_AT_ONCE):
                 self._write_units(row)
             row = seq
-            self.apply(unit_id, at, event)
+            self.apply(row, unit_id, at, event)
         if self._has_restarted:
             self._write_units(row)
         self._take_in_new_rows()
 
-    def _apply_to_plan(self, at: float, event: ev.PlanEvent) -> None:
-        super()._apply_to_plan(at, event)
+    def _apply_to_plan(self, row: int, at: float, event: ev.PlanEvent) -> None:
+        super()._apply_to_plan(row, at, event)
         self._may_have_new_rows |= type(event) is ev.Listed
 
     def _to_change(self, unit_id: str) -> UnitHistory:
@@ -230,11 +230,12 @@ class PagedState(State):
         return history
 
     def _restart_units(self, at: float) -> None:
-        """The others are restarted as they are read. That needs the event's row, so a save must follow at once."""
+        """The others are restarted as they are read. A save must follow at once, so that the register knows."""
         self._register_changes()
         for history in {**self._in_use, **self._units}.values():
             if history is not UNTOUCHED:
                 fold.restart(history, at)
+        self._restarts.append((self.since, at))
         self._has_restarted = True
 
     def _read(self, unit_id: str) -> UnitHistory:
@@ -247,7 +248,7 @@ class PagedState(State):
             for seq, (_, at, event) in records:
                 while restarts and restarts[0][0] < seq:
                     fold.restart(history, restarts.pop(0)[1])
-                fold.apply(history, at, event)
+                fold.apply(history, seq, at, event)
         for _, at in restarts:
             fold.restart(history, at)
         return history
@@ -274,7 +275,6 @@ class PagedState(State):
         self._reached = reached
         if self._has_restarted:
             self._has_restarted = False
-            self._restarts.append((reached, self.since))
             self._register.reset(Standing.after_restart)
         self._register_changes()
         self._register.write()

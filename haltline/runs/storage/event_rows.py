@@ -45,6 +45,11 @@ def appended(plan: str, unit: str, at: float, event: ev.Event) -> Appended:
     return Appended(plan, unit, float(at), _tag(event), type(event), _encode(event))
 
 
+def joins(last: Appended, plan: str, unit: str, at: float, event: ev.Event) -> bool:
+    """This tells whether the event would share its row with the one before it, as `_groups` has it."""
+    return last[:4] == (plan, unit, at, None) and _tag(event) is None
+
+
 class RowMaker:
     """Every row that it makes must be written, because later rows name earlier ones."""
 

@@ -35,6 +35,7 @@ class Ledger:
     ) -> None:
         self._db, self._home, self._mark, self._custody = db, home, mark, held
         self._events: list[event_rows.Appended] = []
+        self._last_row: int | None = None  # counting the events that wait
         self._contents: dict[str, Content] = {}
         self._content_rows = ContentRows(db)
         self._maker, self._reader = event_rows.RowMaker(), event_rows.RowReader(db)
@@ -69,7 +70,15 @@ class Ledger:
         """Set once the files were lost and put back. What is in flight can still be recorded."""
         return self._custody.loss if self._custody else None
 
+    def row_for(self, plan: str, unit: str, at: float, event: ev.Event) -> int:
+        """This returns the number of the row that the event will stand in, if it is the next to be appended."""
+        if self._last_row is None:
+            self._last_row = self.end.seq
+        is_joined = bool(self._events) and event_rows.joins(self._events[-1], plan, unit, at, event)
+        return self._last_row if is_joined else self._last_row + 1
+
     def append(self, plan: str, unit: str, at: float, event: ev.Event) -> None:
+        self._last_row = self.row_for(plan, unit, at, event)
         self._events.append(event_rows.appended(plan, unit, at, event))
 
     def put(self, digest: str, data: bytes, sealed: bool, like: str | None = None) -> None:
@@ -140,10 +149,10 @@ class Ledger:
         except READ_ERRORS as error:
             raise self._unreadable(error) from None
 
-    def read_some(self, plan: str, units: Sequence[str]) -> Iterator[ev.Record]:
+    def read_some(self, plan: str, units: Sequence[str]) -> Iterator[tuple[int, ev.Record]]:
         """The events of the plan itself, and of these units."""
         rows = [row for unit in {"", *units} for row in self._events_where("plan = ? AND unit = ?", plan, unit)]
-        return (record for _, record in self._records(sorted(rows, key=lambda row: row[0])))
+        return self._records(sorted(rows, key=lambda row: row[0]))
 
     def last_writer(self) -> tuple[str, bool] | None:
         """The plan that was written last, and whether its writer has yet to close."""
