@@ -427,7 +427,7 @@ async def atrial(
 ) -> results.Trial:
     from haltline.commands.trial import trial
 
-    async with _writing(plan, workspace, on_event, sends=False, inputs=inputs) as engine:
+    async with _writing(plan, workspace, on_event, sends=False, inputs=inputs, is_a_try=True) as engine:
         return await trial(engine, unit, models, limits, repeat, confirm, sample=sample, expect=expect)
 
 
@@ -453,7 +453,7 @@ async def adoctor(
 ) -> results.Doctor:
     from haltline.commands.examining.doctor import examine
 
-    async with _writing(plan, workspace, on_event, sends=False, inputs=inputs) as engine:
+    async with _writing(plan, workspace, on_event, sends=False, inputs=inputs, is_a_try=True) as engine:
         return await examine(engine, confirm)
 
 
@@ -546,9 +546,12 @@ def _writing(
     commit: bool = False,
     inputs: Inputs = None,
     checks_all: bool = True,
+    is_a_try: bool = False,
 ) -> AbstractAsyncContextManager[Engine]:
     from haltline.planner.engine.open import open_engine
     from haltline.planner.engine.signals import interrupt
 
     plan = _plan(source, workspace, inputs)
-    return open_engine(plan, listener, interrupt(), sends=sends, commit=commit, checks_all=checks_all)
+    return open_engine(
+        plan, listener, interrupt(), sends=sends, commit=commit, checks_all=checks_all, is_a_try=is_a_try
+    )

@@ -299,6 +299,9 @@ def _check_fallback(brief: Brief) -> Iterator[Problem]:
         place = brief.at("fallback", "when", number)
         if kind in ("interrupted", "internal_error", "bad_input"):
             yield place.problem(f"there is no fallback from {kind}", "a person must look at it")
+        elif kind == "rejected" and (rounds := sum(step.reask or 0 for step in fallback.steps)):
+            message = "a reviewer that is asked again until it approves has proved nothing"
+            yield place.problem(message, f"to send a rejection to the authors, write rework: {rounds} in its place")
         elif kind in STOP_KINDS and (brief.keys.allowed_files or brief.has_tools):
             yield place.problem(f"a brief with allowed files or tools always halts on {kind}", "take it off the list")
     for number, step in enumerate(fallback.steps):

@@ -225,6 +225,15 @@ class Plan:
         return any(not problem.warning for problem in self.problems)
 
     @cached_property
+    def descendants(self) -> dict[str, set[str]]:
+        """This gives, for each brief, the briefs that need it, directly or through others."""
+        found: dict[str, set[str]] = {name: set() for name in self.briefs}
+        for brief in reversed(self.briefs.values()):
+            for name in found.keys() & brief.needs:
+                found[name] |= {brief.id, *found[brief.id]}
+        return found
+
+    @cached_property
     def named_files(self) -> frozenset[str]:
         """These are the paths that it gives to models by name, as opposed to through a folder, a glob or a row."""
         named = [path for brief in self.briefs.values() for key in PATH_KEYS for path in getattr(brief.keys, key)]

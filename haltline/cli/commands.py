@@ -490,7 +490,7 @@ def _run_exit_code(found: Glance, *, narrowed: bool, detached: bool) -> int:
     fine = ("done", "skipped", "pending") if narrowed else ("done", "skipped")
     if found.status.stopped or found.status.uncommitted or any(state not in fine for state in found.whole.counts):
         return 3
-    return 0
+    return 0 if narrowed or found.whole.is_finished else 3
 
 
 def _settled_exit_code(found: Settled) -> int:

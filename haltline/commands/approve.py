@@ -109,7 +109,9 @@ def why_unsendable(inputs: Inputs, unit: Unit) -> str | None:
     if facts.fault:
         return f"cannot be sent: {facts.fault.message}"
     if facts.skip:
-        return f"cannot be sent: {facts.skip}"
+        return f"cannot be sent: {facts.skip.reason}"
+    if facts.stale_source:
+        return f"needs {facts.stale_source}, which is stale. Renew it with: haltline run"
     return None
 
 

@@ -39,7 +39,7 @@ def worst_cost(engine: Engine, inputs: UnitInputs, step: Send) -> float | None:
     lineage = engine.recorder.state.of(inputs.unit.id).lineage(step.continues)
     rounds = conversation.rounds_after(lineage, contents, note, waives=True)
     try:
-        request = engine.assignments.make(inputs, step.request, rounds).request
+        request = engine.assignments.make(inputs.material, step.request, rounds).request
     except Faulted as error:
         raise Refused(f"{inputs.unit.id} cannot be sent to {step.request.model}: {error}") from None
     return engine.budget.prices.worst_case(request).usd

@@ -16,6 +16,7 @@ from haltline.planner.rules.step import ApprovedAttempt
 from haltline.protocol import events as ev
 from haltline.protocol import strict_json
 from haltline.protocol.faults import Faulted
+from haltline.protocol.manifest import ASKS
 from haltline.protocol.reply.judge import Reply, violation
 from haltline.protocol.results import Proposal, Settled
 from haltline.runs import tickets
@@ -92,7 +93,7 @@ def _why_not_continued(engine: Engine, unit: Unit) -> str | None:
     is_tool_error = history.fault and history.fault.kind == "tool_error"
     if not (is_tool_error and history.current and any(attempt.calls for attempt in history.conversation)):
         return "has no partial results of tools to continue from"
-    if history.current.started.request.asked != engine.inputs.of(unit).facts.request.asked:
+    if engine.inputs.of(unit).facts.today.differs(history.current, ASKS):
         return "has a new brief, so its conversation cannot go on. Start it with: haltline resume"
     return why_unsendable(engine.inputs, unit)
 

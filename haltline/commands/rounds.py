@@ -7,7 +7,7 @@ from haltline.briefs.plan import Brief
 from haltline.planner.engine.loop import drive, drive_approved
 from haltline.planner.engine.parts import Engine
 from haltline.planner.inputs.feedback import judges, rework_standing
-from haltline.planner.rules.rework import Standing, rounds_allowed
+from haltline.planner.rules.rework import Standing
 from haltline.planner.rules.schedule import Scope
 from haltline.planner.rules.step import ApprovedAttempt, Mode
 from haltline.protocol.wording import many
@@ -48,9 +48,9 @@ async def _make_round(engine: Engine, brief: Brief, standing: Standing) -> bool:
     """Returns whether any reply failed, or was never asked for."""
     authors = standing.authors
     who = authors[0] if len(authors) == 1 else many(len(authors), "unit")
-    rounds = f"{standing.round.round} of {rounds_allowed(brief)}"
+    rounds = f"{standing.round.round} of {brief.keys.rework}"
     engine.control.notice(f"Rework, round {rounds}: what {brief.id} found goes back to {who}.")
-    return not await drive_approved(engine, authors, ApprovedAttempt("revision", approval=None, rework=standing.round))
+    return not await drive_approved(engine, authors, ApprovedAttempt("rework", approval=None, rework=standing.round))
 
 
 def _after_round(engine: Engine, scope: Scope, ended: set[str], most_redone: int) -> Scope:
@@ -69,12 +69,18 @@ def _after_round(engine: Engine, scope: Scope, ended: set[str], most_redone: int
         )
     redo_stale = scope.mode.redo_stale
     if redo_stale:
-        stale = sum(1 for unit in engine.catalog.units() if not unit.brief.is_check and engine.inputs.is_stale(unit))
+        stale = sum(
+            1 for unit in engine.catalog.units() if not unit.brief.is_check and engine.inputs.freshness.of(unit).stale
+        )
         redo_stale = stale <= most_redone
     return replace(scope, mode=Mode(redo_stale), left_alone=halted - due)
 
 
 def _has_new_work_to_judge(engine: Engine, unit: Unit) -> bool:
-    basis = engine.recorder.state.of(unit.id).basis
+    basis = engine.recorder.state.of(unit.id).current
     is_judge = unit.brief.is_check or bool(unit.brief.keys.reviews)
-    return is_judge and basis is not None and basis.upstream != engine.catalog.upstream_of(unit).digests.with_writes
+    return (
+        is_judge
+        and basis is not None
+        and basis.basis.get("upstream") != engine.catalog.upstream_of(unit).digests.with_writes
+    )

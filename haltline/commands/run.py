@@ -101,6 +101,7 @@ def conclude(engine: Engine) -> PlanReader:
     """Note a plan that has finished, so that its budget starts again, and look at where things stand."""
     recorder = engine.recorder
     engine.catalog.list_again(*engine.plan.briefs.values())
+    engine.catalog.has_stale_units.clear()  # A person may have edited a file meanwhile.
     recorder.commit()
     reader = reader_of(engine)
     if recorder.state.charged.requests and not engine.control.stopped and reader.glance().whole.is_finished:
@@ -127,7 +128,7 @@ def _may_be_sent(engine: Engine, unit: Unit, options: Options, redone: dict[str,
     history = engine.recorder.state.of(unit.id)
     if history.state in ("pending", "halted"):
         return not (history.open_attempt and history.open_attempt.reply)
-    return options.redo_stale and engine.inputs.why_stale(unit) is not None
+    return options.redo_stale and engine.inputs.freshness.of(unit).stale is not None
 
 
 def _selector(catalog: Catalog, only: Sequence[str]) -> Selects:
@@ -200,7 +201,7 @@ def _stale_or_soon_stale(engine: Engine, selects: Selects, named: dict[str, Unit
             changed = (brief.id, unit.id) if brief.id in followed else (brief.id,)
             if unit.id in named or state in ("pending", "halted"):
                 changing.update(changed)
-            elif state in ("done", "held") and (follows_a_change or engine.inputs.is_stale(unit)):
+            elif state in ("done", "held") and (follows_a_change or engine.inputs.freshness.of(unit).stale):
                 changing.update(changed)
                 if not brief.is_check:
                     found.append(unit)

@@ -1,7 +1,7 @@
 """Everything that the ledger can hold.
 
-These classes are the stored format. Their tags, field names and defaults never change (a default is not written out).
-A new field needs a default. A new event needs a new format version.
+These classes are the stored format. Within a format, their tags, names and defaults (which are not written) are fixed.
+A new field needs a default. A new event, or any other change, needs a new format and a step in `runs/upgrade.py`.
 """
 
 from typing import Literal
@@ -9,45 +9,21 @@ from typing import Literal
 from msgspec import Struct, field
 
 from haltline.protocol.faults import Fault
+from haltline.protocol.manifest import Manifest
 from haltline.protocol.messages import Usage
 from haltline.protocol.reply.confidence import Sign
 
-# "rework" is only shown. It is stored as "revision", with Started.rework set, so that the format is as it was.
 Origin = Literal["plan", "experiment", "revision", "fallback", "human", "trial", "rework"]
 Via = Literal["model", "experiment", "revision", "fallback", "human", "check", "rework"]
 Hold = Literal["approval", "undone", "put_back"]
 
 
 class Fingerprint(Struct, frozen=True, gc=False):
-    """What makes two requests the same. Made of the plan's values, so a release that rewords prompts lifts no halt."""
+    """This says what makes two requests the same. A check, and a request that cannot be put together, have no model."""
 
-    asked: str  # task, instructions, examples, schema, paths, tools
-    inputs: str  # the files shown, and upstream results
-    limits: str  # params, time limit, unwrap, structured, max_turns
     model: str | None
     max_tokens: int | None
-
-
-class Terms(Struct, frozen=True, omit_defaults=True, gc=False):
-    """A finer account of a fingerprint's `limits` and `inputs`, which also change with things that are never sent."""
-
-    settings: str  # the params, and whether the output is constrained
-    unwrap: tuple[str, ...] = ()
-    max_turns: int = 20
-    shown: str | None = None  # as `inputs`, over the files as the model sees them; None if that comes to the same
-    sandbox: str | None = None  # of what a coding agent's sandbox gave it
-
-
-class Basis(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What a done unit rests on, and goes stale with."""
-
-    words: str
-    upstream: str
-    context: str  # names a stored map of path to digest
-    item: str | None = None  # all fields of a keyed row, which `verify` can read
-    # These two only save time. A unit is surely not stale while both are as they would be today.
-    common: str | None = None  # of all else that it rests on, which is the same for each row of a data file
-    row: str | None = None  # the start of the name under which its row is stored
+    manifest: Manifest
 
 
 class Approval(Struct, frozen=True):
@@ -147,12 +123,12 @@ class Outlined(_Event, frozen=True, tag="outlined"):
 
 
 class Listed(_Event, frozen=True, tag="listed"):
-    """A for_each brief's items. While they are not known, it has neither `items` nor `rows`."""
+    """A for_each brief's items. While they are not known, it has no `rows`."""
 
     brief: str
-    items: str | None  # as release 1.0 kept them: one stored map of each unit's id to its item
     source: str | None = None  # the digest of the file that they came from, and of how it was read
     rows: str | None = None  # names a stored list of rows
+    items: str | None = None  # is never written, and only `runs/upgrade.py` reads it
 
 
 class Finished(_Event, frozen=True, tag="finished"):
@@ -192,7 +168,6 @@ class BatchSubmitted(_Event, frozen=True, tag="batch_submitted"):
 class Started(_Event, frozen=True, tag="started"):
     origin: Origin
     request: Fingerprint
-    basis: Basis
     role: str | None = None
     prompt: tuple[str, ...] = ()
     size: int = 0
@@ -205,9 +180,17 @@ class Started(_Event, frozen=True, tag="started"):
     step: int | None = None  # of the fallback chain
     lifted_by: str | None = None
     reply: str | None = None  # given, when no model is asked
-    terms: Terms | None = None
     rework: Rework | None = None
     agent: str | None = None  # the coding agent that makes the attempt
+    sources: tuple[str, str] | None = None  # with `quoted`, these name the text of its files and its item, as sent
+
+
+class Restated(_Event, frozen=True, tag="restated"):
+    """An attempt of an older format gets its manifest."""
+
+    attempt: int
+    request: Fingerprint
+    basis: Manifest | None = None  # as in Done
 
 
 class Sent(_Event, frozen=True, tag="sent"):
@@ -303,8 +286,7 @@ class Verified(_Event, frozen=True, tag="verified"):
 class Failed(_Event, frozen=True, tag="failed"):
     attempt: int
     fault: Fault
-    judging: str | None = None
-    item: str | None = None  # as in Basis
+    judging: Manifest | None = None  # as the basis in Done, if a reply was judged
     trace: str | None = None  # the redacted traceback of an internal_error
 
 
@@ -331,9 +313,10 @@ class Decided(_Event, frozen=True, tag="decided"):
 class Done(_Event, frozen=True, tag="done"):
     attempt: int
     via: Via
-    changes: tuple[Change, ...] = ()
+    changes: tuple[Change, ...] = ()  # the unit's whole change, over all of its attempts
     commit: bool = False
-    basis: Basis | None = None  # when the attempt was judged again on a newer one than it started with
+    basis: Manifest | None = None  # what the reply rests on and was judged by, unless that is its request's manifest
+    written: tuple[Change, ...] | None = None  # this attempt's own part of the change, if the unit was done before
 
 
 class Committed(_Event, frozen=True, tag="committed"):
@@ -348,13 +331,14 @@ class Halted(_Event, frozen=True, tag="halted"):
 class Held(_Event, frozen=True, tag="held"):
     attempt: int
     why: Hold
-    judging: str | None = None
+    judging: Manifest | None = None  # as the basis in Done
     tests: tuple[str, ...] = ()  # it waits for approval because it passes only by changing these
 
 
 class Skipped(_Event, frozen=True, tag="skipped"):
     reason: str
     by_person: bool = False
+    rests_on: str | None = None  # lets the index vouch that the reason still holds
 
 
 class Retired(_Event, frozen=True, tag="retired"):
@@ -366,6 +350,6 @@ PlanEvent = Opened | Closed | Outlined | Listed | Finished | Restarted | BatchEv
 AttemptEvent = Started | Sent | Received | Calling | Called | Judged | Journalled | RolledBack | Verified | Failed
 UnitEvent = Decided | Done | Committed | Halted | Held | Skipped | Retired
 AgentEvent = Worked | Exited
-Event = PlanEvent | AttemptEvent | AgentEvent | Suspended | Returned | Dropped | UnitEvent
+Event = PlanEvent | AttemptEvent | AgentEvent | Suspended | Returned | Dropped | Restated | UnitEvent
 
 Record = tuple[str, float, Event]  # the unit's id ("" for the plan), when, and what

@@ -33,7 +33,8 @@ class Summary:
     by_fallback: int = 0
     by_person: int = 0
     with_gaps: int = 0
-    owing_verify: int = 0
+    owing: int = 0  # done units that must be judged again
+    outdated_verdicts: int = 0  # approvals of work that has since been replaced
     other_tickets: int = 0  # units that wait for a person, though they are not halted
     halts: dict[tuple[str, str], Halts] = field(default_factory=dict)  # by kind and cause
 
@@ -46,15 +47,14 @@ class Summary:
             whole.by_fallback += part.by_fallback
             whole.by_person += part.by_person
             whole.with_gaps += part.with_gaps
-            whole.owing_verify += part.owing_verify
+            whole.owing += part.owing
+            whole.outdated_verdicts += part.outdated_verdicts
             whole.other_tickets += part.other_tickets
             for halts in part.halts.values():
                 whole._add_halts(halts.fault, halts.count, halts.first)
         return whole
 
-    def add(
-        self, view: Unit, n: int = 1, *, owes_verify: bool = False, has_ticket: bool = False, ids: Sequence[str] = ()
-    ) -> None:
+    def add(self, view: Unit, n: int = 1, *, has_ticket: bool = False, ids: Sequence[str] = ()) -> None:
         """Count `n` units that are like `view`. If they are halted, `ids` names the first NAMED_UNITS of them."""
         if not n:
             return
@@ -63,7 +63,6 @@ class Summary:
         self.by_fallback += n if view.used_fallback else 0
         self.by_person += n if view.via == "human" else 0
         self.with_gaps += n if view.gaps else 0
-        self.owing_verify += n if owes_verify else 0
         if view.fault:
             self._add_halts(view.fault, n, ids or [view.id])
         elif has_ticket:
@@ -75,7 +74,7 @@ class Summary:
 
     @property
     def is_finished(self) -> bool:
-        return self.is_settled and not self.owing_verify
+        return self.is_settled and not (self.owing or self.outdated_verdicts)
 
     def causes(self) -> list[Halts]:
         """The largest group first."""

@@ -34,7 +34,7 @@ def suggests_a_secret(variable: str) -> bool:
 
 class Secrets:
     def __init__(self, values: Mapping[str, str] | None = None) -> None:
-        self._given = dict(values or {})  # release 1.0 sealed stand-ins too, and those marks must still open
+        self._given = dict(values or {})  # A stored mark must open even if its value is only a stand-in.
         self._only_masked: Secrets | None = None
         self._index()
 

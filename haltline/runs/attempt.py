@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, Lift, lifted_by
+from haltline.protocol.manifest import Manifest
 from haltline.protocol.messages import Usage, total_usage
 
 
@@ -44,6 +45,7 @@ class Attempt(Struct, gc=False):
     at: float
     ended: float
     reply: str | None  # the digest of its valid reply
+    basis: Manifest  # what that reply rests on, and was last judged by
     requests: tuple[SentRequest, ...] = ()
     calls: tuple[ev.Calling | ev.Called, ...] = ()
     worked: tuple[ev.Change, ...] = ()  # a coding agent's change so far
@@ -57,8 +59,6 @@ class Attempt(Struct, gc=False):
     verifies: tuple[ev.Verified, ...] = ()
     first_fault: Fault | None = None  # it stays in evidence whatever follows
     latest_fault: Fault | None = None  # None once the reply has passed
-    judging: str | None = None  # the digest of the settings under which it was last judged
-    judged_item: str | None = None  # and of the row that `verify` was then given
     trace: str | None = None  # of a bug in haltline that ended it
     decided: bool = False  # a person, not the plan, had it judged last
     passed: bool = False
@@ -67,7 +67,7 @@ class Attempt(Struct, gc=False):
 
     @property
     def origin(self) -> ev.Origin:
-        return "rework" if self.started.rework else self.started.origin
+        return self.started.origin
 
     @property
     def lifted_by(self) -> Lift | None:

@@ -74,10 +74,6 @@ class Contents:
     def sealed_value(self, name: str) -> Any:
         return _json.decode(self.sealed(name))
 
-    def sealed_items(self, name: str) -> dict[str, msgspec.Raw]:
-        """A stored map, with its values left as JSON."""
-        return _json.decode(self.sealed(name), type=dict[str, msgspec.Raw])
-
     def sealed_reply(self, name: str) -> Reply:
         return _json.decode(self.sealed(name), type=Reply)
 

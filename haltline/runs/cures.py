@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from haltline.protocol.faults import Fault
+from haltline.protocol.manifest import ASKS, HELPS, SETS, SHOWS, changed, parts_with
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
 
@@ -53,12 +54,13 @@ def _changes(failed: Attempt, passed: Attempt) -> Iterator[tuple[_Lever, str]]:
         yield "model", f"model {now.model}"
     if now.max_tokens and now.max_tokens != was.max_tokens:
         yield "max_tokens", f"max_tokens {now.max_tokens}"
-    if now.asked != was.asked:
+    parts = changed(was.manifest, now.manifest)
+    if parts & parts_with(ASKS):
         yield "brief", "a rewritten brief"
-    if now.inputs != was.inputs:
+    if parts & parts_with(SHOWS):
         is_review = failed.first_fault and failed.first_fault.kind == "rejected"
         yield "inputs", "a change to the work" if is_review else "changed inputs"
-    if now.limits != was.limits:
+    if parts & parts_with(SETS | HELPS):
         yield "settings", "changed settings"
 
 

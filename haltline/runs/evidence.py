@@ -9,6 +9,7 @@ from haltline.protocol.limits import SAMPLE_CHARS
 from haltline.protocol.reply import confidence
 from haltline.protocol.secrets import map_texts
 from haltline.protocol.wording import some
+from haltline.runs import upgrade
 from haltline.runs.attempt import Attempt, SentRequest
 from haltline.runs.contents import Contents
 from haltline.runs.conversation import calls_of
@@ -65,7 +66,7 @@ def unit_view(
         unit_id,
         state,
         bool(stale),
-        via="rework" if history.done.via == "revision" and current.origin == "rework" else history.done.via,
+        via=upgrade.via(history.done, current),
         used_fallback=current.origin == "fallback",
         result=reply.result,
         summary=reply.summary,

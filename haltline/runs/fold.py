@@ -1,5 +1,7 @@
 """What each event makes of its unit's history. No unit's history depends on another's."""
 
+from msgspec import structs
+
 from haltline.protocol import events as ev
 from haltline.runs.attempt import Attempt, SentRequest
 from haltline.runs.cures import cure
@@ -61,6 +63,8 @@ def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
             history.committed = history.done.changes if history.done else ()
             history.is_committed = True
             history.owes_commit = False
+        case ev.Restated():
+            restate(history, event)
         case _:
             raise ValueError(f"{event} is not about a unit")
 
@@ -69,6 +73,12 @@ def restart(history: UnitHistory, at: float) -> None:
     """The whole plan starts over."""
     _start_over(history, at, "abandoned", set_attempts_aside=True)
     history.times_settled = 0
+
+
+def restate(history: UnitHistory, event: ev.Restated) -> None:
+    attempt = history.attempts[event.attempt]
+    attempt.started = structs.replace(attempt.started, request=event.request)
+    attempt.basis = event.basis or event.request.manifest
 
 
 def _sent(attempt: Attempt, at: float, event: ev.Sent) -> None:
@@ -89,7 +99,7 @@ def _received(attempt: Attempt, at: float, event: ev.Received) -> None:
 
 
 def _started(history: UnitHistory, row: int, at: float, event: ev.Started) -> None:
-    history.open_attempt = Attempt(len(history.attempts), event, row, at, at, event.reply)
+    history.open_attempt = Attempt(len(history.attempts), event, row, at, at, event.reply, event.request.manifest)
     history.attempts += (history.open_attempt,)
     # An attempt that a person approved leaves the unit as it is, until its outcome is known.
     if event.origin in ("plan", "fallback"):
@@ -113,8 +123,7 @@ def _failed(history: UnitHistory, at: float, event: ev.Failed) -> None:
     attempt = history.attempts[event.attempt]
     attempt.first_fault = attempt.first_fault or event.fault
     attempt.latest_fault = event.fault
-    attempt.judging = event.judging
-    attempt.judged_item = event.item
+    attempt.basis = event.judging or attempt.started.request.manifest
     attempt.trace = attempt.trace or event.trace
     attempt.decided = history.decision is not None
     attempt.ended = at
@@ -123,7 +132,14 @@ def _failed(history: UnitHistory, at: float, event: ev.Failed) -> None:
 
 
 def _done(history: UnitHistory, row: int, at: float, event: ev.Done) -> None:
-    attempt = _pass(history, event.attempt, at)
+    attempt = history.attempts[event.attempt]
+    attempt.basis = event.basis or attempt.started.request.manifest
+    if history.state == "done" and attempt is history.current and event.written == () and not history.decision:
+        history.journal = (
+            None  # It was only judged again, so it keeps its place in the order, its commit and its ticket.
+        )
+        return
+    _pass(history, event.attempt, at)
     was_worked_on = attempt.requests or attempt.started.agent
     is_predefined_answer = attempt.origin == "fallback" and not was_worked_on and not history.decision
     if is_predefined_answer:  # the unit is done, but a person should hear why no model's answer was used
@@ -142,11 +158,13 @@ def _done(history: UnitHistory, row: int, at: float, event: ev.Done) -> None:
 
 def _held(history: UnitHistory, at: float, event: ev.Held) -> None:
     attempt = _pass(history, event.attempt, at)
-    attempt.judging, attempt.held_for = event.judging, event.tests
+    attempt.held_for = event.tests
     _enter(history, "held", attempt)
     history.hold = event.why
     history.owes_commit = False
-    if event.why != "approval":
+    if event.why == "approval":
+        attempt.basis = event.judging or attempt.started.request.manifest
+    else:
         history.withdrawn = True
         history.folders_made = ()
 

@@ -105,15 +105,6 @@ class UnitHistory(Struct, weakref=True):
         return attempt if attempt and attempt.started.agent and not attempt.judged else None
 
     @property
-    def basis(self) -> ev.Basis | None:
-        """What its current attempt rests on."""
-        if self.current is None:
-            return None
-        if self.done and self.done.basis and self.done.attempt == self.current.number:
-            return self.done.basis
-        return self.current.started.basis
-
-    @property
     def is_retired(self) -> bool:
         return self.state == "pending" and bool(self.tickets) and self.tickets[-1].closed_by == LEFT_THE_PLAN
 

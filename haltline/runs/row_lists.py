@@ -10,8 +10,6 @@ from zlib import crc32
 import msgspec
 from msgspec import Struct
 
-from haltline.protocol import events as ev
-from haltline.protocol.ids import UnitId
 from haltline.protocol.secrets import Secrets, map_texts
 from haltline.runs.contents import Contents
 
@@ -56,12 +54,6 @@ def read(contents: Contents, name: str) -> Iterator[tuple[str, str]]:
     yield from found.rows
     for part in found.lists:
         yield from read(contents, part)
-
-
-def read_1_0(contents: Contents, listed: ev.Listed) -> dict[str, bytes]:
-    """The rows as release 1.0 stored them, by key."""
-    items = contents.sealed_items(listed.items) if listed.items else {}
-    return {UnitId.parse(unit_id).key: bytes(item) for unit_id, item in items.items()}
 
 
 def _grouped(names: list[str]) -> Iterator[list[str]]:

@@ -17,7 +17,7 @@ from haltline.protocol.ports import Paused
 from haltline.runs.conversation import calls_of, rounds_so_far
 from haltline.runs.state import State
 
-STARTED = ev.Started("plan", ev.Fingerprint("", "", "", "lab/m", 300), ev.Basis("", "", ""), agent="command")
+STARTED = ev.Started("plan", ev.Fingerprint("lab/m", 300, {}), agent="command")
 
 
 def asking(tag):

@@ -7,7 +7,7 @@ from haltline.protocol import events as ev
 from haltline.protocol.faults import fault
 from haltline.runs.state import State
 
-STARTED = ev.Started("plan", ev.Fingerprint("", "", "", "lab/m", 300), ev.Basis("", "", ""), agent="claude")
+STARTED = ev.Started("plan", ev.Fingerprint("lab/m", 300, {}), agent="claude")
 ONE, TWO, OK = ev.Sent("one", 1), ev.Sent("two", 1), ev.Received(200)
 ENCLOSED, OPEN = ev.Calling((0, 0), "Bash", "", enclosed=True), ev.Calling((0, 0), "Bash", "")
 

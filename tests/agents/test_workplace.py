@@ -69,8 +69,7 @@ class Desk:
 
             def ensure_started():
                 if len(recorder.state.of("a").attempts) == earlier and not resumes:
-                    request, basis = ev.Fingerprint("", "", "", "lab/m", 1), engine.inputs.of(unit).basis
-                    recorder.record("a", ev.Started("plan", request, basis, agent="command"))
+                    recorder.record("a", ev.Started("plan", ev.Fingerprint("lab/m", 1, {}), agent="command"))
                     recorder.record("a", ev.Worked(tuple(start)))
 
             digests = {path: recorder.contents.put((self.root / path).read_bytes()) for path in seen}

@@ -276,17 +276,19 @@ def test_check_counts_a_later_stage_before_the_earlier_one_is_done(project):
 
 def test_an_upgrade_lifts_no_halt_and_makes_nothing_stale(project, lab):
     project.restore("format-1-documents")  # the release left the PDF out of two units, and halted the third on it
-    for tag in ("halted", "row"):
+    for tag in ("done", "halted", "row"):
         lab.on(tag, gives({}))
     for _ in range(2):
-        assert not any(unit.stale for unit in haltline.run().units)
+        assert [unit.id for unit in haltline.resume().units if unit.stale] == ["done"]
         halted = [unit for unit, state in project.states().items() if state != "done"]
         assert (halted, lab.seen()) == (["halted", "row:docs/a.pdf"], [])
-    assert "documents: auto" in haltline.inspect("row:docs/a.pdf").fault.message
 
     project.write("plan.yaml", project.read("plan.yaml").replace("max_tokens:", "documents: auto\n    max_tokens:"))
+    haltline.resume()
+    assert [seen.tag for seen in lab.seen()] == ["row"]
+    project.write("plan.yaml", project.read("plan.yaml").replace("max_tokens: 300", "max_tokens: 301"))
     assert haltline.run().state == "done"
-    assert sorted((seen.tag, len(parts(seen))) for seen in lab.seen()) == [("halted", 1), ("row", 1)]
+    assert sorted((seen.tag, len(parts(seen))) for seen in lab.seen()) == [("done", 1), ("halted", 1), ("row", 1)]
 
 
 @pytest.mark.parametrize(("context", "is_cached"), [("guide.pdf", True), ("{{ item }}.pdf", False)])

@@ -10,6 +10,7 @@ from project import OBJECT, REPOSITORY, brief, question, rows
 
 import haltline
 from haltline.briefs.models import BriefKeys
+from haltline.protocol.manifest import EFFECTS
 
 SERVER = {"odd": {"command": [sys.executable, str(REPOSITORY / "tests/support/servers/awkward.py")]}}
 STRICT = {"type": "object", "properties": {}, "additionalProperties": False}
@@ -58,6 +59,7 @@ def test_every_key_is_covered():
     # Another id is another unit. An agent writes its own requests, so tests/agents/test_agent_units.py covers that key.
     # A batch needs a provider that takes one, so test_batch_runs.py covers that key.
     assert {*VALUES, "id", "agent", "batch"} == set(BriefKeys.model_fields)
+    assert set(BriefKeys.model_fields) <= EFFECTS.keys()
 
 
 class Bench:

@@ -27,9 +27,8 @@ def lab(lab):
     return lab
 
 
-@pytest.mark.parametrize("keys", [{"rework": 2}, {"fallback": {"when": ["rejected"], "steps": [{"reask": 2}]}}])
-def test_a_rejection_goes_to_the_author_and_the_plan_goes_on(project, lab, keys):
-    project.plan(brief("a"), reviewer(**keys), question("after", needs=["review"]))
+def test_a_rejection_goes_to_the_author_and_the_plan_goes_on(project, lab):
+    project.plan(brief("a"), reviewer(rework=2), question("after", needs=["review"]))
     lab.on("review", REJECT, APPROVE)
     lab.on("after", gives({}))
     assert "Rework, round 1 of 2" in project.cli("run")
@@ -37,7 +36,6 @@ def test_a_rejection_goes_to_the_author_and_the_plan_goes_on(project, lab, keys)
     assert "it-breaks-on-empty-input" in lab.seen("a")[1].text and "Work on <<a>>" in lab.seen("review")[0].text
     author = haltline.inspect("a")
     assert (author.via, [attempt.origin for attempt in author.attempts]) == ("rework", ["plan", "rework"])
-    assert b'"origin":"rework"' not in project.stored() and b'"via":"rework"' not in project.stored()
 
 
 @pytest.mark.parametrize("restart", ["edit", "revise"])
@@ -129,8 +127,12 @@ def test_work_done_by_hand_is_not_reworked(project, lab):
     assert (order(lab), project.read("a.txt")) == ("review", "mine")
 
 
-def test_the_reasks_of_release_1_0_count_as_rounds(project, lab):
+def test_a_reviewer_is_never_asked_again_and_the_plan_is_told_to_write_rework(project, lab):
     project.restore("format-1-reasked")
+    assert "write rework: 2" in project.cli("run", code=2)
+    assert len(haltline.inspect("review").attempts) == 3
+    plan = project.read("plan.yaml")
+    project.write("plan.yaml", plan[: plan.index("  fallback:")])
     haltline.run()
     assert (lab.seen(), project.fault("review")) == ([], ("rejected", "review"))
 

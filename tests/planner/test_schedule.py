@@ -13,7 +13,7 @@ from haltline.protocol import events as ev
 from haltline.protocol.faults import fault
 from haltline.runs.state import State
 
-STARTED = ev.Started("plan", ev.Fingerprint("", "", "", "lab/m", 1), ev.Basis("", "", ""))
+STARTED = ev.Started("plan", ev.Fingerprint("lab/m", 1, {}))
 PROVIDER = {"api": "openai", "base_url": "http://127.0.0.1:1/v1"}
 
 

@@ -84,11 +84,12 @@ def test_keyed_rows_of_release_1_0_are_not_stale_and_follow_the_same_rules(proje
     assert (["new" in seen.text for seen in lab.seen()], events.count("verifying")) == ([True], 2)
 
 
-def test_asking_git_what_is_ignored_lifts_no_halt_of_release_1_0_and_makes_nothing_stale(project, lab):
+def test_asking_git_what_is_ignored_lifts_no_halt_of_release_1_0(project, lab):
     project.restore("format-1-ignored")  # the release sent src/private, which only a .gitignore above it names
     project.write("../.gitignore", "private\n")
     project.git("init", "-q", "..")
-    haltline.run()
+    assert haltline.inspect("done").reason == "src/private changed"
+    haltline.resume()
     assert (project.states(), lab.seen()) == ({"done": "done", "halted": "halted", "browsed": "halted"}, [])
     project.write("src/new", "new")
     haltline.run()

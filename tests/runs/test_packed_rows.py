@@ -33,7 +33,7 @@ def text(chance):
 
 def some_events(chance):
     name = digest(chance.randbytes(4))
-    started = ev.Started("plan", ev.Fingerprint(name, "i", "l", "m", 5), ev.Basis(name, "u", "c"), prompt=(name,))
+    started = ev.Started("plan", ev.Fingerprint("m", 5, {"task": name}), prompt=(name,))
     return chance.choice(
         [
             [started, ev.Sent(name[:16], chance.randrange(9999))],

@@ -9,6 +9,7 @@ import pytest
 
 from haltline.commands.queries.reading import open_reader
 from haltline.commands.queries.summary import Viewer
+from haltline.planner.inputs.freshness import Freshness
 from haltline.protocol.ids import UnitId
 from haltline.protocol.secrets import Secrets
 from haltline.runs import row_lists
@@ -35,10 +36,11 @@ def assert_totals_agree(root):
         for brief_id in reader.briefs():
             roster = reader.roster(brief_id)
             assert viewer.summary(brief_id, roster) == viewer.walk(roster), brief_id
-        for unit_id, unit in reader.units():
-            if unit and reader.inputs.is_surely_finished(unit):
-                view = reader.view(unit_id, unit)
-                assert (view.state, view.stale, viewer.owes_verify(unit)) == ("done", False, False), unit_id
+        if reader.inputs:
+            slow = Freshness(reader.inputs.showing)
+            slow._plainly_stands = lambda *_: False
+            for unit_id, unit in reader.units():
+                assert not unit or slow.of(unit) == viewer.condition(unit), unit_id
 
 
 def _assert_same_state(state, whole, contents):

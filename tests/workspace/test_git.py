@@ -43,7 +43,6 @@ def test_a_subfolder_is_shown_what_git_would_list(repo):
     assert browse(files, ["./"], "list_files", {}).output.split("\n") == shown
     assert files.matching("build/") == ["build/out", "build/tracked"]
     assert files.matching("**/*.log") == ["a.log", "keep.log", "tracked.log"]
-    assert "notes" in files.without_git.matching("./")
 
 
 def test_a_nested_repository_and_a_linked_work_tree(repo):

@@ -86,7 +86,7 @@ class Forecast:
 
     def _sample(self, unit: Unit, attempt: Attempt) -> _Sample:
         characters = attempt.started.size
-        if attaching := self._inputs.attaching(unit):  # the ledger's size leaves out PDFs and images
+        if attaching := self._inputs.showing.attaching(unit):  # the ledger's size leaves out PDFs and images
             with suppress(Faulted):
                 media = attaching().form(unit.brief.keys.model or "", 0).media
                 characters += media_tokens(media) * BYTES_PER_TOKEN

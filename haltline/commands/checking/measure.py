@@ -55,7 +55,7 @@ class Measurer:
         self.warnings |= dict.fromkeys([*unsent.not_sent(catalog, shown), *unsent.documents_not_sent(shown)])
         if shown.facts.request.model is None:
             return None
-        request = self._assignments.make(shown, shown.facts.request, []).request
+        request = self._assignments.make(shown.material, shown.facts.request, []).request
         parts, media = _parts(request.prompt), request.prompt.media
         text_bytes = sum(len(part.encode()) for part in parts)
         measure = Measure(
@@ -76,16 +76,18 @@ class Measurer:
 def _only_tasks_differ(shown: UnitInputs) -> bool:
     brief = shown.unit.brief
     is_told_its_verify = brief.agent and brief.keys.verify
-    return not (brief.follows or brief.split or shown.attached or is_told_its_verify or names_paths_by_item(brief))
+    return not (
+        brief.follows or brief.split or shown.material.attached or is_told_its_verify or names_paths_by_item(brief)
+    )
 
 
 def _by_pattern(unit: Unit, pattern: _Pattern) -> Measure | None:
     """None if the unit might fare otherwise than the pattern's."""
     task, known = unit.task, pattern.measure
     more_bytes = len(task.encode()) - pattern.text_bytes
-    if not task or pattern.shown.size + more_bytes > limits.SHOWN_BYTES:
+    if not task or pattern.shown.material.size + more_bytes > limits.SHOWN_BYTES:
         return None
-    if unit.brief.keys.quoted and nothing_to_compare(unit, pattern.shown.sources()):
+    if unit.brief.keys.quoted and nothing_to_compare(unit, pattern.shown.material.sources()):
         return None
     text_bytes, size = known.text_bytes + more_bytes, known.size
     size = Size(
@@ -101,9 +103,9 @@ def _by_pattern(unit: Unit, pattern: _Pattern) -> Measure | None:
 
 
 def _files_shown(shown: UnitInputs) -> list[str]:
-    files = [*shown.own.texts, *shown.context.texts, *shown.context.documents]
-    if shown.attached and shown.attached.piece:
-        files.append(shown.attached.piece.file.path)
+    files = [*shown.material.own.texts, *shown.material.context.texts, *shown.material.context.documents]
+    if shown.material.attached and shown.material.attached.piece:
+        files.append(shown.material.attached.piece.file.path)
     return list(dict.fromkeys(files))
 
 

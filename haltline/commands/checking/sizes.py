@@ -64,9 +64,9 @@ def size_of(shown: UnitInputs, words: Prompt, text_bytes: int) -> Size:
         fixed=fixed,
         text_tokens=text_bytes // BYTES_PER_TOKEN,
         media_tokens=media,
-        writable_tokens=shown.own.size // BYTES_PER_TOKEN,
-        waits=bool(shown.upstream.waits_for),
-        item_bytes=len(shown.unit.packed) if shown.upstream.waits_for else 0,
+        writable_tokens=shown.material.own.size // BYTES_PER_TOKEN,
+        waits=bool(shown.material.upstream.waits_for),
+        item_bytes=len(shown.unit.packed) if shown.material.upstream.waits_for else 0,
     )
 
 

@@ -15,14 +15,14 @@ from haltline.protocol.results import Problem
 
 def not_sent(catalog: Catalog, shown: UnitInputs) -> list[Problem]:
     unit, brief, fault = shown.unit, shown.unit.brief, shown.facts.fault
-    found = [brief.at("allowed_files").problem(why, warning=True) for why in shown.own.left_out]
-    found += [brief.at("context_files").problem(why, warning=True) for why in shown.context.left_out]
+    found = [brief.at("allowed_files").problem(why, warning=True) for why in shown.material.own.left_out]
+    found += [brief.at("context_files").problem(why, warning=True) for why in shown.material.context.left_out]
     if fault is None or fault.cause == "missing":  # preflight has named what is missing
         return found
     causes = preflight.unsendable_files(catalog.files, brief, unit.allowed, whole_files(unit), warning=True)
-    if shown.attached and brief.keys.model:
+    if shown.material.attached and brief.keys.model:
         place = brief.at(_key_of_documents(brief))
-        causes += [place.problem(why, warning=True) for why in shown.attached.obstacles()]
+        causes += [place.problem(why, warning=True) for why in shown.material.attached.obstacles()]
     for cause in causes or [brief.place.problem(fault.message, warning=True)]:
         found.append(structs.replace(cause, message=f"{unit.id} would halt: {cause.message}"))
     return found
@@ -30,12 +30,12 @@ def not_sent(catalog: Catalog, shown: UnitInputs) -> list[Problem]:
 
 def documents_not_sent(shown: UnitInputs) -> Iterator[Problem]:
     """What is left out of the documents of a unit that can be sent, and the fallbacks that cannot take them."""
-    if not shown.attached or shown.facts.fault:
+    if not shown.material.attached or shown.facts.fault:
         return
     brief = shown.unit.brief
     for model in brief.models:
         try:
-            for why in shown.form(model).left_out:
+            for why in shown.material.form(model).left_out:
                 yield brief.at(_key_of_documents(brief)).problem(why, warning=True)
         except Faulted as error:
             yield brief.at("fallback").problem(f"{shown.unit.id} would not fall back on {model}: {error}", warning=True)

@@ -53,9 +53,9 @@ async def _greet(engine: Engine, try_id: str, model: str, brief: Brief) -> Repor
     assert brief.agent
     recorder = engine.recorder
     assignment = structs.replace(stand_in(brief, model, engine.inputs, engine.assignments), max_turns=TURNS)
-    fingerprint = ev.Fingerprint("doctor", "", "", model, assignment.request.max_tokens)
+    fingerprint = ev.Fingerprint(model, assignment.request.max_tokens, {})
     word = approval("doctor", {})
-    started = ev.Started("trial", fingerprint, ev.Basis("", "", ""), approval=word, agent=brief.agent.label)
+    started = ev.Started("trial", fingerprint, approval=word, agent=brief.agent.label)
     gate = Gate(engine, try_id, lambda: recorder.record(try_id, started), may_start=lambda: True)
     report = await work_in_a_copy(engine, try_id, Unit(brief.id, brief), assignment, gate, seen={})
     if report.fault:

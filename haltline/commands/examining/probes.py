@@ -134,8 +134,8 @@ def _inconclusive(
 async def ask(engine: Engine, try_id: str, model: str, request: Request) -> Exchange:
     """One request, on record. It is never sent again, and no tool that it asks for is called."""
     recorder = engine.recorder
-    fingerprint = ev.Fingerprint("doctor", "", "", model, request.max_tokens)
-    started = ev.Started("trial", fingerprint, ev.Basis("", "", ""), approval=approval("doctor", {}))
+    fingerprint = ev.Fingerprint(model, request.max_tokens, {})
+    started = ev.Started("trial", fingerprint, approval=approval("doctor", {}))
     gate = Gate(engine, try_id, lambda: recorder.record(try_id, started), may_start=lambda: True)
     answer = await gate.request(request)
     if answer.fault:

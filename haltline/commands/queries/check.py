@@ -59,7 +59,8 @@ def _check_brief(
     past, requests, measurer = Past(brief), Requests(brief), Measurer(inputs, assignments, prices)
     for unit in listing.units:
         history = catalog.state.of(unit.id)
-        is_to_do = not history.is_settled or inputs.why_stale(unit) is not None
+        condition = inputs.freshness.of(unit)
+        is_to_do = not history.is_settled or condition.stale is not None or condition.is_skip_over
         past.add(unit, history, is_to_do=is_to_do)
         if is_to_do and model and listing.known and (measure := measurer.measure(unit)):
             requests.add(unit, measure)

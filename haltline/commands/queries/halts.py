@@ -39,7 +39,7 @@ def other_models(plan: Plan, brief: Brief) -> list[str]:
 
 def takes_documents(inputs: UnitInputs, model: str) -> bool:
     try:
-        inputs.form(model)
+        inputs.material.form(model)
     except Faulted:
         return False
     return True

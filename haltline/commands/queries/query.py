@@ -15,6 +15,7 @@ from haltline.commands.queries.roster import Roster, roster_of
 from haltline.commands.queries.summary import Viewer
 from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.inputs.feedback import authors_of, rework_standing
+from haltline.planner.inputs.freshness import FRESH
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.rules.advising.advice import Adviser, Circumstances, Tally
 from haltline.planner.rules.advising.cures import Cure, cures
@@ -127,7 +128,7 @@ class PlanReader:
 
     def detail(self, unit_id: str, unit: Unit | None) -> results.UnitDetail:
         history, view = self.state.of(unit_id), self.view(unit_id, unit)
-        around = self._circumstances(unit_id, unit, is_stale=view.stale)
+        around = self._circumstances(unit_id, unit)
         suggestions = self._suggestions(view, unit, around)
         explained = list(self._diagnosis(unit_id, unit))
         if any(self._goes_live(UnitId.parse(each.unit or "").brief, each) for each in suggestions):
@@ -147,7 +148,7 @@ class PlanReader:
         )
 
     def suggestions(self, view: results.Unit, unit: Unit | None) -> list[Suggestion]:
-        return self._suggestions(view, unit, self._circumstances(view.id, unit, is_stale=view.stale))
+        return self._suggestions(view, unit, self._circumstances(view.id, unit))
 
     def diff(self, unit_id: str) -> results.Diff | None:
         """What a unit has changed, or else what its kept reply would change, or a coding agent's change so far."""
@@ -196,9 +197,9 @@ class PlanReader:
             first = list(self.adviser.for_rework(standing))
         return [*first, *self.adviser.for_unit(view.id, history, around)]
 
-    def _circumstances(self, unit_id: str, unit: Unit | None, *, is_stale: bool = False) -> Circumstances:
+    def _circumstances(self, unit_id: str, unit: Unit | None) -> Circumstances:
         history, brief_file = self.state.of(unit_id), self._place(unit_id, unit).rpartition(":")[0]
-        if not (self.inputs and unit and (history.fault or is_stale or self._viewer.owes_verify(unit))):
+        if not (self.inputs and unit and (history.state != "done" or self._viewer.condition(unit) != FRESH)):
             return Circumstances(brief_file=brief_file)
         inputs, catalog, judged = self.inputs.of(unit), self.inputs.catalog, []
         waits_for = catalog.upstream_of(unit).waits_for
@@ -276,6 +277,8 @@ class PlanReader:
             state = "incomplete"
         commands = [each.command for each in self.plan_suggestions(whole)]
         notes = [*self.notes, *self._broken_items()]
+        if whole.stale and not (self.running or whole.is_finished):
+            notes.append("Nothing is sent on top of a stale result. To renew what is stale: haltline run")
         if any(self._goes_live(brief_id, each) for (brief_id, _, _), each in self._group_suggestions().items()):
             notes.append(_GOES_LIVE)
         submitted = [batch.submitted for batch in self.state.batches_out.values() if batch.submitted is not None]
@@ -328,6 +331,8 @@ class PlanReader:
             if waits_for:
                 more = f" and {len(waits_for) - 5:,} more" if len(waits_for) > 5 else ""
                 yield f"It waits for {', '.join(waits_for[:5])}{more}."
+            elif source := self.inputs.freshness.stale_source(unit):
+                yield f"It waits for {source}, which is stale. Nothing is sent on top of a stale result."
         if ticket := history.open_ticket:
             yield diagnosis(ticket.fault, history.attempts[ticket.attempt])
         standing = self._rework(unit) if unit and history.fault else None

@@ -8,7 +8,7 @@ from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.data_files import RecordedRows
 from haltline.planner.inputs.listing import Listing, has_dynamic_items
 from haltline.protocol.ids import UnitId
-from haltline.runs import row_lists
+from haltline.runs import upgrade
 from haltline.runs.contents import Contents
 from haltline.runs.index.paged import PagedState
 from haltline.system.spill import Spill
@@ -46,7 +46,7 @@ def roster_of(brief_id: str, catalog: Catalog | None, state: PagedState, content
     if listed and was_listed and listed.rows:
         return _OnRecord(brief_id, RecordedRows(brief_id, listed.rows, state, contents), is_indexed=True)
     rows: Spill[bytes] = Spill()
-    for key, packed in row_lists.read_1_0(contents, listed).items() if listed and was_listed else [("", _NO_ITEM)]:
+    for key, packed in upgrade.listed_items(contents, listed).items() if listed and was_listed else [("", _NO_ITEM)]:
         rows.add(key, packed)
     return _OnRecord(brief_id, rows, is_indexed=False)
 

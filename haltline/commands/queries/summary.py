@@ -1,7 +1,7 @@
-"""How one unit stands, and how all the units of one brief do."""
+"""This says how each unit stands, and sums a brief up from the index's totals."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from msgspec import structs
@@ -9,10 +9,9 @@ from msgspec import structs
 from haltline.briefs.expand import Unit
 from haltline.commands.queries.roster import Roster
 from haltline.planner.inputs.facts import Inputs
-from haltline.planner.rules.quoting.quotes import owes_check
+from haltline.planner.inputs.freshness import FRESH, WORK_REPLACED, Condition
 from haltline.protocol import results
 from haltline.protocol.glance import NAMED_UNITS, Summary
-from haltline.protocol.ids import UnitId
 from haltline.runs import evidence, tickets
 from haltline.runs.contents import Contents
 from haltline.runs.index.paged import PagedState
@@ -32,73 +31,47 @@ class Viewer:
         return self._from_totals(brief_id, roster) if roster.is_indexed else self.walk(roster)
 
     def walk(self, units: Iterable[tuple[str, Unit | None]]) -> Summary:
-        """The summary of these units, each looked at by itself."""
+        """This sums up these units, each looked at by itself."""
         summary = Summary()
         for unit_id, unit in units:
             self._add(summary, unit_id, unit)
         return summary
 
     def view(self, unit_id: str, unit: Unit | None) -> results.Unit:
-        return self._view(unit_id, unit, self.owes_verify(unit))
+        return self._view(unit_id, unit, self.condition(unit))
 
-    def owes_verify(self, unit: Unit | None) -> bool:
-        return bool(self.inputs and unit and self.inputs.owes_verify(unit))
+    def condition(self, unit: Unit | None) -> Condition:
+        return self.inputs.freshness.of(unit) if self.inputs and unit else FRESH
 
     def _from_totals(self, brief_id: str, roster: Roster) -> Summary:
-        """The same as a walk gives. Only the units of which the index is not sure are looked at."""
-        state, summary = self.state, Summary()
-        totals = Counter(state.listed_standings(brief_id))
+        """This gives the same as a walk, and looks only at the units of which the index is not sure."""
+        summary, totals = Summary(), Counter(self.state.listed_standings(brief_id))
         untouched = len(roster) - totals.total()
-        unsure = self._unsure(brief_id, totals)
         self._add_halted(summary, roster, {each for each in totals if each.halt and not each.batch})
-        for unit_id, _ in state.units_where(unsure.__contains__):
+        for unit_id, standing in self._unsure(brief_id, {each for each in totals if not (each.halt or each.batch)}):
+            totals[standing] -= 1
             self._add(summary, unit_id, roster.unit(unit_id))
-        for unit_id in self._after_reopened(brief_id):
-            standing = state.standing_of(unit_id)
-            if standing and standing in totals and standing not in unsure and _has_passed(standing):
-                totals[standing] -= 1
-                self._add(summary, unit_id, roster.unit(unit_id))
         for standing, count in totals.items():
             if standing.batch:
                 summary.add(results.Unit("", "running"), count)
-            elif standing not in unsure and not standing.halt:
-                alike = results.Unit("", standing.state, used_fallback=standing.by_fallback)
+            elif not standing.halt:
+                by_fallback = standing.state == "done" and standing.origin == "fallback"
+                alike = results.Unit("", standing.state, used_fallback=by_fallback)
                 summary.add(alike, count, has_ticket=standing.has_ticket)
         summary.add(results.Unit("", "pending"), untouched)
         return summary
 
-    def _unsure(self, brief_id: str, standings: Collection[Standing]) -> set[Standing]:
-        """Of those that are not halted or in a batch."""
-        unsure = set()
+    def _unsure(self, brief_id: str, standings: set[Standing]) -> Iterator[tuple[str, Standing]]:
         brief = self.inputs.catalog.plan.briefs[brief_id] if self.inputs else None
-        is_in_the_plan = bool(self.inputs and brief and self.inputs.catalog.listing(brief).known)
-        any_have_passed = any(standing.rests_on for standing in standings)
-        common = self.inputs.common_today(brief) if self.inputs and brief and any_have_passed else None
-        for standing in standings:
-            if standing.halt or standing.batch:
-                continue
-            if standing.is_unfinished:
-                is_sure = False
-            elif standing.state == "pending":  # without the plan, one whose halt was once retired shows as skipped
-                is_sure = is_in_the_plan
-            elif not _has_passed(standing):
-                is_sure = True
-            elif is_in_the_plan:
-                is_sure = standing.is_made_from(common)
-            else:
-                is_sure = standing.rests_on is not None
-            if not is_sure:
-                unsure.add(standing)
-        return unsure
-
-    def _after_reopened(self, brief_id: str) -> set[str]:
-        """The units of a later stage whose earlier work may have changed."""
-        earlier = self.inputs.catalog.plan.briefs[brief_id].row_needs if self.inputs else ()
-        reopened = self.state.units_where(lambda standing: standing.brief in earlier and standing.was_reopened)
-        return {f"{brief_id}:{UnitId.parse(unit_id).key}" for unit_id, _ in reopened}
+        if self.inputs and brief and self.inputs.catalog.listing(brief).known:
+            yield from self.inputs.freshness.unsure(brief)
+            unsure = {each for each in standings if each.is_unfinished and not each.has_ended}
+        else:  # Without the plan, a pending unit whose halt was once retired shows as skipped.
+            unsure = {each for each in standings if each.is_unfinished or each.rests_on is None}
+        yield from self.state.units_where(unsure.__contains__)
 
     def _add_halted(self, summary: Summary, roster: Roster, standings: set[Standing]) -> None:
-        """In the plan's order. Those after the first few of each cause are only counted."""
+        """They go in the plan's order, and those after the first few of each cause are only counted."""
         halted = sorted(self.state.units_where(standings.__contains__), key=lambda pair: roster.number(pair[0]) or 0)
         for unit_id, standing in halted:
             alike = summary.halts.get(standing.halt) if standing.halt else None
@@ -108,22 +81,26 @@ class Viewer:
                 self._add(summary, unit_id, roster.unit(unit_id))
 
     def _add(self, summary: Summary, unit_id: str, unit: Unit | None) -> None:
-        history, owes_verify = self.state.of(unit_id), self.owes_verify(unit)
+        condition, history = self.condition(unit), self.state.of(unit_id)
         has_ticket = tickets.labels(history) is not None and not history.is_in_a_batch
-        summary.add(self._view(unit_id, unit, owes_verify), owes_verify=owes_verify, has_ticket=has_ticket)
+        summary.add(self._view(unit_id, unit, condition), has_ticket=has_ticket)
+        is_judge = unit is not None and (unit.brief.is_check or bool(unit.brief.keys.reviews))
+        summary.owing += bool(condition.owed)
+        summary.outdated_verdicts += is_judge and condition.stale == WORK_REPLACED and not condition.owed
 
-    def _view(self, unit_id: str, unit: Unit | None, owes_verify: bool) -> results.Unit:
+    def _view(self, unit_id: str, unit: Unit | None, condition: Condition) -> results.Unit:
         history = self.state.of(unit_id)
-        stale = self.inputs.why_stale(unit) if self.inputs and unit else None
-        view = evidence.unit_view(unit_id, history, self.contents, stale=stale, running=self.running)
+        view = evidence.unit_view(unit_id, history, self.contents, stale=condition.stale, running=self.running)
         if unit is None and history.is_retired:
             return structs.replace(view, state="skipped", reason="it left the plan, which closed its halt")
-        if unit and owes_verify:
-            if owes_check(unit.brief, history, self.contents.sealed_reply):
-                return structs.replace(view, reason="its quotes have not been looked for yet")
-            return structs.replace(view, reason=stale or "its row has changed since verify ran")
+        if condition.is_skip_over:
+            return structs.replace(view, state="pending", reason=None)
+        if condition.owed and not condition.stale:
+            return structs.replace(view, reason=_why_owed(condition.owed))
         return view
 
 
-def _has_passed(standing: Standing) -> bool:
-    return standing.state in ("done", "held") and not standing.batch
+def _why_owed(parts: frozenset[str]) -> str:
+    if keys := sorted(parts - {"item.verified"}):
+        return f"it has not been judged since {' and '.join(keys)} changed"
+    return "its row has changed since verify ran"

@@ -9,6 +9,7 @@ from msgspec import structs
 from haltline.briefs.expand import Unit
 from haltline.planner.engine import agents
 from haltline.planner.engine.landing.apply import apply
+from haltline.planner.engine.landing.grounding import store_sources
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.gate import Gate
 from haltline.planner.inputs.facts import UnitInputs
@@ -76,12 +77,12 @@ async def _read_inputs(engine: Engine, unit: Unit) -> UnitInputs:
     """What may be slow is done in a thread, or the requests in flight would run into their deadlines."""
     if diffing := engine.catalog.upstream_of(unit).diffing():
         await asyncio.to_thread(diffing)
-    browsed = engine.inputs.browsed(unit) if unit.browsable else None
+    browsed = engine.inputs.showing.browsed(unit) if unit.browsable else None
     if not (unit.allowed or unit.context or browsed or unit.brief.split):
         return engine.inputs.of(unit)
     async with engine.workspace.lock.shared():  # so that it never sees another unit's unverified files
         outdated = await asyncio.to_thread(browsed.outdated, engine.workspace.files) if browsed else None
-        attaching = engine.inputs.attaching(unit)
+        attaching = engine.inputs.showing.attaching(unit)
         attached = await asyncio.to_thread(attaching) if attaching else None
         return engine.inputs.of(unit, outdated, attached)
 
@@ -89,7 +90,7 @@ async def _read_inputs(engine: Engine, unit: Unit) -> UnitInputs:
 def _why_not_sent(inputs: UnitInputs, step: Send) -> Fault | None:
     """The attempt's model may be another than the brief's, and a file may have changed since it was approved."""
     try:
-        inputs.form(step.request.model or "")
+        inputs.material.form(step.request.model or "")
     except Faulted as error:
         return error.fault
     return None
@@ -113,7 +114,7 @@ async def _send(
         rounds = conversation.rounds_so_far(earlier, recorder.contents)
     else:
         rounds = conversation.rounds_after(earlier, recorder.contents, note, step.waives)
-    assignment = engine.assignments.make(inputs, step.request, rounds)
+    assignment = engine.assignments.make(inputs.material, step.request, rounds)
     start: tuple[ev.Change, ...] = ()
     if unit.brief.agent:
         assignment, start = await agents.going_on(engine, unit, assignment, earlier, step, note)
@@ -139,7 +140,7 @@ async def _send(
         is_batched,
     )
     if unit.brief.agent:
-        seen = step.resumes.started.seen if step.resumes else inputs.own.digests
+        seen = step.resumes.started.seen if step.resumes else inputs.material.own.digests
         report = await agents.work_in_a_copy(engine, unit_id, unit, assignment, gate, seen or {}, start)
     else:
         report = await agent.work(assignment, gate, engine.toolbox)
@@ -158,12 +159,11 @@ def _started(engine: Engine, inputs: UnitInputs, step: Send, words: Prompt, note
     return ev.Started(
         step.origin,
         step.request,
-        inputs.basis,
         role=brief.keys.role,
-        prompt=engine.assignments.store_prompt(inputs, model, contents, engine.recorder.ledger),
+        prompt=engine.assignments.store_prompt(inputs.material, model, contents, engine.recorder.ledger),
         size=len(words.system) + len(words.shared) + len(words.own) + len(note or ""),
-        least_tokens=engine.assignments.least_tokens(inputs, model),
-        seen=inputs.own.digests or None,
+        least_tokens=engine.assignments.least_tokens(inputs.material, model),
+        seen=inputs.material.own.digests or None,
         continues=step.continues if brief.has_tools else None,
         note=contents.put_text(note) if note else None,
         waives=step.waives,
@@ -171,8 +171,8 @@ def _started(engine: Engine, inputs: UnitInputs, step: Send, words: Prompt, note
         step=step.fallback_step,
         lifted_by=step.lifted_by,
         rework=step.approved.rework if step.approved else None,
-        terms=inputs.facts.today.terms,
         agent=brief.agent.label if brief.agent else None,
+        sources=store_sources(inputs.material, contents),
     )
 
 
@@ -188,16 +188,14 @@ def _supply(recorder: Recorder, unit_id: str, inputs: UnitInputs, step: Supply) 
         reply = contents.put_value(Reply("The check passed."))
     # Work that is done by hand is measured against the files as a model last saw them.
     sent = [attempt for attempt in recorder.state.of(unit_id).live_attempts if attempt.requests]
-    contents.put_json(inputs.manifest)
+    contents.put_json(inputs.material.context_map)
     started = ev.Started(
         step.origin,
         structs.replace(inputs.facts.request, model=None, max_tokens=None),
-        inputs.basis,
         role=inputs.unit.brief.keys.role,
         seen=sent[-1].started.seen if sent else None,
         step=step.fallback_step,
         reply=reply,
-        terms=inputs.facts.today.terms,
     )
     recorder.record(unit_id, started)
     if step.fault:

@@ -29,6 +29,7 @@ from haltline.protocol.errors import StorageError
 from haltline.protocol.ports import Sender
 from haltline.protocol.results import Event
 from haltline.protocol.secrets import Secrets, suggests_a_secret
+from haltline.runs import upgrade
 from haltline.runs.contents import Contents
 from haltline.runs.index import paged
 from haltline.runs.recorder import Recorder
@@ -54,10 +55,12 @@ async def open_engine(
     commit: bool = False,
     in_memory: bool = False,
     checks_all: bool = True,
+    is_a_try: bool = False,
 ) -> AsyncIterator[Engine]:
     """Unless the command `sends` the plan's requests, it does not need what they need, such as keys.
 
     Unless it `checks_all`, a ledger that is just as its last writer left it is not read through first.
+    A command that only `is_a_try` leaves the plan's inputs and items on record as they were.
     """
     environ = plan.environment(os.environ)
     if plan.is_broken:  # all of its mistakes are reported at once, and nothing is written
@@ -98,14 +101,17 @@ async def open_engine(
         outcomes = Outcomes(recorder, budget, control)
         await _attach_observers(plan, environ, recorder, control, outcomes, stack)
         given = recorder.contents.put_value(dict(plan.given)) if plan.given else None
-        recorder.record(PLAN, ev.Opened(plan.path, given))
+        recorder.record(PLAN, ev.Opened(plan.path, ledger.inputs(plan.name) if is_a_try else given))
         stack.callback(_close, recorder)
         if plan.temporal:
             sender = await workers.rejoin(plan, environ, secrets, outcomes, control)
         recovery.close_lost(recorder.state, recorder.record, spare_workers=False)
         recovery.hold_what_was_put_back(recorder.state, workspace.files, recorder.record)
         catalog.list_again(*plan.briefs.values())
-        record_outline(catalog, recorder)
+        inputs = Inputs(catalog)
+        if not is_a_try:
+            record_outline(catalog, recorder)
+            _restate_old_attempts(inputs, recorder)
         recorder.commit()
         yield Engine(
             plan=plan,
@@ -113,7 +119,7 @@ async def open_engine(
             recorder=recorder,
             workspace=workspace,
             catalog=catalog,
-            inputs=Inputs(catalog),
+            inputs=inputs,
             assignments=Assignments(plan),
             control=control,
             budget=budget,
@@ -136,6 +142,17 @@ def _workspace(plan: Plan, environ: Mapping[str, str], contents: Contents, commi
     if any(brief.has_tools for brief in plan.briefs.values()):
         workspace.withheld_from(None)  # a tool's result may hold their secrets too
     return workspace
+
+
+def _restate_old_attempts(inputs: Inputs, recorder: Recorder) -> None:
+    old = [unit_id for unit_id, _ in recorder.state.units_where(lambda standing: standing.lacks_manifest)]
+    for number, unit_id in enumerate(old, 1):
+        unit, history = inputs.catalog.find(unit_id), recorder.state.of(unit_id)
+        if unit and upgrade.can_be_recorded(history):
+            for event in upgrade.restated(unit, history, inputs.showing):
+                recorder.record(unit_id, event)
+        if number % paged.SAVE_EVERY == 0:
+            recorder.commit()
 
 
 def _recover_other_plan(

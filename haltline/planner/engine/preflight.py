@@ -13,7 +13,7 @@ from haltline.planner.engine.fit import fit_problems
 from haltline.planner.engine.sending.prices import Prices
 from haltline.planner.inputs.attached.problems import document_problems
 from haltline.planner.inputs.catalog import Catalog
-from haltline.planner.inputs.files import Manner, allowed_files, check_size, context_files, unsendable
+from haltline.planner.inputs.files import Delivery, allowed_files, check_size, context_files, unsendable
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.protocol import limits, paths
 from haltline.protocol.errors import PlanError, missing_extra, nearest
@@ -173,7 +173,7 @@ def _unsendable_shared_files(files: Files, brief: Brief) -> Iterator[Problem]:
         return [entry for entry in entries if brief.for_each is None or not SLOT.search(entry)]
 
     allowed, context = shared(brief.keys.allowed_files), shared(brief.keys.context_files)
-    manner = Manner.of(brief)
+    manner = Delivery.of(brief)
     try:
         size = allowed_files(files, allowed, manner, brief.plan_files).size
         check_size(size + context_files(files, context, lambda _: True, manner).size)
@@ -190,7 +190,7 @@ def unsendable_files(
         brief.at(key).problem(why, warning=warning)
         for key, entries in (("allowed_files", allowed), ("context_files", context))
         for entry in entries
-        for why in unsendable(files, entry, Manner.of(brief), writable=key == "allowed_files")
+        for why in unsendable(files, entry, Delivery.of(brief), writable=key == "allowed_files")
     ]
 
 

@@ -48,13 +48,13 @@ class ScheduledUnits:
         return self._catalog.own_units(unit, unit.brief.after)
 
     def is_surely_finished(self, unit: Unit) -> bool:
-        return self._engine.inputs.is_surely_finished(unit)
+        return False
 
     def is_stale(self, unit: Unit) -> bool:
-        return self._engine.inputs.why_stale(unit) is not None
+        return self._engine.inputs.freshness.of(unit).stale is not None
 
     def owes_verify(self, unit: Unit) -> bool:
-        return self._engine.inputs.owes_verify(unit)
+        return bool(self._engine.inputs.freshness.of(unit).owed)
 
     def _narrow_to(self, unit_ids: list[str]) -> None:
         briefs = self._engine.plan.briefs

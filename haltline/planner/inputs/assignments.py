@@ -6,7 +6,7 @@ from typing import Any
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.attached.forms import Form
-from haltline.planner.inputs.facts import UnitInputs
+from haltline.planner.inputs.showing import Material
 from haltline.protocol import events as ev
 from haltline.protocol.digest import digest
 from haltline.protocol.messages import Assignment, Prompt, Request, Round
@@ -35,24 +35,24 @@ class Assignments:
         self._frames: dict[tuple[str, str], _Frame] = {}
         self._is_kept: dict[str, bool] = {}  # by the digest of each PDF and image that was sent
 
-    def make(self, inputs: UnitInputs, fingerprint: ev.Fingerprint, rounds: list[Round]) -> Assignment:
+    def make(self, material: Material, fingerprint: ev.Fingerprint, rounds: list[Round]) -> Assignment:
         """The fingerprint gives the model and its limit, which may differ from the brief's.
 
         Raises Faulted if it is another model, and that cannot be sent the unit's documents.
         """
-        unit, brief, keys = inputs.unit, inputs.unit.brief, inputs.unit.brief.keys
+        unit, brief, keys = material.unit, material.unit.brief, material.unit.brief.keys
         assert fingerprint.model and fingerprint.max_tokens
         provider, model = self._plan.provider_of(fingerprint.model)
         frame = self._frame(brief, fingerprint.model)
         constraint = frame.enforced
         if frame.constraint and brief.contract.files and unit.allowed != tuple(keys.allowed_files):
             constraint = frame.constraint.schema(unit.allowed)
-        form = inputs.form(fingerprint.model)
+        form = material.form(fingerprint.model)
         words = Prompt(
             frame.system,
             frame.examples,
-            shared="\n\n".join([*_read_only_parts(inputs), *form.shared, *inputs.upstream.parts]),
-            own="\n\n".join([*inputs.own.parts, *form.own, *inputs.upstream.own_parts, inputs.task]),
+            shared="\n\n".join([*_read_only_parts(material), *form.shared, *material.upstream.parts]),
+            own="\n\n".join([*material.own.parts, *form.own, *material.upstream.own_parts, material.task]),
             media=tuple(form.media),
         )
         request = Request(
@@ -75,27 +75,27 @@ class Assignments:
         built_in = browse.TOOLS if unit.browse or brief.lists_files else ()
         return Assignment(request, self._plan.retry, max_turns, tuple(keys.tools), built_in)
 
-    def store_prompt(self, inputs: UnitInputs, model: str, contents: Contents, ledger: Ledger) -> tuple[str, ...]:
+    def store_prompt(self, material: Material, model: str, contents: Contents, ledger: Ledger) -> tuple[str, ...]:
         """Keep each part of the prompt, and those that units share only once. The task's digest comes last."""
-        frame, context, upstream = self._frame(inputs.unit.brief, model), inputs.context, inputs.upstream
-        form = inputs.form(model)
+        frame, context, upstream = self._frame(material.unit.brief, model), material.context, material.upstream
+        form = material.form(model)
         if frame.stored is None:
             frame.stored = contents.put_value([frame.system, frame.examples])
-        if inputs.attached:
-            contents.put_json(inputs.manifest)
+        if material.attached:
+            contents.put_json(material.context_map)
         if form.stored is None:
             texts = [contents.put_text(part) for part in (*form.shared, *form.own)]
             form.stored = (contents.put_value([*texts, *self._store_files(form, contents, ledger)]),)
         if context.stored is None:
-            contents.put_json(context.manifest)
+            contents.put_json(context.digest_map)
             context.stored = (contents.put_value([contents.put_text(part) for part in context.parts]),)
         if upstream.stored is None:
             upstream.stored = tuple(contents.put_text(part) for part in (*upstream.parts, *upstream.own_parts))
         # The rest of the prompt, which Started.seen names. Files that are only listed are kept too, each version once,
         # because edits and a person's own changes are measured against them.
-        for text in inputs.own.texts.values():
+        for text in material.own.texts.values():
             contents.put_text(text)
-        task = contents.put_text(inputs.task, like=digest(inputs.unit.packed))
+        task = contents.put_text(material.task, like=digest(material.unit.packed))
         return (frame.stored, *context.stored, *form.stored, *upstream.stored, task)
 
     def _store_files(self, form: Form, contents: Contents, ledger: Ledger) -> list[str]:
@@ -107,12 +107,12 @@ class Assignments:
                     ledger.put(name, data, False)
         return [name for name in form.originals if self._is_kept[name]]
 
-    def least_tokens(self, inputs: UnitInputs, model: str) -> int:
+    def least_tokens(self, material: Material, model: str) -> int:
         """The fewest tokens that the prompt can come to. A provider that reports fewer has dropped some of it."""
-        least = self._frame(inputs.unit.brief, model).least_tokens + least_tokens(inputs.task)
-        least += inputs.upstream.least_tokens + inputs.own.least_tokens + inputs.form(model).least_tokens
-        if inputs.context.texts.keys().isdisjoint(inputs.own.texts):  # a file that is in both is shown once
-            least += inputs.context.least_tokens
+        least = self._frame(material.unit.brief, model).least_tokens + least_tokens(material.task)
+        least += material.upstream.least_tokens + material.own.least_tokens + material.form(model).least_tokens
+        if material.context.texts.keys().isdisjoint(material.own.texts):  # a file that is in both is shown once
+            least += material.context.least_tokens
         return least
 
     def _frame(self, brief: Brief, model: str) -> _Frame:
@@ -138,9 +138,9 @@ class Assignments:
         return frame
 
 
-def _read_only_parts(inputs: UnitInputs) -> list[str]:
+def _read_only_parts(material: Material) -> list[str]:
     """A context file that the unit may also change is shown only among its own."""
-    context, own = inputs.context, inputs.own
+    context, own = material.context, material.own
     if not context.listed:
         return [part for path, part in zip(context.texts, context.parts, strict=True) if path not in own.texts]
     names = [path for path in context.texts if path not in own.texts]

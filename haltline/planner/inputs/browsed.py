@@ -1,10 +1,10 @@
-"""What a unit's attempts read with the browse tools, and whether it still reads the same."""
+"""This finds what a unit's attempts read with the browse tools, and whether it still reads the same."""
 
 from typing import Any
 
 from haltline.briefs.expand import Unit
 from haltline.protocol import events as ev
-from haltline.protocol.digest import digest
+from haltline.protocol.digest import digest, digest_of
 from haltline.runs.contents import Contents
 from haltline.runs.conversation import calls_of
 from haltline.runs.history import UnitHistory
@@ -19,34 +19,36 @@ class Browsed:
 
     def __init__(self, unit: Unit, history: UnitHistory, contents: Contents) -> None:
         self._scope = unit.browsable
-        self._from_1_0 = {attempt.number for attempt in history.attempts if attempt.started.terms is None}
-        self._calls: dict[int, list[tuple[ev.Called, Any]]] = {}
+        self._calls: dict[int, list[tuple[str, Any]]] = {}  # each tool with its arguments, by attempt
+        self._recorded: dict[int, str] = {}
         for attempt in history.live_attempts if self._scope else ():
             # Listed files may be edited, so no conversation may go on from an old reading of one.
-            if attempt.lifted_by == "change" or unit.brief.lists_files:
-                self._calls[attempt.number] = [
-                    (call, contents.sealed_value(call.arguments))
-                    for call, tries in calls_of(history.lineage(attempt.number))
-                    if tries and isinstance(call, ev.Called) and call.tool in _TOOLS and not call.escalated
-                ]
+            if attempt.lifted_by != "change" and not unit.brief.lists_files:
+                continue
+            calls = [
+                call
+                for call, tries in calls_of(history.lineage(attempt.number))
+                if tries and isinstance(call, ev.Called) and call.tool in _TOOLS and not call.escalated
+            ]
+            if calls:
+                self._calls[attempt.number] = [(call.tool, contents.sealed_value(call.arguments)) for call in calls]
+                outputs = digest_of([call.ok and call.output for call in calls])
+                self._recorded[attempt.number] = attempt.started.request.manifest.get("browsed", outputs)
 
     def __bool__(self) -> bool:
-        return any(self._calls.values())
+        return bool(self._calls)
 
     def outdated(self, files: Files) -> frozenset[int]:
-        """The attempts with a call that would give something else today."""
-        found = set()
-        for number, calls in self._calls.items():
-            # Release 1.0 did not ask git what is ignored, and that difference alone must not count.
-            views = [files, files.without_git] if number in self._from_1_0 else [files]
-            for call, arguments in calls:
-                if all(self._has_changed(view, call, arguments) for view in views):
-                    found.add(number)
-                    break
-        return frozenset(found)
+        """This returns the attempts with a call that would give something else today."""
+        return frozenset(number for number, now in self.readings(files).items() if now != self._recorded[number])
 
-    def _has_changed(self, files: Files, call: ev.Called, arguments: Any) -> bool:
-        now = browse.browse(files, self._scope, call.tool, arguments)
-        if not (now.ok and call.ok):  # the text of a failure is haltline's own wording
-            return now.ok != call.ok
-        return digest(now.output.encode(errors="backslashreplace")) != call.output
+    def readings(self, files: Files) -> dict[int, str]:
+        """This returns, for each attempt, a digest of what its calls would give today."""
+        return {
+            number: digest_of([self._read(files, *call) for call in calls]) for number, calls in self._calls.items()
+        }
+
+    def _read(self, files: Files, tool: str, arguments: Any) -> str | bool:
+        """The text of a failure is haltline's own wording, so it is left out."""
+        now = browse.browse(files, self._scope, tool, arguments)
+        return now.ok and digest(now.output.encode(errors="backslashreplace"))

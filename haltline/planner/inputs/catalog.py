@@ -27,6 +27,7 @@ class Catalog:
 
     def __init__(self, plan: Plan, state: PagedState, contents: Contents, files: Files) -> None:
         self.plan, self.state, self.contents, self.files = plan, state, contents, files
+        self.has_stale_units: dict[str, bool] = {}  # by brief. `Freshness` fills it, and it is emptied here
         self._listings: dict[str, Listing] = {}
         self._upstreams: dict[str, Upstream] = {}
         self._latest_row: tuple[str, Upstream] | None = None  # one unit is asked about several times in a row
@@ -41,6 +42,7 @@ class Catalog:
         self._latest_row = None
         if type(event) is ev.Restarted:
             self._upstreams.clear()
+            self.has_stale_units.clear()
         elif self._dependants and type(event) in _CHANGES_A_UNITS_STATE:
             self._forget_upstreams_from(UnitId.parse(unit_id).brief)
 
@@ -63,6 +65,8 @@ class Catalog:
             self._listings.pop(brief.id, None)
             self._forget_upstreams_from(brief.id)
             self._latest_row = None
+            for of_writers in ("_writers", "_written", "_writers_below", "_writers_of_folders_below"):
+                self.__dict__.pop(of_writers, None)
             self.list_again(*(later for later in self.plan.briefs.values() if later.follows is brief))
 
     def use_recorded_rows(self, brief: Brief) -> None:
@@ -143,6 +147,8 @@ class Catalog:
     def _forget_upstreams_from(self, brief_id: str) -> None:
         for dependant in self._dependants.get(brief_id, ()):
             self._upstreams.pop(dependant, None)
+        for name in (brief_id, *self.plan.descendants[brief_id]) if brief_id in self.plan.briefs else ():
+            self.has_stale_units.pop(name, None)
 
     @cached_property
     def _writers(self) -> dict[str, set[str]]:

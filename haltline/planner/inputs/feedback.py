@@ -47,7 +47,7 @@ def authors_of(plan: Plan, brief: Brief) -> list[Brief]:
 def judges(catalog: Catalog, brief: Brief) -> list[Unit]:
     """Its halted units, if it has `rework`."""
     halted = catalog.state.halted.get(brief.id)
-    if not halted or not rework.rounds_allowed(brief):
+    if not halted or not brief.keys.rework:
         return []
     return list(filter(None, map(catalog.find, sorted(halted))))
 
@@ -56,10 +56,10 @@ def rework_standing(catalog: Catalog, unit: Unit, *, resend: bool = False) -> re
     """None unless this unit's brief has `rework`, and it is halted on its verdict about the work as it is now."""
     state, brief = catalog.state, unit.brief
     judge = state.of(unit.id)
-    if not (rework.rounds_allowed(brief) and rework.calls_for_rework(brief, judge)):
+    if not (brief.keys.rework and rework.calls_for_rework(brief, judge)):
         return None
     upstream = catalog.upstream_of(unit)
-    if upstream.waits_for or not judge.basis or judge.basis.upstream != upstream.digests.with_writes:
+    if upstream.waits_for or not judge.current or judge.current.basis.get("upstream") != upstream.digests.with_writes:
         return None
     briefs = authors_of(catalog.plan, brief)
     histories = {unit_id: state.of(unit_id) for each in briefs for unit_id in catalog.own_units(unit, each.id)}
@@ -68,7 +68,7 @@ def rework_standing(catalog: Catalog, unit: Unit, *, resend: bool = False) -> re
     if not authors:
         return None
     wording = digest_of(*map(_wording, [brief, *briefs]))
-    return rework.standing(brief, judge, authors, wording, judge.basis.upstream, resend=resend)
+    return rework.standing(brief, judge, authors, wording, upstream.digests.with_writes, resend=resend)
 
 
 def _wording(brief: Brief) -> str:

@@ -19,20 +19,18 @@ from haltline.workspace.read import Files, Found, as_text
 
 
 @dataclass(frozen=True)
-class Manner:
-    """How a brief's files reach its model."""
+class Delivery:
+    """This says how a brief's files reach its model."""
 
     listed: bool = False  # the prompt has only their names
     by_agent: bool = False  # a coding agent opens them itself, so they need not be text
-    knows_documents: bool = True  # release 1.0 did not, and took them for files like any other
 
     @classmethod
-    def of(cls, brief: Brief) -> "Manner":
+    def of(cls, brief: Brief) -> "Delivery":
         return cls(brief.lists_files, brief.agent is not None)
 
 
-INLINE = Manner()
-AS_IN_1_0 = Manner(knows_documents=False)
+INLINE = Delivery()
 
 
 @dataclass
@@ -40,7 +38,7 @@ class Shown:
     """Files as a model sees them, by path."""
 
     writable: bool
-    manner: Manner = INLINE
+    delivery: Delivery = INLINE
     texts: dict[str, str] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
     documents: dict[str, None] = field(default_factory=dict)  # their paths, in order. They are not read here
@@ -51,19 +49,19 @@ class Shown:
 
     @property
     def listed(self) -> bool:
-        return self.manner.listed
+        return self.delivery.listed
 
     @property
     def takes_documents(self) -> bool:
         """A document cannot be edited, so only context_files shows one."""
-        return self.manner.knows_documents and not self.writable
+        return not self.writable
 
     def add(self, path: str, data: bytes, *, named: bool) -> None:
         """A file that the plan names must be text. One that a folder or a glob brought along is just left out."""
         # A PDF may be valid UTF-8 by chance, but its source is of no use to a model.
         is_document = self.takes_documents and kind_of(path) is not None
         if is_document or (text := as_text(data)) is None:
-            if self.manner.by_agent:
+            if self.delivery.by_agent:
                 return
             if named:
                 message = f"{path} is not UTF-8 text, so it cannot be shown or edited faithfully; save it as UTF-8"
@@ -89,7 +87,7 @@ class Shown:
         return [prompt.file(path, text, writable=self.writable) for path, text in self.texts.items()]
 
     def list_of(self, names: Sequence[str]) -> str:
-        return prompt.file_list(names, writable=self.writable, by_agent=self.manner.by_agent)
+        return prompt.file_list(names, writable=self.writable, by_agent=self.delivery.by_agent)
 
     @cached_property
     def names(self) -> str:
@@ -97,12 +95,12 @@ class Shown:
         return digest_of(sorted(list(self.texts)[: prompt.MOST_LISTED]), len(self.texts) > prompt.MOST_LISTED)
 
     @cached_property
-    def manifest(self) -> bytes:
+    def digest_map(self) -> bytes:
         return msgspec.json.encode(self.digests, order="sorted")
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.manifest)
+        return digest(self.digest_map)
 
     def digest_as_seen(self, shown_elsewhere: "Shown") -> str:
         """As `digest`, but blind to what a model does not see: CRLF, a byte order mark, and a file's second copy."""
@@ -131,9 +129,9 @@ def check_size(size: int) -> None:
 
 
 def allowed_files(
-    files: Files, allowed: Sequence[str], manner: Manner = INLINE, plan_files: Container[str] = ()
+    files: Files, allowed: Sequence[str], delivery: Delivery = INLINE, plan_files: Container[str] = ()
 ) -> Shown:
-    shown = Shown(writable=True, manner=manner)
+    shown = Shown(writable=True, delivery=delivery)
     for entry in allowed:
         if not files.is_direct(entry):
             where = files.real(entry)
@@ -146,9 +144,9 @@ def allowed_files(
 
 
 def context_files(
-    files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool], manner: Manner = INLINE
+    files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool], delivery: Delivery = INLINE
 ) -> Shown:
-    shown = Shown(writable=False, manner=manner)
+    shown = Shown(writable=False, delivery=delivery)
     matches = [(pattern, files.find(pattern)) for pattern in patterns]
     for pattern, found in matches:  # first, so that a folder does not leave out what a later entry names
         _take_documents(found, pattern, shown)
@@ -163,7 +161,7 @@ def context_files(
     return shown
 
 
-def unsendable(files: Files, entry: str, manner: Manner, *, writable: bool) -> Iterator[str]:
+def unsendable(files: Files, entry: str, delivery: Delivery, *, writable: bool) -> Iterator[str]:
     """Every reason why one entry of allowed_files or context_files cannot be sent, where gathering gives the first."""
     try:
         if writable and not files.is_direct(entry):
@@ -173,7 +171,7 @@ def unsendable(files: Files, entry: str, manner: Manner, *, writable: bool) -> I
         yield str(error)
         return
     for path in found.files:
-        one, shown = Found([path], []), Shown(writable, manner)
+        one, shown = Found([path], []), Shown(writable, delivery)
         _take_documents(one, entry, shown)
         try:
             _gather(files, one, entry, shown)
@@ -201,7 +199,7 @@ def _gather(files: Files, found: Found, entry: str, shown: Shown) -> None:
         try:
             data = files.read(path)
         except Faulted as error:
-            if error.fault.cause == "too_large" and shown.manner.by_agent:
+            if error.fault.cause == "too_large" and shown.delivery.by_agent:
                 continue
             if not shown.listed or path == entry or error.fault.cause != "too_large":
                 raise

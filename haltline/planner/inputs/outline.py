@@ -44,7 +44,7 @@ def record_items(catalog: Catalog, recorder: Recorder, brief: Brief) -> None:
         rows = row_lists.store(recorder.contents, _keys_and_rows(listing.units, recorder))
     # These come first, since a listing that is on record is not looked at again.
     _retire(recorder, {unit_id for unit_id in state.halted.get(brief.id, ()) if listing.number(unit_id) is None})
-    listed = ev.Listed(brief.id, None, listing.source, rows)
+    listed = ev.Listed(brief.id, listing.source, rows)
     if listed != state.listed.get(brief.id):
         recorder.record(PLAN, listed)
     if listing.source:

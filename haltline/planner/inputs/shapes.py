@@ -25,7 +25,7 @@ def stand_in(brief: Brief, model: str, inputs: Inputs, assignments: Assignments)
     unit = Unit(brief.id, brief, allowed=allowed, browse=tuple(brief.keys.browse))
     no_upstream = Upstream(brief, {}, inputs.catalog.state, inputs.catalog.contents)
     fingerprint = structs.replace(bare.facts.request, model=model)
-    assignment = assignments.make(replace(bare, unit=unit, upstream=no_upstream), fingerprint, [])
+    assignment = assignments.make(replace(bare.material, unit=unit, upstream=no_upstream), fingerprint, [])
     words = Prompt(_SYSTEM, [_EXAMPLE] if brief.keys.examples else [], "", _TASK)
     return structs.replace(assignment, request=structs.replace(assignment.request, prompt=words))
 

@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Any
 
 from haltline.briefs.plan import Plan
-from haltline.planner.rules.rework import rounds_allowed
 from haltline.protocol import events as ev
 from haltline.protocol.faults import named
 from haltline.protocol.ids import UnitId
@@ -30,7 +29,7 @@ class Notifier:
         self._examples: dict[str, str] = {}
         self._news, self._ending = asyncio.Event(), asyncio.Event()
         self._has_failed = False
-        self._reworking = {brief.id for brief in plan.briefs.values() if rounds_allowed(brief)}
+        self._reworking = {brief.id for brief in plan.briefs.values() if brief.keys.rework}
         self._put_off: set[str] = set()  # halts that rework may end before anyone need hear of them
 
     async def __aenter__(self) -> None:

@@ -6,7 +6,6 @@ that verdict was about. So the count survives a crash and a `resume` without any
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 from haltline.briefs.plan import Brief
 from haltline.protocol import events as ev
@@ -23,14 +22,6 @@ class Standing:
     failed: Mapping[str, Attempt] = field(default_factory=dict)
     changed_nothing: bool = False
     is_used_up: bool = False
-
-
-def rounds_allowed(brief: Brief) -> int:
-    """A reviewer that is asked until it approves has proved nothing, so its re-asks go to the authors instead."""
-    keys = brief.keys
-    if keys.rework or not (keys.reviews and keys.fallback and "rejected" in keys.fallback.when):
-        return keys.rework
-    return sum(step.reask or 0 for step in keys.fallback.steps)
 
 
 def calls_for_rework(brief: Brief, history: UnitHistory) -> bool:
@@ -51,7 +42,7 @@ def standing(
             if mark and is_of_this_loop and _counts(attempt, resend=resend):
                 made.append((unit_id, attempt, mark))
 
-    first = ev.Rework(brief.id, _reasks(judge, since), briefs, work="")
+    first = ev.Rework(brief.id, 0, briefs, work="")
     last = max((mark for _, _, mark in made), key=lambda mark: mark.round, default=first)
     if failed := {unit_id: attempt for unit_id, attempt, _ in made if attempt.latest_fault}:
         return Standing(last, failed=failed)
@@ -59,7 +50,7 @@ def standing(
         answered = {unit_id for unit_id, _, mark in made if mark == last}
         left = [unit_id for unit_id in authors if unit_id not in answered]
         return Standing(last, left, changed_nothing=not left)
-    if last.round >= rounds_allowed(brief):
+    if last.round >= brief.keys.rework:
         return Standing(last, is_used_up=True)
     return Standing(ev.Rework(brief.id, last.round + 1, briefs, work), list(authors))
 
@@ -69,19 +60,3 @@ def _counts(attempt: Attempt, *, resend: bool) -> bool:
     if attempt.latest_fault is None:
         return attempt.passed
     return attempt.lifted_by == "change" or (attempt.lifted_by == "resend" and not resend)
-
-
-def _reasks(judge: UnitHistory, since: int) -> int:
-    """Release 1.0 asked the reviewer itself again. Those requests were paid for, and count as rounds."""
-    assert judge.current
-    asked, attempts = judge.current.started.request.asked, judge.live_attempts
-    return sum(
-        1
-        for before, attempt in pairwise(attempts)
-        if attempt.origin == "fallback"
-        and attempt.started.note
-        and attempt.started.request.asked == asked
-        and attempt.row > since
-        and before.first_fault
-        and before.first_fault.kind == "rejected"
-    )

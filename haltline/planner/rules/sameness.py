@@ -1,73 +1,50 @@
-"""Whether a request is the one that an earlier attempt made. The stop rule rests on this question.
-
-A request differs only if what the plan and its files put into it differs. haltline's own wording is left out, so an
-upgrade changes nothing, and so is every key that the model never sees. Three of those keys still count, each for the
-faults that it can cure: `unwrap`, `max_turns` and an agent's `sandbox`.
-"""
-
-from collections.abc import Callable
+"""Whether a request is the one that an earlier attempt made. The stop rule rests on this question."""
 
 from msgspec import Struct
 
 from haltline.protocol import events as ev
-from haltline.protocol.faults import Fault
+from haltline.protocol.manifest import ASKS, JUDGES, SETS, SHOWS, Effect, Manifest, changed, changed_for, parts_with
 from haltline.runs.attempt import Attempt
-
-_WRAPPERS = {"fenced": "fence", "thinking": "think"}  # for each cause, the value of `unwrap` that takes it off
-_MAY_BE_FROM_THE_SANDBOX = ("blocked", "no_work", "turn_limit", "agent_failed")
 
 
 class Comparison(Struct, frozen=True, gc=False):
-    """The request as it would be sent today, for comparing attempts with."""
+    """This is the request as it would be sent today, for comparing attempts with."""
 
     request: ev.Fingerprint
-    terms: ev.Terms
     outdated: frozenset[int] = frozenset()  # attempts that browsed something that has changed since
-    recover_terms: Callable[[str], ev.Terms | None] = lambda _: None  # from `limits`, for attempts that stored none
-    inputs_in_1_0: str | None = None  # today's inputs as release 1.0 would gather them, if it made an attempt
+
+    def differs(self, attempt: Attempt, effects: Effect) -> bool:
+        """This tells whether a part with one of these effects has changed since the attempt was made."""
+        parts = changed_for(attempt.latest_fault, attempt.started.request.manifest, self.request.manifest)
+        parts.discard("browsed")  # Only a new reading can tell that, so today's manifest does not have it.
+        if attempt.number in self.outdated:
+            parts.add("browsed")
+        return not parts.isdisjoint(parts_with(effects))
 
     def is_same_request(self, attempt: Attempt, request: ev.Fingerprint) -> bool:
         """`request` is today's, perhaps with another model or max_tokens."""
-        return self.is_same_brief(attempt, request) and self.has_same_inputs(attempt)
+        return self.is_same_brief(attempt, request) and not self.differs(attempt, SHOWS)
 
     def is_same_brief(self, attempt: Attempt, request: ev.Fingerprint) -> bool:
         earlier = attempt.started.request
-        return (earlier.model, earlier.max_tokens) == (request.model, request.max_tokens) and self._asks_alike(attempt)
+        has_same_model = (earlier.model, earlier.max_tokens) == (request.model, request.max_tokens)
+        return has_same_model and not self.differs(attempt, ASKS | SETS)
 
     def is_same_question(self, attempt: Attempt) -> bool:
-        """The same but for the model and max_tokens, which experiments and fallbacks vary."""
-        return self._asks_alike(attempt) and self.has_same_inputs(attempt)
+        """The model and max_tokens may differ, since experiments and fallbacks vary them."""
+        return not self.differs(attempt, ASKS | SETS | SHOWS)
 
-    def has_same_inputs(self, attempt: Attempt) -> bool:
-        started = attempt.started
-        if attempt.number in self.outdated:
-            return False
-        if started.request.inputs == self.request.inputs:
-            return True
-        if started.terms is None and started.request.inputs == self.inputs_in_1_0:
-            return True
-        if attempt.latest_fault and attempt.latest_fault.kind == "bad_edit":
-            return False  # that fault is about the bytes of a file, and not about how they were shown
-        shown_then = started.terms and started.terms.shown
-        return (shown_then or started.request.inputs) == (self.terms.shown or self.request.inputs)
+    def has_new_judging(self, attempt: Attempt) -> bool:
+        """This tells whether its reply still answers today's question, and would now be judged in another way."""
+        is_new = not changed(attempt.basis, self.request.manifest).isdisjoint(parts_with(JUDGES))
+        return is_new and self.is_same_question(attempt)
 
-    def _asks_alike(self, attempt: Attempt) -> bool:
-        earlier = attempt.started.request
-        if earlier.asked != self.request.asked:
-            return False
-        if earlier.limits == self.request.limits:
-            return True
-        then = attempt.started.terms or self.recover_terms(earlier.limits)
-        if then is None or then.settings != self.terms.settings:
-            return False
-        return not (attempt.latest_fault and _may_cure(attempt.latest_fault, then, self.terms))
-
-
-def _may_cure(failure: Fault, then: ev.Terms, now: ev.Terms) -> bool:
-    """`timeout` needs no case here, since plain `resume` lifts a halt on a deadline."""
-    if failure.kind in _MAY_BE_FROM_THE_SANDBOX and then.sandbox not in (None, now.sandbox):
-        return True
-    if failure.kind == "turn_limit":
-        return now.max_turns > then.max_turns
-    wrapper = _WRAPPERS.get(failure.cause)
-    return wrapper in now.unwrap and wrapper not in then.unwrap
+    def basis_for(self, attempt: Attempt) -> Manifest:
+        """This returns what the attempt's reply rests on, once it has been judged as things stand today."""
+        then, now = attempt.started.request.manifest, self.request.manifest
+        if then is now or not self.differs(attempt, ASKS | SHOWS):
+            return now
+        judging = parts_with(JUDGES) - {"upstream"}
+        # Nothing about such a mixture is sure without a closer look, so the index is not to vouch for it.
+        made_from = {part: value for part, value in then.items() if part not in judging and part != "shared"}
+        return made_from | {part: now[part] for part in judging & now.keys()}

@@ -21,8 +21,9 @@ The rules are tried in the order of `_RULES`, and the first that applies gives t
    a unit whose request is in a batch stays as it is, whatever has changed, until the answer is on record.
 2. An attempt that a person has just approved comes next. It is the only way past the stop rule.
 3. A unit that is skipped, done or held is left alone, unless it is stale and stale units are being redone. Only a
-   `verify` that is out of date, or a `quoted` that came later, is always caught up with, since that costs no request.
-4. What needs no model is settled: a skip, a request that cannot be put together, a check.
+   judging that is owed is always caught up with, since that costs no request.
+4. What needs no model is settled: a skip, a request that cannot be put together, a check. Nothing but a skip is made
+   on top of a stale result, so such a unit stays as it is.
 5. The request is sent, unless an earlier attempt forbids it. That test, `blocking_attempt`, is the stop rule.
    `sameness.py` says when two requests are the same.
 6. A forbidden unit may still move with no repeat of that request: its kept reply is judged under new settings, or
@@ -38,6 +39,7 @@ from haltline.briefs.models import StepKeys
 from haltline.planner.rules.sameness import Comparison
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, Kind, Lift, lifted_by
+from haltline.protocol.manifest import ASKS, SHOWS
 from haltline.protocol.reply import confidence
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
@@ -46,17 +48,17 @@ from haltline.runs.history import UnitHistory
 _JUDGED: tuple[Kind, ...] = ("verify_failed", "low_confidence", "no_work", "ungrounded")
 # Faults that say nothing about what the model would have replied.
 _UNANSWERED: tuple[Kind, ...] = ("transport_error", "provider_error", "gateway_error", "interrupted", "internal_error")
+_REVISIONS: tuple[ev.Origin, ...] = ("revision", "rework")
 
 
 class Facts(Struct, frozen=True, gc=False):
     """How things stand outside the ledger."""
 
     today: Comparison
-    judging: str  # the digest of the settings by which a reply would be judged
-    item: str | None = None  # the digest of the keyed row that `verify` would be given
     stale: bool = False
-    owes_verify: bool = False  # it is done, but `verify` or `quoted` would ask something else of it now
-    skip: str | None = None  # why the unit is not to run
+    owed: frozenset[str] = frozenset()  # It is done, but these means of judging it have changed.
+    stale_source: str | None = None  # what it would be made from, if that is stale
+    skip: ev.Skipped | None = None  # if the unit is not to run
     fault: Fault | None = None  # why the request cannot even be put together
     fallback_when: Sequence[Kind] = ()
     fallback_steps: Sequence[StepKeys] = ()
@@ -112,7 +114,7 @@ class Supply(Struct, frozen=True):
 class Apply(Struct, frozen=True, gc=False):
     attempt: Attempt
     decision: ev.Decided | None = None
-    only_verifies: bool = False  # the unit is done, and its reply is in the files already
+    owed: frozenset[str] = frozenset()  # With any, the unit is done, and its reply is in the files already.
 
 
 class Record(Struct, frozen=True):
@@ -156,14 +158,15 @@ def _finish_open_attempt(case: _Case) -> Step | None:
     if attempt.reply:
         return Apply(attempt, history.decision)
     # It was paused. It goes on, unless the brief or a person has since asked for something else.
-    request = attempt.started.request
-    if attempt.origin == "plan":
-        is_current = request == facts.request
-    else:
-        is_current = request == with_overrides(facts.request, request.model, request.max_tokens)
-    is_overtaken = case.approved or history.decision or facts.skip or facts.fault
-    if is_current and not is_overtaken:
-        return Send(attempt.origin, request, resumes=attempt)
+    request, today = attempt.started.request, facts.request
+    if attempt.origin != "plan":
+        today = with_overrides(today, request.model, request.max_tokens)
+    is_another_approved = case.approved and not (
+        case.approved.rework and case.approved.rework == attempt.started.rework
+    )
+    is_overtaken = is_another_approved or history.decision or facts.skip or facts.fault
+    if facts.today.is_same_request(attempt, today) and not is_overtaken:
+        return Stay() if facts.stale_source else Send(attempt.origin, request, resumes=attempt)
     return Record(ev.Dropped(), final=False)
 
 
@@ -179,6 +182,8 @@ def _carry_out_decision(case: _Case) -> Step | None:
 def _make_approved_attempt(case: _Case) -> Step | None:
     if case.approved is None:
         return None
+    if case.facts.stale_source:
+        return Stay()
     return approved_send(case.history, case.facts, case.approved)
 
 
@@ -191,7 +196,7 @@ def _leave_skipped(case: _Case) -> Step | None:
 
 def _judge_held_reply_again(case: _Case) -> Step | None:
     history = case.history
-    if history.hold == "approval" and history.current and _has_new_judging(history.current, case.facts):
+    if history.hold == "approval" and history.current and case.facts.today.has_new_judging(history.current):
         return Apply(history.current)
     return None
 
@@ -200,17 +205,21 @@ def _leave_finished(case: _Case) -> Step | None:
     history, facts = case.history, case.facts
     if history.state not in ("done", "held"):
         return None
-    if facts.stale and (case.mode.redo_stale or facts.owes_verify):
+    if facts.stale and (case.mode.redo_stale or facts.owed):
         return None
-    if facts.owes_verify and history.current:
-        return Apply(history.current, only_verifies=True)
+    if facts.owed and history.current:
+        return Apply(history.current, owed=facts.owed)
     return Stay()
 
 
 def _skip(case: _Case) -> Step | None:
     if case.facts.skip:
-        return Record(ev.Skipped(case.facts.skip))
+        return Record(case.facts.skip)
     return None
+
+
+def _wait_for_renewal(case: _Case) -> Step | None:
+    return Stay() if case.facts.stale_source else None
 
 
 def _report_bad_input(case: _Case) -> Step | None:
@@ -238,7 +247,7 @@ def _send_unless_forbidden(case: _Case) -> Step | None:
 
 def _judge_failed_reply_again(case: _Case) -> Step | None:
     kept = case.history.last_valid
-    if kept and kept.latest_fault and kept.latest_fault.kind in _JUDGED and _has_new_judging(kept, case.facts):
+    if kept and kept.latest_fault and kept.latest_fault.kind in _JUDGED and case.facts.today.has_new_judging(kept):
         return Apply(kept)
     return None
 
@@ -268,6 +277,7 @@ _RULES: tuple[Callable[[_Case], Step | None], ...] = (
     _judge_held_reply_again,
     _leave_finished,
     _skip,
+    _wait_for_renewal,
     _report_bad_input,
     _run_check,
     _send_unless_forbidden,
@@ -287,7 +297,7 @@ def blocking_attempt(history: UnitHistory, facts: Facts, request: ev.Fingerprint
         was_told_more = attempt.started.note is not None
         if was_told_more or not facts.today.is_same_brief(attempt, request):
             continue
-        if attempt.lifted_by == "change" and facts.today.has_same_inputs(attempt):
+        if attempt.lifted_by == "change" and not facts.today.differs(attempt, SHOWS):
             return attempt
         latest = attempt
     if latest and latest.lifted_by == "resend":
@@ -297,17 +307,17 @@ def blocking_attempt(history: UnitHistory, facts: Facts, request: ev.Fingerprint
 
 def approved_send(history: UnitHistory, facts: Facts, approved: ApprovedAttempt) -> Send:
     request = with_overrides(facts.request, approved.model, approved.max_tokens)
-    if approved.origin != "revision":
+    if approved.origin not in _REVISIONS:
         return Send(approved.origin, request, _conversation_to_continue(history, facts), approved=approved)
     revised = history.current if approved.waives else to_revise(history)
     assert revised
     earlier = revised.started.request
     if facts.today.is_same_question(revised):  # what an experiment or a fallback changed got this far, so it stays
         request = with_overrides(request, earlier.model, earlier.max_tokens)
-    may_go_on = earlier.asked == request.asked and revised.number not in facts.today.outdated
+    may_go_on = not facts.today.differs(revised, ASKS) and revised.number not in facts.today.outdated
     continues = revised.number if may_go_on else None
     about = None if approved.waives else revised
-    return Send("revision", request, continues, about, approved)
+    return Send(approved.origin, request, continues, about, approved)
 
 
 def to_revise(history: UnitHistory) -> Attempt | None:
@@ -349,7 +359,7 @@ def _after_fault(case: _Case, attempt: Attempt, failure: Fault) -> Step:
 def _leaves_unit_as_it_was(history: UnitHistory, failed: Attempt, failure: Fault) -> bool:
     if failed.origin == "trial":
         return True
-    if failed.started.origin == "revision" and history.state in ("done", "held") and history.current is not failed:
+    if failed.origin in _REVISIONS and history.state in ("done", "held") and history.current is not failed:
         return True  # the earlier work still stands
     # An approved attempt that got no reply says nothing about the halt that it was meant to test.
     return failed.started.approval is not None and failure.kind in _UNANSWERED and history.state == "halted"
@@ -370,8 +380,6 @@ def _next_fallback_step(case: _Case, failed: Attempt) -> Send | Supply | None:
         earlier = failed.started.request
         kept_limit = None if failed.started.step is None else earlier.max_tokens
         request = with_overrides(facts.request, step.model or earlier.model, step.max_tokens or kept_limit)
-        if step.reask and failed.latest_fault and failed.latest_fault.kind == "rejected":
-            continue  # a reviewer is never asked again about the same work; `rework.py` sends these to the authors
         if step.reask:
             about = failed if failed.lifted_by == "change" else None
             return Send("fallback", request, failed.number, about, fallback_step=number)
@@ -382,7 +390,7 @@ def _next_fallback_step(case: _Case, failed: Attempt) -> Send | Supply | None:
 
 def _may_fall_back(failed: Attempt, facts: Facts) -> bool:
     failure = failed.latest_fault
-    if failure is None or failure.kind not in facts.fallback_when:
+    if failure is None or failure.kind not in facts.fallback_when or facts.stale_source:
         return False
     if failed.origin not in ("plan", "fallback") or failed.decided:  # a person asked for one attempt, and no more
         return False
@@ -413,17 +421,12 @@ def _conversation_to_continue(history: UnitHistory, facts: Facts) -> int | None:
     for attempt in reversed(history.attempts[first:]):
         earlier = attempt.started.request
         # A revision's turns answer what it was told, but a coding agent's change stands by itself.
-        is_side_branch = attempt.started.origin == "revision" and not (attempt.started.waives or attempt.started.agent)
+        is_side_branch = attempt.origin in _REVISIONS and not (attempt.started.waives or attempt.started.agent)
         if earlier.model is None or is_side_branch:
             continue
         # New files call for a new conversation, unless the old one only broke off.
-        inputs_still_do = facts.today.has_same_inputs(attempt) or attempt.lifted_by != "change"
-        if earlier.asked == facts.request.asked and inputs_still_do:
+        inputs_still_do = not facts.today.differs(attempt, SHOWS) or attempt.lifted_by != "change"
+        if not facts.today.differs(attempt, ASKS) and inputs_still_do:
             return attempt.number
         return None
     return None
-
-
-def _has_new_judging(attempt: Attempt, facts: Facts) -> bool:
-    has_new_row = attempt.judged_item is not None and attempt.judged_item != facts.item
-    return (attempt.judging != facts.judging or has_new_row) and facts.today.is_same_question(attempt)

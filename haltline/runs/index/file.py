@@ -15,7 +15,7 @@ from haltline.protocol.errors import StorageError
 from haltline.runs.storage import integrity
 from haltline.runs.storage.ledger import HOME
 
-_VERSION = 1  # raise it when the tables, or what the fold makes of an event, change. Older files are then rebuilt
+_VERSION = 2  # raise it when the tables, or what the fold makes of an event, change. Older files are then rebuilt
 _SETTINGS = "PRAGMA synchronous=NORMAL; PRAGMA cache_size=-8000;"
 _SCHEMA = f"""
 BEGIN;

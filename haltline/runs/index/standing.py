@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 from msgspec import Struct, structs
 
+from haltline.protocol.events import Origin
 from haltline.protocol.ids import UnitId
+from haltline.runs import upgrade
 from haltline.runs.history import RecordedState, UnitHistory
 
-ROW_DIGITS = 16  # of a row's name, that a unit's basis keeps
+_A_PERSONS_WORD = "person"
 
 
 class Standing(Struct, frozen=True, array_like=True, gc=False):
@@ -20,8 +22,9 @@ class Standing(Struct, frozen=True, array_like=True, gc=False):
     is_unfinished: bool = False
     has_work: bool = False
     was_reopened: bool = False  # it has not stayed as it first settled, so a later stage may have seen something else
-    by_fallback: bool = False
-    rests_on: str | None = None  # `common` of its basis, if it is done or held with nothing else to say of it
+    origin: Origin | None = None  # of the attempt by which it has passed
+    rests_on: str | None = None  # what it shares with its brief's other rows, if there is nothing else to say of it
+    lacks_manifest: bool = False
     is_listed: bool = False  # it is among its brief's rows, as they were last recorded
     has_its_row: bool = False  # and that row is the one that its work was made from
 
@@ -29,12 +32,25 @@ class Standing(Struct, frozen=True, array_like=True, gc=False):
     def is_settled(self) -> bool:
         return self.state in ("done", "skipped")
 
-    def is_made_from(self, common: str | None) -> bool:
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ("done", "held", "skipped") and not self.batch
+
+    def is_skipped_on(self, links: str | None) -> bool:
+        return self.state == "skipped" and self.rests_on is not None and self.rests_on in (links, _A_PERSONS_WORD)
+
+    def is_made_from(self, shared: str | None) -> bool:
         """Whether its work rests on this, and on its row as that is now."""
-        return common is not None and self.rests_on == common and self.has_its_row
+        return shared is not None and self.rests_on == shared and self.has_its_row
 
     def after_restart(self) -> "Standing":
-        return Standing(self.brief, batch=self.batch, has_work=self.has_work, is_listed=self.is_listed)
+        return Standing(
+            self.brief,
+            batch=self.batch,
+            has_work=self.has_work,
+            lacks_manifest=self.lacks_manifest,
+            is_listed=self.is_listed,
+        )
 
 
 class Entry(NamedTuple):
@@ -44,7 +60,7 @@ class Entry(NamedTuple):
 
     def against(self, listed_row: str | None) -> "Entry":
         """Given the name of the unit's row among those that were last recorded, if it is there."""
-        has_its_row = listed_row is not None and listed_row[:ROW_DIGITS] == self.row
+        has_its_row = listed_row is not None and self.row is not None and listed_row.startswith(self.row)
         standing = structs.replace(self.standing, is_listed=listed_row is not None, has_its_row=has_its_row)
         return Entry(standing, self.row, self.request_key)
 
@@ -53,7 +69,10 @@ def entry_of(unit_id: str, history: UnitHistory) -> Entry:
     """As if it were not listed."""
     sent = history.attempts[-1].requests[-1].sent if history.is_in_a_batch else None
     current, failure = history.current, history.fault
-    basis = history.basis if _has_plainly_passed(history) else None
+    basis = current.basis if current and _has_plainly_passed(history) else {}
+    rests_on = basis.get("shared")
+    if history.skip:
+        rests_on = _A_PERSONS_WORD if history.skip.by_person else history.skip.rests_on
     standing = Standing(
         UnitId.parse(unit_id).brief,
         history.state,
@@ -64,10 +83,11 @@ def entry_of(unit_id: str, history: UnitHistory) -> Entry:
         is_unfinished=history.is_unfinished,
         has_work=history.has_work,
         was_reopened=history.times_settled > history.is_settled,
-        by_fallback=history.state == "done" and current is not None and current.origin == "fallback",
-        rests_on=basis.common if basis else None,
+        origin=current.origin if current and (history.state == "done" or history.hold == "approval") else None,
+        rests_on=rests_on,
+        lacks_manifest=upgrade.is_due(history),
     )
-    return Entry(standing, basis.row if basis else None, sent.request_key if sent else None)
+    return Entry(standing, basis.get("row") if "shared" in basis else None, sent.request_key if sent else None)
 
 
 def _has_plainly_passed(history: UnitHistory) -> bool:

@@ -86,6 +86,6 @@ class ContentRows:
 
     @cached_property
     def _has_text_keys(self) -> bool:
-        """A ledger that began in format 1 goes on with hex digits, so that no content is stored under two keys."""
+        """A ledger whose keys are hex digits goes on with those, so that no content is stored under two keys."""
         declared = self.db.execute("SELECT type FROM pragma_table_info('contents') WHERE name = 'digest'").fetchone()
         return bool(declared == ("TEXT",))

@@ -18,7 +18,7 @@ from haltline.runs.storage.closing_note import Verdict
 from haltline.runs.storage.integrity import READ_ERRORS, Damage, Mark
 from haltline.runs.storage.names import HOME, LEDGER, LOG, LOG_INDEX, MARK
 
-FORMAT = 2
+FORMAT = 3
 
 _CACHE = "PRAGMA cache_size=-12000"
 _SETTINGS = """
@@ -280,8 +280,8 @@ def require_format(db: sqlite3.Connection) -> None:
         )
 
 
-def upgrade(db: sqlite3.Connection) -> None:
-    """For a writer's first transaction. Format 2 only adds to format 1, so no record has to change."""
+def stamp_format(db: sqlite3.Connection) -> None:
+    """A writer's first transaction does this, so that no older release reads the rows that follow."""
     if db.execute("PRAGMA user_version").fetchone() != (FORMAT,):
         db.execute(f"PRAGMA user_version = {FORMAT}")
 

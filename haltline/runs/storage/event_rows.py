@@ -6,18 +6,16 @@ against it: a blob that holds the sample's number, and then what differs from th
 """
 
 import sqlite3
-import sys
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from struct import Struct
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import force_setattr
 
 from haltline.protocol import events as ev
+from haltline.runs import upgrade
 from haltline.runs.storage import integrity, packing
 from haltline.runs.storage.integrity import COLUMNS, PACKED, Damage, Row
 
@@ -92,7 +90,7 @@ class RowReader:
 
     def events(self, row: Row) -> list[ev.Event]:
         try:
-            events: list[ev.Event] = _decode_lines(self.lines(row))
+            events = _decoded(self.lines(row))
         except (msgspec.DecodeError, UnicodeDecodeError, zlib.error) as error:
             raise Damage(f"record {row[0]}: {error}") from None
         if not events:
@@ -102,7 +100,7 @@ class RowReader:
     def records(self, rows: Iterable[Row]) -> Iterator[tuple[int, ev.Record]]:
         for row in rows:
             for event in self.events(row):
-                yield row[0], (row[2], row[3], _shared(event))
+                yield row[0], (row[2], row[3], event)
 
     def lines(self, row: Row) -> bytes:
         body = row[5]
@@ -124,6 +122,13 @@ class RowReader:
         return self._samples[seq]
 
 
+def _decoded(lines: bytes) -> list[ev.Event]:
+    try:
+        return _decode_lines(lines)
+    except msgspec.ValidationError:
+        return upgrade.decode(lines)
+
+
 def _groups(events: Iterable[Appended]) -> list[list[Appended]]:
     """A tagged event has a row to itself, which is found by its tag."""
     groups: list[list[Appended]] = []
@@ -136,32 +141,6 @@ def _groups(events: Iterable[Appended]) -> list[list[Appended]]:
             groups.append([event])
         before = columns
     return groups
-
-
-def _shared(event: ev.Event) -> ev.Event:
-    """What is the same for every unit of a brief is kept in memory once."""
-    if type(event) is ev.Started:
-        _intern(event.request, "inputs", "limits", "model")
-        _intern(event.basis, "upstream", "context")
-        _intern(event, "role")
-        if event.terms:
-            force_setattr(event, "terms", _one_of(event.terms))
-        force_setattr(event, "prompt", (*map(sys.intern, event.prompt[:-1]), *event.prompt[-1:]))
-    elif type(event) is ev.Received:
-        _intern(event, "finish_reason")
-    return event
-
-
-@lru_cache(maxsize=256)
-def _one_of(terms: ev.Terms) -> ev.Terms:
-    """The first that was equal to it."""
-    return terms
-
-
-def _intern(struct: msgspec.Struct, *fields: str) -> None:
-    for field in fields:
-        if value := getattr(struct, field):
-            force_setattr(struct, field, sys.intern(value))
 
 
 def _tag(event: ev.Event) -> str | None:

@@ -2,8 +2,8 @@
 
 A row of events ends with its checksum: as the last field if it is text, and as four bytes if it is packed. A content's
 is its digest or, if it is sealed or packed, the number in its `sealed` column. What is missing from the end of a ledger
-leaves no trace inside it, so a `Mark` beside it says how far it had come. Release 1.0.0 wrote none of these, and what
-has none is taken as it is.
+leaves no trace inside it, so a `Mark` beside it says how far it had come. The first rows of a ledger may have none
+of these, and are then taken as they are.
 """
 
 import sqlite3
@@ -19,7 +19,7 @@ BLOB_ENDING_SIZE = 4
 _FIELD = b',"crc":"'
 _ENDING = _FIELD + b'%08x"}'
 _ENDING_SIZE = len(_ENDING % 0)
-_SEALED_BY_1_0 = 1
+_SEALED_UNSIGNED = 1
 _time_as_bytes = Struct("<d").pack
 _SIGNS_OF_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_TOOBIG)
 
@@ -80,7 +80,7 @@ def is_signed(body: bytes) -> bool:
 
 
 def require_signed(row: Row) -> None:
-    """For a row that cannot be from release 1.0.0. Damage to its ending would make it pass for one."""
+    """Damage to a row's ending would make it pass for one that never had a checksum."""
     if not is_signed(row[5]):
         raise Damage(f"record {row[0]} has lost its checksum")
 
@@ -96,7 +96,7 @@ def check_event(row: Row) -> int:
     elif body.startswith(_FIELD, -_ENDING_SIZE):
         checksum = _checksum(plan, unit, at, tag, body[:-_ENDING_SIZE])
         is_sound = body.endswith(_ENDING % checksum)
-    else:  # from release 1.0.0
+    else:
         checksum = _checksum(plan, unit, at, tag, body)
         is_sound = body.startswith(b"{")
     if not is_sound:
@@ -122,7 +122,7 @@ def check_content(name: str, sealed: Any, data: Any) -> None:
         is_sound = False
     elif is_packed(sealed):
         is_sound = sealed == pack_number(name, data)
-    elif sealed == _SEALED_BY_1_0:
+    elif sealed == _SEALED_UNSIGNED:
         is_sound = True
     elif sealed:
         is_sound = sealed == seal_number(data, True)
@@ -143,15 +143,15 @@ def check_length(db: sqlite3.Connection, mark: Mark) -> None:
 
 def checked_events(db: sqlite3.Connection, mark: Mark) -> Iterator[tuple[Row, int]]:
     """Every row of every plan, each with the sum of the checksums so far."""
-    total, is_past_1_0 = 0, False
+    total, has_met_a_checksum = 0, False
     for number, row in enumerate(db.execute(f"SELECT {COLUMNS} FROM events ORDER BY seq"), 1):
         if row[0] != number:
             raise Damage(f"record {number} is missing")
         total += check_event(row)
-        if is_past_1_0:
+        if has_met_a_checksum:
             require_signed(row)
         else:
-            is_past_1_0 = is_signed(row[5])
+            has_met_a_checksum = is_signed(row[5])
         if number == mark.rows and total != mark.total:
             raise Damage("its events are not those that were written here, so it was changed or replaced")
         yield row, total

@@ -191,7 +191,7 @@ class Ledger:
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             if not self._has_written:
-                custody.upgrade(self._db)
+                custody.stamp_format(self._db)
             self._content_rows.write(self._contents)
             rows, total = maker.rows(self._events, integrity.last_seq(self._db))
             self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
@@ -263,7 +263,7 @@ class Ledger:
     def folding(self) -> Iterator[None]:
         """Events that make no sense are a bug only if the ledger is known to be sound.
 
-        It is not if some are from 1.0.0, and so have no checksum, or if a damaged index may have hidden some.
+        It is not if some have no checksum, or if a damaged index may have hidden some.
         """
         try:
             yield

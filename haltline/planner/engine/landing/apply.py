@@ -29,6 +29,7 @@ from haltline.planner.rules.step import Apply
 from haltline.planner.rules.tests import unasked_tests
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Faulted
+from haltline.protocol.manifest import Manifest
 from haltline.protocol.reply.judge import Reply
 from haltline.protocol.results import Event
 from haltline.runs import diffs
@@ -43,6 +44,7 @@ _VIA: dict[ev.Origin, ev.Via] = {
     "plan": "model",
     "experiment": "experiment",
     "revision": "revision",
+    "rework": "rework",
     "fallback": "fallback",
 }
 
@@ -54,7 +56,7 @@ async def apply(engine: Engine, unit_id: str, inputs: UnitInputs, step: Apply) -
         await _judge_and_land(engine, unit_id, inputs, step)
     except Faulted as error:
         failure = recorder.redacted_fault(error.fault)
-        recorder.record(unit_id, ev.Failed(step.attempt.number, failure, inputs.facts.judging, inputs.facts.item))
+        recorder.record(unit_id, ev.Failed(step.attempt.number, failure, _basis(inputs, step)))
         return False
     return True
 
@@ -64,7 +66,7 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
     unit, keys, attempt = inputs.unit, inputs.unit.brief.keys, step.attempt
     assert attempt.reply
     reply = recorder.contents.verbatim_value(attempt.reply, Reply)
-    if step.only_verifies:
+    if step.owed:
         await _check_done_work(engine, inputs, step, reply)
         return
     judged = assess_reply(unit, attempt, reply, recorder.contents)
@@ -81,27 +83,33 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
         recorder.record(unit_id, ev.Dropped())
     elif keys.approve and not step.decision:
         workspace.writer.check(judged.changes)
-        recorder.record(unit_id, ev.Held(attempt.number, "approval", inputs.facts.judging))
+        recorder.record(unit_id, ev.Held(attempt.number, "approval", _basis(inputs, step)))
     elif not unit.allowed and not keys.verify:
-        recorder.record(unit_id, _done(recorder.state.of(unit_id), inputs, step, (), commit=False))
+        recorder.record(unit_id, _done(recorder.state.of(unit_id), inputs, step, (), (), commit=False))
     else:
         await _land_and_close(engine, inputs, step, reply)
 
 
 async def _check_done_work(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> None:
+    """Only the means of judging that have changed are used again. A person's word overrules all but `verify`."""
     unit, recorder, attempt = inputs.unit, engine.recorder, step.attempt
-    if unit.brief.keys.quoted:
-        judged = attempt.judged or ev.Judged(attempt.number)
+    history, judged = recorder.state.of(unit.id), attempt.judged or ev.Judged(attempt.number)
+    assert history.done
+    if "quoted" in step.owed:
         grounding = await _record_with_quotes(recorder, unit.id, inputs, attempt, reply, judged)
         grounding.require()
-    if unit.brief.keys.verify:
+    if step.owed & {"confidence", "allow_no_change"} and history.done.via != "human":
+        require_work(unit, reply, judged, is_redo=bool(history.done.changes))
+    if step.owed & {"verify", "item.verified"} and unit.brief.keys.verify:
         await _land_and_close(engine, inputs, step, reply)
+    else:
+        recorder.record(unit.id, structs.replace(history.done, basis=_basis(inputs, step), written=()))
 
 
 async def _record_with_quotes(
     recorder: Recorder, unit_id: str, inputs: UnitInputs, attempt: Attempt, reply: Reply, judged: ev.Judged
 ) -> Grounding:
-    grounding = await look_for_quotes(inputs, attempt, reply.result, recorder.contents)
+    grounding = await look_for_quotes(inputs.material, attempt, reply.result, recorder.contents)
     judged = structs.replace(judged, quotes=grounding.quotes, nearest=grounding.nearest)
     if judged != attempt.judged:
         recorder.record(unit_id, judged)
@@ -202,7 +210,7 @@ def _holds(engine: Engine, inputs: UnitInputs, step: Apply, verdict: Verdict) ->
     recorder, unit = engine.recorder, inputs.unit
     _record_run(recorder, unit, step.attempt, verdict.with_old_tests, "  # with the tests as they were")
     tests = tuple(map(recorder.redacted, verdict.tests))
-    recorder.record(unit.id, ev.Held(step.attempt.number, "approval", inputs.facts.judging, tests))
+    recorder.record(unit.id, ev.Held(step.attempt.number, "approval", _basis(inputs, step), tests))
     return True
 
 
@@ -254,12 +262,13 @@ async def _close(engine: Engine, inputs: UnitInputs, step: Apply, already_there:
     recorder, workspace, unit = engine.recorder, engine.workspace, inputs.unit
     history = recorder.state.of(unit.id)
     earlier = tuple(_by_hand(engine, inputs, step.attempt) if step.attempt.origin == "human" else already_there)
+    own_part = diffs.combined(earlier, written)
     standing = history.standing_work
     if standing and history.attempts[standing.attempt].origin != "human":  # `undo` never takes back a person's edit
         earlier = diffs.combined(standing.changes, earlier)
     changes = diffs.combined(earlier, written)
-    commit = bool(changes) and (workspace.commits or (step.only_verifies and history.owes_commit))
-    recorder.record(unit.id, _done(history, inputs, step, changes, commit=commit))
+    commit = bool(changes) and (workspace.commits or (bool(step.owed) and history.owes_commit))
+    recorder.record(unit.id, _done(history, inputs, step, changes, own_part, commit=commit))
     await recorder.durable()
     await commit_if_owed(engine, unit.id)
     if unit.brief.agent and installed.discard(workspace.files.root, engine.plan.name, unit.id):
@@ -271,7 +280,7 @@ def _by_hand(engine: Engine, inputs: UnitInputs, attempt: Attempt) -> list[ev.Ch
     recorder, files = engine.recorder, engine.workspace.files
     if not any(each.requests for each in recorder.state.of(inputs.unit.id).live_attempts):
         return []
-    seen, now = attempt.started.seen or {}, inputs.own
+    seen, now = attempt.started.seen or {}, inputs.material.own
     changes = []
     for path in sorted(seen.keys() | now.texts.keys()):
         is_no_longer_shown = path not in now.texts and files.may_exist(path)  # which is no deletion
@@ -282,11 +291,11 @@ def _by_hand(engine: Engine, inputs: UnitInputs, attempt: Attempt) -> list[ev.Ch
 
 
 def _done(
-    history: UnitHistory, inputs: UnitInputs, step: Apply, changes: tuple[ev.Change, ...], *, commit: bool
+    history: UnitHistory, inputs: UnitInputs, step: Apply, changes: Changes, own_part: Changes, *, commit: bool
 ) -> ev.Done:
-    started, now = step.attempt.started, inputs.facts.request
+    started = step.attempt.started
     via: ev.Via
-    if step.only_verifies and history.done:
+    if step.owed and history.done:
         via = history.done.via
     elif step.decision or started.waives:
         via = "human"
@@ -294,10 +303,10 @@ def _done(
         via = "check"
     else:
         via = _VIA[started.origin]
-    # A reply to the request as it would be sent today rests on today's basis, whatever else has changed meanwhile.
-    if step.only_verifies or (started.request.asked, started.request.inputs) == (now.asked, now.inputs):
-        basis = inputs.basis
-    else:
-        # It was today's row that `verify` saw. Nothing about such a mixture is sure without a closer look.
-        basis = structs.replace(started.basis, item=inputs.basis.item, common=None, row=None)
-    return ev.Done(step.attempt.number, via, changes, commit, None if basis == started.basis else basis)
+    return ev.Done(step.attempt.number, via, changes, commit, _basis(inputs, step), own_part if history.done else None)
+
+
+def _basis(inputs: UnitInputs, step: Apply) -> Manifest | None:
+    """None stands for the manifest of the attempt's own request."""
+    basis = inputs.facts.request.manifest if step.owed else inputs.facts.today.basis_for(step.attempt)
+    return None if basis == step.attempt.started.request.manifest else basis

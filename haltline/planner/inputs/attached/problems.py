@@ -8,7 +8,7 @@ from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
 from haltline.planner.inputs.attached.gathering import piece_path
 from haltline.planner.inputs.catalog import Catalog
-from haltline.planner.inputs.facts import NOTHING_TO_QUOTE, Inputs
+from haltline.planner.inputs.showing import NOTHING_TO_QUOTE, Showing
 from haltline.protocol.results import Problem
 
 
@@ -23,7 +23,7 @@ def document_problems(catalog: Catalog, *, sends: bool, is_sound: bool) -> Itera
         differ = brief.split or brief.names_context_by_item
         if missing := _missing_extra(brief, _pending(catalog, brief) if differ else islice(listing.units, 1)):
             yield brief.at("for_each" if brief.split else "context_files").problem(*missing, warning=not sends)
-        elif keys.quoted and is_sound and (why := _nothing_to_quote(Inputs(catalog), listing.units)):
+        elif keys.quoted and is_sound and (why := _nothing_to_quote(Showing(catalog), listing.units)):
             yield brief.at("quoted").problem(why, "show the unit a text to quote from, or take quoted out")
 
 
@@ -45,11 +45,11 @@ def _missing_extra(brief: Brief, units: Iterable[Unit]) -> tuple[str, str] | Non
     return None
 
 
-def _nothing_to_quote(inputs: Inputs, units: Iterable[Unit]) -> str | None:
+def _nothing_to_quote(showing: Showing, units: Iterable[Unit]) -> str | None:
     """It stops at the first unit that has text, so that a sound brief's files are not all read before a run."""
     why = None
     for unit in units:
-        fault = inputs.of(unit).facts.fault
+        fault = showing.material(unit).fault
         if fault is None:
             return None
         if fault.cause == NOTHING_TO_QUOTE:

@@ -110,7 +110,7 @@ class Adviser:
             yield self._say("inspect", "", causes[0].first[0] if halted == 1 else None)
         if halted > 1 or whole.other_tickets:
             yield self._say("review", "")
-        has_work_left = whole.owing_verify or whole.counts["pending"]
+        has_work_left = whole.owing or whole.counts["pending"]
         lifts = {halts.lifted_by for halts in causes}
         if "resend" in lifts:
             yield self._say("resend", "")
@@ -123,7 +123,10 @@ class Adviser:
 
     def for_unit(self, unit_id: str, history: UnitHistory, around: Circumstances) -> Iterator[Suggestion]:
         facts = around.facts
-        if history.fault:
+        if history.fault and facts and facts.stale_source:
+            yield self._say("run", f"Renew {facts.stale_source}, which is stale, and go on")
+            yield self._skip(unit_id)
+        elif history.fault:
             first = self.for_group(unit_id, history, around)
             if first:
                 yield first
@@ -140,13 +143,19 @@ class Adviser:
             if history.open_ticket:
                 yield self._say("accept", "Keep the predefined answer", unit_id)
                 yield self._say("redo", "Ask again", unit_id)
-            elif facts and facts.owes_verify:
-                yield self._say("resume", "Check it again, which costs no request")
+            elif facts and facts.owed:
+                yield self._say("resume", "Judge it again, which costs no request")
             elif facts and facts.stale:
                 yield self._say("run", "Redo it, since it is stale")
         elif history.skip:
             if history.skip.by_person:
                 yield self._say("redo", "Take it up again", unit_id)
+            elif facts and facts.stale_source:
+                yield self._say("run", f"Renew {facts.stale_source}, and look at the skip again")
+            elif facts and not facts.skip:
+                yield self._say("resume", "Go on, since the reason for its skip has gone")
+        elif facts and facts.stale_source:
+            yield self._say("run", f"Renew {facts.stale_source}, and go on")
         else:
             yield self._say("resume", "Go on")
 

@@ -1,7 +1,7 @@
 """`quoted`: which texts of a result must stand in the unit's item or files, and whether they do."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from haltline.briefs.expand import Unit, text_of
@@ -13,11 +13,9 @@ from haltline.protocol import events as ev
 from haltline.protocol import redact, strict_json
 from haltline.protocol.faults import Fault, Faulted, fault
 from haltline.protocol.messages import Source
-from haltline.protocol.reply.judge import Reply
 from haltline.protocol.secrets import Secrets
 from haltline.protocol.wording import many
 from haltline.runs.attempt import Attempt
-from haltline.runs.history import UnitHistory
 
 _ABSENT = object()
 _OTHERS_NAMED = 5
@@ -59,13 +57,10 @@ def binds(attempt: Attempt) -> bool:
     return bool(attempt.requests or attempt.started.agent) and not attempt.quotes_overruled
 
 
-def owes_check(brief: Brief, history: UnitHistory, sealed_reply: Callable[[str], Reply]) -> bool:
-    """Whether a done unit has a quote that was never looked for, since `quoted` came later."""
-    attempt = history.current
-    if not (brief.keys.quoted and history.state == "done" and attempt and attempt.reply and binds(attempt)):
-        return False
+def are_all_found(brief: Brief, attempt: Attempt, result: Any) -> bool:
+    """This tells whether the attempt's record has every quote that the brief asks for now."""
     found = {quote.pointer for quote in attempt.judged.quotes} if attempt.judged else set()
-    return not _claims(brief, sealed_reply(attempt.reply).result).keys() <= found
+    return not binds(attempt) or _claims(brief, result).keys() <= found
 
 
 def ground(brief: Brief, result: Any, sources: Sequence[Source], secrets: Secrets) -> Grounding:

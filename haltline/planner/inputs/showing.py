@@ -1,0 +1,242 @@
+"""This gathers what a unit would be shown now, and the manifest that this comes to."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import msgspec
+
+from haltline.briefs.expand import Unit
+from haltline.briefs.plan import Brief
+from haltline.planner.inputs import prompt
+from haltline.planner.inputs.attached.forms import NO_FORM, Form
+from haltline.planner.inputs.attached.gathering import PIECE_ENTRIES, Attached, Attacher, piece_path, whole_files
+from haltline.planner.inputs.browsed import Browsed
+from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.files import NOTHING, Delivery, Shown, allowed_files, check_size, context_files
+from haltline.planner.inputs.manifest import BriefManifest
+from haltline.planner.inputs.upstream import Upstream
+from haltline.planner.rules.quoting.quotes import nothing_to_compare
+from haltline.protocol import limits
+from haltline.protocol.dialects.media import takes_pdfs
+from haltline.protocol.digest import digest, digest_of
+from haltline.protocol.faults import Fault, Faulted
+from haltline.protocol.messages import Source
+from haltline.protocol.secrets import Secrets
+from haltline.protocol.texts import as_shown
+
+# The units of a brief share one reading of its context files. haltline knows when it has changed a file itself, but
+# nothing tells it of a person's edit, so a reading also lasts no longer than this many seconds.
+_FRESH_FOR = 1.0
+
+NOTHING_TO_QUOTE = "nothing_to_quote"  # the cause of a fault
+
+
+@dataclass(slots=True)
+class Material:
+    """This is all that one unit's request is put together from."""
+
+    unit: Unit
+    upstream: Upstream
+    manifest: dict[str, str]
+    own: Shown  # its allowed files
+    context: Shown
+    task: str = ""  # with the lines that say what the unit may touch
+    attached: Attached | None = None  # its documents and its piece
+    size: int = 0  # of its other text
+    fault: Fault | None = None  # why the request cannot be put together
+
+    @property
+    def context_map(self) -> bytes:
+        """The manifest's part `context` names this."""
+        if self.attached is None:
+            return self.context.digest_map
+        return msgspec.json.encode(self.context.digests | self.attached.digests, order="sorted")
+
+    def form(self, model: str) -> Form:
+        """This raises Faulted if the model cannot be sent the unit's documents."""
+        return self.attached.form(model, self.size) if self.attached else NO_FORM
+
+    def sources(self) -> list[Source]:
+        """This returns the text of its files as they are shown, and of the PDFs that go as parts."""
+        texts = self.context.texts | self.own.texts
+        found = [Source(path, as_shown(text), first_line=1) for path, text in texts.items()]
+        return found + self.attached.sources() if self.attached else found
+
+
+class _Reading(NamedTuple):
+    patterns: tuple[str, ...]
+    files_version: int
+    at: float
+    shown: Shown
+
+
+class Showing:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.manifests = {name: BriefManifest(catalog.plan, brief) for name, brief in catalog.plan.briefs.items()}
+        self._attacher = Attacher(catalog.plan, catalog.files)
+        self._contexts: dict[str, _Reading] = {}
+
+    def material(self, unit: Unit, ready: Attached | None = None) -> Material:
+        """`ready` is the answer of `attaching`, if a thread has worked that out."""
+        brief, upstream = unit.brief, self.catalog.upstream_of(unit)
+        found = Material(unit, upstream, self.manifests[brief.id].of(unit, upstream), NOTHING, NOTHING)
+        is_unknown = brief.for_each is not None and unit.id == brief.id
+        task = (brief.keys.task or "") if is_unknown else upstream.task_of(unit)
+        form = NO_FORM
+        try:
+            if self._has_files_to_show(brief, upstream):
+                form = self._gather(found, task, ready)
+        except Faulted as error:
+            found.fault = error.fault
+        self._add_files_to_manifest(found, form)
+        notes = [*found.context.notes, *found.own.notes]
+        if brief.agent and not is_unknown and (command := unit.command):
+            notes.append(prompt.verify_for_agent(command))
+        if own_files := brief.plan_files.below(unit.allowed) if unit.allowed else None:
+            notes.append(f"These belong to the plan, and are not allowed: {', '.join(own_files[: prompt.MOST_LISTED])}")
+        found.task = prompt.task(task, unit.allowed, unit.browsable, notes)
+        return found
+
+    def attaching(self, unit: Unit) -> Callable[[], Attached] | None:
+        """This returns the slow work on the unit's documents and its piece, which may be done in a thread."""
+        with suppress(Faulted):  # `material` meets the same fault, and reports it
+            if self._has_files_to_show(unit.brief, self.catalog.upstream_of(unit)):
+                paths = tuple(self.context(unit).documents)
+                if _has_attachments(unit, paths):
+                    return partial(self._attacher.attach, unit, paths)
+        return None
+
+    def browsed(self, unit: Unit) -> Browsed:
+        return Browsed(unit, self.catalog.state.of(unit.id), self.catalog.contents)
+
+    def context(self, unit: Unit) -> Shown:
+        if not unit.context:
+            return NOTHING
+        files = self.catalog.files
+        patterns = whole_files(unit)
+        last = self._contexts.get(unit.brief.id)
+        is_the_same = last and (last.patterns, last.files_version) == (patterns, files.version)
+        if last and is_the_same and time.monotonic() - last.at <= _FRESH_FOR:
+            return last.shown
+        shown = context_files(files, patterns, self.catalog.may_be_written, Delivery.of(unit.brief))
+        self._contexts[unit.brief.id] = _Reading(patterns, files.version, time.monotonic(), shown)
+        return shown
+
+    def shared(self, brief: Brief, context: Shown) -> str | None:
+        """This returns the manifest's part `shared`, if the brief's rows do share all but their items."""
+        if not brief.data_file or brief.names_context_by_item or context.documents:
+            return None
+        whole_needs = self.catalog.upstream(brief).digests.with_writes
+        return joined(self.manifests[brief.id].shared, whole_needs, context.digest)
+
+    def changed_context(self, unit: Unit, then: str) -> list[str]:
+        """This returns the context files that differ from those in the stored map `then`. It raises Faulted."""
+        context = self.context(unit)
+        documents, today = tuple(context.documents), context.digests
+        if _has_attachments(unit, documents):
+            today = today | self._attacher.digests(documents)
+        elif context.digest == then:
+            return []
+        earlier = self.stored_context(then)
+        changed = {path for path, _ in earlier.items() ^ today.items()} - PIECE_ENTRIES
+        if (piece_of := piece_path(unit)) and not self._attacher.has_same_piece(unit, earlier):
+            changed.add(piece_of)
+        return sorted(changed)
+
+    def stored_context(self, name: str) -> dict[str, str]:
+        return {} if name == NOTHING.digest else dict(self.catalog.contents.sealed_value(name))
+
+    def _gather(self, found: Material, task: str, ready: Attached | None) -> Form:
+        """This fills in the files as far as it gets, and returns how the documents go to the brief's own model."""
+        unit, upstream, secrets = found.unit, found.upstream, self.catalog.contents.secrets
+        brief, form = unit.brief, NO_FORM
+        upstream.require_usable()
+        if unit.allowed:
+            found.own = allowed_files(self.catalog.files, unit.allowed, Delivery.of(brief), brief.plan_files)
+        found.context = self.context(unit)
+        if _has_attachments(unit, paths := tuple(found.context.documents)):
+            found.attached = ready if ready and ready.paths == paths else self._attacher.attach(unit, paths)
+        found.size = _checked_size(task, found.own.size + found.context.size + (0 if brief.is_check else upstream.size))
+        if found.attached and brief.keys.model:
+            _require_read_only_piece(unit, found.own)
+            form = found.form(brief.keys.model)
+            if _makes_a_pdf_go_as_text(found.attached):
+                found.manifest["documents"] = "text"
+        if not brief.lists_files:
+            _require_no_credential(secrets, found.own.texts, found.context.texts)
+        if found.attached:
+            _require_no_credential(secrets, *({each.name: each.text} for each in found.attached.sources()))
+        may_yet_get_files = upstream.waits_for and found.context.notes  # What it needs may write them.
+        if brief.keys.quoted and not may_yet_get_files and (why := nothing_to_compare(unit, found.sources())):
+            raise Faulted("bad_input", NOTHING_TO_QUOTE, why)
+        return form
+
+    def _add_files_to_manifest(self, found: Material, form: Form) -> None:
+        unit, own, context, earlier = found.unit, found.own, found.context, found.upstream.digests.shown
+        read_only = digest(found.context_map) if found.attached else context.digest
+        exact = joined(own.digest, read_only, earlier)
+        if unit.brief.agent:  # It is not known which files it read, so a change to any of them counts.
+            shown = exact
+        elif unit.brief.lists_files:
+            # The stop rule goes by the names, which are all that is sent, and by what the model went on to read.
+            exact = joined(exact, "listed")
+            shown = digest_of("listed", own.names, context.names, sorted(unit.context), earlier)
+        else:
+            shown = joined(own.digest_as_seen(NOTHING), context.digest_as_seen(own), earlier)
+        if form.contents:
+            shown = digest_of(shown, form.digest)
+        found.manifest |= {"context": read_only, "shown": shown, "bytes": exact}
+        if not found.fault and (shared := self.shared(unit.brief, context)):
+            found.manifest["shared"] = shared
+
+    def _has_files_to_show(self, brief: Brief, upstream: Upstream) -> bool:
+        listing = self.catalog.listing(brief)
+        if listing.problems:
+            raise Faulted("bad_input", "items", listing.problems[0].message)
+        return listing.known and not upstream.skip
+
+
+@lru_cache(maxsize=256)
+def joined(*digests: str | None) -> str:
+    """Most units of a brief ask for the same answer, so it is cached."""
+    return digest_of(*digests)
+
+
+def _has_attachments(unit: Unit, documents: Sequence[str]) -> bool:
+    return bool(documents) or piece_path(unit) is not None
+
+
+def _require_read_only_piece(unit: Unit, own: Shown) -> None:
+    if (path := piece_path(unit)) and path in own.texts:
+        message = f"{path} is split, so it cannot be in allowed_files: a change to it would shift the other pieces"
+        raise Faulted("bad_input", "split", message)
+
+
+def _require_no_credential(secrets: Secrets, *shown: Mapping[str, str]) -> None:
+    for texts in shown:
+        for path, text in texts.items():
+            if name := secrets.held_by(text):
+                message = f"{path} holds the value of {name}, which no model is sent; take it out of that file"
+                raise Faulted("bad_input", "credential", message)
+
+
+def _makes_a_pdf_go_as_text(attached: Attached) -> bool:
+    brief = attached.brief
+    if brief.keys.documents != "text" or brief.agent:
+        return False
+    provider, _ = attached.plan.provider_of(brief.keys.model or "")
+    return takes_pdfs(provider) and any(excerpt.may_go_as_pdf for excerpt in attached.excerpts)
+
+
+def _checked_size(task: str, others: int) -> int:
+    size = len(task) if task.isascii() else len(task.encode(errors="replace"))
+    if size > limits.SHOWN_BYTES:
+        message = f"the task, with its item filled in, passes the limit of {limits.SHOWN_BYTES // limits.MB} MB"
+        raise Faulted("bad_input", "too_large", message)
+    check_size(size + others)
+    return size + others
