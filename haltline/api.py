@@ -146,11 +146,9 @@ async def aexperiment(
 ) -> Settled:
     """Make one attempt at each chosen halted unit, changing the model, the limit, or nothing."""
     from haltline.commands import approve
-    from haltline.commands.drafting.advice import after_decision
 
     async with _writing(plan, workspace, on_event, commit=commit, checks_all=False) as engine:
-        settled = await approve.experiment(engine, _selection(unit, kind, cause), reason, model, max_tokens, confirm)
-        return after_decision(engine.plan, settled)
+        return await approve.experiment(engine, _selection(unit, kind, cause), reason, model, max_tokens, confirm)
 
 
 async def arevise(
@@ -167,10 +165,9 @@ async def arevise(
 ) -> Settled:
     """Make one attempt that sees the unit's kept reply, what was wrong with it, and the note."""
     from haltline.commands import approve
-    from haltline.commands.drafting.advice import after_decision
 
     async with _writing(plan, workspace, on_event, commit=commit, checks_all=False) as engine:
-        return after_decision(engine.plan, await approve.revise(engine, _selection(unit, kind, cause), note, confirm))
+        return await approve.revise(engine, _selection(unit, kind, cause), note, confirm)
 
 
 async def aresolve(
@@ -190,7 +187,6 @@ async def aresolve(
     on_event: Listener = None,
 ) -> Settled:
     """Settle units by a person's word. With `attempt`, accept only if the kept reply is still that attempt's."""
-    from haltline.commands.drafting.advice import after_decision
     from haltline.commands.resolve import Resolution, resolve
 
     if choice not in ("skip", "done", "accept", "continue"):
@@ -202,7 +198,7 @@ async def aresolve(
     sends = choice == "continue"
     async with _writing(plan, workspace, on_event, sends=sends, commit=commit, checks_all=False) as engine:
         resolution = Resolution(choice, note, result, verify, seen_attempt=attempt)
-        return after_decision(engine.plan, await resolve(engine, _selection(unit, kind, cause), resolution, confirm))
+        return await resolve(engine, _selection(unit, kind, cause), resolution, confirm)
 
 
 async def aask(
@@ -234,7 +230,7 @@ def status(plan: Source = None, *, summary: bool = False, workspace: Location = 
 def inspect(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.UnitDetail:
     """One unit's evidence, diagnosis and next commands."""
     with _reading(plan, workspace, unit) as reader:
-        return _advised(reader, reader.detail(unit, reader.find(unit)))
+        return reader.detail(unit, reader.find(unit))
 
 
 @overload
@@ -288,7 +284,7 @@ def last_request(unit: str, plan: Source, workspace: Location) -> dict[str, Any]
 def inspect_halted(plan: Source, workspace: Location) -> results.Inspection:
     with _reading(plan, workspace) as reader:
         at_rest = reader.units_where(lambda standing: standing.state == "halted" and not standing.batch)
-        return results.Inspection([_advised(reader, reader.detail(name, unit)) for name, unit in at_rest])
+        return results.Inspection([reader.detail(name, unit) for name, unit in at_rest])
 
 
 def suggestions(unit: str | None, plan: Source, workspace: Location = ".") -> list[results.Suggestion]:
@@ -442,10 +438,9 @@ async def adraft(
     confirm: Confirm,
     on_event: Listener,
 ) -> Draft:
-    from haltline.briefs.drafts.asking import Wish
     from haltline.commands.drafting.draft import draft
 
-    return await draft(_root(workspace), Wish(goal, model, output, plan or ""), confirm, on_event, resend=resend)
+    return await draft(_root(workspace), goal, model, output, plan or "", confirm, on_event, resend=resend)
 
 
 async def adoctor(
@@ -520,12 +515,6 @@ def _list_units(reader: PlanReader, on_unit: UnitSink) -> None:
     if on_unit:
         for view in reader.views():
             on_unit(view)
-
-
-def _advised(reader: PlanReader, unit: results.UnitDetail) -> results.UnitDetail:
-    from haltline.commands.drafting.advice import advised
-
-    return advised(reader.inputs.catalog.plan, unit) if reader.inputs else unit
 
 
 def _reading(source: Source, workspace: Location, about: str | None = None) -> AbstractContextManager[PlanReader]:

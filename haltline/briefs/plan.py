@@ -1,7 +1,7 @@
 """A validated plan."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -26,7 +26,7 @@ from haltline.protocol import paths
 from haltline.protocol.config import Agent, Provider, Retry, Sandbox, Server, Temporal
 from haltline.protocol.ids import ModelId
 from haltline.protocol.messages import Contract
-from haltline.protocol.results import Problem
+from haltline.protocol.results import Problem, UnitDetail
 
 _PATIENCE = 600.0
 _FOR_AGENTS = 10.0  # dollars
@@ -167,6 +167,11 @@ class Brief:
         return bool(self.keys.tools or self.keys.browse or self.keys.agent) or self.lists_files
 
     @property
+    def defers(self) -> bool:
+        """This tells whether its requests leave now, and are answered later."""
+        return self.keys.batch
+
+    @property
     def file_and_line(self) -> str:
         return f"{self.place.file}:{self.place.line or 1}"
 
@@ -215,6 +220,9 @@ class Plan:
     problems: list[Problem] = field(default_factory=list)
     from_env_file: Mapping[str, str] = field(default_factory=dict, repr=False)  # only the variables that it names
     given: Mapping[str, str] = field(default_factory=dict, repr=False)  # the inputs that a person has set
+    # A plan that haltline wrote for itself can bring its own rules.
+    judge: Callable[[Any], object] | None = field(default=None, repr=False)  # It raises Faulted for a bad result.
+    adviser: Callable[[UnitDetail], UnitDetail] | None = field(default=None, repr=False)
 
     @cached_property
     def inputs(self) -> dict[str, str]:

@@ -13,7 +13,7 @@ from haltline.commands.run import conclude
 from haltline.planner.engine.loop import drive
 from haltline.planner.engine.open import open_engine
 from haltline.planner.engine.signals import interrupt
-from haltline.planner.rules.schedule import Scope
+from haltline.planner.rules.scope import Scope
 from haltline.protocol import strict_json
 from haltline.protocol.errors import Halted
 from haltline.protocol.faults import fault

@@ -6,10 +6,9 @@ from msgspec import structs
 
 from haltline.commands.consent import Confirm, require_consent
 from haltline.commands.run import conclude
-from haltline.planner.engine.batches.watch import Watch
 from haltline.planner.engine.loop import drive, task_group
 from haltline.planner.engine.parts import Engine
-from haltline.planner.rules.schedule import Scope
+from haltline.planner.rules.scope import Scope
 from haltline.protocol.glance import Glance
 from haltline.protocol.results import Proposal
 from haltline.protocol.wording import many
@@ -25,7 +24,7 @@ async def cancel(engine: Engine, confirm: Confirm) -> Glance:
         units = [unit_id for batch in batches for unit_id in batch.waiting.values()]
         which = "the batch" if len(batches) == 1 else f"{len(batches):,} batches"
         action = f"Cancel {which}, with {many(len(units), 'request')}"
-        watches = [Watch(engine, batch, cancels=True) for batch in batches]
+        watches = [engine.deferred.new_watch(batch, cancels=True) for batch in batches]
         shut_out = {watch: why for watch in watches if (why := await watch.why_shut_out())}
         notes = [_given_up(watch.batch, why) for watch, why in shut_out.items()]
         if len(shut_out) < len(watches):

@@ -4,6 +4,7 @@ import getpass
 import time
 from collections.abc import Callable
 
+from haltline.planner.attempts import subagent_for
 from haltline.planner.engine.parts import Engine
 from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.rules.step import Send
@@ -29,7 +30,7 @@ def require_consent(confirm: Confirm, proposal: Proposal) -> None:
 
 def worst_cost(engine: Engine, inputs: UnitInputs, step: Send) -> float | None:
     """The most that the first request of this step can cost. A coding agent writes its own, so that is not known."""
-    if inputs.unit.brief.agent:
+    if not subagent_for(inputs.unit.brief).expected(inputs.unit.brief).is_first_request_known:
         return None
     contents = engine.recorder.contents
     note = ""

@@ -8,6 +8,7 @@ from typing import Any
 from haltline.briefs.connections.credentials import secrets_of
 from haltline.briefs.load import load
 from haltline.briefs.plan import Plan
+from haltline.protocol.drafts import is_draft
 from haltline.protocol.secrets import Secrets
 from haltline.runs.contents import Contents
 from haltline.runs.storage.ledger import for_reading
@@ -16,7 +17,15 @@ _MARK = "[credential "
 
 
 def load_with_inputs(root: Path, source: str | Mapping[str, Any], given: Mapping[str, Any] | None = None) -> Plan:
-    given = given or {}
+    plan = _with_inputs(root, source, given or {})
+    if not is_draft(plan.name):
+        return plan
+    from haltline.commands.drafting.rules import with_its_rules
+
+    return with_its_rules(plan)
+
+
+def _with_inputs(root: Path, source: str | Mapping[str, Any], given: Mapping[str, Any]) -> Plan:
     plan = load(root, source, given=given)
     if not plan.keys.inputs:
         return plan

@@ -11,7 +11,7 @@ from haltline.commands.select import Selection, choose
 from haltline.planner.engine.loop import drive
 from haltline.planner.engine.parts import Engine
 from haltline.planner.rules.changes import assess_reply, proposed_changes, require_scope
-from haltline.planner.rules.schedule import Scope
+from haltline.planner.rules.scope import Scope
 from haltline.planner.rules.step import ApprovedAttempt
 from haltline.protocol import events as ev
 from haltline.protocol import strict_json
@@ -68,7 +68,7 @@ async def resolve(engine: Engine, selection: Selection, resolution: Resolution, 
 def _objection(engine: Engine, unit: Unit, selection: Selection, resolution: Resolution) -> str | None:
     state, choice = engine.recorder.state, resolution.choice
     history = state.of(unit.id)
-    if history.is_in_a_batch:
+    if history.is_deferred:
         return IN_A_BATCH
     is_named = selection.pattern == unit.id
     is_settled_ahead = is_named and history.state == "pending" and choice in ("skip", "done")

@@ -10,15 +10,15 @@ from msgspec import structs
 from haltline.briefs.expand import Unit
 from haltline.commands.consent import Confirm, person, require_consent, worst_cost
 from haltline.commands.queries.query import PlanReader
-from haltline.commands.rounds import drive_with_rework
 from haltline.commands.select import Selection, matcher, named_units, select
 from haltline.planner.engine.landing.commits import commit_what_is_left
+from haltline.planner.engine.loop import drive
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.prices import total_cost
 from haltline.planner.engine.sending.workers import require_workers
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.listing import has_dynamic_items
-from haltline.planner.rules.schedule import Scope
+from haltline.planner.rules.scope import Scope
 from haltline.planner.rules.step import Mode, Send
 from haltline.protocol import events as ev
 from haltline.protocol.drafts import is_draft
@@ -75,7 +75,7 @@ async def run_plan(engine: Engine, options: Options) -> Glance:
     scope = Scope(
         Mode(options.redo_stale, options.resend), options.keep_going, selects, options.limit, detach=options.detach
     )
-    await drive_with_rework(engine, scope, _UNASKED)
+    await drive(engine, scope)
 
     not_lifted = [
         unit_id
@@ -154,7 +154,7 @@ def _selector(catalog: Catalog, only: Sequence[str]) -> Selects:
 def _to_redo(catalog: Catalog, pattern: str) -> list[Unit]:
     def objection(unit: Unit) -> str | None:
         state = catalog.state.of(unit.id).state
-        if catalog.state.of(unit.id).is_in_a_batch:
+        if catalog.state.of(unit.id).is_deferred:
             return IN_A_BATCH
         if state == "halted":
             return "is halted, and --redo lifts no halt. See what does with: haltline inspect"

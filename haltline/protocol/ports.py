@@ -1,4 +1,4 @@
-"""What the planner and a subagent ask of each other: a Gate on one side, and a Sender or a Holder on the other."""
+"""What the planner and a subagent ask of each other: a Gate on one side, and a Sender on the other."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
 from typing import Protocol
@@ -10,6 +10,10 @@ from haltline.protocol.messages import Call, Exchange, Request, ToolResult
 
 class Paused(Exception):
     """Raised by the Gate when nothing more may leave."""
+
+
+class Deferred(Exception):
+    """The Gate raises this when a request has left, and its answer is to be collected later."""
 
 
 OnProgress = Callable[[int], None]  # told how many characters of a reply have arrived
@@ -31,17 +35,12 @@ class GivenBack(Struct, frozen=True):
     may_go_again: bool = False  # in this command, and not only in the next
 
 
-Outcome = Exchange | GivenBack  # a request that was lost has an Exchange with a fault
+Collected = Exchange | GivenBack  # a request that was lost has an Exchange with a fault
 
-
-class Holder(Protocol):
-    """Has requests that outlive the process that sent them: a provider's batch, or the Temporal workers."""
-
-    def collect(self, request_keys: Collection[str]) -> AsyncGenerator[Mapping[str, Outcome]]:
-        """Wait for these requests, and give each one's outcome once, by its key. Nothing is sent again.
-
-        Outcomes that are given together are recorded together. If this ends or raises early, the rest are still held.
-        """
+# A batch and the workers each have a function like this, for requests that outlive the process that sent them. It waits
+# for these requests, and gives the outcome of each once, by its key. What it gives together is recorded together.
+# It sends nothing again, and if it ends or raises early, the rest are still held.
+Collect = Callable[[Collection[str]], AsyncGenerator[Mapping[str, Collected]]]
 
 
 class Gate(Protocol):

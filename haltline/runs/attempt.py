@@ -120,13 +120,18 @@ class Attempt(Struct, gc=False):
         return self.requests[-1].sent.batch if self.requests else None
 
     @property
-    def is_in_a_batch(self) -> bool:
-        return self.batch is not None and self.request_is_out
+    def was_deferred(self) -> bool:
+        return self.batch is not None
+
+    @property
+    def is_deferred(self) -> bool:
+        """This tells whether its request waits to be answered later, as it does in a batch."""
+        return self.was_deferred and self.request_is_out
 
     @property
     def can_be_collected(self) -> bool:
         """Whether what it has out outlives this process, so that a later one can record the answer."""
-        return self.is_with_a_worker or self.is_in_a_batch
+        return self.is_with_a_worker or self.is_deferred
 
     @property
     def call_is_out(self) -> bool:

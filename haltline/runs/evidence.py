@@ -47,7 +47,7 @@ def unit_view(
     unit_id: str, history: UnitHistory, contents: Contents, *, stale: str | None, running: bool
 ) -> results.Unit:
     """`stale` says why it is stale. `running` is whether some process is running its plan."""
-    if history.is_in_a_batch:  # whatever it was before, nothing can be decided about it until its answer has come
+    if history.is_deferred:  # whatever it was before, nothing can be decided about it until its answer has come
         return results.Unit(unit_id, "running", reason="it waits in a batch")
     state: results.UnitState = history.state
     if running and history.open_attempt and not history.open_attempt.paused:

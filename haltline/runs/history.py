@@ -56,13 +56,13 @@ class UnitHistory(Struct, weakref=True):
         return self.open_attempt is not None or self.decision is not None
 
     @property
-    def is_in_a_batch(self) -> bool:
-        return bool(self.attempts) and self.attempts[-1].is_in_a_batch
+    def is_deferred(self) -> bool:
+        return bool(self.attempts) and self.attempts[-1].is_deferred
 
     @property
     def is_unfinished(self) -> bool:
         """Whether a process is in the middle of something with it, or was when it died."""
-        return (self.is_under_way or self.journal is not None) and not self.is_in_a_batch
+        return (self.is_under_way or self.journal is not None) and not self.is_deferred
 
     @property
     def has_work(self) -> bool:

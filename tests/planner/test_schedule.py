@@ -7,8 +7,10 @@ import pytest
 
 from haltline.briefs.expand import expand, single
 from haltline.briefs.load import load
-from haltline.planner.rules.schedule import Schedule, Scope
-from haltline.planner.rules.step import Mode
+from haltline.planner.rules.sameness import Comparison
+from haltline.planner.rules.schedule import Schedule
+from haltline.planner.rules.scope import LeftOut, Scope
+from haltline.planner.rules.step import Facts, Mode
 from haltline.protocol import events as ev
 from haltline.protocol.faults import fault
 from haltline.runs.state import State
@@ -115,6 +117,12 @@ CASES = {
     "no canary": Case(briefs=[items("r", 3, canary=0)], waves="r:1 r:2 r:3"),
     "a halted canary": Case(briefs=[items("r", 3)], plan=GO_ON, ends={"r:1": "halted"}, waves="r:1"),
     "a canary from an earlier run": Case(briefs=[items("r", 3)], before={"r:1": "done"}, waves="r:2 r:3"),
+    "a row that has halted before is no canary": Case(
+        briefs=[items("r", 3)], before={"r:1": "halted"}, waves="r:2 | r:1 | r:3"
+    ),
+    "unless no other is to be had": Case(
+        briefs=[items("r", 3)], before=dict.fromkeys(["r:1", "r:2", "r:3"], "halted"), waves="r:1 | r:2 r:3"
+    ),
     "a stale canary proves nothing": Case(
         briefs=[items("r", 3)], before={"r:1": "done"}, stale=["r:1"], waves="r:2 | r:3"
     ),
@@ -127,26 +135,29 @@ class Units:
 
     def of(self, brief):
         if brief.for_each is None:
-            return [single(brief)]
-        return expand(brief, [(item, None) for item in brief.for_each], brief.place)[0]
+            return [(0, single(brief))]
+        return enumerate(expand(brief, [(item, None) for item in brief.for_each], brief.place)[0])
 
-    def unsettled_beside(self, brief):
-        return 0
+    def left_out(self, brief):
+        return LeftOut()
 
-    def is_surely_finished(self, unit):
-        return False
+    def begin_pass(self, named):
+        pass
 
     def begin(self, brief):
         pass
 
-    def is_skipped(self, brief):
+    def is_wholly_skipped(self, brief):
         return False
 
     def is_stale(self, unit):
         return unit.id in self.stale
 
-    def owes_verify(self, unit):
+    def owes_judging(self, unit):
         return unit.brief.is_check and unit.id in self.stale
+
+    def facts(self, unit):
+        return Facts(Comparison(STARTED.request), stale=self.is_stale(unit))
 
 
 def end(state, unit, how):

@@ -10,6 +10,7 @@ from haltline.briefs.plan import Brief
 from haltline.commands.checking.lines import fit
 from haltline.commands.checking.sizes import BYTES_PER_TOKEN, Size, media_tokens
 from haltline.commands.checking.totals import Past, Requests
+from haltline.planner.attempts import subagent_for
 from haltline.planner.engine.sending.prices import Prices
 from haltline.planner.inputs.facts import Inputs
 from haltline.protocol.faults import Faulted
@@ -24,9 +25,7 @@ _LEAST_ITEM = 10  # characters; a shorter item is too small for a reply to be in
 # What is assumed before any unit is done. All but the turns are in tokens.
 _REPLY = 150
 _NEW_FILE = 600
-_TOOL_TURNS, _AGENT_TURNS = 4, 12
 _TOOL_CALL, _TOOL_RESULT = 100, 1000
-_TOOLS_PROMPT, _AGENT_PROMPT = 1000, 15_000
 
 
 class Likely(NamedTuple):
@@ -106,9 +105,8 @@ class Forecast:
     def _assumed(self, brief: Brief, units: int) -> Callable[[Size], Usage]:
         """The mean request of a unit, by its size."""
         turns, awaited = _assumed_turns(brief), self._awaited(brief, units)
-        added = (turns - 1) * (_TOOL_CALL + _TOOL_RESULT) // 2
-        if brief.has_tools:
-            added += _AGENT_PROMPT if brief.agent else _TOOLS_PROMPT
+        expected = subagent_for(brief).expected(brief)
+        added = (turns - 1) * (_TOOL_CALL + _TOOL_RESULT) // 2 + expected.added_tokens
 
         def usage_of(size: Size) -> Usage:
             sent = size.text_tokens + size.media_tokens + added + (awaited if size.waits else 0)
@@ -116,7 +114,7 @@ class Forecast:
             if brief.keys.allowed_files:  # a large file is edited, and not written out again
                 reply += max(_NEW_FILE, size.writable_tokens // 2)
             made = (min(reply, brief.keys.max_tokens) + (turns - 1) * _TOOL_CALL) // turns
-            cached = sent * (turns - 1) // turns if brief.agent else 0
+            cached = sent * (turns - 1) // turns if expected.is_cached else 0
             return Usage(sent, made, cache_read_tokens=cached)
 
         return usage_of
@@ -185,9 +183,7 @@ def _caveat(samples: Sequence[_Sample], requests: Requests) -> str:
 
 
 def _assumed_turns(brief: Brief) -> int:
-    if not brief.has_tools:
-        return 1
-    return min(_AGENT_TURNS if brief.agent else _TOOL_TURNS, brief.keys.max_turns)
+    return min(subagent_for(brief).expected(brief).turns, brief.keys.max_turns)
 
 
 def _assumptions(brief: Brief, *, is_unreported: bool) -> str:

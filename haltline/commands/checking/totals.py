@@ -6,7 +6,9 @@ from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
 from haltline.commands.checking.measure import Measure
 from haltline.commands.checking.sizes import Size, Sizes
+from haltline.planner.attempts import subagent_for, subagent_that_made
 from haltline.planner.engine.sending.prices import Prices, total_cost
+from haltline.planner.rules import canary
 from haltline.protocol.ids import ModelId
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
@@ -32,7 +34,7 @@ class Past:
         self.unsettled += not history.is_settled
         if not history.attempts:
             return
-        if not is_to_do and history.current and history.current.origin == "plan" and history.current.passed:
+        if not is_to_do and canary.has_passed(history):
             self.canaries += 1
         if attempt := self._passed(history):
             self.has_passed = True
@@ -44,7 +46,7 @@ class Past:
         brief = self._brief
         for attempt in reversed(history.attempts):
             started = attempt.started
-            is_alike = started.request.model == brief.keys.model and bool(started.agent) == bool(brief.agent)
+            is_alike = started.request.model == brief.keys.model and subagent_that_made(attempt) is subagent_for(brief)
             if attempt.passed and attempt.requests and is_alike and not started.note and started.continues is None:
                 return attempt
         return None

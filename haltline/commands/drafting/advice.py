@@ -6,29 +6,19 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from haltline.briefs.drafts.asking import Wish
-from haltline.briefs.plan import Plan
 from haltline.protocol import drafts
 from haltline.protocol.faults import Fault, lifted_by
-from haltline.protocol.results import Advice, Settled, UnitDetail
+from haltline.protocol.results import Advice, UnitDetail
 
 _BAD_PLAN = "The reply is well formed, but its briefs do not make a plan that can be run."
 
 
-def advised(plan: Plan, unit: UnitDetail) -> UnitDetail:
-    """With a draft's own advice, if the plan is a draft's."""
-    wish = Wish.of(plan)
-    if wish is None or unit.state == "running":
+def advised(wish: Wish, unit: UnitDetail) -> UnitDetail:
+    if unit.state == "running":
         return unit
     advice = list(_advice(wish, unit))
     diagnosis = _BAD_PLAN if unit.fault and unit.fault.cause == "bad_plan" else unit.diagnosis
     return structs.replace(unit, place="", diagnosis=diagnosis, advice=advice, next=[each.command for each in advice])
-
-
-def after_decision(plan: Plan, settled: Settled) -> Settled:
-    if Wish.of(plan) is None:
-        return settled
-    units = [advised(plan, unit) for unit in settled.units]
-    return structs.replace(settled, units=units, next=units[0].next[:1])
 
 
 def draft_command(wish: Wish, *flags: str) -> str:

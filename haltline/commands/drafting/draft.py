@@ -17,18 +17,18 @@ from haltline.briefs.load import load
 from haltline.briefs.plan import Plan
 from haltline.briefs.source import Place, plain
 from haltline.commands.consent import TOOLS_NOTE, Confirm, require_consent, worst_cost
-from haltline.commands.drafting.advice import advised, draft_command, redo_command
+from haltline.commands.drafting.advice import draft_command, redo_command
+from haltline.commands.drafting.rules import sound_plan_text, with_its_rules
 from haltline.commands.queries.check import check
 from haltline.commands.run import conclude
 from haltline.planner.engine import preflight
-from haltline.planner.engine.landing.drafts import sound_plan_text
 from haltline.planner.engine.loop import drive
 from haltline.planner.engine.open import open_engine
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.workers import require_workers
 from haltline.planner.engine.signals import interrupt
 from haltline.planner.inputs.prompt import why_not_native
-from haltline.planner.rules.schedule import Scope
+from haltline.planner.rules.scope import Scope
 from haltline.planner.rules.step import Mode, Send, next_step
 from haltline.protocol.drafts import UNIT, Draft
 from haltline.protocol.errors import Refused, StorageError
@@ -42,19 +42,29 @@ _SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie", re.IGNORECA
 
 
 async def draft(
-    root: Path, wish: Wish, confirm: Confirm, listener: Callable[[Event], None] | None, *, resend: bool
+    root: Path,
+    goal: str,
+    model: str,
+    output: str,
+    lent_by: str,
+    confirm: Confirm,
+    listener: Callable[[Event], None] | None,
+    *,
+    resend: bool,
 ) -> Draft:
+    wish = Wish(goal, model, output, lent_by)
     _require_free(root, wish.output)
     lender = load(root, wish.lender or {}, needs_briefs=False)
     wish = _checked(wish, lender)
     _require_no_credential(wish, lender)
     record = _record_text(wish, lender)
 
-    async with open_engine(load(root, wish.record, text=record), listener, interrupt(), sends=True) as engine:
+    asking = with_its_rules(load(root, wish.record, text=record))
+    async with open_engine(asking, listener, interrupt(), sends=True) as engine:
         _keep(root / wish.record, record)
         await _ask(engine, wish, confirm, Mode(resend=resend))
         reader, control = conclude(engine), engine.control
-        unit = advised(engine.plan, reader.detail(UNIT, reader.find(UNIT)))
+        unit = reader.detail(UNIT, reader.find(UNIT))
         found = Draft(None, wish.record, unit, reader.status().usage, stopped=control.stopped, notes=control.notes)
         if unit.state != "done":
             return structs.replace(found, next=unit.next)
@@ -163,7 +173,7 @@ def _text_of_done(engine: Engine, wish: Wish) -> str:
     attempt = engine.recorder.state.of(UNIT).current
     assert attempt and attempt.reply
     try:
-        return sound_plan_text(engine, wish, engine.recorder.contents.verbatim_value(attempt.reply, Reply).result)
+        return sound_plan_text(engine.plan, wish, engine.recorder.contents.verbatim_value(attempt.reply, Reply).result)
     except Faulted as error:
         raise Refused(
             f"the draft on record no longer fits, since {engine.recorder.redacted(str(error))}\n"

@@ -6,7 +6,7 @@ from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.commands.consent import approval
 from haltline.commands.examining.probes import explained
-from haltline.planner.engine.agents import work_in_a_copy
+from haltline.planner.attempts.coding import work_in_a_copy
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.gate import Gate
 from haltline.planner.inputs.shapes import stand_in

@@ -10,13 +10,12 @@ from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
-from haltline.commands.queries import halts
+from haltline.commands.queries import halts, waiting
 from haltline.commands.queries.roster import Roster, roster_of
 from haltline.commands.queries.summary import Viewer
 from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.inputs.feedback import authors_of, rework_standing
 from haltline.planner.inputs.freshness import FRESH
-from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.rules.advising.advice import Adviser, Circumstances, Tally
 from haltline.planner.rules.advising.cures import Cure, cures
 from haltline.planner.rules.advising.diagnosis import diagnosis, why_rework_ended
@@ -57,6 +56,7 @@ class PlanReader:
     _glance: Glance | None = None
     _rosters: dict[str, Roster] = field(default_factory=dict)
     _tallies: dict[str, Tally] = field(default_factory=dict)
+    _canaries: dict[str, str | None] = field(default_factory=dict)  # by brief
     _other_models: dict[str, list[str]] = field(default_factory=dict)  # by brief
     _for_groups: dict[tuple[str, str, str], Suggestion] | None = None
     _batch_ids: dict[str, str] | None = None  # by label
@@ -114,7 +114,7 @@ class PlanReader:
             briefs = {brief_id: summary for brief_id, summary in summaries.items() if summary.counts}
             whole = Summary.of_all(briefs.values())
             few = list(self.views()) if whole.counts.total() <= FEW_UNITS else []
-            self._glance = Glance(self._status(whole), whole, briefs, few)
+            self._glance = Glance(self._status(whole, briefs), whole, briefs, few)
         return self._glance
 
     def status(self) -> results.Status:
@@ -133,7 +133,7 @@ class PlanReader:
         explained = list(self._diagnosis(unit_id, unit))
         if any(self._goes_live(UnitId.parse(each.unit or "").brief, each) for each in suggestions):
             explained.append(_GOES_LIVE)
-        return results.UnitDetail(
+        detail = results.UnitDetail(
             **structs.asdict(view),
             place=self._place(unit_id, unit),
             diagnosis=" ".join(explained),
@@ -146,6 +146,8 @@ class PlanReader:
             decisions=[results.Decision(d.choice, d.by, evidence.moment(at), d.note) for at, d in history.decisions],
             prevention=self._prevention(unit, around),
         )
+        adviser = self.inputs.catalog.plan.adviser if self.inputs else None
+        return adviser(detail) if adviser else detail
 
     def suggestions(self, view: results.Unit, unit: Unit | None) -> list[Suggestion]:
         return self._suggestions(view, unit, self._circumstances(view.id, unit))
@@ -175,8 +177,8 @@ class PlanReader:
         raise Refused(f"no coding agent has sent a request for {unit_id}. For a prompt, see: haltline check --prompts")
 
     def queue(self) -> results.Queue:
-        waiting = self.units_where(lambda standing: standing.has_ticket and not standing.batch)
-        found = tickets.queue(((unit_id, self.state.of(unit_id)) for unit_id, _ in waiting), self.ledger)
+        open_ = self.units_where(lambda standing: standing.has_ticket and not standing.batch)
+        found = tickets.queue(((unit_id, self.state.of(unit_id)) for unit_id, _ in open_), self.ledger)
         commands: dict[tuple[str, str], list[str]] = {}
         for (_, kind, cause), suggestion in self._group_suggestions().items():
             commands.setdefault((kind, cause), []).append(suggestion.command)
@@ -265,7 +267,7 @@ class PlanReader:
             return []  # a lone unit is better mended than given a fallback
         return list(preventions(plan, unit.brief, failure, around.cures, is_rare=is_rare))
 
-    def _status(self, whole: Summary) -> results.Status:
+    def _status(self, whole: Summary, briefs: dict[str, Summary]) -> results.Status:
         state: Literal["done", "halted", "incomplete", "running"]
         if self.running:
             state = "running"
@@ -276,9 +278,11 @@ class PlanReader:
         else:
             state = "incomplete"
         commands = [each.command for each in self.plan_suggestions(whole)]
-        notes = [*self.notes, *self._broken_items()]
-        if whole.stale and not (self.running or whole.is_finished):
-            notes.append("Nothing is sent on top of a stale result. To renew what is stale: haltline run")
+        notes = list(self.notes)
+        if self.inputs:
+            notes += waiting.broken_items(self.inputs.catalog)
+        if self.inputs and not self.running:
+            notes += waiting.reasons(self.inputs, whole, briefs)
         if any(self._goes_live(brief_id, each) for (brief_id, _, _), each in self._group_suggestions().items()):
             notes.append(_GOES_LIVE)
         submitted = [batch.submitted for batch in self.state.batches_out.values() if batch.submitted is not None]
@@ -306,14 +310,6 @@ class PlanReader:
         brief = self.inputs.catalog.plan.briefs.get(brief_id) if self.inputs else None
         return bool(brief and brief.keys.batch) and suggestion.action in ("experiment", "revise")
 
-    def _broken_items(self) -> Iterator[str]:
-        if self.inputs is None:
-            return
-        catalog = self.inputs.catalog
-        for brief in catalog.plan.briefs.values():
-            if not has_dynamic_items(brief) and (problems := catalog.listing(brief).problems):
-                yield f"The items of {brief.id} have a mistake, at {problems[0].place}. See: haltline check"
-
     def _place(self, unit_id: str, unit: Unit | None) -> str:
         if unit:
             return unit.brief.file_and_line
@@ -324,7 +320,7 @@ class PlanReader:
         history = self.state.of(unit_id)
         if self.inputs and not unit:
             yield "It is no longer in the plan."
-        if history.is_in_a_batch:
+        if history.is_deferred:
             return
         if self.inputs and unit and history.state == "pending":
             waits_for = self.inputs.catalog.upstream_of(unit).waits_for
@@ -335,12 +331,22 @@ class PlanReader:
                 yield f"It waits for {source}, which is stale. Nothing is sent on top of a stale result."
         if ticket := history.open_ticket:
             yield diagnosis(ticket.fault, history.attempts[ticket.attempt])
+        if self.inputs and unit and not history.is_settled and (canary := self._halted_canary(unit.brief)):
+            if canary == unit_id:
+                yield f"It is the canary of {unit.brief.id}, so the other items wait for it."
+            elif history.state == "pending":
+                yield f"It waits for {canary}, the canary of its brief, which is halted."
         standing = self._rework(unit) if unit and history.fault else None
         if standing and (why := why_rework_ended(standing, self._last_words)):
             yield why
 
+    def _halted_canary(self, brief: Brief) -> str | None:
+        if self.inputs and brief.id not in self._canaries:
+            self._canaries[brief.id] = waiting.halted_canary(self.inputs, brief)
+        return self._canaries.get(brief.id)
+
     def _rework(self, unit: Unit) -> Standing | None:
-        return rework_standing(self.inputs.catalog, unit) if self.inputs else None
+        return rework_standing(self.inputs, unit) if self.inputs else None
 
     def _last_words(self, attempt: Attempt) -> str:
         text = attempt.last_received.sample if attempt.last_received else None

@@ -82,7 +82,7 @@ class Viewer:
 
     def _add(self, summary: Summary, unit_id: str, unit: Unit | None) -> None:
         condition, history = self.condition(unit), self.state.of(unit_id)
-        has_ticket = tickets.labels(history) is not None and not history.is_in_a_batch
+        has_ticket = tickets.labels(history) is not None and not history.is_deferred
         summary.add(self._view(unit_id, unit, condition), has_ticket=has_ticket)
         is_judge = unit is not None and (unit.brief.is_check or bool(unit.brief.keys.reviews))
         summary.owing += bool(condition.owed)

@@ -1,27 +1,30 @@
-"""The path of one unit: ask the rules, do what they say, and ask again."""
+"""This is the path of one unit: ask the rules, do what they say, and ask again."""
 
 import asyncio
 from collections.abc import Callable
-from typing import assert_never
+from typing import Literal, assert_never
 
 from msgspec import structs
 
 from haltline.briefs.expand import Unit
-from haltline.planner.engine import agents
+from haltline.planner.attempts import subagent_for
+from haltline.planner.attempts.subagent import Prepared
 from haltline.planner.engine.landing.apply import apply
 from haltline.planner.engine.landing.grounding import store_sources
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.gate import Gate
 from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.inputs.feedback import feedback
+from haltline.planner.inputs.showing import Material
 from haltline.planner.rules.step import Apply, ApprovedAttempt, Mode, Record, Send, Stay, Supply, next_step
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, Faulted
-from haltline.protocol.messages import Prompt
+from haltline.protocol.ports import Deferred
 from haltline.protocol.reply.judge import Reply
-from haltline.runs import conversation
 from haltline.runs.recorder import Recorder
-from haltline.subagents import agent
+
+# A unit is paused when the gate lets nothing more leave. It is waiting when its request has left, to be answered later.
+Ending = Literal["finished", "paused", "waiting"]
 
 
 async def advance(
@@ -31,139 +34,121 @@ async def advance(
     approved: ApprovedAttempt | None,
     may_start: Callable[[], bool],
     recorded_as: str | None = None,
-    may_batch: bool = False,
-) -> bool:
-    """Take a unit as far as it can go. Returns whether the gate paused it, or left its request in a batch.
+    may_defer: bool = False,
+) -> Ending:
+    """This takes a unit as far as it can go.
 
-    A trial is `recorded_as` another id, and so leaves the unit untouched. Only the plan's own attempt goes in a batch:
-    a fallback step is for the few that failed, and they should not wait another day.
+    A trial is `recorded_as` another id, and so leaves the unit untouched. Only the plan's own attempt is deferred: a
+    fallback step is for the few that failed, and they should not wait another day.
     """
     unit, unit_id = unit.loaded(), recorded_as or unit.id
     inputs = await _read_inputs(engine, unit)
     while True:
         step = next_step(engine.recorder.state.of(unit_id), inputs.facts, mode, approved)
         match step:
-            case Send() if fault := _why_not_sent(inputs, step):
+            case Send() if fault := _why_not_sent(inputs.material, step):
                 if step.resumes:
                     engine.recorder.record_fault(unit_id, fault)
                 else:
                     _supply(engine.recorder, unit_id, inputs, Supply(step.origin, fault=fault))
                 approved = None
             case Send():
-                is_batched = may_batch and step.origin == "plan"
-                was_paused = await _send(engine, unit_id, inputs, step, may_start, is_batched)
-                if was_paused:
-                    return True
+                ending = await _send(engine, unit_id, inputs, step, may_start, may_defer and step.origin == "plan")
+                if ending != "finished":
+                    return ending
                 approved = None  # an approval is for one attempt
             case Supply():
                 _supply(engine.recorder, unit_id, inputs, step)
             case Apply():
                 has_passed = await apply(engine, unit_id, inputs, step)
                 if has_passed and approved is None:
-                    return False
-                if unit.allowed:
+                    return "finished"
+                if unit.allowed or has_passed:
                     inputs = await _read_inputs(engine, unit)
             case Record():
                 engine.recorder.record(unit_id, step.event)
                 if step.final:
-                    return False
+                    return "finished"
             case Stay():
-                return False
+                return "finished"
             case _:
                 assert_never(step)
 
 
 async def _read_inputs(engine: Engine, unit: Unit) -> UnitInputs:
     """What may be slow is done in a thread, or the requests in flight would run into their deadlines."""
+    showing = engine.inputs.showing
     if diffing := engine.catalog.upstream_of(unit).diffing():
         await asyncio.to_thread(diffing)
-    browsed = engine.inputs.showing.browsed(unit) if unit.browsable else None
+    browsed = showing.browsed(unit) if unit.browsable else None
     if not (unit.allowed or unit.context or browsed or unit.brief.split):
         return engine.inputs.of(unit)
     async with engine.workspace.lock.shared():  # so that it never sees another unit's unverified files
         outdated = await asyncio.to_thread(browsed.outdated, engine.workspace.files) if browsed else None
-        attaching = engine.inputs.showing.attaching(unit)
+        attaching = showing.attaching(unit)
         attached = await asyncio.to_thread(attaching) if attaching else None
         return engine.inputs.of(unit, outdated, attached)
 
 
-def _why_not_sent(inputs: UnitInputs, step: Send) -> Fault | None:
+def _why_not_sent(material: Material, step: Send) -> Fault | None:
     """The attempt's model may be another than the brief's, and a file may have changed since it was approved."""
     try:
-        inputs.material.form(step.request.model or "")
+        material.form(step.request.model or "")
     except Faulted as error:
         return error.fault
     return None
 
 
 async def _send(
-    engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, may_start: Callable[[], bool], is_batched: bool
-) -> bool:
-    """Have a subagent make the attempt. Returns whether it was paused."""
+    engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, may_start: Callable[[], bool], defers: bool
+) -> Ending:
     recorder, unit = engine.recorder, inputs.unit
-    history = recorder.state.of(unit_id)
     note = None
     if step.about:
         word = step.approved.approval if step.approved else None
-        note = feedback(engine.catalog, unit, step.about, word.reason if word else None)
-        note = recorder.contents.secrets.mask(note)
-    earlier = history.lineage(step.resumes.number if step.resumes else step.continues)
-    if unit.brief.agent:
-        rounds = []
-    elif step.resumes:
-        rounds = conversation.rounds_so_far(earlier, recorder.contents)
-    else:
-        rounds = conversation.rounds_after(earlier, recorder.contents, note, step.waives)
-    assignment = engine.assignments.make(inputs.material, step.request, rounds)
-    start: tuple[ev.Change, ...] = ()
-    if unit.brief.agent:
-        assignment, start = await agents.going_on(engine, unit, assignment, earlier, step, note)
+        note = recorder.contents.secrets.mask(feedback(engine.catalog, unit, step.about, word.reason if word else None))
+    prepared = await subagent_for(unit.brief).prepare(engine, unit_id, inputs.material, step, note)
 
     def record_start() -> None:
         if not step.resumes:
-            recorder.record(unit_id, _started(engine, inputs, step, assignment.request.prompt, note))
-        if unit.brief.agent:
-            recorder.record(unit_id, ev.Worked(start))
+            recorder.record(unit_id, _started(engine, inputs.material, step, prepared, note))
+        for event in prepared.opening:
+            recorder.record(unit_id, event)
         if step.lifted_by:
             engine.control.wake.set()  # its halt no longer stops the others
 
-    # A whole batch can fail at once, so its fallbacks are new spending, which a run that has stopped does not begin.
-    is_fallback_in_flight = history.open_attempt is not None and not (step.resumes or history.open_attempt.batch)
+    # Many deferred requests can fail at once, so their fallbacks are new spending, which a stopped run does not begin.
+    failed = recorder.state.of(unit_id).open_attempt
+    is_fallback_in_flight = failed is not None and not (step.resumes or failed.was_deferred)
     patience = engine.plan.patience(unit.brief)
     gate = Gate(
-        engine,
-        unit_id,
-        record_start,
-        lambda: is_fallback_in_flight or may_start(),
-        unit.browsable,
-        patience,
-        is_batched,
+        engine, unit_id, record_start, lambda: is_fallback_in_flight or may_start(), unit.browsable, patience, defers
     )
-    if unit.brief.agent:
-        seen = step.resumes.started.seen if step.resumes else inputs.material.own.digests
-        report = await agents.work_in_a_copy(engine, unit_id, unit, assignment, gate, seen or {}, start)
-    else:
-        report = await agent.work(assignment, gate, engine.toolbox)
+    try:
+        report = await prepared.make(gate)
+    except Deferred:
+        return "waiting"
     if report.fault:
         gate.start()
         recorder.record_fault(unit_id, report.fault)
     elif report.paused:
         attempt = recorder.state.of(unit_id).open_attempt
-        if attempt and not (attempt.latest_fault or attempt.is_in_a_batch):
+        if attempt and not attempt.latest_fault:
             recorder.record(unit_id, ev.Suspended())
-    return report.paused
+    return "paused" if report.paused else "finished"
 
 
-def _started(engine: Engine, inputs: UnitInputs, step: Send, words: Prompt, note: str | None) -> ev.Started:
-    brief, model, contents = inputs.unit.brief, step.request.model or "", engine.recorder.contents
+def _started(engine: Engine, material: Material, step: Send, prepared: Prepared, note: str | None) -> ev.Started:
+    brief, model, contents = material.unit.brief, step.request.model or "", engine.recorder.contents
+    words = prepared.prompt
     return ev.Started(
         step.origin,
         step.request,
         role=brief.keys.role,
-        prompt=engine.assignments.store_prompt(inputs.material, model, contents, engine.recorder.ledger),
+        prompt=engine.assignments.store_prompt(material, model, contents, engine.recorder.ledger),
         size=len(words.system) + len(words.shared) + len(words.own) + len(note or ""),
-        least_tokens=engine.assignments.least_tokens(inputs.material, model),
-        seen=inputs.material.own.digests or None,
+        least_tokens=engine.assignments.least_tokens(material, model),
+        seen=material.own.digests or None,
         continues=step.continues if brief.has_tools else None,
         note=contents.put_text(note) if note else None,
         waives=step.waives,
@@ -171,8 +156,8 @@ def _started(engine: Engine, inputs: UnitInputs, step: Send, words: Prompt, note
         step=step.fallback_step,
         lifted_by=step.lifted_by,
         rework=step.approved.rework if step.approved else None,
-        agent=brief.agent.label if brief.agent else None,
-        sources=store_sources(inputs.material, contents),
+        agent=prepared.made_by,
+        sources=store_sources(material, contents),
     )
 
 

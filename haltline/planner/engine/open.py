@@ -7,7 +7,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from haltline.briefs.connections.credentials import secrets_of, without_credentials
 from haltline.briefs.plan import Plan
+from haltline.planner.attempts.workplace import recover_agents_work
 from haltline.planner.engine import preflight, recovery
+from haltline.planner.engine.batches.batches import Batches
 from haltline.planner.engine.batches.outbox import Outbox
 from haltline.planner.engine.control import Control
 from haltline.planner.engine.outcomes import Outcomes
@@ -16,7 +18,6 @@ from haltline.planner.engine.restore import clear_up_after_verify, restore_files
 from haltline.planner.engine.sending import workers
 from haltline.planner.engine.sending.budget import Budget
 from haltline.planner.engine.sending.pacing import Pacer
-from haltline.planner.engine.workplace import recover_agents_work
 from haltline.planner.inputs import data_files
 from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.catalog import Catalog
@@ -125,7 +126,7 @@ async def open_engine(
             budget=budget,
             pacer=Pacer(plan),
             sender=sender,
-            outbox=Outbox(direct.batches, recorder, control, outcomes),
+            deferred=Batches(plan, environ, Outbox(direct.batches, recorder, control, outcomes)),
             outcomes=outcomes,
             toolbox=toolbox,
             halted_by_recovery=halted_by_recovery,

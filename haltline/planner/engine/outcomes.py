@@ -1,7 +1,7 @@
 """Submit now, collect later: the one way in which a request that is held elsewhere comes back on record.
 
-A provider's batch and the Temporal workers are both a `Holder`, and neither records an answer. `collect` finds in the
-state what a holder has, asks it for those requests, records each outcome, and hands the unit back. The unit then goes
+Neither a provider's batch nor the Temporal workers record an answer. `collect` finds in the state what one of them has,
+asks it for those requests, records each outcome, and hands the unit back. The unit then goes
 on by the usual steps.
 """
 
@@ -13,7 +13,7 @@ from haltline.planner.engine.control import Control
 from haltline.planner.engine.sending.budget import Budget
 from haltline.protocol import events as ev
 from haltline.protocol.ids import ModelId
-from haltline.protocol.ports import GivenBack, Holder, Outcome
+from haltline.protocol.ports import Collect, Collected, GivenBack
 from haltline.runs.recorder import Recorder
 
 _PER_COMMIT = 200  # outcomes
@@ -41,14 +41,14 @@ class Outcomes:
             for request in attempt.requests_out
         }
 
-    async def collect(self, holder: Holder, batch: str | None, *, waits_for_loop: bool = False) -> None:
-        """Returns once the holder has no more to give. What it still has stays on record, for a later command.
+    async def collect(self, source: Collect, batch: str | None, *, waits_for_loop: bool = False) -> None:
+        """This returns once the source has no more to give. What it still has stays on record, for a later command.
 
         With `waits_for_loop`, answers are not recorded far ahead of their units' turns, since they wait in memory.
         """
         units = self.awaited(batch)
         uncommitted = 0
-        async with aclosing(holder.collect(units.keys())) as arrivals:
+        async with aclosing(source(units.keys())) as arrivals:
             async for outcomes in arrivals:
                 for request_key, outcome in outcomes.items():
                     self._record(units[request_key], request_key, outcome)
@@ -59,7 +59,7 @@ class Outcomes:
                     if waits_for_loop:
                         await self._let_loop_catch_up()
 
-    def end_batch(self, batch: str, outcome: Outcome) -> None:
+    def end_batch(self, batch: str, outcome: Collected) -> None:
         """For a batch that nobody holds, or that nobody will be asked for."""
         for request_key, unit_id in list(self.awaited(batch).items()):
             self._record(unit_id, request_key, outcome)
@@ -70,7 +70,7 @@ class Outcomes:
         self._taken.set()
         return new
 
-    def _record(self, unit_id: str, request_key: str, outcome: Outcome) -> None:
+    def _record(self, unit_id: str, request_key: str, outcome: Collected) -> None:
         if isinstance(outcome, GivenBack):
             self._recorder.record(unit_id, ev.Returned())
             if not outcome.may_go_again:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from haltline.briefs.plan import Plan
-from haltline.planner.engine.batches.outbox import Outbox
+from haltline.planner.engine.batches.batches import Batches
 from haltline.planner.engine.control import Control
 from haltline.planner.engine.landing.merging import MergeQueue
 from haltline.planner.engine.outcomes import Outcomes
@@ -32,7 +32,7 @@ class Engine:
     budget: Budget
     pacer: Pacer
     sender: Sender
-    outbox: Outbox  # the batches that are being gathered
+    deferred: Batches  # the requests that are answered later
     outcomes: Outcomes  # what has come of requests that were held elsewhere
     toolbox: Toolbox
     halted_by_recovery: frozenset[str]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from haltline.planner.engine.recovery import RecordEvent
+from haltline.planner.rules.step import ending_after
 from haltline.protocol import events as ev
 from haltline.protocol.faults import fault
 from haltline.protocol.wording import some
@@ -36,7 +37,8 @@ def restore_files(
         if attempt := _being_applied(history):
             failure = fault("bad_edit", "changed_after_crash", message)
             record(unit_id, ev.Failed(attempt.number, failure))
-            record(unit_id, ev.Halted(attempt.number, failure))
+            record(unit_id, ending_after(history, attempt))
+        if attempt and history.state == "halted":
             halted.add(unit_id)
         elif notice:
             notice(f"{unit_id}: {message}")

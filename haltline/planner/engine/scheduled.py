@@ -1,79 +1,118 @@
-"""The answers to the schedule's questions about the plan's units."""
+"""This answers the schedule's questions about the plan's units."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
 from haltline.planner.engine.parts import Engine
+from haltline.planner.inputs.feedback import rework_standing
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.inputs.outline import record_items
-from haltline.planner.rules.schedule import Scope
+from haltline.planner.rules import canary
+from haltline.planner.rules.rework import Standing
+from haltline.planner.rules.scope import LeftOut, Scope
+from haltline.planner.rules.step import Facts
 from haltline.protocol.ids import UnitId
 
 
 class ScheduledUnits:
-    """A decision about some rows of a data file bears only on those rows, in each stage, so the rest go unread."""
+    """Of a data file's rows, it gives only those that a pass can bear on, so the rest go unread."""
 
     def __init__(self, engine: Engine, scope: Scope) -> None:
-        self._engine, self._catalog = engine, engine.catalog
-        self._only: dict[str, list[Unit]] = {}  # by brief
-        if scope.targets is not None:
-            self._narrow_to([*scope.targets, *scope.skipped])
+        self._engine, self._catalog, self._state, self._scope = engine, engine.catalog, engine.recorder.state, scope
+        self._named: dict[str, set[str]] = {}  # the keys that the pass is about, by the first stage of their pipeline
+        self._keys: dict[str, set[str] | None] = {}  # by brief. None stands for all of its rows
 
-    def of(self, brief: Brief) -> Sequence[Unit]:
-        return self._only.get(brief.id, self._catalog.listing(brief).units)
+    def begin_pass(self, named: Collection[str]) -> None:
+        self._named, self._keys = {}, {}
+        for brief_id, key in map(UnitId.parse, named):
+            self._named.setdefault(self._engine.plan.briefs[brief_id].first_stage.id, set()).add(key)
 
-    def unsettled_beside(self, brief: Brief) -> int:
-        if brief.id not in self._only:
-            return 0
-        counts, state = self._catalog.count_states(brief), self._catalog.state
-        unsettled = counts.total() - counts["done"] - counts["skipped"]
-        return unsettled - sum(not state.of(unit.id).is_settled for unit in self._only[brief.id])
+    def of(self, brief: Brief) -> Iterable[tuple[int, Unit]]:
+        listing, keys = self._catalog.listing(brief), self._keys_of(brief)
+        if keys is None:
+            return enumerate(listing.units)
+        units = self._catalog.in_order(f"{brief.id}:{key}" for key in keys)
+        return [(listing.number(unit.id) or 0, unit) for unit in units]
+
+    def left_out(self, brief: Brief) -> LeftOut:
+        keys = self._keys_of(brief)
+        if keys is None:
+            return LeftOut()
+        standings = self._state.listed_standings(brief.id)
+        untouched = len(self._catalog.listing(brief).units) - sum(standings.values())
+        for _, unit in self.of(brief):
+            if standing := self._state.standing_of(unit.id):
+                standings[standing] -= 1
+            else:
+                untouched -= 1
+        return LeftOut(
+            unsettled=untouched + sum(count for each, count in standings.items() if not each.is_settled),
+            canaries=sum(count for each, count in standings.items() if each.origin in canary.UNAIDED),
+        )
 
     def begin(self, brief: Brief) -> None:
         if has_dynamic_items(brief):
             self._catalog.list_again(brief)
             record_items(self._catalog, self._engine.recorder, brief)
-        if brief.id in self._only and self._is_yet_to_be_skipped(brief):
-            self._widen(brief)
+        if brief.needs:  # What it needs may have changed since the pass began.
+            self._keys.pop(brief.id, None)
 
-    def is_skipped(self, brief: Brief) -> bool:
-        return self._catalog.upstream(brief).skip is not None
+    def find(self, unit_id: str) -> Unit | None:
+        return self._catalog.find(unit_id)
 
-    def is_row_skipped(self, unit: Unit) -> bool:
+    def is_skipped(self, unit: Unit) -> bool:
         return self._catalog.upstream_of(unit).skip is not None
 
-    def awaited_by(self, unit: Unit) -> Sequence[str]:
-        assert unit.brief.after
-        return self._catalog.own_units(unit, unit.brief.after)
+    def is_wholly_skipped(self, brief: Brief) -> bool:
+        return self._catalog.upstream(brief).skip is not None
 
-    def is_surely_finished(self, unit: Unit) -> bool:
-        return False
+    def own_units(self, unit: Unit, name: str) -> Sequence[str]:
+        return self._catalog.own_units(unit, name)
 
     def is_stale(self, unit: Unit) -> bool:
         return self._engine.inputs.freshness.of(unit).stale is not None
 
-    def owes_verify(self, unit: Unit) -> bool:
+    def owes_judging(self, unit: Unit) -> bool:
         return bool(self._engine.inputs.freshness.of(unit).owed)
 
-    def _narrow_to(self, unit_ids: list[str]) -> None:
-        briefs = self._engine.plan.briefs
-        pipelines: dict[str, list[Brief]] = {}  # by their first stage
-        for brief in briefs.values():
-            pipelines.setdefault(brief.first_stage.id, []).append(brief)
-        named = [UnitId.parse(unit_id) for unit_id in unit_ids]
-        for first, stages in pipelines.items():
-            if all(self._catalog.listing(stage).is_recorded for stage in stages):  # so none of them groups its rows
-                keys = {key for brief_id, key in named if briefs[brief_id].first_stage.id == first}
-                for stage in stages:
-                    self._only[stage.id] = self._catalog.in_order(f"{stage.id}:{key}" for key in keys)
+    def facts(self, unit: Unit) -> Facts:
+        return self._engine.inputs.of(unit).facts
 
-    def _is_yet_to_be_skipped(self, brief: Brief) -> bool:
+    def rework(self, judge: Unit) -> Standing | None:
+        return rework_standing(self._engine.inputs, judge, resend=self._scope.mode.resend)
+
+    def _keys_of(self, brief: Brief) -> set[str] | None:
+        if brief.id not in self._keys:
+            self._keys[brief.id] = self._choose_keys(brief)
+        return self._keys[brief.id]
+
+    def _choose_keys(self, brief: Brief) -> set[str] | None:
+        earlier = self._keys_of(brief.follows) if brief.follows else set()
+        if earlier is None or not self._catalog.listing(brief).is_recorded:
+            return None
+        keys = self._open_rows(brief) if self._scope.targets is None else self._decided_rows(brief)
+        return None if keys is None else keys | earlier | self._named.get(brief.first_stage.id, set())
+
+    def _decided_rows(self, brief: Brief) -> set[str] | None:
+        """A decision bears only on the rows that it names, unless a stage groups them or it skips a whole brief."""
+        stages = (each for each in self._engine.plan.briefs.values() if each.first_stage is brief.first_stage)
+        if any(stage.by for stage in stages):
+            return None
         counts = self._catalog.count_states(brief)
-        return self.is_skipped(brief) and counts["done"] + counts["skipped"] < counts.total()
+        is_yet_to_be_skipped = self.is_wholly_skipped(brief) and counts["done"] + counts["skipped"] < counts.total()
+        return None if is_yet_to_be_skipped else set()
 
-    def _widen(self, brief: Brief) -> None:
-        self._only.pop(brief.id, None)
-        for later in self._engine.plan.briefs.values():
-            if later.follows is brief:
-                self._widen(later)
+    def _open_rows(self, brief: Brief) -> set[str] | None:
+        """These are the rows that have not surely settled. If most are, it is cheaper to go through all."""
+        if brief.whole_needs and any(each.keys.allowed_files for each in self._engine.plan.briefs.values()):
+            return None  # Any row may become stale, and must keep its place among the units that share its files.
+        freshness, listing = self._engine.inputs.freshness, self._catalog.listing(brief)
+        standings = self._state.listed_standings(brief.id)
+        if 2 * sum(standings[each] for each in freshness.vouched(brief)) <= len(listing.units):
+            return None
+        unsettled = {each for each in standings if not each.is_settled or each.batch}
+        ids = [unit_id for unit_id, _ in (*freshness.unsure(brief), *self._state.units_where(unsettled.__contains__))]
+        if sum(standings.values()) < len(listing.units):
+            ids += (unit.id for unit in listing.units if self._state.standing_of(unit.id) is None)
+        return {UnitId.parse(unit_id).key for unit_id in ids}

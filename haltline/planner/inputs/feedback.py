@@ -7,6 +7,7 @@ from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.facts import Inputs
 from haltline.planner.rules import rework
 from haltline.protocol import redact
 from haltline.protocol.digest import digest_of
@@ -44,31 +45,26 @@ def authors_of(plan: Plan, brief: Brief) -> list[Brief]:
     return [each for each in needed if not each.is_check and not each.keys.reviews]
 
 
-def judges(catalog: Catalog, brief: Brief) -> list[Unit]:
-    """Its halted units, if it has `rework`."""
-    halted = catalog.state.halted.get(brief.id)
-    if not halted or not brief.keys.rework:
-        return []
-    return list(filter(None, map(catalog.find, sorted(halted))))
-
-
-def rework_standing(catalog: Catalog, unit: Unit, *, resend: bool = False) -> rework.Standing | None:
-    """None unless this unit's brief has `rework`, and it is halted on its verdict about the work as it is now."""
-    state, brief = catalog.state, unit.brief
-    judge = state.of(unit.id)
-    if not (brief.keys.rework and rework.calls_for_rework(brief, judge)):
+def rework_standing(inputs: Inputs, unit: Unit, *, resend: bool = False) -> rework.Standing | None:
+    """This is None unless the unit's brief has `rework`, and the unit is halted on a verdict that still counts."""
+    catalog, brief = inputs.catalog, unit.brief
+    judge = catalog.state.of(unit.id)
+    if not (brief.keys.rework and judge.current and rework.calls_for_rework(brief, judge)):
         return None
     upstream = catalog.upstream_of(unit)
-    if upstream.waits_for or not judge.current or judge.current.basis.get("upstream") != upstream.digests.with_writes:
+    if upstream.waits_for:
         return None
+    work = judge.current.basis.get("upstream", upstream.digests.with_writes)
+    is_current = work == upstream.digests.with_writes and not inputs.freshness.stale_source(unit)
     briefs = authors_of(catalog.plan, brief)
-    histories = {unit_id: state.of(unit_id) for each in briefs for unit_id in catalog.own_units(unit, each.id)}
+    ids = (unit_id for each in briefs for unit_id in catalog.own_units(unit, each.id))
+    histories = {unit_id: catalog.state.of(unit_id) for unit_id in ids}
     # What a person did by hand, or gave as a predefined answer, is not a model's to change.
     authors = {unit_id: each for unit_id, each in histories.items() if each.current and each.current.requests}
     if not authors:
         return None
     wording = digest_of(*map(_wording, [brief, *briefs]))
-    return rework.standing(brief, judge, authors, wording, upstream.digests.with_writes, resend=resend)
+    return rework.standing(brief, authors, wording, work, is_current=is_current, resend=resend)
 
 
 def _wording(brief: Brief) -> str:

@@ -100,7 +100,7 @@ class Freshness:
 
         Nothing may be recorded until they have been gone through.
         """
-        vouched = self._vouched(brief)
+        vouched = self.vouched(brief)
         doubted = {each for each in self._state.listed_standings(brief.id) if each.has_ended} - vouched
         yield from self._state.units_where(doubted.__contains__)
         keys: set[str] = set()  # of the rows whose earlier work may have changed
@@ -112,11 +112,11 @@ class Freshness:
             if (standing := self._state.standing_of(unit_id)) and standing in vouched:
                 yield unit_id, standing
 
-    def _vouched(self, brief: Brief) -> set[Standing]:
+    def vouched(self, brief: Brief) -> set[Standing]:
         """A row with one of these standings is FRESH, unless its own earlier units are in doubt."""
         ended = [each for each in self._state.listed_standings(brief.id) if each.has_ended and not each.is_unfinished]
         earlier = (self._catalog.plan.briefs[name] for name in brief.row_needs)
-        if not ended or not all(map(self._vouched, earlier)) or not self._whole_needs_stand(brief):
+        if not ended or not all(map(self.vouched, earlier)) or not self._whole_needs_stand(brief):
             return set()
         shared, of_skip = self._shared_today(brief), self.skip_rests_on(brief)
         return {each for each in ended if each.is_made_from(shared) or each.is_skipped_on(of_skip)}

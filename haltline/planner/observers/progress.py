@@ -28,7 +28,7 @@ def shielded(listener: Callable[[Event], None] | None) -> Callable[[Event], None
 
 def reporter(state: State, emit: Callable[[Event], None]) -> Listener:
     def report(unit: str, event: ev.Event) -> None:
-        if type(event) is ev.Sent and not event.batch:  # the engine says "batched" of those
+        if type(event) is ev.Sent and not event.batch:  # the gate says "batched" of those
             attempt = state.of(unit).attempts[-1]
             origin = "" if attempt.origin == "plan" else f" ({attempt.origin})"
             turn = f"turn {attempt.turns + 1}: {attempt.started.agent} asks " if attempt.started.agent else ""

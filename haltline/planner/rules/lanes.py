@@ -1,7 +1,6 @@
-"""What the schedule keeps: a lane for each brief, and in it the jobs that are queued and the units that wait."""
+"""The schedule keeps a lane for each brief, with the jobs that are queued and the units that wait."""
 
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -9,6 +8,7 @@ from msgspec import Struct
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
 from haltline.planner.rules.claims import Claim
+from haltline.planner.rules.step import ApprovedAttempt, Mode
 from haltline.protocol.ids import ModelId
 
 _RANKS_PER_BRIEF = 2**21  # more than the limit on units
@@ -19,15 +19,22 @@ class Job(Struct, eq=False, gc=False):  # there may be a million, which the garb
     rank: int  # its place in the plan's order
     claims: frozenset[Claim]
     lane: "Lane"
+    mode: Mode
+    approved: ApprovedAttempt | None = None
     is_new_work: bool = True  # otherwise it has work or a halt from before, and is looked at whatever else is halted
     ignores_halts: bool = False  # it may even send while a halt is open
     attempts_before: int = 0
     halted_on: str | None = None  # the kind and cause of the halt that it has from before
-    is_collected: bool = False  # a batch has answered it
+    was_under_way: bool = False  # An earlier command began its attempt.
+    is_answered: bool = False  # Its deferred request has an answer.
+
+    @property
+    def is_rework(self) -> bool:
+        return self.approved is not None and self.approved.rework is not None
 
 
 class Waiter(Struct, gc=False):
-    """A unit of a later stage, whose own earlier units have not all settled."""
+    """This is a unit of a later stage, whose own earlier units have not all settled."""
 
     unit: Unit
     rank: int
@@ -51,6 +58,8 @@ class Lane:
     expected: int = 0  # its share of the total, until it opens
     running: int = 0
     canaries_left: int = 0
+    has_halted_canary: bool = False
+    passed_over: deque[Job] = field(default_factory=deque)  # as canaries, because they have halted before
 
     @property
     def streak_name(self) -> str:
@@ -69,10 +78,3 @@ def new_lane(index: int, brief: Brief) -> Lane:
     if brief.follows:
         waits_for.add(brief.follows.id)
     return Lane(index, brief, ModelId.parse(brief.keys.model or "").provider, waits_for)
-
-
-def without_need(lanes: Sequence[Lane], brief_id: str) -> list[Lane]:
-    """These lanes no longer wait for that brief. Returns those that wait for no other."""
-    for lane in lanes:
-        lane.waits_for.discard(brief_id)
-    return [lane for lane in lanes if not lane.waits_for]

@@ -18,7 +18,7 @@ answer says whether a fallback or a halt follows. A crash between two moves ther
 The rules are tried in the order of `_RULES`, and the first that applies gives the answer. The order is the policy:
 
 1. What was begun is finished first: an open attempt, then a decision on record. Nothing is paid for twice, so
-   a unit whose request is in a batch stays as it is, whatever has changed, until the answer is on record.
+   a unit whose request is deferred stays as it is, whatever has changed, until the answer is on record.
 2. An attempt that a person has just approved comes next. It is the only way past the stop rule.
 3. A unit that is skipped, done or held is left alone, unless it is stale and stale units are being redone. Only a
    judging that is owed is always caught up with, since that costs no request.
@@ -99,6 +99,10 @@ class Send(Struct, frozen=True, gc=False):
     resumes: Attempt | None = None  # a paused attempt, which goes on as itself
 
     @property
+    def goes_on_from(self) -> int | None:
+        return self.resumes.number if self.resumes else self.continues
+
+    @property
     def waives(self) -> bool:
         return self.approved is not None and self.approved.waives
 
@@ -151,10 +155,10 @@ def _finish_open_attempt(case: _Case) -> Step | None:
     attempt = history.open_attempt
     if attempt is None:
         return None
-    if attempt.is_in_a_batch:
+    if attempt.is_deferred:
         return Stay()
     if attempt.latest_fault:
-        return _after_fault(case, attempt, attempt.latest_fault)
+        return _after_fault(case, attempt)
     if attempt.reply:
         return Apply(attempt, history.decision)
     # It was paused. It goes on, unless the brief or a person has since asked for something else.
@@ -182,7 +186,9 @@ def _carry_out_decision(case: _Case) -> Step | None:
 def _make_approved_attempt(case: _Case) -> Step | None:
     if case.approved is None:
         return None
-    if case.facts.stale_source:
+    current, rework = case.history.current, case.approved.rework
+    has_answered_round = rework is not None and current is not None and current.started.rework == rework
+    if has_answered_round or case.facts.stale_source or (rework and (case.facts.fault or case.facts.skip)):
         return Stay()
     return approved_send(case.history, case.facts, case.approved)
 
@@ -349,11 +355,17 @@ def _may_resend(attempt: Attempt, mode: Mode) -> bool:
     return mode.resend and attempt.lifted_by == "resend"
 
 
-def _after_fault(case: _Case, attempt: Attempt, failure: Fault) -> Step:
+def ending_after(history: UnitHistory, failed: Attempt) -> ev.Halted | ev.Dropped:
+    """This says how a failed attempt ends if no fallback follows. Recovery asks it too, so every halt begins here."""
+    assert failed.latest_fault
+    if _leaves_unit_as_it_was(history, failed, failed.latest_fault):
+        return ev.Dropped()
+    return ev.Halted(failed.number, failed.latest_fault)
+
+
+def _after_fault(case: _Case, attempt: Attempt) -> Step:
     final = case.approved is None  # otherwise a crash left this attempt open, and the approved one is still to come
-    if _leaves_unit_as_it_was(case.history, attempt, failure):
-        return Record(ev.Dropped(), final)
-    return _next_fallback_step(case, attempt) or Record(ev.Halted(attempt.number, failure), final)
+    return _next_fallback_step(case, attempt) or Record(ending_after(case.history, attempt), final)
 
 
 def _leaves_unit_as_it_was(history: UnitHistory, failed: Attempt, failure: Fault) -> bool:

@@ -67,7 +67,7 @@ class Entry(NamedTuple):
 
 def entry_of(unit_id: str, history: UnitHistory) -> Entry:
     """As if it were not listed."""
-    sent = history.attempts[-1].requests[-1].sent if history.is_in_a_batch else None
+    sent = history.attempts[-1].requests[-1].sent if history.is_deferred else None
     current, failure = history.current, history.fault
     basis = current.basis if current and _has_plainly_passed(history) else {}
     rests_on = basis.get("shared")

@@ -1,5 +1,6 @@
 """Requests that go in a provider's batch: gathered and submitted now, and collected later, maybe by another process.
 
+The loop sees only `batches.py`.
 `outbox.py` gathers and submits, `watch.py` follows one batch at its provider, and `../outcomes.py` records what comes.
 
 The ledger holds each step before it is taken, and so always says what a crash may have left at the provider:

@@ -39,7 +39,7 @@ class Outbox:
         self.turn = asyncio.Lock()  # held by the request that is joining, and while a batch is submitted
         self.submitting: str | None = None  # a label
         self.submitted: set[str] = set()  # the labels that this process has submitted, or tried to
-        self._recorder, self._control, self._outcomes = recorder, control, outcomes
+        self.recorder, self.control, self.outcomes = recorder, control, outcomes
         self._drafts: dict[_Kind, _Draft] = {}
         self._size = 0  # of all drafts
 
@@ -81,8 +81,8 @@ class Outbox:
             request.timeout,
             dialect=request.dialect,
         )
-        stored = self._recorder.contents.put_value(form)
-        self._recorder.record(PLAN, ev.BatchOpened(label, request.provider, request.model, stored))
+        stored = self.recorder.contents.put_value(form)
+        self.recorder.record(PLAN, ev.BatchOpened(label, request.provider, request.model, stored))
         return _Draft(label, service)
 
     async def _submit(self, kind: _Kind) -> None:
@@ -92,22 +92,22 @@ class Outbox:
         self.submitted.add(draft.label)
         await self._hand_over(draft)
         self.submitting = None
-        self._control.wake.set()
+        self.control.wake.set()
 
     async def _hand_over(self, draft: _Draft) -> None:
-        recorder, control = self._recorder, self._control
+        recorder, control = self.recorder, self.control
         batch = recorder.state.batches[draft.label]
         recorder.record(PLAN, ev.BatchBegun(batch.label))
         await recorder.durable()
         if control.is_ending:
-            self._outcomes.end_batch(batch.label, GivenBack())
+            self.outcomes.end_batch(batch.label, GivenBack())
             return
         what = f"a batch of {many(batch.requests, 'request')}"
         control.emit(Event("batch", text=f"submitting {what} to {batch.provider}", count=batch.requests))
         try:
             batch_id = await draft.service.submit(draft.lines, batch.label)
         except Faulted as error:
-            self._outcomes.end_batch(batch.label, Exchange(billed=False, fault=recorder.redacted_fault(error.fault)))
+            self.outcomes.end_batch(batch.label, Exchange(billed=False, fault=recorder.redacted_fault(error.fault)))
         except Unanswered as error:
             control.notice(f"{batch.provider} did not confirm {what} ({error}). It is looked for, and not sent again.")
         else:

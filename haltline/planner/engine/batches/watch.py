@@ -1,16 +1,17 @@
-"""A batch as a `Holder`: find it if its id was lost, poll it until it ends, and read its results."""
+"""A watch finds a batch if its id was lost, polls it until it ends, and reads its results."""
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Collection, Mapping
 from contextlib import aclosing
 
 from haltline.briefs.connections.environment import provider_mistakes
-from haltline.planner.engine.parts import Engine
+from haltline.briefs.plan import Plan
+from haltline.planner.engine.batches.outbox import Outbox
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, Faulted, fault
 from haltline.protocol.messages import Exchange, Request
-from haltline.protocol.ports import GivenBack, Outcome
+from haltline.protocol.ports import Collected, GivenBack
 from haltline.protocol.results import Event
 from haltline.protocol.wording import many
 from haltline.runs.batch import Batch
@@ -24,31 +25,32 @@ _KEY_REFUSED = ("HTTP 401", "HTTP 403")  # by the message, since a key_command t
 
 
 class Watch:
-    def __init__(self, engine: Engine, batch: Batch, *, cancels: bool = False) -> None:
+    def __init__(self, plan: Plan, environ: Mapping[str, str], outbox: Outbox, batch: Batch, *, cancels: bool) -> None:
         self.batch = batch
         self.is_busy = True  # it has yet to have its first look, or results are coming in
         self.is_over = False
-        self._engine, self._recorder, self._control = engine, engine.recorder, engine.control
+        self._plan, self._environ, self._outbox = plan, environ, outbox
+        self._recorder, self._control, self._outcomes = outbox.recorder, outbox.control, outbox.outcomes
         self._owes_cancel = cancels
-        self._was_submitted_here = batch.label in engine.outbox.submitted
+        self._was_submitted_here = batch.label in outbox.submitted
         self._has_results = False
-        self._outcome_of_rest: Outcome | None = None  # once it is known that no more results will come
+        self._outcome_of_rest: Collected | None = None  # once it is known that no more results will come
         self._said: set[str] = set()
 
     async def run(self, *, waits_for_loop: bool = False) -> None:
         """Returns once the batch is over, or cannot be reached by this command, or the command is ending."""
-        await self._engine.outcomes.collect(self, self.batch.label, waits_for_loop=waits_for_loop)
+        await self._outcomes.collect(self._collect, self.batch.label, waits_for_loop=waits_for_loop)
         self.is_busy, self.is_over = False, True
         self._control.wake.set()
 
-    async def collect(self, request_keys: Collection[str]) -> AsyncGenerator[dict[str, Outcome]]:
+    async def _collect(self, request_keys: Collection[str]) -> AsyncGenerator[dict[str, Collected]]:
         """`request_keys` is a view of the batch's waiting requests, which shrinks as their outcomes are recorded."""
         pause = _FIRST_PAUSE
         while request_keys and not self._control.is_ending:
             try:
                 service = await self._look()
                 if service and self._has_results:
-                    async with self._engine.outcomes.download_turn, aclosing(self._results(service)) as results:
+                    async with self._outcomes.download_turn, aclosing(self._results(service)) as results:
                         async for result in results:
                             yield result
             except Unanswered as error:
@@ -69,9 +71,9 @@ class Watch:
         """Why the batch may never be reached again. A key that is not set, or a silent provider, is no such reason."""
         batch = self.batch
         if why := self._why_out_of_reach():
-            return None if batch.provider in self._engine.plan.providers else why
+            return None if batch.provider in self._plan.providers else why
         try:
-            service = await self._engine.outbox.service_of(batch.provider, batch.model)
+            service = await self._outbox.service_of(batch.provider, batch.model)
             await (service.poll(batch.id) if batch.id else self._search(service))
         except Unanswered:
             return None
@@ -84,7 +86,7 @@ class Watch:
         """Only on a person's word, since the batch may go on, and its answers are then never collected."""
         self._lose("batch_given_up", f"{self._name} was given up, because {why}")
         assert self._outcome_of_rest is not None
-        self._engine.outcomes.end_batch(self.batch.label, self._outcome_of_rest)
+        self._outcomes.end_batch(self.batch.label, self._outcome_of_rest)
 
     @property
     def _name(self) -> str:
@@ -95,7 +97,7 @@ class Watch:
         if why := self._why_out_of_reach():
             self._leave(why)
             return None
-        service = await self._engine.outbox.service_of(batch.provider, batch.model)
+        service = await self._outbox.service_of(batch.provider, batch.model)
         if batch.id is None:
             await self._find(service)
         if batch.id is not None:
@@ -115,10 +117,10 @@ class Watch:
 
     def _why_out_of_reach(self) -> str | None:
         """The plan may have changed since, and was checked only for what it uses now."""
-        plan, batch = self._engine.plan, self.batch
+        plan, batch = self._plan, self.batch
         if batch.provider not in plan.providers:
             return f'the plan no longer has the provider "{batch.provider}"'
-        mistakes = provider_mistakes(plan.providers[batch.provider], self._engine.environ)
+        mistakes = provider_mistakes(plan.providers[batch.provider], self._environ)
         return next((mistake[0] for _, mistake in mistakes), None)
 
     async def _find(self, service: BatchService) -> None:
@@ -156,7 +158,7 @@ class Watch:
         else:
             self._show(f"{progress.finished:,} of {self.batch.requests:,} finished")
 
-    async def _results(self, service: BatchService) -> AsyncGenerator[dict[str, Outcome]]:
+    async def _results(self, service: BatchService) -> AsyncGenerator[dict[str, Collected]]:
         batch = self.batch
         assert batch.id
         self._has_results = False  # if this download fails, the next look says whether to try again
@@ -180,7 +182,7 @@ class Watch:
         note = self._recorder.redacted(f"The {self._name} is still out: {why}", 600)
         self._control.notes.append(note)
         if not self._owes_cancel:
-            self._engine.outcomes.on_out_of_reach(len(self.batch.waiting), note)
+            self._outcomes.on_out_of_reach(len(self.batch.waiting), note)
 
     def _show(self, how_far: str) -> None:
         text = self._recorder.redacted(f"{self._name}: {how_far}")

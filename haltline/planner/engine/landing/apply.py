@@ -7,11 +7,10 @@ from functools import partial
 
 from msgspec import structs
 
-from haltline.briefs.drafts.asking import Wish
 from haltline.briefs.expand import Unit
+from haltline.planner.attempts import subagent_for
 from haltline.planner.engine.landing import verifying
 from haltline.planner.engine.landing.commits import commit_if_owed
-from haltline.planner.engine.landing.drafts import sound_plan_text
 from haltline.planner.engine.landing.grounding import look_for_quotes
 from haltline.planner.engine.landing.merging import Verdict
 from haltline.planner.engine.parts import Engine
@@ -37,7 +36,6 @@ from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
 from haltline.runs.recorder import Recorder
 from haltline.workspace.transaction import Transaction
-from haltline.workspace.trees import installed
 from haltline.workspace.verify import Run
 
 _VIA: dict[ev.Origin, ev.Via] = {
@@ -76,8 +74,8 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
         require_nothing_ignored(attempt)
         require_work(unit, reply, judged, is_redo=was_done and attempt.origin != "revision")
     grounding.require()  # also after a decision: a person overrules only what they have been told of
-    if wish := Wish.of(engine.plan):
-        sound_plan_text(engine, wish, reply.result)
+    if engine.plan.judge:
+        engine.plan.judge(reply.result)
 
     if attempt.origin == "trial":
         recorder.record(unit_id, ev.Dropped())
@@ -271,8 +269,7 @@ async def _close(engine: Engine, inputs: UnitInputs, step: Apply, already_there:
     recorder.record(unit.id, _done(history, inputs, step, changes, own_part, commit=commit))
     await recorder.durable()
     await commit_if_owed(engine, unit.id)
-    if unit.brief.agent and installed.discard(workspace.files.root, engine.plan.name, unit.id):
-        engine.control.notes.append(f"{unit.id} changed the dependencies. Install them in your own workspace too.")
+    subagent_for(unit.brief).landed(engine, unit)
 
 
 def _by_hand(engine: Engine, inputs: UnitInputs, attempt: Attempt) -> list[ev.Change]:

@@ -20,7 +20,7 @@ halt. It then raises Paused. The attempt itself is put on record only when somet
 that is turned back before its first request shows no attempt.
 
 A request that goes in a batch passes the budget and is recorded in the same way, but has no use for a slot or a pace.
-It is left in the outbox, and the gate raises Paused, so that nothing waits for it. `batches/` records its answer.
+It is left in the outbox, and the gate raises Deferred, so that nothing waits for it. `batches/` records its answer.
 
 A coding agent may have several requests at the gate. Nothing is awaited between the record of an answer and its return,
 so a caller that closes the gate on a fault, before it awaits anything, does so before the answer can wake another.
@@ -45,7 +45,7 @@ from haltline.protocol.errors import is_machine_trouble
 from haltline.protocol.faults import Faulted
 from haltline.protocol.ids import UnitId
 from haltline.protocol.messages import Call, Exchange, Request, ToolResult
-from haltline.protocol.ports import Paused
+from haltline.protocol.ports import Deferred, Paused
 from haltline.protocol.results import Event, call_subject
 from haltline.runs.bodies import Bodies
 from haltline.runs.conversation import put_media
@@ -102,7 +102,8 @@ class Gate:
         request = await self._with_fitted_media(request)
         if self._is_batched:
             await self._join_batch(request)
-            raise Paused
+            self._control.emit(Event("batched", self._unit_id))
+            raise Deferred
         self._engine.sender.vet(request)
         await self._engine.sender.prepare(request.provider, request.model)
         request = masked(request, self._recorder.contents.secrets)  # only now is a key from a command known
@@ -263,7 +264,7 @@ class Gate:
         return answer
 
     async def _join_batch(self, request: Request) -> None:
-        outbox, request_key = self._engine.outbox, secrets.token_hex(8)
+        outbox, request_key = self._engine.deferred.outbox, secrets.token_hex(8)
         service = await outbox.service_of(request.provider, request.model)
         request = masked(request, self._recorder.contents.secrets)
         worst = self._engine.budget.prices.worst_case(request, batch=True)

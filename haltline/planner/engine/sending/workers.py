@@ -21,7 +21,7 @@ async def rejoin(
     remote = Remote(plan.temporal, plan.providers, environ, secrets)
     if held := len(outcomes.awaited(batch=None)):
         control.notice(f"Collecting {many(held, 'request')} that the workers had when the last run ended.")
-        await outcomes.collect(remote, batch=None)
+        await outcomes.collect(remote.collect, batch=None)
     return remote
 
 

@@ -118,7 +118,8 @@ def why_rework_ended(standing: Standing, last_words: Callable[[Attempt], str]) -
     """`last_words` gives the end of a failed attempt's evidence, redacted."""
     for unit_id, attempt in standing.failed.items():
         assert attempt.latest_fault
-        said = f"Rework ended in round {standing.round.round}, when the reply for {unit_id} failed with "
+        how = "stopped" if standing.authors else "ended"
+        said = f"Rework {how} in round {standing.round.round}, when the reply for {unit_id} failed with "
         said += f"{named(attempt.latest_fault)}: {attempt.latest_fault.message}. That unit keeps its earlier work."
         evidence = last_words(attempt)
         return f"{said} The evidence ends: {evidence}" if evidence else said

@@ -1,12 +1,17 @@
-"""A draft's result is judged as `check` would judge the plan that it becomes."""
+"""A draft's plan has rules of its own: its result must be a plan that `check` accepts, and it has its own advice."""
 
+import os
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from haltline.briefs.connections.credentials import secrets_of
 from haltline.briefs.drafts.asking import Wish
 from haltline.briefs.drafts.written import drafted_text
 from haltline.briefs.load import load
+from haltline.briefs.plan import Plan
+from haltline.commands.drafting.advice import advised
 from haltline.planner.engine import preflight
-from haltline.planner.engine.parts import Engine
 from haltline.planner.inputs.facts import reading_inputs
 from haltline.protocol.errors import PlanError
 from haltline.protocol.faults import Faulted
@@ -16,15 +21,23 @@ from haltline.runs.storage.ledger import in_memory
 _MOST = 5  # mistakes that are named
 
 
-def sound_plan_text(engine: Engine, wish: Wish, result: Any) -> str:
-    """Raises Faulted unless the plan could be run as it is."""
-    if map_texts(result, engine.recorder.contents.secrets.seal) != result:
+def with_its_rules(plan: Plan) -> Plan:
+    wish = Wish.of(plan)
+    if wish is None:
+        return plan
+    return replace(plan, judge=partial(sound_plan_text, plan, wish), adviser=partial(advised, wish))
+
+
+def sound_plan_text(asking: Plan, wish: Wish, result: Any) -> str:
+    """This raises Faulted unless the drafted plan could be run as it is."""
+    environ = asking.environment(os.environ)
+    if map_texts(result, secrets_of(asking, environ).seal) != result:
         raise Faulted("invalid_schema", "bad_plan", "the drafted plan holds a credential")
-    text = drafted_text(engine.plan, wish, result)
+    text = drafted_text(asking, wish, result)
     try:
-        plan = load(engine.plan.root, wish.output, text=text)
+        plan = load(asking.root, wish.output, text=text)
         with in_memory() as no_record, reading_inputs(plan, no_record) as inputs:
-            preflight.require_sound(preflight.find_problems(inputs.catalog, engine.environ, sends=False))
+            preflight.require_sound(preflight.find_problems(inputs.catalog, environ, sends=False))
     except PlanError as error:
         mistakes = [
             f"{problem.message} ({problem.hint})" if problem.hint else problem.message

@@ -1,0 +1,121 @@
+"""In this kind of attempt a coding agent works in a private copy, and its change is what is kept when it ends."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from haltline.planner.attempts.subagent import FAILED_TRY, REQUEST_OUT, Expected, Prepared
+from haltline.planner.inputs import prompt
+from haltline.planner.rules.changes import to_go_on_from
+from haltline.protocol import events as ev
+from haltline.protocol import redact
+from haltline.protocol.faults import Fault, Faulted, fault
+from haltline.protocol.messages import Assignment, Report
+
+if TYPE_CHECKING:
+    from haltline.briefs.expand import Unit
+    from haltline.briefs.plan import Brief
+    from haltline.planner.engine.parts import Engine
+    from haltline.planner.engine.sending.gate import Gate
+    from haltline.planner.inputs.showing import Material
+    from haltline.planner.rules.step import Send
+    from haltline.runs.attempt import Attempt
+    from haltline.runs.recorder import Recorder
+
+_OUTPUT_CHARS = 4000
+
+
+class Coding:
+    async def prepare(self, engine: Engine, unit_id: str, material: Material, step: Send, note: str | None) -> Prepared:
+        """An agent's conversation ends with its process. The next one starts from the files, and is told so."""
+        import asyncio
+
+        unit, assignment = material.unit, engine.assignments.make(material, step.request, [])
+        assert unit.brief.agent
+        earlier = engine.recorder.state.of(unit_id).lineage(step.goes_on_from)
+        worked = earlier[-1].worked if earlier else ()
+        async with engine.workspace.lock.shared():
+            start, set_aside = await asyncio.to_thread(to_go_on_from, unit, worked, engine.workspace.files.digest)
+        turns_left, seen = assignment.max_turns, material.own.digests
+        if step.resumes:
+            turns_left, seen = turns_left - step.resumes.turns, step.resumes.started.seen or {}
+            if step.resumes.started.note:
+                note = engine.recorder.contents.verbatim_text(step.resumes.started.note)
+        told = [assignment.request.prompt.own, prompt.going_on([change.path for change in start], set_aside), note]
+        words = structs.replace(assignment.request.prompt, own="\n\n".join(filter(None, told)))
+        request = structs.replace(assignment.request, prompt=words)
+        assignment = structs.replace(assignment, request=request, max_turns=max(turns_left, 1))
+        make = partial(work_in_a_copy, engine, unit_id, unit, assignment, seen=seen, start=start)
+        return Prepared(words, make, unit.brief.agent.label, [ev.Worked(start)])
+
+    def loss(self, attempt: Attempt) -> Fault | None:
+        if attempt.paused and not attempt.request_is_out:
+            return None
+        last = attempt.last_received
+        # This comes before a request that was out, or a resend would lift a halt that needs a change.
+        if last and last.fault and last.fault.kind != "transport_error":
+            return last.fault
+        if attempt.request_is_out:
+            return REQUEST_OUT
+        if any(answer.fault and answer.billed for answer in attempt.last_answers):
+            return FAILED_TRY
+        for command in attempt.commands_under_way:
+            if not command.enclosed:
+                message = f"haltline ended during the agent's call of {command.tool}, which may have taken effect"
+                return fault("interrupted", "call_out", f"{message} outside its copy")
+        return None
+
+    def closing(self, attempt: Attempt) -> ev.Event | None:
+        """The calls that were under way are gone. A new process goes on from the change that is on record."""
+        return None if attempt.paused else ev.Suspended()
+
+    def landed(self, engine: Engine, unit: Unit) -> None:
+        from haltline.workspace.trees import installed
+
+        if installed.discard(engine.workspace.files.root, engine.plan.name, unit.id):
+            engine.control.notes.append(f"{unit.id} changed the dependencies. Install them in your own workspace too.")
+
+    def expected(self, brief: Brief) -> Expected:
+        return Expected(turns=12, added_tokens=15_000, is_cached=True, is_first_request_known=False)
+
+
+async def work_in_a_copy(
+    engine: Engine,
+    unit_id: str,
+    unit: Unit,
+    assignment: Assignment,
+    gate: Gate,
+    seen: Mapping[str, str],
+    start: Sequence[ev.Change] = (),
+) -> Report:
+    """The copy begins as the workspace with `start` laid over it."""
+    # These bring in an HTTP server, which no other plan needs.
+    from haltline.planner.attempts.workplace import agent_workplace
+    from haltline.subagents.coding.agent import CodingAgent
+
+    report, withheld = Report(), list[str]()
+    try:
+        async with agent_workplace(engine, unit_id, unit, seen, start, gate.start) as workplace:
+            report = await CodingAgent(workplace).work(assignment, gate)
+            withheld = workplace.withheld()
+    except Faulted as error:
+        report = Report(report.fault or error.fault, output=report.output)
+    if not report.paused:
+        gate.start()
+        engine.recorder.record(unit_id, _exited(engine.recorder, report, withheld))
+    return report
+
+
+def _exited(recorder: Recorder, report: Report, withheld: Sequence[str]) -> ev.Exited:
+    contents, output, reply = recorder.contents, None, None
+    if report.output:
+        printed = contents.secrets.mask(report.output)
+        redacted, _ = redact.sample(printed, contents.secrets, len(printed), _OUTPUT_CHARS)
+        output = contents.put_text(redacted)
+    if report.reply and not report.fault:
+        reply = contents.put_json(contents.secrets.mask(report.reply).encode())
+    return ev.Exited(output, reply, tuple(map(recorder.redacted, withheld)))

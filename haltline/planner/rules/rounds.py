@@ -1,0 +1,89 @@
+"""This keeps track of one command's rework: which rounds are due, and what follows from those that were made."""
+
+from collections import Counter
+
+from haltline.briefs.expand import Unit
+from haltline.briefs.plan import Plan
+from haltline.planner.rules.rework import Standing, calls_for_rework
+from haltline.planner.rules.scope import Scope, Units
+from haltline.planner.rules.step import ApprovedAttempt
+from haltline.protocol import events as ev
+from haltline.protocol.wording import many
+from haltline.runs.state import State
+
+
+class Rounds:
+    def __init__(self, plan: Plan, state: State, units: Units, scope: Scope) -> None:
+        self.briefs = {brief.id for brief in plan.briefs.values() if brief.keys.rework and scope.is_a_run}
+        self.halts: set[str] = set()  # the halted units of those briefs for which no round is to come
+        self.authors: dict[str, ApprovedAttempt] = {}  # whose work this pass sends back
+        self.judges: dict[str, set[str]] = {}  # by brief, the halted units that wait for a round and stop nobody
+        self._plan, self._state, self._units = plan, state, units
+        self._due: dict[str, Standing] = {}  # in the next pass, by loop
+        self._tried: set[tuple[str, ev.Rework]] = set()
+        self._redone: set[str] = set()  # units, and their briefs, that rework has changed or led to
+        self.halts.update(*(state.halted.get(name, ()) for name in self.briefs))
+        for judge in filter(None, map(units.find, sorted(filter(scope.wants, self.halts)))):
+            # A round that was cut short goes on at once, or its judge would be asked about half of it.
+            self.take_verdict(judge, only_if_begun=True)
+
+    @property
+    def are_due(self) -> bool:
+        return bool(self._due)
+
+    def take_verdict(self, judge: Unit, *, only_if_begun: bool = False) -> bool:
+        """This tells whether the unit has halted on a verdict that calls for a round, which is then due."""
+        if judge.brief.id not in self.briefs:
+            return False
+        self.give_up(judge)
+        if not calls_for_rework(judge.brief, self._state.of(judge.id)):
+            return False
+        # The units of a later stage each judge their own work. Those of any other brief all judge the same.
+        loop = judge.id if judge.brief.follows else judge.brief.id
+        standing = self._due.get(loop) or self._units.rework(judge)
+        if not (standing and standing.authors) or (only_if_begun and not standing.has_begun):
+            return False
+        if any((author, standing.round) in self._tried for author in standing.authors):
+            return False  # A request that got no reply is sent again by the next command, and not by this one.
+        self._due[loop] = standing
+        self.judges.setdefault(judge.brief.id, set()).add(judge.id)
+        self.halts.remove(judge.id)
+        return True
+
+    def awaits_a_round(self, judge: Unit) -> bool:
+        return judge.id in self.judges.get(judge.brief.id, ())
+
+    def give_up(self, judge: Unit) -> None:
+        """The unit waits for no round, so if it is halted, that is a halt like any other."""
+        self.judges.get(judge.brief.id, set()).discard(judge.id)
+        if judge.brief.id in self.briefs and self._state.of(judge.id).fault:
+            self.halts.add(judge.id)
+        else:
+            self.halts.discard(judge.id)
+
+    def begin(self) -> list[str]:
+        """The rounds that are due become this pass's. This returns what to tell the person."""
+        self.authors = {}
+        for standing in self._due.values():
+            for author in standing.authors:
+                self.authors.setdefault(author, ApprovedAttempt("rework", approval=None, rework=standing.round))
+        self._due = {}
+        marks = {author: each.rework for author, each in self.authors.items() if each.rework}
+        self._tried.update(marks.items())
+        counts = Counter((mark.judge, mark.round) for mark in marks.values())
+        one_of = {(mark.judge, mark.round): author for author, mark in marks.items()}
+        return [
+            f"Rework, round {number} of {self._plan.briefs[judge].keys.rework}: what {judge} found goes back to "
+            f"{one_of[judge, number] if count == 1 else many(count, 'unit')}."
+            for (judge, number), count in counts.items()
+        ]
+
+    def note_redone(self, unit: Unit) -> None:
+        self._redone.update((unit.id, unit.brief.id))
+
+    def have_led_to(self, unit: Unit) -> bool:
+        """This tells whether the unit is made from work that this command's rework has changed."""
+        if not self._redone:
+            return False
+        own = (unit_id for name in unit.brief.row_needs for unit_id in self._units.own_units(unit, name))
+        return not (self._redone.isdisjoint(unit.brief.whole_needs) and self._redone.isdisjoint(own))
