@@ -480,17 +480,19 @@ def _advance(plan: str | None, set_: list[str] | None, json: bool, **options: An
         return api.advance(plan, inputs=given_inputs(set_), on_event=emit, on_unit=on_unit, **options)
 
     narrowed = bool(options["only"] or options["limit"])
-    show_run(json, work, partial(_run_exit_code, narrowed=narrowed, detached=options["detach"]))
+    show_run(
+        json, work, partial(_run_exit_code, narrowed=narrowed, detached=options["detach"], renews=options["redo_stale"])
+    )
 
 
-def _run_exit_code(found: Glance, *, narrowed: bool, detached: bool) -> int:
-    """Pending units are no failure only when the run was narrowed."""
+def _run_exit_code(found: Glance, *, narrowed: bool, detached: bool, renews: bool) -> int:
+    """Pending units are no failure if the command was narrowed, and stale ones are none unless it `renews` them."""
     if detached and found.status.batches:
         return 5
     fine = ("done", "skipped", "pending") if narrowed else ("done", "skipped")
     if found.status.stopped or found.status.uncommitted or any(state not in fine for state in found.whole.counts):
         return 3
-    return 0 if narrowed or found.whole.is_finished else 3
+    return 0 if narrowed or (found.whole.is_finished and not (renews and found.whole.stale)) else 3
 
 
 def _settled_exit_code(found: Settled) -> int:

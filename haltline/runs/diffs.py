@@ -43,12 +43,12 @@ def mode_lines(change: Change) -> list[str]:
 
 
 def hunks(before: str, after: str) -> Iterator[str]:
-    for line in _hunks(_lines(before), _lines(after)):
+    for line in _hunks(lines(before), lines(after)):
         yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
 
 
 def combined(earlier: Iterable[Change], later: Iterable[Change]) -> tuple[Change, ...]:
-    """A unit's change over two attempts. If someone else edited a file between them, only the later part counts."""
+    """This joins the changes of one attempt, such as a reply's and those that its `verify` went on to make."""
     whole = {change.path: change for change in earlier}
     for change in later:
         first = whole.get(change.path)
@@ -87,5 +87,5 @@ def _range(start: int, end: int) -> str:
     return str(end) if end == start + 1 else f"{start + 1},{end - start}"
 
 
-def _lines(text: str) -> list[str]:
+def lines(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)

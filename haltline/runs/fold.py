@@ -60,7 +60,7 @@ def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
             _close_ticket(history, at, LEFT_THE_PLAN)
             _enter(history, "pending", None)
         case ev.Committed():
-            history.committed = history.done.changes if history.done else ()
+            history.uncommitted = ()
             history.is_committed = True
             history.owes_commit = False
         case ev.Restated():
@@ -151,6 +151,7 @@ def _done(history: UnitHistory, row: int, at: float, event: ev.Done) -> None:
     _enter(history, "done", attempt)
     history.done = event
     history.done_row = row
+    history.uncommitted = event.changes if event.written is None else history.uncommitted + event.written
     history.owes_commit = event.commit
     history.is_committed = False
     history.withdrawn = False
@@ -165,6 +166,8 @@ def _held(history: UnitHistory, at: float, event: ev.Held) -> None:
     if event.why == "approval":
         attempt.basis = event.judging or attempt.started.request.manifest
     else:
+        if work := history.standing_work:
+            history.uncommitted += tuple(change.inverse() for change in work.changes)
         history.withdrawn = True
         history.folders_made = ()
 

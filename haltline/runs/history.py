@@ -42,7 +42,7 @@ class UnitHistory(Struct, weakref=True):
     folders_made: tuple[str, ...] = ()  # by its standing work
     owes_commit: bool = False
     is_committed: bool = False  # since it was last done
-    committed: tuple[ev.Change, ...] = ()  # its whole change, as of its last commit
+    uncommitted: tuple[ev.Change, ...] = ()  # each step that it has made in a file since its last commit
     withdrawn: bool = False  # the changes in `done` are no longer in the files
     times_settled: int = 0  # as done or skipped, since the plan last started over
 
@@ -67,7 +67,7 @@ class UnitHistory(Struct, weakref=True):
     @property
     def has_work(self) -> bool:
         """Whether it has ever been done with a change to the files, or has a commit to make."""
-        return self.done is not None and (bool(self.done.changes) or self.owes_commit)
+        return self.done is not None and (bool(self.done.changes or self.uncommitted) or self.owes_commit)
 
     @property
     def open_ticket(self) -> TicketRecord | None:

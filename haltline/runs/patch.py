@@ -17,19 +17,21 @@ _LENGTHS = ascii_uppercase + ascii_lowercase  # how a line of a binary patch say
 class NetChange:
     """Each file, from before the first unit that changed it until after the last.
 
-    This takes every Done, and not just each unit's latest: that leaves out the unit's earlier work on a file which
-    another unit has changed in between.
+    It goes through every step in the order in which they were made, since several units may take turns at one file.
     """
 
     def __init__(self, records: Iterable[ev.Record]) -> None:
         self._files: dict[str, Change] = {}
         self._standing: dict[str, dict[str, Change]] = {}  # by unit, and then by path
         self.edited_between: set[str] = set()  # by someone other than the plan's units
+        journal: tuple[Change, ...] = ()
         for unit_id, _, event in records:
-            if isinstance(event, ev.Done):
-                self._done(unit_id, event.changes)
+            if isinstance(event, ev.Journalled):
+                journal = event.changes
+            elif isinstance(event, ev.Done):
+                self._done(unit_id, event.changes, event.written)
             elif isinstance(event, ev.Held) and event.why != "approval":
-                self.withdraw(unit_id)
+                self._done(unit_id, (), journal if event.why == "undone" else None)
 
     @property
     def changes(self) -> list[Change]:
@@ -38,10 +40,15 @@ class NetChange:
     def withdraw(self, unit_id: str) -> None:
         self._done(unit_id, ())
 
-    def _done(self, unit_id: str, changes: Iterable[Change]) -> None:
+    def _done(self, unit_id: str, changes: Iterable[Change], steps: Iterable[Change] | None = None) -> None:
+        """Without `steps`, they are worked out from the unit's whole change, then and now."""
         earlier, now = self._standing.pop(unit_id, {}), {change.path: change for change in changes}
         if now:
             self._standing[unit_id] = now
+        if steps is not None:
+            for step in steps:
+                self._step(step)
+            return
         for path, old in earlier.items():
             if path not in now and self._files[path].after == old.after:
                 self._step(old.inverse())

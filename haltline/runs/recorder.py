@@ -28,7 +28,10 @@ _TURNS_PER_COMMIT = 8
 
 
 class Recorder:
-    def __init__(self, ledger: Ledger, state: PagedState, plan_name: str, secrets: Secrets) -> None:
+    def __init__(
+        self, ledger: Ledger, state: PagedState, plan_name: str, secrets: Secrets, *, owes_audit: bool = False
+    ) -> None:
+        self._owes_audit = owes_audit and not ledger.was_audited
         self.ledger, self.state = ledger, state
         self.contents = Contents(ledger, secrets)
         self.on_failure: Callable[[StorageError], None] = lambda _: None
@@ -43,6 +46,14 @@ class Recorder:
     def listen(self, listener: Listener) -> None:
         """It is told of each event once the state includes it."""
         self._listeners.append(listener)
+
+    def audit_once(self) -> None:
+        """This comes before a command's first act, so that nothing is done on the word of a damaged record."""
+        if self._owes_audit:
+            self.commit()
+            self.ledger.audit()
+            self.state.audit()
+            self._owes_audit = False
 
     def record(self, unit_id: str, event: ev.Event) -> None:
         """Raises Paused in place of recording a request, if the ledger's files were lost."""

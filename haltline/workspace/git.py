@@ -54,7 +54,7 @@ _Blobs = Mapping[str, _Blob | None]
 
 
 @dataclass
-class Outcome:
+class CommitReport:
     commit: str | None = None  # None if none was made
     barred: dict[str, str] = field(default_factory=dict)  # files that cannot be committed here, each with why
     failed: dict[str, str] = field(default_factory=dict)  # files that another try may commit, each with why
@@ -69,8 +69,8 @@ class Committer:
         self._root, self._env = root, git.environment(environ)
         self._one_at_a_time = asyncio.Lock()
 
-    async def commit(self, edits: Mapping[str, Edit], message: str) -> Outcome:
-        outcome = Outcome()
+    async def commit(self, edits: Mapping[str, Edit], message: str) -> CommitReport:
+        outcome = CommitReport()
         for path in edits:
             if any(git.is_repository(self._root / folder) for folder in paths.folders_above(path)[1:]):
                 outcome.barred[path] = "it is inside a submodule or another repository"
@@ -91,7 +91,7 @@ class Committer:
 
         return await off_the_loop(differing)
 
-    def _wanted(self, edits: Mapping[str, Edit], outcome: Outcome) -> _Blobs:
+    def _wanted(self, edits: Mapping[str, Edit], outcome: CommitReport) -> _Blobs:
         """This returns each file that the commit is to change, as the commit is to hold it."""
         head = self._in_head(edits)
         known = self._listed(edits, "--cached", "--others", "--exclude-standard")
@@ -143,7 +143,7 @@ class Committer:
             raise _Entangled
         return self._text("hash-object", "-w", "--stdin", "--no-filters", given=answer.output)
 
-    async def _commit(self, wanted: _Blobs, message: str, outcome: Outcome) -> None:
+    async def _commit(self, wanted: _Blobs, message: str, outcome: CommitReport) -> None:
         """The real index is changed first, as by `git add`, so that after a crash it is never behind HEAD."""
         with tempfile.TemporaryDirectory(prefix="haltline-commit-") as folder:
             env = self._env | {"GIT_INDEX_FILE": f"{folder}/index"}
@@ -178,7 +178,7 @@ class Committer:
         except _Entangled:
             return wanted
 
-    def _look_at_commit(self, wanted: _Blobs, old_head: str, parted: Sequence[str], outcome: Outcome) -> None:
+    def _look_at_commit(self, wanted: _Blobs, old_head: str, parted: Sequence[str], outcome: CommitReport) -> None:
         head = self._in_head(wanted)
         altered = [path for path, blob in wanted.items() if head[path] != blob]
         formatted = [path for path in altered if self._is_on_disk(path, head[path])]

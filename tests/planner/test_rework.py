@@ -1,11 +1,12 @@
 """A failure goes back to the unit that can mend it, a bounded number of times."""
 
+import re
 import threading
 import time
 
 import pytest
 from lab import Raw, Says, gives, reply, writes
-from project import brief, question, until
+from project import brief, question, rows, until
 
 import haltline
 
@@ -158,3 +159,84 @@ def test_order_comes_from_the_ledger_though_the_clock_is_set_back(project, lab, 
     lab.on("a", writes({"a.txt": "after the clock went back"}))
     haltline.resume()
     assert order(lab) == "review a review" and "it-breaks" in lab.seen("a")[0].text
+
+
+def reviewed_rows(project, lab, count, is_wrong=lambda row: True, **keys):
+    """Each row's first answer is wrong, and its reviewer rejects a wrong one."""
+    project.write("rows.csv", "id\n" + "".join(f"{number}\n" for number in range(count)))
+    first = rows("rows.csv", key="id", task="<<row>> [{{ item.id }}]")
+    project.plan(first, reviewer(reviews=["row"], for_each={"after": "row"}, rework=1), **keys)
+
+    def answer(seen):
+        number = int(re.search(r"\[(\d+)\]", seen.text)[1])
+        return gives({"is": "wrong!" if is_wrong(number) and "it-breaks" not in seen.text else "right"})
+
+    lab.on("row", answer)
+    lab.on("review", lambda seen: REJECT if "wrong!" in seen.text else APPROVE)
+
+
+@pytest.mark.parametrize("on_halt", ["stop", "continue"])
+def test_rows_are_reworked_side_by_side_and_stop_nobody(project, lab, on_halt):
+    reviewed_rows(project, lab, 25, on_halt=on_halt)
+    at_most = haltline.check().requests
+    said = project.cli("run")
+    assert len(lab.seen()) == at_most == 25 * 4
+    assert "goes back to row:0." in said and "goes back to 24 units." in said
+    assert {unit.via for unit in haltline.status().units} == {"rework", "model"}
+    assert haltline.check().requests == 0
+
+
+def test_a_reviewer_that_rejects_everything_costs_one_loop(project, lab):
+    reviewed_rows(project, lab, 5, on_halt="continue")
+    lab.on("review", REJECT)
+    for _ in range(2):
+        assert "canary review:0" in " ".join(haltline.run().notes)
+    assert (len(lab.seen("row")), len(lab.seen("review"))) == (6, 2)
+
+
+def test_an_edited_row_has_its_rounds_again(project, lab):
+    reviewed_rows(project, lab, 1)
+    project.plan(
+        rows("rows.csv", key="id", task="<<row>> [{{ item.id }}] {{ item.text }}"),
+        reviewer(reviews=["row"], for_each={"after": "row"}, rework=1),
+    )
+    for text in ("old", "new"):
+        project.write("rows.csv", f"id,text\n0,{text}\n")
+        assert haltline.run().state == "done"
+    assert order(lab).count("row") == 4
+
+
+def test_a_round_that_the_limit_cuts_short_goes_on_before_its_judge_is_asked(project, lab):
+    project.plan(brief("a"), brief("b"), reviewer(reviews=["a", "b"], rework=1), concurrency=1)
+    lab.on("b", writes({"b.txt": "one"}), writes({"b.txt": "two"}))
+    lab.on("review", REJECT, APPROVE)
+    haltline.run(limit=4)
+    assert order(lab) == "a b review a"
+    assert (haltline.resume().state, order(lab)) == ("done", "a b review a b review")
+
+
+@pytest.mark.parametrize("command", ["run", "resume"])
+def test_what_rework_replaces_is_reviewed_again_in_the_same_command(project, lab, command):
+    suite = {"id": "suite", "needs": ["a", "review"], "verify": "grep -q 2 a.txt", "rework": 1}
+    project.plan(brief("a"), reviewer(), suite)
+    lab.on("review", APPROVE)
+    at_most = haltline.check().requests
+    project.cli(command, "--plan", "plan.yaml")
+    assert (order(lab), at_most) == ("a review a review", 4) and "+version 2" in lab.seen()[-1].text
+
+
+def test_an_approval_of_replaced_work_is_no_green_light(project, lab):
+    project.plan(brief("a"), reviewer())
+    lab.on("review", APPROVE)
+    haltline.run()
+    haltline.revise("a")
+    assert "replaced since it was approved" in project.cli("resume", code=3)
+    project.cli("run")
+
+
+def test_a_fault_during_rework_is_shown_by_the_run(project, lab):
+    project.plan(brief("a"), reviewer(rework=2))
+    lab.on("a", writes({"a.txt": "first"}), Raw(400))
+    lab.on("review", REJECT)
+    assert "The rework of a failed with provider_error" in project.cli("run", code=3)
+    assert order(lab) == "a review a"

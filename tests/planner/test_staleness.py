@@ -1,7 +1,7 @@
 """What makes done work out of date, and what it then costs."""
 
 import pytest
-from lab import gives, writes
+from lab import Says, gives, writes
 from project import KEY, brief, question, rows, unconfined
 
 import haltline
@@ -125,3 +125,117 @@ def test_an_input_that_only_a_path_uses_makes_a_unit_stale(project, lab):
     lab.on("a", writes({"one.txt": "1"}), writes({"two.txt": "2"}))
     haltline.run()
     assert (haltline.run(inputs={"file": "two.txt"}).state, project.read("two.txt")) == ("done", "2")
+
+
+def three_stages(project, lab, text, **second):
+    table(project, f"1,{text},x,a", "2,other,y,a")
+    later = question("b", for_each={"after": "row"}, **second)
+    project.plan(keyed(), later, question("c", for_each={"after": "b", "by": "slug"}), on_halt="continue")
+    lab.on("row", lambda seen: gives({"is_new": "new" in seen.text}))
+    lab.on("b", lambda seen: gives({"saw": "true" in seen.text.split("earlier_work")[-2]}))
+    lab.on("c", gives({}))
+
+
+def stale():
+    return [unit.id for unit in haltline.status().units if unit.stale]
+
+
+def test_staleness_passes_down_and_check_counts_it(project, lab):
+    three_stages(project, lab, "old")
+    haltline.run()
+    three_stages(project, lab, "new")
+    assert (stale(), haltline.check().requests) == (["row:1", "b:1", "c:x"], 3)
+    assert haltline.inspect("c:x").reason == "it was made from b:1, which is stale"
+    assert (haltline.run().state, stale(), len(lab.seen())) == ("done", [], 9)
+
+
+def test_what_turns_out_the_same_renews_the_later_stages_for_nothing(project, lab):
+    three_stages(project, lab, "old")
+    haltline.run()
+    three_stages(project, lab, "older")
+    assert len(stale()) == 3
+    assert (haltline.run().state, stale(), len(lab.seen())) == ("done", [], 7)
+
+
+def test_nothing_is_sent_on_top_of_a_stale_result(project, lab):
+    three_stages(project, lab, "old")
+    haltline.run(only=["row"])
+    three_stages(project, lab, "new")
+    said = project.cli("resume", code=3)
+    assert "on top of a stale result" in said and haltline.inspect("b:1").next == ["haltline run"]
+    assert [unit for unit, state in project.states().items() if state == "pending"] == ["b:1", "c:x"]
+    project.cli("run")
+
+
+def test_a_skip_is_looked_at_again_when_its_reason_has_gone(project, lab):
+    three_stages(project, lab, "old", only_if={"from": "row", "path": "/is_new", "in": [True]})
+    assert haltline.run().state == "done"
+    lab.on("row", gives({"is_new": True}))
+    haltline.revise("row:1")
+    assert (haltline.status().state, project.states()["b:1"], project.states()["b:2"]) == (
+        "incomplete",
+        "pending",
+        "skipped",
+    )
+    assert (haltline.resume().state, project.states()["c:x"]) == ("done", "done")
+
+
+@pytest.mark.parametrize(
+    ("added", "fault"),
+    [({"verify": '! grep -q wrong "$HALTLINE_RESULT"'}, "verify_failed"), ({"quoted": ["/said"]}, "ungrounded")],
+)
+def test_a_done_unit_is_judged_again_when_its_means_of_judging_change(project, lab, added, fault):
+    table(project, "1,right,x,a", "2,other,y,a")
+    project.plan(keyed(), on_halt="continue")
+    lab.on("row", lambda seen: gives({"said": "right" if "right" in seen.text else "wrong"}))
+    haltline.run()
+    project.plan(keyed(**added), on_halt="continue")
+    assert (haltline.status().state, stale(), haltline.check().requests) == ("incomplete", [], 0)
+    project.cli("resume", code=3)
+    assert (project.states()["row:1"], project.fault("row:2")[0], len(lab.seen())) == ("done", fault, 2)
+    project.plan(keyed(), on_halt="continue")
+    assert (haltline.resume().state, len(lab.seen())) == ("done", 2)
+
+
+def test_more_time_for_verify_does_not_verify_done_units_again(project, lab):
+    table(project, "1,one,x,a")
+    project.plan(keyed(verify=unconfined(AGREES)))
+    lab.on("row", gives({}))
+    haltline.run()
+    project.plan(keyed(verify=unconfined(AGREES) | {"timeout": 900}))
+    assert (haltline.resume().state, verifies(project)) == ("done", 1)
+
+
+@pytest.mark.parametrize("command", [["trial", "row", "--sample", "1", "--yes"], ["doctor"]])
+def test_a_try_with_another_input_leaves_the_results_as_they_are(project, lab, command):
+    table(project, "1,one,x,a")
+    project.plan(keyed(task="<<row>> {{ inputs.how }} {{ item.text }}"), inputs={"how": "Label it."})
+    lab.on("row", gives({}))
+    haltline.run(inputs={"how": "Label it well."})
+    project.cli(*command, "--set", "how=Label it with care.", code=None)
+    assert stale() == []
+
+
+def test_rows_that_halted_before_do_not_keep_a_reworded_task_from_the_others(project, lab):
+    table(project, "1,hard,x,a", "2,easy,y,a", "3,easy too,z,a")
+    lab.on("row", lambda seen: Says("Sure.") if "hard" in seen.text else gives({}))
+    project.plan(keyed(), on_halt="continue")
+    for _ in range(2):
+        assert "canary row:1" in " ".join(haltline.run().notes) and len(lab.seen()) == 1
+    assert "the canary" in haltline.inspect("row:2").diagnosis
+    for wording in ("Now", "And now"):
+        project.plan(keyed(task=f"<<row>> {wording} {{{{ item.text }}}}"), on_halt="continue")
+        haltline.resume()
+        haltline.run()
+        assert (list(project.states().values()), stale()) == (["halted", "done", "done"], [])
+
+
+def test_an_item_outlives_its_file_and_a_made_file_is_no_item(project, lab):
+    project.write("src/a.js", "old")
+    moves = brief("move", for_each={"after": "row"}, allowed_files=["src/"])
+    project.plan(rows({"files": "src/*"}), moves)
+    lab.on("row", gives({}))
+    lab.on("move", writes([{"path": "src/a.ts", "content": "new"}, {"path": "src/a.js", "delete": True}]))
+    for _ in range(2):
+        haltline.run()
+        assert project.states() == {"row:src/a.js": "done", "move:src/a.js": "done"}

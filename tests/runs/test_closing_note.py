@@ -15,7 +15,9 @@ from haltline.runs.storage.ledger import for_reading, for_writing
 
 
 def write(root, units=1, checks_all=False):
-    with for_writing(root, checks_all=checks_all) as ledger:
+    with for_writing(root) as ledger:
+        if checks_all:
+            ledger.audit()
         ledger.append("plan", "", 1.0, ev.Opened("amber"))
         for n in range(units):
             ledger.append("plan", f"a:{n}", 1.0, ev.Retired())
@@ -70,7 +72,7 @@ def test_touched_files_are_audited_once(tmp_path, audits, touch):
 
 
 def crash(root):
-    with for_writing(root, checks_all=False) as ledger:
+    with for_writing(root) as ledger:
         ledger.append("plan", "", 1.0, ev.Opened(None))
         ledger.commit()
         os._exit(0)
@@ -85,7 +87,7 @@ def test_a_crash_leaves_no_note(tmp_path, audits):
 @pytest.mark.parametrize("writes_meanwhile", [1, 2])
 def test_readers_that_outlast_a_writer_leave_its_note_true(tmp_path, audits, writes_meanwhile):
     with for_reading(tmp_path), ExitStack() as second:
-        with for_writing(tmp_path, checks_all=False):
+        with for_writing(tmp_path):
             assert not second.enter_context(for_reading(tmp_path)).was_touched
         assert not any(write(tmp_path) for _ in range(writes_meanwhile))
         assert (tmp_path / ".haltline/ledger.db-wal").stat().st_size and not looks_touched(tmp_path)
@@ -113,7 +115,7 @@ def test_files_that_failed_the_audit_stay_in_doubt(tmp_path):
 
 @pytest.mark.parametrize("trouble", ["touched", "damage"])
 def test_a_writer_that_met_trouble_vouches_for_nothing(tmp_path, audits, trouble):
-    with for_writing(tmp_path, checks_all=False) as ledger:
+    with for_writing(tmp_path) as ledger:
         if trouble == "touched":
             (tmp_path / ".haltline/ledger.db").touch()
         else:

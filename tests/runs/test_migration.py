@@ -39,7 +39,7 @@ def open_until(step, root):
 
     with for_writing(root) as ledger:
         ledger._db.set_trace_callback(passing)
-        ledger._custody.note_commit = lambda *_: passing()  # after the commit, and before its mark
+        ledger._files.note_commit = lambda *_: passing()  # after the commit, and before its mark
         ledger.append("plan", "", 1.0, events.Closed())
         ledger.commit()
 

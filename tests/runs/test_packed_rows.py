@@ -77,7 +77,7 @@ def test_what_is_appended_is_what_is_read(tmp_path, seed):
         shutil.copyfile(REPOSITORY / "tests/stored/format-1/ledger.db", tmp_path / ".haltline/ledger.db")
     chance, written, contents, ends = random.Random(seed), [], {}, [Place(0, 0)]
     for _ in range(2):
-        with for_writing(tmp_path, checks_all=chance.random() < 0.5) as ledger:
+        with for_writing(tmp_path) as ledger:
             for step in range(700):
                 plan, unit, events = chance.choice(PLANS), chance.choice(UNITS), some_events(chance)
                 if step % 9 == 0:
@@ -179,5 +179,5 @@ def test_any_changed_byte_of_what_is_packed_or_of_its_base_is_damage(tmp_path, t
         file.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << chance.randrange(8)]) + whole[place + 1 :])
         with for_reading(tmp_path) as ledger, pytest.raises(Refused, match="it is damaged"):
             ledger.read_unit("plan", "a:99", 100), ledger.get(digest(TASK))
-        with pytest.raises(Refused, match="it is damaged"), for_writing(tmp_path, checks_all=False):
+        with pytest.raises(Refused, match="it is damaged"), for_writing(tmp_path):
             pass

@@ -45,6 +45,8 @@ async def advance(
     inputs = await _read_inputs(engine, unit)
     while True:
         step = next_step(engine.recorder.state.of(unit_id), inputs.facts, mode, approved)
+        if not isinstance(step, Stay):
+            engine.recorder.audit_once()
         match step:
             case Send() if fault := _why_not_sent(inputs.material, step):
                 if step.resumes:

@@ -60,7 +60,8 @@ async def open_engine(
 ) -> AsyncIterator[Engine]:
     """Unless the command `sends` the plan's requests, it does not need what they need, such as keys.
 
-    Unless it `checks_all`, a ledger that is just as its last writer left it is not read through first.
+    A ledger that is just as its last writer left it is read through only if the command `checks_all`, and only once
+    there is something to do.
     A command that only `is_a_try` leaves the plan's inputs and items on record as they were.
     """
     environ = plan.environment(os.environ)
@@ -72,10 +73,10 @@ async def open_engine(
     secrets = secrets_of(plan, environ)
     control = Control(interrupt, progress.shielded(listener), secrets)
     async with AsyncExitStack() as stack:
-        opening = ledgers.in_memory() if in_memory else ledgers.for_writing(plan.root, checks_all=checks_all)
+        opening = ledgers.in_memory() if in_memory else ledgers.for_writing(plan.root)
         ledger = stack.enter_context(opening)
-        state = stack.enter_context(paged.for_writing(ledger, plan.name, checks_all=checks_all))
-        recorder = Recorder(ledger, state, plan.name, secrets)
+        state = stack.enter_context(paged.for_writing(ledger, plan.name))
+        recorder = Recorder(ledger, state, plan.name, secrets, owes_audit=checks_all)
         stack.callback(_save_index, plan, recorder)
         recorder.on_loss = interrupt.set  # as after a first Ctrl-C: nothing leaves, and what is in flight is kept
         stack.push(lambda error_type, *_: _last_commit(recorder, after_error=error_type is not None))
@@ -163,7 +164,7 @@ def _recover_other_plan(
     name, is_unclosed = ledger.last_writer() or (own_name, False)
     if not is_unclosed or name == own_name:
         return
-    with paged.for_writing(ledger, name, checks_all=True) as state:
+    with paged.for_writing(ledger, name) as state:
         recorder = Recorder(ledger, state, name, secrets)
         recover_agents_work(recorder, name, writer.root)
         restore_files(recorder.state, writer, recorder.record, notice)

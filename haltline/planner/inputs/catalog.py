@@ -53,8 +53,9 @@ class Catalog:
             listing = list_stage(brief, self.listing(brief.follows) if brief.follows else None, self.state)
         else:
             needs_are_done = not has_dynamic_items(brief) or not self.upstream(brief).waits_for
+            needed = {name for name, later in self.plan.descendants.items() if brief.id in later}
             listing = list_units(
-                brief, self.files, self.state, self.contents, self._unverified, needs_are_done=needs_are_done
+                brief, self.files, self.state, self.contents, self._unverified, needed, needs_are_done=needs_are_done
             )
         self._listings[brief.id] = listing
         return listing

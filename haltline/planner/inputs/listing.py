@@ -1,6 +1,6 @@
 """The units of each brief, wherever its items come from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
@@ -101,8 +101,16 @@ def list_stage(brief: Brief, earlier: Listing | None, state: PagedState) -> List
 
 
 def list_units(
-    brief: Brief, files: Files, state: PagedState, contents: Contents, unverified: Unverified, *, needs_are_done: bool
+    brief: Brief,
+    files: Files,
+    state: PagedState,
+    contents: Contents,
+    unverified: Unverified,
+    needed: Container[str],
+    *,
+    needs_are_done: bool,
 ) -> Listing:
+    """`needed` has the briefs that this one needs, directly or through others."""
     source, origin = brief.for_each, brief.at("for_each")
     if source is None:
         return Listing([single(brief)])
@@ -116,7 +124,7 @@ def list_units(
         if isinstance(source, list):
             items = rows.from_list(source)
         elif source.files:
-            found, passed_over = _files(brief, source, files, state, unverified)
+            found, passed_over = _files(brief, source, files, state, unverified, needed)
             named = pieces.items(files, found, source.split) if source.split else found
             items = [(item, None) for item in named]
             unknown.warnings = warnings = [
@@ -183,9 +191,11 @@ def _source(brief: Brief, rows_digest: str) -> str:
 
 
 def _files(
-    brief: Brief, source: ForEachKeys, files: Files, state: PagedState, unverified: Unverified
+    brief: Brief, source: ForEachKeys, files: Files, state: PagedState, unverified: Unverified, needed: Container[str]
 ) -> tuple[list[str], list[str]]:
-    """As the brief found them: without the files that it made, and with those that it removed.
+    """An item outlives its file: what the plan's units made is no item, and what they removed still is one.
+
+    Only the briefs that are `needed` prepare its items, so their changes count as a person's would.
 
     With them comes what the search had to pass over, and each glob that matched nothing.
     """
@@ -193,12 +203,14 @@ def _files(
     for pattern in (*(source.files or ()), *source.exclude):
         if objection := paths.objection(pattern):
             raise Unreadable(place.problem(f'"{pattern}" in for_each {objection}'))
-    changes: list[Change] = []
+    first: dict[str, Change] = {}  # the first change that a unit made to each file
+    removed: set[str] = set()
     for unit_id, history in state.with_work().items():
-        if unit_id.startswith(f"{brief.id}:"):
-            changes += history.standing_work.changes if history.standing_work else ()
-    made = {change.path for change in changes if change.before is None}
-    removed = {change.path for change in changes if change.after is None}
+        if history.standing_work and UnitId.parse(unit_id).brief not in needed:
+            for change in history.standing_work.changes:
+                first.setdefault(change.path, change)
+            removed.update(change.path for change in history.standing_work.changes if change.after is None)
+    made = {path for path, change in first.items() if change.before is None}
 
     found: set[str] = set()
     passed_over: list[str] = []

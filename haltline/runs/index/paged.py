@@ -64,9 +64,9 @@ def for_reading(ledger: Ledger, plan: str) -> Iterator["PagedState"]:
 
 
 @contextmanager
-def for_writing(ledger: Ledger, plan: str, *, checks_all: bool) -> Iterator["PagedState"]:
+def for_writing(ledger: Ledger, plan: str) -> Iterator["PagedState"]:
     found = _usable_index(ledger, plan, to_write=True)
-    if found and checks_all and not found[0].agrees_with(found[1].totals.counts):
+    if found and ledger.was_audited and not found[0].agrees_with(found[1].totals.counts):
         found[0].close()
         found = None
     if found is None:
@@ -164,6 +164,12 @@ class PagedState(State):
     def count_rows(self, brief_id: str) -> int:
         totals = self._register.totals
         return totals.lists[totals.list_of[brief_id]].length
+
+    def audit(self) -> None:
+        """This reads the whole index, and raises StorageError if that had to be removed."""
+        self._register.write()
+        if not self._register.file.agrees_with(self._register.totals.counts):
+            raise self.index_is_wrong("its units do not add up to its totals")
 
     def index_is_wrong(self, how: str) -> Exception:
         return self._register.file.damaged(how)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from haltline.protocol import events as ev
 from haltline.protocol.errors import HaltlineError, Refused, StorageError
-from haltline.runs.storage import closing_note, custody, event_rows, integrity, lock
+from haltline.runs.storage import closing_note, event_rows, files, integrity, lock
 from haltline.runs.storage.closing_note import Verdict
 from haltline.runs.storage.content_rows import Content, ContentRows
-from haltline.runs.storage.custody import FORMAT as FORMAT
-from haltline.runs.storage.custody import Custody, WorkspaceLost
+from haltline.runs.storage.files import FORMAT as FORMAT
+from haltline.runs.storage.files import LedgerFiles, WorkspaceLost
 from haltline.runs.storage.integrity import COLUMNS, READ_ERRORS, Damage, Mark, Row
 from haltline.runs.storage.names import HOME as HOME
 
@@ -31,9 +31,9 @@ class Ledger:
     """Appended events and contents wait in memory, and `commit` makes them durable together."""
 
     def __init__(
-        self, db: sqlite3.Connection, home: Path | None = None, mark: Mark = _NO_MARK, held: Custody | None = None
+        self, db: sqlite3.Connection, home: Path | None = None, mark: Mark = _NO_MARK, held: LedgerFiles | None = None
     ) -> None:
-        self._db, self._home, self._mark, self._custody = db, home, mark, held
+        self._db, self._home, self._mark, self._files = db, home, mark, held
         self._events: list[event_rows.Appended] = []
         self._last_row: int | None = None  # counting the events that wait
         self._contents: dict[str, Content] = {}
@@ -47,6 +47,10 @@ class Ledger:
     def home(self) -> Path | None:
         """None if the ledger is in memory."""
         return self._home
+
+    @property
+    def was_audited(self) -> bool:
+        return self._files is None or self._files.was_audited
 
     @property
     def has_pending(self) -> bool:
@@ -68,7 +72,7 @@ class Ledger:
     @property
     def loss(self) -> StorageError | None:
         """Set once the files were lost and put back. What is in flight can still be recorded."""
-        return self._custody.loss if self._custody else None
+        return self._files.loss if self._files else None
 
     def row_for(self, plan: str, unit: str, at: float, event: ev.Event) -> int:
         """This returns the number of the row that the event will stand in, if it is the next to be appended."""
@@ -89,13 +93,13 @@ class Ledger:
         """Look whether the files are still there. After one failure it always fails, and so does every commit."""
         if self._failure:
             raise self._failure
-        if not self._custody:
+        if not self._files:
             return
         try:
-            self._custody.check()
+            self._files.check()
         except WorkspaceLost:
             self._keep_answers()
-            self._failure = self._custody.part_with_workspace()
+            self._failure = self._files.part_with_workspace()
             raise self._failure from None
         except StorageError as error:
             self._failure = error
@@ -103,7 +107,17 @@ class Ledger:
         except READ_ERRORS as error:
             self._failure = _unwritable(error)
             raise self._failure from error
-        self._db = self._reader.db = self._content_rows.db = self._custody.db
+        self._db = self._reader.db = self._content_rows.db = self._files.db
+
+    def audit(self) -> None:
+        """This checks all that the ledger holds. After a failure every commit fails."""
+        self.check()
+        try:
+            if self._files:
+                self._files.audit()
+        except READ_ERRORS as error:
+            self._failure = StorageError(str(self._unreadable(error)))
+            raise self._failure from None
 
     def commit(self) -> None:
         """After one failure every commit fails, so that nothing is sent on top of a gap in the record."""
@@ -132,7 +146,7 @@ class Ledger:
 
     def read_after(self, plan: str, seq: int) -> Iterator[tuple[int, ev.Record]]:
         """The committed events in later rows, each with the number of its row."""
-        if seq or self._custody:
+        if seq or self._files:
             return self._records(self._events_where("seq > ? AND +plan = ? ORDER BY seq", seq, plan))
         return self._records(row for row, _ in integrity.checked_events(self._db, self._mark) if row[1] == plan)
 
@@ -191,13 +205,13 @@ class Ledger:
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             if not self._has_written:
-                custody.stamp_format(self._db)
+                files.stamp_format(self._db)
             self._content_rows.write(self._contents)
             rows, total = maker.rows(self._events, integrity.last_seq(self._db))
             self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
         self._maker, self._has_written = maker, True
-        if self._custody:
-            self._custody.note_commit(len(rows), total)
+        if self._files:
+            self._files.note_commit(len(rows), total)
         self._events.clear()
         self._contents.clear()
 
@@ -256,8 +270,8 @@ class Ledger:
 
     def _doubt(self) -> None:
         """The next writer is to check the whole ledger."""
-        if self._custody:
-            self._custody.is_in_doubt = True
+        if self._files:
+            self._files.is_in_doubt = True
 
     @contextmanager
     def folding(self) -> Iterator[None]:
@@ -275,14 +289,11 @@ class Ledger:
 
 
 @contextmanager
-def for_writing(root: Path, *, checks_all: bool = True) -> Iterator[Ledger]:
-    """The whole ledger is checked first, so that nothing is sent on the word of a damaged one.
-
-    Without `checks_all`, that is left out if its files are just as the last writer left them.
-    """
-    with closing(Custody(root)) as held:
+def for_writing(root: Path) -> Iterator[Ledger]:
+    """The whole ledger is checked first, unless its files are just as the last writer left them."""
+    with closing(LedgerFiles(root)) as held:
         try:
-            held.open(checks_all)
+            held.open()
         except READ_ERRORS as error:
             raise (_unreadable(error) if integrity.is_damage(error) else _unwritable(error)) from error
         ledger = Ledger(held.db, root / HOME, held=held)
@@ -296,9 +307,9 @@ def for_reading(root: Path) -> Iterator[Ledger]:
     home = root / HOME
     with ExitStack() as stack:
         try:
-            mark = custody.read_mark(home)  # before the view, or a live writer's mark could be ahead of it
-            if custody.has_ledger(home, mark):
-                db = custody.connect_to_read(home)
+            mark = files.read_mark(home)  # before the view, or a live writer's mark could be ahead of it
+            if files.has_ledger(home, mark):
+                db = files.connect_to_read(home)
                 stack.callback(_close_reader, db, home)
                 integrity.check_length(db, mark)
                 ledger = Ledger(db, home, mark)
@@ -313,7 +324,7 @@ def for_reading(root: Path) -> Iterator[Ledger]:
 @contextmanager
 def in_memory() -> Iterator[Ledger]:
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
-        db.executescript(custody.SCHEMA)
+        db.executescript(files.SCHEMA)
         yield Ledger(db)
 
 

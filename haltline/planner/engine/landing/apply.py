@@ -35,6 +35,7 @@ from haltline.runs import diffs
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
 from haltline.runs.recorder import Recorder
+from haltline.runs.whole_change import whole_change
 from haltline.workspace.transaction import Transaction
 from haltline.workspace.verify import Run
 
@@ -259,13 +260,12 @@ async def _close(engine: Engine, inputs: UnitInputs, step: Apply, already_there:
     """Record the unit's whole change as done, which closes its journal."""
     recorder, workspace, unit = engine.recorder, engine.workspace, inputs.unit
     history = recorder.state.of(unit.id)
-    earlier = tuple(_by_hand(engine, inputs, step.attempt) if step.attempt.origin == "human" else already_there)
-    own_part = diffs.combined(earlier, written)
+    already = _by_hand(engine, inputs, step.attempt) if step.attempt.origin == "human" else already_there
+    changes = own_part = diffs.combined(already, written)
     standing = history.standing_work
     if standing and history.attempts[standing.attempt].origin != "human":  # `undo` never takes back a person's edit
-        earlier = diffs.combined(standing.changes, earlier)
-    changes = diffs.combined(earlier, written)
-    commit = bool(changes) and (workspace.commits or (bool(step.owed) and history.owes_commit))
+        changes = whole_change([*standing.changes, *own_part], recorder.contents)
+    commit = bool(changes or own_part) and (workspace.commits or (bool(step.owed) and history.owes_commit))
     recorder.record(unit.id, _done(history, inputs, step, changes, own_part, commit=commit))
     await recorder.durable()
     await commit_if_owed(engine, unit.id)

@@ -1,6 +1,5 @@
 """`--commit`. A unit owes its commit from the moment that it is done, so a later command can make up for a failure."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 from haltline.briefs.inputs import commit_message
@@ -11,8 +10,9 @@ from haltline.protocol.errors import Refused
 from haltline.protocol.redact import visible
 from haltline.runs.contents import Contents
 from haltline.runs.recorder import Recorder
+from haltline.runs.whole_change import whole_change
 from haltline.system.git import GitError
-from haltline.workspace.git import Edit, Outcome
+from haltline.workspace.git import CommitReport, Edit
 
 _SUBJECT_WIDTH = 72
 
@@ -22,7 +22,7 @@ async def commit_what_is_left(engine: Engine) -> None:
     for unit_id, history in engine.recorder.state.with_work().items():
         if history.state != "done":
             continue
-        changes = history.done.changes if history.done else ()
+        changes = [*(history.done.changes if history.done else ()), *history.uncommitted]
         is_left_out = engine.workspace.commits and changes and not history.is_committed
         if history.owes_commit or (is_left_out and any(_stands(engine, each) for each in changes)):
             await _commit(engine, unit_id)
@@ -39,13 +39,19 @@ async def _commit(engine: Engine, unit_id: str) -> None:
     if not (history.done and history.current and history.current.reply):
         return
     summary = recorder.redacted(recorder.contents.sealed_reply(history.current.reply).summary, 2000)
-    standing = [change for change in history.done.changes if _stands(engine, change)]
-    edited = [change.path for change in history.done.changes if change not in standing]
+    whole, edited = {change.path: change for change in history.done.changes}, []
     await recorder.durable()
     try:
-        edits = _edits(recorder.contents, standing, history.committed)
+        # A file that rework has wholly put back is no part of the unit's change, but an earlier commit may hold it.
+        new = {change.path: change for change in whole_change(history.uncommitted, recorder.contents)}
+        edited = [path for path, change in (new | whole).items() if not _stands(engine, change)]
+        edits = {
+            path: _edit(recorder.contents, change, new.get(path))
+            for path, change in (new | whole).items()
+            if path not in edited
+        }
     except Refused as error:  # a version holds a credential that has changed since
-        outcome = Outcome(barred={change.path: str(error) for change in standing})
+        outcome = CommitReport(barred=dict.fromkeys(whole.keys() - edited, str(error)))
     else:
         outcome = await workspace.committer.commit(edits, _message(engine.plan, recorder, unit_id, summary))
     with suppress(GitError):
@@ -69,24 +75,20 @@ def _stands(engine: Engine, change: ev.Change) -> bool:
     now = engine.workspace.files.digest(change.path)
     if now == change.after:
         return True
-    owed = (each.done for each in engine.recorder.state.with_work().values() if each.done and not each.is_committed)
-    return any((later.path, later.after) == (change.path, now) for done in owed for later in done.changes)
+    owed = (each.uncommitted for each in engine.recorder.state.with_work().values() if each.state == "done")
+    return any((later.path, later.after) == (change.path, now) for steps in owed for later in steps)
 
 
-def _edits(contents: Contents, changes: Sequence[ev.Change], committed: Sequence[ev.Change]) -> dict[str, Edit]:
-    """A unit's change is over all of its attempts, so the part that it has `committed` before is told apart."""
-
+def _edit(contents: Contents, change: ev.Change, uncommitted: ev.Change | None) -> Edit:
     def content(name: str | None) -> bytes | None:
         return None if name is None else contents.verbatim(name)
 
-    earlier, edits = {change.path: change for change in committed}, {}
-    for change in changes:
-        first = earlier.get(change.path)
-        base = first.after if first and first.before == change.before else change.before
-        mode = change.mode if change.before is None else change.new_mode
-        is_executable = None if mode is None else bool(mode & 0o100)
-        edits[change.path] = Edit(content(change.before), content(change.after), is_executable, content(base))
-    return edits
+    mode = change.mode if change.before is None else change.new_mode
+    if mode is None and uncommitted:
+        mode = uncommitted.new_mode
+    committed = uncommitted.before if uncommitted else change.after
+    is_executable = None if mode is None else bool(mode & 0o100)
+    return Edit(content(change.before), content(change.after), is_executable, content(committed))
 
 
 def _message(plan: Plan, recorder: Recorder, unit_id: str, summary: str) -> str:

@@ -70,10 +70,11 @@ def cures(history: UnitHistory, facts: Facts, models: Sequence[str], longest_pas
         return
     earlier = [attempt for attempt in history.live_attempts if facts.today.is_same_question(attempt)]
     as_planned = _made_with(earlier, today.model, today.max_tokens)
-    ways = by_fault(WAYS, failure) or ()
-    if failure.cause == "truncated" and was_cut_short_of_limit(history.current):
-        ways = ("model", "limit")  # the model's context may be full
-    for way in ways:
+    # An experiment may have ended in another fault, but what has not been tried against the first is still worth a try.
+    faults = [history.current, *(each for each in reversed(earlier) if each.halted and each.origin == "plan")]
+    ways = {way: attempt for attempt in reversed(faults) for way in _ways(attempt)}
+    for way in dict.fromkeys(way for attempt in faults for way in _ways(attempt)):
+        failure = ways[way].latest_fault or failure
         if way == "model":
             untried = (model for model in models if not _was_tested(_made_with(earlier, model), failure))
             if model := next(untried, None):
@@ -81,10 +82,21 @@ def cures(history: UnitHistory, facts: Facts, models: Sequence[str], longest_pas
         elif way == "limit":
             limit = generous_limit(today.model, today.max_tokens, longest_passed)
             # An experiment changes one thing, so it can give more room only to the brief's own model.
-            if history.current.started.request.model == today.model and _is_new_limit(earlier, facts, limit, failure):
+            was_cut = (_is_cut(attempt) for attempt in _made_with(earlier, today.model))
+            if any(was_cut) and _is_new_limit(earlier, facts, limit, failure):
                 yield Cure(way, max_tokens=limit)
         elif _is_open(way, history, facts, as_planned):
             yield Cure(way)
+
+
+def _ways(attempt: Attempt) -> tuple[Way, ...]:
+    if _is_cut(attempt) and was_cut_short_of_limit(attempt):
+        return ("model", "limit")  # the model's context may be full
+    return (attempt.latest_fault and by_fault(WAYS, attempt.latest_fault)) or ()
+
+
+def _is_cut(attempt: Attempt) -> bool:
+    return attempt.latest_fault is not None and attempt.latest_fault.cause == "truncated"
 
 
 def longest_reply(model: str) -> int | None:
@@ -102,7 +114,8 @@ def _is_open(way: Way, history: UnitHistory, facts: Facts, as_planned: list[Atte
     """Whether a way that changes nothing in the request would be taken, and has not been tried."""
     if way == "revise":
         was_revised = any(attempt.origin == "revision" for attempt in history.live_attempts)
-        return to_revise(history) is history.current and not was_revised
+        kept = to_revise(history)
+        return kept is not None and facts.today.is_same_question(kept) and not was_revised
     if way == "verify":
         return history.last_valid is not None and len(history.last_valid.verifies) == 1
     if len(as_planned) > 1:

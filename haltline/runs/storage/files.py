@@ -63,7 +63,7 @@ class _Sight(NamedTuple):
     lock: _Seen
 
 
-class Custody:
+class LedgerFiles:
     """The lock, and the connection that writes. `loss` says what happened, once the record had to be put back."""
 
     db: sqlite3.Connection
@@ -77,10 +77,10 @@ class Custody:
         self._mark = Mark()
         self._is_open = False
         self.loss: StorageError | None = None
-        self.was_touched = False
+        self.was_touched = self.was_audited = False
         self.is_in_doubt = False  # set by whoever meets damage, or fails to write
 
-    def open(self, checks_all: bool) -> None:
+    def open(self) -> None:
         self._take_home()
         verdict = closing_note.verdict(self._home)
         self.was_touched = verdict is Verdict.TOUCHED
@@ -88,7 +88,7 @@ class Custody:
             self._mark = read_mark(self._home)
             if not has_ledger(self._home, self._mark):
                 self._create()
-            self._connect(audits=checks_all or verdict is not Verdict.AS_LEFT)
+            self._connect(audits=verdict is not Verdict.AS_LEFT)
         except READ_ERRORS as error:
             if integrity.is_damage(error):
                 closing_note.spoil(self._home)
@@ -108,6 +108,10 @@ class Custody:
                 closing_note.leave(self._home)
             elif is_ours:
                 closing_note.spoil(self._home)
+
+    def audit(self) -> None:
+        self._mark = integrity.audit(self.db, self._mark)
+        self.was_audited = True
 
     def note_commit(self, rows: int, total: int) -> None:
         self._mark = Mark(self._mark.rows + rows, self._mark.total + total)
@@ -158,7 +162,7 @@ class Custody:
         require_format(db)
         db.execute(_CACHE)
         if audits:
-            self._mark = integrity.audit(db, self._mark)
+            self.audit()
         closing_note.remove(self._home)  # not before, so that readers go on doubting files that failed the audit
         db.executescript(_SETTINGS)
         require_format(db)  # a read opens the log, if the ledger had none until now
