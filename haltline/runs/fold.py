@@ -50,6 +50,7 @@ def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
             _decided(history, at, event)
         case ev.Halted():
             _halted(history, at, event)
+            history.halted_row = row
         case ev.Held():
             _held(history, at, event)
         case ev.Skipped():

@@ -33,6 +33,7 @@ class UnitHistory(Struct, weakref=True):
     fault: Fault | None = None  # what it is halted on
     done: ev.Done | None = None  # the latest, whatever the state is now
     done_row: int = 0  # of the ledger, where that stands
+    halted_row: int = 0  # where it last halted, which may be on an attempt from long before
     hold: ev.Hold | None = None
     skip: ev.Skipped | None = None
     journal: ev.Journalled | None = None  # of files that are changed, and not yet kept or put back

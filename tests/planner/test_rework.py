@@ -178,12 +178,12 @@ def reviewed_rows(project, lab, count, is_wrong=lambda row: True, **keys):
 @pytest.mark.parametrize("on_halt", ["stop", "continue"])
 def test_rows_are_reworked_side_by_side_and_stop_nobody(project, lab, on_halt):
     reviewed_rows(project, lab, 25, on_halt=on_halt)
-    at_most = haltline.check().requests
+    at_most = project.json("check")["requests"]
     said = project.cli("run")
     assert len(lab.seen()) == at_most == 25 * 4
     assert "goes back to row:0." in said and "goes back to 24 units." in said
     assert {unit.via for unit in haltline.status().units} == {"rework", "model"}
-    assert haltline.check().requests == 0
+    assert project.json("check")["requests"] == 0
 
 
 def test_a_reviewer_that_rejects_everything_costs_one_loop(project, lab):
@@ -220,7 +220,7 @@ def test_what_rework_replaces_is_reviewed_again_in_the_same_command(project, lab
     suite = {"id": "suite", "needs": ["a", "review"], "verify": "grep -q 2 a.txt", "rework": 1}
     project.plan(brief("a"), reviewer(), suite)
     lab.on("review", APPROVE)
-    at_most = haltline.check().requests
+    at_most = project.json("check")["requests"]
     project.cli(command, "--plan", "plan.yaml")
     assert (order(lab), at_most) == ("a review a review", 4) and "+version 2" in lab.seen()[-1].text
 

@@ -141,6 +141,9 @@ class Units:
     def left_out(self, brief):
         return LeftOut()
 
+    def find(self, unit_id):
+        raise AssertionError("only a brief with rework is asked about")
+
     def begin_pass(self, named):
         pass
 

@@ -144,7 +144,7 @@ def test_staleness_passes_down_and_check_counts_it(project, lab):
     three_stages(project, lab, "old")
     haltline.run()
     three_stages(project, lab, "new")
-    assert (stale(), haltline.check().requests) == (["row:1", "b:1", "c:x"], 3)
+    assert (stale(), project.json("check")["requests"]) == (["row:1", "b:1", "c:x"], 3)
     assert haltline.inspect("c:x").reason == "it was made from b:1, which is stale"
     assert (haltline.run().state, stale(), len(lab.seen())) == ("done", [], 9)
 
@@ -190,7 +190,7 @@ def test_a_done_unit_is_judged_again_when_its_means_of_judging_change(project, l
     lab.on("row", lambda seen: gives({"said": "right" if "right" in seen.text else "wrong"}))
     haltline.run()
     project.plan(keyed(**added), on_halt="continue")
-    assert (haltline.status().state, stale(), haltline.check().requests) == ("incomplete", [], 0)
+    assert (haltline.status().state, stale(), project.json("check")["requests"]) == ("incomplete", [], 0)
     project.cli("resume", code=3)
     assert (project.states()["row:1"], project.fault("row:2")[0], len(lab.seen())) == ("done", fault, 2)
     project.plan(keyed(), on_halt="continue")
@@ -206,13 +206,13 @@ def test_more_time_for_verify_does_not_verify_done_units_again(project, lab):
     assert (haltline.resume().state, verifies(project)) == ("done", 1)
 
 
-@pytest.mark.parametrize("command", [["trial", "row", "--sample", "1", "--yes"], ["doctor"]])
-def test_a_try_with_another_input_leaves_the_results_as_they_are(project, lab, command):
+@pytest.mark.parametrize(("command", "code"), [(["trial", "row", "--sample", "1"], 0), (["doctor"], 3)])
+def test_a_try_with_another_input_leaves_the_results_as_they_are(project, lab, command, code):
     table(project, "1,one,x,a")
     project.plan(keyed(task="<<row>> {{ inputs.how }} {{ item.text }}"), inputs={"how": "Label it."})
     lab.on("row", gives({}))
     haltline.run(inputs={"how": "Label it well."})
-    project.cli(*command, "--set", "how=Label it with care.", code=None)
+    project.cli(*command, "--set", "how=Label it with care.", "--yes", code=code)
     assert stale() == []
 
 

@@ -46,9 +46,8 @@ def test_the_reviewer_diff_and_undo_have_all_of_a_units_work_and_no_more(project
     assert "+a first" in lab.seen("review")[1].text
     added = [line for line in haltline.diff("a").diff.splitlines() if line.startswith("+") and line[1] != "+"]
     assert added == ["+a first", "+a second"] and not haltline.diff().notes
-    with pytest.raises(haltline.HaltlineError, match="has changed since a wrote it"):
-        haltline.undo("a")
-    haltline.undo(["a", "b"])
+    assert "has changed since a wrote it" in project.cli("undo", "a", code=2)
+    project.cli("undo", "?", "--yes")
     assert (project.read("app.py"), haltline.diff().diff) == (ORIGINAL, "")
 
 

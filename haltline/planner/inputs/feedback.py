@@ -87,7 +87,11 @@ def _findings(catalog: Catalog, unit: Unit) -> Iterator[str]:
         elif unit.brief.id in brief.row_needs:
             later = [each for each in later if unit.id in catalog.own_units(each, unit.brief.id)]
         histories = ((each.id, catalog.state.of(each.id)) for each in later)
-        since = [(unit_id, each) for unit_id, each in histories if each.current and each.current.row > done_row]
+        since = [
+            (unit_id, each)
+            for unit_id, each in histories
+            if each.current and max(each.current.row, each.halted_row) > done_row
+        ]
         if unit.brief.id in brief.keys.reviews:
             for _, history in since:
                 if history.current and history.current.reply:
