@@ -28,9 +28,9 @@ class Ignores:
     A repository for which git cannot answer raises Faulted, with the cause "git".
     """
 
-    def __init__(self, root: Path, *, asks_git: bool) -> None:
+    def __init__(self, root: Path) -> None:
         self.version = 0  # an answer given under an earlier version may be out of date
-        self._root, self._asks_git = root, asks_git
+        self._root = root
         self._texts: dict[str, str] = {}  # each folder's .gitignore, as last seen
         self._repositories: dict[Path, _Repository] = {}
         self._owners: dict[str, list[tuple[Path, str]]] = {}
@@ -80,8 +80,6 @@ class Ignores:
 
     @cached_property
     def _top(self) -> Path | None:
-        if not self._asks_git:
-            return None
         return git.repository_of(self._root)
 
     @cached_property

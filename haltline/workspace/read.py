@@ -3,7 +3,6 @@
 import os
 import stat
 from collections.abc import Collection, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,20 +25,13 @@ class Found(NamedTuple):
 class Files:
     """Trouble on this machine, such as a lack of descriptors, says nothing about a file, and is raised as it is."""
 
-    def __init__(
-        self, root: Path, env_file: str | None = None, named: Collection[str] = (), *, asks_git: bool = True
-    ) -> None:
+    def __init__(self, root: Path, env_file: str | None = None, named: Collection[str] = ()) -> None:
         """The plan's `env_file` is neither listed, read nor written, under any name. It has `named` these paths."""
         self.root = root.resolve()
         self.version = 0  # what was read under an earlier version may be out of date
-        self._walker = Walker(self.root, asks_git=asks_git)
+        self._walker = Walker(self.root)
         self.env_file, self._named = env_file, named
         self._dotenvs = DotEnvs(self.root)
-
-    @cached_property
-    def without_git(self) -> "Files":
-        """The workspace as release 1.0.0 listed it, by its .gitignore files alone. Only to compare with its records."""
-        return Files(self.root, self.env_file, self._named, asks_git=False)
 
     def freeze(self) -> None:
         """Each folder is from now on listed only once, for a command that takes one look, however long that takes."""
@@ -51,8 +43,6 @@ class Files:
 
     def note_change(self) -> None:
         self.version += 1
-        if "without_git" in vars(self):
-            self.without_git.note_change()
 
     def real(self, path: str) -> str | None:
         """A path is followed to where it leads. One that leads where no unit may go gives None."""

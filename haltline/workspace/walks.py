@@ -57,10 +57,10 @@ class Walk:
 class Walker:
     """A walker's paths hold no link. Browsing uses it from other threads."""
 
-    def __init__(self, root: Path, *, asks_git: bool) -> None:
+    def __init__(self, root: Path) -> None:
         self.is_frozen = False
         self._root = root
-        self._ignores = Ignores(root, asks_git=asks_git)
+        self._ignores = Ignores(root)
         self._folders: dict[str, _Folder] = {}
         self._walks: dict[Reach, Walk] = {}
         self._lock = threading.Lock()

@@ -99,7 +99,7 @@ def test_added_to_a_done_brief_it_is_checked_with_no_request(project, lab, answe
     project.cli("run")
     plan(project, verify=verify)
     assert haltline.status().state == "incomplete"
-    assert haltline.inspect("a").reason == "its quotes have not been looked for yet"
+    assert haltline.inspect("a").reason == "it has not been judged since quoted changed"
     for command in ("resume", "run"):
         project.cli(command, code=code)
         assert (haltline.status().state, len(lab.seen())) == (state, 1)

@@ -18,7 +18,7 @@ from project import Project, question
 
 import haltline
 from haltline.planner.engine.scheduled import ScheduledUnits
-from haltline.planner.inputs.facts import Inputs
+from haltline.planner.inputs.freshness import Freshness
 from haltline.runs.index import paged
 from haltline.runs.index.file import IndexFile
 from haltline.runs.storage.ledger import Ledger, for_reading
@@ -234,8 +234,9 @@ def test_its_short_cuts_change_nothing_that_is_sent_or_settled(project, lab, lit
         print(command)
         found = outcome(project, command)
         with monkeypatch.context() as without:
-            without.setattr(Inputs, "is_surely_finished", lambda *_: False)
-            without.setattr(ScheduledUnits, "_narrow_to", lambda *_: None)
+            without.setattr(Freshness, "vouched", lambda *_: set())
+            without.setattr(Freshness, "_plainly_stands", lambda *_: False)
+            without.setattr(ScheduledUnits, "_choose_keys", lambda *_: None)
             assert found == outcome(twin, command)
         if found[0]:
             taken.add(command[0])

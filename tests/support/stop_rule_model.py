@@ -172,7 +172,7 @@ class Model:
             raise Refusal("an experiment changes at most one thing")
         if unit.state != "halted":
             raise Refusal("only a halted unit takes an experiment")
-        self._require_needs(unit)
+        self._require_fresh_needs(unit)
         draft = self._draft(unit).with_keys(changes)
         for earlier in unit.attempts:
             had_reply = earlier.result is not None or earlier.fault in LOGICAL_FAULTS
@@ -184,7 +184,7 @@ class Model:
         unit = self.units[name]
         if unit.state not in ("halted", "done") or unit.kept is None:
             raise Refusal("there is no valid reply to revise")
-        self._require_needs(unit)
+        self._require_fresh_needs(unit)
         draft = self._draft(unit)
         if unit.kept.origin != "human" and self._same_question(unit.kept.draft, draft):
             # The model and the limit that gave the reply also revise it.
@@ -215,7 +215,7 @@ class Model:
     def is_stale(self, unit):
         if unit.state != "done":
             return False
-        if not self._needs_are_done(unit):
+        if not self._needs_are_done(unit) or self._need_is_stale(unit):
             return True
         then = unit.done_by.draft
         settings_then = then.values_of(keys_with(Effect.SETTING, Effect.UNSENT, Effect.JUDGING))
@@ -233,11 +233,11 @@ class Model:
     def _may_go(self, unit, redo_stale):
         if unit.skipped_by_person:
             return False
-        if unit.state == "done" and not (redo_stale and self.is_stale(unit)):
+        if unit.state == "done" and not ((redo_stale and self.is_stale(unit)) or self._owes_judging(unit)):
             return False
         if self._need_is_skipped(unit):
             return True
-        if not self._needs_are_done(unit):
+        if not self._needs_are_done(unit) or self._need_is_stale(unit):
             return False
         halted = [each.name for each in self.units.values() if each.state == "halted"]
         if self.on_halt == "continue" or not halted:
@@ -248,6 +248,9 @@ class Model:
     def _take_turn(self, unit, resend):
         if self._need_is_skipped(unit):
             unit.become("skipped")
+            return
+        if self._owes_judging(unit):
+            self._judge_done_work(unit)
             return
         draft = self._draft(unit)
         forbidding = self._forbidding_attempt(unit, draft, resend)
@@ -281,6 +284,19 @@ class Model:
         if kept is None or kept.fault != "verify_failed":
             return False
         return kept.judged_by != self._judging(unit) and self._same_question(kept.draft, draft)
+
+    def _owes_judging(self, unit):
+        return unit.state == "done" and not self.is_stale(unit) and unit.done_by.judged_by != self._judging(unit)
+
+    def _judge_done_work(self, unit):
+        attempt = unit.done_by
+        if attempt.judged_by["verify"] == unit.keys["verify"]:
+            attempt.judged_by = self._judging(unit)
+            return
+        self._judge(unit, attempt)
+        if attempt.fault:
+            unit.become("halted", fault=attempt.fault)
+            unit.last_valid = None if attempt.origin == "human" else attempt
 
     def _same_request(self, one, other):
         return one == other or self.bytes_of(one) == self.bytes_of(other)
@@ -356,3 +372,12 @@ class Model:
     def _require_needs(self, unit):
         if not self._needs_are_done(unit):
             raise Refusal("what it needs is not done")
+
+    def _need_is_stale(self, unit):
+        need = NEEDS[unit.name]
+        return need is not None and self.is_stale(self.units[need])
+
+    def _require_fresh_needs(self, unit):
+        self._require_needs(unit)
+        if self._need_is_stale(unit):
+            raise Refusal("nothing is sent on top of a stale result")

@@ -48,15 +48,15 @@ def test_a_status_in_pieces_is_the_status_as_a_whole(words, values, indent):
     assert printed.getvalue().decode() == as_json(structs.replace(status, units=units), indent=indent) + "\n"
 
 
-@given(st.lists(st.tuples(VIEWS, st.integers(0, 8), st.booleans(), st.booleans()), max_size=5))
+@given(st.lists(st.tuples(VIEWS, st.integers(0, 8), st.booleans()), max_size=5))
 def test_units_sum_up_alike_singly_and_together(groups):
     singly, parts = Summary(), []
-    for number, (view, n, owes_verify, has_ticket) in enumerate(groups):
+    for number, (view, n, has_ticket) in enumerate(groups):
         ids = [f"{number}:{each}" for each in range(n)]
         for unit_id in ids:
-            singly.add(structs.replace(view, id=unit_id), owes_verify=owes_verify, has_ticket=has_ticket)
+            singly.add(structs.replace(view, id=unit_id), has_ticket=has_ticket)
         parts.append(Summary())
-        parts[-1].add(view, n, owes_verify=owes_verify, has_ticket=has_ticket, ids=ids)
+        parts[-1].add(view, n, has_ticket=has_ticket, ids=ids)
     whole = Summary.of_all(parts)
     assert whole == singly and list(whole.counts) == list(singly.counts)
     assert list(map(astuple, whole.causes())) == list(map(astuple, singly.causes()))
