@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from haltline.commands.select import Selection
     from haltline.planner.engine.parts import Engine
     from haltline.protocol.drafts import Draft
-    from haltline.protocol.glance import Glance
     from haltline.protocol.reports import Description, Overview
+    from haltline.protocol.summary import PlanSummary
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -224,7 +224,7 @@ def status(plan: Source = None, *, summary: bool = False, workspace: Location = 
     With `summary` its list of units is empty, and `counts` says how many are in each state.
     """
     with _reading(plan, workspace) as reader:
-        return reader.glance().status if summary else reader.status()
+        return reader.summary().status if summary else reader.status()
 
 
 def inspect(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.UnitDetail:
@@ -268,9 +268,9 @@ def export(plan: Source = None, *, wide: bool = False, workspace: Location = "."
     return rows
 
 
-def glance(plan: Source, workspace: Location, on_unit: UnitSink = None) -> Glance:
+def summary(plan: Source, workspace: Location, on_unit: UnitSink = None) -> PlanSummary:
     with _reading(plan, workspace) as reader:
-        found = reader.glance()
+        found = reader.summary()
         _list_units(reader, on_unit)
         return found
 
@@ -291,7 +291,7 @@ def suggestions(unit: str | None, plan: Source, workspace: Location = ".") -> li
     """The commands in `next`, for one unit or for the whole plan, with what each of them does."""
     with _reading(plan, workspace, unit) as reader:
         if unit is None:
-            return reader.plan_suggestions(reader.glance().whole)
+            return reader.plan_suggestions(reader.summary().whole)
         found = reader.find(unit)
         return reader.suggestions(reader.view(unit, found), found)
 
@@ -385,7 +385,7 @@ async def aadvance(
     on_event: Listener = None,
     on_unit: UnitSink = None,
     **options: Any,
-) -> Glance:
+) -> PlanSummary:
     """`run` or `resume`, keeping nothing for every unit. `options` are the rest of the planner's `Options`."""
     from haltline.commands.run import Options, reader_of, run_plan
 
@@ -397,7 +397,7 @@ async def aadvance(
 
 async def acancel(
     plan: Source, workspace: Location, confirm: Confirm, *, on_event: Listener = None, on_unit: UnitSink = None
-) -> Glance:
+) -> PlanSummary:
     from haltline.commands.cancel import cancel
     from haltline.commands.run import reader_of
 

@@ -35,8 +35,8 @@ from haltline.cli.options import (
 )
 from haltline.cli.showing import print_exactly, print_json, show_query, show_run, show_status, show_work, showing_errors
 from haltline.protocol.errors import Interrupted, Refused
-from haltline.protocol.glance import Glance
 from haltline.protocol.results import Diff, PlanDiff, Settled
+from haltline.protocol.summary import PlanSummary
 from haltline.views import drafts, evidence, export, markdown, measures, plans
 from haltline.views import status as status_view
 from haltline.views.live import Progress
@@ -149,7 +149,7 @@ def status(
     if summary:
         show_query(json, lambda: api.status(plan, summary=True), status_view.totals)
     else:
-        show_status(json, lambda on_unit: api.glance(plan, ".", on_unit))
+        show_status(json, lambda on_unit: api.summary(plan, ".", on_unit))
 
 
 @app.command()
@@ -476,7 +476,7 @@ def _show_patch(out: Console, found: PlanDiff) -> None:
 
 
 def _advance(plan: str | None, set_: list[str] | None, json: bool, **options: Any) -> None:
-    def work(emit: Progress, on_unit: api.UnitSink) -> Glance:
+    def work(emit: Progress, on_unit: api.UnitSink) -> PlanSummary:
         return api.advance(plan, inputs=given_inputs(set_), on_event=emit, on_unit=on_unit, **options)
 
     narrowed = bool(options["only"] or options["limit"])
@@ -485,7 +485,7 @@ def _advance(plan: str | None, set_: list[str] | None, json: bool, **options: An
     )
 
 
-def _run_exit_code(found: Glance, *, narrowed: bool, detached: bool, renews: bool) -> int:
+def _run_exit_code(found: PlanSummary, *, narrowed: bool, detached: bool, renews: bool) -> int:
     """Pending units are no failure if the command was narrowed, and stale ones are none unless it `renews` them."""
     if detached and found.status.batches:
         return 5

@@ -12,8 +12,8 @@ from rich.console import Console
 
 from haltline.api import UnitSink
 from haltline.protocol.errors import HaltlineError, Interrupted, PlanError
-from haltline.protocol.glance import Glance
 from haltline.protocol.results import Problem
+from haltline.protocol.summary import PlanSummary
 from haltline.views import export, github, plans, status
 from haltline.views.live import Progress
 from haltline.views.output import spool
@@ -38,7 +38,7 @@ def show_work(
     raise typer.Exit(code)
 
 
-def show_status(json: bool, query: Callable[[UnitSink], Glance]) -> None:
+def show_status(json: bool, query: Callable[[UnitSink], PlanSummary]) -> None:
     with showing_errors(json=json), spool() as units:
         document = export.StatusDocument(units, indent=sys.stdout.isatty())
         found = query(document.add if json else None)
@@ -48,7 +48,9 @@ def show_status(json: bool, query: Callable[[UnitSink], Glance]) -> None:
             status.status(console(), found)
 
 
-def show_run(json: bool, work: Callable[[Progress, UnitSink], Glance], exit_code: Callable[[Glance], int]) -> None:
+def show_run(
+    json: bool, work: Callable[[Progress, UnitSink], PlanSummary], exit_code: Callable[[PlanSummary], int]
+) -> None:
     """As `show_work`, for a command that ends with the plan's status. Only JSON lists the units."""
     with showing_errors(json=json), spool() as units:
         document = export.StatusDocument(units, indent=sys.stdout.isatty())
@@ -115,7 +117,7 @@ def print_exactly(text: str) -> None:
     sys.stdout.buffer.write(text.encode())
 
 
-def _summarize_for_github(found: Glance) -> None:
+def _summarize_for_github(found: PlanSummary) -> None:
     if file := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with Path(file).open("a", encoding="utf-8", newline="") as stream:

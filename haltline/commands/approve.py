@@ -88,7 +88,7 @@ def settled(engine: Engine, chosen: Chosen, *, passed: bool) -> Settled:
     reader, control = conclude(engine), engine.control
     details = [reader.detail(unit.id, unit) for unit in chosen.units]
     notes = [*control.notes, *chosen.still_waiting]
-    commands = details[0].next[:1] if engine.plan.adviser else reader.glance().status.next
+    commands = details[0].next[:1] if engine.plan.adviser else reader.summary().status.next
     return Settled(passed, details, control.stopped, notes, control.uncommitted, commands)
 
 

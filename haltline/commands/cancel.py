@@ -9,15 +9,15 @@ from haltline.commands.run import conclude
 from haltline.planner.engine.loop import drive, task_group
 from haltline.planner.engine.parts import Engine
 from haltline.planner.rules.scope import Scope
-from haltline.protocol.glance import Glance
 from haltline.protocol.results import Proposal
+from haltline.protocol.summary import PlanSummary
 from haltline.protocol.wording import many
 from haltline.runs.batch import Batch
 
 _KEPT = "What the provider has finished is billed and kept. The other units are pending again."
 
 
-async def cancel(engine: Engine, confirm: Confirm) -> Glance:
+async def cancel(engine: Engine, confirm: Confirm) -> PlanSummary:
     control = engine.control
     batches = list(engine.recorder.state.batches_out.values())
     if batches:
@@ -39,10 +39,10 @@ async def cancel(engine: Engine, confirm: Confirm) -> Glance:
         await drive(engine, Scope(selects=set(units).__contains__, sends=False))
     else:
         control.notes.append("No batch is out, so there was nothing to cancel.")
-    glance = conclude(engine).glance()
+    summary = conclude(engine).summary()
     stopped = "interrupted" if control.is_interrupted else None
-    status = structs.replace(glance.status, stopped=stopped, notes=control.notes, uncommitted=control.uncommitted)
-    return replace(glance, status=status)
+    status = structs.replace(summary.status, stopped=stopped, notes=control.notes, uncommitted=control.uncommitted)
+    return replace(summary, status=status)
 
 
 def _given_up(batch: Batch, why: str) -> str:

@@ -23,9 +23,9 @@ from haltline.planner.rules.step import Mode, Send
 from haltline.protocol import events as ev
 from haltline.protocol.drafts import is_draft
 from haltline.protocol.errors import Refused
-from haltline.protocol.glance import Glance
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Proposal
+from haltline.protocol.summary import PlanSummary
 from haltline.protocol.wording import many
 from haltline.runs.state import PLAN
 
@@ -48,7 +48,7 @@ class Options:
     detach: bool = False
 
 
-async def run_plan(engine: Engine, options: Options) -> Glance:
+async def run_plan(engine: Engine, options: Options) -> PlanSummary:
     recorder, state, control = engine.recorder, engine.recorder.state, engine.control
     if state.is_new:
         _announce_new_plan(engine)
@@ -88,13 +88,13 @@ async def run_plan(engine: Engine, options: Options) -> Glance:
         control.notes.append(f"{came_back} To send again: haltline {again}")
     if not_lifted and not control.stopped:
         control.notes.append(f"Nothing was sent for {many(len(not_lifted), 'unit')} whose halt is not lifted.")
-    glance = conclude(engine).glance()
+    summary = conclude(engine).summary()
     stopped = control.stopped
-    if stopped == "streak" and glance.whole.is_finished and not glance.whole.stale:
+    if stopped == "streak" and summary.whole.is_finished and not summary.whole.stale:
         stopped = None  # the streak ended with the last unit, so it kept nothing from running
-    notes = [*control.notes, *glance.status.notes]
-    status = structs.replace(glance.status, stopped=stopped, notes=notes, uncommitted=control.uncommitted)
-    return replace(glance, status=status)
+    notes = [*control.notes, *summary.status.notes]
+    status = structs.replace(summary.status, stopped=stopped, notes=notes, uncommitted=control.uncommitted)
+    return replace(summary, status=status)
 
 
 def conclude(engine: Engine) -> PlanReader:
@@ -104,7 +104,7 @@ def conclude(engine: Engine) -> PlanReader:
     engine.catalog.has_stale_units.clear()  # A person may have edited a file meanwhile.
     recorder.commit()
     reader = reader_of(engine)
-    if recorder.state.charged.requests and not engine.control.stopped and reader.glance().whole.is_finished:
+    if recorder.state.charged.requests and not engine.control.stopped and reader.summary().whole.is_finished:
         recorder.record(PLAN, ev.Finished())
         recorder.commit()
     return reader

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from haltline.protocol.glance import Glance
 from haltline.protocol.results import Results, Stats, Status, Unit, UnitDetail
+from haltline.protocol.summary import PlanSummary
 
 ENTRIES = 30  # of each section of the Markdown report
 
@@ -25,7 +25,7 @@ class Overview(Struct, frozen=True):
     """All that the HTML report shows."""
 
     made: str
-    glance: Glance
+    summary: PlanSummary
     stats: Stats
     needs: dict[str, list[str]]
     spans: Collection[Span]  # by their start. These three need not fit in memory
@@ -35,7 +35,7 @@ class Overview(Struct, frozen=True):
 
     @property
     def status(self) -> Status:
-        return self.glance.status
+        return self.summary.status
 
 
 class Review(Struct, frozen=True):

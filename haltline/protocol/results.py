@@ -381,7 +381,7 @@ class Table(Struct, frozen=True):
     notes: list[str] = []
 
 
-class Outcome(Struct, frozen=True):
+class StageResult(Struct, frozen=True):
     """What one stage made of an item. Only one that is done has fields."""
 
     state: UnitState | Literal["stale"]
@@ -395,7 +395,7 @@ class Outcome(Struct, frozen=True):
 
 class ResultRow(Struct, frozen=True):
     item: dict[str, Any]
-    outcomes: dict[str, Outcome]  # by brief
+    outcomes: dict[str, StageResult]  # by brief
 
 
 class Results(Struct, frozen=True):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from haltline.protocol.glance import Summary
 from haltline.protocol.reports import Overview, Span
 from haltline.protocol.results import UnitState
+from haltline.protocol.summary import Summary
 
 WIDTH = 1000
 NODE_WIDTH, NODE_HEIGHT = 190, 56
@@ -66,7 +66,7 @@ def graph(overview: Overview) -> tuple[list[Node], list[tuple[Node, Node]]]:
     nodes = {}
     for name, needs in overview.needs.items():
         column = columns[name] = 1 + max((columns[need] for need in needs), default=-1)
-        states = overview.glance.briefs.get(name, Summary()).counts
+        states = overview.summary.briefs.get(name, Summary()).counts
         counts = [(state, states[state]) for state in _STATES if states[state]]
         most_pressing = counts[0][0] if counts else "done"
         x = 2 + column * (NODE_WIDTH + 50)

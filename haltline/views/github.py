@@ -3,16 +3,16 @@
 import re
 
 from haltline.protocol.faults import named
-from haltline.protocol.glance import NAMED_UNITS, Glance
 from haltline.protocol.redact import visible
+from haltline.protocol.summary import NAMED_UNITS, PlanSummary
 from haltline.views.status import batches_out
 from haltline.views.text import short, some, spent
 
 _GROUPS = 50
 
 
-def summary(glance: Glance) -> str:
-    status = glance.status
+def summary(found: PlanSummary) -> str:
+    status = found.status
     counts = ", ".join(f"{n:,} {state}" for state, n in status.counts.items() if n)
     lines = [
         f"### haltline: {_code(status.plan)} is {status.state}",
@@ -20,7 +20,7 @@ def summary(glance: Glance) -> str:
         f"{counts}. Spent: {spent(status.usage)}.",
         "",
     ]
-    for halts in glance.whole.causes()[:_GROUPS]:
+    for halts in found.whole.causes()[:_GROUPS]:
         ids, fault = some(halts.first, NAMED_UNITS, of=halts.count), halts.fault
         cause = named(fault)
         lines.append(f"- **{halts.count:,}** halted on {_code(cause)}: {_code(ids)}. First: {_code(fault.message)}")

@@ -36,7 +36,7 @@ def report(overview: Overview) -> Iterator[str]:
     return environment.get_template("report.html").generate(
         o=overview,
         counts=overview.status.counts,
-        stale=overview.glance.whole.stale,
+        stale=overview.summary.whole.stale,
         nodes=nodes,
         edges=edges,
         node_size=(charts.NODE_WIDTH, charts.NODE_HEIGHT),

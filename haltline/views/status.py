@@ -6,8 +6,8 @@ from rich.console import Console
 from rich.text import Text
 
 from haltline.protocol.faults import named
-from haltline.protocol.glance import Glance, Halts, Summary
 from haltline.protocol.results import Queue, Status, Unit, UnitState
+from haltline.protocol.summary import Halts, PlanSummary, Summary
 from haltline.protocol.wording import many
 from haltline.views.text import STYLES, Piece, command, cured, say, short, some, spent, state, table, text
 
@@ -15,14 +15,14 @@ _ROWS, _GROUPS = 12, 4
 _ORDER: tuple[UnitState, ...] = ("done", "running", "halted", "held", "pending", "skipped")
 
 
-def status(out: Console, glance: Glance) -> None:
-    found = glance.status
-    say(out, (found.plan, "bold"), "  ", state(found.state), "  ", _counts(glance.whole))
-    if glance.few:
-        _unit_rows(out, glance.few)
-    elif glance.briefs:
-        _brief_rows(out, glance.briefs)
-        _causes(out, glance.whole.causes())
+def status(out: Console, summary: PlanSummary) -> None:
+    found = summary.status
+    say(out, (found.plan, "bold"), "  ", state(found.state), "  ", _counts(summary.whole))
+    if summary.few:
+        _unit_rows(out, summary.few)
+    elif summary.briefs:
+        _brief_rows(out, summary.briefs)
+        _causes(out, summary.whole.causes())
     _ending(out, found)
 
 

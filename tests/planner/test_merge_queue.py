@@ -24,7 +24,7 @@ class World:
         self.outcomes = {}
 
     def arrive(self, unit, **keys):
-        self.queue += (rule.Entry(unit, **keys),)
+        self.queue += (rule.QueuedChange(unit, **keys),)
 
     def due(self):
         return [(unit, move) for unit, move in rule.moves(self.queue).items() if move.do != "wait"]

@@ -82,7 +82,7 @@ def test_a_usage_error_is_one_json_document(project, words):
 
 @pytest.mark.parametrize(("error", "code"), [("KeyError(1)", 1), (f"OSError({errno.EMFILE}, 'Too many')", 3)])
 def test_only_a_bug_is_called_one(project, error, code):
-    script = f"from haltline import api, cli\ndef fail(*_): raise {error}\napi.glance = fail\ncli.main()"
+    script = f"from haltline import api, cli\ndef fail(*_): raise {error}\napi.summary = fail\ncli.main()"
     done = subprocess.run([sys.executable, "-c", script, "status", "--json"], capture_output=True, text=True)
     assert done.returncode == json.loads(done.stdout)["error"]["exit_code"] == code
     assert ("bug" in done.stderr) == (code == 1)

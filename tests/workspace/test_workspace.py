@@ -14,7 +14,7 @@ from project import KEY, brief, need, question, unconfined, until
 
 import haltline
 from haltline.planner.rules.edits import edited
-from haltline.protocol.reply.judge import Entry
+from haltline.protocol.reply.judge import FileEdit
 
 
 def edit(path, old, new):
@@ -33,7 +33,7 @@ def edit(path, old, new):
     ],
 )
 def test_untouched_bytes_stay_as_they_were(before, entry, after):
-    assert edited([Entry("f", **entry)], "f".__eq__, lambda _: before)["f"][1] == after
+    assert edited([FileEdit("f", **entry)], "f".__eq__, lambda _: before)["f"][1] == after
 
 
 LINES = st.lists(st.tuples(st.text("ab \t", max_size=3), st.sampled_from(["\n", "\r\n"])).map("".join)).map("".join)
@@ -41,7 +41,7 @@ LINES = st.lists(st.tuples(st.text("ab \t", max_size=3), st.sampled_from(["\n", 
 
 @given(LINES, LINES, st.text("xy\n", max_size=6))
 def test_an_edit_changes_only_its_own_span(head, tail, new):
-    after = edited([Entry("f", old="OLD", new=new)], "f".__eq__, lambda _: f"{head}OLD{tail}")["f"][1]
+    after = edited([FileEdit("f", old="OLD", new=new)], "f".__eq__, lambda _: f"{head}OLD{tail}")["f"][1]
     assert after.startswith(head) and after.endswith(tail)
     assert after[len(head) : len(after) - len(tail)].replace("\r\n", "\n") == new
 

@@ -22,7 +22,7 @@ BRIEF_KEYS: dict[str, Any] = {
 }
 
 
-class Wish(NamedTuple):
+class DraftRequest(NamedTuple):
     """What a person asked for. These are the inputs of the draft's plan, so they are known to any later command."""
 
     goal: str
@@ -51,19 +51,19 @@ def settings_of(plan: Plan, *keys: str) -> dict[str, Any]:
     return plan.keys.model_dump(include=set(keys), exclude_unset=True, warnings=False)
 
 
-def asking_plan(wish: Wish, lent: Mapping[str, Any], *, every_key: bool = False) -> dict[str, Any]:
+def asking_plan(asked: DraftRequest, lent: Mapping[str, Any], *, every_key: bool = False) -> dict[str, Any]:
     """With `every_key`, the schema has no optional key, and the model leaves empty those that it does not need."""
     drafted = _object(BRIEF_KEYS, required=list(BRIEF_KEYS) if every_key else ["id"])
     brief = {
         "id": drafts.UNIT,
         "role": "planner",
-        "model": wish.model,
+        "model": asked.model,
         "instructions": files(__package__).joinpath("prompt.txt").read_text("utf-8"),
         "task": "Write the briefs for this goal:\n\n{{ inputs.goal }}",
         "browse": ["."],
         "output_schema": _object({"briefs": {"type": "array", "items": drafted}}, required=["briefs"]),
     }
-    return {"name": wish.record, "inputs": wish._asdict(), **lent, "briefs": [brief]}
+    return {"name": asked.record, "inputs": asked._asdict(), **lent, "briefs": [brief]}
 
 
 def _object(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:

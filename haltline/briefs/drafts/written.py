@@ -4,23 +4,23 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from haltline.briefs.drafts.asking import BRIEF_KEYS, Wish, settings_of
+from haltline.briefs.drafts.asking import BRIEF_KEYS, DraftRequest, settings_of
 from haltline.briefs.drafts.layout import plan_text
 from haltline.briefs.plan import Plan
 from haltline.protocol.ids import ModelId
 
 
-def drafted_text(asking: Plan, wish: Wish, result: Mapping[str, Any]) -> str:
+def drafted_text(asking: Plan, asked: DraftRequest, result: Mapping[str, Any]) -> str:
     briefs = [_with_role(brief) for brief in result["briefs"]]
     plan = settings_of(asking, "env_file", "providers", "budget", "executor")
-    provider = ModelId.parse(wish.model).provider
+    provider = ModelId.parse(asked.model).provider
     if provider in plan.get("providers", {}):
         plan["providers"] = {provider: plan["providers"][provider]}
     else:
         plan.pop("providers", None)
-    plan["roles"] = {brief["role"]: {"model": wish.model} for brief in briefs if "role" in brief}
-    goal = textwrap.shorten(wish.goal, 300, placeholder=" ...")
-    comment = f"Drafted by {wish.model}. Read each verify before you run it. The goal: {goal}"
+    plan["roles"] = {brief["role"]: {"model": asked.model} for brief in briefs if "role" in brief}
+    goal = textwrap.shorten(asked.goal, 300, placeholder=" ...")
+    comment = f"Drafted by {asked.model}. Read each verify before you run it. The goal: {goal}"
     return plan_text(comment, {**plan, "briefs": briefs})
 
 

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from haltline.briefs.connections.credentials import secrets_of
 from haltline.briefs.connections.providers import full_name, model_mistake
-from haltline.briefs.drafts.asking import Wish, asking_plan, settings_of
+from haltline.briefs.drafts.asking import DraftRequest, asking_plan, settings_of
 from haltline.briefs.drafts.layout import plan_text
 from haltline.briefs.load import load
 from haltline.briefs.plan import Plan
@@ -52,33 +52,33 @@ async def draft(
     *,
     resend: bool,
 ) -> Draft:
-    wish = Wish(goal, model, output, lent_by)
-    _require_free(root, wish.output)
-    lender = load(root, wish.lender or {}, needs_briefs=False)
-    wish = _checked(wish, lender)
-    _require_no_credential(wish, lender)
-    record = _record_text(wish, lender)
+    asked = DraftRequest(goal, model, output, lent_by)
+    _require_free(root, asked.output)
+    lender = load(root, asked.lender or {}, needs_briefs=False)
+    asked = _checked(asked, lender)
+    _require_no_credential(asked, lender)
+    record = _record_text(asked, lender)
 
-    asking = with_its_rules(load(root, wish.record, text=record))
+    asking = with_its_rules(load(root, asked.record, text=record))
     async with open_engine(asking, listener, interrupt(), sends=True) as engine:
-        _keep(root / wish.record, record)
-        await _ask(engine, wish, confirm, Mode(resend=resend))
+        _keep(root / asked.record, record)
+        await _ask(engine, asked, confirm, Mode(resend=resend))
         reader, control = conclude(engine), engine.control
         unit = reader.detail(UNIT, reader.find(UNIT))
-        found = Draft(None, wish.record, unit, reader.status().usage, stopped=control.stopped, notes=control.notes)
+        found = Draft(None, asked.record, unit, reader.status().usage, stopped=control.stopped, notes=control.notes)
         if unit.state != "done":
             return structs.replace(found, next=unit.next)
-        text = _text_of_done(engine, wish)
+        text = _text_of_done(engine, asked)
 
-    _write_new(root, wish, text)
-    plan = load(root, wish.output, text=text)
+    _write_new(root, asked, text)
+    plan = load(root, asked.output, text=text)
     return structs.replace(
         found,
-        output=wish.output,
+        output=asked.output,
         unit=structs.replace(unit, advice=[], next=[]),
         verify={brief.id: brief.keys.verify.run for brief in plan.briefs.values() if brief.keys.verify},
         check=check(plan),
-        next=["haltline run" if plan.path == "plan.yaml" else shlex.join(["haltline", "run", wish.output])],
+        next=["haltline run" if plan.path == "plan.yaml" else shlex.join(["haltline", "run", asked.output])],
     )
 
 
@@ -90,16 +90,16 @@ def _require_free(root: Path, output: str) -> None:
         raise Refused(f"cannot write {output}: its folder is missing, or closed to you")
 
 
-def _checked(wish: Wish, lender: Plan) -> Wish:
+def _checked(asked: DraftRequest, lender: Plan) -> DraftRequest:
     """With its model spelled in full. Mistakes are found here, so that they are shown in the person's own files."""
-    if not wish.goal.strip():
+    if not asked.goal.strip():
         raise Refused('say what the plan is for, as in: haltline draft "Add a --verbose flag" --model MODEL')
     try:
-        "".join(wish).encode()
+        "".join(asked).encode()
     except UnicodeEncodeError:
         raise Refused("the command's arguments are not UTF-8 text") from None
     preflight.require_sound(lender.problems)
-    model = full_name(wish.model)
+    model = full_name(asked.model)
     if mistake := model_mistake(model, lender.providers):
         raise Refused(f"{'; '.join(mistake)}\nFor a provider of your own, name the plan that declares it with --plan.")
     environ = lender.environment(os.environ)
@@ -110,11 +110,11 @@ def _checked(wish: Wish, lender: Plan) -> Wish:
     preflight.require_sound(problems(model))
     others = sorted({str(each) for each in lender.models} - {model})
     usable = (each for each in others if not model_mistake(each, lender.providers) and not problems(each))
-    return wish._replace(model=model, other_model=next(usable, ""))
+    return asked._replace(model=model, other_model=next(usable, ""))
 
 
-def _require_no_credential(wish: Wish, lender: Plan) -> None:
-    copied = [*wish, settings_of(lender, *_LENT)]
+def _require_no_credential(asked: DraftRequest, lender: Plan) -> None:
+    copied = [*asked, settings_of(lender, *_LENT)]
     if map_texts(copied, secrets_of(lender, os.environ).seal) != copied:
         raise Refused("the goal or a provider's settings hold a credential, which would be copied into the plan")
     for name, provider in lender.providers.items():
@@ -126,16 +126,16 @@ def _require_no_credential(wish: Wish, lender: Plan) -> None:
                 )
 
 
-def _record_text(wish: Wish, lender: Plan) -> str:
+def _record_text(asked: DraftRequest, lender: Plan) -> str:
     """The draft's own plan. Its schema requires every key only if that is what lets the provider enforce it."""
     lent = settings_of(lender, *_LENT)
-    provider, _ = lender.provider_of(wish.model)
+    provider, _ = lender.provider_of(asked.model)
 
     def is_enforced(plan: dict[str, Any]) -> bool:
         return why_not_native(load(lender.root, plan).briefs[UNIT], provider) is None
 
-    asking, with_every_key = asking_plan(wish, lent), asking_plan(wish, lent, every_key=True)
-    if (lender.root / wish.record).exists() and (first := load(lender.root, wish.record).briefs.get(UNIT)):
+    asking, with_every_key = asking_plan(asked, lent), asking_plan(asked, lent, every_key=True)
+    if (lender.root / asked.record).exists() and (first := load(lender.root, asked.record).briefs.get(UNIT)):
         asking["briefs"] = [plain(first.written[0])]  # otherwise a new release's wording would lift a halt
     elif not is_enforced(asking) and is_enforced(with_every_key):
         asking = with_every_key
@@ -152,15 +152,15 @@ def _keep(file: Path, text: str) -> None:
         raise StorageError(f"cannot write {file}: {error.strerror}") from None
 
 
-async def _ask(engine: Engine, wish: Wish, confirm: Confirm, mode: Mode) -> None:
+async def _ask(engine: Engine, asked: DraftRequest, confirm: Confirm, mode: Mode) -> None:
     (unit,) = engine.catalog.units()
     history, inputs = engine.recorder.state.of(UNIT), engine.inputs.of(unit)
     step = next_step(history, inputs.facts, mode)
     if isinstance(step, Send):
-        await require_workers(engine.plan, engine.sender, [wish.model])
+        await require_workers(engine.plan, engine.sender, [asked.model])
         notes = [f"The model may read this workspace, in up to {unit.brief.keys.max_turns} turns. {TOOLS_NOTE}"]
         cost = worst_cost(engine, inputs, step)
-        require_consent(confirm, Proposal(f"Ask {wish.model} for a plan", [UNIT], 1, cost, notes))
+        require_consent(confirm, Proposal(f"Ask {asked.model} for a plan", [UNIT], 1, cost, notes))
     elif history.state == "done":
         engine.control.notes.append("This draft was on record, so nothing was sent.")
     elif history.state == "halted":
@@ -168,29 +168,29 @@ async def _ask(engine: Engine, wish: Wish, confirm: Confirm, mode: Mode) -> None
     await drive(engine, Scope(mode))
 
 
-def _text_of_done(engine: Engine, wish: Wish) -> str:
+def _text_of_done(engine: Engine, asked: DraftRequest) -> str:
     """The workspace may have changed since the draft was judged, so it is judged again."""
     attempt = engine.recorder.state.of(UNIT).current
     assert attempt and attempt.reply
     try:
-        return sound_plan_text(engine.plan, wish, engine.recorder.contents.verbatim_value(attempt.reply, Reply).result)
+        return sound_plan_text(engine.plan, asked, engine.recorder.contents.verbatim_value(attempt.reply, Reply).result)
     except Faulted as error:
         raise Refused(
             f"the draft on record no longer fits, since {engine.recorder.redacted(str(error))}\n"
-            f"To pay for a new one: {redo_command(wish)} && {draft_command(wish)}"
+            f"To pay for a new one: {redo_command(asked)} && {draft_command(asked)}"
         ) from None
 
 
-def _write_new(root: Path, wish: Wish, text: str) -> None:
-    file = root / wish.output
+def _write_new(root: Path, asked: DraftRequest, text: str) -> None:
+    file = root / asked.output
     kept = "The draft is on record, so the same command with another --output costs nothing."
     try:
         stream = file.open("xb")
     except OSError as error:
-        raise Refused(f"cannot write {wish.output}: {error.strerror}. {kept}") from None
+        raise Refused(f"cannot write {asked.output}: {error.strerror}. {kept}") from None
     try:
         with stream:
             stream.write(text.encode())
     except OSError as error:
         file.unlink()  # a plan that was cut short may still be valid
-        raise StorageError(f"cannot write {wish.output}: {error.strerror}. {kept}") from None
+        raise StorageError(f"cannot write {asked.output}: {error.strerror}. {kept}") from None

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from haltline.briefs.connections.credentials import secrets_of
-from haltline.briefs.drafts.asking import Wish
+from haltline.briefs.drafts.asking import DraftRequest
 from haltline.briefs.drafts.written import drafted_text
 from haltline.briefs.load import load
 from haltline.briefs.plan import Plan
@@ -22,20 +22,20 @@ _MOST = 5  # mistakes that are named
 
 
 def with_its_rules(plan: Plan) -> Plan:
-    wish = Wish.of(plan)
-    if wish is None:
+    asked = DraftRequest.of(plan)
+    if asked is None:
         return plan
-    return replace(plan, judge=partial(sound_plan_text, plan, wish), adviser=partial(advised, wish))
+    return replace(plan, judge=partial(sound_plan_text, plan, asked), adviser=partial(advised, asked))
 
 
-def sound_plan_text(asking: Plan, wish: Wish, result: Any) -> str:
+def sound_plan_text(asking: Plan, asked: DraftRequest, result: Any) -> str:
     """This raises Faulted unless the drafted plan could be run as it is."""
     environ = asking.environment(os.environ)
     if map_texts(result, secrets_of(asking, environ).seal) != result:
         raise Faulted("invalid_schema", "bad_plan", "the drafted plan holds a credential")
-    text = drafted_text(asking, wish, result)
+    text = drafted_text(asking, asked, result)
     try:
-        plan = load(asking.root, wish.output, text=text)
+        plan = load(asking.root, asked.output, text=text)
         with in_memory() as no_record, reading_inputs(plan, no_record) as inputs:
             preflight.require_sound(preflight.find_problems(inputs.catalog, environ, sends=False))
     except PlanError as error:

@@ -56,7 +56,7 @@ def overview(reader: PlanReader) -> Overview:
             diffs[unit_id] = redact.sample(text, reader.contents.secrets, size=_DIFF_CHARS)[0]
     made = evidence.moment(time.time())
     rates, tables = stats(reader.state, "model"), list(results(reader))
-    return Overview(made, reader.glance(), rates, reader.briefs(), spans.values(), details, diffs, tables)
+    return Overview(made, reader.summary(), rates, reader.briefs(), spans.values(), details, diffs, tables)
 
 
 def whole_diff(reader: PlanReader) -> PlanDiff:
@@ -77,7 +77,7 @@ def description(reader: PlanReader) -> Description:
     secrets = reader.contents.secrets
     briefs = reader.inputs.catalog.plan.briefs if reader.inputs else {}
     tasks = {brief.id: secrets.seal(brief.task) for brief in briefs.values() if not brief.is_check}
-    found = Description(reader.glance().status, tasks)
+    found = Description(reader.summary().status, tasks)
     halts: dict[tuple[str, str | None], list[str]] = {}
     troubled: list[Unit] = []
     sound: list[Unit] = []

@@ -14,20 +14,20 @@ from haltline.commands.queries import halts, waiting
 from haltline.commands.queries.roster import Roster, roster_of
 from haltline.commands.queries.summary import Viewer
 from haltline.planner.inputs.facts import Inputs, UnitInputs
-from haltline.planner.inputs.feedback import authors_of, rework_standing
+from haltline.planner.inputs.feedback import authors_of, rework_loop
 from haltline.planner.inputs.freshness import FRESH
 from haltline.planner.rules.advising.advice import Adviser, Circumstances, Tally
 from haltline.planner.rules.advising.cures import Cure, cures
 from haltline.planner.rules.advising.diagnosis import diagnosis, why_rework_ended
 from haltline.planner.rules.advising.plan_edits import preventions, split_by_file
-from haltline.planner.rules.rework import Standing
+from haltline.planner.rules.rework import Loop
 from haltline.protocol import redact, results
 from haltline.protocol.errors import Refused, nearest
 from haltline.protocol.events import BatchSubmitted
 from haltline.protocol.faults import Fault
-from haltline.protocol.glance import FEW_UNITS, Glance, Summary
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Suggestion
+from haltline.protocol.summary import FEW_UNITS, PlanSummary, Summary
 from haltline.runs import diffs, evidence, tickets
 from haltline.runs.attempt import Attempt
 from haltline.runs.bodies import read_body
@@ -53,7 +53,7 @@ class PlanReader:
     adviser: Adviser = field(default_factory=Adviser)
     notes: list[str] = field(default_factory=list)
     _cures: dict[tuple[str, str], dict[str, int]] = field(default_factory=dict)
-    _glance: Glance | None = None
+    _summary: PlanSummary | None = None
     _rosters: dict[str, Roster] = field(default_factory=dict)
     _tallies: dict[str, Tally] = field(default_factory=dict)
     _canaries: dict[str, str | None] = field(default_factory=dict)  # by brief
@@ -107,18 +107,18 @@ class PlanReader:
     def views(self) -> Iterator[results.Unit]:
         return (self.view(unit_id, unit) for unit_id, unit in self.units())
 
-    def glance(self) -> Glance:
+    def summary(self) -> PlanSummary:
         """It is worked out once, as things stand when it is first asked for."""
-        if self._glance is None:
+        if self._summary is None:
             summaries = {brief_id: self._viewer.summary(brief_id, self.roster(brief_id)) for brief_id in self.briefs()}
             briefs = {brief_id: summary for brief_id, summary in summaries.items() if summary.counts}
             whole = Summary.of_all(briefs.values())
             few = list(self.views()) if whole.counts.total() <= FEW_UNITS else []
-            self._glance = Glance(self._status(whole, briefs), whole, briefs, few)
-        return self._glance
+            self._summary = PlanSummary(self._status(whole, briefs), whole, briefs, few)
+        return self._summary
 
     def status(self) -> results.Status:
-        return structs.replace(self.glance().status, units=list(self.views()))
+        return structs.replace(self.summary().status, units=list(self.views()))
 
     def plan_suggestions(self, whole: Summary) -> list[Suggestion]:
         if self.running:
@@ -195,8 +195,8 @@ class PlanReader:
         if view.state == "running" or has_left_the_plan:
             return []
         history, first = self.state.of(view.id), []
-        if unit and history.fault and (standing := self._rework(unit)):
-            first = list(self.adviser.for_rework(standing))
+        if unit and history.fault and (loop := self._rework(unit)):
+            first = list(self.adviser.for_rework(loop))
         return [*first, *self.adviser.for_unit(view.id, history, around)]
 
     def _circumstances(self, unit_id: str, unit: Unit | None) -> Circumstances:
@@ -336,8 +336,8 @@ class PlanReader:
                 yield f"It is the canary of {unit.brief.id}, so the other items wait for it."
             elif history.state == "pending":
                 yield f"It waits for {canary}, the canary of its brief, which is halted."
-        standing = self._rework(unit) if unit and history.fault else None
-        if standing and (why := why_rework_ended(standing, self._last_words)):
+        loop = self._rework(unit) if unit and history.fault else None
+        if loop and (why := why_rework_ended(loop, self._last_words)):
             yield why
 
     def _halted_canary(self, brief: Brief) -> str | None:
@@ -345,8 +345,8 @@ class PlanReader:
             self._canaries[brief.id] = waiting.halted_canary(self.inputs, brief)
         return self._canaries.get(brief.id)
 
-    def _rework(self, unit: Unit) -> Standing | None:
-        return rework_standing(self.inputs, unit) if self.inputs else None
+    def _rework(self, unit: Unit) -> Loop | None:
+        return rework_loop(self.inputs, unit) if self.inputs else None
 
     def _last_words(self, attempt: Attempt) -> str:
         text = attempt.last_received.sample if attempt.last_received else None

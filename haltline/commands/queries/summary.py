@@ -11,7 +11,7 @@ from haltline.commands.queries.roster import Roster
 from haltline.planner.inputs.facts import Inputs
 from haltline.planner.inputs.freshness import FRESH, WORK_REPLACED, Condition
 from haltline.protocol import results
-from haltline.protocol.glance import NAMED_UNITS, Summary
+from haltline.protocol.summary import NAMED_UNITS, Summary
 from haltline.runs import evidence, tickets
 from haltline.runs.contents import Contents
 from haltline.runs.index.paged import PagedState

@@ -6,11 +6,11 @@ from itertools import islice
 from haltline.briefs.plan import Brief
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.facts import Inputs
-from haltline.planner.inputs.feedback import rework_standing
+from haltline.planner.inputs.feedback import rework_loop
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.rules import canary
 from haltline.protocol.faults import named
-from haltline.protocol.glance import Summary
+from haltline.protocol.summary import Summary
 from haltline.protocol.wording import many
 
 _JUDGES_LOOKED_AT = 200  # of each brief
@@ -56,7 +56,7 @@ def _faults_of_rework(inputs: Inputs, brief: Brief) -> Iterator[str]:
     """An author whose rework failed stays done, so its fault shows nowhere else."""
     halted = inputs.catalog.state.halted.get(brief.id, ()) if brief.keys.rework else ()
     for judge in inputs.catalog.in_order(sorted(halted)[: _JUDGES_LOOKED_AT if brief.follows else 1]):
-        standing = rework_standing(inputs, judge)
-        for unit_id, attempt in standing.failed.items() if standing else ():
+        loop = rework_loop(inputs, judge)
+        for unit_id, attempt in loop.failed.items() if loop else ():
             assert attempt.latest_fault
             yield f"The rework of {unit_id} failed with {named(attempt.latest_fault)}: {attempt.latest_fault.message}"

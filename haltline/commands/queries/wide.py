@@ -10,7 +10,7 @@ from haltline.commands.queries.pipelines import Member, Stage, side_by_side, sta
 from haltline.commands.queries.query import PlanReader
 from haltline.protocol import redact
 from haltline.protocol.events import Quote
-from haltline.protocol.results import Outcome, ResultRow, Results, Table, quote_places
+from haltline.protocol.results import ResultRow, Results, StageResult, Table, quote_places
 from haltline.protocol.secrets import Secrets, map_texts
 from haltline.protocol.wording import many
 from haltline.runs import evidence
@@ -64,7 +64,7 @@ class _Sheet:
         self._reader, self._stages, self._firsts = reader, members, firsts
         self._stale = 0
         self._rows_of_group = _rows_of_groups([stage for stage in members if stage.is_grouped])
-        self._repeated: Spill[Outcome] = Spill()  # of the units that stand on several rows
+        self._repeated: Spill[StageResult] = Spill()  # of the units that stand on several rows
         self._own: dict[Stage, list[str]] = {}
         self.fields: dict[Stage, dict[str | None, str]] = {}  # each field of the result, and its column
         stage_columns = []
@@ -134,7 +134,7 @@ class _Sheet:
             return {}
         return item if isinstance(item, dict) else {"item": item}
 
-    def _outcome_once(self, stage: Stage, member: Member) -> Outcome:
+    def _outcome_once(self, stage: Stage, member: Member) -> StageResult:
         """To tell whether a group is stale takes all of its rows, so that is not done again for each of them."""
         if not (stage.is_grouped or stage.is_lone):
             return self._outcome(stage, member)
@@ -142,7 +142,7 @@ class _Sheet:
             outcome = self._repeated[member.id] = self._outcome(stage, member)
         return outcome
 
-    def _outcome(self, stage: Stage, member: Member) -> Outcome:
+    def _outcome(self, stage: Stage, member: Member) -> StageResult:
         unit_id, state = member.id, self._reader.state
         view, history = self._reader.view(unit_id, member.unit), state.of(unit_id)
         cost = evidence.spend(attempt for attempt in history.attempts if attempt.row > state.since).cost_usd
@@ -150,11 +150,11 @@ class _Sheet:
             cost /= self._rows_of_group[unit_id]
         model = _model(history)
         if view.state != "done":
-            return Outcome(view.state, model, cost, fault=view.fault)
+            return StageResult(view.state, model, cost, fault=view.fault)
         if view.stale or view.reason:  # the other reason that a done unit can have is that verify must run again
             self._stale += 1
-            return Outcome("stale", model, cost)
-        return Outcome("done", model, cost, _fields(view.result), quotes_of(self._reader, unit_id), view.gaps)
+            return StageResult("stale", model, cost)
+        return StageResult("done", model, cost, _fields(view.result), quotes_of(self._reader, unit_id), view.gaps)
 
 
 def _redacted(row: ResultRow, secrets: Secrets) -> ResultRow:

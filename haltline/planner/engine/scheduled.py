@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Sequence
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
 from haltline.planner.engine.parts import Engine
-from haltline.planner.inputs.feedback import rework_standing
+from haltline.planner.inputs.feedback import rework_loop
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.inputs.outline import record_items
 from haltline.planner.rules import canary
-from haltline.planner.rules.rework import Standing
+from haltline.planner.rules.rework import Loop
 from haltline.planner.rules.scope import LeftOut, Scope
 from haltline.planner.rules.step import Facts
 from haltline.protocol.ids import UnitId
@@ -79,8 +79,8 @@ class ScheduledUnits:
     def facts(self, unit: Unit) -> Facts:
         return self._engine.inputs.of(unit).facts
 
-    def rework(self, judge: Unit) -> Standing | None:
-        return rework_standing(self._engine.inputs, judge, resend=self._scope.mode.resend)
+    def rework(self, judge: Unit) -> Loop | None:
+        return rework_loop(self._engine.inputs, judge, resend=self._scope.mode.resend)
 
     def _keys_of(self, brief: Brief) -> set[str] | None:
         if brief.id not in self._keys:

@@ -45,7 +45,7 @@ def authors_of(plan: Plan, brief: Brief) -> list[Brief]:
     return [each for each in needed if not each.is_check and not each.keys.reviews]
 
 
-def rework_standing(inputs: Inputs, unit: Unit, *, resend: bool = False) -> rework.Standing | None:
+def rework_loop(inputs: Inputs, unit: Unit, *, resend: bool = False) -> rework.Loop | None:
     """This is None unless the unit's brief has `rework`, and the unit is halted on a verdict that still counts."""
     catalog, brief = inputs.catalog, unit.brief
     judge = catalog.state.of(unit.id)
@@ -64,7 +64,7 @@ def rework_standing(inputs: Inputs, unit: Unit, *, resend: bool = False) -> rewo
     if not authors:
         return None
     wording = digest_of(*map(_wording, [brief, *briefs]))
-    return rework.standing(brief, authors, wording, work, is_current=is_current, resend=resend)
+    return rework.loop_of(brief, authors, wording, work, is_current=is_current, resend=resend)
 
 
 def _wording(brief: Brief) -> str:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 
 from haltline.protocol import paths
 from haltline.protocol.faults import Faulted
-from haltline.protocol.reply.judge import Entry
+from haltline.protocol.reply.judge import FileEdit
 from haltline.protocol.texts import BOM
 
 
 def edited(
-    entries: Sequence[Entry], may_write: Callable[[str], bool], seen: Callable[[str], str | None]
+    entries: Sequence[FileEdit], may_write: Callable[[str], bool], seen: Callable[[str], str | None]
 ) -> dict[str, tuple[str | None, str | None]]:
     """The text before and after, for each file that changes. `seen` gives a file as the model was shown it."""
     for entry in entries:
@@ -38,7 +38,7 @@ def _require_allowed(given: str, may_write: Callable[[str], bool]) -> None:
         raise Faulted("out_of_scope", "not_allowed", f'"{given}" is not among the allowed files')
 
 
-def _after_entry(entry: Entry, path: str, text: str | None) -> str | None:
+def _after_entry(entry: FileEdit, path: str, text: str | None) -> str | None:
     if entry.content is not None:
         return entry.content if text is None else _rewritten(text, entry.content)
     if text is None:

@@ -40,7 +40,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Entry:
+class QueuedChange:
     unit: str
     proposed: Changes = ()
     in_place: bool = False
@@ -53,7 +53,7 @@ class Move(NamedTuple):
     on: tuple[Layer, ...] = ()
 
 
-Queue = tuple[Entry, ...]
+Queue = tuple[QueuedChange, ...]
 
 
 def moves(queue: Queue) -> dict[str, Move]:
@@ -87,7 +87,7 @@ def cancelled(queue: Queue, unit: str) -> Queue:
 def ended(queue: Queue, unit: str, left: Changes | None) -> Queue:
     """`left` is the unit's change as a passing run left it, or None if the run failed."""
 
-    def with_verdict(entry: Entry) -> Entry:
+    def with_verdict(entry: QueuedChange) -> QueuedChange:
         assert entry.run
         if left is None:
             return replace(entry, run=replace(entry.run, state="failed"))
@@ -104,7 +104,7 @@ def departed(queue: Queue, unit: str, landed: Changes = ()) -> Queue:
     return tuple(replace(entry, run=_after(entry.run, Layer(unit, landed))) if entry.run else entry for entry in rest)
 
 
-def _move(entry: Entry, beneath: tuple[Layer, ...], *, is_head: bool, is_guesswork: bool) -> Move:
+def _move(entry: QueuedChange, beneath: tuple[Layer, ...], *, is_head: bool, is_guesswork: bool) -> Move:
     run = entry.run
     if run and _stands(run, beneath):
         return Move("finish" if is_head and run.state != "running" else "wait")

@@ -14,7 +14,7 @@ from haltline.runs.history import UnitHistory
 
 
 @dataclass(frozen=True)
-class Standing:
+class Loop:
     """This is where a loop stands. If `authors` is empty it has ended, and one of the last three fields says why."""
 
     round: ev.Rework
@@ -29,9 +29,9 @@ def calls_for_rework(brief: Brief, history: UnitHistory) -> bool:
     return history.fault is not None and history.fault.kind == ("verify_failed" if brief.is_check else "rejected")
 
 
-def standing(
+def loop_of(
     brief: Brief, authors: Mapping[str, UnitHistory], briefs: str, work: str, *, is_current: bool, resend: bool
-) -> Standing | None:
+) -> Loop | None:
     """`briefs` is the digest of the judge's brief and the authors', and `work` that of the work that it has failed.
 
     Unless that work `is_current`, only a round that has begun goes on, and otherwise the judge must look again.
@@ -41,17 +41,17 @@ def standing(
     latest = {unit_id: attempt for unit_id, attempt, mark in made if mark == last}
     failed = {unit_id: attempt for unit_id, attempt in latest.items() if attempt.latest_fault}
     if any(_ends_the_loop(attempt, resend=resend) for attempt in failed.values()):
-        return Standing(last, failed=failed)
+        return Loop(last, failed=failed)
     left = [unit_id for unit_id in authors if unit_id not in latest or not latest[unit_id].passed]
     if last.work == work and left:
-        return Standing(last, left, has_begun=True, failed=failed)
+        return Loop(last, left, has_begun=True, failed=failed)
     if not is_current:
         return None
     if last.work == work:
-        return Standing(last, changed_nothing=True)
+        return Loop(last, changed_nothing=True)
     if last.round >= brief.keys.rework:
-        return Standing(last, is_used_up=True)
-    return Standing(ev.Rework(brief.id, last.round + 1, briefs, work), list(authors))
+        return Loop(last, is_used_up=True)
+    return Loop(ev.Rework(brief.id, last.round + 1, briefs, work), list(authors))
 
 
 def _attempts_of_loop(

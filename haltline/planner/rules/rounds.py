@@ -4,7 +4,7 @@ from collections import Counter
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Plan
-from haltline.planner.rules.rework import Standing, calls_for_rework
+from haltline.planner.rules.rework import Loop, calls_for_rework
 from haltline.planner.rules.scope import Scope, Units
 from haltline.planner.rules.step import ApprovedAttempt
 from haltline.protocol import events as ev
@@ -19,7 +19,7 @@ class Rounds:
         self.authors: dict[str, ApprovedAttempt] = {}  # whose work this pass sends back
         self.judges: dict[str, set[str]] = {}  # by brief, the halted units that wait for a round and stop nobody
         self._plan, self._state, self._units = plan, state, units
-        self._due: dict[str, Standing] = {}  # in the next pass, by loop
+        self._due: dict[str, Loop] = {}  # in the next pass, by loop
         self._tried: set[tuple[str, ev.Rework]] = set()
         self._redone: set[str] = set()  # units, and their briefs, that rework has changed or led to
         self.halts.update(*(state.halted.get(name, ()) for name in self.briefs))
@@ -39,13 +39,13 @@ class Rounds:
         if not calls_for_rework(judge.brief, self._state.of(judge.id)):
             return False
         # The units of a later stage each judge their own work. Those of any other brief all judge the same.
-        loop = judge.id if judge.brief.follows else judge.brief.id
-        standing = self._due.get(loop) or self._units.rework(judge)
-        if not (standing and standing.authors) or (only_if_begun and not standing.has_begun):
+        name = judge.id if judge.brief.follows else judge.brief.id
+        loop = self._due.get(name) or self._units.rework(judge)
+        if not (loop and loop.authors) or (only_if_begun and not loop.has_begun):
             return False
-        if any((author, standing.round) in self._tried for author in standing.authors):
+        if any((author, loop.round) in self._tried for author in loop.authors):
             return False  # A request that got no reply is sent again by the next command, and not by this one.
-        self._due[loop] = standing
+        self._due[name] = loop
         self.judges.setdefault(judge.brief.id, set()).add(judge.id)
         self.halts.remove(judge.id)
         return True
@@ -64,9 +64,9 @@ class Rounds:
     def begin(self) -> list[str]:
         """The rounds that are due become this pass's. This returns what to tell the person."""
         self.authors = {}
-        for standing in self._due.values():
-            for author in standing.authors:
-                self.authors.setdefault(author, ApprovedAttempt("rework", approval=None, rework=standing.round))
+        for loop in self._due.values():
+            for author in loop.authors:
+                self.authors.setdefault(author, ApprovedAttempt("rework", approval=None, rework=loop.round))
         self._due = {}
         marks = {author: each.rework for author, each in self.authors.items() if each.rework}
         self._tried.update(marks.items())

@@ -11,9 +11,9 @@ the plan's order but with later stages first, that none of these holds back:
   unit needs.
 - The canary. Until enough items of a for_each brief have passed, they go one at a time, and none goes once one of them
   has halted. `canary.py` says which rows can serve.
-- Shared files. A job waits for any running unit that it shares a file with. It also waits for any earlier unit that
-  it shares a file with and that has not settled, even a halted or held one, so that the outcome is that of the plan's
-  order whatever the timing. Such a job is parked, and queued again when the unit in its way has had its turn.
+- Shared files. A job waits for any running or deferred unit that it shares a file with. It also waits for any earlier
+  one that has not settled, even a halted or held one, so that the outcome is that of the plan's order whatever the
+  timing. Such a job is parked, and queued again when the unit in its way has had its turn.
 - A streak of units that had halted with the same cause, and have halted again. The rest with that cause get no turn.
   They have a streak of their own, so that they never stop the units that are yet to be tried.
 - The provider's `concurrency`, and the command's `--limit`.
@@ -143,7 +143,7 @@ class Schedule:
     def wait(self, job: Job) -> None:
         """This stands in place of `finish`, for a job whose request has been deferred."""
         self._stop_running(job)
-        self._waiting[job.unit.id] = job
+        self._begin_waiting(job)
         self._unpark(job.rank)
 
     def is_waiting(self, unit_id: str) -> bool:
@@ -154,11 +154,13 @@ class Schedule:
         job = self._waiting.pop(unit_id, None)
         if job is None:
             return
+        self._waiting_claims.remove(job.rank, job.claims)
         job.is_answered = self._state.of(unit_id).open_attempt is not None
         if job.is_answered or may_go_again:
             self.queue_again(job)
         else:
             self._had_a_turn.add(unit_id)
+            self._unpark(job.rank)
 
     @property
     def has_answered(self) -> bool:
@@ -182,6 +184,7 @@ class Schedule:
         self._finished_before = self._finished
         self._parked: dict[int, list[Job]] = {}  # by the rank of the unit in their way
         self._waiting: dict[str, Job] = {}  # by unit
+        self._waiting_claims = Claims()
         self._answered: deque[Job] = deque()
         self._active: list[Lane] = []  # open lanes that may have a job queued, in order
         self._pass = Pass(
@@ -192,9 +195,14 @@ class Schedule:
 
     def _queue(self, job: Job) -> None:
         if self._state.of(job.unit.id).is_deferred:
-            self._waiting[job.unit.id] = job
+            self._begin_waiting(job)
         else:
             self.queue_again(job)
+
+    def _begin_waiting(self, job: Job) -> None:
+        """Its answer is made for its files as they are, so even an earlier unit must leave those alone meanwhile."""
+        self._waiting[job.unit.id] = job
+        self._waiting_claims.add(job.rank, job.claims)
 
     def _queue_for(self, job: Job) -> deque[Job]:
         return self._answered if job.is_answered else job.lane.queue_for(job)
@@ -211,6 +219,7 @@ class Schedule:
                 lane.passed_over.append(job)
                 continue
             in_the_way = self._running_claims.clash(job.claims, before=math.inf)
+            in_the_way = in_the_way or self._waiting_claims.clash(job.claims, before=math.inf)
             if not in_the_way and job.is_new_work and lane.brief.id not in self._pass.needed_by_halted:
                 in_the_way = self._pass.unsettled_claims.clash(job.claims, before=job.rank)
             if not in_the_way:

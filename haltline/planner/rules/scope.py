@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
-from haltline.planner.rules.rework import Standing
+from haltline.planner.rules.rework import Loop
 from haltline.planner.rules.step import ApprovedAttempt, Facts, Mode
 
 
@@ -68,4 +68,4 @@ class Units(Protocol):
     def facts(self, unit: Unit) -> Facts:
         """This can be slow, so it is asked only of halted units."""
 
-    def rework(self, judge: Unit) -> Standing | None: ...
+    def rework(self, judge: Unit) -> Loop | None: ...

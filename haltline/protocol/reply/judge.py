@@ -12,10 +12,10 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Contract
 from haltline.protocol.reply.violations import Steps, validator, violation
 
-__all__ = ["Entry", "Reply", "judge", "validator", "violation"]
+__all__ = ["FileEdit", "Reply", "judge", "validator", "violation"]
 
 
-class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+class FileEdit(msgspec.Struct, frozen=True, omit_defaults=True):
     path: str
     content: str | None = None
     old: str | None = None
@@ -25,7 +25,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     summary: str
-    files: list[Entry] | None = None
+    files: list[FileEdit] | None = None
     result: Any = None
     blocked: str | None = None
     verdict: str | None = None

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from haltline.protocol.ids import UnitId
 from haltline.runs.index.file import IndexFile, Line
-from haltline.runs.index.standing import Entry, Standing
+from haltline.runs.index.standing import IndexEntry, Standing
 
 _MOST_UNWRITTEN = 5000
 
@@ -37,11 +37,11 @@ class Register:
     def counts(self) -> dict[Standing, int]:
         return {self.totals.standings[number]: count for number, count in self.totals.counts.items()}
 
-    def get(self, unit_id: str) -> Entry | None:
+    def get(self, unit_id: str) -> IndexEntry | None:
         line = self._unwritten.get(unit_id) or self.file.line(unit_id)
         return self._entry(line) if line else None
 
-    def having(self, is_wanted: Callable[[Standing], bool]) -> Iterator[tuple[str, Entry]]:
+    def having(self, is_wanted: Callable[[Standing], bool]) -> Iterator[tuple[str, IndexEntry]]:
         """Nothing may be put meanwhile."""
         for number, count in self.totals.counts.items():
             if not is_wanted(self.totals.standings[number]):
@@ -53,7 +53,7 @@ class Register:
             if found != count:
                 raise self.file.damaged("its units do not add up to its totals")
 
-    def put(self, unit_id: str, entry: Entry) -> None:
+    def put(self, unit_id: str, entry: IndexEntry) -> None:
         if earlier := self._unwritten.get(unit_id) or self.file.line(unit_id):
             self._count(self._number(self._entry(earlier).standing), -1)
         self._add(unit_id, self._against_its_row(unit_id, entry))
@@ -101,11 +101,11 @@ class Register:
         if len(self._unwritten) >= _MOST_UNWRITTEN:
             self.write()
 
-    def _against_its_row(self, unit_id: str, entry: Entry) -> Entry:
+    def _against_its_row(self, unit_id: str, entry: IndexEntry) -> IndexEntry:
         row = self.row(*UnitId.parse(unit_id))
         return entry.against(row[1] if row else None)
 
-    def _add(self, unit_id: str, entry: Entry) -> None:
+    def _add(self, unit_id: str, entry: IndexEntry) -> None:
         number = self._number(entry.standing)
         self._unwritten[unit_id] = (unit_id, number, entry.row, entry.request_key)
         self._count(number, 1)
@@ -114,11 +114,11 @@ class Register:
         yield from (line for line in self.file.lines(number) if line[0] not in self._unwritten)
         yield from (line for line in self._unwritten.values() if line[1] == number)
 
-    def _entry(self, line: Line) -> Entry:
+    def _entry(self, line: Line) -> IndexEntry:
         _, number, row, request_key = line
         if number not in self.totals.counts:
             raise self.file.damaged("a unit is missing from its totals")
-        return Entry(self.totals.standings[number], row, request_key)
+        return IndexEntry(self.totals.standings[number], row, request_key)
 
     def _number(self, standing: Standing) -> int:
         if standing not in self._numbers:

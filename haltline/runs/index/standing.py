@@ -53,19 +53,19 @@ class Standing(Struct, frozen=True, array_like=True, gc=False):
         )
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     standing: Standing
     row: str | None  # as in its basis
     request_key: str | None  # of its request in a batch
 
-    def against(self, listed_row: str | None) -> "Entry":
+    def against(self, listed_row: str | None) -> "IndexEntry":
         """Given the name of the unit's row among those that were last recorded, if it is there."""
         has_its_row = listed_row is not None and self.row is not None and listed_row.startswith(self.row)
         standing = structs.replace(self.standing, is_listed=listed_row is not None, has_its_row=has_its_row)
-        return Entry(standing, self.row, self.request_key)
+        return IndexEntry(standing, self.row, self.request_key)
 
 
-def entry_of(unit_id: str, history: UnitHistory) -> Entry:
+def entry_of(unit_id: str, history: UnitHistory) -> IndexEntry:
     """As if it were not listed."""
     sent = history.attempts[-1].requests[-1].sent if history.is_deferred else None
     current, failure = history.current, history.fault
@@ -87,7 +87,7 @@ def entry_of(unit_id: str, history: UnitHistory) -> Entry:
         rests_on=rests_on,
         lacks_manifest=upgrade.is_due(history),
     )
-    return Entry(standing, basis.get("row") if "shared" in basis else None, sent.request_key if sent else None)
+    return IndexEntry(standing, basis.get("row") if "shared" in basis else None, sent.request_key if sent else None)
 
 
 def _has_plainly_passed(history: UnitHistory) -> bool:

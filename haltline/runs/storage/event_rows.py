@@ -17,7 +17,7 @@ import msgspec
 from haltline.protocol import events as ev
 from haltline.runs import upgrade
 from haltline.runs.storage import integrity, packing
-from haltline.runs.storage.integrity import COLUMNS, PACKED, Damage, Row
+from haltline.runs.storage.integrity import COLUMNS, PACKED, Damage, EventRow
 
 PLAIN_ROWS = 32  # of each shape, in each command
 
@@ -88,7 +88,7 @@ class RowReader:
         self.db = db
         self._samples: dict[int, bytes] = {}
 
-    def events(self, row: Row) -> list[ev.Event]:
+    def events(self, row: EventRow) -> list[ev.Event]:
         try:
             events = _decoded(self.lines(row))
         except (msgspec.DecodeError, UnicodeDecodeError, zlib.error) as error:
@@ -97,12 +97,12 @@ class RowReader:
             raise Damage(f"record {row[0]} is empty")
         return events
 
-    def records(self, rows: Iterable[Row]) -> Iterator[tuple[int, ev.Record]]:
+    def records(self, rows: Iterable[EventRow]) -> Iterator[tuple[int, ev.Record]]:
         for row in rows:
             for event in self.events(row):
                 yield row[0], (row[2], row[3], event)
 
-    def lines(self, row: Row) -> bytes:
+    def lines(self, row: EventRow) -> bytes:
         body = row[5]
         if not body.startswith(PACKED):
             return body

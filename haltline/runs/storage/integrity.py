@@ -24,7 +24,7 @@ _time_as_bytes = Struct("<d").pack
 _SIGNS_OF_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_TOOBIG)
 
 COLUMNS = "seq, plan, unit, at, tag, CAST(body AS BLOB)"
-Row = tuple[int, str, str, float, str | None, bytes]
+EventRow = tuple[int, str, str, float, str | None, bytes]
 
 
 class Damage(Exception):
@@ -79,13 +79,13 @@ def is_signed(body: bytes) -> bool:
     return body.startswith(PACKED) or body.startswith(_FIELD, -_ENDING_SIZE)
 
 
-def require_signed(row: Row) -> None:
+def require_signed(row: EventRow) -> None:
     """Damage to a row's ending would make it pass for one that never had a checksum."""
     if not is_signed(row[5]):
         raise Damage(f"record {row[0]} has lost its checksum")
 
 
-def check_event(row: Row) -> int:
+def check_event(row: EventRow) -> int:
     """Returns its checksum."""
     seq, plan, unit, at, tag, body = row
     if not body or type(at) is not float:
@@ -141,7 +141,7 @@ def check_length(db: sqlite3.Connection, mark: Mark) -> None:
         raise Damage(f"it had {mark.rows:,} records and now has {last:,}, so it was cut or replaced")
 
 
-def checked_events(db: sqlite3.Connection, mark: Mark) -> Iterator[tuple[Row, int]]:
+def checked_events(db: sqlite3.Connection, mark: Mark) -> Iterator[tuple[EventRow, int]]:
     """Every row of every plan, each with the sum of the checksums so far."""
     total, has_met_a_checksum = 0, False
     for number, row in enumerate(db.execute(f"SELECT {COLUMNS} FROM events ORDER BY seq"), 1):

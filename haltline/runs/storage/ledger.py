@@ -13,7 +13,7 @@ from haltline.runs.storage.closing_note import Verdict
 from haltline.runs.storage.content_rows import Content, ContentRows
 from haltline.runs.storage.files import FORMAT as FORMAT
 from haltline.runs.storage.files import LedgerFiles, WorkspaceLost
-from haltline.runs.storage.integrity import COLUMNS, READ_ERRORS, Damage, Mark, Row
+from haltline.runs.storage.integrity import COLUMNS, READ_ERRORS, Damage, EventRow, Mark
 from haltline.runs.storage.names import HOME as HOME
 
 _NO_MARK = Mark()
@@ -242,7 +242,7 @@ class Ledger:
         row = next(self._events_where(condition, *values), None)
         return Place(row[0], integrity.check_event(row)) if row else Place(0, 0)
 
-    def _events_where(self, condition: str, *values: object) -> Iterator[Row]:
+    def _events_where(self, condition: str, *values: object) -> Iterator[EventRow]:
         for row in self._rows(f"SELECT {COLUMNS} FROM events WHERE {condition}", *values):
             try:
                 integrity.check_event(row)
@@ -250,7 +250,7 @@ class Ledger:
                 raise self._unreadable(error) from None
             yield row
 
-    def _records(self, rows: Iterable[Row]) -> Iterator[tuple[int, ev.Record]]:
+    def _records(self, rows: Iterable[EventRow]) -> Iterator[tuple[int, ev.Record]]:
         try:
             yield from self._reader.records(rows)
         except READ_ERRORS as error:

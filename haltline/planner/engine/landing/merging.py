@@ -39,7 +39,7 @@ class MergeQueue:
     @asynccontextmanager
     async def in_place(self, unit_id: str) -> AsyncIterator[None]:
         """No private copy exists during the block."""
-        with self._standing(rule.Entry(unit_id, in_place=True)):
+        with self._standing(rule.QueuedChange(unit_id, in_place=True)):
             await self._next_move(unit_id)
             yield
 
@@ -49,7 +49,7 @@ class MergeQueue:
 
         If the verifier raises Faulted, that is a failure like any other, and is raised here only once it counts.
         """
-        with self._standing(rule.Entry(unit_id, proposed)):
+        with self._standing(rule.QueuedChange(unit_id, proposed)):
             verdict = None
             while (move := await self._next_move(unit_id)).do != "finish":
                 verdict = await self._run(unit_id, move.on, verifier)
@@ -62,7 +62,7 @@ class MergeQueue:
         self._become(rule.departed(self._queue, unit_id, changes))
 
     @contextmanager
-    def _standing(self, entry: rule.Entry) -> Iterator[None]:
+    def _standing(self, entry: rule.QueuedChange) -> Iterator[None]:
         self._wakers[entry.unit] = asyncio.Event()
         self._become((*self._queue, entry))
         try:

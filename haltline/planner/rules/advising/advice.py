@@ -11,12 +11,12 @@ from haltline.planner.rules.advising.cures import Cure
 from haltline.planner.rules.advising.diagnosis import by_fault, withheld_from
 from haltline.planner.rules.advising.plan_edits import ONLY_THIS_FILE
 from haltline.planner.rules.advising.remedies import instruction, remedy
-from haltline.planner.rules.rework import Standing
+from haltline.planner.rules.rework import Loop
 from haltline.planner.rules.step import Apply, Facts, Mode, Send, Supply, next_step
 from haltline.protocol.faults import Fault, lifted_by
-from haltline.protocol.glance import Summary
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Action, Suggestion
+from haltline.protocol.summary import Summary
 from haltline.protocol.wording import many
 from haltline.runs.history import UnitHistory
 
@@ -162,10 +162,10 @@ class Adviser:
     def collect(self) -> Suggestion:
         return self._say("resume", "Wait for the batch, and collect its answers")
 
-    def for_rework(self, standing: Standing) -> Iterator[Suggestion]:
-        if standing.authors:
+    def for_rework(self, loop: Loop) -> Iterator[Suggestion]:
+        if loop.authors:
             yield self._say("resume", "Go on with the rework")
-        for unit_id, attempt in list(standing.failed.items())[:3]:
+        for unit_id, attempt in list(loop.failed.items())[:3]:
             yield self._say("inspect", f"See how the rework of {unit_id} failed", unit_id)
             if attempt.lifted_by == "resend":
                 yield self._say("resend", "Send that rework again, perhaps paying twice")

@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec import structs
 
 from haltline.planner.rules.advising.remedies import finer_cause
-from haltline.planner.rules.rework import Standing
+from haltline.planner.rules.rework import Loop
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, named
 from haltline.protocol.wording import many
@@ -114,19 +114,19 @@ def _explanation(failure: Fault, attempt: Attempt) -> str:
     return said
 
 
-def why_rework_ended(standing: Standing, last_words: Callable[[Attempt], str]) -> str | None:
+def why_rework_ended(loop: Loop, last_words: Callable[[Attempt], str]) -> str | None:
     """`last_words` gives the end of a failed attempt's evidence, redacted."""
-    for unit_id, attempt in standing.failed.items():
+    for unit_id, attempt in loop.failed.items():
         assert attempt.latest_fault
-        how = "stopped" if standing.authors else "ended"
-        said = f"Rework {how} in round {standing.round.round}, when the reply for {unit_id} failed with "
+        how = "stopped" if loop.authors else "ended"
+        said = f"Rework {how} in round {loop.round.round}, when the reply for {unit_id} failed with "
         said += f"{named(attempt.latest_fault)}: {attempt.latest_fault.message}. That unit keeps its earlier work."
         evidence = last_words(attempt)
         return f"{said} The evidence ends: {evidence}" if evidence else said
-    if standing.changed_nothing:
-        return f"Rework ended in round {standing.round.round}, which changed nothing."
-    if standing.is_used_up:
-        return f"Rework has used its {many(standing.round.round, 'round')}."
+    if loop.changed_nothing:
+        return f"Rework ended in round {loop.round.round}, which changed nothing."
+    if loop.is_used_up:
+        return f"Rework has used its {many(loop.round.round, 'round')}."
     return None
 
 

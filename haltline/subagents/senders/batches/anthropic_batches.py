@@ -12,7 +12,7 @@ from haltline.protocol.messages import Request
 from haltline.subagents.providers.base import Json
 from haltline.subagents.providers.messages import Messages
 from haltline.subagents.senders.batches import Progress, Search, Unanswered
-from haltline.subagents.senders.batches.base import Batches, Created, Downloads, Id, Outcome, read_line, text_or_none
+from haltline.subagents.senders.batches.base import Batches, Created, Downloads, Id, ResultLine, read_line, text_or_none
 
 _PIECES_PER_WRITE = 64
 
@@ -139,17 +139,17 @@ class AnthropicBatches(Batches):
             raise Unanswered(f"batch {batch_id} has not ended")
         return Downloads([self._results_path(batch_id)], batch.total)
 
-    def _outcome(self, result: Json) -> Outcome | None:
+    def _outcome(self, result: Json) -> ResultLine | None:
         ending = result["result"]
         if ending["type"] in ("expired", "canceled"):
             return None
         if ending["type"] == "succeeded":
-            return Outcome(200, ending["message"])
+            return ResultLine(200, ending["message"])
         if ending["type"] != "errored":
             raise ValueError("a result of an unknown type")
         body = ending["error"]
         status = _STATUSES.get(body.get("error", body).get("type"), 400)
-        return Outcome(status, body, text_or_none(body.get("request_id")), is_free=True)
+        return ResultLine(status, body, text_or_none(body.get("request_id")), is_free=True)
 
     async def _batch(self, batch_id: str) -> _Batch:
         return await self._calls.get(f"{self.path}/{batch_id}", _Batch)

@@ -34,7 +34,7 @@ class Created(Struct):
     id: Id
 
 
-class Outcome(NamedTuple):
+class ResultLine(NamedTuple):
     """One request's result, as the response that it would have had live."""
 
     status: int
@@ -81,7 +81,7 @@ class Batches(ABC):
     async def _downloads(self, batch_id: str) -> Downloads: ...
 
     @abstractmethod
-    def _outcome(self, result: Json) -> Outcome | None:
+    def _outcome(self, result: Json) -> ResultLine | None:
         """None if the request expired or was cancelled. A shape that is not the API's raises."""
 
     async def submit(self, lines: Sequence[bytes], label: str) -> str:

@@ -12,7 +12,7 @@ from haltline.protocol.faults import Fault, fault
 from haltline.protocol.messages import Request
 from haltline.subagents.providers.base import Json
 from haltline.subagents.senders.batches import Progress, Search, Unanswered
-from haltline.subagents.senders.batches.base import Batches, Created, Downloads, Id, Outcome, text_or_none
+from haltline.subagents.senders.batches.base import Batches, Created, Downloads, Id, ResultLine, text_or_none
 from haltline.subagents.senders.batches.calls import Calls, Failed
 from haltline.subagents.senders.exchange import CODECS
 from haltline.subagents.senders.response import as_exception
@@ -143,7 +143,7 @@ class OpenAIBatches(Batches):
             return Downloads(paths, finished, [_content_of(batch.input_file_id)])
         return Downloads(paths, max(finished, counts.total))
 
-    def _outcome(self, result: Json) -> Outcome | None:
+    def _outcome(self, result: Json) -> ResultLine | None:
         response, error = result.get("response"), result.get("error") or {}
         if response and (response.get("body") or not error):
             status, body = response["status_code"], response["body"]
@@ -151,10 +151,10 @@ class OpenAIBatches(Batches):
                 raise ValueError("not a status")
             if error and status < 300:
                 body = {**body, "error": error}
-            return Outcome(status, body, text_or_none(response.get("request_id")))
+            return ResultLine(status, body, text_or_none(response.get("request_id")))
         if error["code"] in _NOT_RUN:
             return None
-        return Outcome(408 if error["code"] == "request_timeout" else 200, {"error": error})
+        return ResultLine(408 if error["code"] == "request_timeout" else 200, {"error": error})
 
     async def _batch(self, batch_id: str) -> _Batch:
         return await self._calls.get(f"{self.path}/{batch_id}", _Batch)

@@ -16,8 +16,8 @@ import haltline
 from haltline.commands.queries.query import PlanReader
 from haltline.protocol.errors import StorageError
 from haltline.protocol.faults import Fault
-from haltline.protocol.glance import Summary
 from haltline.protocol.results import Spend, Status, Unit
+from haltline.protocol.summary import Summary
 from haltline.views.export import StatusDocument, as_json
 
 TEXTS = st.text(max_size=5) | st.sampled_from(['"units":[', '"units": [', "units", "\n\u2028\x9b"])

@@ -87,7 +87,7 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Glance:
+class PlanSummary:
     status: Status  # with no units
     whole: Summary
     briefs: dict[str, Summary]  # those that have units, in the plan's order
