@@ -4,13 +4,10 @@ import asyncio
 from collections.abc import Callable
 from typing import Literal, assert_never
 
-from msgspec import structs
-
 from haltline.briefs.expand import Unit
 from haltline.planner.attempts import subagent_for
-from haltline.planner.attempts.subagent import Prepared
+from haltline.planner.engine import starting
 from haltline.planner.engine.landing.apply import apply
-from haltline.planner.engine.landing.grounding import store_sources
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.gate import Gate
 from haltline.planner.inputs.facts import UnitInputs
@@ -20,8 +17,6 @@ from haltline.planner.rules.step import Apply, ApprovedAttempt, Mode, Record, Se
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, Faulted
 from haltline.protocol.ports import Deferred
-from haltline.protocol.reply.judge import Reply
-from haltline.runs.recorder import Recorder
 
 # A unit is paused when the gate lets nothing more leave. It is waiting when its request has left, to be answered later.
 Ending = Literal["finished", "paused", "waiting"]
@@ -52,7 +47,7 @@ async def advance(
                 if step.resumes:
                     engine.recorder.record_fault(unit_id, fault)
                 else:
-                    _supply(engine.recorder, unit_id, inputs, Supply(step.origin, fault=fault))
+                    starting.supply(engine.recorder, unit_id, inputs, Supply(step.origin, fault=fault))
                 approved = None
             case Send():
                 ending = await _send(engine, unit_id, inputs, step, may_start, may_defer and step.origin == "plan")
@@ -60,7 +55,7 @@ async def advance(
                     return ending
                 approved = None  # an approval is for one attempt
             case Supply():
-                _supply(engine.recorder, unit_id, inputs, step)
+                starting.supply(engine.recorder, unit_id, inputs, step)
             case Apply():
                 has_passed = await apply(engine, unit_id, inputs, step)
                 if has_passed and approved is None:
@@ -113,7 +108,7 @@ async def _send(
 
     def record_start() -> None:
         if not step.resumes:
-            recorder.record(unit_id, _started(engine, inputs.material, step, prepared, note))
+            recorder.record(unit_id, starting.started(engine, inputs.material, step, prepared, note))
         for event in prepared.opening:
             recorder.record(unit_id, event)
         if step.lifted_by:
@@ -138,52 +133,3 @@ async def _send(
         if attempt and not attempt.latest_fault:
             recorder.record(unit_id, ev.Suspended())
     return "paused" if report.paused else "finished"
-
-
-def _started(engine: Engine, material: Material, step: Send, prepared: Prepared, note: str | None) -> ev.Started:
-    brief, model, contents = material.unit.brief, step.request.model or "", engine.recorder.contents
-    words = prepared.prompt
-    return ev.Started(
-        step.origin,
-        step.request,
-        role=brief.keys.role,
-        prompt=engine.assignments.store_prompt(material, model, contents, engine.recorder.ledger),
-        size=len(words.system) + len(words.shared) + len(words.own) + len(note or ""),
-        least_tokens=engine.assignments.least_tokens(material, model),
-        seen=material.own.digests or None,
-        continues=step.continues if brief.has_tools else None,
-        note=contents.put_text(note) if note else None,
-        waives=step.waives,
-        approval=step.approved.approval if step.approved else None,
-        step=step.fallback_step,
-        lifted_by=step.lifted_by,
-        rework=step.approved.rework if step.approved else None,
-        agent=prepared.made_by,
-        sources=store_sources(material, contents),
-    )
-
-
-def _supply(recorder: Recorder, unit_id: str, inputs: UnitInputs, step: Supply) -> None:
-    contents = recorder.contents
-    if step.fault:
-        reply = None
-    elif step.reply:
-        reply = step.reply
-    elif step.answer is not None:
-        reply = contents.put_value(Reply("The predefined answer.", result=step.answer))
-    else:
-        reply = contents.put_value(Reply("The check passed."))
-    # Work that is done by hand is measured against the files as a model last saw them.
-    sent = [attempt for attempt in recorder.state.of(unit_id).live_attempts if attempt.requests]
-    contents.put_json(inputs.material.context_map)
-    started = ev.Started(
-        step.origin,
-        structs.replace(inputs.facts.request, model=None, max_tokens=None),
-        role=inputs.unit.brief.keys.role,
-        seen=sent[-1].started.seen if sent else None,
-        step=step.fallback_step,
-        reply=reply,
-    )
-    recorder.record(unit_id, started)
-    if step.fault:
-        recorder.record_fault(unit_id, step.fault)
