@@ -56,8 +56,7 @@ def via(done: ev.Done, attempt: Attempt) -> ev.Via:
 
 
 def is_due(history: UnitHistory) -> bool:
-    """A unit's attempts are restated together, so the first one tells."""
-    return bool(history.attempts) and _is_makeshift(history.attempts[0])
+    return any(map(_is_makeshift, history.attempts))
 
 
 def can_be_recorded(history: UnitHistory) -> bool:

@@ -1,4 +1,4 @@
-"""A ledger of format 1 takes today's format in one step, with the first thing that is recorded."""
+"""An older ledger takes today's format with the first thing that is recorded, and its attempts get manifests."""
 
 import itertools
 import multiprocessing
@@ -8,11 +8,18 @@ import signal
 import sqlite3
 from contextlib import closing
 
-from lab import gives
+import pytest
+from confining import need_a_sandbox
+from lab import Says, gives
+from project import REPOSITORY
 
 import haltline
 from haltline.protocol import events
-from haltline.runs.storage.ledger import FORMAT, for_writing
+from haltline.runs.index import paged
+from haltline.runs.recorder import Recorder
+from haltline.runs.storage.ledger import FORMAT, for_reading, for_writing
+
+STORED = REPOSITORY / "tests/stored"
 
 
 def format_and_events(project):
@@ -74,3 +81,104 @@ def test_an_upgrade_lifts_no_halt_and_makes_nothing_stale(project, lab):
     assert {"halted", "lost"} <= before.keys() and all(after[name] == unit for name, unit in before.items())
     assert not any(unit.stale for unit in after.values())
     assert {seen.tag for seen in lab.seen()} <= {"paused"}
+
+
+# What release 1.1 said of each unit of this workspace: its state, and whether it was stale.
+AS_LEFT = {
+    **dict.fromkeys(["agent", "review", "fenced", "red", "row:3"], ("halted", False)),
+    **dict.fromkeys(["author", "green", "after", "row:1", "row:2", "stage:1"], ("done", False)),
+    **dict.fromkeys(["reworded", "noted"], ("done", True)),
+    "stage:2": ("skipped", False),
+    "stage:3": ("pending", False),
+}
+
+
+def standing():
+    return {unit.id: (unit.state, unit.stale) for unit in haltline.status().units}
+
+
+def test_halts_stand_and_what_was_stale_is_stale_before_and_after_the_upgrade(project, lab):
+    need_a_sandbox(project.root)
+    project.restore("format-2-halts")
+    wanted = AS_LEFT | {"after": ("done", True)}  # It was made from a stale result.
+    assert standing() == wanted
+    events = []
+    haltline.resume(on_event=lambda event: events.append(event.type))
+    assert (standing(), lab.seen(), "verifying" in events) == (wanted, [], False)
+    assert format_and_events(project)[0] == FORMAT and haltline.inspect("author").via == "rework"
+
+
+@pytest.mark.parametrize("is_upgraded_first", [False, True])
+@pytest.mark.parametrize(
+    ("old", "new", "sent", "changes"),
+    [
+        ("- id: fenced\n", "- id: fenced\n  unwrap: [fence]\n", ["fenced"], {"fenced": "done"}),
+        ("- id: fenced\n", "- id: fenced\n  timeout: 9\n", [], {}),
+        ("- id: fenced\n", "- id: fenced\n  params: {top_p: 0.5}\n", ["fenced"], {"fenced": "done"}),
+        ("verify: 'false'", "verify: 'true'", [], {"red": "done"}),
+        ("verify: 'true'", "verify: 'false'", [], {"green": "halted"}),
+    ],
+)
+def test_an_edit_then_has_its_usual_effect(project, lab, is_upgraded_first, old, new, sent, changes):
+    need_a_sandbox(project.root)
+    project.restore("format-2-halts")
+    if is_upgraded_first:
+        haltline.resume()
+    assert old in project.read("plan.yaml")
+    project.write("plan.yaml", project.read("plan.yaml").replace(old, new))
+    lab.on("fenced", gives({}))
+    haltline.resume()
+    assert [seen.tag for seen in lab.seen()] == sent
+    assert project.states() == {unit: state for unit, (state, _) in AS_LEFT.items()} | changes
+
+
+def test_a_halted_agent_goes_on_from_its_change(project, lab):
+    need_a_sandbox(project.root)
+    project.restore("format-2-halts")
+    lab.on("agent", Says("The file was written already."))
+    haltline.resume(resend=True)
+    assert (project.read("agent.txt"), [seen.tag for seen in lab.seen()]) == ("one\n", ["agent"])
+
+
+def restate_until(count, root):
+    """This upgrades a ledger, commits after each attempt, and is killed after the nth."""
+    record, seen = Recorder.record, itertools.count(1)
+
+    def recording(recorder, unit_id, event):
+        record(recorder, unit_id, event)
+        if isinstance(event, events.Restated):
+            recorder.commit()
+            if next(seen) == count:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    Recorder.record = recording
+    haltline.resume(workspace=root)
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        *((each.name, 1) for each in sorted(STORED.iterdir())),
+        ("format-2", 60),
+        ("format-2-halts", 2),
+        ("format-2-halts", 4),
+    ],
+)
+def test_a_kill_in_the_middle_of_the_upgrade_changes_nothing(project, lab, name, count):
+    need_a_sandbox(project.root)
+    project.restore(name)
+    plan = project.read("plan.yaml")
+    if name == "format-1-reasked":  # Its plan is now refused.
+        project.write("plan.yaml", plan[: plan.index("  fallback:")])
+    before = standing()
+    child = multiprocessing.get_context("spawn").Process(target=restate_until, args=(count, project.root))
+    child.start()
+    child.join()
+    assert (child.exitcode, format_and_events(project)[0]) == (-signal.SIGKILL, FORMAT)
+    assert standing() == before
+    with pytest.raises(haltline.Refused, match="no unit matches"):  # It opens the ledger to write, and sends nothing.
+        haltline.resolve("no such unit", "skip")
+    with for_reading(project.root) as ledger, paged.for_reading(ledger, next(iter(ledger.plans()))) as state:
+        left = [unit for unit, _ in state.units_where(lambda each: each.lacks_manifest)]
+    assert left == {"format-1": ["gone", "/trial/c260a3/1"], "format-2": ["gone"], "format-1-documents": ["row:docs/a.pdf"]}.get(name, [])
+    assert (standing(), lab.seen()) == (before, [])
