@@ -242,6 +242,12 @@ class Plan:
         return found
 
     @cached_property
+    def resting_on_files(self) -> set[str]:
+        """These briefs are shown context files or pieces, or are made from one that is."""
+        shown = [brief.id for brief in self.briefs.values() if brief.keys.context_files or brief.split]
+        return {name for first in shown for name in (first, *self.descendants[first])}
+
+    @cached_property
     def named_files(self) -> frozenset[str]:
         """These are the paths that it gives to models by name, as opposed to through a folder, a glob or a row."""
         named = [path for brief in self.briefs.values() for key in PATH_KEYS for path in getattr(brief.keys, key)]

@@ -185,25 +185,20 @@ def _ask_before_redoing(engine: Engine, options: Options, selects: Selects, name
 
 
 def _stale_or_soon_stale(engine: Engine, selects: Selects, named: dict[str, Unit]) -> tuple[list[Unit], int]:
-    """The done units that this run may pay for again, and how many of them only follow a brief that may change."""
-    found: list[Unit] = []
-    unsure = 0
-    changing: set[str] = set()  # briefs, and the units that a later stage follows
-    followed = {name for brief in engine.plan.briefs.values() for name in brief.row_needs}
+    """This finds the done units that the run may pay for again, and counts those that only follow another's change."""
+    catalog, freshness = engine.catalog, engine.inputs.freshness
+    changing = {name for unit in named.values() for name in (unit.id, unit.brief.id)}  # by --redo, or after it
+    found, unsure = [], 0
     for brief in engine.plan.briefs.values():
-        all_follow_a_change = not changing.isdisjoint(brief.whole_needs)
-        for unit in engine.catalog.listing(brief).units:
-            if not selects(unit.id):
+        follows_redo = not changing.isdisjoint(brief.needs)
+        for unit in catalog.listing(brief).units if follows_redo else freshness.to_look_at(brief):
+            if unit.id in named or not selects(unit.id) or catalog.state.state_of(unit.id) not in ("done", "held"):
                 continue
-            state = engine.recorder.state.state_of(unit.id)
-            own = (unit_id for name in brief.row_needs for unit_id in engine.catalog.own_units(unit, name))
-            follows_a_change = all_follow_a_change or not changing.isdisjoint(own)
-            changed = (brief.id, unit.id) if brief.id in followed else (brief.id,)
-            if unit.id in named or state in ("pending", "halted"):
-                changing.update(changed)
-            elif state in ("done", "held") and (follows_a_change or engine.inputs.freshness.of(unit).stale):
-                changing.update(changed)
-                if not brief.is_check:
-                    found.append(unit)
-                    unsure += 1 if follows_a_change else 0
+            own = (unit_id for name in brief.row_needs for unit_id in catalog.own_units(unit, name))
+            is_after_redo = follows_redo and not changing.isdisjoint([*brief.whole_needs, *own])
+            if is_after_redo:
+                changing.update((unit.id, brief.id))
+            if not brief.is_check and (is_after_redo or freshness.of(unit).stale):
+                found.append(unit)
+                unsure += bool(is_after_redo or catalog.upstream_of(unit).waits_for or freshness.stale_source(unit))
     return found, unsure

@@ -155,12 +155,10 @@ class Comparison:
         return ran
 
     def finish(self):
-        """Rework that makes many units stale may leave them to the next run, so the plan gets a few."""
-        for _ in range(3):
-            ran = self.command(self.world.whole_run())
-            if ran.exit_code == 0:
-                return
-        pytest.fail(f"the plan cannot be finished, though a fresh run exits {self.fresh().code}:\n{ran.output}")
+        ran = self.command(self.world.whole_run())
+        assert ran.exit_code == 0, (
+            f"one run does not finish it, and a fresh run exits {self.fresh().code}:\n{ran.output}"
+        )
 
     def _promise(self):
         checked = self.folder.command("check", "--json")

@@ -180,5 +180,9 @@ def test_a_kill_in_the_middle_of_the_upgrade_changes_nothing(project, lab, name,
         haltline.resolve("no such unit", "skip")
     with for_reading(project.root) as ledger, paged.for_reading(ledger, next(iter(ledger.plans()))) as state:
         left = [unit for unit, _ in state.units_where(lambda each: each.lacks_manifest)]
-    assert left == {"format-1": ["gone", "/trial/c260a3/1"], "format-2": ["gone"], "format-1-documents": ["row:docs/a.pdf"]}.get(name, [])
+    assert left == {
+        "format-1": ["gone", "/trial/c260a3/1"],
+        "format-2": ["gone"],
+        "format-1-documents": ["row:docs/a.pdf"],
+    }.get(name, [])
     assert (standing(), lab.seen()) == (before, [])

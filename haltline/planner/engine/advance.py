@@ -78,7 +78,7 @@ async def _read_inputs(engine: Engine, unit: Unit) -> UnitInputs:
     if diffing := engine.catalog.upstream_of(unit).diffing():
         await asyncio.to_thread(diffing)
     browsed = showing.browsed(unit) if unit.browsable else None
-    if not (unit.allowed or unit.context or browsed or unit.brief.split):
+    if not (unit.allowed or browsed or unit.brief.id in engine.plan.resting_on_files):
         return engine.inputs.of(unit)
     async with engine.workspace.lock.shared():  # so that it never sees another unit's unverified files
         outdated = await asyncio.to_thread(browsed.outdated, engine.workspace.files) if browsed else None
