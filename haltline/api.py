@@ -268,28 +268,28 @@ def export(plan: Source = None, *, wide: bool = False, workspace: Location = "."
     return rows
 
 
-def summary(plan: Source, workspace: Location, on_unit: UnitSink = None) -> PlanSummary:
-    with _reading(plan, workspace) as reader:
+def summary(plan: Source, on_unit: UnitSink) -> PlanSummary:
+    with _reading(plan) as reader:
         found = reader.summary()
         _list_units(reader, on_unit)
         return found
 
 
-def last_request(unit: str, plan: Source, workspace: Location) -> dict[str, Any]:
-    with _reading(plan, workspace, unit) as reader:
+def last_request(unit: str, plan: Source) -> dict[str, Any]:
+    with _reading(plan, about=unit) as reader:
         reader.find(unit)
         return reader.last_request(unit)
 
 
-def inspect_halted(plan: Source, workspace: Location) -> results.Inspection:
-    with _reading(plan, workspace) as reader:
+def inspect_halted(plan: Source) -> results.Inspection:
+    with _reading(plan) as reader:
         at_rest = reader.units_where(lambda standing: standing.state == "halted" and not standing.batch)
         return results.Inspection([reader.detail(name, unit) for name, unit in at_rest])
 
 
-def suggestions(unit: str | None, plan: Source, workspace: Location = ".") -> list[results.Suggestion]:
+def suggestions(unit: str | None, plan: Source) -> list[results.Suggestion]:
     """The commands in `next`, for one unit or for the whole plan, with what each of them does."""
-    with _reading(plan, workspace, unit) as reader:
+    with _reading(plan, about=unit) as reader:
         if unit is None:
             return reader.plan_suggestions(reader.summary().whole)
         found = reader.find(unit)
@@ -302,10 +302,10 @@ def check(plan: Source, workspace: Location, inputs: Inputs = None) -> results.C
     return check(_plan(plan, workspace, inputs))
 
 
-def stats(plan: Source, workspace: Location, by: str) -> results.Stats:
+def stats(plan: Source, by: str) -> results.Stats:
     from haltline.runs.stats import stats
 
-    with _reading(plan, workspace) as reader:
+    with _reading(plan) as reader:
         return stats(reader.state, by)
 
 
@@ -325,17 +325,17 @@ def wide_table(plan: Source, workspace: Location) -> Iterator[results.Table]:
         yield wide(reader)
 
 
-def report(plan: Source, workspace: Location) -> Overview:
+def report(plan: Source) -> Overview:
     from haltline.commands.queries.overview import overview
 
-    with _reading(plan, workspace) as reader:
+    with _reading(plan) as reader:
         return overview(reader)
 
 
-def description(plan: Source, workspace: Location) -> Description:
+def description(plan: Source) -> Description:
     from haltline.commands.queries.overview import description
 
-    with _reading(plan, workspace) as reader:
+    with _reading(plan) as reader:
         return description(reader)
 
 
@@ -345,10 +345,10 @@ def unit_ids(plan: Source, workspace: Location, beginning: str, most: int) -> li
         return list(islice(fitting, most))
 
 
-def init(workspace: Location, model: str | None) -> str:
+def init(model: str | None) -> str:
     from haltline.briefs.starter import write_starter
 
-    return write_starter(_root(workspace), model, os.environ)
+    return write_starter(_root(), model, os.environ)
 
 
 def schema(kind: Literal["plan", "brief"]) -> dict[str, Any]:
@@ -357,12 +357,12 @@ def schema(kind: Literal["plan", "brief"]) -> dict[str, Any]:
     return json_schema(kind)
 
 
-def read_result(file: str, workspace: Location) -> Any:
+def read_result(file: str) -> Any:
     from haltline.briefs.schemas import read_value
     from haltline.briefs.source import Unreadable, plain
 
     try:
-        return plain(read_value(_root(workspace), file))
+        return plain(read_value(_root(), file))
     except Unreadable as error:
         raise PlanError([error.problem]) from None
 
@@ -413,34 +413,25 @@ async def atrial(
     limits: Sequence[int],
     repeat: int | None,
     *,
-    sample: int | None = None,
-    expect: Sequence[str] = (),
+    sample: int | None,
+    expect: Sequence[str],
     plan: Source,
-    workspace: Location,
     confirm: Confirm,
     on_event: Listener,
-    inputs: Inputs = None,
+    inputs: Inputs,
 ) -> results.Trial:
-    from haltline.commands.trial import trial
+    from haltline.commands.trial.command import trial
 
-    async with _writing(plan, workspace, on_event, sends=False, inputs=inputs, is_a_try=True) as engine:
+    async with _writing(plan, ".", on_event, sends=False, inputs=inputs, is_a_try=True) as engine:
         return await trial(engine, unit, models, limits, repeat, confirm, sample=sample, expect=expect)
 
 
 async def adraft(
-    goal: str,
-    model: str,
-    output: str,
-    *,
-    plan: str | None,
-    resend: bool,
-    workspace: Location,
-    confirm: Confirm,
-    on_event: Listener,
+    goal: str, model: str, output: str, plan: str | None, confirm: Confirm, *, resend: bool, on_event: Listener
 ) -> Draft:
     from haltline.commands.drafting.draft import draft
 
-    return await draft(_root(workspace), goal, model, output, plan or "", confirm, on_event, resend=resend)
+    return await draft(_root(), goal, model, output, plan or "", confirm, on_event, resend=resend)
 
 
 async def adoctor(
@@ -452,12 +443,12 @@ async def adoctor(
         return await examine(engine, confirm)
 
 
-async def aworker(file: str, *, workspace: Location, on_event: Callable[[Event], None]) -> None:
+async def aworker(file: str, *, on_event: Callable[[Event], None]) -> None:
     from haltline.briefs.load import load
     from haltline.commands.worker import serve
     from haltline.planner.engine.signals import interrupt
 
-    await serve(load(_root(workspace), file, needs_briefs=False), on_event, interrupt())
+    await serve(load(_root(), file, needs_briefs=False), on_event, interrupt())
 
 
 run = _blocking(arun)
@@ -475,7 +466,7 @@ doctor = _blocking(adoctor)
 worker = _blocking(aworker)
 
 
-def _root(workspace: Location) -> Path:
+def _root(workspace: Location = ".") -> Path:
     if not (root := Path(workspace).resolve()).is_dir():
         raise Refused(f"the workspace {workspace} is not a folder")
     return root
@@ -517,7 +508,7 @@ def _list_units(reader: PlanReader, on_unit: UnitSink) -> None:
             on_unit(view)
 
 
-def _reading(source: Source, workspace: Location, about: str | None = None) -> AbstractContextManager[PlanReader]:
+def _reading(source: Source, workspace: Location = ".", about: str | None = None) -> AbstractContextManager[PlanReader]:
     from haltline.commands.queries.reading import open_reader
 
     if isinstance(source, Plan | Mapping):

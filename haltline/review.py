@@ -223,10 +223,8 @@ def _experiment(case: _Case, units: Any, keys: dict[str, Any]) -> list[Settled]:
         return []
     change = (change or default).removeprefix("nothing")
     if change.isdecimal():
-        settled = api.experiment(units, reason=reason, max_tokens=int(change), **keys)
-    else:
-        settled = api.experiment(units, reason=reason, model=change or None, **keys)
-    return [settled]
+        return [api.experiment(units, reason=reason, max_tokens=int(change), **keys)]
+    return [api.experiment(units, reason=reason, model=change or None, **keys)]
 
 
 def _edit(place: str) -> None:

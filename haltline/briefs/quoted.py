@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from haltline.briefs.plan import Brief
 from haltline.protocol import strict_json
 from haltline.protocol.errors import nearest
+from haltline.protocol.reply.schemas.unions import constants
+from haltline.protocol.reply.schemas.walk import Schema, Unfit, target, types_of
 from haltline.protocol.results import Problem
 
 EACH = "*"
 _MOST_SHAPES = 1000  # a schema may refer to itself
-
-_Shape = dict[str, Any]  # one form that a value may take, with no $ref or union left in it
 
 
 class _Unreachable(Exception):
@@ -68,7 +67,7 @@ def _follow(schema: Any, pointer: str) -> bool:
     raise _Unreachable("output_schema gives it another type", "make it a string, or add a field for the words")
 
 
-def _no_such_step(shapes: list[_Shape], step: str, place: str) -> _Unreachable:
+def _no_such_step(shapes: list[Schema], step: str, place: str) -> _Unreachable:
     fields = _fields(shapes)
     if step == "result" and place == "the result":
         hint = 'the pointer starts inside the result, so leave out "/result"'
@@ -81,7 +80,7 @@ def _no_such_step(shapes: list[_Shape], step: str, place: str) -> _Unreachable:
     return _Unreachable(f'in output_schema, {place} has no "{step}"', hint)
 
 
-def _shapes(schema: Any, root: Any) -> list[_Shape]:
+def _shapes(schema: Any, root: Any) -> list[Schema]:
     """The schema and those that it is made of. A part that only points to others is left out."""
     shapes, waiting = [], [schema]
     for _ in range(_MOST_SHAPES):
@@ -95,24 +94,17 @@ def _shapes(schema: Any, root: Any) -> list[_Shape]:
         others = [other for key in ("anyOf", "oneOf", "allOf") for other in part.get(key, [])]
         others += [part[key] for key in ("then", "else") if key in part]
         if "$ref" in part:
-            others.append(_target(part["$ref"], root))
+            try:
+                others.append(target(root, part["$ref"]))
+            except Unfit:
+                others.append(True)  # it is taken to allow anything
         if not others or part.keys() & {"type", "properties", "items"}:
             shapes.append(part)
         waiting += others
     return shapes
 
 
-def _target(reference: str, root: Any) -> Any:
-    """What a $ref names. One that is no pointer into this schema is taken to allow anything."""
-    if reference != "#" and not reference.startswith("#/"):
-        return True
-    try:
-        return strict_json.follow(root, unquote(reference[1:]))
-    except LookupError:
-        return True
-
-
-def _children(shape: _Shape, step: str) -> list[Any]:
+def _children(shape: Schema, step: str) -> list[Any]:
     children = []
     if _may_be(shape, "array") and _is_for_lists(step):
         items = shape.get("items", [])
@@ -128,7 +120,7 @@ def _children(shape: _Shape, step: str) -> list[Any]:
     return children
 
 
-def _is_open(shape: _Shape, step: str) -> bool:
+def _is_open(shape: Schema, step: str) -> bool:
     """Whether it says nothing of what it holds. A null beside such a shape does not close it."""
     if shape.get("properties") or shape.get("additionalProperties") is False:
         return False
@@ -140,16 +132,15 @@ def _is_for_lists(step: str) -> bool:
     return step == EACH or (step.isascii() and step.isdigit())
 
 
-def _may_be(shape: _Shape, kind: str) -> bool:
-    values = [shape["const"]] if "const" in shape else shape.get("enum")
+def _may_be(shape: Schema, kind: str) -> bool:
+    values = constants(shape)
     if values is not None:
         python_type = {"string": str, "array": list, "object": dict}[kind]
         return any(isinstance(value, python_type) for value in values)
     if "type" not in shape and "properties" in shape:
         return kind == "object"
-    types = shape.get("type", kind)
-    return kind in (types if isinstance(types, list) else [types])
+    return "type" not in shape or kind in types_of(shape)
 
 
-def _fields(shapes: list[_Shape]) -> list[str]:
+def _fields(shapes: list[Schema]) -> list[str]:
     return list(dict.fromkeys(name for shape in shapes for name in shape.get("properties", {})))

@@ -12,29 +12,8 @@ from rich.console import Console
 from typer import Argument, Option
 
 from haltline import api
-from haltline.cli.options import (
-    Cause,
-    Commit,
-    Detach,
-    Json,
-    KeepGoing,
-    Kind,
-    Limit,
-    Note,
-    Only,
-    Plan,
-    PlanFile,
-    Redo,
-    Resend,
-    Set,
-    Unit,
-    Units,
-    Yes,
-    complete_unit,
-    given_inputs,
-)
 from haltline.cli.showing import print_exactly, print_json, show_query, show_run, show_status, show_work, showing_errors
-from haltline.protocol.errors import Interrupted, Refused
+from haltline.protocol.errors import HaltlineError, Interrupted, Refused
 from haltline.protocol.results import Diff, PlanDiff, Settled
 from haltline.protocol.summary import PlanSummary
 from haltline.views import drafts, evidence, export, markdown, measures, plans
@@ -43,6 +22,38 @@ from haltline.views.live import Progress
 from haltline.views.output import saving
 from haltline.views.prompts import confirmer
 from haltline.views.text import command, console, say
+
+_COMPLETIONS = 500
+
+
+def _complete_unit(ctx: typer.Context, incomplete: str) -> list[str]:
+    try:
+        workspace = ctx.find_root().params.get("directory") or "."
+        return api.unit_ids(ctx.params.get("plan"), workspace, incomplete, _COMPLETIONS)
+    except HaltlineError:
+        return []
+
+
+PlanFile = Annotated[str | None, Argument(metavar="[PLAN]", help="A plan file, or one brief.", show_default=False)]
+HiddenPlan = Annotated[str | None, Option("--plan", hidden=True)]
+Plan = Annotated[str | None, Option("--plan", metavar="FILE", help="Default: the plan last run here.")]
+Unit = Annotated[str, Argument(metavar="UNIT", autocompletion=_complete_unit)]
+Units = Annotated[str | None, Argument(metavar="[UNIT]", help="An id, or a glob.", autocompletion=_complete_unit)]
+Kind = Annotated[str | None, Option("--kind", help="Only units halted with this kind of fault.")]
+Cause = Annotated[str | None, Option("--cause", help="Only units halted with this cause.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
+Note = Annotated[str | None, Option("--note", help="Kept in the ledger.")]
+Commit = Annotated[bool, Option("--commit", help="Make a git commit of each done unit's files.")]
+Resend = Annotated[bool, Option("--resend", help="Send again what may have been billed already.")]
+KeepGoing = Annotated[bool, Option("--keep-going", help="Let units that do not need a halted one go on.")]
+Detach = Annotated[bool, Option("--detach", help="Do not wait for batches. Exits 5 while any is still out.")]
+Only = Annotated[
+    list[str] | None, Option("--only", metavar="GLOB", help="Only these units.", autocompletion=_complete_unit)
+]
+Limit = Annotated[int | None, Option("--limit", min=1, help="Start at most this many units.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Give an input its value.")]
+Redo = Annotated[list[str] | None, Option("--redo", metavar="UNIT", help="Do it again.", autocompletion=_complete_unit)]
 
 app = typer.Typer(
     help="Run plans of model work. The first malformed reply halts, with its evidence kept, and you decide.",
@@ -73,7 +84,7 @@ def _start(
 @app.command()
 def run(
     file: PlanFile = None,
-    plan: Annotated[str | None, Option("--plan", hidden=True)] = None,
+    plan: HiddenPlan = None,
     set_: Set = None,
     resend: Resend = False,
     keep_going: KeepGoing = False,
@@ -126,7 +137,7 @@ def cancel(plan: Plan = None, yes: Yes = False, json: Json = False) -> None:
 @app.command()
 def check(
     file: PlanFile = None,
-    plan: Annotated[str | None, Option("--plan", hidden=True)] = None,
+    plan: HiddenPlan = None,
     set_: Set = None,
     prompts: Annotated[bool, Option("--prompts", help="Show the first prompt of each brief.")] = False,
     json: Json = False,
@@ -134,7 +145,7 @@ def check(
     """Validate a plan, and show what it would send and could cost."""
     show_query(
         json,
-        lambda: api.check(file or plan or "plan.yaml", ".", given_inputs(set_)),
+        lambda: api.check(file or plan or "plan.yaml", ".", _given_inputs(set_)),
         partial(plans.check, prompts=prompts),
     )
 
@@ -149,13 +160,13 @@ def status(
     if summary:
         show_query(json, lambda: api.status(plan, summary=True), status_view.totals)
     else:
-        show_status(json, lambda on_unit: api.summary(plan, ".", on_unit))
+        show_status(json, lambda on_unit: api.summary(plan, on_unit))
 
 
 @app.command()
 def inspect(
     unit: Annotated[
-        str | None, Argument(metavar="[UNIT]", help="Default: all halted.", autocompletion=complete_unit)
+        str | None, Argument(metavar="[UNIT]", help="Default: all halted.", autocompletion=_complete_unit)
     ] = None,
     request: Annotated[bool, Option("--request", help="Print the last request of its coding agent, as JSON.")] = False,
     plan: Plan = None,
@@ -166,9 +177,9 @@ def inspect(
         with showing_errors(json=json):
             if unit is None:
                 raise Refused("--request is about one unit, so name it")
-            print_json(api.last_request(unit, plan, "."))
+            print_json(api.last_request(unit, plan))
     elif unit is None:
-        show_query(json, lambda: api.inspect_halted(plan, "."), evidence.halted)
+        show_query(json, lambda: api.inspect_halted(plan), evidence.halted)
     else:
         show_query(json, lambda: api.inspect(unit, plan=plan), evidence.unit)
 
@@ -237,7 +248,7 @@ def resolve(
         chosen = [choice for choice, is_set in flags.items() if is_set]
         if len(chosen) != 1:
             raise Refused("choose one of --skip, --done, --accept and --continue")
-        given = api.read_result(result, ".") if result else None
+        given = api.read_result(result) if result else None
         return api.resolve(unit, chosen[0], result=given, on_event=emit, **options)
 
     def exit_code(found: Settled) -> int:
@@ -267,7 +278,7 @@ def review(plan: Plan = None, commit: Commit = False) -> None:
 @app.command()
 def diff(
     unit: Annotated[
-        str | None, Argument(metavar="[UNIT]", help="Default: the whole plan.", autocompletion=complete_unit)
+        str | None, Argument(metavar="[UNIT]", help="Default: the whole plan.", autocompletion=_complete_unit)
     ] = None,
     plan: Plan = None,
     json: Json = False,
@@ -303,7 +314,7 @@ def stats(
     json: Json = False,
 ) -> None:
     """Show halt rates, recovery and spend."""
-    show_query(json, lambda: api.stats(plan, ".", by), measures.stats)
+    show_query(json, lambda: api.stats(plan, by), measures.stats)
 
 
 @app.command()
@@ -328,12 +339,11 @@ def trial(
     json: Json = False,
 ) -> None:
     """Compare models by halts, right answers and cost. Applies nothing."""
-    options: dict[str, Any] = {"plan": plan, "workspace": ".", "confirm": confirmer(yes)}
-    options |= {"sample": sample, "expect": expect or ()}
+    options: dict[str, Any] = {"plan": plan, "confirm": confirmer(yes), "sample": sample, "expect": expect or ()}
     show_work(
         json,
         lambda emit: api.trial(
-            unit, model or (), max_tokens or (), repeat, inputs=given_inputs(set_), on_event=emit, **options
+            unit, model or (), max_tokens or (), repeat, inputs=_given_inputs(set_), on_event=emit, **options
         ),
         measures.trial,
         lambda found: 3 if found.stopped else 0,
@@ -354,8 +364,8 @@ def report(
 
     def pieces() -> Iterable[str]:
         if form == "markdown":
-            return [markdown.description(api.description(plan, "."))]
-        return html.report(api.report(plan, "."))
+            return [markdown.description(api.description(plan))]
+        return html.report(api.report(plan))
 
     if form == "markdown" and output is None:
         show_query(json, lambda: {"markdown": "".join(pieces())}, lambda _, found: print_exactly(found["markdown"]))
@@ -409,7 +419,7 @@ def init(
         command(out, "haltline check")
         command(out, "haltline run")
 
-    show_query(json, lambda: {"plan": "plan.yaml", "model": api.init(".", model)}, show)
+    show_query(json, lambda: {"plan": "plan.yaml", "model": api.init(model)}, show)
 
 
 @app.command()
@@ -423,10 +433,9 @@ def draft(
     json: Json = False,
 ) -> None:
     """Have a model write a plan, for you to read. Runs nothing."""
-    options: dict[str, Any] = {"plan": plan, "resend": resend, "workspace": ".", "confirm": confirmer(yes)}
     show_work(
         json,
-        lambda emit: api.draft(goal, model, output, on_event=emit, **options),
+        lambda emit: api.draft(goal, model, output, plan, confirmer(yes), resend=resend, on_event=emit),
         drafts.draft,
         lambda found: 0 if found.output else 3,
     )
@@ -436,10 +445,11 @@ def draft(
 def doctor(file: PlanFile = None, plan: Plan = None, set_: Set = None, yes: Yes = False, json: Json = False) -> None:
     """Probe the plan's providers, and try the shapes of its requests on them."""
     confirm = confirmer(yes or not sys.stdin.isatty())
-    options: dict[str, Any] = {"plan": file or plan, "workspace": ".", "confirm": confirm}
     show_work(
         json,
-        lambda emit: api.doctor(inputs=given_inputs(set_), on_event=emit, **options),
+        lambda emit: api.doctor(
+            plan=file or plan, workspace=".", confirm=confirm, on_event=emit, inputs=_given_inputs(set_)
+        ),
         measures.doctor,
         lambda found: 0 if found.healthy else 3,
     )
@@ -459,9 +469,19 @@ def worker(file: Annotated[str, Argument(metavar="FILE", help="Its executor and 
     """Send requests for planners on other machines, through Temporal."""
     with showing_errors(json=False), Progress() as progress:
         try:
-            api.worker(file, workspace=".", on_event=progress)
+            api.worker(file, on_event=progress)
         except Interrupted:
             raise typer.Exit(130) from None
+
+
+def _given_inputs(pairs: list[str] | None) -> dict[str, str]:
+    inputs = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not (name and equals):
+            raise Refused("--set takes NAME=VALUE, as in: --set style=terse")
+        inputs[name] = value
+    return inputs
 
 
 def _show_patch(out: Console, found: PlanDiff) -> None:
@@ -477,7 +497,7 @@ def _show_patch(out: Console, found: PlanDiff) -> None:
 
 def _advance(plan: str | None, set_: list[str] | None, json: bool, **options: Any) -> None:
     def work(emit: Progress, on_unit: api.UnitSink) -> PlanSummary:
-        return api.advance(plan, inputs=given_inputs(set_), on_event=emit, on_unit=on_unit, **options)
+        return api.advance(plan, inputs=_given_inputs(set_), on_event=emit, on_unit=on_unit, **options)
 
     narrowed = bool(options["only"] or options["limit"])
     show_run(

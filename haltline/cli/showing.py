@@ -14,7 +14,7 @@ from haltline.api import UnitSink
 from haltline.protocol.errors import HaltlineError, Interrupted, PlanError
 from haltline.protocol.results import Problem
 from haltline.protocol.summary import PlanSummary
-from haltline.views import export, github, plans, status
+from haltline.views import export, markdown, plans, status
 from haltline.views.live import Progress
 from haltline.views.output import spool
 from haltline.views.text import console, say
@@ -121,6 +121,6 @@ def _summarize_for_github(found: PlanSummary) -> None:
     if file := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with Path(file).open("a", encoding="utf-8", newline="") as stream:
-                stream.write(github.summary(found))
+                stream.write(markdown.step_summary(found))
         except OSError as error:
             say(console("err"), f"warning: cannot write {file}: {error.strerror}")

@@ -119,7 +119,7 @@ def _spend_line(placed: Iterable[_Placed], scale: float, in_dollars: bool) -> tu
     """The points of a line that steps up as each attempt ends, and the total that it reaches."""
     spent_at: defaultdict[int, float] = defaultdict(int)
     for each in placed:
-        spent_at[round(each.end * scale)] += _spend(each.span, in_dollars)
+        spent_at[round(each.end * scale)] += (each.span.cost_usd or 0.0) if in_dollars else each.span.tokens
     places = sorted(spent_at)
     totals = list(accumulate(spent_at[x] for x in places))
     top = totals[-1] or 1
@@ -127,12 +127,6 @@ def _spend_line(placed: Iterable[_Placed], scale: float, in_dollars: bool) -> tu
     corners = pairwise([(0, 118.0), *heights.items()])
     steps = " ".join(f"{x},{previous_y:.1f} {x},{y:.1f}" for (_, previous_y), (x, y) in corners)
     return f"0,118 {steps}", totals[-1]
-
-
-def _spend(span: Span, in_dollars: bool) -> float:
-    if in_dollars:
-        return span.cost_usd or 0.0
-    return span.tokens
 
 
 def _bars(placed: Iterable[_Placed], scale: float) -> list[Mark] | None:

@@ -23,7 +23,6 @@ from haltline.protocol.results import (
     call_subject,
 )
 from haltline.protocol.wording import many
-from haltline.views import groups
 from haltline.views.text import (
     NOT_REPORTED,
     command,
@@ -87,7 +86,12 @@ def headline(out: Console, found: UnitDetail) -> None:
 
 
 def halted(out: Console, found: Inspection) -> None:
-    causes = groups.by_cause(found.units)
+    groups: dict[str, tuple[Fault, list[UnitDetail]]] = {}
+    for each in found.units:
+        if each.fault:
+            _, members = groups.setdefault(named(each.fault), (each.fault, []))
+            members.append(each)
+    causes = sorted(groups.values(), key=lambda group: len(group[1]), reverse=True)
     if not causes:
         say(out, "No unit is halted.")
     for number, (fault, units) in enumerate(causes[:_GROUPS]):

@@ -1,4 +1,4 @@
-"""A plan's work, as the description of a pull request.
+"""These views write Markdown for GitHub: a pull request's description, and the summary of an Actions step.
 
 All that a person or a model wrote goes into code spans, where nothing is a link, a mention or HTML.
 """
@@ -6,21 +6,38 @@ All that a person or a model wrote goes into code spans, where nothing is a link
 import re
 from collections.abc import Iterable, Iterator
 
+from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
 from haltline.protocol.reports import ENTRIES, Description
 from haltline.protocol.results import Unit
+from haltline.protocol.summary import NAMED_UNITS, PlanSummary
 from haltline.views.status import batches_out
 from haltline.views.text import short, some, spent
 
 _SECTION_CHARS = 10_000  # GitHub takes a description of 65,536 characters
+_CAUSES = 50
 
 
 def code(words: str, width: int = 300) -> str:
-    flat = visible(short(" ".join(words.split()), width))
+    flat = visible(short(words, width))
     fence = "`" * (1 + max(map(len, re.findall("`+", flat)), default=0))
     if "`" in flat or not flat:
         flat = f" {flat} "
     return f"{fence}{flat}{fence}"
+
+
+def step_summary(found: PlanSummary) -> str:
+    status = found.status
+    counts = ", ".join(f"{n:,} {state}" for state, n in status.counts.items() if n)
+    lines = [f"### haltline: {code(status.plan)} is {status.state}", ""]
+    lines += [f"{counts}. Spent: {spent(status.usage)}.", ""]
+    for halts in found.whole.causes()[:_CAUSES]:
+        ids, fault = some(halts.first, NAMED_UNITS, of=halts.count), halts.fault
+        lines.append(f"- **{halts.count:,}** halted on {code(named(fault))}: {code(ids)}. First: {code(fault.message)}")
+    if status.batches:
+        lines.append(f"- {batches_out(status)}")
+    lines += [f"- {code(note)}" for note in status.notes]
+    return "\n".join([*lines, "", ""])
 
 
 def description(found: Description) -> str:

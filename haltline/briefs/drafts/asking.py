@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from haltline.briefs.plan import Plan
 from haltline.protocol import drafts
 from haltline.protocol.digest import digest
+from haltline.protocol.reply.schemas.walk import closed_object
 
 _TEXT = {"type": "string"}
 _NAMES = {"type": "array", "items": _TEXT}
@@ -53,7 +54,7 @@ def settings_of(plan: Plan, *keys: str) -> dict[str, Any]:
 
 def asking_plan(asked: DraftRequest, lent: Mapping[str, Any], *, every_key: bool = False) -> dict[str, Any]:
     """With `every_key`, the schema has no optional key, and the model leaves empty those that it does not need."""
-    drafted = _object(BRIEF_KEYS, required=list(BRIEF_KEYS) if every_key else ["id"])
+    drafted = closed_object(BRIEF_KEYS, required=None if every_key else ["id"])
     brief = {
         "id": drafts.UNIT,
         "role": "planner",
@@ -61,10 +62,6 @@ def asking_plan(asked: DraftRequest, lent: Mapping[str, Any], *, every_key: bool
         "instructions": files(__package__).joinpath("prompt.txt").read_text("utf-8"),
         "task": "Write the briefs for this goal:\n\n{{ inputs.goal }}",
         "browse": ["."],
-        "output_schema": _object({"briefs": {"type": "array", "items": drafted}}, required=["briefs"]),
+        "output_schema": closed_object({"briefs": {"type": "array", "items": drafted}}),
     }
     return {"name": asked.record, "inputs": asked._asdict(), **lent, "briefs": [brief]}
-
-
-def _object(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from msgspec import json as json_codec
 
-from haltline.briefs.expand import Unit
+from haltline.briefs.expand import Unit, has_item_in_paths
 from haltline.commands.checking import unsent
-from haltline.commands.checking.sizes import BYTES_PER_TOKEN, Size, names_paths_by_item, size_of
+from haltline.commands.checking.sizes import BYTES_PER_TOKEN, Size, size_of
 from haltline.planner.engine.sending.prices import Prices
 from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.facts import Inputs, UnitInputs
@@ -77,7 +77,7 @@ def _only_tasks_differ(shown: UnitInputs) -> bool:
     brief = shown.unit.brief
     is_told_its_verify = brief.agent and brief.keys.verify
     return not (
-        brief.follows or brief.split or shown.material.attached or is_told_its_verify or names_paths_by_item(brief)
+        brief.follows or brief.split or shown.material.attached or is_told_its_verify or has_item_in_paths(brief)
     )
 
 

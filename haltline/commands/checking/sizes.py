@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from haltline.briefs import slots
-from haltline.briefs.models import PATH_KEYS
 from haltline.briefs.plan import Brief
 from haltline.planner.inputs.facts import UnitInputs
 from haltline.protocol.messages import Media, Prompt
@@ -49,13 +48,9 @@ def _rounded(number: int) -> int:
     return (number + step // 2) // step * step
 
 
-def names_paths_by_item(brief: Brief) -> bool:
-    return any(slots.ITEM.search(path) for key in PATH_KEYS for path in getattr(brief.keys, key))
-
-
 def size_of(shown: UnitInputs, words: Prompt, text_bytes: int) -> Size:
     brief = shown.unit.brief
-    media = media_tokens(words.media) if words.media else 0
+    media = media_tokens(words.media)
     fixed = len(words.system) + _wording(brief)
     if not brief.names_context_by_item:
         fixed += len(words.shared)

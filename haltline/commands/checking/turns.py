@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
-from haltline.briefs.expand import Unit
+from haltline.briefs.expand import Unit, has_item_in_paths
 from haltline.briefs.plan import Brief, Plan
-from haltline.commands.checking.sizes import names_paths_by_item
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.rules.claims import Claimer, Claims
 from haltline.protocol.results import Problem
@@ -68,7 +67,7 @@ def _units_that_may_clash(catalog: Catalog) -> Iterator[Unit]:
     if not any(brief.keys.allowed_files for brief in briefs):
         return
     for brief in briefs:
-        yield from islice(catalog.listing(brief).units, None if names_paths_by_item(brief) else 2)
+        yield from islice(catalog.listing(brief).units, None if has_item_in_paths(brief) else 2)
 
 
 def _takes_turns(unit: Unit, other: Brief, path: str) -> Problem:

@@ -40,7 +40,7 @@ async def examine(engine: Engine, confirm: Confirm) -> Doctor:
     pairs = {model: probes.requests(engine.plan, model) for model in models}
     samples, shapes = await _samples(engine)
     agents = agent_probes.distinct(engine.plan)
-    proposal, verifying = _with_agents(_proposal(engine, pairs, samples), len(agents)), verify_probes.distinct(engine)
+    proposal, verifying = _proposal(engine, pairs, samples, len(agents)), verify_probes.distinct(engine)
     if verifying:
         proposal.notes.append("Each verify runs once, on the unchanged files.")
     require_consent(confirm, proposal)
@@ -89,7 +89,9 @@ async def _first_request(engine: Engine, brief: Brief, model: str) -> Request:
     return structs.replace(assignment.request, tools=tools)
 
 
-def _proposal(engine: Engine, pairs: dict[str, tuple[Request, Request]], samples: list[_Sample]) -> Proposal:
+def _proposal(
+    engine: Engine, pairs: dict[str, tuple[Request, Request]], samples: list[_Sample], agents: int
+) -> Proposal:
     requests = [request for pair in pairs.values() for request in pair] + [sample.request for sample in samples]
     cost = total_cost(engine.budget.prices.worst_case(request).usd for request in requests)
     notes = [
@@ -104,23 +106,14 @@ def _proposal(engine: Engine, pairs: dict[str, tuple[Request, Request]], samples
             "The worst case is that each uses all of its max_tokens."
         )
     notes.append("No task, file or row is sent with these, and no tool is called.")
-    return Proposal(action, list(pairs), len(requests), cost, notes)
-
-
-def _with_agents(proposal: Proposal, agents: int) -> Proposal:
-    if not agents:
-        return proposal
-    note = (
-        f"Each coding agent is asked for a greeting, in a private copy that is then thrown away, with at most "
-        f"{agent_probes.TURNS} turns. It writes its own requests, so their cost is not known beforehand."
-    )
-    return structs.replace(
-        proposal,
-        action=f"{proposal.action}; and a try of {many(agents, 'coding agent')}",
-        requests=proposal.requests + agents * agent_probes.TURNS,
-        cost_usd=None,
-        notes=[*proposal.notes, note],
-    )
+    if agents:
+        action += f"; and a try of {many(agents, 'coding agent')}"
+        cost = None
+        notes.append(
+            f"Each coding agent is asked for a greeting, in a private copy that is then thrown away, with at most "
+            f"{agent_probes.TURNS} turns. It writes its own requests, so their cost is not known beforehand."
+        )
+    return Proposal(action, list(pairs), len(requests) + agents * agent_probes.TURNS, cost, notes)
 
 
 async def _send(engine: Engine, try_id: str, sample: _Sample, probe: Probe) -> Shape:

@@ -2,6 +2,8 @@
 
 import json
 
+from msgspec import structs
+
 from haltline.briefs.plan import Plan
 from haltline.commands.consent import approval
 from haltline.planner.engine import preflight
@@ -30,24 +32,14 @@ def requests(plan: Plan, model: str) -> tuple[Request, Request]:
     if dialect.json_mode:  # which is refused unless the prompt mentions JSON
         system = "Answer briefly, with a JSON object."
 
-    def request(words: str, most: int, constraint: dict[str, object] | None) -> Request:
+    def request(words: str, most: int) -> Request:
         prompt, contract = Prompt(system, [], "", words), Contract(json.dumps(_UNGUESSABLE))
-        return Request(
-            provider.name,
-            provider.api,
-            name,
-            prompt,
-            contract,
-            most,
-            120,
-            constraint=constraint,
-            dialect=provider.dialect,
-        )
+        return Request(provider.name, provider.api, name, prompt, contract, most, 120, dialect=provider.dialect)
 
     schema = reply_schema(_UNGUESSABLE, (), review=False, all_required=True)
     schema["properties"] |= {"summary": {"type": "string", "enum": ["hello"]}, "blocked": {"type": "null"}}
-    greeting = request("Say hello.", AMPLE, schema if dialect.schemas else None)
-    return greeting, request("Count from 1 to 200, in words.", SHORT, None)
+    greeting = structs.replace(request("Say hello.", AMPLE), constraint=schema if dialect.schemas else None)
+    return greeting, request("Count from 1 to 200, in words.", SHORT)
 
 
 async def probe(engine: Engine, try_id: str, model: str, constrained: Request, cut: Request) -> Probe:
@@ -61,9 +53,8 @@ async def probe(engine: Engine, try_id: str, model: str, constrained: Request, c
             return _inconclusive(model, explained(first.fault), reachable=True, key_accepted=False)
         second = await ask(engine, try_id, model, cut)
     except Faulted as error:
-        return _inconclusive(
-            model, [engine.recorder.redacted(note) for note in explained(error.fault)], reachable=False
-        )
+        notes = [engine.recorder.redacted(note) for note in explained(error.fault)]
+        return _inconclusive(model, notes, reachable=False)
     except Refused as error:
         return _inconclusive(model, [engine.recorder.redacted(str(error))], reachable=False)
     except Paused:

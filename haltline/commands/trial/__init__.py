@@ -1,5 +1,1 @@
-"""`trial`: the same work for each model or limit. It is a planned measurement, and applies nothing."""
-
-from haltline.commands.trial.command import trial
-
-__all__ = ["trial"]
+"""`trial` gives each model or limit the same work. It is a planned measurement, and applies nothing."""

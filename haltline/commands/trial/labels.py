@@ -10,6 +10,7 @@ from haltline.briefs.expand import Unit, field_of, templates
 from haltline.briefs.plan import Brief
 from haltline.commands.trial.values import as_number, as_truth, is_blank, same
 from haltline.protocol.errors import Refused, nearest
+from haltline.protocol.reply.schemas.walk import types_of
 from haltline.protocol.wording import many
 
 _WHOLE = "result"  # as a field, it names a result that is not an object
@@ -156,15 +157,10 @@ def _declared(forms: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
     return declared
 
 
-def _types(form: dict[str, Any]) -> list[str]:
-    named = form.get("type", [])
-    return [named] if isinstance(named, str) else list(named)
-
-
 def _may_be_an_object(form: dict[str, Any]) -> bool:
     if "enum" in form:
         return any(isinstance(choice, dict) for choice in form["enum"])
-    return not _types(form) or "object" in _types(form)
+    return not types_of(form) or "object" in types_of(form)
 
 
 def _could_equal(form: dict[str, Any], label: Any) -> bool:
@@ -180,7 +176,7 @@ def _could_equal(form: dict[str, Any], label: Any) -> bool:
         "number": is_number,
         "array": isinstance(label, list) or str(label).lstrip().startswith("["),
     }
-    return not _types(form) or any(fits.get(name, True) for name in _types(form))
+    return not types_of(form) or any(fits.get(name, True) for name in types_of(form))
 
 
 def _shown_by(brief: Brief, column: str) -> Brief | None:

@@ -236,9 +236,6 @@ _ROWS = [
 ]
 DIALECTS = {row.name: row for row in _ROWS}
 
-_CLAUDE_RULES = Dialect(
-    "anthropic", schema_limits.CLAUDE, api="anthropic", refuses=DIALECTS["anthropic"].refuses, media=media_limits.CLAUDE
-)
 _OPENAI_RULES = Dialect("openai", schema_limits.OPENAI, refuses=DIALECTS["openai"].refuses)
 
 
@@ -247,7 +244,7 @@ def dialect_for(name: str | None, api: Api, host: str = "") -> Dialect:
     if name:
         return DIALECTS[name]
     if api == "anthropic":
-        return _CLAUDE_RULES
+        return DIALECTS["anthropic"]
     return next((row for row in _ROWS if host.endswith(row.hosts)), _OPENAI_RULES)
 
 

@@ -10,6 +10,7 @@ import msgspec
 from haltline.protocol import strict_json
 from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Contract
+from haltline.protocol.reply.schemas.walk import closed_object
 from haltline.protocol.reply.violations import Steps, validator, violation
 
 __all__ = ["FileEdit", "Reply", "judge", "validator", "violation"]
@@ -82,8 +83,7 @@ def _envelope(files: bool, review: bool, result: bool) -> str:
     text = {"type": "string"}
 
     def shape(**keys: Any) -> dict[str, Any]:
-        keys = {"path": text, **keys}
-        return {"type": "object", "properties": keys, "required": list(keys), "additionalProperties": False}
+        return closed_object({"path": text, **keys})
 
     edit = {"if": {"required": ["delete"]}, "then": shape(delete={"const": True}), "else": shape(old=text, new=text)}
     is_whole = {"not": {"anyOf": [{"required": [key]} for key in ("old", "new", "delete")]}}
@@ -102,7 +102,7 @@ def _envelope(files: bool, review: bool, result: bool) -> str:
     if review:
         keys |= {"verdict": {"enum": ["approve", "reject"]}, "findings": {"type": "array", "items": text}}
         required += ["verdict", "findings"]
-    return json.dumps({"type": "object", "properties": keys, "required": required, "additionalProperties": False})
+    return json.dumps(closed_object(keys, required))
 
 
 def _unwrapped(text: str, unwrap: tuple[str, ...]) -> tuple[int, int]:

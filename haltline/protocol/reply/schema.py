@@ -7,7 +7,7 @@ from typing import Any
 from haltline.protocol.dialects.schema_limits import SchemaLimits
 from haltline.protocol.reply.schemas.fitting import fitted
 from haltline.protocol.reply.schemas.sizes import excess
-from haltline.protocol.reply.schemas.walk import Unfit, subschemas
+from haltline.protocol.reply.schemas.walk import Unfit, closed_object, subschemas
 
 _ANY_PATH = ("./",)
 
@@ -29,8 +29,8 @@ def reply_schema(
         keys["verdict"] = {**text, "enum": ["approve", "reject"]}
     if result is not None:
         keys["result"], shared = _embedded(result)
-    schema = _object({**keys, "blocked": {"type": ["string", "null"]}})
-    return {**schema, "required": schema["required"] if all_required else list(keys), **shared}
+    required = None if all_required else list(keys)
+    return closed_object({**keys, "blocked": {"type": ["string", "null"]}}, required) | shared
 
 
 class Constraint:
@@ -81,11 +81,7 @@ def _entries(allowed: Sequence[str], limits: SchemaLimits | None) -> list[dict[s
     if limits and not limits.booleans_in_enums:
         del true["enum"]
     shapes: list[dict[str, Any]] = [{"content": text}, {"old": text, "new": text}, {"delete": true}]
-    return [_object(in_key_order({"path": path, **shape}, limits)) for shape in shapes]
-
-
-def _object(keys: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "object", "properties": keys, "required": list(keys), "additionalProperties": False}
+    return [closed_object(in_key_order({"path": path, **shape}, limits)) for shape in shapes]
 
 
 def _embedded(result: Any) -> tuple[Any, dict[str, Any]]:

@@ -6,6 +6,8 @@ from copy import deepcopy
 from typing import Any
 from urllib.parse import unquote
 
+from haltline.protocol import strict_json
+
 Schema = dict[str, Any]
 
 _DEFS = "#/$defs/"
@@ -43,6 +45,12 @@ def types_of(schema: Schema) -> list[str]:
     return kinds if isinstance(kinds, list) else [kinds]
 
 
+def closed_object(properties: Schema, required: list[str] | None = None) -> Schema:
+    """The object allows no other key, and requires all of its own unless `required` names fewer."""
+    required = list(properties) if required is None else required
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
 def with_gathered_definitions(schema: Schema) -> Schema:
     """A copy in which each $ref names an entry of the root's $defs, and no entry is unused. Raises Unfit."""
     if any("$id" in each for each in subschemas(schema) if each is not schema):
@@ -60,23 +68,20 @@ def with_gathered_definitions(schema: Schema) -> Schema:
             ref = each["$ref"]
             if ref not in names:
                 names[ref] = _free_name(ref, definitions)
-                definitions[names[ref]] = deepcopy(_target(schema, ref))
+                definitions[names[ref]] = deepcopy(target(schema, ref))
                 waiting.append(definitions[names[ref]])
             each["$ref"] = _DEFS + names[ref]
     return {**root, "$defs": definitions} if definitions else root
 
 
-def _target(root: Schema, ref: str) -> Any:
+def target(root: Schema, ref: str) -> Any:
+    """The target is the part of `root` that a $ref names. Unfit is raised if there is none."""
     if ref != "#" and not ref.startswith("#/"):
         raise Unfit("a $ref that is not a JSON pointer")
-    found: Any = root
     try:
-        for step in unquote(ref).split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            found = found[int(key)] if isinstance(found, list) else found[key]
-    except (LookupError, ValueError, TypeError):
+        return strict_json.follow(root, unquote(ref[1:]))
+    except LookupError:
         raise Unfit("a $ref that leads nowhere") from None
-    return found
 
 
 def _free_name(ref: str, taken: Schema) -> str:
