@@ -1,4 +1,4 @@
-"""Run plans of model work. The first malformed reply halts, with its evidence kept, and a person decides."""
+"""haltline runs plans of model work. The first malformed reply halts, its evidence is kept, and a person decides."""
 
 from haltline.api import (
     Plan,

@@ -1,4 +1,4 @@
-"""One function for each command. They return typed results, and never print.
+"""The API has one function for each command. Each returns a typed result, and never prints.
 
 The names that `haltline` itself exports are the public API. The rest are here for the command line.
 The planner is imported inside each function, so that `haltline --help` and `import haltline` stay quick.
@@ -38,7 +38,7 @@ M = TypeVar("M", bound="BaseModel")
 
 
 class Plan:
-    """A checked plan, bound to its workspace. `load` makes one."""
+    """A Plan has been checked, and is bound to its workspace. `load` makes one."""
 
     def __init__(self, checked: plans.Plan, inputs: Inputs = None) -> None:
         self._checked = checked
@@ -73,7 +73,7 @@ def _blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
 def load(
     source: Location | Mapping[str, Any] = "plan.yaml", *, workspace: Location = ".", inputs: Inputs = None
 ) -> Plan:
-    """Read a plan from a file, or build one from a mapping with the same keys. Raises PlanError."""
+    """`load` reads a plan from a file, or builds one from a mapping with the same keys. It raises PlanError."""
     plan = _plan(source, workspace, inputs)
     if plan.is_broken:
         raise PlanError(plan.problems)
@@ -96,7 +96,7 @@ async def arun(
     confirm: Confirm = False,
     on_event: Listener = None,
 ) -> Status:
-    """Finish what is not done, and redo what is stale. To redo more than ten units needs `confirm`.
+    """A run finishes what is not done, and redoes what is stale. To redo more than ten units needs `confirm`.
 
     With `detach` it does not wait for batches, and `batches` in the status says how many are still out.
     """
@@ -122,7 +122,7 @@ async def aresume(
     confirm: Confirm = False,
     on_event: Listener = None,
 ) -> Status:
-    """Finish what is not done, as far as the stop rule allows. Done units are not paid for again."""
+    """A resume finishes what is not done, as far as the stop rule allows. Done units are not paid for again."""
     units: list[results.Unit] = []
     options: dict[str, Any] = {"only": only, "limit": limit, "redo": redo, "detach": detach}
     options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirm, "inputs": inputs}
@@ -144,7 +144,7 @@ async def aexperiment(
     confirm: Confirm = True,
     on_event: Listener = None,
 ) -> Settled:
-    """Make one attempt at each chosen halted unit, changing the model, the limit, or nothing."""
+    """An experiment makes one attempt at each chosen halted unit, changing the model, the limit, or nothing."""
     from haltline.commands import approve
 
     async with _writing(plan, workspace, on_event, commit=commit, checks_all=False) as engine:
@@ -163,7 +163,7 @@ async def arevise(
     confirm: Confirm = True,
     on_event: Listener = None,
 ) -> Settled:
-    """Make one attempt that sees the unit's kept reply, what was wrong with it, and the note."""
+    """A revision makes one attempt that sees the unit's kept reply, what was wrong with it, and the note."""
     from haltline.commands import approve
 
     async with _writing(plan, workspace, on_event, commit=commit, checks_all=False) as engine:
@@ -186,7 +186,7 @@ async def aresolve(
     confirm: Confirm = True,
     on_event: Listener = None,
 ) -> Settled:
-    """Settle units by a person's word. With `attempt`, accept only if the kept reply is still that attempt's."""
+    """A person's word settles the units. With `attempt`, a kept reply is accepted only if it is that attempt's."""
     from haltline.commands.resolve import Resolution, resolve
 
     if choice not in ("skip", "done", "accept", "continue"):
@@ -211,7 +211,7 @@ async def aask(
     params: Mapping[str, Any] | None = None,
     providers: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> M:
-    """One guarded request. Returns the result as `result_type`, or raises Halted. Nothing is written to disk."""
+    """One guarded request gives the result as `result_type`, or raises Halted. Nothing is written to disk."""
     from haltline.commands.ask import ask
 
     brief = {"model": model, "task": task, "instructions": instructions, "max_tokens": max_tokens, "params": params}
@@ -219,7 +219,7 @@ async def aask(
 
 
 def status(plan: Source = None, *, summary: bool = False, workspace: Location = ".") -> Status:
-    """The plan at a glance. It works during a run, and while the plan's file is broken.
+    """A status can be read during a run, and while the plan's file is broken.
 
     With `summary` its list of units is empty, and `counts` says how many are in each state.
     """
@@ -228,7 +228,7 @@ def status(plan: Source = None, *, summary: bool = False, workspace: Location = 
 
 
 def inspect(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.UnitDetail:
-    """One unit's evidence, diagnosis and next commands."""
+    """The detail holds one unit's evidence, its diagnosis and the next commands."""
     with _reading(plan, workspace, unit) as reader:
         return reader.detail(unit, reader.find(unit))
 
@@ -238,7 +238,7 @@ def diff(unit: str, *, plan: Source = None, workspace: Location = ".") -> result
 @overload
 def diff(unit: None = None, *, plan: Source = None, workspace: Location = ".") -> results.PlanDiff: ...
 def diff(unit: str | None = None, *, plan: Source = None, workspace: Location = ".") -> results.Diff | results.PlanDiff:
-    """What a unit has changed, or what its kept reply would change. With no unit, all that the plan has changed."""
+    """A unit's diff is what it changed, or what its kept reply would change. With no unit, it is the plan's."""
     from haltline.commands.queries.overview import whole_diff
 
     with _reading(plan, workspace, unit) as reader:
@@ -251,13 +251,13 @@ def diff(unit: str | None = None, *, plan: Source = None, workspace: Location = 
 
 
 def queue(plan: Source = None, *, workspace: Location = ".") -> results.Queue:
-    """The open tickets, by priority and grouped by cause."""
+    """The queue holds the open tickets, by priority and grouped by cause."""
     with _reading(plan, workspace) as reader:
         return reader.queue()
 
 
 def export(plan: Source = None, *, wide: bool = False, workspace: Location = ".") -> list[dict[str, Any]]:
-    """Rows of plain values, all with the same keys: one for each unit or, with `wide`, one for each item."""
+    """The rows hold plain values under the same keys. There is one for each unit or, with `wide`, each item."""
     if not wide:
         with unit_rows(plan, workspace) as units:
             return [msgspec.json.decode(msgspec.json.encode(row)) for row in units]
@@ -288,7 +288,6 @@ def inspect_halted(plan: Source) -> results.Inspection:
 
 
 def suggestions(unit: str | None, plan: Source) -> list[results.Suggestion]:
-    """The commands in `next`, for one unit or for the whole plan, with what each of them does."""
     with _reading(plan, about=unit) as reader:
         if unit is None:
             return reader.plan_suggestions(reader.summary().whole)
@@ -386,7 +385,7 @@ async def aadvance(
     on_unit: UnitSink = None,
     **options: Any,
 ) -> PlanSummary:
-    """`run` or `resume`, keeping nothing for every unit. `options` are the rest of the planner's `Options`."""
+    """Both `run` and `resume` come here, where nothing is kept for each unit. `options` go to `Options`."""
     from haltline.commands.run import Options, reader_of, run_plan
 
     async with _writing(plan, workspace, on_event, commit=commit, inputs=inputs) as engine:

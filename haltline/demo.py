@@ -1,4 +1,4 @@
-"""`haltline demo`: real commands, run one after another on a real model, and checked against what the tour says."""
+"""`haltline demo` runs real commands on a real model, and checks that each does what the tour says."""
 
 import json
 import os
@@ -54,7 +54,6 @@ _STEPS = [
 
 
 def tour(model: str) -> int:
-    """The exit code: 0 only if everything happened as told."""
     is_local = model.startswith("local/")
     if is_local:
         need_extra("local", "xllamacpp", "The demo's local model")

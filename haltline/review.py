@@ -1,4 +1,4 @@
-"""`haltline review`: each cause of the queue in turn, with its evidence, settled by one key."""
+"""`haltline review` shows each cause in the queue with its evidence, and one key settles it."""
 
 import os
 import shlex
@@ -45,7 +45,7 @@ class _Case:
 
 
 def review(plan: str | None, commit: bool) -> bool:
-    """False if a file that was to be committed is not."""
+    """The answer is False if a file that was to be committed is not."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise Refused("review needs a terminal. In a script, use queue --json with resolve, revise or experiment")
     out = console()
@@ -142,7 +142,7 @@ def _keys_offered(case: _Case) -> dict[str, str]:
 
 
 def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> Sequence[Settled | Status]:
-    """For one unit, the key is the approval. For several, the count and the cost are confirmed."""
+    """The key approves one unit. For several, the count and the cost are confirmed."""
     units: Any = case.units if case.is_group else case.units[0]
     try:
         with Progress() as progress:
@@ -169,7 +169,7 @@ def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> Sequence
 
 
 def _follow(case: _Case, suggestion: Suggestion, keys: dict[str, Any]) -> Sequence[Settled | Status]:
-    """It is for the first unit's brief. Enter is easily pressed, so even one unit is confirmed."""
+    """The suggestion is for the first unit's brief. Enter is easily pressed, so even one unit is confirmed."""
     brief = UnitId.parse(case.first.id).brief
     units = [unit for unit in case.units if UnitId.parse(unit).brief == brief]
     keys["confirm"] = prompts.confirmer(yes=False)

@@ -1,4 +1,4 @@
-"""For authors of MCP servers: failures that haltline can tell apart."""
+"""Authors of MCP servers can return failures that haltline tells apart."""
 
 from typing import Literal
 
@@ -14,7 +14,7 @@ def tool_error(
     customer_message: str | None = None,
     retryable: bool | None = None,
 ) -> CallToolResult:
-    """A failed result for a tool to return. Only a transient failure is retried, unless `retryable` is False."""
+    """A tool returns this result when it fails. Only a transient failure is retried, unless `retryable` is False."""
     if category not in ("transient", "validation", "business", "permission"):
         raise ValueError(f"{category!r} is not one of transient, validation, business and permission")
     fields = {

@@ -1,1 +1,1 @@
-"""YAML in, a validated Plan out, with mistakes by file and line."""
+"""This package reads YAML into a validated Plan, and gives each mistake its file and line."""

@@ -1,4 +1,4 @@
-"""One brief: merged with its role, and checked."""
+"""A brief is merged with its role here, and checked."""
 
 import json
 import re
@@ -37,7 +37,7 @@ _OWN_PARAMS |= {"max_tokens", "max_completion_tokens", "max_output_tokens", "res
 
 @dataclass(frozen=True)
 class PlanContext:
-    """What a brief is read against. A name maps to None when its own definition has mistakes."""
+    """A brief is read against this context. A name maps to None when its own definition has mistakes."""
 
     root: Path
     roles: Mapping[str, tuple[RoleKeys, Mapping[str, Any]] | None]
@@ -164,7 +164,6 @@ def _normalized(keys: BriefKeys) -> BriefKeys:
 
 
 def _check_basics(brief: Brief, wrong: set[str], context: PlanContext) -> Iterator[Problem]:
-    """Its id and its command; and, unless it is a check, its task, its role and that it has a model."""
     keys, where = brief.keys, f'brief "{brief.id}"'
     if not _ID.fullmatch(brief.id):
         yield brief.at("id").problem(f'"{brief.id}" cannot be an id', "use letters, digits and . _ + -")
@@ -271,7 +270,6 @@ def _check_inputs(brief: Brief) -> Iterator[Problem]:
 
 
 def check_rework(brief: Brief, briefs: Mapping[str, Brief]) -> Iterator[Problem]:
-    """`rework` needs someone to send the work back to."""
     if not brief.keys.rework or brief.keys.reviews:
         return
     if not brief.is_check:

@@ -1,4 +1,4 @@
-"""A brief and its items, made into units."""
+"""A brief and its items become units."""
 
 import json
 import re
@@ -24,18 +24,16 @@ _NESTED = (dict, list)
 
 
 class Rows(Protocol):
-    """A brief's items, kept outside memory."""
+    """Rows are a brief's items, kept outside memory. They iterate as keys, in order, and give each item as JSON."""
 
     def __len__(self) -> int: ...
 
-    def __iter__(self) -> Iterator[str]:
-        """Their keys, in order."""
+    def __iter__(self) -> Iterator[str]: ...
 
     def number(self, key: str) -> int | None:
-        """Its place in that order, if it is there."""
+        """The number is the key's place in that order."""
 
-    def __getitem__(self, key: str, /) -> bytes:
-        """An item is given as JSON."""
+    def __getitem__(self, key: str, /) -> bytes: ...
 
 
 class Unit(Struct, frozen=True, gc=False):
@@ -48,13 +46,12 @@ class Unit(Struct, frozen=True, gc=False):
 
     @property
     def packed(self) -> bytes:
-        """The item as JSON."""
         if isinstance(self.row, bytes):
             return self.row
         return self.row[self.id[len(self.brief.id) + 1 :]]
 
     def loaded(self) -> "Unit":
-        """With its row at hand, as it must be for use in a thread."""
+        """The copy has its row at hand, as it must for use in a thread."""
         return self if isinstance(self.row, bytes) else structs.replace(self, row=self.packed)
 
     @property
@@ -67,7 +64,6 @@ class Unit(Struct, frozen=True, gc=False):
 
     @property
     def browsable(self) -> tuple[str, ...]:
-        """What the browse tools may reach."""
         if self.brief.lists_files and not self.brief.agent:
             return (*self.browse, *self.allowed, *self.context)
         return self.browse
@@ -78,7 +74,7 @@ class Unit(Struct, frozen=True, gc=False):
         return _fill(task, self.brief, self.item, pattern) if pattern else task
 
     def task_with(self, results: Mapping[str | None, Any]) -> str:
-        """As `task`, with these values for the brief's `result_fields`. No value is searched for slots."""
+        """The results fill the brief's `result_fields`. No value is searched for slots."""
         item = self.item
 
         def value(slot: re.Match[str]) -> str:
@@ -88,7 +84,7 @@ class Unit(Struct, frozen=True, gc=False):
 
     @property
     def command(self) -> str | None:
-        """`verify` as it is shown and fingerprinted, with each value quoted. What runs is `runnable`."""
+        """The command is `verify` as it is shown and fingerprinted, with each value quoted. `runnable` is what runs."""
         verify = self.brief.keys.verify
         if not verify:
             return None
@@ -99,7 +95,7 @@ class Unit(Struct, frozen=True, gc=False):
 
     @property
     def runnable(self) -> tuple[str, dict[str, str]]:
-        """`verify` as a script with no value in it, and the variables that hold the values."""
+        """The script is `verify` with no value in it. The variables beside it hold the values."""
         verify = self.brief.keys.verify
         assert verify
         if self.brief.slots is None:
@@ -113,7 +109,6 @@ def text_of(value: Any) -> str:
 
 
 def templates(brief: Brief) -> Iterator[tuple[str, str]]:
-    """Each text in which items are filled in, with its key."""
     keys = brief.keys
     yield "task", keys.task or ""
     yield "verify", keys.verify.run if keys.verify else ""
@@ -137,7 +132,7 @@ def has_item_in_paths(brief: Brief) -> bool:
 
 
 def with_paths(unit: Unit) -> Unit:
-    """With its item filled into the brief's paths. The item has passed `check_items`."""
+    """The item, which must have passed `check_items`, is filled into the brief's paths."""
     item = unit.item
     allowed, context, browse = (_paths(unit.brief, item, group) for group in (unit.allowed, unit.context, unit.browse))
     return structs.replace(unit, allowed=allowed, context=context, browse=browse)
@@ -146,7 +141,6 @@ def with_paths(unit: Unit) -> Unit:
 def expand(
     brief: Brief, items: Iterable[tuple[Any, int | None]], origin: Place, keys: Iterable[str] | None = None
 ) -> tuple[list[Unit], list[Problem]]:
-    """As `check_items`, with a unit for each item that is sound."""
     base, fills_paths = single(brief), has_item_in_paths(brief)
     units: list[Unit] = []
 
@@ -202,7 +196,7 @@ def check_items(
 
 
 def groups(brief: Brief, earlier: Sequence[Unit]) -> tuple[dict[str, tuple[Any, list[str]]], list[Problem]]:
-    """For `by`: each group's key, with its item and the ids of its units in the earlier stage."""
+    """The earlier stage is grouped as `by` says. Each group's key maps to its item and the ids of its units."""
     assert brief.by
     found: dict[str, tuple[Any, list[str]]] = {}
     for unit in earlier:
@@ -216,8 +210,6 @@ def groups(brief: Brief, earlier: Sequence[Unit]) -> tuple[dict[str, tuple[Any, 
 
 
 class _BadItem(Exception):
-    """What is wrong with an item, and a hint."""
-
     def __init__(self, message: str, hint: str = "") -> None:
         self.message, self.hint = message, hint
 
@@ -279,7 +271,7 @@ def _packed(item: Any) -> bytes:
 
 
 def _key(brief: Brief, item: Any) -> str:
-    """What names an item in its unit's id: its own text if that is short and printable, and otherwise a digest."""
+    """A key names an item in its unit's id. It is the item's own text if short and printable, or else a digest."""
     if brief.split:
         return f"{_key_of(brief, item['path'])}#{item['piece']}"
     return _key_of(brief, field_of(brief, item, brief.keys.key))

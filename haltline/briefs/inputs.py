@@ -1,7 +1,7 @@
-"""A plan's inputs: their values, and where they are filled in as the plan is read.
+"""A plan's inputs get their values here, and are filled in as the plan is read.
 
-That is in paths and models. A task and a command are filled later, in one pass with the item (`expand.py`), so that
-neither kind of value is ever searched for slots.
+Only paths and models are filled then. A task and a command are filled later, in one pass with the item (`expand.py`),
+so that neither kind of value is ever searched for slots.
 """
 
 import re
@@ -24,7 +24,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def chosen(plan: Plan, given: Mapping[str, Any], remembered: Mapping[str, str]) -> dict[str, str]:
-    """What a person has set, now or earlier. Mistakes go to the plan's problems."""
+    """The values are those that a person has set, now or earlier. Mistakes go to the plan's problems."""
     declared, place = plan.keys.inputs, plan.at("inputs")
     values = {name: value for name, value in remembered.items() if name in declared}
     for name, value in given.items():
@@ -61,8 +61,6 @@ def commit_message(plan: Plan, unit_id: str, summary: str) -> str:
 
 
 class Filler:
-    """Fills the inputs into one brief, and gathers the mistakes, each with its key."""
-
     def __init__(self, values: Values) -> None:
         self._values = values
         self.known = {name: value for name, value in values.items() if value is not None}

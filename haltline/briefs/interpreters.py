@@ -1,4 +1,4 @@
-"""Which arguments of a well-known interpreter are its code, as opposed to the data that this code is given."""
+"""Some arguments of a well-known interpreter are its code, and the others are data that this code is given."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A plan file, with the brief files that it names, read into a Plan that lists every mistake."""
+"""A plan file and the brief files that it names are read into a Plan that lists every mistake."""
 
 import glob
 import heapq
@@ -37,7 +37,7 @@ def load(
     remembered: Mapping[str, str] | None = None,
     text: str | None = None,
 ) -> Plan:
-    """Raises PlanError only if the plan cannot be read at all. Otherwise its mistakes are in `problems`.
+    """PlanError is raised only if the plan cannot be read at all. Otherwise its mistakes are in `problems`.
 
     With `text`, it is read as if the file held that.
     """
@@ -119,7 +119,7 @@ def _read_briefs(entries: Iterable[_Entry], context: PlanContext) -> dict[str, B
 
 
 def _only(raw: dict[str, Any], keys: list[str]) -> dict[str, Any]:
-    """These keys of a mapping, which still know their places."""
+    """The keys that are kept still know their places."""
     if not isinstance(raw, Map):
         return {key: raw[key] for key in keys}
     part = Map({key: raw[key] for key in keys})
@@ -188,7 +188,6 @@ def _unknown_need(brief: Brief, name: str, briefs: dict[str, Brief]) -> Problem:
 
 
 def _check_sources(brief: Brief, briefs: dict[str, Brief]) -> Iterator[Problem]:
-    """The briefs that `from` names must each have one result to read."""
     for key, value in (("only_if", brief.keys.only_if), ("for_each", brief.for_each)):
         source = briefs.get(getattr(value, "source", None) or "")
         if source is None:
@@ -202,7 +201,7 @@ def _check_sources(brief: Brief, briefs: dict[str, Brief]) -> Iterator[Problem]:
 
 
 def _in_order(briefs: dict[str, Brief], problems: list[Problem]) -> dict[str, Brief]:
-    """Each brief after those that it needs, and otherwise as they stand in the plan."""
+    """Each brief comes after those that it needs, and otherwise as it stands in the plan."""
     sorter = TopologicalSorter({name: [n for n in brief.needs if n in briefs] for name, brief in briefs.items()})
     try:
         sorter.prepare()

@@ -1,4 +1,4 @@
-"""The keys of plans and briefs. `haltline schema` is made from these."""
+"""These models define the keys of plans and briefs. `haltline schema` is made from them."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -365,7 +365,7 @@ class PlanKeys(Keys):
 
 
 def json_schema(kind: Literal["plan", "brief"]) -> dict[str, Any]:
-    """For editors. A brief file may carry the plan's keys too."""
+    """The schema is for editors. A brief file may carry the plan's keys too."""
     from pydantic.json_schema import models_json_schema
 
     _, document = models_json_schema([(PlanKeys, "validation"), (BriefKeys, "validation")])

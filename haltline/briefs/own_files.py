@@ -1,4 +1,4 @@
-"""The files that a plan is made of. A unit that could rewrite them could lift its own limits."""
+"""A plan's own files are those that it is made of. A unit that could rewrite them could lift its own limits."""
 
 import os
 from fnmatch import fnmatchcase
@@ -8,7 +8,7 @@ from haltline.protocol import paths
 
 
 class OwnFiles:
-    """It is filled while the plan is read. Names are compared as a file system that ignores case would."""
+    """The set is filled while the plan is read. Names are compared as a file system that ignores case would."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -31,7 +31,7 @@ class OwnFiles:
         self._globs.append(paths.fold(paths.tidy(glob)).replace("[", "[[]"))
 
     def below(self, allowed: tuple[str, ...]) -> list[str]:
-        """This returns the ones that these entries reach through a folder, and do not name."""
+        """These entries reach the files through a folder, and do not name them."""
         return [
             path
             for path in self._paths.values()

@@ -1,4 +1,4 @@
-"""A validated plan."""
+"""A Plan and its Briefs hold the validated keys, and what follows from them."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -51,7 +51,7 @@ class Brief:
 
     @cached_property
     def after(self) -> str | None:
-        """The brief whose units its own follow, one for one or group by group."""
+        """Its units follow those of the brief that this names, one for one or group by group."""
         return self.for_each.after if isinstance(self.for_each, ForEachKeys) else None
 
     @cached_property
@@ -60,7 +60,7 @@ class Brief:
 
     @cached_property
     def row_needs(self) -> tuple[str, ...]:
-        """The needs of which each unit sees only its own units: the earlier stages that have the same items."""
+        """These needs are the earlier stages with the same items. Each unit sees only its own units of them."""
         stages = []
         earlier = self.follows
         while earlier:
@@ -74,7 +74,6 @@ class Brief:
 
     @cached_property
     def names_files(self) -> bool:
-        """Whether its items are files, or pieces of files."""
         if self.follows:
             return self.follows.names_files
         return isinstance(self.for_each, ForEachKeys) and bool(self.for_each.files)
@@ -85,7 +84,7 @@ class Brief:
 
     @cached_property
     def data_file(self) -> str | None:
-        """The file whose rows are its items, one for one, also through earlier stages."""
+        """The rows of this file are its items, one for one, also through earlier stages."""
         if self.follows:
             return None if self.by else self.follows.data_file
         return self.for_each if isinstance(self.for_each, str) else None
@@ -96,7 +95,7 @@ class Brief:
 
     @cached_property
     def result_fields(self) -> tuple[str | None, ...]:
-        """What its task takes from the earlier stage's result. None is the whole of it."""
+        """The task takes these fields from the earlier stage's result. None stands for the whole of it."""
         found = slots.RESULT.finditer(self.keys.task or "") if self.after else ()
         return tuple(dict.fromkeys(slot["result_field"] for slot in found))
 
@@ -106,14 +105,13 @@ class Brief:
 
     @property
     def slots(self) -> re.Pattern[str] | None:
-        """What is filled in its task and its command."""
         if self.for_each is None:
             return slots.INPUT if self.inputs else None
         return slots.EITHER if self.inputs else slots.ITEM
 
     @property
     def task(self) -> str:
-        """With its inputs, and no item. It is for reading: nothing more may be filled into it."""
+        """The task has its inputs, and no item. It is for reading: nothing more may be filled into it."""
         return slots.fill_inputs(self.keys.task or "", self.inputs)
 
     @property
@@ -139,7 +137,7 @@ class Brief:
 
     @property
     def wants_a_copy(self) -> bool:
-        """This tells whether its `verify` runs in a private copy, on a system that can mount one."""
+        """Its `verify` gets a private copy only on a system that can mount one."""
         return self.verify_sandbox is not None if self.keys.isolate is None else self.keys.isolate
 
     def verifies_alone(self, *, in_a_copy: bool) -> bool:
@@ -153,12 +151,12 @@ class Brief:
 
     @property
     def takes_any_text(self) -> bool:
-        """Whether its reply is a coding agent's last message as it stands, and not a JSON object."""
+        """The reply is then a coding agent's last message as it stands, and not a JSON object."""
         return self.agent is not None and not self.contract.has_fields
 
     @property
     def lists_files(self) -> bool:
-        """Whether its files are only listed, for the model to read with the browse tools or an agent's own."""
+        """Listed files are not shown. The model reads them with the browse tools, or an agent with its own."""
         is_inline = self.keys.inline and not self.keys.agent
         return not is_inline and bool(self.keys.allowed_files or self.keys.context_files)
 
@@ -168,7 +166,7 @@ class Brief:
 
     @property
     def defers(self) -> bool:
-        """This tells whether its requests leave now, and are answered later."""
+        """Deferred requests leave now, and are answered later."""
         return self.keys.batch
 
     @property
@@ -177,7 +175,6 @@ class Brief:
 
     @cached_property
     def steps(self) -> list[StepKeys]:
-        """The fallback chain, one entry for each attempt."""
         declared = self.keys.fallback.steps if self.keys.fallback else []
         return [step for step in declared for _ in range(step.reask or 1)]
 
@@ -234,7 +231,6 @@ class Plan:
 
     @cached_property
     def descendants(self) -> dict[str, set[str]]:
-        """This gives, for each brief, the briefs that need it, directly or through others."""
         found: dict[str, set[str]] = {name: set() for name in self.briefs}
         for brief in reversed(self.briefs.values()):
             for name in found.keys() & brief.needs:
@@ -249,7 +245,7 @@ class Plan:
 
     @cached_property
     def named_files(self) -> frozenset[str]:
-        """These are the paths that it gives to models by name, as opposed to through a folder, a glob or a row."""
+        """The plan gives these paths to models by name, and not through a folder, a glob or a row."""
         named = [path for brief in self.briefs.values() for key in PATH_KEYS for path in getattr(brief.keys, key)]
         for brief in self.briefs.values():
             if isinstance(brief.for_each, ForEachKeys):
@@ -275,7 +271,7 @@ class Plan:
         return Retry(keys.attempts, keys.base_delay, keys.max_delay, keys.gateway)
 
     def patience(self, brief: Brief) -> float:
-        """Seconds for which a rate limit is waited out. By default, not at all if the plan says what else to do."""
+        """A rate limit is waited out for so many seconds. The default is none if the plan says what else to do."""
         keys, fallback = self.keys.retry, brief.keys.fallback
         if keys.patience is not None:
             return keys.patience
@@ -293,7 +289,6 @@ class Plan:
 
     @cached_property
     def models(self) -> set[ModelId]:
-        """All that its briefs and roles name."""
         models = {model for brief in self.briefs.values() for model in brief.models}
         roles = self.written.get("roles")
         for role in roles.values() if isinstance(roles, dict) else ():
@@ -303,12 +298,10 @@ class Plan:
 
     @cached_property
     def used_providers(self) -> dict[str, Provider]:
-        """Those that it declares, or that its models name."""
         used = {*self.keys.providers, *(model.provider for model in self.models)}
         return {name: provider for name, provider in self.providers.items() if name in used}
 
     def environment(self, environ: Mapping[str, str]) -> dict[str, str]:
-        """With what the env_file supplies. The environment wins."""
         return {**self.from_env_file, **environ}
 
     def provider_of(self, model: str) -> tuple[Provider, str]:

@@ -1,4 +1,4 @@
-"""The pointers of `quoted`, compared with the brief's output_schema."""
+"""The pointers of `quoted` are compared with the brief's output_schema."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +15,7 @@ _MOST_SHAPES = 1000  # a schema may refer to itself
 
 
 class _Unreachable(Exception):
-    """Why a pointer can never lead to a text, and a hint."""
+    """A pointer can never lead to a text. The arguments say why, and give a hint."""
 
 
 def steps_of(pointer: str) -> list[str]:
@@ -39,7 +39,7 @@ def check_quoted(brief: Brief) -> Iterator[Problem]:
 
 
 def is_declared(schema: Any, pointer: str) -> bool:
-    """Whether the schema names every step. Then a result that lacks one has left out an optional field."""
+    """A pointer is declared if the schema names every step. A result that lacks one left out an optional field."""
     try:
         return _follow(schema, pointer)
     except _Unreachable:
@@ -47,7 +47,7 @@ def is_declared(schema: Any, pointer: str) -> bool:
 
 
 def _follow(schema: Any, pointer: str) -> bool:
-    """Whether the schema names every step, and does not merely allow it. Raises _Unreachable."""
+    """The answer is True if the schema names every step, and False if it merely allows one."""
     shapes, place = _shapes(schema, schema), "the result"
     steps = steps_of(pointer)
     for number, step in enumerate(steps):
@@ -81,7 +81,7 @@ def _no_such_step(shapes: list[Schema], step: str, place: str) -> _Unreachable:
 
 
 def _shapes(schema: Any, root: Any) -> list[Schema]:
-    """The schema and those that it is made of. A part that only points to others is left out."""
+    """A shape is one form that a value may take. A part that only points to others by $ref or union is none."""
     shapes, waiting = [], [schema]
     for _ in range(_MOST_SHAPES):
         if not waiting:
@@ -121,7 +121,7 @@ def _children(shape: Schema, step: str) -> list[Any]:
 
 
 def _is_open(shape: Schema, step: str) -> bool:
-    """Whether it says nothing of what it holds. A null beside such a shape does not close it."""
+    """An open shape says nothing of what it holds. A null beside such a shape does not close it."""
     if shape.get("properties") or shape.get("additionalProperties") is False:
         return False
     is_open_list = _may_be(shape, "array") and _is_for_lists(step)

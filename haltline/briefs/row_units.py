@@ -1,4 +1,4 @@
-"""The units of a brief whose rows are kept outside memory. Each is made when it is asked for."""
+"""A brief whose rows are kept outside memory makes each unit when it is asked for."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property

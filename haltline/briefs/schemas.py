@@ -1,4 +1,4 @@
-"""Output schemas and result files: read, and checked."""
+"""Output schemas and result files are read and checked here."""
 
 import json
 from pathlib import Path
@@ -47,7 +47,6 @@ def _json_hint(text: str, offset: int, file: str, reason: str) -> str:
 
 
 def read_value(root: Path, file: str) -> Any:
-    """A YAML file if it is named so, and otherwise a JSON file."""
     return parse_value(decode(read_bytes(root, file), file), file)
 
 
@@ -63,7 +62,6 @@ def parse_value(text: str, file: str) -> Any:
 
 
 def read_schema(root: Path, given: Any, place: Place) -> tuple[Any, str]:
-    """The schema, and its JSON text."""
     if isinstance(given, str):
         if not (root / given).is_file():
             raise Unreadable(place.problem(f'the schema file "{given}" does not exist'))

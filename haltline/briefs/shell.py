@@ -1,4 +1,4 @@
-"""Values from rows and inputs, in a `verify` command.
+"""A `verify` command can hold values from rows and inputs.
 
 A value is never part of the script that the shell reads. It goes into an environment variable, and its slot becomes a
 reference to that variable, which the shell expands and does not parse. So the rough reading of the command that is made
@@ -37,7 +37,7 @@ _WITH_COMMAND_OPTION = {"su", "runuser", "sg", "flock", "script", "nix-shell"}
 
 
 class Parser(NamedTuple):
-    """A program that would read a slot's value as code."""
+    """A Parser is a program that would read a slot's value as code."""
 
     name: str
     is_shell: bool
@@ -63,12 +63,11 @@ class Script:
     reparsed: dict[int, Parser]  # by the slot's number
 
     def shown(self, values: Sequence[str]) -> str:
-        """The command as a person would type it. Stored fingerprints hold this text, so it must never change."""
+        """The command reads as a person would type it. Stored fingerprints hold this text, so it must never change."""
         pairs = zip(self.quotes, values, strict=True)
         return self._filled([quote + shlex.quote(value) + quote for quote, value in pairs])
 
     def runnable(self, values: Sequence[str]) -> tuple[str, dict[str, str]]:
-        """The script for the shell, and the variables that it needs."""
         variables = {f"HALTLINE_SLOT_{number}": value for number, value in enumerate(values, 1)}
         references = []
         for name, quote in zip(variables, self.quotes, strict=True):
@@ -88,7 +87,6 @@ def script(text: str, pattern: re.Pattern[str] = ITEM) -> Script:
 
 
 def mistake(text: str, pattern: re.Pattern[str] = ITEM) -> str | None:
-    """Why the slots of this command cannot be filled."""
     slots = list(pattern.finditer(text))
     before = text[: slots[-1].start()] if slots else ""
     if re.search(r"`|<<|\$\(\(|\$\{[^}]*$|\$'|(?:^|\s)#", before):
@@ -112,8 +110,6 @@ class _Word:
 
 @dataclass
 class _Command:
-    """A simple command, as far as it has been read."""
-
     parent: "_Command | None" = None  # the one in whose brackets it stands
     words: list[_Word] = field(default_factory=lambda: [_Word()])
     quote: str = ""
@@ -126,7 +122,6 @@ class _Command:
 
 
 def _read(text: str, pattern: re.Pattern[str] = ITEM) -> tuple[list[_Command], list[str]]:
-    """The simple commands, and the quote that is open at each slot."""
     current = _Command()
     commands, quotes = [current], list[str]()
     for match in re.finditer(f"{pattern.pattern}|{_OTHER_TOKENS}", text, re.DOTALL):
@@ -194,7 +189,7 @@ def _reparsed(text: str, commands: list[_Command], pattern: re.Pattern[str]) -> 
 
 
 def _parsers(command: _Command) -> Iterator[tuple[Parser, list[_Word], bool]]:
-    """Each comes with the words that it takes for code, and with whether it takes code from its input as well."""
+    """Each parser comes with the words that it takes for code, and whether it takes code from its input as well."""
     words = list(dropwhile(lambda word: word.text in _KEYWORDS or _ASSIGNMENT.match(word.text), command.words))
     for name, code, takes_more in _second_shells(words):
         yield Parser(name, is_shell=True), code, takes_more
@@ -240,7 +235,6 @@ def _second_shells(words: list[_Word]) -> Iterator[tuple[str, list[_Word], bool]
 
 
 def _split_options(words: list[_Word]) -> tuple[list[_Word], list[_Word]]:
-    """A shell's options, and its operands. Redirections are neither."""
     options: list[_Word] = []
     previous = ""
     for place, word in enumerate(words):
@@ -254,7 +248,7 @@ def _split_options(words: list[_Word]) -> tuple[list[_Word], list[_Word]]:
 
 
 def _passed_on(commands: list[_Command]) -> list[int]:
-    """The slots whose values may go into a variable or a pipe."""
+    """A slot is passed on if its value may go into a variable or a pipe."""
     slots = []
     for command in commands:
         passes_all = command.is_captured or any(word.text in ("for", "set") for word in command.words[:2])
@@ -265,7 +259,6 @@ def _passed_on(commands: list[_Command]) -> list[int]:
 
 
 def _runs_what_it_is_given(code: str) -> bool:
-    """Whether a second shell's script hands its variables or its input on as code."""
     for command in _read(code)[0]:
         for parser, words, takes_more in _parsers(command):
             if takes_more or any(word.has_variable for word in words):

@@ -1,4 +1,4 @@
-"""The slots that a plan's texts can hold."""
+"""These patterns find the slots that a plan's texts can hold."""
 
 import re
 from collections.abc import Mapping
@@ -11,7 +11,6 @@ ANY = re.compile(f"{EITHER.pattern}|{RESULT.pattern}")
 
 
 def input_of(slot: re.Match[str]) -> str | None:
-    """The input that a slot names, or None if it is an item's."""
     return slot.groupdict().get("input")
 
 

@@ -1,4 +1,4 @@
-"""YAML in; values out that know their file and line.
+"""YAML is read into values that know their file and line.
 
 Only `true` and `false` are booleans, and only what JSON calls a number is one. Everything else stays text.
 """
@@ -40,7 +40,7 @@ class Unreadable(Exception):
 
 
 class Typed(float):
-    """A number that remembers how it was typed, for the places where `1.10` is a name."""
+    """This number remembers how it was typed, for the places where `1.10` is a name."""
 
     text: str
 
@@ -57,7 +57,7 @@ class Seq(list[Any]):
 
 
 def locate(value: Any, steps: Sequence[str | int], default: Place, *, key: bool = False) -> Place:
-    """The place of the deepest value that exists along these steps."""
+    """The place is that of the deepest value that exists along these steps."""
     place = getattr(value, "place", default)
     for number, step in enumerate(steps, 1):
         if isinstance(value, Map) and isinstance(step, str) and step in value:
@@ -72,7 +72,7 @@ def locate(value: Any, steps: Sequence[str | int], default: Place, *, key: bool 
 
 
 def plain(value: Any, *, as_typed: bool = False) -> Any:
-    """Ordinary JSON values. With `as_typed`, a number that would print differently stays the text that was typed."""
+    """The result holds only JSON values. With `as_typed`, a number that would print differently stays text."""
     if isinstance(value, Typed):
         return value.text if as_typed and value.text != repr(float(value)) else float(value)
     if isinstance(value, dict):
@@ -83,7 +83,7 @@ def plain(value: Any, *, as_typed: bool = False) -> Any:
 
 
 def as_text(value: Any) -> Any:
-    """A scalar as it was typed."""
+    """A number or a boolean becomes the text that was typed."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int | float):
@@ -92,7 +92,7 @@ def as_text(value: Any) -> Any:
 
 
 def as_yaml(text: str) -> str:
-    """Text as it can be typed inside braces, for a hint that gives the line to write."""
+    """The text is spelled as it can be typed inside braces, for a hint that gives the line to write."""
     if re.fullmatch(r"\w[\w./-]*", text) and isinstance(_scalar(text), str):
         return text
     return json.dumps(text, ensure_ascii=False)
@@ -112,7 +112,7 @@ def read_bytes(root: Path, file: str, most: int | None = limits.PLAN_BYTES) -> b
 
 
 def decode(data: bytes, file: str, encoding: str | None = None, hint: str = "save it as UTF-8") -> str:
-    """Raises LookupError if there is no such encoding."""
+    """An unknown encoding raises LookupError."""
     try:
         text = data.decode(encoding or "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:

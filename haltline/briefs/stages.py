@@ -1,4 +1,4 @@
-"""Briefs that follow another with `after`: joining each to its earlier stage, and the mistakes that this can show."""
+"""A brief that follows another with `after` is joined to its earlier stage, and checked against it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A first plan, which runs as it is."""
+"""`haltline init` writes a first plan, which runs as it is."""
 
 import json
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ _FIRST_CHOICES = ("anthropic/claude-haiku-4-5", "openai/gpt-5.4-mini", "openrout
 
 
 def write_starter(root: Path, model: str | None, environ: Mapping[str, str]) -> str:
-    """Returns the model: the given one, that of the first provider whose key is set, or the local one."""
+    """The model, which is returned, is the given one, that of the first provider with a key, or the local one."""
     model = full_name(model or _default_model(environ))
     if mistake := model_mistake(model, BUILT_IN):
         raise Refused("; ".join(mistake))

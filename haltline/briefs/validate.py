@@ -1,4 +1,4 @@
-"""Values checked against a model, with each mistake put in words at its place."""
+"""Values are checked against a model, and each mistake is put in words at its place."""
 
 import re
 from typing import Any, TypeVar, get_args
@@ -25,7 +25,7 @@ _EXPECTED = {
 
 
 def validate(model: type[K], raw: Any, where: str, place: Place, problems: list[Problem]) -> tuple[K | None, set[str]]:
-    """The model made of the keys that are right, so that later checks can still run; and the keys that are not."""
+    """The model is made of the keys that are right, so that later checks can run. The wrong keys come with it."""
     try:
         return model.model_validate(raw), set()
     except ValidationError as failure:
@@ -82,7 +82,6 @@ def _wrong_value(error: ErrorDetails, names: list[str], where: str, place: Place
 
 
 def _container(parents: list[str], where: str) -> str:
-    """The mapping that holds a key, in words."""
     return f'"{".".join(parents)}" of {where}' if parents else where
 
 

@@ -1,5 +1,3 @@
-"""The command line."""
-
 from haltline.cli.commands import app
 from haltline.cli.process import main
 

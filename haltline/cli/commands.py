@@ -1,4 +1,4 @@
-"""The commands: parse, call, show, and set the exit code. There are no rules here."""
+"""Each command parses, calls the API, shows the result and sets the exit code. There are no rules here."""
 
 import os
 import sys

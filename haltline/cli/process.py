@@ -1,4 +1,4 @@
-"""The process around a command: its streams, and its exit code however it ends."""
+"""The process around a command guards its streams, and gives it an exit code however it ends."""
 
 import gc
 import logging
@@ -28,7 +28,7 @@ def main() -> None:
 
 
 def _run_command(*, json: bool) -> int:
-    """Its exit code. Messages are printed plainly here, since the machine may have no descriptor left for an import."""
+    """Messages are printed plainly here, since the machine may have no descriptor left for an import."""
     try:
         return int(app(prog_name="haltline", standalone_mode=False) or 0)
     except typer.Abort:

@@ -1,4 +1,4 @@
-"""How any command's progress, result or error is shown, for a person or as JSON."""
+"""Every command shows its progress, result or error through these functions, for a person or as JSON."""
 
 import os
 import sys
@@ -23,7 +23,6 @@ T = TypeVar("T")
 
 
 def show_query(json: bool, query: Callable[[], T], show: Callable[[Console, T], None]) -> None:
-    """A command that sends nothing, and so has no progress to show."""
     with showing_errors(json=json):
         _show(json, query(), show)
 
@@ -31,7 +30,7 @@ def show_query(json: bool, query: Callable[[], T], show: Callable[[Console, T], 
 def show_work(
     json: bool, work: Callable[[Progress], T], show: Callable[[Console, T], None], exit_code: Callable[[T], int]
 ) -> None:
-    """A command that shows progress. If it is interrupted, what it did until then is still shown."""
+    """The command shows its progress. If it is interrupted, what it did until then is still shown."""
     with showing_errors(json=json):
         found, code = _outcome(work, exit_code)
         _show(json, found, show)
@@ -51,7 +50,6 @@ def show_status(json: bool, query: Callable[[UnitSink], PlanSummary]) -> None:
 def show_run(
     json: bool, work: Callable[[Progress, UnitSink], PlanSummary], exit_code: Callable[[PlanSummary], int]
 ) -> None:
-    """As `show_work`, for a command that ends with the plan's status. Only JSON lists the units."""
     with showing_errors(json=json), spool() as units:
         document = export.StatusDocument(units, indent=sys.stdout.isatty())
         found, code = _outcome(lambda progress: work(progress, document.add if json else None), exit_code)

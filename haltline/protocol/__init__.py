@@ -1,1 +1,1 @@
-"""The shared words and pure rules. Nothing here does I/O."""
+"""The protocol holds the shared words and the pure rules. Nothing here does I/O."""

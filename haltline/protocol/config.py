@@ -1,4 +1,4 @@
-"""A plan's settings, in the plain form in which subagents get them."""
+"""Subagents get a plan's settings in this plain form."""
 
 from typing import Literal, NamedTuple
 
@@ -10,7 +10,7 @@ AgentName = Literal["claude", "codex"]
 
 
 class Price(Struct, frozen=True):
-    """Dollars per million tokens."""
+    """Prices are in dollars per million tokens."""
 
     input: float
     output: float
@@ -51,7 +51,7 @@ class Retry(Struct, frozen=True):
 
 
 class Server(Struct, frozen=True):
-    """An MCP server."""
+    """The server speaks MCP."""
 
     command: list[str] | None
     url: str | None
@@ -62,8 +62,6 @@ class Server(Struct, frozen=True):
 
 
 class Destination(NamedTuple):
-    """A place that a confined command may connect to."""
-
     host: str  # it may start with "*."
     port: int | None  # None stands for the ports of HTTP and HTTPS
 
@@ -78,7 +76,7 @@ class Destination(NamedTuple):
 
 
 class Sandbox(Struct, frozen=True):
-    """What a confined command is given beyond the default. None, in its place, means that nothing confines it."""
+    """A confined command is given these things beyond the default. None in its place means that it is not confined."""
 
     env: tuple[str, ...] = ()
     read: tuple[str, ...] = ()
@@ -91,8 +89,6 @@ class Sandbox(Struct, frozen=True):
 
 
 class Agent(Struct, frozen=True):
-    """A coding agent: one that haltline knows by `name`, or any `command`."""
-
     name: AgentName | None
     command: list[str] | None
 

@@ -1,4 +1,4 @@
-"""Digests, which name stored contents and fingerprint requests. They are part of the ledger's format."""
+"""Digests name stored contents and fingerprint requests. They are part of the ledger's format."""
 
 from hashlib import sha256
 
@@ -12,5 +12,5 @@ def digest(data: bytes) -> str:
 
 
 def digest_of(*values: object) -> str:
-    """The digest of JSON values, whatever the order of their keys."""
+    """The order of the keys in these JSON values does not matter."""
     return digest(_canonical(values))

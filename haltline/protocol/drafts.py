@@ -1,4 +1,4 @@
-"""What `draft` returns, and how a draft is told from a person's own plans."""
+"""A draft's own plan is told from a person's plans by its folder."""
 
 from msgspec import Struct
 

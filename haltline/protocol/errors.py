@@ -1,4 +1,4 @@
-"""The errors that a person can act on. Any other exception is a bug."""
+"""A person can act on these errors. Any other exception is a bug."""
 
 import errno
 import traceback
@@ -14,13 +14,13 @@ NO_SANDBOX = "no sandbox can run here"  # how the problem begins that says so
 
 
 class HaltlineError(Exception):
-    """The base of every error that haltline raises on purpose."""
+    """Every error that haltline raises on purpose derives from this one."""
 
     exit_code = 2
 
 
 class Refused(HaltlineError):
-    """Bad usage, or a decision that the rules do not allow. Nothing was sent."""
+    """The usage is bad, or the rules do not allow the decision. Nothing was sent."""
 
 
 class PlanError(HaltlineError):
@@ -61,7 +61,7 @@ class Halted(HaltlineError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM. `result` is where things stand, if the command could finish what was in flight."""
+    """Ctrl-C or SIGTERM came. `result` is where things stand, if the command could finish what was in flight."""
 
     def __init__(self, result: object) -> None:
         self.result = result
@@ -72,17 +72,15 @@ _RUN_OUT |= {errno.EFBIG, errno.EIO}
 
 
 def is_machine_trouble(error: BaseException) -> bool:
-    """No descriptors, memory, processes or disk. That says nothing about a unit, and must never halt one."""
+    """A lack of descriptors, memory, processes or disk says nothing about a unit, and must never halt one."""
     return isinstance(error, OSError) and error.errno in _RUN_OUT
 
 
 def trace_of(error: BaseException) -> str:
-    """A bug's traceback, to be redacted and kept with its attempt."""
     return "".join(traceback.format_exception(error))
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """A "did you mean" hint, or nothing."""
     spelled = {each.casefold(): each for each in known}
     close = get_close_matches(name.casefold(), spelled, n=1)
     return f'did you mean "{spelled[close[0]]}"?' if close else ""
@@ -94,7 +92,6 @@ class Mistake(NamedTuple):
 
 
 def missing_extra(extra: str, module: str, purpose: str) -> Mistake | None:
-    """What to say if the module, which this extra installs, is not there."""
     package = module.partition(".")[0]  # looking for a module inside a missing package would raise
     if find_spec(package) and find_spec(module):
         return None

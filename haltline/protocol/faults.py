@@ -1,4 +1,4 @@
-"""The kinds of fault, and the stop rule: what it takes to go on after each."""
+"""The stop rule says, for each kind of fault, what it takes to go on."""
 
 from typing import Literal, NamedTuple
 
@@ -46,8 +46,6 @@ STOP_KINDS: frozenset[Kind] = frozenset({"invalid_json", "invalid_schema", "gate
 
 
 class Fault(Struct, frozen=True):
-    """Why an attempt failed."""
-
     kind: Kind
     cause: str
     category: Category
@@ -69,7 +67,7 @@ def lifted_by(failure: Fault) -> Lift:
 
 
 class Faulted(Exception):
-    """Carries a Fault out of nested checks, to the function that returns it."""
+    """This exception carries a Fault out of nested checks, to the function that returns it."""
 
     def __init__(self, kind: Kind, cause: str, message: str, offset: int | None = None) -> None:
         super().__init__(message)

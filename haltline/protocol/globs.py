@@ -1,4 +1,4 @@
-"""Whether a path in a plan, which may be a file, a folder or a glob, names a given file."""
+"""A path in a plan may be a file, a folder or a glob. These functions say which files it names."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ def matches(pattern: str, path: str) -> bool:
 
 
 class Index:
-    """Finds what a glob matches among many paths, without trying it on each."""
+    """An Index finds what a glob matches among many paths, without trying it on each."""
 
     def __init__(self, files: Sequence[str]) -> None:
         self._lines = "".join(f"/{path}\n" for path in files)

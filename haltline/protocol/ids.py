@@ -1,10 +1,10 @@
-"""The three names that are made of two parts. They are stored and printed as plain text, and taken apart only here."""
+"""Three names are made of two parts. They are stored and printed as plain text, and taken apart only here."""
 
 from typing import NamedTuple, Self
 
 
 class UnitId(NamedTuple):
-    """`brief`, or `brief:key` for one item of a for_each. A key may hold colons, and a brief's id may not."""
+    """The id is `brief`, or `brief:key` for an item of a for_each. A key may hold colons, and a brief's id may not."""
 
     brief: str
     key: str = ""
@@ -19,7 +19,7 @@ class UnitId(NamedTuple):
 
 
 class ModelId(NamedTuple):
-    """`provider/name`. The name may hold more slashes, and it is empty if the text had none."""
+    """The id is `provider/name`. The name may hold more slashes, and it is empty if the text had none."""
 
     provider: str
     name: str
@@ -34,7 +34,7 @@ class ModelId(NamedTuple):
 
 
 class ToolId(NamedTuple):
-    """`server/name`, where the name `*` stands for all of the server's tools."""
+    """The id is `server/name`, where the name `*` stands for all of the server's tools."""
 
     server: str
     name: str

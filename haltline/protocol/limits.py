@@ -1,4 +1,4 @@
-"""Sizes past which haltline refuses, quickly and by name."""
+"""haltline refuses whatever passes these sizes, quickly and by name."""
 
 MB = 1024 * 1024
 

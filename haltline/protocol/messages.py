@@ -1,4 +1,4 @@
-"""What passes between the planner and a subagent. All of it is plain data, which can travel to a worker."""
+"""These messages pass between the planner and a subagent. They are plain data, which can travel to a worker."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,7 +11,7 @@ from haltline.protocol.reply.schemas import tools as tool_schemas
 
 
 class Usage(Struct, frozen=True, gc=False):
-    """Tokens, as reported. Cache reads and writes are part of the input, and reasoning is part of the output."""
+    """Tokens count as reported. Cache reads and writes are part of the input, and reasoning is part of the output."""
 
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -21,7 +21,7 @@ class Usage(Struct, frozen=True, gc=False):
 
 
 def total_usage(usages: Iterable[Usage | None]) -> Usage | None:
-    """The sum of what was reported. A count that nobody reported stays None."""
+    """A count that nobody reported stays None."""
     reported = [usage for usage in usages if usage]
     columns = ([n for usage in reported if (n := getattr(usage, name)) is not None] for name in Usage.__struct_fields__)
     return Usage(*(sum(column) if column else None for column in columns)) if reported else None
@@ -37,7 +37,6 @@ class Tool(Struct, frozen=True):
 
     @property
     def offered_schema(self) -> dict[str, Any]:
-        """The schema to send to a provider."""
         return tool_schemas.offered(self.schema)
 
 
@@ -48,7 +47,7 @@ class Call(Struct, frozen=True):
 
 
 class Turn(Struct, frozen=True):
-    """A reply that calls tools. `native` is the provider's own form, signatures included, for the same `origin`."""
+    """A Turn is a reply that calls tools. `native` is the provider's own form, with signatures, for one `origin`."""
 
     text: str
     calls: list[Call]
@@ -57,8 +56,6 @@ class Turn(Struct, frozen=True):
 
 
 class Media(Struct, frozen=True):
-    """A PDF or an image, which goes to the provider as the API's own part."""
-
     name: str
     media_type: str
     data: bytes
@@ -74,7 +71,7 @@ class Media(Struct, frozen=True):
 
 
 class Source(Struct, frozen=True):
-    """A text in which a quote may stand: a file, one page of it, or a field of the item."""
+    """A Source is a text in which a quote may stand: a file, one page of it, or a field of the item."""
 
     name: str
     text: str
@@ -83,7 +80,7 @@ class Source(Struct, frozen=True):
 
 
 class ToolResult(Struct, frozen=True):
-    """How a tool call ended. With `escalated`, a person decides whether the model hears of it."""
+    """A person decides whether the model hears of a result that is `escalated`."""
 
     ok: bool
     output: str
@@ -93,7 +90,7 @@ class ToolResult(Struct, frozen=True):
 
 
 class Round(Struct):
-    """One step of a conversation: a turn and the outcomes of its calls so far, or words from the planner."""
+    """A Round is one step of a conversation: a turn and the results of its calls so far, or the planner's words."""
 
     turn: Turn | None = None
     results: dict[int, ToolResult] = field(default_factory=dict, name="outcomes")  # the name that workers know
@@ -101,8 +98,6 @@ class Round(Struct):
 
 
 class Contract(Struct, frozen=True):
-    """What a reply must be."""
-
     schema: str | None = None  # of `result`, as JSON text
     files: bool = False
     review: bool = False
@@ -110,7 +105,7 @@ class Contract(Struct, frozen=True):
 
     @property
     def has_fields(self) -> bool:
-        """Whether it asks for a result or a verdict. If not, a coding agent may end with any text."""
+        """A coding agent may end with any text, unless it is asked for a result or a verdict."""
         return self.schema is not None or self.review
 
 
@@ -123,7 +118,7 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
 
 
 class Forwarded(Struct, frozen=True):
-    """A request that a coding agent made, once it is held to the brief's model and limit."""
+    """A coding agent made this request, which has since been held to the brief's model and limit."""
 
     body: dict[str, Any]
     headers: dict[str, str] = {}  # those that the provider must see, and never a credential
@@ -139,7 +134,7 @@ class Forwarded(Struct, frozen=True):
 
 
 class Request(Struct, frozen=True):
-    """One try. It names its provider, and holds neither an address nor a credential."""
+    """A Request is one try. It names its provider, and holds neither an address nor a credential."""
 
     provider: str
     api: Api
@@ -157,18 +152,17 @@ class Request(Struct, frozen=True):
 
     @property
     def origin(self) -> str:
-        """Whose native turns this request can carry."""
+        """The request can carry the native turns of this origin alone."""
         return f"{self.api} {self.provider}/{self.model}"
 
     @property
     def all_media(self) -> list[Media]:
-        """The prompt's, and then those of the tool results."""
         results = [result for each in self.rounds for result in each.results.values()]
         return [*self.prompt.media, *(media for result in results for media in result.media)]
 
 
 class Exchange(Struct, frozen=True):
-    """The end of one try: a valid reply, a turn of tool calls, or a fault with its redacted sample."""
+    """A try ends in a valid reply, a turn of tool calls, or a fault with its redacted sample."""
 
     status: int | None = None
     request_id: str | None = None
@@ -199,8 +193,6 @@ class Assignment(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True):
-    """The end of one attempt: it has a valid reply, or a fault, or it was paused."""
-
     fault: Fault | None = None
     paused: bool = False
     reply: str | None = None  # a coding agent's. Any other reply is on record already, with its request

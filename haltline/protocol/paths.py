@@ -1,4 +1,4 @@
-"""Which paths a unit may name, judged by their spelling alone."""
+"""These rules judge which paths a unit may name, by their spelling alone."""
 
 import re
 import sys
@@ -11,7 +11,7 @@ _UNSPEAKABLE = re.compile(r"[\x00-\x1f\x7f\\]")
 
 
 def tidy(path: str) -> str:
-    """The path without `.` steps and doubled slashes. A folder keeps its last slash; the workspace is `./`."""
+    """A tidy path has no `.` steps or doubled slashes. A folder keeps its last slash; the workspace is `./`."""
     steps = [step for step in path.split("/") if step not in ("", ".")]
     if not steps:
         return "./"
@@ -21,14 +21,13 @@ def tidy(path: str) -> str:
 
 
 def fold(path: str) -> str:
-    """One spelling for all that a file system blind to case and accents' encoding takes for the same path."""
+    """Paths fold to one spelling if a file system that is blind to case and to accents' encoding confuses them."""
     if path.isascii():
         return path.lower()
     return "".join(c for c in unicodedata.normalize("NFC", path).casefold() if unicodedata.category(c) != "Cf")
 
 
 def objection(path: str) -> str | None:
-    """Why no unit may read or write this path."""
     steps = path.split("/")
     if not path.strip():
         return "is empty"
@@ -46,7 +45,6 @@ def objection(path: str) -> str | None:
 
 
 def covers(allowed: Iterable[str], path: str) -> bool:
-    """Whether a tidy path is one of these files, or lies below one of these folders."""
     if _IGNORES_CASE:
         allowed, path = map(fold, allowed), fold(path)
     return any(entry in (path, "./") or (entry.endswith("/") and path.startswith(entry)) for entry in allowed)
@@ -58,7 +56,7 @@ def is_glob(pattern: str) -> bool:
 
 
 def fixed_part(pattern: str) -> str:
-    """The folder that holds all that a glob or a template can name; the path itself if it is neither."""
+    """The fixed part is the folder that holds all that a glob or a template can name, or else the path itself."""
     head, *rest = re.split(r"[*?]|\{\{\s*item\b", pattern, maxsplit=1)
     if not rest:
         return pattern
@@ -66,7 +64,6 @@ def fixed_part(pattern: str) -> str:
 
 
 def folders_above(path: str) -> list[str]:
-    """From the workspace down to the folder that holds this path."""
     if path == "./":
         return []
     steps = path.rstrip("/").split("/")

@@ -1,4 +1,4 @@
-"""Text made fit to keep and to show: no credentials, no personal identifiers, no live control characters."""
+"""Text that is kept or shown loses its credentials, personal identifiers and live control characters."""
 
 import re
 
@@ -38,7 +38,7 @@ _VISIBLE = {
 
 
 def visible(text: str) -> str:
-    """The text with whatever could steer a terminal spelled out. Line breaks and tabs stay."""
+    """Whatever could steer a terminal is spelled out. Line breaks and tabs stay."""
     return text.translate(_VISIBLE)
 
 
@@ -47,13 +47,12 @@ def redact(text: str, secrets: Secrets) -> str:
 
 
 def line(text: str, secrets: Secrets, size: int = 400) -> str:
-    """Redacted, on one line, and no longer than `size`."""
     flat = visible(" ".join(redact(text[:_MARGIN], secrets)[: size * 4].split()))
     return flat if len(flat) <= size else flat[: size - 3] + "..."
 
 
 def sample(text: str, secrets: Secrets, offset: int | None = None, size: int = SAMPLE_CHARS) -> tuple[str, int | None]:
-    """The redacted head, tail and surroundings of `offset`; and where that offset lies in them."""
+    """A sample is the redacted head, tail and surroundings of `offset`. It comes with that offset's place in it."""
     # A long text is cut down before it is searched, with a margin around each part that can be shown.
     at = offset or 0
     cut_before = max(0, at - 2 * _MARGIN)
@@ -81,7 +80,7 @@ def sample(text: str, secrets: Secrets, offset: int | None = None, size: int = S
 
 
 def _windows(length: int, reach: int, at: int | None) -> list[tuple[int, int]]:
-    """The start and end of each part of a sample, in order. Together they hold up to twice `reach` characters."""
+    """Each window is the start and end of a part of a sample. Together they hold up to twice `reach` characters."""
     if at is None:
         windows = [(0, reach), (length - reach, length)]
     else:
@@ -91,7 +90,7 @@ def _windows(length: int, reach: int, at: int | None) -> list[tuple[int, int]]:
 
 
 def _redact(text: str, secrets: Secrets, offset: int) -> tuple[str, int]:
-    """The redacted text, and the place in it to which `offset` has moved."""
+    """The redacted text comes with the place in it to which `offset` has moved."""
     spans = [(start, end, "key") for start, end, _, _ in secrets.spans(text, may_be_cut=True)]
     spaced = _ESCAPED_BLANK.sub("  ", text)  # inside JSON, the n of a line break is not part of the next word
     for label, pattern in _PATTERNS:
@@ -109,7 +108,7 @@ def _redact(text: str, secrets: Secrets, offset: int) -> tuple[str, int]:
 
 
 def _luhn(number: str) -> bool:
-    """Whether the last digit checks the others, as it does in every card number."""
+    """The last digit of every card number checks the others."""
     digits = [int(c) for c in reversed(number) if c.isdigit()]
     doubled = [2 * digit for digit in digits[1::2]]
     total = sum(digits[::2]) + sum(value // 10 + value % 10 for value in doubled)

@@ -1,4 +1,4 @@
-"""What the two reports show. None of it is printed as JSON."""
+"""The HTML and Markdown reports are made from these values. None of them is printed as JSON."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -22,7 +22,7 @@ class Span(Struct, frozen=True, gc=False):
 
 
 class Overview(Struct, frozen=True):
-    """All that the HTML report shows."""
+    """An Overview holds all that the HTML report shows."""
 
     made: str
     summary: PlanSummary
@@ -53,7 +53,7 @@ class HaltGroup(Struct, frozen=True):
 
 @dataclass
 class Description:
-    """All that the Markdown report shows."""
+    """A Description holds all that the Markdown report shows."""
 
     status: Status  # with no units
     tasks: dict[str, str]  # by brief

@@ -1,4 +1,4 @@
-"""What commands return. `--json` prints these as they are, so their fields are promises."""
+"""Commands return these results. `--json` prints them as they are, so their fields are promises."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -19,8 +19,6 @@ Action = Literal[
 
 
 class Problem(Struct, frozen=True):
-    """A mistake in a plan, or with `warning`, a likely one."""
-
     message: str
     file: str
     line: int | None = None
@@ -40,7 +38,7 @@ class Problem(Struct, frozen=True):
 
 
 class Spend(Struct, frozen=True):
-    """Totals of what was reported. `unreported` counts requests that may have been billed and reported nothing."""
+    """The totals are of what was reported. `unreported` counts requests that may be billed and reported nothing."""
 
     requests: int = 0
     input_tokens: int | None = None
@@ -151,7 +149,7 @@ class Advice(Struct, frozen=True):
 
 
 class Suggestion(Struct, frozen=True):
-    """A piece of advice with its meaning spelled out, for haltline's own screens. It is never printed as JSON."""
+    """A Suggestion is advice with its meaning spelled out, for haltline's own screens. It is never printed as JSON."""
 
     action: Action
     text: str
@@ -181,7 +179,7 @@ class Inspection(Struct, frozen=True):
 
 
 class Settled(Struct, frozen=True):
-    """The units that a decision was about, afterwards. `passed` says whether it worked for all of them."""
+    """`units` are those that a decision was about, as they are now. `passed` says whether it worked for all."""
 
     passed: bool
     units: list[UnitDetail]
@@ -192,7 +190,7 @@ class Settled(Struct, frozen=True):
 
 
 class Proposal(Struct, frozen=True):
-    """What a person is asked to confirm. Costs are worst cases."""
+    """A person is asked to confirm a Proposal. Its costs are worst cases."""
 
     action: str
     units: list[str]
@@ -232,7 +230,7 @@ class Diff(Struct, frozen=True):
 
 
 class PlanDiff(Struct, frozen=True):
-    """All that a plan has changed. `notes` name the files whose part is not purely the plan's work."""
+    """The diff holds all that a plan has changed. `notes` name the files whose part is not purely the plan's work."""
 
     plan: str
     files: list[str]
@@ -303,7 +301,7 @@ class Stats(Struct, frozen=True):
 
 
 class Disagreement(Struct, frozen=True):
-    """An item of a trial on which the answers differ from each other, or are all wrong alike."""
+    """The answers to this item of a trial differ from each other, or are all wrong alike."""
 
     unit: str
     expected: Any
@@ -321,7 +319,7 @@ class Trial(Struct, frozen=True):
 
 
 class Probe(Struct, frozen=True):
-    """What one model's provider did. None means that the probe could not tell."""
+    """A Probe says what one model's provider did. None means that it could not tell."""
 
     model: str
     reachable: bool | None
@@ -334,7 +332,7 @@ class Probe(Struct, frozen=True):
 
 
 class Shape(Struct, frozen=True):
-    """Whether a provider takes the request that these briefs make. None means that it could not be told."""
+    """A Shape says whether a provider takes the request that these briefs make. None means that it is not known."""
 
     model: str
     briefs: list[str]
@@ -343,7 +341,7 @@ class Shape(Struct, frozen=True):
 
 
 class VerifyProbe(Struct, frozen=True):
-    """What the `verify` of these briefs did on the unchanged files. It may fail there, and still be `sound`."""
+    """The `verify` of these briefs ran on the unchanged files. It may fail there, and still be `sound`."""
 
     briefs: list[str]
     exit_code: int | None
@@ -360,7 +358,7 @@ class Doctor(Struct, frozen=True):
 
 
 class Row(Struct, frozen=True):
-    """One line of an export."""
+    """A Row is one line of an export."""
 
     id: str
     item: Any
@@ -374,7 +372,7 @@ class Row(Struct, frozen=True):
 
 
 class Table(Struct, frozen=True):
-    """An export with named columns. Its rows can be read once, and its notes are complete after that."""
+    """A Table is an export with named columns. Its rows can be read once, and its notes are complete after that."""
 
     columns: list[str]
     rows: Iterator[dict[str, Any]]
@@ -382,7 +380,7 @@ class Table(Struct, frozen=True):
 
 
 class StageResult(Struct, frozen=True):
-    """What one stage made of an item. Only one that is done has fields."""
+    """A StageResult is what one stage made of an item. Only one that is done has fields."""
 
     state: UnitState | Literal["stale"]
     model: str | None
@@ -399,7 +397,7 @@ class ResultRow(Struct, frozen=True):
 
 
 class Results(Struct, frozen=True):
-    """The first rows of one pipeline, out of `total`."""
+    """The rows are the first of one pipeline, out of `total`."""
 
     item_fields: list[str]
     fields: dict[str, list[str | None]]  # of each brief's result
@@ -408,7 +406,7 @@ class Results(Struct, frozen=True):
 
 
 class Event(Struct, frozen=True, gc=False):
-    """Progress, as it happens. Later releases may add types."""
+    """An Event tells of progress as it happens. A listener should ignore types that it does not know."""
 
     type: str
     unit: str | None = None
@@ -419,13 +417,11 @@ class Event(Struct, frozen=True, gc=False):
 
 
 def quote_places(quotes: Sequence[Quote]) -> list[dict[str, Any]] | None:
-    """Where each quote is, without its words, for one cell of a table."""
     places = [{"pointer": each.pointer, "source": each.source, "page": each.page, "line": each.line} for each in quotes]
     return [{name: value for name, value in place.items() if value is not None} for place in places] or None
 
 
 def call_subject(arguments: Any) -> str:
-    """What a coding agent's call is about, for a line on the screen: its command or its file, or else all of it."""
     if isinstance(arguments, dict):
         for key in ("command", "cmd", "pattern", "file_path", "path"):
             if isinstance(arguments.get(key), str):

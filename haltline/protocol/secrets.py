@@ -1,4 +1,4 @@
-"""Secrets: finding them in text, whole or cut, and keeping them out of storage and out of requests.
+"""Secrets are found in text, whole or cut, and kept out of storage and out of requests.
 
 A configured credential is *sealed* wherever it is stored, and put back when work goes on from that text. In a command's
 or a tool's output it is *masked* for good, and so are the other secrets that such output may hold.
@@ -39,19 +39,18 @@ class Secrets:
         self._index()
 
     def learn(self, name: str, value: str) -> None:
-        """Guard one more from now on, such as a token that a command has just given."""
         if value not in self._given.values():
             self._given = {**self._given, name: value}
             self._index()
 
     def mask_too(self, name: str, value: str) -> None:
-        """This adds a secret that is no credential of the plan's, such as a value from a .env file."""
+        """The secret is no credential of the plan's, such as a value from a .env file, so it is never sealed."""
         self._only_masked = self._only_masked or Secrets()
         given = self._only_masked._given
         self._only_masked.learn(f"{name}/{len(given)}" if name in given else name, value)
 
     def held_by(self, text: str) -> str | None:
-        """This returns the name of a credential that stands whole in the text."""
+        """The answer names a credential that stands whole in the text."""
         for name, value in self._values.items():
             if value in text and value.lower() not in _COMMON:
                 return _variable(name)
@@ -71,7 +70,7 @@ class Secrets:
         return self._only_masked.mask(text) if self._only_masked else text
 
     def new_mask(self, before: str, after: str) -> str | None:
-        """This returns a mask that a file's new text has and its old text lacked, which a model has copied."""
+        """A model has copied any mask that a file's new text has and its old text lacked."""
         for mask in map(_mask, self._values):
             if mask in after and mask not in before:
                 return mask
@@ -96,18 +95,18 @@ class Secrets:
         self._byte_probes = [probe.encode(errors="replace") for *_, probe in self._probes]
 
     def suspects(self, data: bytes) -> bool:
-        """A quick test that is never wrong when it says no."""
+        """This quick test is never wrong when it says no."""
         return any(probe in data for probe in self._byte_probes)
 
     def spans(self, text: str, *, may_be_cut: bool = False) -> list[Span]:
-        """Where the text holds a credential or a piece of one, in order and without overlaps."""
+        """The spans hold a credential or a piece of one. They are in order, and do not overlap."""
         found = set(self._fragments(text))
         if may_be_cut:
             found.update(self._cut_off(text))
         return _without_overlaps(found)
 
     def _fragments(self, text: str) -> Iterator[Span]:
-        """Each hit of a probe, grown both ways for as long as the text agrees with the credential."""
+        """Each hit of a probe is grown both ways, for as long as the text agrees with the credential."""
         for name, value, at, probe in self._probes:
             hit = text.find(probe)
             while hit >= 0:
@@ -124,14 +123,14 @@ class Secrets:
                 hit = text.find(probe, hit + 1)
 
     def _cut_off(self, text: str) -> Iterator[Span]:
-        """The start of a credential at the very end of the text, too short for the probes."""
+        """A text may end with the start of a credential that is too short for the probes."""
         for name, value in self._values.items():
             for size in range(_AT_END, min(_FRAGMENT, len(value))):
                 if text.endswith(value[:size]):
                     yield len(text) - size, len(text), name, 0
 
     def seal(self, text: str) -> str:
-        """Put in place of each credential a mark from which only its holder can restore it."""
+        """Each credential gives way to a mark from which only its holder can restore it."""
         pieces, reached = [], 0
         for start, end, name, offset in self.spans(text):
             pieces += [text[reached:start], f"[credential {name} {offset}:{offset + end - start}]"]
@@ -167,7 +166,7 @@ def _without_overlaps(found: Iterable[Span]) -> list[Span]:
 
 
 def _opaque_parts(url: str) -> list[str]:
-    """What stands before an @, and each later piece that does not read as a word or an address."""
+    """The opaque parts are the password, and each later piece that does not read as a word or an address."""
     login, _, rest = url.partition("://")[2].rpartition("@")
     password = login.split(":")[-1]
     word_or_address = r"[a-z_-]{1,20}|[\w-]+(\.[a-z\d-]+)+"
@@ -176,7 +175,6 @@ def _opaque_parts(url: str) -> list[str]:
 
 
 def map_texts(value: Any, change: Callable[[str], str]) -> Any:
-    """A JSON value with every string in it changed, keys too."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""JSON as RFC 8259 has it, and JSON pointers."""
+"""JSON is read strictly as RFC 8259 has it. JSON pointers are written and followed here too."""
 
 import json
 import math
@@ -21,7 +21,7 @@ class NotJson(ValueError):
 
 
 def parse(text: str) -> Any:
-    """One whole value: no NaN, no overflow, no duplicate keys, nothing after it."""
+    """The text must be one whole value, with no NaN, no overflow, no duplicate keys and nothing after it."""
     try:
         data = text.encode()
     except UnicodeEncodeError as error:
@@ -65,7 +65,7 @@ def pointer(steps: Iterable[str | int]) -> str:
 
 
 def follow(value: Any, path: str) -> Any:
-    """What a pointer names. Raises LookupError if there is nothing."""
+    """A pointer that names nothing raises LookupError."""
     for step in path.split("/")[1:]:
         if isinstance(value, list) and step.isascii() and step.isdigit():
             value = value[int(step)]
@@ -77,7 +77,7 @@ def follow(value: Any, path: str) -> Any:
 
 
 def locate(text: str, steps: Sequence[str | int]) -> int:
-    """Where in a valid JSON text the value at these steps begins."""
+    """The offset is where the value at these steps begins. The text must be valid JSON."""
     read = json.JSONDecoder().raw_decode
 
     def skip_gap(at: int) -> int:

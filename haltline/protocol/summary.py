@@ -1,4 +1,4 @@
-"""A plan in totals, for haltline's own screens and advice. None of it is printed as JSON, or grows with the plan."""
+"""Screens and advice see a plan in these totals. None of them is printed as JSON, or grows with the plan."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ NAMED_UNITS = 5  # of those that halted alike
 
 @dataclass
 class Halts:
-    """The units that halted with one kind and cause."""
+    """These units halted with one kind and cause."""
 
     fault: Fault  # that of the first
     count: int = 0
@@ -26,7 +26,7 @@ class Halts:
 
 @dataclass
 class Summary:
-    """Of one brief's units, or of a whole plan's. States and halts stand in the order in which they were added."""
+    """A Summary counts the units of a brief or a plan. States and halts keep the order in which they were added."""
 
     counts: Counter[UnitState] = field(default_factory=Counter)
     stale: int = 0
@@ -55,7 +55,7 @@ class Summary:
         return whole
 
     def add(self, view: Unit, n: int = 1, *, has_ticket: bool = False, ids: Sequence[str] = ()) -> None:
-        """Count `n` units that are like `view`. If they are halted, `ids` names the first NAMED_UNITS of them."""
+        """`n` units like `view` are counted. If they are halted, `ids` names the first NAMED_UNITS of them."""
         if not n:
             return
         self.counts[view.state] += n
@@ -77,7 +77,6 @@ class Summary:
         return self.is_settled and not (self.owing or self.outdated_verdicts)
 
     def causes(self) -> list[Halts]:
-        """The largest group first."""
         return sorted(self.halts.values(), key=lambda halts: halts.count, reverse=True)
 
     def _add_halts(self, fault: Fault, count: int, ids: Sequence[str]) -> None:

@@ -1,1 +1,1 @@
-"""Renderings of results, for terminals, pages and spreadsheets."""
+"""Views render results for terminals, pages and spreadsheets."""

@@ -1,4 +1,4 @@
-"""The geometry of the report's drawings."""
+"""These functions work out the geometry of the report's drawings."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -51,7 +51,7 @@ class Timeline:
 
 
 class _Placed(NamedTuple):
-    """An attempt on the timeline's own clock, which starts at 0 and leaves out long pauses."""
+    """An attempt is placed on the timeline's own clock, which starts at 0 and leaves out long pauses."""
 
     start: float
     end: float
@@ -60,7 +60,6 @@ class _Placed(NamedTuple):
 
 
 def graph(overview: Overview) -> tuple[list[Node], list[tuple[Node, Node]]]:
-    """Each brief stands one column to the right of the last that it needs."""
     columns: dict[str, int] = {}
     filled: Counter[int] = Counter()
     nodes = {}
@@ -78,7 +77,7 @@ def graph(overview: Overview) -> tuple[list[Node], list[tuple[Node, Node]]]:
 
 
 def timeline(spans: Collection[Span]) -> Timeline | None:
-    """It goes through the spans several times, since they may be too many to keep."""
+    """The spans are read several times, since they may be too many to keep."""
     if not spans:
         return None
     breaks, seconds, all_priced, any_cost = [], 0.001, True, False
@@ -116,7 +115,6 @@ def _without_pauses(spans: Collection[Span]) -> Iterator[_Placed]:
 
 
 def _spend_line(placed: Iterable[_Placed], scale: float, in_dollars: bool) -> tuple[str, float]:
-    """The points of a line that steps up as each attempt ends, and the total that it reaches."""
     spent_at: defaultdict[int, float] = defaultdict(int)
     for each in placed:
         spent_at[round(each.end * scale)] += (each.span.cost_usd or 0.0) if in_dollars else each.span.tokens
@@ -130,7 +128,7 @@ def _spend_line(placed: Iterable[_Placed], scale: float, in_dollars: bool) -> tu
 
 
 def _bars(placed: Iterable[_Placed], scale: float) -> list[Mark] | None:
-    """A bar for each attempt, in the lane that has been free for longest. None if that takes too many lanes."""
+    """Each attempt gets a bar in the lane that has been free for longest, unless that takes too many lanes."""
     lanes: list[tuple[float, int]] = []  # a heap of when each lane is free, and its number
     marks = []
     for start, end, span, _ in placed:
@@ -146,7 +144,7 @@ def _bars(placed: Iterable[_Placed], scale: float) -> list[Mark] | None:
 
 
 def _bins(placed: Iterable[_Placed], seconds: float) -> list[Mark]:
-    """The attempts that ended in each hundredth of the time, with the passed stacked on the failed."""
+    """A bin counts the attempts that ended in one hundredth of the time, with the passed stacked on the failed."""
     counts = Counter((min(99, int(100 * end / seconds)), span.failed) for _, end, span, _ in placed)
     scale = 120 / max(counts[at, False] + counts[at, True] for at in range(100))
     heights = {key: max(2.0, count * scale) for key, count in counts.items()}

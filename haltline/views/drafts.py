@@ -1,4 +1,4 @@
-"""A draft: the commands that a person must read before running it, or why there is no plan."""
+"""A draft is shown with the commands that a person must read before running it, or with why there is no plan."""
 
 from rich.console import Console
 

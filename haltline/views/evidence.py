@@ -1,4 +1,4 @@
-"""What happened to a unit, where in the reply, why, and what to do next."""
+"""These views show what happened to a unit, where in the reply, why, and what to do next."""
 
 import json
 import shlex
@@ -124,7 +124,7 @@ def settled(out: Console, found: Settled) -> None:
 
 
 def diff(out: Console, found: Diff) -> None:
-    """In a pipe, carriage returns stay as they are, so that the patch applies."""
+    """Carriage returns stay as they are in a pipe, so that the patch applies."""
     if not out.is_terminal:
         out.file.write("\r\n".join(map(visible, found.diff.split("\r\n"))))
         return
@@ -134,7 +134,6 @@ def diff(out: Console, found: Diff) -> None:
 
 
 def _halted_group(out: Console, fault: Fault, units: list[UnitDetail]) -> None:
-    """The first unit's evidence, with its advice turned into commands for the whole group."""
     first = units[0]
     ids = some([each.id for each in units], 4)
     say(out, (f"{len(units):,} units halted on {named(fault)}", "bold red"), f": {ids}. The first:\n")
@@ -285,7 +284,6 @@ def _tool_calls(out: Console, calls: Sequence[CallEvidence]) -> None:
 
 
 def _commands(out: Console, calls: Sequence[CallEvidence]) -> None:
-    """The latest of a coding agent's calls, one to a line."""
     if not calls:
         return
     failed = [call for call in calls if not call.ok and call.category not in ("under_way", "no_answer")]
@@ -340,7 +338,6 @@ def _verify(out: Console, attempt: Attempt) -> None:
 
 
 def _gist(call: CallEvidence) -> str:
-    """The description in a structured failure, and otherwise the whole output."""
     if call.category:
         with suppress(ValueError, LookupError, TypeError):
             return str(json.loads(call.output)["description"])

@@ -1,4 +1,4 @@
-"""The report: one HTML file that needs no network."""
+"""The report is one HTML file that needs no network."""
 
 import secrets
 from collections import Counter
@@ -19,7 +19,6 @@ _MOST = {"fields": 20, "quotes": 10, "characters": 300}
 
 
 def report(overview: Overview) -> Iterator[str]:
-    """The page, piece by piece."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("haltline.views", "."),
         autoescape=True,
@@ -49,7 +48,6 @@ def report(overview: Overview) -> Iterator[str]:
 
 
 def _sections(units: Iterable[UnitDetail]) -> list[tuple[str, list[str]]]:
-    """The units' ids under their titles: the most pressing first, and among equals the largest."""
     sections: dict[tuple[int, str], list[str]] = {}
     for unit in units:
         sections.setdefault(_rank_and_title(unit), []).append(unit.id)

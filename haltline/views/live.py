@@ -1,4 +1,4 @@
-"""Progress on standard error: a live view in a terminal, and plain lines anywhere else."""
+"""Progress goes to standard error, as a live view in a terminal and as plain lines anywhere else."""
 
 import math
 import time
@@ -38,7 +38,7 @@ class _BatchLine:
 
 
 class Progress:
-    """A listener for events. The live view starts with the first unit, so that questions can be asked before."""
+    """Progress listens to events. The live view starts with the first unit, so that questions can come before."""
 
     def __init__(self) -> None:
         self._out = console("err")
@@ -162,7 +162,7 @@ class Progress:
             self._print(text(("waiting  ", "yellow"), why))
 
     def _on_batched(self, unit: str) -> None:
-        """It gets no row, since a batch can hold 100,000 units."""
+        """A batched unit gets no row, since a batch can hold 100,000 units."""
         self._rows.pop(unit, None)
         self._requests += 1
         self._uses_batches = True

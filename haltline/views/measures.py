@@ -1,4 +1,4 @@
-"""Halt rates, trials and probes."""
+"""These views show halt rates, trials and probes."""
 
 import json
 from collections.abc import Sequence
@@ -157,7 +157,7 @@ def _rates(out: Console, name: str, rows: Sequence[Rate]) -> None:
 
 
 def _figures(out: Console, header: Sequence[str], rows: Sequence[Sequence[Piece]], right: Sequence[int]) -> None:
-    """Where the names in the first column would cut digits off the figures, they go last, where they can fold."""
+    """The names go last, where they can fold, if in the first column they would cut digits off the figures."""
     width = sum(2 + max(text(cell).cell_len for cell in column) for column in zip(header, *rows, strict=True))
     if width <= out.width:
         table(out, header, rows, right)

@@ -1,4 +1,4 @@
-"""Where a command's words go: standard streams that may be closed or full, and files that are written whole."""
+"""Output goes to standard streams that may be closed or full, or to files that are written whole."""
 
 import errno
 import io
@@ -21,7 +21,7 @@ _IN_MEMORY = 2 * 2**20  # bytes of output, past which it waits in a temporary fi
 
 
 class Forgiving(io.FileIO):
-    """A standard stream that never raises. After its first failure, which it keeps, it drops what it is given."""
+    """This standard stream never raises. It keeps its first failure, and drops whatever it is given after that."""
 
     failure: OSError | None = None
 
@@ -37,7 +37,7 @@ class Forgiving(io.FileIO):
 
 
 def guard_streams() -> Forgiving:
-    """Make it so that printing can never end a command. Returns what lies under standard output."""
+    """Printing can never end a command after this. The stream that is returned lies under standard output."""
     for number in range(3):
         try:
             os.fstat(number)
@@ -51,13 +51,13 @@ def guard_streams() -> Forgiving:
 
 
 def spool() -> IO[bytes]:
-    """A place for output that is not to be given out until all of it is made."""
+    """A spool holds output that is not to be given out until all of it is made."""
     return SpooledTemporaryFile(_IN_MEMORY)
 
 
 @contextmanager
 def set_aside(rows: Iterable[dict[str, Any]]) -> Iterator[Iterator[dict[str, Any]]]:
-    """Go through all the rows, and give them again, for a format that must know its columns first."""
+    """All rows are read and then given again, for a format that must know its columns first."""
     with spool() as kept:
         for row in rows:
             kept.write(msgspec.json.encode(row) + b"\n")
@@ -67,7 +67,7 @@ def set_aside(rows: Iterable[dict[str, Any]]) -> Iterator[Iterator[dict[str, Any
 
 @contextmanager
 def saving(file: Path | None, *, is_text: bool = True) -> Iterator[IO[bytes]]:
-    """A stream for a file, or for standard output. A file is replaced only once all of the new one is written."""
+    """The stream leads to the file, or to standard output. A file is replaced only once the new one is whole."""
     if file is None and is_text:
         yield sys.stdout.buffer
         return

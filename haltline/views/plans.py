@@ -1,4 +1,4 @@
-"""A plan's mistakes, what it would send, and what a person is asked to confirm."""
+"""These views show a plan's mistakes, what it would send, and what a person is asked to confirm."""
 
 import re
 from collections.abc import Sequence
@@ -69,7 +69,6 @@ def _problem(out: Console, problem: Problem) -> None:
 
 
 def _source_line(out: Console, problem: Problem, column: int, style: str) -> None:
-    """The line around the mistake, and below it carets under the word, with the hint."""
     before = visible(problem.source[max(0, column - 60) : column - 1]).expandtabs(1)
     rest = visible(problem.source[column - 1 :][:60]).expandtabs(1)
     word = re.split(r"[\s:,\]}]", rest, maxsplit=1)[0]

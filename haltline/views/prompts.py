@@ -1,4 +1,4 @@
-"""Questions put to the person at the terminal."""
+"""These functions put questions to the person at the terminal."""
 
 import signal
 import sys
@@ -11,8 +11,6 @@ from haltline.views.text import console
 
 
 def confirmer(yes: bool) -> Callable[[Proposal], bool]:
-    """Shows what is proposed, and asks unless told not to."""
-
     def confirm(proposal: Proposal) -> bool:
         plans.proposal(console("err"), proposal)
         if yes:
@@ -29,7 +27,7 @@ def agrees(question: str) -> bool:
 
 
 def line(question: str) -> str | None:
-    """None after Ctrl-C or Ctrl-D, or if the terminal is gone."""
+    """The answer is None after Ctrl-C or Ctrl-D, or if the terminal is gone."""
     previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         print(question, end="", file=sys.stderr, flush=True)

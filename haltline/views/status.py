@@ -1,4 +1,4 @@
-"""A plan at a glance, on one screen however many units it has; and its queue."""
+"""A plan's status fits on one screen, however many units it has. Its queue is shown here too."""
 
 from collections.abc import Mapping, Sequence
 
@@ -82,7 +82,7 @@ def _unit_rows(out: Console, units: Sequence[Unit]) -> None:
 
 
 def _brief_rows(out: Console, briefs: Mapping[str, Summary]) -> None:
-    """If not all briefs fit, those with work left are the ones shown."""
+    """Briefs with work left are the ones shown, if not all fit."""
     unsettled_first = sorted(briefs, key=lambda name: briefs[name].is_settled)
     listed = set(unsettled_first[: _ROWS - _GROUPS])
     table(out, ["", ""], ((name, _counts(summary)) for name, summary in briefs.items() if name in listed))

@@ -1,4 +1,4 @@
-"""What the terminal views share. Every string becomes plain Text, so nothing in it is markup or a control sequence."""
+"""The terminal views turn every string into plain Text here, so nothing in it is markup or a control sequence."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -23,7 +23,6 @@ Piece = str | tuple[str, str] | Text
 
 
 def console(stream: Literal["out", "err"] = "out") -> Console:
-    """In a pipe or a file, no line is wrapped."""
     file = sys.stdout if stream == "out" else sys.stderr
     return Console(
         stderr=stream == "err", markup=False, highlight=False, emoji=False, width=None if file.isatty() else 4000
@@ -51,7 +50,7 @@ def say(out: Console, *pieces: Piece, indent: int = 0) -> None:
 
 
 def command(out: Console, line: str, indent: int = 2) -> None:
-    """Never broken across lines, so that it can be copied."""
+    """A command is never broken across lines, so that it can be copied."""
     out.print(text(" " * indent, (line, "bold cyan")), soft_wrap=True)
 
 
@@ -108,7 +107,6 @@ def duration(seconds: float) -> str:
 
 
 def short(words: str, most: int) -> str:
-    """On one line, with single spaces."""
     return cut(" ".join(words.split()), most)
 
 
@@ -144,7 +142,7 @@ def spent(spend: Spend) -> str:
 
 
 def some(names: Sequence[str], most: int = 3, *, of: int | None = None) -> str:
-    """The first few names, and how many more there are. `of` is the number of all, if `names` are only the first."""
+    """`of` is the number of all the names, if `names` are only the first."""
     return wording.some([short(name, 40) for name in names[:most]], most, of=len(names) if of is None else of)
 
 

@@ -1,1 +1,1 @@
-"""Drafts: the plan that asks a model for a plan, and the plan that its answer becomes."""
+"""A draft has two plans: the one that asks a model for a plan, and the one that its answer becomes."""

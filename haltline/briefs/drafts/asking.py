@@ -1,4 +1,4 @@
-"""The plan of one unit that asks for a draft. It is kept as a file, so that every command can be used on it."""
+"""A plan of one unit asks for the draft. It is kept as a file, so that every command can be used on it."""
 
 from collections.abc import Mapping
 from importlib.resources import files
@@ -24,7 +24,7 @@ BRIEF_KEYS: dict[str, Any] = {
 
 
 class DraftRequest(NamedTuple):
-    """What a person asked for. These are the inputs of the draft's plan, so they are known to any later command."""
+    """A person's request becomes the inputs of the draft's plan, so any later command knows it."""
 
     goal: str
     model: str
@@ -34,7 +34,6 @@ class DraftRequest(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan) -> Self | None:
-        """None unless the plan is a draft's."""
         if drafts.is_draft(plan.name) and plan.inputs.keys() == set(cls._fields):
             return cls(**plan.inputs)
         return None
@@ -47,13 +46,13 @@ class DraftRequest(NamedTuple):
 
 
 def settings_of(plan: Plan, *keys: str) -> dict[str, Any]:
-    """Those of these keys that the plan sets. They name variables, and hold none of their values."""
+    """The settings name variables, and hold none of their values."""
     # pydantic warns of each {env: NAME}, although it writes it correctly.
     return plan.keys.model_dump(include=set(keys), exclude_unset=True, warnings=False)
 
 
 def asking_plan(asked: DraftRequest, lent: Mapping[str, Any], *, every_key: bool = False) -> dict[str, Any]:
-    """With `every_key`, the schema has no optional key, and the model leaves empty those that it does not need."""
+    """The schema has no optional key with `every_key`, and the model leaves empty those that it does not need."""
     drafted = closed_object(BRIEF_KEYS, required=None if every_key else ["id"])
     brief = {
         "id": drafts.UNIT,

@@ -1,4 +1,4 @@
-"""A plan as YAML that is pleasant to read, and that reads back to exactly the same values."""
+"""A plan is written as YAML that is pleasant to read, and that reads back to exactly the same values."""
 
 import re
 import textwrap
@@ -12,7 +12,6 @@ _MAY_BE_A_NUMBER = re.compile(r"[-+.\deE]*\d")  # haltline reads 1e3 as a number
 
 
 def plan_text(comment: str, plan: Mapping[str, Any]) -> str:
-    """The comment, the settings, and the briefs with an empty line between them."""
     words = "".join(char if char.isprintable() else " " for char in comment)
     head = "".join(f"# {line}\n" for line in textwrap.wrap(words, _WIDTH))
     settings = _dump({key: value for key, value in plan.items() if key != "briefs"})
@@ -21,7 +20,7 @@ def plan_text(comment: str, plan: Mapping[str, Any]) -> str:
 
 
 class _Paragraph(str):
-    """Words with single spaces between them, which YAML can fold into lines and join again."""
+    """A paragraph has single spaces between its words, so YAML can fold it into lines and join them again."""
 
 
 def _folding_its_task(brief: Mapping[str, Any]) -> dict[str, Any]:
@@ -32,7 +31,7 @@ def _folding_its_task(brief: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _Dumper(yaml.SafeDumper):
-    """It breaks no line but a paragraph's, so that a command or a path stays in one piece."""
+    """The dumper breaks no line but a paragraph's, so that a command or a path stays in one piece."""
 
     def ignore_aliases(self, data: Any) -> bool:
         return True

@@ -1,1 +1,1 @@
-"""The parts of `check`: what the work is likely to cost, and what a person should be warned of."""
+"""`check` works out what the work is likely to cost, and what a person should be warned of."""

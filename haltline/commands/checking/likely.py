@@ -1,4 +1,4 @@
-"""What a brief's remaining units are likely to cost: learned from its done units, or else estimated."""
+"""The likely cost of a brief's remaining units is learned from its done units, or else estimated."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -34,7 +34,7 @@ class Likely(NamedTuple):
 
 
 class _Sample(NamedTuple):
-    """A unit that passed. Its tokens are the mean of its requests, since a price can depend on a request's length."""
+    """The tokens of a unit that passed are the mean of its requests, since a price can depend on their length."""
 
     unit: Unit
     row: int  # of the ledger
@@ -48,7 +48,7 @@ class _Sample(NamedTuple):
 
 
 class Forecast:
-    """Ask about briefs in the plan's order: the replies of one are part of the prompts of those that need it."""
+    """Briefs must be asked about in the plan's order, since the replies of one are in the prompts of later ones."""
 
     def __init__(self, inputs: Inputs, prices: Prices) -> None:
         self._inputs, self._catalog, self._prices = inputs, inputs.catalog, prices
@@ -103,7 +103,6 @@ class Forecast:
         )
 
     def _assumed(self, brief: Brief, units: int) -> Callable[[Size], Usage]:
-        """The mean request of a unit, by its size."""
         turns, awaited = _assumed_turns(brief), self._awaited(brief, units)
         expected = subagent_for(brief).expected(brief)
         added = (turns - 1) * (_TOOL_CALL + _TOOL_RESULT) // 2 + expected.added_tokens
@@ -120,7 +119,7 @@ class Forecast:
         return usage_of
 
     def _awaited(self, brief: Brief, units: int) -> int:
-        """The tokens that unfinished earlier work will add to each prompt."""
+        """Unfinished earlier work will add so many tokens to each prompt."""
         total = 0.0
         for name in brief.needs:
             needed = self._catalog.plan.briefs[name]
@@ -133,7 +132,6 @@ class Forecast:
 
 
 def _learned(brief: Brief, samples: Sequence[_Sample], requests: Requests) -> Callable[[Size], Usage]:
-    """The mean request of a unit, by its size."""
     lengths = [sample.characters for sample in samples]
     sent = fit(lengths, [sample.sent for sample in samples], [1 / BYTES_PER_TOKEN])
     # A reply usually either keeps its length, as a label does, or grows with the item, as a translation does.
@@ -161,7 +159,7 @@ def _learned(brief: Brief, samples: Sequence[_Sample], requests: Requests) -> Ca
 
 
 def _cached(brief: Brief, samples: Sequence[_Sample]) -> tuple[float, float]:
-    """The tokens that a later request reads from the cache, and writes to it. The first unit filled it for the rest."""
+    """A later request reads so many tokens from the cache, and writes so many. The first unit filled it."""
     first, later = samples[0], samples[1:]
     if brief.has_tools:  # each conversation fills a cache of its own
         usual = later or samples

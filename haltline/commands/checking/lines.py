@@ -1,4 +1,4 @@
-"""A straight line through a few noisy points, which has to hold far beyond them."""
+"""A straight line through a few noisy points has to hold far beyond them."""
 
 from collections.abc import Sequence
 from math import sqrt
@@ -19,7 +19,7 @@ class Line(NamedTuple):
 
 
 def fit(xs: Sequence[float], ys: Sequence[float], usual_slopes: Sequence[float]) -> Line:
-    """The line through the points' mean, drawn towards the usual slope that suits them best, as far as they allow.
+    """The line goes through the points' mean, and leans to the usual slope that suits them, as far as they allow.
 
     Among rows of much the same length, the least-squares slope is mostly noise, and a row that is fifty times as long
     would multiply that noise. Points that say nothing of the slope get the first of the usual ones.

@@ -1,4 +1,4 @@
-"""Measures the request of each unit of a brief, and keeps none of them."""
+"""The request of each unit of a brief is measured, and none is kept."""
 
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ class Measure(NamedTuple):
 
 
 class _Pattern(NamedTuple):
-    """A unit that was put together in full, and the three lengths of its task."""
+    """This unit was put together in full. The three lengths are those of its task."""
 
     shown: UnitInputs
     measure: Measure
@@ -37,7 +37,7 @@ class _Pattern(NamedTuple):
 
 
 class Measurer:
-    """Where a brief's prompts differ only in their tasks, it builds one, and works the others out from that."""
+    """A Measurer builds only one prompt where they differ only in their tasks, and works the others out from it."""
 
     def __init__(self, inputs: Inputs, assignments: Assignments, prices: Prices) -> None:
         self._inputs, self._assignments, self._prices = inputs, assignments, prices
@@ -47,7 +47,7 @@ class Measurer:
         self.first_files: list[str] = []
 
     def measure(self, unit: Unit) -> Measure | None:
-        """None if it cannot be sent."""
+        """A unit that cannot be sent has no measure."""
         return (self._pattern and _by_pattern(unit, self._pattern)) or self._in_full(unit)
 
     def _in_full(self, unit: Unit) -> Measure | None:
@@ -82,7 +82,7 @@ def _only_tasks_differ(shown: UnitInputs) -> bool:
 
 
 def _by_pattern(unit: Unit, pattern: _Pattern) -> Measure | None:
-    """None if the unit might fare otherwise than the pattern's."""
+    """The answer is None if the unit might fare otherwise than the pattern's."""
     task, known = unit.task, pattern.measure
     more_bytes = len(task.encode()) - pattern.text_bytes
     if not task or pattern.shown.material.size + more_bytes > limits.SHOWN_BYTES:

@@ -1,4 +1,4 @@
-"""Warnings of a prompt that holds too much, or too little."""
+"""`check` warns of a prompt that holds too much, or too little."""
 
 import os
 import re
@@ -69,7 +69,7 @@ def files_not_shown(catalog: Catalog, brief: Brief, units: Sequence[Unit]) -> It
 
 
 def _paths_from_item(unit: Unit) -> list[str]:
-    """The words of the task that hold a whole field. A file that a row's prose happens to mention is not among them."""
+    """Only a word of the task that holds a whole field counts, and not a file that a row's prose mentions."""
     if unit.brief.for_each is None or unit.brief.after:  # a later stage works on results, whatever its item names
         return []
     item = unit.item

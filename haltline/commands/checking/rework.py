@@ -1,4 +1,4 @@
-"""This works out the most that rework can add to a run: every round is used, and changes all that follows from it."""
+"""Rework adds the most to a run if every round is used, and changes all that follows from it."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from haltline.planner.inputs.feedback import authors_of
 
 
 def most_redone(plan: Plan, units: Mapping[str, int], to_do: Mapping[str, int]) -> Counter[str]:
-    """This counts, for each brief, how often rework can have a unit sent. `units` and `to_do` count by brief."""
+    """Rework can have a unit of each brief sent so often. `units` and `to_do` count by brief."""
     judges = [brief for brief in plan.briefs.values() if brief.keys.rework]
     # A pass sends a unit at most once. Each judge needs one for every round of its canaries, and of its other rows.
     passes = prod(1 + judge.keys.rework * (1 + judge.keys.canary) for judge in judges) - 1

@@ -1,4 +1,4 @@
-"""How large a unit's prompt is, as far as that can be told without the model's tokenizer."""
+"""The size of a unit's prompt is told as far as it can be without the model's tokenizer."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -26,7 +26,7 @@ class Size(NamedTuple):
 
 
 class Sizes:
-    """How many units have each size. Past some thousands of sizes, new ones are rounded, by 1% at most."""
+    """Units are counted by size. Past some thousands of sizes, new ones are rounded, by 1% at most."""
 
     def __init__(self) -> None:
         self.counts: dict[Size, int] = {}
@@ -67,7 +67,6 @@ def size_of(shown: UnitInputs, words: Prompt, text_bytes: int) -> Size:
 
 @lru_cache(maxsize=1)
 def _wording(brief: Brief) -> int:
-    """The length of a task without its slots."""
     return len(slots.ANY.sub("", brief.task))
 
 

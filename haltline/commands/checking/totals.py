@@ -1,4 +1,4 @@
-"""What `check` keeps of a brief's units as it goes through them. It does not grow with their number."""
+"""`check` keeps only these totals of a brief's units, which do not grow with their number."""
 
 from collections import Counter
 
@@ -18,8 +18,6 @@ _FIRST_UNITS = 20  # of each brief, for the files that their tasks name
 
 
 class Past:
-    """What the histories of a brief's units say."""
-
     def __init__(self, brief: Brief) -> None:
         self._brief = brief
         self.to_do = 0
@@ -42,7 +40,7 @@ class Past:
                 self._sample(unit, attempt)
 
     def _passed(self, history: UnitHistory) -> Attempt | None:
-        """The latest attempt that passed on this model. A revision or a re-ask is no guide to a first try."""
+        """The latest attempt that passed on this model counts. A revision or a re-ask is no guide to a first try."""
         brief = self._brief
         for attempt in reversed(history.attempts):
             started = attempt.started
@@ -65,7 +63,7 @@ def _is_reported(attempt: Attempt) -> bool:
 
 
 class Share:
-    """Requests that are sent at one price."""
+    """The requests of a share are sent at one price."""
 
     def __init__(self, *, is_batched: bool) -> None:
         self.is_batched = is_batched
@@ -80,7 +78,7 @@ class Share:
 
 
 class Requests:
-    """The first request of each unit that would be sent. The shares are whole once it is closed."""
+    """The first request of each unit that would be sent is counted. The shares are whole only after `close`."""
 
     def __init__(self, brief: Brief) -> None:
         self._brief = brief
@@ -118,7 +116,6 @@ class Requests:
 
     @property
     def sizes(self) -> list[tuple[Size, int]]:
-        """Each with its number of units."""
         return [*self.live.sizes.counts.items(), *self.batched.sizes.counts.items()]
 
     def worst_usd(self, prices: Prices) -> float | None:

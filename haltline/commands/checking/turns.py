@@ -1,4 +1,4 @@
-"""Warnings of what makes units take turns, where `needs` would let them run side by side."""
+"""`check` warns of what makes units take turns, where `needs` would let them run side by side."""
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -43,7 +43,7 @@ def _queues_for_verify(plan: Plan, to_do: Mapping[str, int]) -> Iterator[Problem
 
 
 def _shared_files(catalog: Catalog) -> dict[tuple[str, str], Problem]:
-    """By the brief that waits, and the one that it waits for."""
+    """Each warning stands under the brief that waits, and the one that it waits for."""
     ancestors: dict[str, set[str]] = {}
     for brief in catalog.plan.briefs.values():
         ancestors[brief.id] = set(brief.needs).union(*(ancestors[name] for name in brief.needs))
@@ -62,7 +62,7 @@ def _shared_files(catalog: Catalog) -> dict[tuple[str, str], Problem]:
 
 
 def _units_that_may_clash(catalog: Catalog) -> Iterator[Unit]:
-    """Of units that all name the same paths, the first two show every clash: with other briefs, and with each other."""
+    """The first two of the units that all name the same paths show every clash, also with each other."""
     briefs = catalog.plan.briefs.values()
     if not any(brief.keys.allowed_files for brief in briefs):
         return

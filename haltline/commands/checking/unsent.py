@@ -1,4 +1,4 @@
-"""Warnings of what a unit cannot be sent."""
+"""`check` warns of what a unit cannot be sent."""
 
 from collections.abc import Iterator
 
@@ -29,7 +29,7 @@ def not_sent(catalog: Catalog, shown: UnitInputs) -> list[Problem]:
 
 
 def documents_not_sent(shown: UnitInputs) -> Iterator[Problem]:
-    """What is left out of the documents of a unit that can be sent, and the fallbacks that cannot take them."""
+    """A unit that can be sent may still lose parts of its documents, or have a fallback that cannot take them."""
     if not shown.material.attached or shown.facts.fault:
         return
     brief = shown.unit.brief

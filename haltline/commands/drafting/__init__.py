@@ -1,1 +1,1 @@
-"""`draft`: a plan from one sentence."""
+"""`draft` makes a plan from one sentence."""

@@ -1,4 +1,4 @@
-"""What a person can do next with a draft. Its plan is haltline's own, so nothing here asks for an edit to it."""
+"""A draft's plan is haltline's own, so the advice about it never asks for an edit."""
 
 import shlex
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Ask for a draft, as for any unit, and write the plan if it is sound."""
+"""A draft is asked for as any unit is, and its plan is written if it is sound."""
 
 import os
 import re
@@ -91,7 +91,7 @@ def _require_free(root: Path, output: str) -> None:
 
 
 def _checked(asked: DraftRequest, lender: Plan) -> DraftRequest:
-    """With its model spelled in full. Mistakes are found here, so that they are shown in the person's own files."""
+    """The model gets its full name. Mistakes are found here, so that they are shown in the person's own files."""
     if not asked.goal.strip():
         raise Refused('say what the plan is for, as in: haltline draft "Add a --verbose flag" --model MODEL')
     try:
@@ -127,7 +127,7 @@ def _require_no_credential(asked: DraftRequest, lender: Plan) -> None:
 
 
 def _record_text(asked: DraftRequest, lender: Plan) -> str:
-    """The draft's own plan. Its schema requires every key only if that is what lets the provider enforce it."""
+    """The schema in the draft's own plan requires every key only if that lets the provider enforce it."""
     lent = settings_of(lender, *_LENT)
     provider, _ = lender.provider_of(asked.model)
 

@@ -32,7 +32,7 @@ def with_its_rules(plan: Plan) -> Plan:
 
 
 def sound_plan_text(asking: Plan, asked: DraftRequest, result: Any) -> str:
-    """This raises Faulted unless the drafted plan could be run as it is."""
+    """Faulted is raised unless the drafted plan could be run as it is."""
     environ = asking.environment(os.environ)
     if map_texts(result, secrets_of(asking, environ).seal) != result:
         raise Faulted("invalid_schema", "bad_plan", "the drafted plan holds a credential")

@@ -1,1 +1,1 @@
-"""`doctor`, and its probes of models and coding agents."""
+"""`doctor` probes a plan's models, coding agents and `verify` commands."""

@@ -1,4 +1,4 @@
-"""A greeting from each coding agent, by which `doctor` learns that it starts and that the provider takes it."""
+"""`doctor` asks each coding agent for a greeting, to learn that it starts and that the provider takes it."""
 
 from msgspec import structs
 
@@ -19,7 +19,6 @@ TURNS = 3
 
 
 def distinct(plan: Plan) -> list[tuple[str, list[Brief]]]:
-    """Each model, with briefs whose agents would be started in the same way."""
     found: dict[tuple[str, str], list[Brief]] = {}
     for brief in plan.briefs.values():
         keys = brief.keys

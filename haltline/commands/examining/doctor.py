@@ -1,4 +1,4 @@
-"""`doctor`: what each model's provider really does, and whether it takes the requests that the plan will make."""
+"""`doctor` learns what each model's provider really does, and whether it takes the plan's requests."""
 
 import secrets
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from haltline.runs.state import TRIAL
 
 @dataclass
 class _Sample:
-    """One request that stands for all those of these briefs."""
+    """One request stands for all those of these briefs."""
 
     model: str
     briefs: list[Brief]
@@ -59,7 +59,7 @@ async def examine(engine: Engine, confirm: Confirm) -> Doctor:
 
 
 async def _samples(engine: Engine) -> tuple[list[_Sample], list[Shape]]:
-    """One for each distinct shape, and the verdicts on briefs whose request cannot even be put together."""
+    """Each distinct shape gets a sample. A brief whose request cannot be put together gets its verdict at once."""
     samples: dict[bytes, _Sample] = {}
     unbuilt = []
     for brief in engine.plan.briefs.values():
@@ -76,7 +76,7 @@ async def _samples(engine: Engine) -> tuple[list[_Sample], list[Shape]]:
 
 
 async def _first_request(engine: Engine, brief: Brief, model: str) -> Request:
-    """This starts the brief's MCP servers, since only they know their tools' schemas. Raises Faulted."""
+    """The brief's MCP servers are started, since only they know their tools' schemas. This can raise Faulted."""
     for name in {ToolId.parse(tool).server for tool in brief.keys.tools}:
         server = engine.plan.servers[name]
         for variable in (*server.env, server.key_env):

@@ -1,4 +1,4 @@
-"""Two small requests to a model, by which `doctor` learns what its provider really does."""
+"""`doctor` sends two small requests to a model, to learn what its provider really does."""
 
 import json
 
@@ -100,7 +100,6 @@ def _findings(model: str, constrained: Exchange, cut: Exchange, *, says_cut: boo
 
 
 def explained(failure: Fault) -> list[str]:
-    """The provider's own reason, and what to change if that is known."""
     if found := remedy(failure):
         return [failure.message, f"{instruction(found)}."]
     return [failure.message]
@@ -123,7 +122,7 @@ def _inconclusive(
 
 
 async def ask(engine: Engine, try_id: str, model: str, request: Request) -> Exchange:
-    """One request, on record. It is never sent again, and no tool that it asks for is called."""
+    """The request goes on record. It is never sent again, and no tool that it asks for is called."""
     recorder = engine.recorder
     fingerprint = ev.Fingerprint(model, request.max_tokens, {})
     started = ev.Started("trial", fingerprint, approval=approval("doctor", {}))

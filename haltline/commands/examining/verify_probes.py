@@ -1,4 +1,4 @@
-"""Each `verify`, run once on the unchanged files, so that what its sandbox lacks shows before money is spent."""
+"""Each `verify` runs once on the unchanged files, so that what its sandbox lacks shows before money is spent."""
 
 from haltline.briefs.expand import Unit
 from haltline.planner.engine.landing import verifying
@@ -11,7 +11,6 @@ _NOT_RUN = (126, 127)  # a shell's codes for a program that it cannot start, and
 
 
 def distinct(engine: Engine) -> list[list[Unit]]:
-    """This returns the first unit of each brief, grouped by those that would run alike."""
     found: dict[object, list[Unit]] = {}
     for brief in engine.plan.briefs.values():
         listing = engine.catalog.listing(brief)

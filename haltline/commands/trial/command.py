@@ -1,4 +1,4 @@
-"""Sends one unit many times, or a sample of a brief's items, to each model or limit."""
+"""A trial sends one unit many times, or a sample of a brief's items, to each model or limit."""
 
 import secrets
 from collections.abc import Sequence

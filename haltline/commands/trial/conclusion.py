@@ -1,4 +1,4 @@
-"""What a trial's figures allow one to say."""
+"""A conclusion says no more than a trial's figures allow."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ def of_one_unit(rows: Sequence[Rate]) -> tuple[bool, str]:
 
 
 def of_a_sample(rows: Sequence[Rate], items: Sequence[Item]) -> tuple[bool, list[str]]:
-    """It is conclusive if the leader beats every other arm, item by item."""
+    """A sample is conclusive if the leader beats every other arm, item by item."""
     if not items:
         return False, ["No item was finished by every model, so there is nothing to compare."]
     if len(rows) < 2:

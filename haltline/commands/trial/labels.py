@@ -1,4 +1,4 @@
-"""`--expect FIELD=COLUMN`: what is compared, and what would make the comparison worthless."""
+"""`--expect FIELD=COLUMN` compares results with labels, and warns of what would make that worthless."""
 
 import json
 from collections.abc import Sequence
@@ -34,7 +34,6 @@ class Expectation:
 
 
 def expectations(given: Sequence[str], units: Sequence[Unit]) -> list[Expectation]:
-    """Raises Refused for a field that the result cannot have, or a column that no item has."""
     found: dict[str, Expectation] = {}
     for text in given:
         field, _, column = (part.strip() for part in text.partition("="))
@@ -49,7 +48,6 @@ def expectations(given: Sequence[str], units: Sequence[Unit]) -> list[Expectatio
 
 
 def labels_of(unit: Unit, expected: Sequence[Expectation]) -> dict[Expectation, Any]:
-    """An empty cell is no label."""
     labels = {each: each.label(unit) for each in expected}
     return {each: label for each, label in labels.items() if not is_blank(label)}
 
@@ -112,7 +110,7 @@ def _hint(name: str, known: list[str]) -> str:
 
 
 def _schemas_of(brief: Brief, field: str) -> list[dict[str, Any]]:
-    """The forms that the field can take. Below an object that declares no fields, any name is accepted."""
+    """The field can take each of these forms. Below an object that declares no fields, any name is accepted."""
     if brief.schema is None:
         raise Refused(f'"{brief.id}" has no output_schema, so it has no result to compare')
     forms = _forms(brief.schema, brief.schema)
@@ -133,7 +131,7 @@ def _schemas_of(brief: Brief, field: str) -> list[dict[str, Any]]:
 
 
 def _forms(schema: Any, root: Any, followed: tuple[str, ...] = ()) -> list[dict[str, Any]]:
-    """A schema's alternatives, with references followed. What is not understood allows anything."""
+    """The forms are a schema's alternatives, with references followed. What is not understood allows anything."""
     if not isinstance(schema, dict):
         return [{}]
     if (reference := schema.get("$ref")) and reference not in followed:
@@ -180,7 +178,7 @@ def _could_equal(form: dict[str, Any], label: Any) -> bool:
 
 
 def _shown_by(brief: Brief, column: str) -> Brief | None:
-    """The brief that gives the label away. An earlier stage may pass it on in its result."""
+    """An earlier stage can give the label away too, since it may pass it on in its result."""
     texts = [text for key, text in templates(brief) if key != "verify"]
     for slot in (slot for text in texts for slot in slots.ITEM.finditer(text)):
         name = slot["field"]

@@ -1,4 +1,4 @@
-"""Which items a trial sends."""
+"""The items that a trial sends are drawn by lot."""
 
 from array import array
 from collections import defaultdict
@@ -24,7 +24,7 @@ class Sample:
 
 
 class _Lots:
-    """Units in the order of the draw. Only their positions are kept, in piles that are sorted when they are reached."""
+    """The draw keeps only the units' positions, in piles that are sorted when they are reached."""
 
     def __init__(self, units: Sequence[Unit]) -> None:
         self._units = units
@@ -41,7 +41,7 @@ class _Lots:
 
 
 def draw(engine: Engine, pattern: str, size: int | None, expect: Sequence[str]) -> Sample:
-    """With no `size`, every item that has a label."""
+    """Every item that has a label is drawn, if there is no `size`."""
     units = _items(engine, pattern)
     expected = labels.expectations(expect, units)
     notes = []

@@ -1,4 +1,4 @@
-"""From the tries of a sample to each arm's row, and to the items that are worth a look."""
+"""The tries of a sample give each arm its row, and show which items are worth a look."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Try:
 
 @dataclass(frozen=True)
 class Item:
-    """One that every arm has finished."""
+    """Every arm has finished this item."""
 
     unit: str
     expected: Any
@@ -74,7 +74,6 @@ def row(arm: str, items: Sequence[Item], *, has_labels: bool) -> Rate:
 
 
 def disagreements(items: Sequence[Item]) -> list[Disagreement]:
-    """First the items on which the arms differ, and then those on which they are all wrong alike."""
     differing, wrong_alike = [], []
     for item in items:
         worst = {arm: min(tries, key=lambda each: each.is_right) for arm, tries in item.tries.items()}

@@ -1,4 +1,4 @@
-"""When an answer equals a label. A CSV file has only text, so text is read as the type that stands opposite it."""
+"""Answers are compared with labels. A CSV file has only text, so text is read as the type that stands opposite it."""
 
 import json
 import re

@@ -1,1 +1,1 @@
-"""What each service accepts and how it answers, as data."""
+"""Dialects say, as data, what each service accepts and how it answers."""

@@ -1,4 +1,4 @@
-"""Which providers can take a batch."""
+"""Only some providers can take a batch."""
 
 from haltline.protocol.config import Provider
 
@@ -6,7 +6,7 @@ _WITH_BATCHES = (None, "anthropic", "openai")  # with no dialect named, the publ
 
 
 def why_no_batches(provider: Provider) -> str | None:
-    """The reason, as a clause that can follow a colon. None if it can take them."""
+    """The reason is a clause that can follow a colon."""
     if provider.local:
         return "a local model has no batch API"
     if provider.platform:

@@ -1,4 +1,4 @@
-"""Which PDFs and images a provider takes, and the most tokens that they can cost."""
+"""These rules say which PDFs and images a provider takes, and the most tokens that they can cost."""
 
 import math
 import re
@@ -31,7 +31,7 @@ def takes_images(provider: Provider) -> bool:
 
 
 def too_much(provider: Provider, model: str, media: Sequence[Media], text_bytes: int) -> str | None:
-    """Why the provider would refuse a request with these files and so much text. It names a file and the limit."""
+    """The answer says why the provider would refuse these files with so much text. It names a file and the limit."""
     if not media:
         return None
     dialect = dialect_of(provider)
@@ -52,7 +52,7 @@ def too_much(provider: Provider, model: str, media: Sequence[Media], text_bytes:
 
 
 def most_tokens(media: Media, model: str, dialect: str | None) -> int:
-    """An upper bound. A page is billed as its picture and its text, and an image of unknown size as a page's."""
+    """A page is billed as its picture and its text, and an image of unknown size as a page's picture."""
     label = len(media.name.encode()) * 2  # in the text before the part, and in the part
     if not media.is_pdf:
         return label + _PART_TOKENS + _picture_tokens(media.width, media.height, model, dialect)
@@ -92,7 +92,6 @@ def _image_problem(image: Media, count: int, limits: MediaLimits, who: str) -> s
 
 
 def _total_problem(media: Sequence[Media], text_bytes: int, model: str, limits: MediaLimits, who: str) -> str | None:
-    """Names the file with which the request passes a limit."""
     most_pages = next((pages for models, pages in limits.pages_by_model if re.search(models, model)), limits.pages)
     size, pdf_size, pages, images = text_bytes, 0, 0, 0
     for each in media:

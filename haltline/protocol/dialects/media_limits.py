@@ -1,4 +1,4 @@
-"""What each service takes of PDFs and images in one request. None means that it states no limit."""
+"""Each service limits the PDFs and images in one request. None means that it states no limit."""
 
 from msgspec import Struct, structs
 

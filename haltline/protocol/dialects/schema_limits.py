@@ -1,4 +1,4 @@
-"""What a service can enforce in a schema. A limit of None is one that the service does not state."""
+"""Each service can enforce only some schemas. A limit of None is one that the service does not state."""
 
 from typing import Literal
 

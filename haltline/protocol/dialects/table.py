@@ -1,4 +1,4 @@
-"""One row for each service. Adding a service is adding a row.
+"""The table has one row for each service, so adding a service is adding a row.
 
 A row says only how its service differs from the published rules of its API, and `sources` says where each difference
 is written down. The codes and finish reasons of all services are read whichever is named, because a gateway passes
@@ -20,8 +20,6 @@ SAMPLING = ("temperature", "top_p", "top_k")
 
 
 class Refusal(Struct, frozen=True):
-    """Params that a service answers with an error."""
-
     params: tuple[str, ...]
     reason: str
     models: str = ""  # a pattern to search for in the model's name
@@ -240,7 +238,7 @@ _OPENAI_RULES = Dialect("openai", schema_limits.OPENAI, refuses=DIALECTS["openai
 
 
 def dialect_for(name: str | None, api: Api, host: str = "") -> Dialect:
-    """With no name, the service that the host shows, or else the published rules of the API."""
+    """A dialect with no name is that of the service that the host shows, or else the API's published rules."""
     if name:
         return DIALECTS[name]
     if api == "anthropic":
@@ -253,12 +251,11 @@ def dialect_of(provider: Provider) -> Dialect:
 
 
 def dialect_of_server(header: str | None) -> Dialect | None:
-    """The service that gives this `server` header."""
     return next((row for row in _ROWS if header and row.server == header), None)
 
 
 def refusals(dialect: Dialect, params: Mapping[str, Any], *, has_tools: bool, model: str) -> list[tuple[str, str]]:
-    """Each param that the service is known to refuse, and why. None is dropped, so only the plan can mend it."""
+    """Each refused param comes with the reason. None is dropped from a request, so only the plan can mend it."""
     found = []
     for refusal in dialect.refuses:
         if not re.search(refusal.models, model) or (refusal.only_with_tools and not has_tools):

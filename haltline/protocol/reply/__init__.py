@@ -1,1 +1,1 @@
-"""A model's reply: the schema that it is asked to fit, whether it does, and signs that it is not real work."""
+"""A model's reply is asked to fit a schema, judged against it, and searched for signs that it is not real work."""

@@ -1,4 +1,4 @@
-"""Named signs that a valid reply is not real work. The score is a heuristic, not a probability."""
+"""Named signs suggest that a valid reply is not real work. The score is a heuristic, not a probability."""
 
 import re
 from collections.abc import Iterable
@@ -56,7 +56,7 @@ _PLACEHOLDER = re.compile(
 
 
 def least_tokens(text: str) -> int:
-    """Fewer tokens than any tokenizer in use makes of this text."""
+    """Every tokenizer in use makes more tokens of this text."""
     words = text.split()
     return max(len(words) * 3 // 4, sum(map(len, words)) // 12)
 
@@ -83,7 +83,7 @@ def signs(summary: str, usage: Usage | None, least: int, edits: Iterable[tuple[s
 
 
 def placeholder(before: str, after: str) -> str | None:
-    """A new line that says "the rest is unchanged", in a file that lost lines."""
+    """A placeholder is a new line that says "the rest is unchanged", in a file that lost lines."""
     old, new = _distinct_lines(before), _distinct_lines(after)
     if old <= new:
         return None

@@ -1,4 +1,4 @@
-"""Is this text a whole, valid reply?"""
+"""The judge decides whether a text is a whole, valid reply."""
 
 import json
 import re
@@ -38,7 +38,7 @@ _THINK = re.compile(r"\s*+<(think|thinking|reasoning)>")
 
 
 def judge(text: str, contract: Contract) -> str:
-    """The reply's JSON text, without any wrapper that the brief allows. Raises Faulted."""
+    """A valid reply gives its JSON text, without any wrapper that the brief allows. Any other raises Faulted."""
     start, end = _unwrapped(text, contract.unwrap)
     body = text[start:end]
     try:
@@ -68,7 +68,6 @@ def _as_blocked(value: Any) -> str | None:
 
 
 def _contract_violation(value: Any, contract: Contract) -> tuple[Steps, str, str] | None:
-    """The envelope is checked first, and then the result inside it."""
     found = violation(_envelope(contract.files, contract.review, contract.schema is not None), value)
     if found or contract.schema is None:
         return found
@@ -106,7 +105,6 @@ def _envelope(files: bool, review: bool, result: bool) -> str:
 
 
 def _unwrapped(text: str, unwrap: tuple[str, ...]) -> tuple[int, int]:
-    """Where the reply starts and ends, inside the wrappers that the brief allows."""
     start, end = 0, len(text)
     if "think" in unwrap and (opening := _THINK.match(text)):
         closing = f"</{opening[1]}>"

@@ -1,4 +1,4 @@
-"""The reply's schema, as a model is shown it and as a provider is asked to enforce it."""
+"""The reply's schema is built here, both to be shown to a model and to be enforced by a provider."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -15,7 +15,7 @@ _ANY_PATH = ("./",)
 def reply_schema(
     result: Any, allowed: Sequence[str], *, review: bool, all_required: bool, limits: SchemaLimits | None = None
 ) -> dict[str, Any]:
-    """Only the keys that this brief can use. `result` is None for a brief with no output schema.
+    """The schema has only the keys that this brief can use. `result` is None if it has no output schema.
 
     The `limits` shape haltline's own keys, and leave `result` as it is.
     """
@@ -34,8 +34,6 @@ def reply_schema(
 
 
 class Constraint:
-    """A brief's reply schema for one provider."""
-
     def __init__(self, result: Any, limits: SchemaLimits, *, files: bool, review: bool) -> None:
         self._result, self._limits, self._review = result, limits, review
         self.obstacle: str | None  # what the provider cannot express
@@ -48,7 +46,7 @@ class Constraint:
             self.obstacle, self.rule = str(unfit), unfit.rule
 
     def schema(self, allowed: Sequence[str]) -> dict[str, Any]:
-        """Despite an obstacle, nothing is left out of the output schema: the provider has the last word.
+        """An obstacle takes nothing out of the output schema, since the provider has the last word.
 
         Paths that would go beyond a limit are not listed. The task names them, and a stray one is out of scope.
         """
@@ -63,7 +61,7 @@ class Constraint:
 
 
 def in_key_order(entry: dict[str, Any], limits: SchemaLimits | None) -> dict[str, Any]:
-    """An entry of `files`, with its keys in the order in which the provider has a model write them.
+    """An entry of `files` gets its keys in the order in which the provider has a model write them.
 
     Where no two kinds of entry may start alike, a whole file keeps its path first, since it is the longest to write.
     """
@@ -85,7 +83,7 @@ def _entries(allowed: Sequence[str], limits: SchemaLimits | None) -> list[dict[s
 
 
 def _embedded(result: Any) -> tuple[Any, dict[str, Any]]:
-    """The schema as it must read under `result`, and the definitions that move to the reply's root."""
+    """The schema is reworded to stand under `result`. It comes with the definitions that move to the root."""
     if not isinstance(result, dict):
         return result, {}
     if any(key in each for each in subschemas(result) for key in ("$id", "$anchor", "$dynamicAnchor")):

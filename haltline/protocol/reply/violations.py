@@ -1,4 +1,4 @@
-"""Where a value breaks a JSON Schema.
+"""A violation says where a value breaks a JSON Schema.
 
 The validator says quickly whether a value is valid. Its account of why not needs two mends. For a failed `anyOf` or
 `oneOf` it explains every branch, which in a recursive schema multiplies at each level. And its paths lose keys: "01"
@@ -28,12 +28,12 @@ _DRAFT_WITHOUT_IF = re.compile(r"draft-0[46]")
 
 @lru_cache(maxsize=256)
 def validator(schema: str) -> Validator:
-    """Raises ValueError for a schema that is not valid, or that refers to the network."""
+    """A schema that is not valid, or that refers to the network, raises ValueError."""
     return jsonschema_rs.validator_for(as_meant(json.loads(schema)), offline=True)
 
 
 def violation(schema: str, value: Any) -> tuple[Steps, str, str] | None:
-    """The first place where a value breaks a schema, the keyword that it breaks, and how."""
+    """The answer gives the first place where a value breaks a schema, the keyword that it breaks, and how."""
     if validator(schema).is_valid(value):
         return None
     parts, inside_wrapper = _with_quiet_unions(schema)
@@ -60,9 +60,9 @@ def violation(schema: str, value: Any) -> tuple[Steps, str, str] | None:
 
 @lru_cache(maxsize=64)
 def _with_quiet_unions(schema: str) -> tuple[ValidatorMap, str]:
-    """Each part of the same schema, with every union wrapped so that it only passes or fails, and explains nothing.
+    """Every union in the schema's parts is wrapped so that it only passes or fails, and explains nothing.
 
-    Also the pointer from a wrapper to the union in it.
+    The parts come with the pointer from a wrapper to the union in it.
     """
     root = as_meant(json.loads(schema))
     has_if = not (isinstance(root, dict) and _DRAFT_WITHOUT_IF.search(str(root.get("$schema"))))
@@ -88,7 +88,6 @@ def _first_error(part: Validator, value: Any) -> ValidationError | None:
 
 
 def _branches(error: ValidationError, parts: ValidatorMap, inside_wrapper: str) -> Iterator[Validator]:
-    """The branches of the union that failed, if it is one."""
     if error.kind.name not in _UNIONS:
         return
     union = f"#{strict_json.pointer(error.schema_path)}{inside_wrapper}/{error.kind.name}"
@@ -100,7 +99,7 @@ def _branches(error: ValidationError, parts: ValidatorMap, inside_wrapper: str) 
 
 
 def _error_in_meant_branch(branches: Iterator[Validator], value: Any) -> ValidationError | None:
-    """The error that all the branches which the value could be meant for agree on."""
+    """An error counts only if all the branches which the value could be meant for agree on it."""
     agreed = None
     for branch in branches:
         if _is_for_other_values(branch, value):
@@ -115,7 +114,7 @@ def _error_in_meant_branch(branches: Iterator[Validator], value: Any) -> Validat
 
 
 def _is_for_other_values(branch: Validator, value: Any) -> bool:
-    """Whether the branch wants another type, or another tag such as `op: "and"`. Nothing nested is looked at."""
+    """Such a branch wants another type, or another tag such as `op: "and"`. Nothing nested is looked at."""
     if isinstance(value, dict):
         value = {key: item for key, item in value.items() if not isinstance(item, dict | list)}
     elif isinstance(value, list):
@@ -130,7 +129,7 @@ def _is_for_other_values(branch: Validator, value: Any) -> bool:
 
 
 def _true_place(value: Any, error: ValidationError) -> tuple[Steps, Any]:
-    """The steps to what the error is about, with each key as the value spells it; and what is there."""
+    """The steps to the error have each key as the value spells it. They come with what is there."""
     places = list(_places(value, error.instance_path))
     if len(places) > 1:
         places = [(steps, found) for steps, found in places if found == error.instance] or places
@@ -138,7 +137,7 @@ def _true_place(value: Any, error: ValidationError) -> tuple[Steps, Any]:
 
 
 def _places(value: Any, reported: Steps) -> Iterator[tuple[Steps, Any]]:
-    """Every place that the validator would report by these steps."""
+    """The validator would report each of these places by the same steps."""
     if not reported:
         yield [], value
     ways: list[tuple[str | int, Steps]] = []

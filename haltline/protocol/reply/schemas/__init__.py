@@ -1,1 +1,1 @@
-"""JSON Schemas as people write them, and as providers take them."""
+"""These modules turn JSON Schemas as people write them into schemas that providers take."""

@@ -1,4 +1,4 @@
-"""An output schema, reworded for a provider so that it accepts the same values."""
+"""An output schema is reworded for a provider so that it accepts the same values. If it cannot be, it is Unfit."""
 
 from typing import Any
 
@@ -28,7 +28,6 @@ _IDLE = {"minItems": 0, "minLength": 0, "uniqueItems": False, "minimum": -_SAFE_
 
 
 def fitted(schema: Any, limits: SchemaLimits) -> Schema:
-    """Raises Unfit if the provider cannot express it."""
     if not isinstance(schema, dict):
         raise Unfit("a schema that is only true or false")
     root = in_current_draft(schema)

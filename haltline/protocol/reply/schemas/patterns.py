@@ -1,4 +1,4 @@
-"""Patterns as JavaScript takes them. Without its `u` flag it forgives much that other engines refuse."""
+"""Patterns are read as JavaScript reads them. Without its `u` flag it forgives much that other engines refuse."""
 
 import json
 import re
@@ -14,12 +14,11 @@ _BEYOND_PLAIN = re.compile(r"\(\?[^:]|\\[1-9kbBAzZ]|.*\\[pP]\{", re.DOTALL)
 
 
 def portable(pattern: str) -> str:
-    """The same pattern, spelled so that strict engines read it as JavaScript does."""
+    """The pattern is respelled so that strict engines read it as JavaScript does."""
     return "".join(map(_token, _TOKEN.findall(pattern)))
 
 
 def is_plain(pattern: str) -> bool:
-    """Whether it does without lookaround, backreferences, word boundaries, flags and Unicode properties."""
     return not any(map(_BEYOND_PLAIN.match, _TOKEN.findall(pattern)))
 
 

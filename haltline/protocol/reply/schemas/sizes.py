@@ -1,4 +1,4 @@
-"""A whole reply's schema, counted against a provider's limits."""
+"""A whole reply's schema, once it is fitted, is counted against a provider's limits."""
 
 from typing import Any
 
@@ -8,7 +8,6 @@ from haltline.protocol.reply.schemas.walk import Schema, followed, subschemas, t
 
 
 def excess(root: Schema, limits: SchemaLimits) -> str | None:
-    """The first limit that a fitted schema goes beyond."""
     parts = list(subschemas(root))
     names = [name for each in parts for name in each.get("properties", {})]
     optional = sum(len(each.get("properties", {}).keys() - set(each.get("required", []))) for each in parts)

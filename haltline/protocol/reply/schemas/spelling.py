@@ -1,4 +1,4 @@
-"""One spelling for what generators and drafts spell in several ways."""
+"""Generators and drafts spell the same thing in several ways, which become one here."""
 
 import re
 from copy import deepcopy
@@ -9,7 +9,7 @@ from haltline.protocol.reply.schemas.walk import Schema, subschemas, types_of, w
 
 
 def as_meant(schema: Any) -> Any:
-    """A copy that a validator reads as its author meant it. The schema need not be valid."""
+    """A validator reads the copy as the schema's author meant it. The schema need not be valid."""
     schema = deepcopy(schema)
     for each in list(subschemas(schema)):
         if isinstance(each.get("pattern"), str):
@@ -26,7 +26,7 @@ def as_meant(schema: Any) -> Any:
 
 
 def in_current_draft(schema: Schema) -> Schema:
-    """A copy in the words of draft 2020-12, with gathered definitions. Raises Unfit."""
+    """The copy is in the words of draft 2020-12, with gathered definitions. This can raise Unfit."""
     is_old = is_old_draft(schema)
     has_old_tuples = is_old or "2019-09" in str(schema.get("$schema"))
     schema = with_gathered_definitions(as_meant(schema))
@@ -52,7 +52,7 @@ def is_old_draft(schema: Schema) -> bool:
 
 
 def _allow_null(schema: Schema) -> None:
-    """OpenAPI's `nullable: true`, which JSON Schema would ignore."""
+    """JSON Schema would ignore OpenAPI's `nullable: true`."""
     del schema["nullable"]
     if "type" in schema and "null" not in types_of(schema):
         schema["type"] = [*types_of(schema), "null"]

@@ -1,4 +1,4 @@
-"""A tool's schema, in a form that every provider takes.
+"""A tool's schema is offered in a form that every provider takes.
 
 It may accept more than the tool's own schema does, so arguments are judged against the tool's own.
 """
@@ -34,7 +34,6 @@ def _loosened(root: Schema) -> Schema:
 
 
 def _as_one_object(schema: Any, definitions: Schema) -> Schema:
-    """All the properties that a schema may have, and those that it must."""
     if not isinstance(schema, dict):
         return {"properties": {}, "required": []}
     parts = [_as_one_object(each, definitions) for each in schema.get("allOf", [])]

@@ -1,4 +1,4 @@
-"""What tells the branches of a union apart. Every root here has gathered definitions."""
+"""These functions tell the branches of a union apart. Every root here has gathered definitions."""
 
 from itertools import combinations
 from typing import Any
@@ -13,18 +13,16 @@ def type_of(value: Any) -> str:
 
 
 def constants(schema: Schema) -> list[Any] | None:
-    """The only values that a schema can accept, if it lists them."""
     return [schema["const"]] if "const" in schema else schema.get("enum")
 
 
 def are_exclusive(branches: list[Any], root: Schema) -> bool:
-    """Whether it is certain that no value fits two of them. Then `oneOf` means the same as `anyOf`."""
+    """Branches are exclusive if it is certain that no value fits two. Then `oneOf` means the same as `anyOf`."""
     pairs = combinations([followed(branch, root) for branch in branches], 2)
     return all(_differ(a, b) or _differ_in_a_key(a, b, root) or _differ_in_a_key(b, a, root) for a, b in pairs)
 
 
 def _differ(a: Schema, b: Schema) -> bool:
-    """By their types, or by their constants."""
     if _kinds(a) and _kinds(b) and _kinds(a).isdisjoint(_kinds(b)):
         return True
     ours, theirs = constants(a), constants(b)
@@ -36,7 +34,6 @@ def _kinds(schema: Schema) -> set[str]:
 
 
 def _differ_in_a_key(a: Schema, b: Schema, root: Schema) -> bool:
-    """Whether `a` requires a key that `b` forbids, or that it gives other values."""
     if _kinds(a) & _kinds(b) != {"object"}:
         return False
     ours, theirs = a.get("properties", {}), b.get("properties", {})
@@ -50,7 +47,7 @@ def _differ_in_a_key(a: Schema, b: Schema, root: Schema) -> bool:
 
 
 def give_distinct_first_keys(root: Schema) -> None:
-    """Move a tag, or a key of its own, to the front of each object in a union that needs it. Raises Unfit."""
+    """A tag, or a key of its own, moves to the front of each object that needs it. This can raise Unfit."""
     branches = [[followed(branch, root) for branch in each.get("anyOf", [])] for each in subschemas(root)]
     unions = [[branch for branch in union if branch.get("properties")] for union in branches]
     for objects in unions:

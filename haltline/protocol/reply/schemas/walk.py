@@ -1,4 +1,4 @@
-"""The parts of a schema, and the references between them."""
+"""These functions walk the parts of a schema, and the references between them."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _NESTED = (
 
 
 class Unfit(Exception):
-    """Names what, in a schema, a provider cannot be given. `rule` is the keyword or the limit that it breaks."""
+    """A provider cannot be given this part of a schema. `rule` is the keyword or the limit that it breaks."""
 
     def __init__(self, what: str, rule: str | None = None) -> None:
         super().__init__(what)
@@ -27,7 +27,7 @@ class Unfit(Exception):
 
 
 def subschemas(schema: Any) -> Iterator[Schema]:
-    """The schema and every schema in it, but no data that only looks like one (under `const`, say)."""
+    """The schema itself comes first. Data that only looks like a schema, under `const` say, is left out."""
     if isinstance(schema, list):
         for each in schema:
             yield from subschemas(each)
@@ -52,7 +52,7 @@ def closed_object(properties: Schema, required: list[str] | None = None) -> Sche
 
 
 def with_gathered_definitions(schema: Schema) -> Schema:
-    """A copy in which each $ref names an entry of the root's $defs, and no entry is unused. Raises Unfit."""
+    """Each $ref in the copy names an entry of the root's $defs, and no entry is unused. This can raise Unfit."""
     if any("$id" in each for each in subschemas(schema) if each is not schema):
         raise Unfit('an "$id" inside the schema')
     names: dict[str, str] = {}
@@ -75,7 +75,6 @@ def with_gathered_definitions(schema: Schema) -> Schema:
 
 
 def target(root: Schema, ref: str) -> Any:
-    """The target is the part of `root` that a $ref names. Unfit is raised if there is none."""
     if ref != "#" and not ref.startswith("#/"):
         raise Unfit("a $ref that is not a JSON pointer")
     try:
@@ -92,12 +91,11 @@ def _free_name(ref: str, taken: Schema) -> str:
 
 
 def definition_name(schema: Schema) -> str:
-    """What the $ref of a schema with gathered definitions names."""
     return str(schema["$ref"]).removeprefix(_DEFS)
 
 
 def followed(schema: Any, root: Schema) -> Schema:
-    """What a part stands for, in a root with gathered definitions. It is empty if that is no object."""
+    """References are followed in a root with gathered definitions. The result is empty if it is no object."""
     seen = set()
     while isinstance(schema, dict) and "$ref" in schema and schema["$ref"] not in seen:
         seen.add(schema["$ref"])
