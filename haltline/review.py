@@ -152,7 +152,7 @@ def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> Sequence
             if key == "e":
                 _edit(case.first.place)
             elif key == "g":
-                return _go_again(case, keys)
+                return _resume(case.units, keys, resend=bool(case.suggested("resend")), asks=case.is_group)
             elif key == "r":
                 return _revise(case, units, keys)
             elif key == "x":
@@ -180,24 +180,14 @@ def _follow(case: _Case, suggestion: Suggestion, keys: dict[str, Any]) -> Sequen
         return [api.revise(units, **keys)]
     if suggestion.action == "accept":
         return [api.resolve(units, "accept", **keys)]
-    resend = suggestion.action == "resend"
-    return [_resume(units, keys, resend=resend)] if _agrees_to_send(units, resend=resend) else []
+    return _resume(units, keys, resend=suggestion.action == "resend", asks=True)
 
 
-def _resume(units: list[str], keys: dict[str, Any], *, resend: bool) -> Status:
-    return api.advance(only=units, redo_stale=False, resend=resend, **keys).status
-
-
-def _agrees_to_send(units: list[str], *, resend: bool) -> bool:
+def _resume(units: list[str], keys: dict[str, Any], *, resend: bool, asks: bool) -> list[Status]:
     warning = ", perhaps paying twice" if resend else ""
-    return prompts.agrees(f"Send {many(len(units), 'unit')} again{warning}? [y/N] ")
-
-
-def _go_again(case: _Case, keys: dict[str, Any]) -> list[Status]:
-    resend = bool(case.suggested("resend"))
-    if not case.is_group or _agrees_to_send(case.units, resend=resend):
-        return [_resume(case.units, keys, resend=resend)]
-    return []
+    if asks and not prompts.agrees(f"Send {many(len(units), 'unit')} again{warning}? [y/N] "):
+        return []
+    return [api.advance(only=units, redo_stale=False, resend=resend, **keys).status]
 
 
 def _revise(case: _Case, units: Any, keys: dict[str, Any]) -> list[Settled]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from haltline.protocol.config import Agent, Api, Retry
 from haltline.protocol.faults import Fault
@@ -93,7 +93,7 @@ class Round(Struct):
     """A Round is one step of a conversation: a turn and the results of its calls so far, or the planner's words."""
 
     turn: Turn | None = None
-    results: dict[int, ToolResult] = field(default_factory=dict, name="outcomes")  # the name that workers know
+    results: dict[int, ToolResult] = {}
     note: str = ""
 
 

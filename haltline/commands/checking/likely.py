@@ -77,7 +77,7 @@ class Forecast:
         usd = turns * sum(
             count * price.cost(usage_of(size))
             for share, price in ((requests.live, tariff), (requests.batched, later))
-            for size, count in share.sizes.counts.items()
+            for size, count in share.sizes.items()
         )
         if worst is not None and usd > worst:
             return Likely(worst, f"{basis}, and held to the worst case")

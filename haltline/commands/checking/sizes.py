@@ -1,5 +1,6 @@
 """The size of a unit's prompt is told as far as it can be without the model's tokenizer."""
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
@@ -25,22 +26,17 @@ class Size(NamedTuple):
     item_bytes: int  # only if it waits
 
 
-class Sizes:
-    """Units are counted by size. Past some thousands of sizes, new ones are rounded, by 1% at most."""
-
-    def __init__(self) -> None:
-        self.counts: dict[Size, int] = {}
-
-    def add(self, size: Size) -> None:
-        if len(self.counts) >= _EXACT_SIZES and size not in self.counts:
-            size = size._replace(
-                characters=_rounded(size.characters),
-                text_tokens=_rounded(size.text_tokens),
-                media_tokens=_rounded(size.media_tokens),
-                writable_tokens=_rounded(size.writable_tokens),
-                item_bytes=_rounded(size.item_bytes),
-            )
-        self.counts[size] = self.counts.get(size, 0) + 1
+def tally(counts: Counter[Size], size: Size) -> None:
+    """One more unit has this size. Past some thousands of sizes, new ones are rounded, by 1% at most."""
+    if len(counts) >= _EXACT_SIZES and size not in counts:
+        size = size._replace(
+            characters=_rounded(size.characters),
+            text_tokens=_rounded(size.text_tokens),
+            media_tokens=_rounded(size.media_tokens),
+            writable_tokens=_rounded(size.writable_tokens),
+            item_bytes=_rounded(size.item_bytes),
+        )
+    counts[size] += 1
 
 
 def _rounded(number: int) -> int:

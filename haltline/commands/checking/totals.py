@@ -5,7 +5,7 @@ from collections import Counter
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
 from haltline.commands.checking.measure import Measure
-from haltline.commands.checking.sizes import Size, Sizes
+from haltline.commands.checking.sizes import Size, tally
 from haltline.planner.attempts import subagent_for, subagent_that_made
 from haltline.planner.engine.sending.prices import Prices, total_cost
 from haltline.planner.rules import canary
@@ -69,12 +69,12 @@ class Share:
         self.is_batched = is_batched
         self.count = 0
         self.most_input = 0
-        self.sizes = Sizes()
+        self.sizes: Counter[Size] = Counter()
 
     def add(self, measure: Measure) -> None:
         self.count += 1
         self.most_input += measure.most_input
-        self.sizes.add(measure.size)
+        tally(self.sizes, measure.size)
 
 
 class Requests:
@@ -116,7 +116,7 @@ class Requests:
 
     @property
     def sizes(self) -> list[tuple[Size, int]]:
-        return [*self.live.sizes.counts.items(), *self.batched.sizes.counts.items()]
+        return [*self.live.sizes.items(), *self.batched.sizes.items()]
 
     def worst_usd(self, prices: Prices) -> float | None:
         return total_cost(self._worst_usd(share, prices) for share in (self.live, self.batched) if share.count)
