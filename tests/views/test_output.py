@@ -15,7 +15,7 @@ from lab import Says, gives, reply
 from project import question, until
 
 import haltline
-from haltline.planner.engine import advance
+from haltline.subagents import agent
 
 
 def shell(line):
@@ -89,13 +89,13 @@ def test_only_a_bug_is_called_one(project, error, code):
 
 
 def test_a_bug_shows_its_traceback(project, lab, monkeypatch):
-    work = advance.agent.work
+    work = agent.work
 
     async def stumble(*args):
         await work(*args)
         raise KeyError("<oops>")
 
-    monkeypatch.setattr(advance.agent, "work", stumble)
+    monkeypatch.setattr(agent, "work", stumble)
     project.plan(question("a"))
     lab.on("a", Says("not JSON"))
     haltline.run()
