@@ -7,14 +7,14 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from haltline.planner.engine.signals import interrupt, run_to_end
+from haltline.planner.engine.signals import has_a_loop, interrupt, run_to_end
 from haltline.protocol.results import Event
 
 T = TypeVar("T")
 
 
 def block_on(work: Coroutine[Any, Any, T], emit: Callable[[Event], None] | None) -> T:
-    if not _has_a_loop():
+    if not has_a_loop():
         return run_to_end(work, emit)
     # A thread cannot run two loops, so the work gets a thread of its own, and this one passes Ctrl-C on to it.
     on_interrupt: Future[Callable[[], object]] = Future()
@@ -46,11 +46,3 @@ def block_on(work: Coroutine[Any, Any, T], emit: Callable[[Event], None] | None)
             except KeyboardInterrupt:
                 was_interrupted = True
         return outcome.result()
-
-
-def _has_a_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True

@@ -11,7 +11,7 @@ from haltline.planner.inputs.catalog import Catalog
 from haltline.protocol.errors import Refused, nearest
 from haltline.protocol.ids import UnitId
 from haltline.protocol.paths import is_glob
-from haltline.protocol.wording import many
+from haltline.protocol.wording import many, some
 from haltline.runs import tickets
 
 _REASONS_TOLD = 4
@@ -85,9 +85,8 @@ def _by_reason(objections: list[tuple[Unit, str]]) -> list[str]:
         groups.setdefault(why.removesuffix(unit.id), []).append((unit, why))  # some end with a command for the unit
     lines = []
     for (unit, why), *rest in list(groups.values())[:_REASONS_TOLD]:
-        ids = ", ".join(other.id for other, _ in rest[:3])
-        more = f" and {len(rest) - 3:,} more" if len(rest) > 3 else ""
-        lines.append(f"Left out: {unit.id} {why}" + (f". So too {ids}{more}." if rest else "."))
+        others = some([other.id for other, _ in rest], 3)
+        lines.append(f"Left out: {unit.id} {why}" + (f". So too {others}." if rest else "."))
     if untold := sum(len(group) for group in list(groups.values())[_REASONS_TOLD:]):
         lines.append(f"Left out for other reasons: {many(untold, 'unit')}.")
     return lines

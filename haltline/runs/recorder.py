@@ -114,10 +114,7 @@ class Recorder:
     def _flush_after(self, turns: int) -> None:
         if turns:
             self._loop.call_soon(self._flush_after, turns - 1)
-        else:
-            self._flush()
-
-    def _flush(self) -> None:
+            return
         waiting, self._waiting = self._waiting, []
         self._commit_is_due = False
         failure = None

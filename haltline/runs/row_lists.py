@@ -5,6 +5,7 @@ one list on each level of the tree, and all the others are already stored.
 """
 
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 from zlib import crc32
 
 import msgspec
@@ -12,6 +13,8 @@ from msgspec import Struct
 
 from haltline.protocol.secrets import Secrets, map_texts
 from haltline.runs.contents import Contents
+
+T = TypeVar("T")
 
 _USUAL_LENGTH = 32
 _SHORTEST, _LONGEST = 2, 256
@@ -35,17 +38,11 @@ def masked(packed: bytes, secrets: Secrets) -> bytes:
 def store(contents: Contents, rows: Iterable[tuple[str, bytes]]) -> str:
     """Takes each key with its row, and returns the name of the whole."""
     seal = contents.secrets.seal
-    names, entries = [], []
-    for key, packed in rows:
-        entries.append((seal(key), contents.put_json(masked(packed, contents.secrets))))
-        if _ends_a_list(key, len(entries)):
-            names.append(contents.put_value(_List(rows=entries)))
-            entries = []
-    if entries or not names:
-        names.append(contents.put_value(_List(rows=entries)))
+    entries = ((key, (seal(key), contents.put_json(masked(packed, contents.secrets)))) for key, packed in rows)
+    names = [contents.put_value(_List(rows=group)) for group in _grouped(entries)]
     while len(names) > 1:
-        names = [contents.put_value(_List(lists=group)) for group in _grouped(names)]
-    return names[0]
+        names = [contents.put_value(_List(lists=group)) for group in _grouped((name, name) for name in names)]
+    return names[0] if names else contents.put_value(_List())
 
 
 def read(contents: Contents, name: str) -> Iterator[tuple[str, str]]:
@@ -56,18 +53,13 @@ def read(contents: Contents, name: str) -> Iterator[tuple[str, str]]:
         yield from read(contents, part)
 
 
-def _grouped(names: list[str]) -> Iterator[list[str]]:
-    group: list[str] = []
-    for name in names:
-        group.append(name)
-        if _ends_a_list(name, len(group)):
+def _grouped(entries: Iterable[tuple[str, T]]) -> Iterator[list[T]]:
+    """Each entry comes with the name that says whether a list ends there."""
+    group: list[T] = []
+    for name, entry in entries:
+        group.append(entry)
+        if len(group) == _LONGEST or (len(group) >= _SHORTEST and crc32(name.encode()) % _USUAL_LENGTH == 0):
             yield group
             group = []
     if group:
         yield group
-
-
-def _ends_a_list(last: str, length: int) -> bool:
-    if length < _SHORTEST:
-        return False
-    return length == _LONGEST or crc32(last.encode()) % _USUAL_LENGTH == 0

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any, Literal, get_args
 
@@ -28,6 +29,7 @@ from haltline.protocol.faults import Fault
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Suggestion
 from haltline.protocol.summary import FEW_UNITS, PlanSummary, Summary
+from haltline.protocol.wording import some
 from haltline.runs import diffs, evidence, tickets
 from haltline.runs.attempt import Attempt
 from haltline.runs.bodies import read_body
@@ -58,8 +60,6 @@ class PlanReader:
     _tallies: dict[str, Tally] = field(default_factory=dict)
     _canaries: dict[str, str | None] = field(default_factory=dict)  # by brief
     _other_models: dict[str, list[str]] = field(default_factory=dict)  # by brief
-    _for_groups: dict[tuple[str, str, str], Suggestion] | None = None
-    _batch_ids: dict[str, str] | None = None  # by label
 
     def __post_init__(self) -> None:
         self._viewer = Viewer(self.state, self.contents, self.inputs, self.running)
@@ -123,7 +123,7 @@ class PlanReader:
     def plan_suggestions(self, whole: Summary) -> list[Suggestion]:
         if self.running:
             return []
-        for_groups = list(self._group_suggestions().values())
+        for_groups = list(self._group_suggestions.values())
         return self.adviser.for_plan(whole, for_groups, has_batches_out=bool(self.state.batches_out))
 
     def detail(self, unit_id: str, unit: Unit | None) -> results.UnitDetail:
@@ -180,7 +180,7 @@ class PlanReader:
         open_ = self.units_where(lambda standing: standing.has_ticket and not standing.batch)
         found = tickets.queue(((unit_id, self.state.of(unit_id)) for unit_id, _ in open_), self.ledger)
         commands: dict[tuple[str, str], list[str]] = {}
-        for (_, kind, cause), suggestion in self._group_suggestions().items():
+        for (_, kind, cause), suggestion in self._group_suggestions.items():
             commands.setdefault((kind, cause), []).append(suggestion.command)
         groups = [
             structs.replace(group, next=list(dict.fromkeys(commands.get((group.kind, group.cause), []))))
@@ -235,13 +235,11 @@ class PlanReader:
 
         return sorted(models, key=times_cured, reverse=True)
 
+    @cached_property
     def _group_suggestions(self) -> dict[tuple[str, str, str], Suggestion]:
-        """By brief, kind and cause, the largest group first."""
-        if self._for_groups is not None:
-            return self._for_groups
-        self._for_groups = {}
+        """The keys are brief, kind and cause, and the largest group comes first."""
         if self.running or not self.state.halted:
-            return self._for_groups
+            return {}
         sizes: Counter[tuple[str, str, str]] = Counter()
         key: tuple[str, str, str]
         # The unit that has tried least speaks for the group. The command leaves out those that have had it.
@@ -253,11 +251,12 @@ class PlanReader:
                 sizes[key] += 1
                 if key not in speakers or tries < speakers[key][0]:
                     speakers[key] = tries, unit
+        suggestions = {}
         for key, _ in sizes.most_common():
             _, unit = speakers[key]
             if found := self.adviser.for_group(unit.id, self.state.of(unit.id), self._circumstances(unit.id, unit)):
-                self._for_groups[key] = found
-        return self._for_groups
+                suggestions[key] = found
+        return suggestions
 
     def _prevention(self, unit: Unit | None, around: Circumstances) -> list[str]:
         if not (self.inputs and unit and (failure := self.state.of(unit.id).fault)):
@@ -283,7 +282,7 @@ class PlanReader:
             notes += waiting.broken_items(self.inputs.catalog)
         if self.inputs and not self.running:
             notes += waiting.reasons(self.inputs, whole, briefs)
-        if any(self._goes_live(brief_id, each) for (brief_id, _, _), each in self._group_suggestions().items()):
+        if any(self._goes_live(brief_id, each) for (brief_id, _, _), each in self._group_suggestions.items()):
             notes.append(_GOES_LIVE)
         submitted = [batch.submitted for batch in self.state.batches_out.values() if batch.submitted is not None]
         return results.Status(
@@ -298,11 +297,13 @@ class PlanReader:
             counts={word: whole.counts[word] for word in get_args(results.UnitState)},
         )
 
+    @cached_property
+    def _batch_ids(self) -> dict[str, str]:
+        """The provider's id for each label is read from the ledger, since the state drops a finished batch."""
+        events = (event for _, (_, _, event) in self.ledger.read_some(self.name, []))
+        return {event.label: event.id for event in events if isinstance(event, BatchSubmitted)}
+
     def _batch_name(self, label: str) -> str:
-        """The provider's id, if it is on record. It is read from the ledger, since the state drops a finished batch."""
-        if self._batch_ids is None:
-            events = (event for _, (_, _, event) in self.ledger.read_some(self.name, []))
-            self._batch_ids = {event.label: event.id for event in events if isinstance(event, BatchSubmitted)}
         return self._batch_ids.get(label, label)
 
     def _goes_live(self, brief_id: str, suggestion: Suggestion) -> bool:
@@ -323,10 +324,8 @@ class PlanReader:
         if history.is_deferred:
             return
         if self.inputs and unit and history.state == "pending":
-            waits_for = self.inputs.catalog.upstream_of(unit).waits_for
-            if waits_for:
-                more = f" and {len(waits_for) - 5:,} more" if len(waits_for) > 5 else ""
-                yield f"It waits for {', '.join(waits_for[:5])}{more}."
+            if waits_for := self.inputs.catalog.upstream_of(unit).waits_for:
+                yield f"It waits for {some(waits_for, 5)}."
             elif source := self.inputs.freshness.stale_source(unit):
                 yield f"It waits for {source}, which is stale. Nothing is sent on top of a stale result."
         if ticket := history.open_ticket:

@@ -1,7 +1,10 @@
-"""The units of one brief. While the plan or its data file is broken, they are those that were last recorded."""
+"""A roster lists the units of one brief. While the plan or its data file is broken, it lists those last recorded.
+
+It gives each unit's id together with its `Unit`, which is None if only the ledger knows of it. `number` is a unit's
+place, and `packed` its item as JSON. If it `is_indexed`, the index's totals of listed units are about just these.
+"""
 
 from collections.abc import Iterator
-from typing import Protocol
 
 from haltline.briefs.expand import Rows, Unit
 from haltline.planner.inputs.catalog import Catalog
@@ -14,41 +17,6 @@ from haltline.runs.index.paged import PagedState
 from haltline.system.spill import Spill
 
 _NO_ITEM = b"null"
-
-
-class Roster(Protocol):
-    """A unit is given by its id together with its `Unit`, which is None if only the ledger knows of it."""
-
-    is_indexed: bool  # the index's totals of listed units are about just these
-
-    def __len__(self) -> int: ...
-
-    def __iter__(self) -> Iterator[tuple[str, Unit | None]]: ...
-
-    def number(self, unit_id: str) -> int | None:
-        """Its place among them, if it has one."""
-
-    def unit(self, unit_id: str) -> Unit | None: ...
-
-    def packed(self, unit_id: str) -> bytes:
-        """Its item, as JSON."""
-
-
-def roster_of(brief_id: str, catalog: Catalog | None, state: PagedState, contents: Contents) -> Roster:
-    listed = state.listed.get(brief_id)
-    was_listed = listed is not None and bool(listed.rows or listed.items)
-    was_listed = was_listed and any(brief.id == brief_id and brief.many for brief in state.outline)
-    if catalog:
-        brief = catalog.plan.briefs[brief_id]
-        listing = catalog.listing(brief)
-        if not listing.problems or not was_listed or has_dynamic_items(brief):
-            return _InThePlan(listing)
-    if listed and was_listed and listed.rows:
-        return _OnRecord(brief_id, RecordedRows(brief_id, listed.rows, state, contents), is_indexed=True)
-    rows: Spill[bytes] = Spill()
-    for key, packed in upgrade.listed_items(contents, listed).items() if listed and was_listed else [("", _NO_ITEM)]:
-        rows.add(key, packed)
-    return _OnRecord(brief_id, rows, is_indexed=False)
 
 
 class _InThePlan:
@@ -92,3 +60,23 @@ class _OnRecord:
         if self.number(unit_id) is None:
             return _NO_ITEM
         return self._rows[UnitId.parse(unit_id).key]
+
+
+Roster = _InThePlan | _OnRecord
+
+
+def roster_of(brief_id: str, catalog: Catalog | None, state: PagedState, contents: Contents) -> Roster:
+    listed = state.listed.get(brief_id)
+    was_listed = listed is not None and bool(listed.rows or listed.items)
+    was_listed = was_listed and any(brief.id == brief_id and brief.many for brief in state.outline)
+    if catalog:
+        brief = catalog.plan.briefs[brief_id]
+        listing = catalog.listing(brief)
+        if not listing.problems or not was_listed or has_dynamic_items(brief):
+            return _InThePlan(listing)
+    if listed and was_listed and listed.rows:
+        return _OnRecord(brief_id, RecordedRows(brief_id, listed.rows, state, contents), is_indexed=True)
+    rows: Spill[bytes] = Spill()
+    for key, packed in upgrade.listed_items(contents, listed).items() if listed and was_listed else [("", _NO_ITEM)]:
+        rows.add(key, packed)
+    return _OnRecord(brief_id, rows, is_indexed=False)

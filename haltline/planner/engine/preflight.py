@@ -115,8 +115,7 @@ def _file_problems(catalog: Catalog, brief: Brief, briefs_so_far: set[str]) -> l
         units = list(islice(units, 1))
     if any(paths.objection(path) for unit in units for path in (*unit.allowed, *unit.context, *unit.browse)):
         return []  # reading the plan has reported that
-    found = list(_named_env_file(catalog.files, brief))
-    if found:
+    if found := list(_named_env_file(catalog.files, brief)):
         return found
     for key, groups in (("context_files", [u.context for u in units]), ("browse", [u.browse for u in units])):
         for number, named in enumerate(zip(*groups, strict=True)):
@@ -173,10 +172,10 @@ def _unsendable_shared_files(files: Files, brief: Brief) -> Iterator[Problem]:
         return [entry for entry in entries if brief.for_each is None or not SLOT.search(entry)]
 
     allowed, context = shared(brief.keys.allowed_files), shared(brief.keys.context_files)
-    manner = Delivery.of(brief)
+    delivery = Delivery.of(brief)
     try:
-        size = allowed_files(files, allowed, manner, brief.plan_files).size
-        check_size(size + context_files(files, context, lambda _: True, manner).size)
+        size = allowed_files(files, allowed, delivery, brief.plan_files).size
+        check_size(size + context_files(files, context, lambda _: True, delivery).size)
     except Faulted as error:
         found = unsendable_files(files, brief, allowed, context, warning=False)
         yield from found or [brief.at("context_files" if context else "allowed_files").problem(str(error))]
@@ -213,8 +212,6 @@ def _missing_software(plan: Plan, *, sends: bool) -> Iterator[Problem]:
 
 def _agent_problems(plan: Plan) -> Iterator[Problem]:
     for brief in plan.briefs.values():
-        if brief.agent is None:
-            continue
         for model in brief.models:
             if mistake := agent_mistake(plan, brief, model):
                 yield brief.at("agent").problem(*mistake)

@@ -16,9 +16,7 @@ from haltline.workspace.trees.tree import VERIFY, as_storage_error, folders_of, 
 from haltline.workspace.write import Writer, listed, rescue_folder
 
 
-def restore_files(
-    state: State, writer: Writer, record: RecordEvent, notice: Callable[[str], None] | None = None
-) -> frozenset[str]:
+def restore_files(state: State, writer: Writer, record: RecordEvent, notice: Callable[[str], None]) -> frozenset[str]:
     """Roll back every open journal. Returns the units that halt, because someone has edited one of their files."""
     halted = set()
     for unit_id in state.unfinished():
@@ -40,7 +38,7 @@ def restore_files(
             record(unit_id, ending_after(history, attempt))
         if attempt and history.state == "halted":
             halted.add(unit_id)
-        elif notice:
+        else:
             notice(f"{unit_id}: {message}")
     return frozenset(halted)
 

@@ -22,13 +22,17 @@ def interrupt() -> asyncio.Event:
     return _interrupt.get() or asyncio.Event()
 
 
-def run_to_end(work: Coroutine[Any, Any, T], emit: Callable[[Event], None] | None) -> T:
-    """The first Ctrl-C or a lost terminal asks for a pause. Any other signal cancels. Both raise Interrupted."""
+def has_a_loop() -> bool:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        pass
-    else:
+        return False
+    return True
+
+
+def run_to_end(work: Coroutine[Any, Any, T], emit: Callable[[Event], None] | None) -> T:
+    """The first Ctrl-C or a lost terminal asks for a pause. Any other signal cancels. Both raise Interrupted."""
+    if has_a_loop():
         work.close()
         raise Refused("an event loop is running here, so await the async form instead: arun for run, and so on")
     asked = asyncio.Event()

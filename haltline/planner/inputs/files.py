@@ -30,15 +30,12 @@ class Delivery:
         return cls(brief.lists_files, brief.agent is not None)
 
 
-INLINE = Delivery()
-
-
 @dataclass
 class Shown:
     """Files as a model sees them, by path."""
 
     writable: bool
-    delivery: Delivery = INLINE
+    delivery: Delivery
     texts: dict[str, str] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
     documents: dict[str, None] = field(default_factory=dict)  # their paths, in order. They are not read here
@@ -51,15 +48,10 @@ class Shown:
     def listed(self) -> bool:
         return self.delivery.listed
 
-    @property
-    def takes_documents(self) -> bool:
-        """A document cannot be edited, so only context_files shows one."""
-        return not self.writable
-
     def add(self, path: str, data: bytes, *, named: bool) -> None:
         """A file that the plan names must be text. One that a folder or a glob brought along is just left out."""
         # A PDF may be valid UTF-8 by chance, but its source is of no use to a model.
-        is_document = self.takes_documents and kind_of(path) is not None
+        is_document = not self.writable and kind_of(path) is not None
         if is_document or (text := as_text(data)) is None:
             if self.delivery.by_agent:
                 return
@@ -119,7 +111,7 @@ class Shown:
         return sum(map(least_tokens, self.parts if self.listed else self.texts.values()))
 
 
-NOTHING = Shown(writable=False, stored=())
+NOTHING = Shown(writable=False, delivery=Delivery(), stored=())
 
 
 def check_size(size: int) -> None:
@@ -128,9 +120,7 @@ def check_size(size: int) -> None:
         raise Faulted("bad_input", "too_large", f"{message}; name fewer files, or set inline: false")
 
 
-def allowed_files(
-    files: Files, allowed: Sequence[str], delivery: Delivery = INLINE, plan_files: Container[str] = ()
-) -> Shown:
+def allowed_files(files: Files, allowed: Sequence[str], delivery: Delivery, plan_files: Container[str] = ()) -> Shown:
     shown = Shown(writable=True, delivery=delivery)
     for entry in allowed:
         if not files.is_direct(entry):
@@ -144,7 +134,7 @@ def allowed_files(
 
 
 def context_files(
-    files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool], delivery: Delivery = INLINE
+    files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool], delivery: Delivery
 ) -> Shown:
     shown = Shown(writable=False, delivery=delivery)
     matches = [(pattern, files.find(pattern)) for pattern in patterns]
@@ -165,7 +155,7 @@ def unsendable(files: Files, entry: str, delivery: Delivery, *, writable: bool) 
     """Every reason why one entry of allowed_files or context_files cannot be sent, where gathering gives the first."""
     try:
         if writable and not files.is_direct(entry):
-            allowed_files(files, [entry])
+            allowed_files(files, [entry], delivery)
         found = files.find_allowed(entry) if writable else files.find(entry)
     except Faulted as error:
         yield str(error)
@@ -181,7 +171,7 @@ def unsendable(files: Files, entry: str, delivery: Delivery, *, writable: bool) 
 
 def _take_documents(found: Found, entry: str, shown: Shown) -> None:
     """Those that the entry names by their path, or by a glob that ends in their extension."""
-    if not (shown.takes_documents and kind_of(entry.replace("*", "x"))):
+    if shown.writable or not kind_of(entry.replace("*", "x")):  # a document cannot be edited
         return
     for path in found.files:
         if path == entry or paths.is_glob(entry):

@@ -13,7 +13,8 @@ from zlib import crc32
 from haltline.protocol.digest import digest
 from haltline.protocol.errors import StorageError
 from haltline.runs.storage import integrity
-from haltline.runs.storage.ledger import HOME
+from haltline.runs.storage.files import remove_database
+from haltline.runs.storage.names import HOME
 
 _VERSION = 2  # raise it when the tables, or what the fold makes of an event, change. Older files are then rebuilt
 _SETTINGS = "PRAGMA synchronous=NORMAL; PRAGMA cache_size=-8000;"
@@ -66,7 +67,7 @@ class IndexFile:
     def create(cls, home: Path, plan: str) -> Self:
         path = _path(home, plan)
         try:
-            _remove(path)
+            remove_database(path)
             path.touch(mode=0o600)
             db = sqlite3.connect(path, isolation_level=None, timeout=30)
             db.executescript(f"{_SETTINGS} PRAGMA journal_mode=WAL; {_SCHEMA}")
@@ -122,18 +123,10 @@ class IndexFile:
         self._write("UPDATE units SET standing = ?, row = NULL WHERE standing = ?", [(to, standing)])
 
     def put_rows(self, list_number: int, rows: Iterable[tuple[str, str]]) -> int:
-        """Returns how many there were."""
-        count, values = 0, []
-        query = "INSERT OR REPLACE INTO rows VALUES (?, ?, ?, ?, ?)"  # masking can make two keys the same
-        for key, name in rows:
-            raw_name = bytes.fromhex(name)
-            values.append((list_number, key, count, raw_name, _row_checksum(key, count, raw_name)))
-            count += 1
-            if len(values) == _AT_ONCE:
-                self._write(query, values)
-                values = []
-        self._write(query, values)
-        return count
+        """The result is the number of rows. One may replace another, since masking can make two keys the same."""
+        names = ((key, bytes.fromhex(name)) for key, name in rows)
+        values = ((list_number, key, at, name, _row_checksum(key, at, name)) for at, (key, name) in enumerate(names))
+        return self._write("INSERT OR REPLACE INTO rows VALUES (?, ?, ?, ?, ?)", values)
 
     def drop_rows(self, list_number: int) -> None:
         self._write("DELETE FROM rows WHERE list = ?", [(list_number,)])
@@ -148,7 +141,7 @@ class IndexFile:
         """Remove the file, and give the error to raise."""
         if self._path:
             with suppress(OSError):
-                _remove(self._path)
+                remove_database(self._path)
         self._failure = StorageError(
             f"the index in {HOME}/ was damaged ({how}), so it was removed. It is made again from the ledger, and "
             "nothing is lost. Run the command again."
@@ -164,14 +157,14 @@ class IndexFile:
         except _ERRORS as error:
             raise self._explained(error) from error
 
-    def _write(self, query: str, values: Sequence[Sequence[object]]) -> None:
+    def _write(self, query: str, values: Iterable[Sequence[object]]) -> int:
         if self._failure:
             raise self._failure
         try:
             if not self._may_write:
                 self._become_private()
             self._begin()
-            self._db.executemany(query, values)
+            return self._db.executemany(query, values).rowcount
         except _ERRORS as error:
             raise self._explained(error) from error
 
@@ -193,11 +186,6 @@ class IndexFile:
 
 def _path(home: Path, plan: str) -> Path:
     return home / f"index-{digest(plan.encode(errors='backslashreplace'))[:16]}.db"
-
-
-def _remove(path: Path) -> None:
-    for ending in ("", "-wal", "-shm", "-journal"):
-        Path(f"{path}{ending}").unlink(missing_ok=True)
 
 
 def _line(found: tuple[str, int, bytes | None, str | None]) -> Line:

@@ -4,8 +4,8 @@ A writer removes the note once it has opened the ledger, so there is none while 
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import sqlite3
+from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
 
@@ -47,17 +47,13 @@ def remove(home: Path) -> None:
     (home / NOTE).unlink(missing_ok=True)
 
 
-@contextmanager
-def kept_true(home: Path) -> Iterator[None]:
-    """For a reader, around closing its connection.
-
-    A writer cannot move its log into the ledger while a reader has it open. The last reader then does so as it closes.
-    """
+def close_reader(db: sqlite3.Connection, home: Path) -> None:
+    """The last reader to close moves the writer's log into the ledger, and so has to keep the note true."""
     note = None
     with suppress(OSError):
         if _describe_log(home) and verdict(home) is Verdict.AS_LEFT:
             note = _read(home / NOTE)
-    yield
+    db.close()
     with suppress(OSError):
         if note and not _describe_log(home) and _read(home / NOTE) == note:
             _write(home, _describe(home))

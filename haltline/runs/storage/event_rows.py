@@ -44,7 +44,7 @@ def appended(plan: str, unit: str, at: float, event: ev.Event) -> Appended:
 
 
 def joins(last: Appended, plan: str, unit: str, at: float, event: ev.Event) -> bool:
-    """This tells whether the event would share its row with the one before it, as `_groups` has it."""
+    """A tagged event has a row to itself, so that it can be found by its tag."""
     return last[:4] == (plan, unit, at, None) and _tag(event) is None
 
 
@@ -55,11 +55,11 @@ class RowMaker:
         self._counts: Counter[_Shape] = Counter()
         self._samples: dict[_Shape, tuple[bytes, packing.Packer]] = {}
 
-    def rows(self, events: Iterable[Appended], last_seq: int) -> tuple[list[NewRow], int]:
+    def rows(self, groups: Iterable[list[Appended]], last_seq: int) -> tuple[list[NewRow], int]:
         """The rows that follow `last_seq`, and the sum of their checksums."""
         rows: list[NewRow] = []
         total = 0
-        for seq, group in enumerate(_groups(events), last_seq + 1):
+        for seq, group in enumerate(groups, last_seq + 1):
             plan, unit, at, tag, _, _ = group[0]
             shape = (plan, unit.partition(":")[0], *[event.kind for event in group])
             lines = b"\n".join([event.line for event in group])
@@ -127,20 +127,6 @@ def _decoded(lines: bytes) -> list[ev.Event]:
         return _decode_lines(lines)
     except msgspec.ValidationError:
         return upgrade.decode(lines)
-
-
-def _groups(events: Iterable[Appended]) -> list[list[Appended]]:
-    """A tagged event has a row to itself, which is found by its tag."""
-    groups: list[list[Appended]] = []
-    before = None
-    for event in events:
-        columns = event[:4]
-        if columns == before and event.tag is None:
-            groups[-1].append(event)
-        else:
-            groups.append([event])
-        before = columns
-    return groups
 
 
 def _tag(event: ev.Event) -> str | None:

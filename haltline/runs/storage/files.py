@@ -302,9 +302,13 @@ def _begin_reading(home: Path, options: str, settings: str = "") -> sqlite3.Conn
     return db
 
 
-def _copy(source: sqlite3.Connection, file: Path) -> None:
-    for ending in ("", "-wal", "-shm", "-journal"):  # what a crash in an earlier copy left
+def remove_database(file: Path) -> None:
+    for ending in ("", "-wal", "-shm", "-journal"):
         Path(f"{file}{ending}").unlink(missing_ok=True)
+
+
+def _copy(source: sqlite3.Connection, file: Path) -> None:
+    remove_database(file)  # a crash in an earlier copy may have left one
     file.touch(mode=0o600)
     with closing(sqlite3.connect(file)) as target:
         source.backup(target)

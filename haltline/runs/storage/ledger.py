@@ -33,20 +33,15 @@ class Ledger:
     def __init__(
         self, db: sqlite3.Connection, home: Path | None = None, mark: Mark = _NO_MARK, held: LedgerFiles | None = None
     ) -> None:
-        self._db, self._home, self._mark, self._files = db, home, mark, held
-        self._events: list[event_rows.Appended] = []
+        self.home = home  # None if the ledger is in memory
+        self._db, self._mark, self._files = db, mark, held
+        self._events: list[list[event_rows.Appended]] = []  # one list for each row
         self._last_row: int | None = None  # counting the events that wait
         self._contents: dict[str, Content] = {}
         self._content_rows = ContentRows(db)
         self._maker, self._reader = event_rows.RowMaker(), event_rows.RowReader(db)
         self._failure: StorageError | None = None
-        self._has_written = False
         self.was_touched = False  # whether someone has been at the files since the last writer closed them
-
-    @property
-    def home(self) -> Path | None:
-        """None if the ledger is in memory."""
-        return self._home
 
     @property
     def was_audited(self) -> bool:
@@ -78,12 +73,15 @@ class Ledger:
         """This returns the number of the row that the event will stand in, if it is the next to be appended."""
         if self._last_row is None:
             self._last_row = self.end.seq
-        is_joined = bool(self._events) and event_rows.joins(self._events[-1], plan, unit, at, event)
+        is_joined = bool(self._events) and event_rows.joins(self._events[-1][-1], plan, unit, at, event)
         return self._last_row if is_joined else self._last_row + 1
 
     def append(self, plan: str, unit: str, at: float, event: ev.Event) -> None:
-        self._last_row = self.row_for(plan, unit, at, event)
-        self._events.append(event_rows.appended(plan, unit, at, event))
+        row, appended = self.row_for(plan, unit, at, event), event_rows.appended(plan, unit, at, event)
+        if row != self._last_row:
+            self._last_row = row
+            self._events.append([])
+        self._events[-1].append(appended)
 
     def put(self, digest: str, data: bytes, sealed: bool, like: str | None = None) -> None:
         """`like` names a content that this one may repeat much of. It need not be stored."""
@@ -191,7 +189,7 @@ class Ledger:
         return list(dict.fromkeys(self._rows(query, f"{kind}/{cause}", most)))
 
     def has_live_writer(self) -> bool:
-        return self._home is not None and lock.is_held(self._home)
+        return self.home is not None and lock.is_held(self.home)
 
     def _hold_view(self) -> None:
         """Until the next write. Taking and dropping SQLite's locks would be most of the cost of a short query."""
@@ -204,12 +202,11 @@ class Ledger:
         self._db.commit()  # ends the view
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
-            if not self._has_written:
-                files.stamp_format(self._db)
+            files.stamp_format(self._db)
             self._content_rows.write(self._contents)
             rows, total = maker.rows(self._events, integrity.last_seq(self._db))
             self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
-        self._maker, self._has_written = maker, True
+        self._maker = maker
         if self._files:
             self._files.note_commit(len(rows), total)
         self._events.clear()
@@ -217,7 +214,8 @@ class Ledger:
 
     def _keep_answers(self) -> None:
         """The answers were paid for. Whatever else is waiting may tell of files at a path that is now empty."""
-        self._events = [event for event in self._events if event.kind is ev.Received]
+        answers = ([event for event in row if event.kind is ev.Received] for row in self._events)
+        self._events = [row for row in answers if row]
         with suppress(*READ_ERRORS):
             self._write()
 
@@ -310,7 +308,7 @@ def for_reading(root: Path) -> Iterator[Ledger]:
             mark = files.read_mark(home)  # before the view, or a live writer's mark could be ahead of it
             if files.has_ledger(home, mark):
                 db = files.connect_to_read(home)
-                stack.callback(_close_reader, db, home)
+                stack.callback(closing_note.close_reader, db, home)
                 integrity.check_length(db, mark)
                 ledger = Ledger(db, home, mark)
                 ledger.was_touched = closing_note.verdict(home) is Verdict.TOUCHED
@@ -326,11 +324,6 @@ def in_memory() -> Iterator[Ledger]:
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
         db.executescript(files.SCHEMA)
         yield Ledger(db)
-
-
-def _close_reader(db: sqlite3.Connection, home: Path) -> None:
-    with closing_note.kept_true(home):
-        db.close()
 
 
 def _unwritable(error: Exception) -> StorageError:

@@ -14,8 +14,8 @@ from haltline.protocol.results import Event
 from haltline.protocol.secrets import Secrets
 from haltline.subagents.local import server
 from haltline.subagents.senders import clients, keys
-from haltline.subagents.senders.batches import BatchService
 from haltline.subagents.senders.batches.anthropic_batches import AnthropicBatches
+from haltline.subagents.senders.batches.base import BatchService
 from haltline.subagents.senders.batches.calls import Calls
 from haltline.subagents.senders.batches.openai_batches import OpenAIBatches
 from haltline.subagents.senders.exchange import exchange

@@ -15,7 +15,8 @@ from haltline.protocol.results import Event
 from haltline.protocol.wording import many
 from haltline.runs.recorder import Recorder
 from haltline.runs.state import PLAN
-from haltline.subagents.senders.batches import BatchService, Unanswered
+from haltline.subagents.senders.batches import Unanswered
+from haltline.subagents.senders.batches.base import BatchService
 
 ServiceOf = Callable[[str, str], Awaitable[BatchService]]  # by provider and model
 _Kind = tuple[str, str, Contract, int]
@@ -41,7 +42,6 @@ class Outbox:
         self.submitted: set[str] = set()  # the labels that this process has submitted, or tried to
         self.recorder, self.control, self.outcomes = recorder, control, outcomes
         self._drafts: dict[_Kind, _Draft] = {}
-        self._size = 0  # of all drafts
 
     @property
     def has_drafts(self) -> bool:
@@ -52,7 +52,8 @@ class Outbox:
         draft = self._drafts.get(_kind(request))
         if draft and len(draft.lines) >= service.most_requests:
             await self._submit(_kind(request))
-        while self._drafts and self._size + _size(line) > min(service.most_bytes, _MOST_BYTES):
+        room = min(service.most_bytes, _MOST_BYTES) - _size(line)
+        while self._drafts and sum(each.size for each in self._drafts.values()) > room:
             await self._submit(max(self._drafts, key=lambda kind: self._drafts[kind].size))
 
     def add(self, request: Request, service: BatchService, line: bytes, record_sent: Callable[[str], None]) -> None:
@@ -62,7 +63,6 @@ class Outbox:
         self._drafts[_kind(request)] = draft
         draft.lines.append(line)
         draft.size += _size(line)
-        self._size += _size(line)
 
     async def submit_all(self) -> None:
         async with self.turn:
@@ -87,7 +87,6 @@ class Outbox:
 
     async def _submit(self, kind: _Kind) -> None:
         draft = self._drafts.pop(kind)
-        self._size -= draft.size
         self.submitting = draft.label
         self.submitted.add(draft.label)
         await self._hand_over(draft)

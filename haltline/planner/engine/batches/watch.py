@@ -16,7 +16,8 @@ from haltline.protocol.results import Event
 from haltline.protocol.wording import many
 from haltline.runs.batch import Batch
 from haltline.runs.state import PLAN
-from haltline.subagents.senders.batches import BatchService, Search, Unanswered
+from haltline.subagents.senders.batches import Search, Unanswered
+from haltline.subagents.senders.batches.base import BatchService
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0  # seconds between two looks
 _SLOWING = 1.5

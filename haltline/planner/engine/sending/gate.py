@@ -138,7 +138,8 @@ class Gate:
             self._control.run_out(error)
             raise Paused from None
         if result.media:
-            result = await self._measured(result)
+            result, reasons = await asyncio.to_thread(attachments.measured_result, result)
+            self._tell_left_out(reasons)
         result = structs.replace(result, output=self._recorder.contents.secrets.mask(result.output))
         self.settle(place, label, call, result)
         return result
@@ -202,11 +203,6 @@ class Gate:
         if self._is_closed:
             raise Paused
         return _Wait(self._waits)
-
-    async def _measured(self, result: ToolResult) -> ToolResult:
-        result, reasons = await asyncio.to_thread(attachments.measured_result, result)
-        self._tell_left_out(reasons)
-        return result
 
     async def _with_fitted_media(self, request: Request) -> Request:
         if request.forwarded and request.forwarded.media:

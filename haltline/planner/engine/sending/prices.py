@@ -103,7 +103,8 @@ def _tariff(provider: Provider, model: str) -> Tariff | None:
         return _flat(provider.prices[model])
     if provider.local:
         return _flat(Price(0, 0))
-    return _listed(provider, model)
+    found = listing(provider, model)
+    return _from_library(found.model_price) if found else None
 
 
 def _batch_tariff(provider: Provider, model: str) -> Tariff | None:
@@ -133,11 +134,6 @@ def _flat(price: Price) -> Tariff:
         return (sent + (usage.output_tokens or 0) * price.output) / 1e6
 
     return Tariff(cost, max(rates), price.output)
-
-
-def _listed(provider: Provider, model: str) -> Tariff | None:
-    found = listing(provider, model)
-    return _from_library(found.model_price) if found else None
 
 
 def listing(provider: Provider, model: str) -> Any:

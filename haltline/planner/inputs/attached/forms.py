@@ -15,6 +15,7 @@ from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Media
 from haltline.protocol.reply.confidence import least_tokens
+from haltline.protocol.wording import some
 
 _MOST_NAMED = 8  # pages, in a message
 
@@ -105,5 +106,4 @@ def _require_text(excerpt: Excerpt, why_text: str) -> None:
 def _named(excerpt: Excerpt) -> str:
     pages = excerpt.pictured_pages
     word = excerpt.page_word if len(pages) == 1 else f"{excerpt.page_word}s"
-    more = f" and {len(pages) - _MOST_NAMED:,} more" if len(pages) > _MOST_NAMED else ""
-    return f"{word} {', '.join(map(str, pages[:_MOST_NAMED]))}{more}"
+    return f"{word} {some([str(page) for page in pages], _MOST_NAMED)}"

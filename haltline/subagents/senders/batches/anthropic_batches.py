@@ -12,7 +12,8 @@ from haltline.protocol.messages import Request
 from haltline.subagents.providers.base import Json
 from haltline.subagents.providers.messages import Messages
 from haltline.subagents.senders.batches import Progress, Search, Unanswered
-from haltline.subagents.senders.batches.base import Batches, Created, Downloads, Id, ResultLine, read_line, text_or_none
+from haltline.subagents.senders.batches.base import BatchService, Downloads, ResultLine, read_line, text_or_none
+from haltline.subagents.senders.batches.calls import Created, Id
 
 _PIECES_PER_WRITE = 64
 
@@ -66,7 +67,7 @@ class _Body:
             yield b"".join(self._pieces[start : start + _PIECES_PER_WRITE])
 
 
-class AnthropicBatches(Batches):
+class AnthropicBatches(BatchService):
     path = "/v1/messages/batches"
     most_requests = 100_000
     most_bytes = 255_000_000  # of 256 MB, which leaves room for the commas

@@ -5,11 +5,11 @@ import json
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Collection, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from contextlib import aclosing
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from msgspec import Meta, Struct, structs
+from msgspec import Struct, structs
 
 from haltline.protocol import redact
 from haltline.protocol.dialects.table import dialect_for
@@ -17,8 +17,8 @@ from haltline.protocol.faults import Faulted, fault
 from haltline.protocol.messages import Exchange, Request
 from haltline.protocol.wording import many
 from haltline.subagents.providers.base import Codec, Json
-from haltline.subagents.senders.batches import Progress, RequestOf, Search, Unanswered
-from haltline.subagents.senders.batches.calls import Calls, Failed, longest_upload
+from haltline.subagents.senders.batches import Progress, Search, Unanswered
+from haltline.subagents.senders.batches.calls import Calls, Created, Failed, longest_upload
 from haltline.subagents.senders.exchange import CODECS, judged
 from haltline.subagents.senders.response import BODY_BYTES, SHAPE_ERRORS, TOO_LARGE, Response, as_exception
 
@@ -27,11 +27,7 @@ _SETTLE_PER_REQUEST = 0.002
 _HOUR = 3600
 _KEY = re.compile(rb'"custom_id"\s*:\s*"([\w-]{1,64})"')
 
-Id = Annotated[str, Meta(pattern=r"\A[\w-][\w.:-]{0,199}\Z")]  # it goes into paths and the ledger
-
-
-class Created(Struct):
-    id: Id
+RequestOf = Callable[[str], Request | None]
 
 
 class ResultLine(NamedTuple):
@@ -56,13 +52,19 @@ class _Flaws(Struct):
     missing: int = 0  # results that are not there, or whose key cannot be read
 
 
-class Batches(ABC):
+class BatchService(ABC):
+    """Each call raises Unanswered, or Faulted if asking again would not help. Both are already redacted."""
+
     path: ClassVar[str]
     most_requests: int
-    most_bytes: int
+    most_bytes: int  # of all the lines together
 
     def __init__(self, calls: Calls) -> None:
         self._calls = calls
+
+    @abstractmethod
+    def line(self, request: Request, request_key: str) -> bytes:
+        """A batch has one model. No key may ever be used again, since `find` goes by the keys."""
 
     @abstractmethod
     async def poll(self, batch_id: str) -> Progress: ...
@@ -85,6 +87,7 @@ class Batches(ABC):
         """None if the request expired or was cancelled. A shape that is not the API's raises."""
 
     async def submit(self, lines: Sequence[bytes], label: str) -> str:
+        """The result is the batch's id. After Faulted it is certain that no batch was created."""
         try:
             return await self._create(lines, label)
         except Failed as error:
@@ -98,6 +101,7 @@ class Batches(ABC):
             raise Faulted("provider_error", "not_found", message) from None
 
     async def find(self, label: str, keys: Collection[str], since: float, others: Collection[str]) -> Search:
+        """The submission began at `since`, and its answer was lost. `others` are batches known not to be it."""
         search = await self._search(label, keys, since, others)
         may_be_arriving = time.time() < since + 2 * longest_upload(self.most_bytes)
         if search == Search(None, is_certain=True) and may_be_arriving:
@@ -113,7 +117,11 @@ class Batches(ABC):
                 raise
 
     async def results(self, batch_id: str, request_of: RequestOf) -> AsyncGenerator[tuple[str, Exchange | None]]:
-        """Results that are garbled or too few are downloaded again, since a download can be cut with no sign of it."""
+        """Each key for which `request_of` gives a request comes once, with None if it expired or was cancelled.
+
+        Results that are garbled or too few are downloaded again, since a download can be cut with no sign of it.
+        If some are still missing, Faulted is raised after the rest.
+        """
         downloads = await self._downloads(batch_id)
         read: set[str] = set()
         earlier: _Flaws | None = None

@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import httpx2
 import msgspec
@@ -26,6 +26,11 @@ _LINE_BYTES = BODY_BYTES + limits.MB  # so that a reply at its limit fits with w
 
 Method = Literal["get", "post"]
 Shape = TypeVar("Shape")
+Id = Annotated[str, msgspec.Meta(pattern=r"\A[\w-][\w.:-]{0,199}\Z")]  # it goes into paths and the ledger
+
+
+class Created(msgspec.Struct):
+    id: Id
 
 
 class Failed(Unanswered):

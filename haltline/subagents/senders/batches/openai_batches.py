@@ -12,8 +12,8 @@ from haltline.protocol.faults import Fault, fault
 from haltline.protocol.messages import Request
 from haltline.subagents.providers.base import Json
 from haltline.subagents.senders.batches import Progress, Search, Unanswered
-from haltline.subagents.senders.batches.base import Batches, Created, Downloads, Id, ResultLine, text_or_none
-from haltline.subagents.senders.batches.calls import Calls, Failed
+from haltline.subagents.senders.batches.base import BatchService, Downloads, ResultLine, text_or_none
+from haltline.subagents.senders.batches.calls import Calls, Created, Failed, Id
 from haltline.subagents.senders.exchange import CODECS
 from haltline.subagents.senders.response import as_exception
 
@@ -63,7 +63,7 @@ class _Page(Struct):
     has_more: bool
 
 
-class OpenAIBatches(Batches):
+class OpenAIBatches(BatchService):
     path = "/batches"
     most_requests = 50_000
     most_bytes = 199_000_000  # of 200 MB
