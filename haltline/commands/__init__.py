@@ -1,1 +1,0 @@
-"""One module for each command, or for each family of them."""

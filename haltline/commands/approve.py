@@ -1,4 +1,4 @@
-"""`experiment` and `revise`: a person approves one attempt, which then takes the same path as any other."""
+"""With `experiment` and `revise`, a person approves one attempt, which then takes the same path as any other."""
 
 from haltline.briefs.connections.providers import full_name, model_mistake
 from haltline.briefs.expand import Unit
@@ -93,7 +93,6 @@ def settled(engine: Engine, chosen: Chosen, *, passed: bool) -> Settled:
 
 
 def usable_model(engine: Engine, model: str) -> str:
-    """A model named on the command line, spelled in full. Raises unless it can be used."""
     plan, model = engine.plan, full_name(model)
     if mistake := model_mistake(model, plan.providers):
         raise Refused("; ".join(mistake))
@@ -117,7 +116,7 @@ def why_unsendable(inputs: Inputs, unit: Unit) -> str | None:
 
 
 def storable(engine: Engine, text: str | None) -> str | None:
-    """A person's words, as valid Unicode and without credentials."""
+    """A person's words are stored as valid Unicode, and without credentials."""
     if not text:
         return None
     return engine.recorder.contents.secrets.seal(text.encode(errors="replace").decode())

@@ -1,4 +1,4 @@
-"""One guarded request: a plan of one unit, on a ledger in memory."""
+"""`ask` makes one guarded request, as a plan of one unit on a ledger in memory."""
 
 import json
 from collections.abc import Mapping

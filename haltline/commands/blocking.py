@@ -1,5 +1,3 @@
-"""A blocking call, also where an event loop is already running, as in a notebook."""
-
 import asyncio
 import contextvars
 from collections.abc import Callable, Coroutine

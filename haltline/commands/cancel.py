@@ -1,5 +1,3 @@
-"""`cancel`: end the batches that are out, and keep what they had finished."""
-
 from dataclasses import replace
 
 from msgspec import structs

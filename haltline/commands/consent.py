@@ -1,5 +1,3 @@
-"""What a person is asked to confirm, and the record of their word."""
-
 import getpass
 import time
 from collections.abc import Callable
@@ -29,7 +27,7 @@ def require_consent(confirm: Confirm, proposal: Proposal) -> None:
 
 
 def worst_cost(engine: Engine, inputs: UnitInputs, step: Send) -> float | None:
-    """The most that the first request of this step can cost. A coding agent writes its own, so that is not known."""
+    """The cost is that of the step's first request. A coding agent writes its own, so there it is not known."""
     if not subagent_for(inputs.unit.brief).expected(inputs.unit.brief).is_first_request_known:
         return None
     contents = engine.recorder.contents

@@ -1,4 +1,4 @@
-"""A plan with the inputs that are given now, and those that the ledger remembers."""
+"""A plan is loaded with the inputs that are given now, and with those that the ledger remembers."""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""`resolve`: a person's decision is checked, confirmed and recorded, and then takes the same path as any work."""
+"""A person's decision is checked, confirmed and recorded, and then takes the same path as any work."""
 
 from dataclasses import dataclass
 from typing import Any, Literal

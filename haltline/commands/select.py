@@ -1,5 +1,3 @@
-"""Which units a command is about."""
-
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,7 +19,7 @@ Objection = Callable[[Unit], str | None]  # why the command cannot be about this
 
 @dataclass(frozen=True)
 class Selection:
-    """Given together, the three narrow each other."""
+    """The pattern, the kind and the cause narrow each other."""
 
     pattern: str | None
     kind: str | None = None
@@ -29,7 +27,7 @@ class Selection:
     ids: Sequence[str] = ()  # in place of a pattern
 
     def names_just(self, units: Sequence[Unit]) -> bool:
-        """Whether the person named this one unit by its id, which needs no confirmation."""
+        """A single unit that the person named by its id needs no confirmation."""
         return [unit.id for unit in units] == [self.pattern]
 
 
@@ -56,7 +54,6 @@ def select(catalog: Catalog, selection: Selection, objection: Objection) -> list
 
 
 def choose(catalog: Catalog, selection: Selection, objection: Objection) -> Chosen:
-    """The named units to which there is no objection. Raises Refused if there are none."""
     if not (selection.pattern or selection.ids or selection.kind or selection.cause):
         raise Refused("name a unit, or choose some with a glob, --kind or --cause")
     units = _with_ticket(catalog, selection) if selection.kind or selection.cause else named_units(catalog, selection)
@@ -93,7 +90,7 @@ def _by_reason(objections: list[tuple[Unit, str]]) -> list[str]:
 
 
 def named_units(catalog: Catalog, selection: Selection) -> list[Unit]:
-    """An exact id wins over a glob, since an id may hold * or ?. Raises Refused if nothing is named."""
+    """An exact id wins over a glob, since an id may hold * or ?."""
     named = _named_exactly(catalog, selection)
     if not named and not selection.ids:
         named = list(_matching(catalog, selection))

@@ -1,5 +1,3 @@
-"""`undo`: take a done unit's change back, unless anyone has touched its files since."""
-
 from dataclasses import replace
 
 from haltline.briefs.expand import Unit
@@ -39,7 +37,7 @@ async def undo(engine: Engine, selection: Selection, confirm: Confirm) -> Settle
 
 
 def _steps_back(engine: Engine, unit_ids: list[str]) -> dict[str, list[ev.Change]]:
-    """This raises Refused if anyone but these units has changed one of their files since."""
+    """Nothing is undone if anyone but these units has changed one of their files since."""
     state, steps = engine.recorder.state, dict[str, list[ev.Change]]()
     by_then: dict[str, str | None] = {}  # each file, once the later units are undone
     first_landed: dict[str, int] = {}  # for each file, the row at which the first work of those units began

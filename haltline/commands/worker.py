@@ -1,5 +1,3 @@
-"""`worker`: what a worker's file says, checked, and served."""
-
 import asyncio
 import os
 from collections.abc import Callable, Iterator, Mapping

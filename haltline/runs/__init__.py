@@ -1,1 +1,0 @@
-"""The ledger, and the questions asked of it."""

@@ -1,4 +1,4 @@
-"""Which lines of a file changed, found in time that grows in step with its length.
+"""The lines of a file that changed are found in time that grows in step with its length.
 
 The smallest change takes time that grows with the square, so it is looked for only within a window. A longer file is
 first cut at lines that occur once in each version. The change found is always right, and may not be the smallest.
@@ -49,7 +49,7 @@ def _kept(old: list[int], new: list[int]) -> Iterator[Pair]:
 
 
 def _anchors(old: list[int], new: list[int]) -> list[Pair]:
-    """The longest chain of lines that occur once in each version, and in the same order."""
+    """The anchors are the longest chain of lines that occur once in each version, and in the same order."""
     in_old, in_new = Counter(old), Counter(new)
     places = {line: place for place, line in enumerate(new) if in_old[line] == in_new[line] == 1}
     pairs = [(place, places[line]) for place, line in enumerate(old) if line in places]

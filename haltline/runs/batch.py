@@ -1,4 +1,4 @@
-"""One batch, as the fold of its events. It is over once none of its requests waits for an answer."""
+"""A batch is the fold of its events. It is over once none of its requests waits for an answer."""
 
 from msgspec import Struct
 

@@ -1,4 +1,4 @@
-"""The bodies of a coding agent's requests. Each repeats the conversation so far, and only what is new is stored.
+"""Each request of a coding agent repeats the conversation so far, and only what is new in its body is stored.
 
 Every message is stored by itself, and so is every other field of the body, such as the tools. A link names one message
 and the link before it, so one digest names a whole list, and lists that begin alike share their links. Cache marks move
@@ -58,7 +58,7 @@ class Bodies:
 
 
 def read_body(name: str, value_of: Callable[[str], Any]) -> dict[str, Any]:
-    """The body as it was put. `value_of` reads one stored value, sealed or verbatim."""
+    """`value_of` reads one stored value, sealed or verbatim."""
     stored = msgspec.convert(value_of(name), _Body)
     messages = []
     link_name = stored.last
@@ -73,7 +73,7 @@ def read_body(name: str, value_of: Callable[[str], Any]) -> dict[str, Any]:
 
 
 def _unmarked(message: Any, number: int, marks: list[_Mark]) -> Any:
-    """The message without the marks that this adds to `marks`. Only a last key can be put back in its place."""
+    """The marks that are taken out are added to `marks`. Only a last key can be put back in its place."""
     if not (isinstance(message, dict) and isinstance(message.get("content"), list)):
         return message
     blocks = list(message["content"])

@@ -1,4 +1,4 @@
-"""Prompts, replies, turns and files, stored verbatim and once, by digest.
+"""Prompts, replies, turns and files are stored verbatim and once, by digest.
 
 A configured credential is stored as a mark that names its variable, and the content is then "sealed". Work that goes
 on from a content reads it `verbatim`, which takes the value back from the environment. Whatever is only shown reads it

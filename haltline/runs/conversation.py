@@ -1,5 +1,3 @@
-"""A conversation, rebuilt from the attempts that made it."""
-
 from collections.abc import Sequence
 
 from msgspec import Struct, structs
@@ -16,27 +14,27 @@ class _Stored(Struct):
 
 
 def put_media(media: Sequence[Media], contents: Contents) -> str | None:
-    """For `Called.media`. A file is stored once, however many calls return it."""
+    """A file is stored once, however many calls return it."""
     stored = [_Stored(structs.replace(each, data=b""), contents.put(each.data)) for each in media]
     return contents.put_value(stored) if stored else None
 
 
 def rounds_after(lineage: Sequence[Attempt], contents: Contents, note: str | None, waives: bool) -> list[Round]:
-    """The rounds of these attempts, as the next one finds them when it starts with `note` and `waives`."""
+    """The rounds are as the next attempt finds them when it starts with `note` and `waives`."""
     rounds = _replayed(lineage, contents)
     _begin(rounds, note, waives)
     return rounds
 
 
 def rounds_so_far(lineage: Sequence[Attempt], contents: Contents) -> list[Round]:
-    """The rounds with which the last of these attempts goes on after a pause."""
+    """The last attempt of the lineage goes on with these rounds after a pause."""
     rounds = _replayed(lineage, contents)
     _reopen(rounds)
     return rounds
 
 
 def calls_of(lineage: Sequence[Attempt]) -> list[tuple[ev.Calling | ev.Called, int]]:
-    """Each call's last record, with the number of its tries."""
+    """Each call gives its last record, and the number of its tries."""
     calls: dict[tuple[int | None, tuple[int, int]], tuple[ev.Calling | ev.Called, int]] = {}
     for attempt in lineage:
         own_conversation = attempt.number if attempt.started.agent else None

@@ -1,4 +1,4 @@
-"""What got a unit past its halt. A change is credited only if it bears on the fault."""
+"""A change is credited with getting a unit past its halt only if it bears on the fault."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -24,7 +24,6 @@ _BEARING: dict[str, set[_Lever]] = {
 
 
 def cure(history: UnitHistory, failed: Attempt, passed: Attempt) -> str:
-    """In a few words."""
     if history.decision:
         return f"resolve --{history.decision.choice}"
     if passed.first_fault:

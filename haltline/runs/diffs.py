@@ -1,5 +1,3 @@
-"""Stored changes, as a unified diff."""
-
 import re
 from collections.abc import Callable, Iterable, Iterator
 
@@ -10,7 +8,7 @@ _CONTEXT = 3
 
 
 def unified(changes: Iterable[Change], read: Callable[[str], str]) -> str:
-    """In the form that `git apply` reads. `read` gives a stored file as text. It touches nothing else."""
+    """The diff has the form that `git apply` reads. `read` gives a stored file as text."""
     out = []
     for change in filter(is_seen_by_git, changes):
         before, after = (read(name) if name else "" for name in (change.before, change.after))
@@ -33,7 +31,6 @@ def is_seen_by_git(change: Change) -> bool:
 
 
 def mode_lines(change: Change) -> list[str]:
-    """These are the lines of a patch that say what becomes of the file's mode."""
     old, new = ("100755" if (mode or 0) & 0o100 else "100644" for mode in (change.mode, change.new_mode))
     if change.before is None or change.after is None:
         return [f"{'deleted' if change.before else 'new'} file mode {old}\n"]
@@ -48,7 +45,7 @@ def hunks(before: str, after: str) -> Iterator[str]:
 
 
 def combined(earlier: Iterable[Change], later: Iterable[Change]) -> tuple[Change, ...]:
-    """This joins the changes of one attempt, such as a reply's and those that its `verify` went on to make."""
+    """The changes are those of one attempt, such as a reply's and those that its `verify` went on to make."""
     whole = {change.path: change for change in earlier}
     for change in later:
         first = whole.get(change.path)

@@ -1,5 +1,3 @@
-"""What the ledger holds about a unit, sanitized for showing."""
-
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 

@@ -1,4 +1,4 @@
-"""All that a plan has changed, as one patch that `git apply` takes in both directions."""
+"""All that a plan has changed makes one patch, which `git apply` takes in both directions."""
 
 import base64
 import hashlib
@@ -15,7 +15,7 @@ _LENGTHS = ascii_uppercase + ascii_lowercase  # how a line of a binary patch say
 
 
 class NetChange:
-    """Each file, from before the first unit that changed it until after the last.
+    """The net change takes each file from before the first unit that changed it until after the last.
 
     It goes through every step in the order in which they were made, since several units may take turns at one file.
     """

@@ -1,4 +1,4 @@
-"""The one way to write a plan's record: each event goes into the ledger, into the state, and to the listeners.
+"""A plan's record is written only here: each event goes into the ledger, into the state, and to the listeners.
 
 All that is recorded within a few turns of the event loop shares one time and one commit. Whoever is about to act on the
 world awaits `durable` first, so that the record of the act is on disk before the act.
@@ -44,7 +44,7 @@ class Recorder:
         self._waiting: list[asyncio.Future[None]] = []
 
     def listen(self, listener: Listener) -> None:
-        """It is told of each event once the state includes it."""
+        """A listener is told of each event once the state includes it."""
         self._listeners.append(listener)
 
     def audit_once(self) -> None:
@@ -56,7 +56,7 @@ class Recorder:
             self._owes_audit = False
 
     def record(self, unit_id: str, event: ev.Event) -> None:
-        """Raises Paused in place of recording a request, if the ledger's files were lost."""
+        """A request raises Paused in place of being recorded, if the ledger's files were lost."""
         if type(event) is ev.Sent:
             self.ledger.check()
             if self.ledger.loss:
@@ -71,21 +71,20 @@ class Recorder:
             self.commit()  # these bear on every unit, and the index takes them in only from the ledger
 
     def record_fault(self, unit_id: str, failure: Fault, trace: str | None = None) -> None:
-        """Record the fault of the unit's latest attempt."""
         number = len(self.state.of(unit_id).attempts) - 1
         if trace:
             trace, _ = redact.sample(trace, self.contents.secrets, size=TRACE_CHARS)
         self.record(unit_id, ev.Failed(number, self.redacted_fault(failure), trace=trace))
 
     async def durable(self) -> None:
-        """Returns once all that was recorded is on disk."""
+        """The wait ends once all that was recorded is on disk."""
         waiter = self._loop.create_future()
         self._waiting.append(waiter)
         self._commit_soon()
         await waiter
 
     def commit(self) -> None:
-        """As `durable`, for code that must not be interrupted by a wait."""
+        """Code that must not be interrupted by a wait calls this in place of `durable`."""
         self.ledger.commit()
         if self.ledger.loss:
             self.on_loss()
@@ -93,13 +92,12 @@ class Recorder:
             self.state.save()
 
     def save_index(self) -> None:
-        """At the end. If it fails, the next command only has more to catch up on."""
+        """A failure does no harm, since the next command only has more to catch up on."""
         with suppress(StorageError):
             self.commit()
             self.state.save()
 
     def redacted(self, text: str, size: int = 400) -> str:
-        """One line that is safe to store and to show."""
         return redact.line(text, self.contents.secrets, size)
 
     def redacted_fault(self, failure: Fault) -> Fault:

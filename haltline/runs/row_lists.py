@@ -1,4 +1,4 @@
-"""A brief's items in the ledger: each row by itself, and a tree of short lists that gives their keys and their order.
+"""The ledger holds each row of a brief by itself, and a tree of short lists that gives their keys and their order.
 
 A list ends where the name of its last entry says so, not at a fixed length. So a row that is added, anywhere, changes
 one list on each level of the tree, and all the others are already stored.
@@ -29,14 +29,13 @@ _decode = msgspec.json.Decoder(_List).decode
 
 
 def masked(packed: bytes, secrets: Secrets) -> bytes:
-    """A row as it is stored. One that holds a credential is only ever shown, so it is named by its masked bytes."""
+    """A row that holds a credential is only ever shown, so it is stored and named by its masked bytes."""
     if not secrets.suspects(packed):
         return packed
     return msgspec.json.encode(map_texts(msgspec.json.decode(packed), secrets.seal))
 
 
 def store(contents: Contents, rows: Iterable[tuple[str, bytes]]) -> str:
-    """Takes each key with its row, and returns the name of the whole."""
     seal = contents.secrets.seal
     entries = ((key, (seal(key), contents.put_json(masked(packed, contents.secrets)))) for key, packed in rows)
     names = [contents.put_value(_List(rows=group)) for group in _grouped(entries)]
@@ -46,7 +45,6 @@ def store(contents: Contents, rows: Iterable[tuple[str, bytes]]) -> str:
 
 
 def read(contents: Contents, name: str) -> Iterator[tuple[str, str]]:
-    """Each key in order, with the name of its row."""
     found = _decode(contents.sealed(name))
     yield from found.rows
     for part in found.lists:

@@ -1,4 +1,4 @@
-"""Running totals of requests. A request is taken out before its answer changes it, and then added again."""
+"""The totals run on: a request is taken out before its answer changes it, and then added again."""
 
 from msgspec import Struct
 
@@ -10,7 +10,7 @@ _PARTS_OF_A_DOLLAR = 10**15  # costs are added as whole numbers, so that no erro
 
 
 class Charged(Struct):
-    """What counts against the budget. A request that is still out counts at its worst case."""
+    """These totals count against the budget. A request that is still out counts at its worst case."""
 
     requests: int = 0
     tokens: int = 0
@@ -24,7 +24,7 @@ class Charged(Struct):
 
 
 class Spent(Struct):
-    """What the providers have reported."""
+    """These totals are what the providers have reported."""
 
     requests: int = 0
     unreported: int = 0

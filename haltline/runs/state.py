@@ -1,4 +1,4 @@
-"""The state of a plan, as a pure fold of the ledger's events.
+"""The state of a plan is a pure fold of the ledger's events.
 
 This class keeps every unit in memory. Commands use `index/paged.py`, which gives the same answers without doing so.
 """
@@ -39,22 +39,21 @@ class State:
 
     @property
     def batches_out(self) -> dict[str, Batch]:
-        """Those that the provider has, or may have, by label."""
+        """A batch is out if the provider has it, or may have it."""
         return {label: batch for label, batch in self.batches.items() if batch.submitted is not None and batch.waiting}
 
     def of(self, unit_id: str) -> UnitHistory:
         return self._units.get(unit_id, UNTOUCHED)
 
     def state_of(self, unit_id: str) -> RecordedState:
-        """For going through many units, where it can be much quicker than `of`."""
+        """For going through many units, this can be much quicker than `of`."""
         return self.of(unit_id).state
 
     def histories(self) -> Iterator[tuple[str, UnitHistory]]:
-        """Of every unit that has a record, in no particular order."""
         return iter(self._units.items())
 
     def unfinished(self) -> list[str]:
-        """The units with an open attempt, a decision or a journal, except those that wait in a batch."""
+        """A unit is unfinished if it has an open attempt, a decision or a journal, and does not wait in a batch."""
         return sorted(unit_id for unit_id, history in self.histories() if history.is_unfinished)
 
     def apply(self, row: int, unit_id: str, at: float, event: ev.Event) -> None:
@@ -76,7 +75,7 @@ class State:
             self._index_halt(unit_id, is_halted=not was_halted)
 
     def suppose(self, unit_id: str, event: ev.Event) -> None:
-        """Apply what the next writer will record, as of the unit's last known moment."""
+        """The event is what the next writer will record. It is applied as of the unit's last known moment."""
         last = self.of(unit_id).attempts[-1]
         self.apply(last.row, unit_id, last.ended, event)
 
@@ -119,7 +118,7 @@ class State:
                 assert_never(event)
 
     def _reserved_for_batches(self) -> Charged:
-        """What a budget starts again from, since a batch can outlast the brief that it was for."""
+        """A budget starts again from these charges, since a batch can outlast the brief that it was for."""
         charged = Charged()
         for batch in self.batches.values():
             for unit_id in batch.waiting.values():

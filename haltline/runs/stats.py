@@ -1,4 +1,4 @@
-"""Halt rates, recovery and spend. Only planned attempts count toward a rate."""
+"""Only planned attempts count toward a halt rate."""
 
 import math
 import statistics
@@ -26,14 +26,14 @@ GROUPS: dict[str, Callable[[str, Attempt], str]] = {
 
 
 def wilson(halts: float, attempts: int) -> tuple[float, float]:
-    """The 95% Wilson score interval."""
+    """The bounds are those of the 95% Wilson score interval."""
     centre, scale = halts + _Z**2 / 2, attempts + _Z**2
     reach = _Z * math.sqrt(halts * (attempts - halts) / attempts + _Z**2 / 4)
     return max(0.0, round((centre - reach) / scale, 6)), min(1.0, round((centre + reach) / scale, 6))
 
 
 def sign_test(wins: int, losses: int) -> float:
-    """The exact two-sided p-value of so uneven a split. For pairs of right or wrong, it is McNemar's exact test."""
+    """The p-value is exact and two-sided. For pairs of right or wrong, this is McNemar's exact test."""
     pairs, ways, tail = wins + losses, 1, 0
     for count in range(min(wins, losses) + 1):
         tail += ways
@@ -43,8 +43,6 @@ def sign_test(wins: int, losses: int) -> float:
 
 @dataclass
 class _Group:
-    """The totals of some attempts."""
-
     attempts: int = 0
     kinds: Counter[str] = field(default_factory=Counter)
     spent: Spent = field(default_factory=Spent)
@@ -77,7 +75,7 @@ def stats(state: State, by: str) -> Stats:
 
 
 class _Totals:
-    """It takes one unit at a time, so that a large plan need not be in memory."""
+    """The totals take one unit at a time, so that a large plan need not be in memory."""
 
     def __init__(self, by: str) -> None:
         self._by = by
@@ -150,7 +148,6 @@ def _size_class(passed: int) -> str:
 
 
 def _last_fallback(history: UnitHistory, first: Attempt) -> Attempt:
-    """The last of the fallback steps that followed a planned attempt, or that attempt if none did."""
     last = first
     for attempt in history.attempts[first.number + 1 :]:
         if attempt.origin != "fallback":
@@ -160,7 +157,7 @@ def _last_fallback(history: UnitHistory, first: Attempt) -> Attempt:
 
 
 def _retries(attempt: Attempt) -> list[bool]:
-    """For each run of transport failures, whether a retry then got an answer."""
+    """Each run of transport failures gives one value, which is true if a retry then got an answer."""
     outcomes = []
     is_failing = False
     for request in attempt.requests:

@@ -1,4 +1,4 @@
-"""The review queue: what waits for a person, how urgently, and what cured the like before."""
+"""The review queue says what waits for a person, how urgently, and what cured the like before."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _RECALLED = 200  # earlier halts that are searched for a cure
 
 
 def labels(history: UnitHistory) -> tuple[str, str] | None:
-    """The kind and the cause by which a unit that waits for a person is grouped and chosen."""
+    """A unit that waits for a person is grouped and chosen by this kind and cause."""
     if history.hold:
         return "held", _cause_of_hold(history)
     ticket = history.open_ticket
@@ -39,7 +39,7 @@ def queue(units: Iterable[tuple[str, UnitHistory]], ledger: Ledger) -> Queue:
 
 
 def cures(ledger: Ledger, kind: str, cause: str) -> dict[str, int]:
-    """What closed the latest halts with this cause, in any plan of this workspace."""
+    """The latest halts with this cause are searched, in every plan of this workspace."""
     by_plan: dict[str, list[str]] = {}
     for plan, unit_id in ledger.halted_on(kind, cause, _RECALLED):
         by_plan.setdefault(plan, []).append(unit_id)

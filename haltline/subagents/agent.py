@@ -1,4 +1,4 @@
-"""One attempt at a unit: a conversation with the model, from its first request to a reply or a fault.
+"""An attempt at a unit is a conversation with the model, from its first request to a reply or a fault.
 
 `_converse` repeats two steps. It runs the calls of the model's last turn that have no result yet, and then it sends
 the conversation so far. The answer is a new turn of tool calls, which goes round again, or a reply or a fault, which
@@ -60,7 +60,7 @@ async def _converse(assignment: Assignment, gate: Gate, toolbox: Toolbox) -> Fau
 async def _run_calls(
     round_number: int, request: Request, assignment: Assignment, gate: Gate, toolbox: Toolbox
 ) -> Fault | None:
-    """Give each call of a round a tool result. One that escalates does not stop the others."""
+    """Each call of the round gets a tool result. One that escalates does not stop the others."""
     current = request.rounds[round_number]
     assert current.turn
     tools = {tool.name: tool for tool in request.tools}
@@ -99,7 +99,6 @@ async def _call_with_retries(
 
 
 def _escalation(escalated: list[tuple[str, ToolResult]]) -> Fault | None:
-    """One fault for all of a round's escalated calls, each given with its tool's label."""
     if not escalated:
         return None
     label, first = escalated[0]
@@ -109,7 +108,6 @@ def _escalation(escalated: list[tuple[str, ToolResult]]) -> Fault | None:
 
 
 def _objection(call: Call, tool: Tool, rounds: list[Round]) -> ToolResult | None:
-    """Why this call goes back to the model without being made."""
     if not isinstance(call.arguments, dict):
         return tool_results.invalid("the arguments must be a JSON object")
     schema = json.dumps(tool.schema)
@@ -124,7 +122,6 @@ def _objection(call: Call, tool: Tool, rounds: list[Round]) -> ToolResult | None
 
 
 def _earlier_rejection(call: Call, rounds: list[Round]) -> ToolResult | None:
-    """The result of the same call, if it has been found invalid before."""
     for each in rounds:
         if each.turn is None:
             continue

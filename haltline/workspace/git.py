@@ -1,4 +1,4 @@
-"""One commit for each done unit, of that unit's own change and nothing else.
+"""Each done unit gets one commit, of its own change and nothing else.
 
 The commit is made from an index of its own, so what a person has staged stays staged, and what they have typed into one
 of the unit's files stays in that file. A hook or a setting can keep a file out of a commit that succeeds, so git's exit
@@ -37,7 +37,7 @@ def require_repository(root: Path) -> None:
 
 
 class Edit(NamedTuple):
-    """What a unit did to one file. None stands for no file."""
+    """An edit is what a unit did to one file. None stands for no file."""
 
     before: bytes | None
     after: bytes | None
@@ -84,7 +84,6 @@ class Committer:
         return outcome
 
     async def not_in_head(self, files: Sequence[str]) -> list[str]:
-        """This returns the files that differ from the last commit. It raises GitError."""
 
         def differing() -> list[str]:
             return [path for path, blob in self._in_head(files).items() if not self._is_on_disk(path, blob)]
@@ -92,7 +91,6 @@ class Committer:
         return await off_the_loop(differing)
 
     def _wanted(self, edits: Mapping[str, Edit], outcome: CommitReport) -> _Blobs:
-        """This returns each file that the commit is to change, as the commit is to hold it."""
         head = self._in_head(edits)
         known = self._listed(edits, "--cached", "--others", "--exclude-standard")
         wanted = {}
@@ -126,7 +124,7 @@ class Committer:
         return _Blob("100755" if edit.is_executable else "100644", merged)
 
     def _merged(self, current: str | None, base: str | None, other: str | None) -> str | None:
-        """This returns `current` with the step from `base` to `other` made in it. All are the ids of blobs."""
+        """The step from `base` to `other` is made in `current`. All are the ids of blobs."""
         if current in (base, other):
             return other
         if base == other:
@@ -159,7 +157,7 @@ class Committer:
                 raise
 
     def _prepare(self, wanted: _Blobs, env: Mapping[str, str]) -> tuple[str, _Blobs, list[str]]:
-        """This returns HEAD, what was staged, and the files that hold more on disk than is to be committed."""
+        """The result is HEAD, what was staged, and the files that hold more on disk than is to be committed."""
         for name, doing in (("MERGE_HEAD", "merge"), ("CHERRY_PICK_HEAD", "cherry-pick")):
             if (self._root / self._text("rev-parse", "--git-path", name)).exists():
                 raise GitError(f"a {doing} is under way")
@@ -195,7 +193,7 @@ class Committer:
         self._stage(self._in_head([*altered, *(path for path in others if path not in wanted)]), self._env)
 
     def _head(self) -> str:
-        """This is empty in a repository that has no commit yet."""
+        """The id is empty in a repository that has no commit yet."""
         return self._text("rev-list", "--max-count=1", "--ignore-missing", "HEAD", "--")
 
     def _in_head(self, files: Iterable[str]) -> _Blobs:

@@ -56,7 +56,6 @@ class Transaction:
 
     @property
     def changes(self) -> tuple[ev.Change, ...]:
-        """What was written, together with the side effects."""
         return diffs.combined(self._journal.changes, self._side_effects)
 
     async def __aenter__(self) -> Self:
@@ -96,7 +95,7 @@ class Transaction:
         self._recorder.record(self._unit_id, ev.RolledBack())
 
     async def _roll_back(self, *, tell: bool) -> str:
-        """Returns what a person must know about it, if anything. With `tell`, that is also given as a notice."""
+        """The result is what a person must know about it, if anything. With `tell`, that is also given as a notice."""
         copies = rescue_folder(self._unit_id)
         try:
             try:
@@ -120,7 +119,7 @@ class Transaction:
         return said
 
     def _journal_side_effects(self, copies: str) -> ev.Journalled:
-        """They go on record first, so that recovery can finish the rollback after a crash."""
+        """The side effects go on record first, so that recovery can finish the rollback after a crash."""
         if not (self._side_effects or self._left_out):
             return self._journal
         self._writer.rescue(self._side_effects, copies)

@@ -1,5 +1,3 @@
-"""What advice needs to know beyond the halted unit: how its brief has fared, and which other models could take it."""
-
 import os
 from collections.abc import Iterator
 
@@ -27,7 +25,7 @@ def tally(state: PagedState, brief_id: str) -> Tally:
 
 
 def other_models(plan: Plan, brief: Brief) -> list[str]:
-    """The plan's models with which an experiment on this brief would be accepted. Its own fallbacks come first."""
+    """These are the models with which an experiment on the brief would be accepted. Its own fallbacks come first."""
     named = [*brief.models, *sorted(f"{model.provider}/{model.name}" for model in plan.models)]
     others = [model for model in dict.fromkeys(named) if model != brief.keys.model]
     if not (others and brief.keys.model):

@@ -1,4 +1,4 @@
-"""The answers to questions about a plan. They need only the ledger, and say more when the plan can be read too."""
+"""The questions about a plan need only the ledger, and get fuller answers when the plan can be read too."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -65,7 +65,6 @@ class PlanReader:
         self._viewer = Viewer(self.state, self.contents, self.inputs, self.running)
 
     def briefs(self) -> dict[str, list[str]]:
-        """Each brief's id, and the ids that it needs."""
         if self.inputs:
             return {brief.id: list(brief.needs) for brief in self.inputs.catalog.plan.briefs.values()}
         return {brief.id: brief.needs for brief in self.state.outline}
@@ -81,7 +80,7 @@ class PlanReader:
         return self._rosters[brief_id]
 
     def units_where(self, is_wanted: Callable[[index.Standing], bool]) -> list[tuple[str, Unit | None]]:
-        """Those of `units` that have a record, and stand so. They are in the same order."""
+        """Only units that have a record are found. They come in the plan's order."""
         places = {brief_id: place for place, brief_id in enumerate(self.briefs())}
         found = []
         for unit_id, standing in self.state.units_where(lambda each: each.brief in places and is_wanted(each)):
@@ -90,7 +89,7 @@ class PlanReader:
         return [(unit_id, self.roster(brief_id).unit(unit_id)) for _, _, brief_id, unit_id in sorted(found)]
 
     def find(self, unit_id: str) -> Unit | None:
-        """Raises Refused if the plan has no such unit, and never had."""
+        """A unit that has left the plan gives None. One that was never in it raises Refused."""
         brief_id, briefs = UnitId.parse(unit_id).brief, self.briefs()
         roster = self.roster(brief_id) if brief_id in briefs else None
         if roster and roster.number(unit_id) is not None:
@@ -108,7 +107,7 @@ class PlanReader:
         return (self.view(unit_id, unit) for unit_id, unit in self.units())
 
     def summary(self) -> PlanSummary:
-        """It is worked out once, as things stand when it is first asked for."""
+        """The summary is worked out once, as things stand when it is first asked for."""
         if self._summary is None:
             summaries = {brief_id: self._viewer.summary(brief_id, self.roster(brief_id)) for brief_id in self.briefs()}
             briefs = {brief_id: summary for brief_id, summary in summaries.items() if summary.counts}
@@ -153,7 +152,7 @@ class PlanReader:
         return self._suggestions(view, unit, self._circumstances(view.id, unit))
 
     def diff(self, unit_id: str) -> results.Diff | None:
-        """What a unit has changed, or else what its kept reply would change, or a coding agent's change so far."""
+        """The diff shows a unit's change, or else its kept reply's, or a coding agent's change so far."""
         history = self.state.of(unit_id)
         kept, done = history.last_valid, history.done
         unjudged = history.unjudged_work
@@ -169,7 +168,6 @@ class PlanReader:
         return None
 
     def last_request(self, unit_id: str) -> dict[str, Any]:
-        """The body of the last request of a unit's coding agent, with credentials sealed. Raises Refused."""
         for attempt in reversed(self.state.of(unit_id).attempts):
             for request in reversed(attempt.requests):
                 if request.sent.conversation:
@@ -223,7 +221,6 @@ class PlanReader:
         return self._tallies[brief.id]
 
     def _models_for(self, inputs: UnitInputs, failure: Fault) -> list[str]:
-        """The other models that can take the unit. Those that cured this fault before come first."""
         assert self.inputs
         brief = inputs.unit.brief
         if brief.id not in self._other_models:
@@ -307,7 +304,6 @@ class PlanReader:
         return self._batch_ids.get(label, label)
 
     def _goes_live(self, brief_id: str, suggestion: Suggestion) -> bool:
-        """Whether this advice would send requests of a batched brief outside a batch."""
         brief = self.inputs.catalog.plan.briefs.get(brief_id) if self.inputs else None
         return bool(brief and brief.keys.batch) and suggestion.action in ("experiment", "revise")
 

@@ -1,5 +1,3 @@
-"""Opening a workspace to read it: which plan is meant, and what a crash or a person has made of its record."""
-
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -33,7 +31,7 @@ def last_plan(root: Path) -> str:
 
 @contextmanager
 def open_reader(root: Path, source: Plan | str | None, about: str | None = None) -> Iterator[PlanReader]:
-    """With no `source`, it is about the plan that was run last. With `about`, about that one unit of it."""
+    """With no `source`, the plan is the one that was run last. `about` names the only unit that will be asked about."""
     with for_reading(root) as ledger, ExitStack() as stack:
         paths = ledger.plans()
         last = _last_run(paths)
@@ -73,7 +71,7 @@ def _last_run(paths: dict[str, str | None]) -> str | None:
 
 
 def _sound_plan(root: Path, source: Plan | str | None) -> Plan | None:
-    """None if the last plan was built in Python, and so has no file. Raises PlanError."""
+    """A plan that was built in Python has no file to be loaded from, and gives None."""
     plan = load_with_inputs(root, source) if isinstance(source, str) else source
     if plan and plan.is_broken:
         raise PlanError(plan.problems)
@@ -81,7 +79,6 @@ def _sound_plan(root: Path, source: Plan | str | None) -> Plan | None:
 
 
 def _recorded_name(root: Path, source: Plan | str | None, paths: dict[str, str | None]) -> str | None:
-    """What the ledger calls a plan that cannot be read."""
     if source is None:
         return _last_run(paths)
     wanted = source.path if isinstance(source, Plan) else os.path.relpath(root / source, root)
@@ -89,14 +86,14 @@ def _recorded_name(root: Path, source: Plan | str | None, paths: dict[str, str |
 
 
 def _looks_altered(unit_id: str, plan: Plan | None, state: paged.PagedState, files: Files) -> bool:
-    """Only then does a question about one unit need a look at every file that the plan has written."""
+    """A question about one unit needs a look at all of the plan's files only if those behind that unit look altered."""
     behind = _briefs_behind(plan, unit_id) if plan else []
     others = [name for name, _ in state.units_where(lambda each: each.has_work and each.brief in behind)]
     return any(recovery.looks_altered(state.of(name), files) for name in (unit_id, *others))
 
 
 def _briefs_behind(plan: Plan, unit_id: str) -> list[str]:
-    """The briefs whose whole record it takes to say how this unit stands."""
+    """The whole record of these briefs is needed to say how the unit stands."""
     brief = plan.briefs.get(UnitId.parse(unit_id).brief)
     if brief is None:
         return []

@@ -1,4 +1,4 @@
-"""A coding agent's workplace, and how the work that is done there gets on record, also after a crash."""
+"""A coding agent works in a copy of the project. Its work there gets on record, also after a crash."""
 
 import asyncio
 import os
@@ -46,7 +46,7 @@ async def agent_workplace(
     start: Sequence[ev.Change],
     ensure_started: Callable[[], None],
 ) -> AsyncIterator["AgentWorkplace"]:
-    """This makes a copy with `start` laid over it. However the block ends, the whole change is then on record.
+    """The copy has `start` laid over it. However the block ends, the whole change is then on record.
 
     If the block ends without an error, and the agent left what no change can hold, Faulted is raised after that.
     """
@@ -101,7 +101,7 @@ async def agent_workplace(
 
 
 def recover_agents_work(recorder: Recorder, plan_name: str, root: Path) -> None:
-    """Record what this plan's agents left in their copies when haltline was killed, and remove the copies."""
+    """The copies that a killed run of this plan left behind are recorded, and then removed."""
     for folder in folders_of(root, lasting.KIND):
         with as_storage_error("read an agent's copy"):
             lock = lasting.take_lock(folder, _AGENT_ENDS_WITHIN)
@@ -119,8 +119,6 @@ def recover_agents_work(recorder: Recorder, plan_name: str, root: Path) -> None:
 
 
 class _Work:
-    """The change in an agent's copy, on its way to the record."""
-
     def __init__(self, recorder: Recorder, copy: Copy, note: Note, files: Files) -> None:
         self.copy, self.note, self._recorder = copy, note, recorder
         scope = Scope("the agent", note.allowed, has_strays=True, has_ignored=True)
@@ -197,7 +195,7 @@ class AgentWorkplace:
         await self._save(is_last=False)
 
     async def close(self) -> Faulted | None:
-        """This returns the objection to what could not be recorded. If nothing can be, the copy stays."""
+        """The result objects to what could not be recorded. If nothing can be, the copy stays."""
         reading = await self._save(is_last=True)
         assert reading
         await self._engine.recorder.durable()

@@ -1,5 +1,3 @@
-"""Whether this system can confine a plan's commands as it asks, and in what way."""
-
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -34,7 +32,6 @@ def sandbox_problems(plan: Plan, files: Files, environ: Mapping[str, str]) -> It
 
 
 def description(plan: Plan) -> str | None:
-    """This returns a few words for `check`, or None if the plan runs no code."""
     running = [brief for brief in plan.briefs.values() if brief.keys.verify or brief.agent]
     loose = [
         brief.id

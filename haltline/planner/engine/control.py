@@ -1,5 +1,3 @@
-"""Whether a run goes on, and what it tells the person who started it."""
-
 import asyncio
 import time
 from collections.abc import Callable
@@ -32,7 +30,6 @@ class Control:
 
     @property
     def stopped(self) -> Stop | None:
-        """Why the run ends early, for its result."""
         return "interrupted" if self.is_interrupted else self._stop
 
     @property
@@ -41,7 +38,7 @@ class Control:
 
     @property
     def is_ending(self) -> bool:
-        """Whether the command is to end as soon as it can. After any other stop, batches are still seen through."""
+        """An ending command leaves as soon as it can. After any other stop, batches are still seen through."""
         return self.is_interrupted or self._failure is not None
 
     def fail(self, error: HaltlineError) -> None:
@@ -69,13 +66,12 @@ class Control:
             self.notes.remove(self._stop_note)
 
     def notice(self, text: str) -> None:
-        """Shown at once."""
         self.emit(Event("notice", text=redact.line(text, self._secrets, 1000)))
 
     async def interrupted(self) -> None:
         await self._interrupt.wait()
 
     async def sleep_until(self, moment: float) -> None:
-        """Or until the first Ctrl-C."""
+        """The first Ctrl-C cuts the sleep short."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._interrupt.wait(), max(0.0, moment - time.monotonic()))

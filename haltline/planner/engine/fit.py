@@ -1,4 +1,4 @@
-"""What a plan asks for that its provider is known to refuse, and that cannot be fitted before it is sent."""
+"""A plan may ask for what its provider is known to refuse, and what cannot be fitted before it is sent."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Submit now, collect later: the one way in which a request that is held elsewhere comes back on record.
+"""A request that is held elsewhere, to be collected later, has only this one way of coming back on record.
 
 Neither a provider's batch nor the Temporal workers record an answer. `collect` finds in the state what one of them has,
 asks it for those requests, records each outcome, and hands the unit back. The unit then goes
@@ -30,7 +30,7 @@ class Outcomes:
         self._taken = asyncio.Event()
 
     def awaited(self, batch: str | None) -> Mapping[str, str]:
-        """By request key, the units that wait in the batch with this label or, with None, for the workers."""
+        """Each request key gives the unit that waits in this batch or, with None, for the workers."""
         state = self._recorder.state
         if batch is not None:
             return state.batches[batch].waiting if batch in state.batches else {}
@@ -42,7 +42,7 @@ class Outcomes:
         }
 
     async def collect(self, source: Collect, batch: str | None, *, waits_for_loop: bool = False) -> None:
-        """This returns once the source has no more to give. What it still has stays on record, for a later command.
+        """What the source still has when it ends stays on record, for a later command.
 
         With `waits_for_loop`, answers are not recorded far ahead of their units' turns, since they wait in memory.
         """
@@ -60,12 +60,10 @@ class Outcomes:
                         await self._let_loop_catch_up()
 
     def end_batch(self, batch: str, outcome: Collected) -> None:
-        """For a batch that nobody holds, or that nobody will be asked for."""
         for request_key, unit_id in list(self.awaited(batch).items()):
             self._record(unit_id, request_key, outcome)
 
     def take_new(self) -> list[str]:
-        """The units that have been handed back since this was last asked."""
         new, self._new = self._new, []
         self._taken.set()
         return new

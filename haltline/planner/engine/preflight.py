@@ -1,4 +1,4 @@
-"""The mistakes in a plan that only this workspace and this environment can show."""
+"""Some mistakes in a plan show only in this workspace and this environment."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -29,7 +29,7 @@ _MOST = 10  # problems with files, for each brief, unless all are asked for
 def find_problems(
     catalog: Catalog, environ: Mapping[str, str], *, sends: bool, every_file: bool = False
 ) -> list[Problem]:
-    """All of them, with the plan's own. Unless the command `sends`, what only sending needs is a warning."""
+    """The plan's own problems are included. Unless the command `sends`, what only sending needs is a warning."""
     plan = catalog.plan
     problems = [*plan.problems, *fit_problems(plan)]
     environ = plan.environment(environ)
@@ -184,7 +184,6 @@ def _unsendable_shared_files(files: Files, brief: Brief) -> Iterator[Problem]:
 def unsendable_files(
     files: Files, brief: Brief, allowed: Sequence[str], context: Sequence[str], *, warning: bool
 ) -> list[Problem]:
-    """A problem for each of these files that would halt a unit."""
     return [
         brief.at(key).problem(why, warning=warning)
         for key, entries in (("allowed_files", allowed), ("context_files", context))
@@ -218,7 +217,6 @@ def _agent_problems(plan: Plan) -> Iterator[Problem]:
 
 
 def agent_mistake(plan: Plan, brief: Brief, model: str) -> tuple[str, str] | None:
-    """Why the brief's coding agent, if it has one, cannot work with this model; and what to do."""
     provider = plan.providers.get(ModelId.parse(model).provider)
     if brief.agent is None or provider is None:
         return None

@@ -1,5 +1,3 @@
-"""Putting back the files that a crash left half changed."""
-
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,7 +15,7 @@ from haltline.workspace.write import Writer, listed, rescue_folder
 
 
 def restore_files(state: State, writer: Writer, record: RecordEvent, notice: Callable[[str], None]) -> frozenset[str]:
-    """Roll back every open journal. Returns the units that halt, because someone has edited one of their files."""
+    """Every open journal is rolled back. The units that are returned halt, since someone edited one of their files."""
     halted = set()
     for unit_id in state.unfinished():
         history = state.of(unit_id)
@@ -56,7 +54,7 @@ def clear_up_after_verify(root: Path, notice: Callable[[str], None]) -> None:
 
 
 def _being_applied(history: UnitHistory) -> Attempt | None:
-    """The attempt that an open journal belongs to. An undo has none."""
+    """An undo has a journal too, but belongs to no attempt."""
     if history.decision and history.decision.attempt is not None:
         return history.attempts[history.decision.attempt]
     if history.open_attempt:

@@ -1,5 +1,3 @@
-"""Running a command to its end from ordinary code, with Ctrl-C and SIGTERM handled as promised."""
-
 import asyncio
 import os
 import signal
@@ -18,7 +16,7 @@ _interrupt: ContextVar[asyncio.Event | None] = ContextVar("interrupt", default=N
 
 
 def interrupt() -> asyncio.Event:
-    """What the first Ctrl-C sets. In a caller's own event loop nothing does, and cancelling is the way to stop."""
+    """The first Ctrl-C sets this event. In a caller's own event loop nothing does, and one cancels to stop."""
     return _interrupt.get() or asyncio.Event()
 
 

@@ -1,5 +1,3 @@
-"""From a unit's inputs to the Assignment that a subagent is given, and to the copy of its prompt in the ledger."""
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +17,7 @@ from haltline.workspace import browse
 
 @dataclass
 class _Frame:
-    """What is the same for every unit of a brief, on one model."""
+    """A frame holds what is the same for every unit of a brief, on one model."""
 
     system: str
     examples: list[tuple[str, str]]
@@ -76,7 +74,7 @@ class Assignments:
         return Assignment(request, self._plan.retry, max_turns, tuple(keys.tools), built_in)
 
     def store_prompt(self, material: Material, model: str, contents: Contents, ledger: Ledger) -> tuple[str, ...]:
-        """Keep each part of the prompt, and those that units share only once. The task's digest comes last."""
+        """The parts that units share are stored only once. The task's digest comes last."""
         frame, context, upstream = self._frame(material.unit.brief, model), material.context, material.upstream
         form = material.form(model)
         if frame.stored is None:
@@ -99,7 +97,7 @@ class Assignments:
         return (frame.stored, *context.stored, *form.stored, *upstream.stored, task)
 
     def _store_files(self, form: Form, contents: Contents, ledger: Ledger) -> list[str]:
-        """Each is kept whole and byte for byte. One that holds a credential cannot be sealed, so it is not kept."""
+        """A file is kept byte for byte. One that holds a credential cannot be sealed, so it is not kept."""
         for name, data in form.originals.items():
             if name not in self._is_kept:
                 self._is_kept[name] = not contents.secrets.suspects(data)
@@ -108,7 +106,7 @@ class Assignments:
         return [name for name in form.originals if self._is_kept[name]]
 
     def least_tokens(self, material: Material, model: str) -> int:
-        """The fewest tokens that the prompt can come to. A provider that reports fewer has dropped some of it."""
+        """The prompt comes to at least this many tokens. A provider that reports fewer has dropped some of it."""
         least = self._frame(material.unit.brief, model).least_tokens + least_tokens(material.task)
         least += material.upstream.least_tokens + material.own.least_tokens + material.form(model).least_tokens
         if material.context.texts.keys().isdisjoint(material.own.texts):  # a file that is in both is shown once

@@ -1,5 +1,3 @@
-"""The files that a unit is shown, gathered within the limit."""
-
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,8 +18,6 @@ from haltline.workspace.read import Files, Found, as_text
 
 @dataclass(frozen=True)
 class Delivery:
-    """This says how a brief's files reach its model."""
-
     listed: bool = False  # the prompt has only their names
     by_agent: bool = False  # a coding agent opens them itself, so they need not be text
 
@@ -32,8 +28,6 @@ class Delivery:
 
 @dataclass
 class Shown:
-    """Files as a model sees them, by path."""
-
     writable: bool
     delivery: Delivery
     texts: dict[str, str] = field(default_factory=dict)
@@ -83,7 +77,7 @@ class Shown:
 
     @cached_property
     def names(self) -> str:
-        """The digest of as many names as a list shows, and of whether it is cut."""
+        """The digest covers as many names as a list shows, and whether the list is cut."""
         return digest_of(sorted(list(self.texts)[: prompt.MOST_LISTED]), len(self.texts) > prompt.MOST_LISTED)
 
     @cached_property
@@ -95,7 +89,7 @@ class Shown:
         return digest(self.digest_map)
 
     def digest_as_seen(self, shown_elsewhere: "Shown") -> str:
-        """As `digest`, but blind to what a model does not see: CRLF, a byte order mark, and a file's second copy."""
+        """This digest is blind to what a model does not see: CRLF, a byte order mark, and a file's second copy."""
         if not self._digests_once_plain and self.texts.keys().isdisjoint(shown_elsewhere.texts):
             return self.digest
         digests = self.digests | self._digests_once_plain
@@ -152,7 +146,7 @@ def context_files(
 
 
 def unsendable(files: Files, entry: str, delivery: Delivery, *, writable: bool) -> Iterator[str]:
-    """Every reason why one entry of allowed_files or context_files cannot be sent, where gathering gives the first."""
+    """Every reason why the entry cannot be sent is given, where gathering stops at the first."""
     try:
         if writable and not files.is_direct(entry):
             allowed_files(files, [entry], delivery)
@@ -170,7 +164,7 @@ def unsendable(files: Files, entry: str, delivery: Delivery, *, writable: bool) 
 
 
 def _take_documents(found: Found, entry: str, shown: Shown) -> None:
-    """Those that the entry names by their path, or by a glob that ends in their extension."""
+    """An entry takes a document only by its path, or by a glob that ends in its extension."""
     if shown.writable or not kind_of(entry.replace("*", "x")):  # a document cannot be edited
         return
     for path in found.files:

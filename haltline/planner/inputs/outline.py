@@ -1,4 +1,4 @@
-"""The plan's outline in the ledger, by which its units can be listed while the YAML is broken."""
+"""The ledger keeps an outline of the plan, by which its units can be listed while the YAML is broken."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +15,7 @@ _ROWS_PER_COMMIT = 5000
 
 
 def record_outline(catalog: Catalog, recorder: Recorder) -> None:
-    """Also retires the halted units of briefs that have left the plan."""
+    """The halted units of briefs that have left the plan are retired too."""
     briefs, state = catalog.plan.briefs, recorder.state
     outline = [ev.BriefOutline(b.id, b.file_and_line, list(b.needs), b.for_each is not None) for b in briefs.values()]
     if outline != state.outline:
@@ -32,7 +32,7 @@ def record_outline(catalog: Catalog, recorder: Recorder) -> None:
 
 
 def record_items(catalog: Catalog, recorder: Recorder, brief: Brief) -> None:
-    """Also retires the halted units whose items are gone."""
+    """The halted units whose items are gone are retired too."""
     listing, state = catalog.listing(brief), recorder.state
     if listing.is_recorded:
         return

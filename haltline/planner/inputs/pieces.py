@@ -1,5 +1,3 @@
-"""`split`: the pieces of a file, and what each holds."""
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -25,7 +23,6 @@ def items(files: Files, found: Sequence[str], split: SplitKeys) -> list[dict[str
 
 
 def piece(file: Opened, split: SplitKeys, number: int) -> Excerpt:
-    """Raises Faulted."""
     count = _count(file, split)
     if number > count:
         message = f"{file.path} has changed since its pieces were listed, and has no piece {number} now"

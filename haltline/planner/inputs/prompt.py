@@ -1,5 +1,3 @@
-"""The words that a model is sent."""
-
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +31,7 @@ def constraint(brief: Brief, provider: Provider) -> Constraint:
 
 
 def why_not_native(brief: Brief, provider: Provider) -> str | None:
-    """None if the provider is asked to constrain its output. Otherwise the schema is only shown in the prompt."""
+    """With no reason against it, the provider constrains its output. Otherwise only the prompt has the schema."""
     if brief.keys.structured != "auto":
         return None if brief.keys.structured == "native" else "the brief says so"
     if why := why_not_enforceable(brief, provider):
@@ -104,7 +102,7 @@ def examples(brief: Brief, limits: SchemaLimits | None) -> list[tuple[str, str]]
 
 
 def quoted(tag: str, text: str, **attributes: str) -> str:
-    """Material between tags that it cannot close."""
+    """The tag's name is changed if the text could close it."""
     name, number = tag, 1
     while f"</{name}>" in text:
         number = number * 31 + len(text)
@@ -122,7 +120,6 @@ def file(path: str, text: str, *, writable: bool) -> str:
 
 
 def excerpt(path: str, sources: Sequence[Source], where: str, page_word: str, pictured: Sequence[int]) -> str:
-    """The text of a document, or of a piece of any file."""
     texts = []
     for source in sources:
         if source.page is None:
@@ -156,7 +153,6 @@ def verify_for_agent(command: str) -> str:
 
 
 def going_on(kept: Sequence[str], set_aside: Sequence[str]) -> str:
-    """What a coding agent is told of the change that an earlier run of it made."""
     parts = []
     if kept:
         parts.append("An earlier run at this task has changed these files. Look at them, and go on from there.")
@@ -187,7 +183,7 @@ def feedback(
     findings: Sequence[str],
     note: str | None,
 ) -> str:
-    """What a revision or a re-ask is told. A malformed reply is kept only redacted, so it is never quoted."""
+    """A malformed reply is kept only redacted, so a revision or a re-ask is never shown it."""
     parts = []
     if reply and by_agent:
         parts += ["You worked on this task before, and ended with this.", quoted("earlier_reply", reply)]

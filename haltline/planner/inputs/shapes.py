@@ -1,4 +1,4 @@
-"""The distinct shapes of a plan's requests: all that a provider may refuse in them, with none of their content."""
+"""The shape of a request is all that a provider may refuse in it, with none of its content."""
 
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ _EXAMPLE = ("Say yes.", '{"summary": "yes"}')
 
 
 def stand_in(brief: Brief, model: str, inputs: Inputs, assignments: Assignments) -> Assignment:
-    """What a unit of this brief would be assigned, with other words and made-up paths. No file is read."""
+    """A stand-in is the assignment of a unit of this brief, with other words and made-up paths. No file is read."""
     bare = inputs.of(Unit(brief.id, brief))
     # The names of the paths make no difference to a provider, and would give every brief a shape of its own.
     allowed = tuple(_made_up(number, path) for number, path in enumerate(brief.keys.allowed_files, 1))
@@ -31,7 +31,7 @@ def stand_in(brief: Brief, model: str, inputs: Inputs, assignments: Assignments)
 
 
 def shape_of(request: Request) -> bytes:
-    """Equal for two stand-ins if a provider cannot tell them apart."""
+    """Two stand-ins have the same shape if a provider cannot tell them apart."""
     sent = (request.prompt, request.constraint, request.tools, request.params, request.max_tokens)
     return msgspec.json.encode((request.provider, request.model, *sent), order="sorted")
 

@@ -1,4 +1,4 @@
-"""The files that a glob would match if no unit were in the middle of changing them.
+"""A glob is to match the files that would be there if no unit were in the middle of changing them.
 
 A brief with `for_each: {files}` is listed when what it needs is done, and an unrelated unit may be verifying just then.
 What that unit wrote is in its journal. What its `verify` has made or removed so far is on no record, so the globs of
@@ -46,7 +46,7 @@ class Unverified:
             self._note(unit_id, is_journalled=isinstance(event, ev.Journalled))
 
     def without(self, pattern: str, present: list[str]) -> set[str]:
-        """Of the files that the glob matches now, those that stand, with those that are only provisionally gone."""
+        """Files that are only provisionally there are left out, and those only provisionally gone are added."""
         found = set(present)
         for unit_id, before in self._before.items():
             if pattern not in before.matched:

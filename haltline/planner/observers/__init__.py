@@ -1,1 +1,1 @@
-"""Those who listen to a run and change nothing: progress, notifications and traces."""
+"""Observers listen to a run and change nothing."""

@@ -1,4 +1,4 @@
-"""Tell people about halts, through Apprise: the first at once, and later ones gathered into few messages."""
+"""People are told of halts through Apprise: of the first at once, and of later ones in a few gathered messages."""
 
 import asyncio
 import threading
@@ -47,7 +47,7 @@ class Notifier:
         await asyncio.gather(self._task, return_exceptions=True)
 
     def tell_out_of_reach(self, units: int, why: str) -> None:
-        """Of a batch. It halts nothing, so a scheduled job would ask in vain until the provider deletes its answers."""
+        """Such a batch halts nothing, so a scheduled job would ask in vain until the provider deletes its answers."""
         self._add("in a batch that cannot be reached", why, units)
 
     def _on_event(self, unit: str, event: ev.Event) -> None:

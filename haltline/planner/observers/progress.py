@@ -1,5 +1,3 @@
-"""The ledger's events, as the progress that people and programs can follow."""
-
 import logging
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""OpenTelemetry spans in the GenAI conventions. They hold no text of prompts, replies or tools."""
+"""The spans follow OpenTelemetry's GenAI conventions. They hold no text of prompts, replies or tools."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ from haltline.runs.state import State
 def attach(
     plan: Plan, environ: Mapping[str, str], recorder: Recorder, notice: Callable[[str], None], stack: AsyncExitStack
 ) -> None:
-    """Does nothing unless the standard variables name a collector."""
+    """Nothing is exported unless the standard variables name a collector."""
     endpoint = environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
     exporter = environ.get("OTEL_TRACES_EXPORTER", "otlp" if endpoint else "none")
     if "otlp" not in exporter or environ.get("OTEL_SDK_DISABLED", "").lower() == "true":

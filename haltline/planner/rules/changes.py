@@ -1,5 +1,3 @@
-"""A valid reply, assessed before any file is touched."""
-
 from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
@@ -19,8 +17,6 @@ _Texts = Mapping[str, tuple[str | None, str | None]]  # each file's text before 
 
 
 class TextStore(Protocol):
-    """Keeps texts under their digests."""
-
     secrets: Secrets
 
     def put_text(self, text: str) -> str: ...
@@ -29,7 +25,7 @@ class TextStore(Protocol):
 
 
 def assess_reply(unit: Unit, attempt: Attempt, reply: Reply, store: TextStore) -> ev.Judged:
-    """The reply's changes and signs, against the files as the model saw them. Raises Faulted if it cannot apply."""
+    """The reply is held against the files as the model saw them, and none is touched. A misfit raises Faulted."""
     if reply.blocked and reply.blocked.strip():
         raise Faulted("blocked", "model", f"the model says: {reply.blocked}")
     for path in (*(change.path for change in attempt.worked), *(paths.tidy(each.path) for each in reply.files or ())):
@@ -69,7 +65,6 @@ def _edits_of_reply(
 
 
 def _texts_of_agent(unit: Unit, attempt: Attempt, store: TextStore) -> _Texts:
-    """The text files that a coding agent edited. Raises Faulted if it changed a file that it may not."""
     strays = [change.path for change in attempt.worked if not _is_allowed(unit, change)]
     if strays:
         others = f" and {many(len(strays) - 1, 'other file')}" if len(strays) > 1 else ""
@@ -86,7 +81,7 @@ def _texts_of_agent(unit: Unit, attempt: Attempt, store: TextStore) -> _Texts:
 def to_go_on_from(
     unit: Unit, worked: Iterable[ev.Change], digest_now: Callable[[str], str | None]
 ) -> tuple[tuple[ev.Change, ...], list[str]]:
-    """Of a coding agent's earlier change, the part that its next run starts with, and the paths of what is left out."""
+    """A coding agent's next run starts with a part of its earlier change. The list names the paths left out."""
     kept, set_aside = [], []
     for change in worked:
         if not _is_allowed(unit, change):
@@ -103,14 +98,14 @@ def _is_allowed(unit: Unit, change: ev.Change) -> bool:
 
 
 def proposed_changes(history: UnitHistory, attempt: Attempt) -> tuple[ev.Change, ...]:
-    """What accepting this attempt would write: after an undo, the unit's whole change as `verify` had left it."""
+    """After an undo, accepting an attempt writes the unit's whole change as `verify` had left it."""
     if history.done and history.done.attempt == attempt.number:
         return history.done.changes if history.withdrawn else ()
     return attempt.judged.changes if attempt.judged else ()
 
 
 def require_scope(unit: Unit, changes: Iterable[ev.Change]) -> None:
-    """For changes that were worked out under an earlier version of the brief."""
+    """The changes may have been worked out under an earlier version of the brief."""
     for change in changes:
         if not unit.may_write(change.path):
             raise Faulted("out_of_scope", "not_allowed", f'"{change.path}" is no longer among the allowed files')
@@ -124,7 +119,7 @@ def require_nothing_ignored(attempt: Attempt) -> None:
 
 
 def require_work(unit: Unit, reply: Reply, judged: ev.Judged, *, is_redo: bool) -> None:
-    """Raises Faulted for a reply that only a person may let through."""
+    """Only a person may let through a reply that fails here."""
     keys = unit.brief.keys
     if unit.allowed and not judged.changes and not (keys.allow_no_change or is_redo):
         raise Faulted("no_work", "no_change", "the reply changes no byte of the allowed files")

@@ -1,4 +1,4 @@
-"""Which units get in each other's way: one may write what the other reads or writes."""
+"""Two units get in each other's way if one may write what the other reads or writes."""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterable
@@ -27,8 +27,6 @@ class Clash(NamedTuple):
 
 
 class Claimer:
-    """Works out a unit's claims."""
-
     def __init__(self, plan: Plan) -> None:
         briefs = plan.briefs.values()
         self._anyone_writes = any(brief.keys.allowed_files for brief in briefs)
@@ -52,7 +50,7 @@ class Claimer:
 
 
 class Claims:
-    """The claims of a set of units, each known by its rank in the plan's order."""
+    """Each unit is known here by its rank in the plan's order."""
 
     def __init__(self) -> None:
         self._ranks: dict[Claim, list[int]] = {}
@@ -69,7 +67,7 @@ class Claims:
                 del self._ranks[claim]
 
     def clash(self, claims: Iterable[Claim], before: float) -> Clash | None:
-        """The nearest unit that is in the way, among those that rank before this."""
+        """Of the units that are in the way and rank before `before`, the nearest is given."""
         found = []
         for path, use in claims:
             for other_use in _CLASHES[use]:
@@ -88,7 +86,7 @@ def _is_fixed_glob(path: str) -> bool:
 
 
 def _reaches(path: str, glob: str) -> bool:
-    """Whether the glob could match this file, or a file in this folder."""
+    """A glob reaches a file that it could match, and a folder that could hold one."""
     if not path.endswith("/"):
         return matches(paths.fold(glob), paths.fold(path))
     folder = paths.fixed_part(glob)

@@ -1,4 +1,4 @@
-"""A reply's entries, worked out as new bytes. What the model did not touch stays as it was."""
+"""A reply's entries are worked out as new bytes. What the model did not touch stays as it was."""
 
 import re
 from collections import defaultdict, deque
@@ -13,7 +13,7 @@ from haltline.protocol.texts import BOM
 def edited(
     entries: Sequence[FileEdit], may_write: Callable[[str], bool], seen: Callable[[str], str | None]
 ) -> dict[str, tuple[str | None, str | None]]:
-    """The text before and after, for each file that changes. `seen` gives a file as the model was shown it."""
+    """Each file that changes has its text before and after. `seen` gives a file as the model was shown it."""
     for entry in entries:
         _require_allowed(entry.path, may_write)
     before: dict[str, str | None] = {}
@@ -68,7 +68,7 @@ def _replaced(path: str, text: str, old: str, new: str) -> str:
 
 
 def _unflattened(text: str, offset: int) -> int:
-    """An offset in the text with its CRLFs made LFs, as an offset in the text itself."""
+    """`offset` counts in the text with its CRLFs made LFs, and the result in the text itself."""
     at = text.find("\r\n")
     while 0 <= at < offset:
         offset += 1

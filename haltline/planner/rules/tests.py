@@ -1,5 +1,3 @@
-"""Whether a change touches the tests that are there to judge it."""
-
 import re
 from collections.abc import Iterable, Sequence
 
@@ -13,7 +11,7 @@ _FILE = re.compile(
 
 
 def unasked_tests(allowed: Sequence[str], changes: Iterable[Change]) -> tuple[str, ...]:
-    """This returns the changed tests that were there before, and that the brief reaches only through a wider folder."""
+    """A test is unasked if it was there before, and the brief reaches it only through a wider folder."""
     meant = [entry for entry in allowed if _is_of_tests(entry)]
     existing = (change.path for change in changes if change.before)
     return tuple(path for path in existing if _is_of_tests(path) and not paths.covers(meant, path))

@@ -1,1 +1,1 @@
-"""An index beside the ledger, so that no question has to read all of it. It can be thrown away at any time."""
+"""The index spares a question from reading all of the ledger. It can be thrown away at any time."""

@@ -1,4 +1,4 @@
-"""One plan's index, as an SQLite file: a snapshot, a line for each unit that has a record, and each listed row's place.
+"""A plan's index is an SQLite file with a snapshot, a line for each unit on record, and each listed row's place.
 
 Only the process that writes the ledger writes this file. A reader that must change it works on a copy of its own.
 """
@@ -43,14 +43,14 @@ class IndexFile:
 
     @classmethod
     def private(cls) -> Self:
-        """An empty one, which SQLite keeps in memory or, once it is large, in a temporary file."""
+        """SQLite keeps a private index in memory or, once it is large, in a temporary file."""
         db = sqlite3.connect("", isolation_level=None)
         db.executescript(_SETTINGS + _SCHEMA)
         return cls(db)
 
     @classmethod
     def find(cls, home: Path, plan: str, *, to_write: bool) -> Self | None:
-        """None if there is no such file that this release can read."""
+        """A file that is unreadable, or of another version, counts as missing."""
         path, db = _path(home, plan), None
         try:
             db = sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, isolation_level=None, timeout=30)
@@ -79,7 +79,6 @@ class IndexFile:
         self._db.close()
 
     def snapshot(self) -> bytes | None:
-        """None if it has none, or that is damaged."""
         with suppress(*_ERRORS):
             for data, checksum in self._db.execute("SELECT data, checksum FROM snapshot"):
                 if isinstance(data, bytes) and crc32(data) == checksum:
@@ -87,7 +86,7 @@ class IndexFile:
         return None
 
     def agrees_with(self, totals: dict[int, int]) -> bool:
-        """Whether the file is sound, and has these numbers of units for each standing. It reads all of it."""
+        """This reads the whole file, to see that it is sound and has these numbers of units for each standing."""
         with suppress(*_ERRORS):
             if self._db.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",):
                 return dict(self._db.execute("SELECT standing, count(*) FROM units GROUP BY standing")) == totals
@@ -106,7 +105,7 @@ class IndexFile:
             last = found[-1][0]
 
     def row(self, list_number: int, key: str) -> tuple[int, str] | None:
-        """Its place in the list, and its name."""
+        """The result is the row's place in the list, and its name."""
         for number, name, checksum in self._ask(
             "SELECT number, name, checksum FROM rows WHERE list = ? AND key = ?", list_number, key
         ):
@@ -138,7 +137,7 @@ class IndexFile:
         self._ask("COMMIT")
 
     def damaged(self, how: str) -> StorageError:
-        """Remove the file, and give the error to raise."""
+        """The file is removed, and the caller is to raise the error."""
         if self._path:
             with suppress(OSError):
                 remove_database(self._path)
@@ -169,7 +168,7 @@ class IndexFile:
             raise self._explained(error) from error
 
     def _begin(self) -> None:
-        """Also for reading, since taking and dropping SQLite's locks would be most of the cost of a short query."""
+        """Reading needs this too, since taking SQLite's locks would be most of the cost of a short query."""
         if not self._db.in_transaction:
             self._db.execute("BEGIN")
 

@@ -1,4 +1,4 @@
-"""The state of a plan, with only a few of its units in memory.
+"""This is the state of a plan with only a few of its units in memory.
 
 A unit's history is always folded from the ledger, when it is asked for. So what a unit does next never rests on the
 index. The index holds what would otherwise take a reading of every event: the plan's own state, and how each unit
@@ -33,8 +33,6 @@ _CATCH_UP_AT_ONCE = 10 * SAVE_EVERY
 
 
 class KnownFile(Struct, frozen=True):
-    """A data file's digest, and what the system said of the file at that time."""
-
     seen: tuple[int, ...]
     digest: str
 
@@ -109,7 +107,6 @@ class PagedState(State):
 
     @property
     def is_new(self) -> bool:
-        """Whether no unit has a record."""
         return not self.standings()
 
     def of(self, unit_id: str) -> UnitHistory:
@@ -133,17 +130,16 @@ class PagedState(State):
         return sorted(unit_id for unit_id, _ in self.units_where(lambda standing: standing.is_unfinished))
 
     def with_work(self) -> dict[str, UnitHistory]:
-        """The units that have changed files, in the order in which they were last done."""
+        """The units that have changed files come in the order in which they were last done."""
         found = [(unit_id, self.of(unit_id)) for unit_id, _ in self.units_where(lambda standing: standing.has_work)]
         return dict(sorted(found, key=lambda pair: pair[1].done_row))
 
     def standings(self) -> dict[Standing, int]:
-        """How many units have each."""
         self._register_changes()
         return self._register.counts()
 
     def listed_standings(self, brief_id: str) -> dict[Standing, int]:
-        """The same, among the rows that were last recorded for this brief."""
+        """Only the rows that were last recorded for this brief are counted."""
         return {each: count for each, count in self.standings().items() if each.brief == brief_id and each.is_listed}
 
     def standing_of(self, unit_id: str) -> Standing | None:
@@ -158,7 +154,7 @@ class PagedState(State):
         return ((unit_id, entry.standing) for unit_id, entry in self._register.having(is_wanted))
 
     def row_of(self, brief_id: str, key: str) -> tuple[int, str] | None:
-        """Its place among the rows that were last recorded for the brief, and its name."""
+        """The result is the row's place among those last recorded for the brief, and its name."""
         return self._register.row(brief_id, key)
 
     def count_rows(self, brief_id: str) -> int:
@@ -179,7 +175,7 @@ class PagedState(State):
         return len(self._unsaved) >= SAVE_EVERY or self._has_restarted or self._may_have_new_rows
 
     def save(self) -> None:
-        """For the writer, when all that it has applied is committed to the ledger."""
+        """Only the writer saves, and only when all that it has applied is committed to the ledger."""
         assert not self._ledger.has_pending
         end = self._ledger.end
         self._write_units(end.seq)

@@ -1,4 +1,4 @@
-"""The entry of each unit, the totals of their standings, and the lists of rows that those are measured against.
+"""The register has each unit's entry, the totals of their standings, and the lists of rows they are measured against.
 
 Changes wait in memory until `write`, so a reader can lay the ledger's latest events over an index that lags.
 """
@@ -20,8 +20,6 @@ class RowList(Struct, array_like=True):
 
 
 class Totals(Struct):
-    """The register's part of the snapshot."""
-
     standings: list[Standing] = []  # the file knows each by its place here
     counts: dict[int, int] = {}  # of units, for each standing that has any
     lists: dict[str, RowList] = {}  # by name. The stages of a pipeline share one
@@ -59,7 +57,6 @@ class Register:
         self._add(unit_id, self._against_its_row(unit_id, entry))
 
     def row(self, brief: str, key: str) -> tuple[int, str] | None:
-        """Its place among the brief's rows, and its name."""
         name = self.totals.list_of.get(brief)
         return self.file.row(self.totals.lists[name].number, key) if name else None
 
@@ -68,7 +65,6 @@ class Register:
         self._unwritten.clear()
 
     def reset(self, becomes: Callable[[Standing], Standing]) -> None:
-        """Give all units another standing."""
         self.write()
         for number, count in list(self.totals.counts.items()):
             new = self._number(becomes(self.totals.standings[number]))

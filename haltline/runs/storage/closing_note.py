@@ -1,4 +1,4 @@
-"""How the last writer left the ledger's files. While that is still true, they need not be checked all over again.
+"""The note says how the last writer left the ledger's files. While it is true, they need not be checked again.
 
 A writer removes the note once it has opened the ledger, so there is none while it runs or after it has crashed.
 """
@@ -28,7 +28,7 @@ def verdict(home: Path) -> Verdict:
 
 
 def leave(home: Path) -> None:
-    """For a writer that has closed its connection, and still holds the lock."""
+    """The writer has closed its connection by now, and still holds the lock."""
     with suppress(OSError):  # without a note, the next writer checks everything
         # File times move in ticks of some milliseconds. Set back, they show a write within this very tick too.
         for name in (LEDGER, MARK):
@@ -38,7 +38,7 @@ def leave(home: Path) -> None:
 
 
 def spoil(home: Path) -> None:
-    """Leave a note that is never true, so that nobody takes the files on trust until a writer has found them sound."""
+    """A spoiled note is never true, so nobody takes the files on trust until a writer has found them sound."""
     with suppress(OSError):
         _write(home, b"")
 

@@ -1,4 +1,4 @@
-"""Contents into rows of `contents`, and back.
+"""A content is one row of `contents`, under its digest. A row that is missing or changed raises Damage.
 
 A content that repeats much of another, as a task repeats its item, is packed against it: its data is the other's
 digest, and then what differs. Its own digest is still that of its plain bytes. A base is never packed itself.
@@ -28,18 +28,15 @@ class Content(NamedTuple):
 
 
 class ContentRows:
-    """Raises Damage."""
-
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
 
     def write(self, contents: Mapping[str, Content]) -> None:
-        """Those that name no base go first, so that a base can come in the same commit."""
+        """The contents that name no base go first, so that a base can come in the same commit."""
         self.db.executemany(_INSERT, [self._plain(name, each) for name, each in contents.items() if not each.like])
         self.db.executemany(_INSERT, [self._packed(name, each) for name, each in contents.items() if each.like])
 
     def read(self, name: str) -> tuple[bytes, bool]:
-        """Its bytes, and whether they are sealed."""
         number, data = self._required(name)
         if not integrity.is_packed(number):
             return data, bool(number)

@@ -1,4 +1,4 @@
-"""Events into rows of `events`, and back.
+"""The table `events` holds the events, and is the only record of their order.
 
 Events of one unit that follow each other in a commit share a row, as lines of JSON. A row's shape is its brief and the
 kinds of its events. The first rows of a shape are text. The last of those is the sample, and later rows are packed
@@ -56,7 +56,6 @@ class RowMaker:
         self._samples: dict[_Shape, tuple[bytes, packing.Packer]] = {}
 
     def rows(self, groups: Iterable[list[Appended]], last_seq: int) -> tuple[list[NewRow], int]:
-        """The rows that follow `last_seq`, and the sum of their checksums."""
         rows: list[NewRow] = []
         total = 0
         for seq, group in enumerate(groups, last_seq + 1):
@@ -82,7 +81,7 @@ class RowMaker:
 
 
 class RowReader:
-    """For rows whose checksums were checked. Raises Damage."""
+    """The checksums of the rows were checked already. A row that still cannot be read raises Damage."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
@@ -130,7 +129,7 @@ def _decoded(lines: bytes) -> list[ev.Event]:
 
 
 def _tag(event: ev.Event) -> str | None:
-    """What an event can be found by, across units and plans."""
+    """An event can be found by its tag, across units and plans."""
     if type(event) is ev.Halted:
         return f"{event.fault.kind}/{event.fault.cause}"
     return "writer" if type(event) in (ev.Opened, ev.Closed) else None

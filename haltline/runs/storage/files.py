@@ -1,4 +1,4 @@
-"""The ledger's files: making and opening them, and keeping watch over them while a command writes.
+"""The ledger's files are made and opened here, and watched while a command writes.
 
 SQLite goes on writing to a file that was deleted or replaced, and reports nothing. So the writer looks at the files
 before each commit. If someone else has been at them, it copies the record out of its open connection and puts that
@@ -48,7 +48,7 @@ COMMIT;
 
 
 class WorkspaceLost(Exception):
-    """It was moved or deleted. The open connection can still be written."""
+    """The workspace was moved or deleted. The open connection can still be written."""
 
 
 class _Seen(NamedTuple):
@@ -64,7 +64,7 @@ class _Sight(NamedTuple):
 
 
 class LedgerFiles:
-    """The lock, and the connection that writes. `loss` says what happened, once the record had to be put back."""
+    """This holds the lock and the connection that writes. `loss` is set once the record had to be put back."""
 
     db: sqlite3.Connection
     _expected: _Sight
@@ -123,7 +123,7 @@ class LedgerFiles:
             self._expected = now
 
     def check(self) -> None:
-        """Raises WorkspaceLost or StorageError if the record cannot be kept where the next command looks for it."""
+        """WorkspaceLost or StorageError is raised if the record cannot be kept where the next command looks for it."""
         now = self._look()
         if now == self._expected:
             return
@@ -222,7 +222,7 @@ class LedgerFiles:
         )
 
     def part_with_workspace(self) -> StorageError:
-        """After WorkspaceLost: save the record if it was deleted too, and say where it is."""
+        """The record is saved if it was deleted with the workspace, and the error says where it is."""
         if os.fstat(self._mark_file).st_nlink:
             return StorageError(
                 f"the workspace {self._root} was moved during this command, so nothing more is sent. "
@@ -249,7 +249,7 @@ def read_mark(home: Path) -> Mark:
 
 
 def has_ledger(home: Path, mark: Mark) -> bool:
-    """False if nothing has run here. A new ledger is renamed into place whole, so an empty one is no new start."""
+    """A new ledger is renamed into place whole, so an empty one is damaged, and is no new start."""
     has_log = _see(home / LOG).size > 0
     ledger = _see(home / LEDGER)
     if ledger.identity is None:
@@ -262,7 +262,7 @@ def has_ledger(home: Path, mark: Mark) -> bool:
 
 
 def connect_to_read(home: Path) -> sqlite3.Connection:
-    """With a transaction open. SQLite's readers write an index of the log, so where none can, they do without."""
+    """A transaction is left open. SQLite's readers write an index of the log, so where none can, they do without."""
     try:
         return _begin_reading(home, "mode=rw")
     except sqlite3.OperationalError as error:
@@ -285,7 +285,7 @@ def require_format(db: sqlite3.Connection) -> None:
 
 
 def stamp_format(db: sqlite3.Connection) -> None:
-    """A writer's first transaction does this, so that no older release reads the rows that follow."""
+    """A writer stamps the format with its rows, so that no program that cannot read them will try."""
     if db.execute("PRAGMA user_version").fetchone() != (FORMAT,):
         db.execute(f"PRAGMA user_version = {FORMAT}")
 

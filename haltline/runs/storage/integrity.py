@@ -1,4 +1,4 @@
-"""Telling a sound ledger from a damaged one.
+"""Checksums tell a sound ledger from a damaged one.
 
 A row of events ends with its checksum: as the last field if it is text, and as four bytes if it is packed. A content's
 is its digest or, if it is sealed or packed, the number in its `sealed` column. What is missing from the end of a ledger
@@ -36,7 +36,7 @@ READ_ERRORS = (Damage, OSError, sqlite3.Error, UnicodeDecodeError)
 
 
 class Mark(NamedTuple):
-    """It is written after a commit, so a crash can leave it behind the ledger, and never ahead of it."""
+    """A mark is written after a commit, so a crash can leave it behind the ledger, and never ahead of it."""
 
     rows: int = 0  # of `events`
     total: int = 0  # the sum of their checksums
@@ -56,21 +56,19 @@ class Mark(NamedTuple):
 
 
 def is_damage(error: Exception) -> bool:
-    """Otherwise the trouble is this machine's: permissions, descriptors, room on the disk."""
+    """Any other trouble is this machine's: permissions, descriptors, room on the disk."""
     if isinstance(error, sqlite3.Error) and hasattr(error, "sqlite_errorcode"):
         return error.sqlite_errorcode & 0xFF in _SIGNS_OF_DAMAGE
     return not isinstance(error, OSError)
 
 
 def signed_text(plan: str, unit: str, at: float, tag: str | None, lines: bytes) -> tuple[str, int]:
-    """The body with its checksum, and that checksum."""
     opening = lines[:-1]
     checksum = _checksum(plan, unit, at, tag, opening)
     return (opening + _ENDING % checksum).decode(), checksum
 
 
 def signed_blob(plan: str, unit: str, at: float, tag: str | None, packed: bytes) -> tuple[bytes, int]:
-    """As `signed_text`, for bytes that begin with PACKED."""
     checksum = _checksum(plan, unit, at, tag, packed)
     return packed + checksum.to_bytes(BLOB_ENDING_SIZE), checksum
 
@@ -86,7 +84,6 @@ def require_signed(row: EventRow) -> None:
 
 
 def check_event(row: EventRow) -> int:
-    """Returns its checksum."""
     seq, plan, unit, at, tag, body = row
     if not body or type(at) is not float:
         raise Damage(f"record {seq} is incomplete")
@@ -109,7 +106,7 @@ def seal_number(data: bytes, is_sealed: bool) -> int:
 
 
 def pack_number(name: str, packed: bytes) -> int:
-    """It lets the audit check a packed content without unpacking it."""
+    """This number lets the audit check a packed content without unpacking it."""
     return -1 - (crc32(packed, crc32(f"{name}".encode())) >> 1)
 
 
@@ -142,7 +139,7 @@ def check_length(db: sqlite3.Connection, mark: Mark) -> None:
 
 
 def checked_events(db: sqlite3.Connection, mark: Mark) -> Iterator[tuple[EventRow, int]]:
-    """Every row of every plan, each with the sum of the checksums so far."""
+    """The rows of all plans come in order, each with the sum of the checksums so far."""
     total, has_met_a_checksum = 0, False
     for number, row in enumerate(db.execute(f"SELECT {COLUMNS} FROM events ORDER BY seq"), 1):
         if row[0] != number:
@@ -159,7 +156,6 @@ def checked_events(db: sqlite3.Connection, mark: Mark) -> Iterator[tuple[EventRo
 
 
 def audit(db: sqlite3.Connection, mark: Mark) -> Mark:
-    """Check all that the ledger holds, and say how far it has come."""
     (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
     if verdict != "ok":
         raise Damage(" ".join(verdict.split()))

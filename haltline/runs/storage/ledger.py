@@ -1,4 +1,4 @@
-"""The append-only SQLite file: events and contents in and out, each checked as it is read."""
+"""The ledger is an append-only SQLite file of events and contents, each of which is checked as it is read."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +21,7 @@ _ROWS_OF_UNIT = f"SELECT {COLUMNS} FROM events WHERE plan = ? AND unit = ? AND s
 
 
 class Place(NamedTuple):
-    """A row of `events`. Its checksum tells it from the row with that number in another ledger."""
+    """A place is a row of `events`. Its checksum tells it from the row with that number in another ledger."""
 
     seq: int
     checksum: int
@@ -49,12 +49,10 @@ class Ledger:
 
     @property
     def has_pending(self) -> bool:
-        """Whether events were appended that are not yet committed."""
         return bool(self._events)
 
     @property
     def end(self) -> Place:
-        """The last committed row."""
         return self._place_where("true ORDER BY seq DESC LIMIT 1")
 
     def holds(self, place: Place) -> bool:
@@ -66,11 +64,11 @@ class Ledger:
 
     @property
     def loss(self) -> StorageError | None:
-        """Set once the files were lost and put back. What is in flight can still be recorded."""
+        """There is a loss once the files were lost and put back. What is in flight can still be recorded."""
         return self._files.loss if self._files else None
 
     def row_for(self, plan: str, unit: str, at: float, event: ev.Event) -> int:
-        """This returns the number of the row that the event will stand in, if it is the next to be appended."""
+        """The event will stand in the row with this number, if it is the next to be appended."""
         if self._last_row is None:
             self._last_row = self.end.seq
         is_joined = bool(self._events) and event_rows.joins(self._events[-1][-1], plan, unit, at, event)
@@ -88,7 +86,7 @@ class Ledger:
         self._contents[digest] = Content(data, sealed, like)
 
     def check(self) -> None:
-        """Look whether the files are still there. After one failure it always fails, and so does every commit."""
+        """The files must still be there. After one failure this always fails, and so does every commit."""
         if self._failure:
             raise self._failure
         if not self._files:
@@ -108,7 +106,7 @@ class Ledger:
         self._db = self._reader.db = self._content_rows.db = self._files.db
 
     def audit(self) -> None:
-        """This checks all that the ledger holds. After a failure every commit fails."""
+        """All that the ledger holds is checked. After a failure every commit fails."""
         self.check()
         try:
             if self._files:
@@ -130,7 +128,7 @@ class Ledger:
             raise self._failure from error
 
     def get(self, digest: str) -> tuple[bytes, bool]:
-        """Its bytes, and whether they are sealed."""
+        """The second value says whether the bytes are sealed."""
         if waiting := self._contents.get(digest):
             return waiting.data, waiting.is_sealed
         try:
@@ -143,13 +141,11 @@ class Ledger:
         return (record for _, record in self.read_after(plan, 0))
 
     def read_after(self, plan: str, seq: int) -> Iterator[tuple[int, ev.Record]]:
-        """The committed events in later rows, each with the number of its row."""
         if seq or self._files:
             return self._records(self._events_where("seq > ? AND +plan = ? ORDER BY seq", seq, plan))
         return self._records(row for row, _ in integrity.checked_events(self._db, self._mark) if row[1] == plan)
 
     def read_unit(self, plan: str, unit: str, upto: int) -> list[tuple[int, ev.Record]]:
-        """One unit's committed events as far as that row, each with the number of its row."""
         try:
             self._hold_view()
             rows = self._db.execute(_ROWS_OF_UNIT, (plan, unit, upto)).fetchall()
@@ -162,29 +158,28 @@ class Ledger:
             raise self._unreadable(error) from None
 
     def read_some(self, plan: str, units: Sequence[str]) -> Iterator[tuple[int, ev.Record]]:
-        """The events of the plan itself, and of these units."""
+        """The events of the plan itself are included."""
         rows = [row for unit in {"", *units} for row in self._events_where("plan = ? AND unit = ?", plan, unit)]
         return self._records(sorted(rows, key=lambda row: row[0]))
 
     def last_writer(self) -> tuple[str, bool] | None:
-        """The plan that was written last, and whether its writer has yet to close."""
+        """The result names the plan that was written last, and says whether its writer has yet to close."""
         for row in self._events_where("tag = 'writer' ORDER BY seq DESC LIMIT 1"):
             _, (_, _, event) = next(self._records([row]))
             return row[1], isinstance(event, ev.Opened)
         return None
 
     def plans(self) -> dict[str, str | None]:
-        """Each plan's name and the path that it was last run from, latest last."""
+        """Each plan's name gives the path that it was last run from. The latest plan comes last."""
         openings = {plan: opening for plan in self._plan_names() if (opening := self._last_opening(plan))}
         return {plan: openings[plan][1].path for plan in sorted(openings, key=lambda plan: openings[plan][0])}
 
     def inputs(self, plan: str) -> str | None:
-        """The name of the stored inputs that the plan was last opened with."""
         opening = self._last_opening(plan)
         return opening[1].inputs if opening else None
 
     def halted_on(self, kind: str, cause: str, most: int) -> list[tuple[str, str]]:
-        """The latest (plan, unit) pairs that halted with this fault."""
+        """The pairs are of plan and unit, and the latest come first."""
         query = "SELECT plan, unit FROM events WHERE tag = ? ORDER BY seq DESC LIMIT ?"
         return list(dict.fromkeys(self._rows(query, f"{kind}/{cause}", most)))
 
@@ -192,7 +187,7 @@ class Ledger:
         return self.home is not None and lock.is_held(self.home)
 
     def _hold_view(self) -> None:
-        """Until the next write. Taking and dropping SQLite's locks would be most of the cost of a short query."""
+        """The view lasts until the next write, since SQLite's locks would be most of the cost of a short query."""
         if not self._db.in_transaction:
             self._db.execute("BEGIN")
 
@@ -220,7 +215,7 @@ class Ledger:
             self._write()
 
     def _plan_names(self) -> Iterator[str]:
-        """One step in the index for each plan."""
+        """Each plan costs one step in the index, where SELECT DISTINCT could read all of it."""
         (name,) = next(self._rows("SELECT min(plan) FROM events"))
         while name is not None:
             yield name
@@ -301,7 +296,7 @@ def for_writing(root: Path) -> Iterator[Ledger]:
 
 @contextmanager
 def for_reading(root: Path) -> Iterator[Ledger]:
-    """One consistent view of the ledger, which is empty if nothing has run here."""
+    """A reader has one consistent view of the ledger, which is empty if nothing has run here."""
     home = root / HOME
     with ExitStack() as stack:
         try:

@@ -1,4 +1,4 @@
-"""One writer for each workspace.
+"""A workspace has one writer at a time.
 
 The lock is an open transaction on an empty SQLite file. The system drops it with its process, children do not
 inherit it, and readers can test it without getting in each other's way.

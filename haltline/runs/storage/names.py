@@ -1,5 +1,3 @@
-"""The ledger's folder, and its files there."""
-
 HOME = ".haltline"
 LEDGER = "ledger.db"
 LOG = "ledger.db-wal"

@@ -1,4 +1,4 @@
-"""Deflating a text against another that is much like it, so that only what differs takes room."""
+"""A text is deflated against another that is much like it, so that only what differs takes room."""
 
 import zlib
 
@@ -8,8 +8,6 @@ _LOOKAHEAD = 262  # the part of its window that zlib cannot refer back to
 
 
 class Packer:
-    """For many texts against one base."""
-
     def __init__(self, base: bytes) -> None:
         self._primed = _compressor(base)
 
@@ -24,7 +22,6 @@ def pack(data: bytes, base: bytes) -> bytes:
 
 
 def unpack(packed: bytes, base: bytes) -> bytes:
-    """Raises zlib.error."""
     return zlib.decompressobj(-zlib.MAX_WBITS, base).decompress(packed)
 
 

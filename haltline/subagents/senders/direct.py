@@ -1,5 +1,3 @@
-"""Requests sent from this process."""
-
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
@@ -59,7 +57,7 @@ class Direct:
             return structs.replace(answer, fault=structs.replace(answer.fault, message=message))
 
     async def batches(self, provider: str, model: str) -> BatchService:
-        """Only for a provider that `why_no_batches` has nothing against."""
+        """The provider must be one that `why_no_batches` has nothing against."""
         calls = Calls(await self._client(provider, model), self._keys[provider], self._secrets)
         api = self._providers[provider].api
         return AnthropicBatches(calls) if api == "anthropic" else OpenAIBatches(calls, api)

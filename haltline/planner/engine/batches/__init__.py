@@ -1,4 +1,4 @@
-"""Requests that go in a provider's batch: gathered and submitted now, and collected later, maybe by another process.
+"""Requests for a provider's batch are gathered and submitted now, and collected later, maybe by another process.
 
 The loop sees only `batches.py`.
 `outbox.py` gathers and submits, `watch.py` follows one batch at its provider, and `../outcomes.py` records what comes.

@@ -19,14 +19,12 @@ class Batches:
 
     @property
     def is_busy(self) -> bool:
-        """This tells whether results may be about to come in."""
         return any(watch.is_busy for watch in self._watches.values())
 
     def new_watch(self, batch: Batch, *, cancels: bool = False) -> Watch:
         return Watch(self._plan, self._environ, self.outbox, batch, cancels=cancels)
 
     def watch(self, tasks: asyncio.TaskGroup) -> None:
-        """This starts a watch on each batch that is out and has none."""
         for label, batch in self.outbox.recorder.state.batches_out.items():
             if label in self._watches or label == self.outbox.submitting:
                 continue
@@ -36,7 +34,7 @@ class Batches:
             self._watching.append(tasks.create_task(self._watch(label)))
 
     def hand_over(self, tasks: asyncio.TaskGroup, *, may_grow: bool) -> None:
-        """This submits what was gathered, unless a job, or a result that is coming in, may still add to it."""
+        """What was gathered is submitted, unless a job, or a result that is coming in, may still add to it."""
         if self._is_submitting or may_grow or not self.outbox.has_drafts:
             return
         if self._control.is_ending or not self.is_busy:

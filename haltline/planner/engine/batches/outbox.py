@@ -1,5 +1,3 @@
-"""Gathering requests into batches, and submitting each batch once."""
-
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
@@ -26,8 +24,6 @@ _MOST_BYTES = 20_000_000  # of all drafts together. The providers take ten times
 
 @dataclass
 class _Draft:
-    """A batch that requests can still join."""
-
     label: str
     service: BatchService
     lines: list[bytes] = field(default_factory=list)
@@ -48,7 +44,7 @@ class Outbox:
         return bool(self._drafts)
 
     async def make_room(self, request: Request, service: BatchService, line: bytes) -> None:
-        """Submit what is full. A request that is over the limit by itself gets a batch of its own."""
+        """Full drafts are submitted. A request that is over the limit by itself gets a batch of its own."""
         draft = self._drafts.get(_kind(request))
         if draft and len(draft.lines) >= service.most_requests:
             await self._submit(_kind(request))
@@ -57,7 +53,6 @@ class Outbox:
             await self._submit(max(self._drafts, key=lambda kind: self._drafts[kind].size))
 
     def add(self, request: Request, service: BatchService, line: bytes, record_sent: Callable[[str], None]) -> None:
-        """`record_sent` is given the label of the batch that the request joins."""
         draft = self._drafts.get(_kind(request)) or self._open(request, service)
         record_sent(draft.label)
         self._drafts[_kind(request)] = draft
@@ -115,7 +110,6 @@ class Outbox:
 
 
 def _kind(request: Request) -> _Kind:
-    """What the requests of one batch have in common, which is all that their replies are judged by."""
     return request.provider, request.model, request.contract, request.max_tokens
 
 

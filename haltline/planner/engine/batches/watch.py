@@ -39,7 +39,7 @@ class Watch:
         self._said: set[str] = set()
 
     async def run(self, *, waits_for_loop: bool = False) -> None:
-        """Returns once the batch is over, or cannot be reached by this command, or the command is ending."""
+        """The watch lasts until the batch is over, or is out of this command's reach, or the command is ending."""
         await self._outcomes.collect(self._collect, self.batch.label, waits_for_loop=waits_for_loop)
         self.is_busy, self.is_over = False, True
         self._control.wake.set()
@@ -69,7 +69,7 @@ class Watch:
             pause = min(_LONGEST_PAUSE, pause * _SLOWING)
 
     async def why_shut_out(self) -> str | None:
-        """Why the batch may never be reached again. A key that is not set, or a silent provider, is no such reason."""
+        """A key that is not set, or a silent provider, does not shut a batch out for good."""
         batch = self.batch
         if why := self._why_out_of_reach():
             return None if batch.provider in self._plan.providers else why
@@ -84,7 +84,7 @@ class Watch:
         return None
 
     def give_up(self, why: str) -> None:
-        """Only on a person's word, since the batch may go on, and its answers are then never collected."""
+        """Only a person may give a batch up, since it may go on, and its answers are then never collected."""
         self._lose("batch_given_up", f"{self._name} was given up, because {why}")
         assert self._outcome_of_rest is not None
         self._outcomes.end_batch(self.batch.label, self._outcome_of_rest)

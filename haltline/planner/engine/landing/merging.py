@@ -1,4 +1,4 @@
-"""The merge queue at work. Each unit's own task waits here, and does what `rules/merge_queue.py` says."""
+"""Each unit's own task waits here in the merge queue, and does what `rules/merge_queue.py` says."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
@@ -14,7 +14,7 @@ from haltline.workspace.verify import Run
 
 @dataclass(frozen=True)
 class Verdict:
-    """What came of verifying a change. It goes on record only once it counts."""
+    """A verdict goes on record only once it counts."""
 
     run: Run
     changes: Changes  # the unit's change as `verify` left it
@@ -45,7 +45,7 @@ class MergeQueue:
 
     @asynccontextmanager
     async def verified(self, unit_id: str, proposed: Changes, verifier: Verifier) -> AsyncIterator[Verdict]:
-        """Gives the verdict that counts. The unit is at the head until the block ends or it has `landed`.
+        """The block gets the verdict that counts. The unit is at the head until the block ends or it has `landed`.
 
         If the verifier raises Faulted, that is a failure like any other, and is raised here only once it counts.
         """
@@ -72,7 +72,7 @@ class MergeQueue:
             del self._wakers[entry.unit]
 
     async def _run(self, unit_id: str, on: tuple[rule.Layer, ...], verifier: Verifier) -> Verdict | Faulted | None:
-        """None if it was cancelled. However it ends, its processes and its copy are gone by then."""
+        """A cancelled run gives None. However it ends, its processes and its copy are gone by then."""
         self._become(rule.started(self._queue, unit_id, on))
         waker = self._wakers[unit_id]
         running = asyncio.create_task(verifier(tuple(change for layer in on for change in layer.changes)))

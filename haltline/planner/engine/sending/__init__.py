@@ -1,1 +1,0 @@
-"""What lets a request leave: the gate, and the budget and the pace that it asks."""

@@ -1,4 +1,4 @@
-"""PDFs and images that turn up during an attempt: in a tool's result, or in a coding agent's request.
+"""PDFs and images can turn up during an attempt: in a tool's result, or in a coding agent's request.
 
 A result is stored with every file that can be read. Which of them are sent is settled for each request, because a
 conversation may go on with another provider. Reading takes time, so all of this is called in a thread.
@@ -17,7 +17,7 @@ from haltline.subagents.tools.results import bounded
 
 
 def measured_result(result: ToolResult) -> tuple[ToolResult, list[str]]:
-    """The result with the pages and pixels of its files, and why any was left out. Its text says so too."""
+    """The files get their pages and pixels. The list says why any was left out, and so does the result's text."""
     media, reasons = [], []
     for each in result.media:
         try:
@@ -31,7 +31,7 @@ def measured_result(result: ToolResult) -> tuple[ToolResult, list[str]]:
 
 
 def measured_forwarded(request: Request) -> Request:
-    """The body holds the files, so only their sizes are kept. Raises Faulted for a PDF whose pages are not known."""
+    """The body holds the files, so only their sizes are kept. A PDF whose pages are not known raises Faulted."""
     assert request.forwarded
     media = []
     for each in request.forwarded.media:
@@ -46,7 +46,7 @@ def measured_forwarded(request: Request) -> Request:
 
 
 def fitted(request: Request, provider: Provider, *, only_text: bool) -> tuple[Request, list[str]]:
-    """The request with those files of its tool results that the provider takes, and why any was left out.
+    """The request keeps those files of its tool results that the provider takes. The list says why any was left out.
 
     Earlier files come first, so that a request begins as the one before it did.
     """
@@ -93,7 +93,7 @@ def _measured(media: Media) -> Media:
 
 
 def _text_of(pdf: Media) -> tuple[str, str | None]:
-    """Its text, and why some or all of it is missing from that."""
+    """The second value says why some or all of the text is missing."""
     try:
         found = _read(pdf)
     except Faulted as error:  # it was stored where the extra was installed

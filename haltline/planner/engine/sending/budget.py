@@ -1,4 +1,4 @@
-"""What a plan may still spend. A request is charged at its worst case when it leaves, and corrected by its answer."""
+"""A request is charged to the budget at its worst case when it leaves, and corrected by its answer."""
 
 import asyncio
 from collections.abc import Iterator
@@ -21,7 +21,6 @@ class Budget:
         self._answered = asyncio.Event()
 
     def shortfall(self, worst: WorstCase) -> str | None:
-        """Why a request that may cost this much cannot leave now."""
         limits, charged = self._limits, self._recorder.state.charged
         tokens, usd = worst.tokens, worst.usd or 0.0
         if limits.requests is not None and charged.requests >= limits.requests:
@@ -50,7 +49,6 @@ class Budget:
             self._answered.set()
 
     def record_answer(self, unit_id: str, request_key: str, provider: str, model: str, answer: Exchange) -> None:
-        """Put the answer on record, with what it cost."""
         contents = self._recorder.contents
         last_sent = self._recorder.state.of(unit_id).attempts[-1].requests[-1].sent
         received = ev.Received(

@@ -1,5 +1,3 @@
-"""How many units can run at once within this process's limit on open files."""
-
 from contextlib import suppress
 
 from haltline.briefs.plan import Plan
@@ -11,7 +9,7 @@ _FOR_A_VERIFY = 9
 
 
 def affordable_concurrency(plan: Plan) -> int:
-    """The plan's `concurrency`, or less. The soft limit is raised first, as far as is needed and allowed."""
+    """The limit on open files may lower `concurrency`. The soft limit is raised first, as far as it may be."""
     import resource
 
     verifying = [brief for brief in plan.briefs.values() if brief.keys.verify]

@@ -56,7 +56,7 @@ _LOOK_EVERY = 0.1  # seconds
 
 
 class _Wait:
-    """A wait that ends with Paused when its gate is closed. While it lasts, it is among the gate's `waits`."""
+    """A wait ends with Paused when its gate is closed. While it lasts, it is among the gate's `waits`."""
 
     def __init__(self, waits: set[asyncio.Timeout]) -> None:
         self._waits = waits
@@ -74,7 +74,7 @@ class _Wait:
 
 
 class Gate:
-    """The gate of one attempt. `record_start` is called once, and until then `may_start` can turn the attempt back."""
+    """Each attempt has a gate. `record_start` is called once, and until then `may_start` can turn the attempt back."""
 
     def __init__(
         self,
@@ -186,7 +186,6 @@ class Gate:
             await self._control.sleep_until(time.monotonic() + _LOOK_EVERY)
 
     def start(self) -> None:
-        """Put the attempt on record, if it is not yet."""
         if not self._has_started:
             self._has_started = True
             self._record_start()

@@ -1,5 +1,3 @@
-"""The last look at a request before it leaves, for secrets that no model may be sent."""
-
 from msgspec import json, structs
 
 from haltline.protocol.messages import Request

@@ -1,4 +1,4 @@
-"""How fast each provider is sent requests.
+"""Each provider is sent requests at a pace of its own.
 
 Two limits come from the plan: `concurrency` and `requests_per_minute`. The third is learned, much as TCP learns how
 much a network carries. It is a window: the number of requests that may be out at once, which is unlimited at first.
@@ -29,7 +29,7 @@ _LONGEST_SHARE, _SHORTEST_SHARE = 1 / 2, 1 / 32  # of the plan's backoff
 
 
 def is_turned_away(answer: Exchange) -> bool:
-    """A rate limit or an overload, which costs nothing and may pass. A spent quota is neither."""
+    """A rate limit or an overload costs nothing and may pass. A spent quota is neither."""
     return answer.status in (429, 529) and answer.fault is not None and answer.fault.kind == "transport_error"
 
 
@@ -40,7 +40,7 @@ class Departure:
 
 
 class Pace:
-    """One provider's. Times are those of `time.monotonic`."""
+    """All times are those of `time.monotonic`."""
 
     def __init__(self, provider: Provider, retry: Retry) -> None:
         self.slots = asyncio.Semaphore(provider.concurrency or _UNLIMITED)  # held while a request is out
@@ -69,13 +69,12 @@ class Pace:
         return Departure(self._round)
 
     def arrive(self, departure: Departure) -> None:
-        """The request is no longer out, however it ended."""
         if departure.round == self._round:
             self._out -= 1
         self.changed.set()
 
     def note_taken(self, departure: Departure) -> bool:
-        """The first piece of a reply is proof enough. Returns whether this ends a time of refusals."""
+        """The first piece of a reply is proof enough. The result is true if this ends a time of refusals."""
         if departure.is_taken or departure.round != self._round:
             return False
         departure.is_taken = True
@@ -92,7 +91,7 @@ class Pace:
         return was_refusing
 
     def note_turned_away(self, departure: Departure, retry_after: float | None, now: float) -> bool:
-        """For a request that will wait. Returns whether it starts a new pause."""
+        """The request will wait and go again. The result is true if it starts a new pause."""
         self._pause(now + (retry_after or 0.0))
         if departure.round != self._round:
             return False
@@ -109,7 +108,7 @@ class Pace:
         return True
 
     def note_failure(self, answer: Exchange, now: float) -> None:
-        """For a failure that the subagent retries. A provider that asks one request to wait is asking all of them."""
+        """The subagent retries this failure, but a provider that asks one request to wait is asking all of them."""
         if answer.fault and answer.fault.kind == "transport_error":
             default = self._retry.base_delay / 2 if answer.fault.cause == "rate_limit" else 0.0
             self._pause(now + (answer.retry_after or default))

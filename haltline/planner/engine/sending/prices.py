@@ -1,4 +1,4 @@
-"""What a request costs: by the plan's own prices, or else by the genai-prices library. Unknown is None."""
+"""A request is priced by the plan's own prices, or else by the genai-prices library. An unknown cost is None."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -78,7 +78,6 @@ def _most_input(request: Request) -> int:
 
 
 def text_bytes(request: Request) -> int:
-    """The size of a request without its PDFs and images."""
     prompt = structs.replace(request.prompt, media=())
     return len(msgspec.json.encode((prompt, request.tools, [_without_media(each) for each in request.rounds])))
 
@@ -89,7 +88,7 @@ def _without_media(whole: Round) -> Round:
 
 
 def total_cost(costs: Iterable[float | None]) -> float | None:
-    """Unknown if any part is."""
+    """The total is unknown if any part is."""
     total = 0.0
     for cost in costs:
         if cost is None:
@@ -108,7 +107,7 @@ def _tariff(provider: Provider, model: str) -> Tariff | None:
 
 
 def _batch_tariff(provider: Provider, model: str) -> Tariff | None:
-    """The listed batch price, which is not always half: some models give no discount on cached input. Or else half."""
+    """The listed batch price is not always half, as some models give no discount on cached input. With none, it is."""
     if model not in provider.prices and (found := listing(provider, model)):
         now = datetime.now(UTC)
         for variant in found.model.price_variants or ():
@@ -121,7 +120,7 @@ def _batch_tariff(provider: Provider, model: str) -> Tariff | None:
 
 
 def _split(usage: Usage) -> tuple[int, int, int]:
-    """Input tokens that were neither read from the cache nor written to it; those read; those written."""
+    """Input tokens are split into the uncached, those read from the cache, and those written to it."""
     read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
     return max(0, (usage.input_tokens or 0) - read - written), read, written
 
@@ -137,7 +136,7 @@ def _flat(price: Price) -> Tariff:
 
 
 def listing(provider: Provider, model: str) -> Any:
-    """What genai-prices has on a model, or None.
+    """The result is what genai-prices has on a model, or None.
 
     It holds at the provider that lists it, and for a closed model wherever it is served.
     """

@@ -1,5 +1,3 @@
-"""The planner's dealings with Temporal workers, apart from sending."""
-
 from collections.abc import Iterable, Mapping
 
 from haltline.briefs.plan import Plan
@@ -14,7 +12,7 @@ from haltline.protocol.wording import many
 async def rejoin(
     plan: Plan, environ: Mapping[str, str], secrets: Secrets, outcomes: Outcomes, control: Control
 ) -> Sender:
-    """The sender that goes through the workers, once what they had when the last run ended is collected."""
+    """What the workers had when the last run ended is collected before anything new is sent."""
     from haltline.subagents.senders.temporal.planner_side import Remote
 
     assert plan.temporal
@@ -26,7 +24,7 @@ async def rejoin(
 
 
 async def require_workers(plan: Plan, sender: Sender, models: Iterable[str]) -> None:
-    """With an executor, make sure before anything starts that someone is there to send. Raises Refused."""
+    """A plan with an executor is refused before it starts unless a worker is there to send."""
     if plan.temporal:
         for model in sorted(set(models)):
             await sender.prepare(*ModelId.parse(model))

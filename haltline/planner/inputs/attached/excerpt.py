@@ -1,4 +1,4 @@
-"""What a unit is shown of one file: all of a document, some of its pages, or a stretch of its text."""
+"""An excerpt is what a unit is shown of one file: all of a document, some of its pages, or a stretch of its text."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,6 @@ class Excerpt:
 
     @classmethod
     def whole(cls, file: Opened) -> "Excerpt":
-        """Raises Faulted."""
         texts = file.document.pages
         if file.has_pages:
             return cls(file, [Source(file.path, text, page) for page, text in enumerate(texts, 1)])
@@ -38,7 +37,7 @@ class Excerpt:
 
     @cached_property
     def pictured_pages(self) -> list[int]:
-        """Those that show something, and have no text."""
+        """These pages show something, and have no text."""
         return sorted(set(self.pages).intersection(self.file.document.blank_pages)) if self.pages else []
 
     @cached_property
@@ -47,7 +46,6 @@ class Excerpt:
 
     @cached_property
     def media(self) -> Media:
-        """Of a PDF or an image. Raises Faulted."""
         file, document = self.file, self.file.document
         data = file.data
         if len(self.pages) < len(document.pages):

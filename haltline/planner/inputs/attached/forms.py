@@ -1,5 +1,3 @@
-"""How documents go to one model: as the API's own parts, or as text."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -40,7 +38,7 @@ class Form:
 
     @cached_property
     def digest(self) -> str:
-        """Of what the model sees, without haltline's wording."""
+        """The digest covers what the model sees, without haltline's wording."""
         return digest_of(sorted(self.contents))
 
 
@@ -48,7 +46,7 @@ NO_FORM = Form(stored=())
 
 
 def form_of(brief: Brief, provider: Provider, whole: Sequence[Excerpt], piece: Excerpt | None) -> Form:
-    """Raises Faulted if something would be missing from it."""
+    """Faulted is raised if something would be missing from the form."""
     form = Form()
     for excerpt in whole:
         form.shared += _add(form, excerpt, brief, provider)
@@ -70,7 +68,6 @@ def why_pdfs_go_as_text(brief: Brief, provider: Provider) -> str | None:
 
 
 def _add(form: Form, excerpt: Excerpt, brief: Brief, provider: Provider) -> list[str]:
-    """Returns what the prompt's text has of it."""
     file, why_text = excerpt.file, why_pdfs_go_as_text(brief, provider)
     if file.kind == "image" and (brief.agent or not takes_images(provider)):
         who = "a coding agent's prompt" if brief.agent else f'provider "{provider.name}"'

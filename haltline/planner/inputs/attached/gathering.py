@@ -1,5 +1,3 @@
-"""The documents and the piece of one unit, and whether they are still those that its work was made from."""
-
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -43,7 +41,7 @@ class Attached:
         return [source for excerpt in self.excerpts for source in excerpt.sources]
 
     def form(self, model: str, other_bytes: int = 0) -> Form:
-        """`other_bytes` is the size of the prompt's other text. Raises Faulted if this model cannot be sent them."""
+        """`other_bytes` is the size of the prompt's other text. A model that cannot be sent them raises Faulted."""
         if self.faults:
             raise Faulted("bad_input", self.faults[0].cause, self.faults[0].message)
         provider, name = self.plan.provider_of(model)
@@ -62,7 +60,7 @@ class Attached:
         return form
 
     def obstacles(self) -> list[str]:
-        """A message for each file that cannot go to the brief's model even by itself, where `form` gives the first."""
+        """Every file that cannot go to the brief's model even by itself is named, where `form` names only the first."""
         found = [fault.message for fault in self.faults]
         provider, name = self.plan.provider_of(self.brief.keys.model or "")
         for excerpt in () if self.brief.agent else self.excerpts:
@@ -77,7 +75,7 @@ class Attached:
 
 
 class Attacher:
-    """It touches only the workspace, so it may work in a thread."""
+    """An attacher touches only the workspace, so it may work in a thread."""
 
     def __init__(self, plan: Plan, files: Files) -> None:
         self._plan, self._shelf = plan, Shelf(files)
@@ -87,7 +85,7 @@ class Attacher:
         return {path: self._shelf.digest(path) for path in paths}
 
     def attach(self, unit: Unit, paths: Sequence[str]) -> Attached:
-        """All that is slow: reading, extracting, and cutting out pages."""
+        """All the slow work is done here: reading, extracting, and cutting out pages."""
         brief, last = unit.brief, self._last.get(unit.brief.id)
         digests = self.digests(paths)
         if last and not brief.split and (last.paths, last.digests) == (tuple(paths), digests):
@@ -158,20 +156,19 @@ class Attacher:
 
 
 def piece_path(unit: Unit) -> str | None:
-    """The file that the unit is shown a piece of. A check is shown nothing."""
+    """A unit of a brief with `split` is shown a piece of this file, unless it is a check."""
     if unit.brief.split is None or unit.brief.is_check or unit.id == unit.brief.id:
         return None
     return str(unit.item["path"])
 
 
 def whole_files(unit: Unit) -> tuple[str, ...]:
-    """Its context_files, without the file that its piece stands in for."""
     piece_of = piece_path(unit)
     return tuple(entry for entry in unit.context if entry != piece_of) if piece_of else unit.context
 
 
 def _picture(piece: Excerpt, *, as_text: bool) -> str | None:
-    """The digest of what a piece has beside its text, if a model may see that."""
+    """The digest is of what a piece has beside its text, if a model may see that."""
     if piece.file.kind == "image" or (piece.may_go_as_pdf and (piece.pictured_pages or not as_text)):
         return digest(piece.media.data)
     return None

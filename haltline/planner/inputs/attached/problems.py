@@ -1,4 +1,4 @@
-"""What keeps a whole brief from its documents or its quotes. One file that cannot be sent halts only its own unit."""
+"""These problems keep a whole brief from its documents or quotes. One file that cannot be sent halts only its unit."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -46,7 +46,7 @@ def _missing_extra(brief: Brief, units: Iterable[Unit]) -> tuple[str, str] | Non
 
 
 def _nothing_to_quote(showing: Showing, units: Iterable[Unit]) -> str | None:
-    """It stops at the first unit that has text, so that a sound brief's files are not all read before a run."""
+    """The search stops at the first unit that has text, so that a sound brief's files are not all read before a run."""
     why = None
     for unit in units:
         fault = showing.material(unit).fault

@@ -1,4 +1,4 @@
-"""Documents and files that are split. Each is read and hashed once, for as long as it stays as it is."""
+"""A document, or a file that is split, is read and hashed once for as long as it stays as it is."""
 
 import threading
 from functools import cached_property
@@ -14,7 +14,7 @@ BETWEEN_PAGES = "\n\n"
 
 
 class Opened:
-    """One version of a file. Whatever needs its text raises Faulted if that cannot be had."""
+    """This is one version of a file. Whatever needs its text raises Faulted if that cannot be had."""
 
     def __init__(self, path: str, data: bytes) -> None:
         self.path, self.data = path, data
@@ -60,7 +60,7 @@ class Opened:
 
 
 class Shelf:
-    """It keeps every digest, and the contents of the files that were used last. Threads may share it."""
+    """The shelf keeps every digest, and the contents of the files that were used last. Threads may share it."""
 
     def __init__(self, files: Files) -> None:
         self._files = files
@@ -70,7 +70,6 @@ class Shelf:
         self._size = 0
 
     def open(self, path: str) -> Opened:
-        """Raises Faulted."""
         stamp = self._files.stamp(path)  # before the file is read, so that a change meanwhile cannot hide behind it
         with self._lock:
             kept = self._take(path)

@@ -1,1 +1,0 @@
-"""What a halt likely means, and what to do about it."""

@@ -1,4 +1,4 @@
-"""The commands that could come next, best first. `next_step` is asked whether each would do anything."""
+"""Advice lists the commands that could come next, best first. `next_step` is asked whether each would do anything."""
 
 import shlex
 from collections import Counter
@@ -55,8 +55,6 @@ _MOST_GROUPS = 4  # whose commands are shown for a plan
 
 @dataclass
 class Tally:
-    """How the units of one brief have fared."""
-
     passed: int = 0  # done, or held
     done: int = 0
     longest_passed: int = 0  # output tokens
@@ -64,14 +62,12 @@ class Tally:
 
     @property
     def most_have_passed(self) -> bool:
-        """Of those that were tried. Then the brief is sound, and an edit would put good work at risk."""
+        """If most of the units tried have passed, the brief is sound, and an edit would put good work at risk."""
         return self.passed > self.halted.total()
 
 
 @dataclass(frozen=True)
 class Circumstances:
-    """What bears on a unit's advice, beside its own history."""
-
     facts: Facts | None = None  # None while the plan cannot be read
     brief_file: str = ""
     judged: Sequence[str] = ()  # the briefs whose work this unit rests on
@@ -91,7 +87,7 @@ class Adviser:
         return list(found.values())
 
     def for_group(self, unit_id: str, history: UnitHistory, around: Circumstances) -> Suggestion | None:
-        """One command for all of a sound brief's units that halted as this one did, if any needs no edit."""
+        """One command serves all of a sound brief's units that halted as this one did, if some cure needs no edit."""
         failure, tally = history.fault, around.tally
         if not (failure and around.facts and tally.most_have_passed):
             return None
@@ -217,7 +213,7 @@ class Adviser:
     def _if_lifted(
         self, history: UnitHistory, failure: Fault, facts: Facts | None, brief_file: str
     ) -> Suggestion | None:
-        """Plain `resume`, if that would move the unit as things stand."""
+        """Plain `resume` is advised if it would move the unit as things stand."""
         if facts is None:
             would_send = lifted_by(failure) == "resume"
         elif _is_check(facts):
@@ -261,7 +257,7 @@ class Adviser:
         return self._say("resend", "Send it again, perhaps paying twice")
 
     def _cure(self, cure: Cure, unit_id: str, failure: Fault, tally: Tally, count: int = 1) -> Suggestion:
-        """With a `count` over 1, it is for all the units of the brief that have this fault."""
+        """With a `count` over 1, the advice is for all the units of the brief that have this fault."""
         target, alike, whom, attempts = unit_id, [], "it", "with one approved attempt"
         if count > 1:
             target, alike = UnitId.parse(unit_id).brief, _choosing(failure, tally)
@@ -303,7 +299,6 @@ class Adviser:
 
 
 def _choosing(failure: Fault, tally: Tally) -> list[str]:
-    """The flags that choose this fault's units in a brief. The kind is needed only if two kinds share the cause."""
     if sum(cause == failure.cause for _, cause in tally.halted) > 1:
         return ["--kind", failure.kind, "--cause", failure.cause]
     return ["--cause", failure.cause]

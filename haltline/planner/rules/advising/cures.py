@@ -1,4 +1,4 @@
-"""What may end a halt with no edit, likeliest first, leaving out what the unit has tried."""
+"""A cure may end a halt with no edit. The likeliest comes first, and what the unit has tried is left out."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -111,7 +111,7 @@ def generous_limit(model: str, limit: int, longest_passed: int) -> int:
 
 
 def _is_open(way: Way, history: UnitHistory, facts: Facts, as_planned: list[Attempt]) -> bool:
-    """Whether a way that changes nothing in the request would be taken, and has not been tried."""
+    """A way that changes nothing in the request is open if it would be taken, and has not been tried."""
     if way == "revise":
         was_revised = any(attempt.origin == "revision" for attempt in history.live_attempts)
         kept = to_revise(history)
@@ -124,7 +124,7 @@ def _is_open(way: Way, history: UnitHistory, facts: Facts, as_planned: list[Atte
 
 
 def _is_new_limit(earlier: list[Attempt], facts: Facts, limit: int, failure: Fault) -> bool:
-    """One that is less than twice a limit that failed is not worth a request, unless that was the brief's own."""
+    """A limit of less than twice one that failed is not worth a request, unless that was the brief's own."""
     own = facts.request.max_tokens or 0
     too_near = [
         attempt

@@ -1,5 +1,3 @@
-"""From a fault and its evidence to the likely cause, in a sentence or two."""
-
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
@@ -81,7 +79,7 @@ _OF_AGENTS = {
 
 
 def by_fault(table: Mapping[str, T], failure: Fault) -> T | None:
-    """The most particular entry: for the kind and the cause together, for the cause, or for the kind."""
+    """An entry for the kind and the cause together wins over one for the cause, and that over one for the kind."""
     keys = (f"{failure.kind}/{failure.cause}", failure.cause, failure.kind)
     return next((table[key] for key in keys if key in table), None)
 
@@ -97,7 +95,6 @@ def diagnosis(failure: Fault, attempt: Attempt) -> str:
 
 
 def withheld_from(failure: Fault, attempt: Attempt) -> tuple[str, ...]:
-    """This returns what the sandbox kept from the command that failed, and which key gives it."""
     if failure.kind == "verify_failed":
         return attempt.verifies[-1].withheld if attempt.verifies else ()
     return attempt.withheld if failure.kind in ("agent_failed", "blocked", "no_work") else ()

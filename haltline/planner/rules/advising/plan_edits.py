@@ -1,5 +1,3 @@
-"""Edits to a plan that advice spells out: the settings that would have kept a run going, and a split by file."""
-
 import json
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +9,6 @@ ONLY_THIS_FILE = "Write only {{ item }}."
 
 
 def preventions(plan: Plan, brief: Brief, failure: Fault, cures: Sequence[Cure], *, is_rare: bool) -> Iterator[str]:
-    """`is_rare` says that most units of the brief have passed."""
     if is_rare and plan.keys.on_halt == "stop":
         yield "In the plan, on_halt: continue lets the other units go on past a halt."
     if failure.kind == "gateway_error" and failure.cause.startswith("http_") and not plan.keys.retry.gateway:
@@ -28,7 +25,7 @@ def preventions(plan: Plan, brief: Brief, failure: Fault, cures: Sequence[Cure],
 
 
 def split_by_file(brief: Brief) -> list[str]:
-    """The keys that give each allowed file a unit of its own. Empty if the brief cannot be split so."""
+    """These lines give each allowed file a unit of its own. There are none if the brief cannot be split so."""
     keys = brief.keys
     has_one_answer = brief.schema is not None or bool(keys.reviews)
     if brief.for_each is not None or brief.agent or has_one_answer:

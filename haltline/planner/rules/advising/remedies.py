@@ -1,4 +1,4 @@
-"""Which key of the plan to change when a provider turns a request down.
+"""A remedy names the key of the plan to change when a provider turns a request down.
 
 Services have no codes for this, so it is read from their words. That only chooses advice, and never a retry.
 """
@@ -77,7 +77,6 @@ def finer_cause(failure: Fault) -> str:
 
 
 def remedy(failure: Fault) -> Remedy | None:
-    """None if no key is known to help."""
     if failure.kind != "provider_error":
         return None
     cause = finer_cause(failure)

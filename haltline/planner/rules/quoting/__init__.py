@@ -1,1 +1,0 @@
-"""Whether a result's quotes are in its sources, and where."""

@@ -1,5 +1,3 @@
-"""A unit's sources as whole texts, and places in them as a person is shown them."""
-
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
@@ -24,7 +22,7 @@ _kept_searchable = lru_cache(maxsize=4)(Searchable)
 
 
 class Text:
-    """One field, or one file with its pages joined, since a sentence may run on to the next page."""
+    """A text is one field, or one file with its pages joined, since a sentence may run on to the next page."""
 
     def __init__(self, pages: Sequence[Source]) -> None:
         self._pages = pages
@@ -98,7 +96,7 @@ def nearest_passage(quote: str, texts: Sequence[Text]) -> tuple[Text, Span] | No
 
 
 def _parts_to_search(quote: str, texts: Sequence[Text]) -> Iterator[tuple[Text, int, str]]:
-    """All of the texts if they are short, and otherwise the surroundings of bits of the quote, the rarest first."""
+    """Short texts are searched whole, and long ones only around bits of the quote, the rarest first."""
     if sum(len(text.whole) for text in texts) <= _SEARCHED_CHARS:
         yield from ((text, 0, text.whole) for text in texts)
         return

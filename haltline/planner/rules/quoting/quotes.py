@@ -1,4 +1,4 @@
-"""`quoted`: which texts of a result must stand in the unit's item or files, and whether they do."""
+"""The texts of a result that `quoted` names must stand in the unit's item or files."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ class Grounding(NamedTuple):
 
 
 def nothing_to_compare(unit: Unit, sources: Sequence[Source]) -> str | None:
-    """Why no quote of this unit could be found, whatever the model replied. `sources` are its files."""
+    """A reason is given if no quote could be found, whatever the model replied. `sources` are the unit's files."""
     if any(source.text.strip() for source in [*sources, *item_sources(unit)]):
         return None
     if sources or unit.context:
@@ -42,7 +42,7 @@ def nothing_to_compare(unit: Unit, sources: Sequence[Source]) -> str | None:
 
 
 def item_sources(unit: Unit) -> list[Source]:
-    """The texts and numbers of the item, each by itself. What only names a file is not a text to quote from."""
+    """Each text and number of the item is a source by itself, unless it only names a file."""
     for_each, item = unit.brief.for_each, unit.item
     if isinstance(for_each, ForEachKeys) and for_each.files:
         return []
@@ -53,12 +53,12 @@ def item_sources(unit: Unit) -> list[Source]:
 
 
 def binds(attempt: Attempt) -> bool:
-    """Whether its quotes must be found: a model made it, and no person has overruled the check."""
+    """Quotes must be found if a model made the attempt, and no person has overruled the check."""
     return bool(attempt.requests or attempt.started.agent) and not attempt.quotes_overruled
 
 
 def are_all_found(brief: Brief, attempt: Attempt, result: Any) -> bool:
-    """This tells whether the attempt's record has every quote that the brief asks for now."""
+    """The attempt's record must have every quote that the brief asks for now."""
     found = {quote.pointer for quote in attempt.judged.quotes} if attempt.judged else set()
     return not binds(attempt) or _claims(brief, result).keys() <= found
 
@@ -84,7 +84,6 @@ def ground(brief: Brief, result: Any, sources: Sequence[Source], secrets: Secret
 
 
 def nearest(missed: str, sources: Sequence[Source], secrets: Secrets) -> ev.Quote | None:
-    """The passage that is most like a quote that was not found, if any is like it."""
     found = nearest_passage(missed, texts_of(sources))
     if found is None:
         return None
@@ -111,7 +110,7 @@ def _why_not(value: Any, secrets: Secrets) -> tuple[str, str]:
 
 
 def _claims(brief: Brief, result: Any) -> dict[str, Any]:
-    """What must be a quote, by its pointer. A field that the schema names and lets be left out counts as null."""
+    """A field that the schema names and lets be left out counts as null, and so needs no quote."""
     claims = {}
     for pattern in brief.keys.quoted:
         for pointer, value in _reached(result, steps_of(pattern), ""):

@@ -1,4 +1,4 @@
-"""Where a quote stands in a text, allowing for what extraction does to a page and for nothing else.
+"""The search for a quote allows for what extraction does to a page, and for nothing else.
 
 Both are cut down to their skeletons: what is left without the gaps, which are white space, hyphens and invisible
 marks. Plain search finds the places where the skeletons agree. A place counts if every gap can be read the same way
@@ -57,7 +57,6 @@ class Searchable:
         self._skeleton_starts = list(accumulate(map(len, blocks), initial=0))
 
     def find(self, quote: str) -> Span | None:
-        """The first place that counts."""
         wanted = _skeleton(quote)
         if not wanted:
             return self._find_dashes(quote.strip())
@@ -100,7 +99,7 @@ class Searchable:
         return start, end
 
     def _in_text(self, at: int) -> int:
-        """The place of the character from which this place of the skeleton comes."""
+        """`at` is a place in the skeleton, and the result is that of the character from which it comes."""
         block = bisect_right(self._skeleton_starts, at) - 1
         start, wanted = self._starts[block], at - self._skeleton_starts[block]
         end = self._starts[block + 1] if block + 1 < len(self._starts) else len(self.text)
@@ -109,7 +108,7 @@ class Searchable:
 
 
 def _folded(text: str) -> str:
-    """Not NFKC, which would also make 10² into 102."""
+    """NFKC is not used, since it would also make 10² into 102."""
     if text.isascii():
         return text
     return unicodedata.normalize("NFD", text.translate(_LIGATURES) if _LIGATURE.search(text) else text)
@@ -120,7 +119,7 @@ def _skeleton(text: str) -> str:
 
 
 def _gaps(text: str) -> dict[int, str]:
-    """Each gap, by the place in the skeleton before which it stands."""
+    """The key of a gap is the place in the skeleton before which it stands."""
     parts = _GAP.split(_folded(text))
     return dict(zip(accumulate(map(len, parts[::2])), parts[1::2], strict=False))
 
@@ -134,7 +133,7 @@ def _past_accents(text: str, at: int) -> int:
 
 
 def _readings(gap: str, left: str, right: str) -> set[str]:
-    """What a gap between these two characters may have been before the text was laid out on a page."""
+    """A gap may have been any of these before the text was laid out on a page."""
     gap = gap.translate(_PLAIN_GAP)
     is_in_word = _is_letter(left) and _is_letter(right)
     if _LINE_END_HYPHEN.fullmatch(gap):
@@ -159,7 +158,7 @@ def _space_matters(left: str, right: str) -> bool:
 
 
 def _taken(gap: str, beyond: str) -> int | None:
-    """How much of the text beyond an end is the hyphens with which the quote goes on. None if it lacks them."""
+    """The hyphens with which a quote goes on take this much of the text beyond its end. None says it lacks them."""
     dashes = gap.translate(_PLAIN_GAP).replace(_SOFT_HYPHEN, "-").rstrip()
     if not dashes:
         return 0
@@ -169,7 +168,7 @@ def _taken(gap: str, beyond: str) -> int | None:
 
 
 def _starts_inside(before: str, passage: str) -> bool:
-    """Whether the passage leaves out the start of its first word, or a sign or a part of its first number."""
+    """A passage must not leave out the start of its first word, or a sign or a part of its first number."""
     if _NUMBER.match(passage) and _SIGN_BEFORE.search(before):
         return True
     if passage[0].isdecimal() and _NUMBER_BEFORE.search(before):
@@ -213,7 +212,7 @@ def _first_word(text: str) -> str:
 
 
 def _is_one_word(outside: str, inside: str, *, is_number: bool) -> bool:
-    """Whether these neighbours belong together. A whole number may touch its unit, as in "30kg"."""
+    """A whole number may touch its unit, as in "30kg", and the two are still not one word."""
     if outside.isnumeric() and inside.isnumeric():
         return True
     if is_number or any(_UNSPACED.match(char) or _HANGUL.match(char) for char in (outside, inside)):
@@ -222,7 +221,7 @@ def _is_one_word(outside: str, inside: str, *, is_number: bool) -> bool:
 
 
 def _is_accent(char: str) -> bool:
-    """Also the vowel or the last consonant of a Korean syllable that is written in parts."""
+    """The vowel and the last consonant of a Korean syllable that is written in parts count as accents too."""
     return unicodedata.category(char).startswith("M") or "\u1160" <= char <= "\u11ff"
 
 

@@ -1,4 +1,4 @@
-"""The providers' batch APIs: submit now, collect later. Nothing here records, and nothing is submitted twice."""
+"""These are the providers' batch APIs. Nothing here records, and nothing is submitted twice."""
 
 from msgspec import Struct
 

@@ -1,5 +1,3 @@
-"""Anthropic's Message Batches."""
-
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import aclosing
 from datetime import datetime
@@ -57,7 +55,7 @@ class _Line(Struct):
 
 
 class _Body:
-    """Sent piece by piece, and never copied whole. Unlike a generator, it can be read again with a renewed key."""
+    """The body is sent in pieces, and never copied whole. Unlike a generator, it can be read again with a new key."""
 
     def __init__(self, pieces: Sequence[bytes]) -> None:
         self._pieces = pieces
@@ -105,7 +103,7 @@ class AnthropicBatches(BatchService):
         return Search(None, is_certain)
 
     async def _listed(self, since: float) -> AsyncIterator[_Batch]:
-        """Newest first."""
+        """The newest batch comes first."""
         cursors = [""]
         while True:
             page = await self._calls.get(f"{self.path}?limit=1000{cursors[-1]}", _Page)
@@ -156,5 +154,5 @@ class AnthropicBatches(BatchService):
         return await self._calls.get(f"{self.path}/{batch_id}", _Batch)
 
     def _results_path(self, batch_id: str) -> str:
-        """Never the batch's `results_url`, which could take the key to another host, or round a gateway."""
+        """The batch's `results_url` is never used, since it could take the key to another host, or round a gateway."""
         return f"{self.path}/{batch_id}/results"

@@ -1,5 +1,3 @@
-"""What the two batch APIs have in common."""
-
 import asyncio
 import json
 import re
@@ -31,7 +29,7 @@ RequestOf = Callable[[str], Request | None]
 
 
 class ResultLine(NamedTuple):
-    """One request's result, as the response that it would have had live."""
+    """One request's result is put as the response that it would have had live."""
 
     status: int
     body: Any
@@ -46,8 +44,6 @@ class Downloads(NamedTuple):
 
 
 class _Flaws(Struct):
-    """Of one download."""
-
     garbled: dict[str, Exchange] = {}  # by key
     missing: int = 0  # results that are not there, or whose key cannot be read
 
@@ -77,14 +73,14 @@ class BatchService(ABC):
 
     @abstractmethod
     async def _is_running(self, batch_id: str) -> bool:
-        """And not being cancelled."""
+        """A batch that is being cancelled is not running."""
 
     @abstractmethod
     async def _downloads(self, batch_id: str) -> Downloads: ...
 
     @abstractmethod
     def _outcome(self, result: Json) -> ResultLine | None:
-        """None if the request expired or was cancelled. A shape that is not the API's raises."""
+        """A request that expired or was cancelled gives None. A shape that is not the API's raises."""
 
     async def submit(self, lines: Sequence[bytes], label: str) -> str:
         """The result is the batch's id. After Faulted it is certain that no batch was created."""
@@ -194,7 +190,7 @@ class BatchService(ABC):
         return {key: value for key, value in body.items() if key not in ("stream", "stream_options")}
 
     def _earliest(self, since: float) -> float:
-        """The earliest time, on the provider's clock, of a batch that was submitted at `since` on ours."""
+        """A batch that was submitted at `since` on our clock is no older than this on the provider's."""
         ahead = self._calls.clock_ahead
         if ahead is None:
             return since - 24 * _HOUR
@@ -202,7 +198,7 @@ class BatchService(ABC):
 
 
 def read_line(line: bytes) -> tuple[str | None, Json | None]:
-    """Its key, and the whole if it is JSON. A garbled line has a key only if it shows exactly one."""
+    """A line gives its key, and its whole value if it is JSON. A garbled one has a key only if it shows exactly one."""
     try:
         result = json.loads(line)
         if isinstance(result["custom_id"], str):

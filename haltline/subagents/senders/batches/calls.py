@@ -1,4 +1,4 @@
-"""Calls to a batch API, each made once, with the client and the key of the provider's live requests."""
+"""Each call to a batch API is made once, with the client and the key of the provider's live requests."""
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
@@ -34,15 +34,12 @@ class Created(msgspec.Struct):
 
 
 class Failed(Unanswered):
-    """Unanswered, with what `submit` needs to know."""
-
     def __init__(self, failure: Fault, *, had_no_effect: bool = False) -> None:
         super().__init__(failure.message)
         self.fault, self.had_no_effect = failure, had_no_effect
 
 
 def longest_upload(size: int) -> float:
-    """Seconds."""
     return SILENT_SECONDS + size / _SLOWEST_UPLOAD
 
 
@@ -61,7 +58,7 @@ class Calls:
         return await self._document(await self._open("post", path, headers, size, **payload), shape)
 
     async def lines(self, path: str) -> AsyncGenerator[bytes]:
-        """Those of a download that are not blank. Of one that is too long for any reply, only the start."""
+        """Blank lines are passed over, and a line that is too long for any reply is cut."""
         http = await self._open("get", path, {"Accept": "application/binary"}, 0)
         try:
             line = bytearray()
@@ -85,7 +82,7 @@ class Calls:
     async def _open(
         self, method: Method, path: str, headers: Mapping[str, str], size: int, **payload: Any
     ) -> httpx2.Response:
-        """A successful response, unread. Only a call whose key was refused, and so did nothing, is made again."""
+        """The response is left unread. Only a call whose key was refused, and so did nothing, is made again."""
         may_renew = True
         while True:
             await self._keys.prepare()

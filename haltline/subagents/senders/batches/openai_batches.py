@@ -1,5 +1,3 @@
-"""OpenAI's Batch API, for Chat Completions and for Responses."""
-
 import io
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -122,7 +120,7 @@ class OpenAIBatches(BatchService):
             cursors.append(cursor)
 
     def _is_past(self, page: _Page, since: float) -> bool:
-        """Whether later pages are too old. No order is promised, so this one must show that it is newest first."""
+        """Later pages are too old only if this one shows that it is newest first, since no order is promised."""
         times = [batch.created_at for batch in page.data]
         return bool(times) and times[-1] < min(times[0], self._earliest(since))
 
