@@ -36,6 +36,7 @@ class Recorder:
         self.contents = Contents(ledger, secrets)
         self.on_failure: Callable[[StorageError], None] = lambda _: None
         self.on_loss: Callable[[], None] = lambda: None  # the ledger's files were lost, and put back
+        self.supposed: dict[str, list[ev.Restated]] = {}  # by unit. They go on record before its next event
         self._plan_name = plan_name
         self._listeners: list[Listener] = []
         self._loop = asyncio.get_running_loop()
@@ -62,6 +63,8 @@ class Recorder:
             if self.ledger.loss:
                 self.on_loss()
                 raise Paused
+        for earlier in self.supposed.pop(unit_id, ()):
+            self.record(unit_id, earlier)
         self._commit_soon()
         self.state.apply(self.ledger.row_for(self._plan_name, unit_id, self._now, event), unit_id, self._now, event)
         self.ledger.append(self._plan_name, unit_id, self._now, event)

@@ -43,10 +43,15 @@ def halted_canary(inputs: Inputs, brief: Brief) -> str | None:
     catalog, state = inputs.catalog, inputs.catalog.state
     if brief.for_each is None or not brief.keys.canary or brief.id not in state.halted:
         return None
-    ended = state.units_where(lambda standing: standing.brief == brief.id and standing.origin in canary.UNAIDED)
-    passed = (catalog.find(unit_id) for unit_id, _ in ended if canary.has_passed(state.of(unit_id)))
-    fresh = (unit for unit in passed if unit and not inputs.freshness.of(unit).stale)
-    if len(list(islice(fresh, brief.keys.canary))) == brief.keys.canary:
+    freshness, passed = inputs.freshness, 0
+    if catalog.listing(brief).is_recorded:  # The index can count most of them.
+        passed += sum(
+            count for each, count in state.listed_standings(brief.id).items() if each.origin in canary.UNAIDED
+        )
+        passed -= sum(each.origin in canary.UNAIDED for _, each in freshness.unsure(brief))
+    others = (unit for unit in freshness.to_look_at(brief) if canary.has_passed(state.of(unit.id)))
+    fresh = (unit for unit in others if not freshness.of(unit).stale)
+    if passed + len(list(islice(fresh, max(0, brief.keys.canary - passed)))) >= brief.keys.canary:
         return None
     halted = catalog.in_order(state.halted[brief.id])
     return next((unit.id for unit in halted if canary.holds_the_rest(state.of(unit.id), inputs.of(unit).facts)), None)

@@ -111,6 +111,7 @@ async def open_engine(
         recovery.hold_what_was_put_back(recorder.state, workspace.files, recorder.record)
         catalog.list_again(*plan.briefs.values())
         inputs = Inputs(catalog)
+        inputs.freshness.on_restated = recorder.supposed.__setitem__
         if not is_a_try:
             record_outline(catalog, recorder)
             _restate_old_attempts(inputs, recorder)

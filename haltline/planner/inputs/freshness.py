@@ -6,7 +6,7 @@ It owes a judging if only a part that RECHECKS has changed. A skip is over once 
 `of` answers for one unit. `unsure` names the few rows of a large brief that need to be asked about at all.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from haltline.briefs.expand import Unit, single
@@ -14,6 +14,7 @@ from haltline.briefs.plan import Brief
 from haltline.planner.inputs.files import NOTHING
 from haltline.planner.inputs.manifest import row_name
 from haltline.planner.inputs.showing import Showing, joined
+from haltline.protocol import events as ev
 from haltline.protocol.faults import Faulted
 from haltline.protocol.ids import UnitId
 from haltline.protocol.manifest import RECHECKS, STALES, changed, parts_with
@@ -35,6 +36,7 @@ FRESH = Condition()
 
 class Freshness:
     def __init__(self, showing: Showing) -> None:
+        self.on_restated: Callable[[str, list[ev.Restated]], None] = lambda unit_id, events: None
         self._showing, self._catalog, self._state = showing, showing.catalog, showing.catalog.state
 
     def of(self, unit: Unit) -> Condition:
@@ -129,6 +131,7 @@ class Freshness:
             history = self._state.of(unit.id)
             for event in events:
                 fold.restate(history, event)
+            self.on_restated(unit.id, events)
         return history
 
     def _earlier_stages_stand(self, unit: Unit) -> bool:
