@@ -19,7 +19,7 @@ from confining import confine_by
 from project import KEY, REPOSITORY, brief, until
 
 from haltline.briefs.load import load
-from haltline.planner.engine import workplace as module
+from haltline.planner.attempts import workplace as module
 from haltline.planner.engine.open import open_engine
 from haltline.protocol import events as ev
 from haltline.protocol.errors import StorageError

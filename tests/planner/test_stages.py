@@ -101,7 +101,7 @@ def test_each_stage_has_its_own_canary_and_its_own_streak(project, lab):
     three_stages(project, items, on_halt="continue", max_halt_streak=3)
     project.cli("run", code=3)
     assert len(lab.seen("second")) == 1
-    lab.on("second", fails_on(*items[1:]))
+    lab.on("second", fails_on(*set(items) - {"r1"}))  # r0 has halted, so r1 is the canary
     assert project.json("run", "--fresh", code=3)["stopped"] == "streak"
     assert len(lab.seen("second")) == 1 + 4
 

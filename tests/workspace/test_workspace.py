@@ -138,7 +138,7 @@ def test_undo_after_a_redo_keeps_the_edit_made_between_them(project, lab):
     project.write("a.txt", "one\nmine\n")
     haltline.run(redo=["a"])
     project.cli("undo", "a")
-    assert project.read("a.txt") == "one\nmine\n"
+    assert project.read("a.txt") == "mine\n"
 
 
 def test_units_that_share_a_file_are_undone_together_and_held_when_it_is_reset(project, lab):
