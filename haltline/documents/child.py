@@ -12,8 +12,9 @@ import threading
 import time
 from contextlib import suppress
 
-from haltline.documents.document import MAX_MEMORY, MAX_SECONDS, Unreadable, broken, too_large
+from haltline.documents.document import MAX_MEMORY, MAX_SECONDS, broken, too_large
 from haltline.documents.jobs import Answer, Job, receive, send
+from haltline.protocol.faults import Faulted
 from haltline.protocol.limits import MB
 
 
@@ -42,12 +43,12 @@ def end_beyond(most: int) -> None:
 def answer(job: Job) -> Answer:
     try:
         return _do(job)
-    except Unreadable as error:
-        problem = error.refusal
+    except Faulted as error:
+        problem = error.fault
     except MemoryError:
-        problem = too_large("takes too much memory to read", f"{MAX_MEMORY // MB:,} MB").refusal
+        problem = too_large("takes too much memory to read", f"{MAX_MEMORY // MB:,} MB").fault
     except Exception as error:  # parsers raise errors of every type on damaged files
-        problem = broken(f"is damaged ({str(error).rstrip('.')[:200] or type(error).__name__})").refusal
+        problem = broken(f"is damaged ({str(error).rstrip('.')[:200] or type(error).__name__})").fault
     return Answer(refusal=problem)
 
 

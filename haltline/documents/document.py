@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from haltline.protocol.faults import Faulted
 from haltline.protocol.limits import MB
 
 Kind = Literal["pdf", "image", "docx", "pptx"]
@@ -36,17 +37,9 @@ class Document(Struct, frozen=True):
     blank_pages: list[int] = field(default_factory=list)  # those with marks but no text, such as scans; from 1
 
 
-class Refusal(Struct, frozen=True):
-    cause: str
-    reason: str  # what follows the file's name in a sentence
-
-
-class Unreadable(Exception):
-    """This exception carries a Refusal out of a reader."""
-
-    def __init__(self, cause: str, reason: str) -> None:
-        super().__init__(reason)
-        self.refusal = Refusal(cause, reason)
+def unreadable(reason: str, cause: str = "broken") -> Faulted:
+    """The reason is what follows the file's name in a sentence."""
+    return Faulted("bad_input", cause, reason)
 
 
 def kind_of(path: str) -> Kind | None:
@@ -54,16 +47,16 @@ def kind_of(path: str) -> Kind | None:
     return KINDS.get(dot + extension.lower())
 
 
-def broken(what: str) -> Unreadable:
-    return Unreadable("broken", f"{what}. Get a whole copy, or open it and save it again.")
+def broken(what: str) -> Faulted:
+    return unreadable(f"{what}. Get a whole copy, or open it and save it again.")
 
 
-def encrypted() -> Unreadable:
-    return Unreadable("encrypted", "is encrypted. Save a copy that has no password.")
+def encrypted() -> Faulted:
+    return unreadable("is encrypted. Save a copy that has no password.", "encrypted")
 
 
-def too_large(size: str, limit: str, advice: str = "Divide it into smaller files.") -> Unreadable:
-    return Unreadable("too_large", f"{size}, and the limit is {limit}. {advice}")
+def too_large(size: str, limit: str, advice: str = "Divide it into smaller files.") -> Faulted:
+    return unreadable(f"{size}, and the limit is {limit}. {advice}", "too_large")
 
 
 def check_pages(count: int) -> None:

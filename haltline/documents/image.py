@@ -4,7 +4,7 @@ import io
 
 from PIL import Image, UnidentifiedImageError
 
-from haltline.documents.document import MAX_PIXELS, Document, Unreadable, broken, too_large
+from haltline.documents.document import MAX_PIXELS, Document, broken, too_large, unreadable
 
 FORMATS = ["PNG", "JPEG", "GIF", "WEBP"]
 Image.MAX_IMAGE_PIXELS = None  # our own limit is lower, and its refusal gives the size
@@ -24,7 +24,7 @@ def read(data: bytes) -> Document:
             name = "jpeg" if image.format == "MPO" else str(image.format).lower()  # a camera's JPEG with a preview
     except UnidentifiedImageError:
         reason = "is damaged, or is not a PNG, JPEG, GIF or WebP image. Save it as one of those."
-        raise Unreadable("broken", reason) from None
+        raise unreadable(reason) from None
     except (OSError, SyntaxError):
         raise broken("is cut short or damaged") from None
     return Document("image", f"image/{name}", width=width, height=height)

@@ -4,7 +4,8 @@ from typing import IO, TypeVar
 
 from msgspec import Struct, msgpack
 
-from haltline.documents.document import Document, Kind, Refusal
+from haltline.documents.document import Document, Kind
+from haltline.protocol.faults import Fault
 
 LENGTH_BYTES = 8
 
@@ -18,7 +19,7 @@ class Job(Struct, frozen=True):
 class Answer(Struct, frozen=True):
     document: Document | None = None
     pdf: bytes = b""
-    refusal: Refusal | None = None
+    refusal: Fault | None = None
 
 
 Message = TypeVar("Message", Job, Answer)

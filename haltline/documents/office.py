@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from haltline.documents.document import MAX_UNPACKED_BYTES, Unreadable, broken, encrypted, too_large
+from haltline.documents.document import MAX_UNPACKED_BYTES, broken, encrypted, too_large, unreadable
 from haltline.protocol.limits import MB
 
 COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")  # the container of both encrypted and pre-2007 files
@@ -22,8 +22,8 @@ class Link(NamedTuple):
 
 class Package:
     def __init__(self, data: bytes, extension: str) -> None:
-        self.wrong_type = Unreadable(
-            "broken", f"is not a {extension} file, whatever its name says. Open it and save it as {extension}."
+        self.wrong_type = unreadable(
+            f"is not a {extension} file, whatever its name says. Open it and save it as {extension}."
         )
         if data.startswith(COMPOUND_FILE) and "EncryptedPackage".encode("utf-16-le") in data:
             raise encrypted()

@@ -9,7 +9,7 @@ from itertools import pairwise
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
-from haltline.documents.document import Document, Unreadable, broken, check_characters, check_pages, encrypted
+from haltline.documents.document import Document, broken, check_characters, check_pages, encrypted, unreadable
 
 # Where a line ends in a hyphen, PDFium drops the line's end and puts a mark in place of the hyphen.
 HYPHEN_MARK = re.compile("[\x02\ufffe]\n?")
@@ -47,7 +47,15 @@ class Splitter:
         if data:
             self.close()
             self._whole = _open(data)
-        return _some_pages(self._whole, first, last)
+        assert self._whole is not None
+        saved = io.BytesIO()
+        with closing(pdfium.PdfDocument.new()) as part:
+            part.import_pages(self._whole, list(range(first - 1, min(last, len(self._whole)))))
+            part.save(saved)
+        # The date gives way to as many spaces, because a PDF lists the offset of each of its objects.
+        undated = CREATION_DATE.sub(lambda match: b" " * len(match[0]), saved.getvalue())
+        body, keyword, trailer = undated.rpartition(b"trailer")
+        return body + keyword + FILE_ID.sub(b"", trailer)
 
     def close(self) -> None:
         if self._whole is not None:
@@ -56,17 +64,6 @@ class Splitter:
 
 
 splitter = Splitter()
-
-
-def _some_pages(whole: pdfium.PdfDocument, first: int, last: int) -> bytes:
-    saved = io.BytesIO()
-    with closing(pdfium.PdfDocument.new()) as part:
-        part.import_pages(whole, list(range(first - 1, min(last, len(whole)))))
-        part.save(saved)
-    # The date gives way to as many spaces, because a PDF lists the offset of each of its objects.
-    undated = CREATION_DATE.sub(lambda match: b" " * len(match[0]), saved.getvalue())
-    body, keyword, trailer = undated.rpartition(b"trailer")
-    return body + keyword + FILE_ID.sub(b"", trailer)
 
 
 def _text(letters: pdfium.PdfTextPage) -> str:
@@ -91,7 +88,7 @@ def _origin(letters: pdfium.PdfTextPage, offset: int) -> tuple[float, float]:
 
 def _open(data: bytes) -> pdfium.PdfDocument:
     if b"%PDF-" not in data[:1024]:
-        raise Unreadable("broken", "is not a PDF, whatever its name says. Save it as one, or correct its name.")
+        raise unreadable("is not a PDF, whatever its name says. Save it as one, or correct its name.")
     if b"%%EOF" not in data.rstrip(b"\0 \r\n")[-4096:]:  # PDFium would show what is left as if it were all
         raise broken("is cut short")
     try:

@@ -7,19 +7,11 @@ import sys
 import threading
 from collections import OrderedDict
 
-from haltline.documents.document import (
-    MAX_MEMORY,
-    MAX_SECONDS,
-    Document,
-    Kind,
-    Refusal,
-    kind_of,
-    too_large,
-)
+from haltline.documents.document import MAX_MEMORY, MAX_SECONDS, Document, Kind, kind_of, too_large, unreadable
 from haltline.documents.jobs import Answer, Job, receive, send
 from haltline.protocol.digest import digest
-from haltline.protocol.errors import missing_extra
-from haltline.protocol.faults import Faulted
+from haltline.protocol.errors import Mistake, missing_extra
+from haltline.protocol.faults import Fault, Faulted
 from haltline.protocol.limits import DOCUMENT_BYTES, MB
 from haltline.system import process
 
@@ -27,11 +19,8 @@ LIBRARIES = {"pdf": ("pypdfium2", "Reading a PDF"), "image": ("PIL", "Reading an
 KEPT_BYTES = 64 * MB
 
 
-def missing(kind: Kind) -> tuple[str, str] | None:
-    """A kind whose extra is not installed gives a message and a hint."""
-    if kind in LIBRARIES and (mistake := missing_extra("documents", *LIBRARIES[kind])):
-        return mistake.message, mistake.hint or ""
-    return None
+def missing(kind: Kind) -> Mistake | None:
+    return missing_extra("documents", *LIBRARIES[kind]) if kind in LIBRARIES else None
 
 
 def read(path: str, data: bytes) -> Document:
@@ -50,13 +39,13 @@ def pdf_pages(data: bytes, first: int, last: int, known_digest: str | None = Non
 def _answer(name: str, job: Job, content: str) -> Answer:
     """`content` is the digest of the job's data."""
     if len(job.data) > DOCUMENT_BYTES:
-        answer = Answer(refusal=too_large(f"has {len(job.data):,} bytes", f"{DOCUMENT_BYTES // MB} MB").refusal)
+        answer = Answer(refusal=too_large(f"has {len(job.data):,} bytes", f"{DOCUMENT_BYTES // MB} MB").fault)
     elif not job.data:
-        answer = Answer(refusal=Refusal("broken", "is empty. Get a whole copy."))
+        answer = Answer(refusal=unreadable("is empty. Get a whole copy.").fault)
     else:
         answer = _reader.answer(name, job, content)
     if answer.refusal:
-        raise Faulted("bad_input", answer.refusal.cause, f"{name} {answer.refusal.reason}")
+        raise Faulted("bad_input", answer.refusal.cause, f"{name} {answer.refusal.message}")
     return answer
 
 
@@ -79,7 +68,7 @@ class Reader:
         if answer := self._recall(key):
             return answer
         if lack := missing(job.kind):
-            raise Faulted("bad_input", "missing_extra", f"{name} cannot be read. {lack[0]}. {lack[1]}")
+            raise Faulted("bad_input", "missing_extra", f"{name} cannot be read. {lack.message}. {lack.hint}")
         with self.child_lock:
             if answer := self._recall(key):  # another thread was reading the same content
                 return answer
@@ -137,14 +126,14 @@ def _start() -> process.Child:
     return process.start([sys.executable, "-P", "-m", f"{__package__}.child"], env=environment)
 
 
-def _why_it_ended(exit_code: int) -> Refusal:
+def _why_it_ended(exit_code: int) -> Fault:
     if exit_code == -signal.SIGPROF:
-        return too_large("takes too long to read", f"{MAX_SECONDS} seconds").refusal
-    return Refusal(
-        "too_large",
+        return too_large("takes too long to read", f"{MAX_SECONDS} seconds").fault
+    reason = (
         f"could not be read within the limit of {MAX_MEMORY // MB:,} MB of memory, or is damaged "
-        f"(its reader ended with code {exit_code}). Open it and save it again, or divide it into smaller files.",
+        f"(its reader ended with code {exit_code}). Open it and save it again, or divide it into smaller files."
     )
+    return unreadable(reason, "too_large").fault
 
 
 def _size(answer: Answer) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from haltline.documents import office
-from haltline.documents.document import Document, Unreadable, check_characters
+from haltline.documents.document import Document, check_characters, unreadable
 from haltline.documents.numbering import Numbering
 from haltline.documents.office import Package, attribute, outermost
 
@@ -20,7 +20,7 @@ def read(data: bytes) -> Document:
     package = Package(data, ".docx")
     part, root = package.main("document")
     if root.find(".//altChunk") is not None:  # only a word processor turns that into paragraphs
-        raise Unreadable("broken", "holds text in another format, such as HTML. Open it and save it again.")
+        raise unreadable("holds text in another format, such as HTML. Open it and save it again.")
     text = WordFile(package, part).text(root)
     check_characters(len(text))
     has_pictures = next(outermost(root, "drawing", "pict"), None) is not None

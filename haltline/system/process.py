@@ -6,6 +6,7 @@ does. `watched.py` builds on this for commands that may start processes of their
 
 import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -36,11 +37,8 @@ def start(
 
 
 def end(child: Child) -> None:
-    try:
-        with child:  # which closes its pipes, and waits for it
-            child.kill()
-    except BrokenPipeError:  # it had ended with input still unread
-        pass
+    with suppress(BrokenPipeError), child:  # leaving it closes its pipes, which may hold unread input, and waits for it
+        child.kill()
 
 
 def call(

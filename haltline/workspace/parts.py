@@ -40,5 +40,5 @@ class Workspace:
         return [path for path in withheld if path not in given or self.files.is_env_file(path)]
 
     def mask_secrets_in(self, dotenvs: list[str]) -> None:
-        for name, value in self.files.secrets_in(dotenvs):
+        for name, value in self.files.dotenvs.secrets_in(dotenvs):
             self.secrets.mask_too(name, value)

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Collection, Sequence
+from glob import escape
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +14,7 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.globs import matches
 from haltline.system.stamps import Stamp as Stamp
 from haltline.workspace.dotenvs import DotEnvs
-from haltline.workspace.walks import STAGED as STAGED
-from haltline.workspace.walks import Reach, Walk, Walker
+from haltline.workspace.walks import STAGED, Reach, Walk, Walker
 
 
 class Found(NamedTuple):
@@ -31,7 +31,7 @@ class Files:
         self.version = 0  # what was read under an earlier version may be out of date
         self._walker = Walker(self.root)
         self.env_file, self._named = env_file, named
-        self._dotenvs = DotEnvs(self.root)
+        self.dotenvs = DotEnvs(self.root)
 
     def freeze(self) -> None:
         """Each folder is from now on listed only once, for a command that takes one look, however long that takes."""
@@ -65,18 +65,12 @@ class Files:
 
     def is_withheld(self, path: str) -> bool:
         """A private .env file is shown only if the plan names that very file."""
-        return path not in self._named and self._dotenvs.is_private(path)
+        return path not in self._named and self.dotenvs.is_private(path)
 
     def withheld(self) -> list[str]:
         """No model and no confined command may read these files."""
-        found = [path for path in self._dotenvs.find() if path not in self._named]
+        found = [path for path in self.dotenvs.find() if path not in self._named]
         return [*found, self.env_file] if self.env_file and self.env_file not in found else found
-
-    def secrets_in(self, withheld: Sequence[str]) -> list[tuple[str, str]]:
-        return list(self._dotenvs.secrets_in(withheld))
-
-    def variables_in(self, dotenv: str) -> set[str]:
-        return self._dotenvs.variables_in(dotenv)
 
     def is_direct(self, path: str) -> bool:
         """Writing never goes through a link, which could name a file that was not allowed."""
@@ -115,26 +109,18 @@ class Files:
 
     def stamp(self, path: str) -> Stamp | None:
         try:
-            found = (self.root / path).stat()
-        except OSError as error:
+            return Stamp.of((self.root / path).stat())
+        except (OSError, ValueError) as error:  # a name with a NUL in it raises ValueError
             if is_machine_trouble(error):
                 raise
             return None
-        return Stamp.of(found)
 
     def mode(self, path: str) -> int | None:
-        try:
-            return stat.S_IMODE((self.root / path).stat().st_mode)
-        except OSError as error:
-            if is_machine_trouble(error):
-                raise
-            return None
-
-    def allowed_by(self, entry: str) -> list[str]:
-        """An entry of allowed_files stands for itself, or for all the files that are below it at this moment."""
-        return self.find_allowed(entry).files
+        found = self.stamp(path)
+        return stat.S_IMODE(found.mode) if found else None
 
     def find_allowed(self, entry: str) -> Found:
+        """An entry of allowed_files stands for itself, or for all the files that are below it at this moment."""
         return self._below(Reach(entry), None, fresh=True) if entry.endswith("/") else Found([entry], [])
 
     def matching(self, pattern: str) -> list[str]:
@@ -157,12 +143,8 @@ class Files:
         return self._below(Reach(folder, bool(name.strip("*")), depth), pattern, fresh=fresh)
 
     def is_folder(self, path: str) -> bool:
-        try:
-            return (self.root / path).is_dir()
-        except OSError as error:
-            if is_machine_trouble(error):
-                raise
-            return False
+        found = self.stamp(path)
+        return found is not None and stat.S_ISDIR(found.mode)
 
     def may_exist(self, path: str) -> bool:
         """A file may exist behind a folder that cannot be entered, and reading it will then say what is wrong."""
@@ -210,6 +192,13 @@ class Files:
 def staged_path(path: str) -> Path:
     """A file's new version waits beside it, until it is renamed into place."""
     return Path(path).with_name(f".{digest(path.encode())[:12]}{STAGED}")
+
+
+def bytecode_of(source: Path) -> list[Path]:
+    cache = source.parent / "__pycache__"
+    if source.suffix != ".py" or cache.is_symlink():
+        return []
+    return list(cache.glob(f"{escape(source.stem)}.*.pyc"))
 
 
 def as_text(data: bytes) -> str | None:

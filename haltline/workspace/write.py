@@ -1,7 +1,6 @@
 """Files are staged, then renamed into place, and can always be put back."""
 
 import asyncio
-import glob
 import os
 import shutil
 import time
@@ -19,7 +18,7 @@ from haltline.runs.contents import Contents
 from haltline.runs.storage.ledger import HOME
 from haltline.system import disk
 from haltline.system.waiting import off_the_loop
-from haltline.workspace.read import Files, staged_path
+from haltline.workspace.read import Files, bytecode_of, staged_path
 
 _Versions = Callable[[str], bytes]  # a file's bytes, by their digest
 
@@ -169,7 +168,7 @@ class Writer:
         staged.unlink(missing_ok=True)
         old = target.stat() if target.exists() else None
         with staged.open("xb") as stream:
-            if old and hasattr(os, "chown"):
+            if old:
                 with suppress(OSError):
                     os.chown(staged, old.st_uid, old.st_gid)
             if mode is not None:
@@ -191,10 +190,9 @@ class Writer:
                 times = staged.stat()
                 os.utime(staged, (times.st_atime, int(times.st_mtime) + 1))
             staged.replace(target)
-        if target.suffix == ".py" and not (cache := target.parent / "__pycache__").is_symlink():
-            for compiled in cache.glob(f"{glob.escape(target.stem)}.*.pyc"):
-                with suppress(OSError):
-                    compiled.unlink()
+        for compiled in bytecode_of(target):
+            with suppress(OSError):
+                compiled.unlink()
 
     def _sync(self, changes: Sequence[Change]) -> None:
         for folder in {(self.root / change.path).parent for change in changes}:

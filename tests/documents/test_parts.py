@@ -8,6 +8,7 @@ import random
 from types import SimpleNamespace
 
 import pytest
+from client import connect
 from hypothesis import given
 from hypothesis import strategies as st
 from lab import APIS, Raw, Says, reply
@@ -24,7 +25,7 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Call, Contract, Media, Prompt, Request, Round, Tool, ToolResult, Turn
 from haltline.protocol.secrets import Secrets
 from haltline.subagents.coding.holding import held
-from haltline.subagents.senders import clients, exchange
+from haltline.subagents.senders import exchange
 from haltline.subagents.senders.temporal import shared
 from haltline.subagents.senders.temporal.planner_side import Remote
 
@@ -52,7 +53,7 @@ def looked(*media):
 
 def send(lab, asked, step=GOOD):
     async def main():
-        client = clients.connect(asked.api, lab.url(asked.api, asked.dialect), KEY)
+        client = connect(asked.api, lab.url(asked.api, asked.dialect), KEY)
         try:
             return await exchange.exchange(asked, client, Secrets({"LAB_KEY": KEY}), lambda _: None)
         finally:

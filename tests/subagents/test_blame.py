@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, contextmanager
 from types import SimpleNamespace
 
 import pytest
+from client import connect
 from lab import APIS, STREAMS, Raw, Says, reply, sse
 from project import KEY
 from test_tools import SERVER
@@ -18,7 +19,7 @@ from test_tools import SERVER
 from haltline.protocol.config import Server
 from haltline.protocol.messages import Contract, Prompt, Request, Tool
 from haltline.protocol.secrets import Secrets
-from haltline.subagents.senders import clients, exchange
+from haltline.subagents.senders import exchange
 from haltline.subagents.tools import mcp_server
 from haltline.subagents.tools.toolbox import Toolbox
 
@@ -35,7 +36,7 @@ def ask(lab, api, *steps, on_progress=lambda _: None, timeout=30):
     """One exchange for each step."""
 
     async def each():
-        client = clients.connect(api, lab.url(api), KEY)
+        client = connect(api, lab.url(api), KEY)
         try:
             secrets = Secrets({"LAB_KEY": KEY})
             return [await exchange.exchange(request(api, timeout), client, secrets, on_progress) for _ in steps]
@@ -148,7 +149,7 @@ def test_a_request_that_is_too_long_is_known_however_it_is_said(lab):
 @pytest.mark.parametrize("api", APIS)
 def test_a_connection_that_this_machine_cannot_open_costs_nothing(lab, api):
     async def starved():
-        client = clients.connect(api, lab.url(api), KEY)
+        client = connect(api, lab.url(api), KEY)
         with no_descriptors():
             answer = await exchange.exchange(request(api), client, Secrets(), lambda _: None)
         await client.close()

@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 
 import pytest
+from client import connect
 from lab import APIS, Raw, Says, reply, sse
 from msgspec import structs
 from project import KEY
@@ -13,7 +14,7 @@ from project import KEY
 from haltline.protocol.dialects.table import DIALECTS, Dialect, dialect_for, refusals
 from haltline.protocol.messages import Call, Contract, Prompt, Request, Round, Tool, ToolResult, Turn
 from haltline.protocol.secrets import Secrets
-from haltline.subagents.senders import clients, exchange
+from haltline.subagents.senders import exchange
 
 GOOD = Says(reply())
 TOOLS = [Tool("look", "look", "", {"type": "object", "properties": {}})]
@@ -24,7 +25,7 @@ def ask(lab, step=GOOD, api="openai", host=None, **keys):
     request = structs.replace(Request("lab", api, "m", Prompt("s", [], "", "u"), Contract(), 1000, 30), **keys)
 
     async def send():
-        client = clients.connect(api, lab.url(api), KEY)
+        client = connect(api, lab.url(api), KEY)
         try:
             named = replace(client, host=host or client.host)
             return await exchange.exchange(request, named, Secrets({"LAB_KEY": KEY}), lambda _: None)

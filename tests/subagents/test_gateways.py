@@ -6,6 +6,7 @@ import socketserver
 import threading
 
 import pytest
+from client import connect
 from lab import STREAMS, Raw, Says, gives, reply, writes
 from project import KEY, brief, question, rows
 from test_blame import request
@@ -14,7 +15,7 @@ import haltline
 from haltline.protocol.errors import Refused
 from haltline.protocol.secrets import Secrets
 from haltline.subagents.http_policy import client_settings
-from haltline.subagents.senders import clients, keys
+from haltline.subagents.senders import keys
 from haltline.subagents.senders.exchange import exchange
 
 SECRET = "dummy-gateway-7c1e99a04b3d"
@@ -169,7 +170,7 @@ def test_a_proxy_that_wants_a_password_is_neither_retried_nor_billed(monkeypatch
             self.wfile.write(b"HTTP/1.1 407 Proxy Authentication Required\r\nContent-Length: 0\r\n\r\n")
 
     async def ask():
-        client = clients.connect("openai", "https://provider.invalid/v1", KEY)  # only the proxy is told this name
+        client = connect("openai", "https://provider.invalid/v1", KEY)  # only the proxy is told this name
         try:
             return await exchange(request("openai"), client, Secrets(), lambda _: None)
         finally:

@@ -9,11 +9,12 @@ import os
 from pathlib import Path
 
 import pytest
+from client import connect
 from lab import Raw
 
 from haltline.protocol.messages import Contract, Prompt, Request, Tool
 from haltline.protocol.secrets import Secrets
-from haltline.subagents.senders import clients, exchange
+from haltline.subagents.senders import exchange
 
 FILE = os.environ.get("HALTLINE_RECORDED_REPLIES")
 
@@ -81,7 +82,7 @@ def kind_of_failure(record):
 async def by_haltline(api, url):
     tools = [Tool("any", "any", "", {})]
     request = Request("lab", api, "m", Prompt("s", [], "", "u"), Contract(), 10**6, 30, tools=tools)
-    client = clients.connect(api, url, "dummy")
+    client = connect(api, url, "dummy")
     try:
         return await exchange.exchange(request, client, Secrets(), lambda _: None)
     finally:

@@ -38,7 +38,7 @@ def test_a_subfolder_is_shown_what_git_would_list(repo):
     make(repo, *(f"web/{name}" for name in hidden + shown))
     repo.git("add", "-f", "web/tracked.log", "web/build/tracked")
     files = Files(repo.root / "web")
-    assert files.matching("./") == files.allowed_by("./") == files.matching("**") == shown
+    assert files.matching("./") == files.find_allowed("./").files == files.matching("**") == shown
     assert [name for name in hidden + shown if files.is_ignored(name, ["./"])] == hidden
     assert browse(files, ["./"], "list_files", {}).output.split("\n") == shown
     assert files.matching("build/") == ["build/out", "build/tracked"]
@@ -80,10 +80,10 @@ def test_new_files_and_new_rules_are_seen_with_no_process_for_each(repo, monkeyp
     files = Files(repo.root)
     for number in range(50):
         make(repo, f"out/{number}")
-        assert len(files.allowed_by("out/")) == number + 1
+        assert len(files.find_allowed("out/").files) == number + 1
     assert len(started) < 10
     repo.write(".gitignore", "[1-9]*\n")
-    assert files.allowed_by("out/") == ["out/0"]
+    assert files.find_allowed("out/").files == ["out/0"]
 
 
 def hook(project, script):

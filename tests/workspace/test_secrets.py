@@ -126,4 +126,4 @@ def test_what_is_masked(value, text, masked):
 )
 def test_its_secrets_are_found_however_it_was_saved(project, text):
     project.write(".env", text)
-    assert Files(project.root).secrets_in([".env"]) == [("TOKEN", PASSWORD)]
+    assert list(Files(project.root).dotenvs.secrets_in([".env"])) == [("TOKEN", PASSWORD)]

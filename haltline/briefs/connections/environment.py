@@ -12,50 +12,27 @@ from haltline.protocol.errors import Mistake, missing_extra
 def provider_mistakes(provider: Provider, environ: Mapping[str, str]) -> Iterator[tuple[tuple[str, ...], Mistake]]:
     """Each mistake comes with the keys that lead to it under the provider. None quotes a variable's value."""
 
-    def needs(what: str, mistake: Mistake) -> Mistake:
-        return Mistake(f'provider "{provider.name}" needs {what}, and {mistake.message}', mistake.hint)
+    def needs(what: str, variable: str, value: str, flaw: str, hint: str) -> Mistake:
+        if not value:
+            flaw, hint = "is not set", f"export {variable}=..."
+        return Mistake(f'provider "{provider.name}" needs {what}, and {variable} {flaw}', hint)
 
-    if provider.key_env and (mistake := _key_mistake(provider.key_env, environ)):
-        yield ("key_env",), needs("a key", mistake)
-    if provider.base_url_env and (mistake := _address_mistake(provider, provider.base_url_env, environ)):
-        yield ("base_url",), needs("an address", mistake)
+    if variable := provider.key_env:
+        key = environ.get(variable, "")
+        if not re.fullmatch(r"[!-~]+", key):
+            flaw = "holds a space, a line break or a character outside ASCII"
+            yield ("key_env",), needs("a key", variable, key, flaw, "set it to the bare key")
+    if variable := provider.base_url_env:
+        url = environ.get(variable, "").strip()
+        if mistake := address_mistake(provider, url):
+            yield ("base_url",), needs("an address", variable, url, *mistake)
     for header, variable in provider.header_envs.items():
-        if mistake := _header_mistake(variable, environ):
-            yield ("headers", header), needs(f"the header {header}", mistake)
+        value = environ.get(variable, "").strip()
+        if not value or not HEADER_VALUE.fullmatch(value):
+            flaw = "holds a line break or a character outside ASCII"
+            yield ("headers", header), needs(f"the header {header}", variable, value, flaw, "set it to the bare value")
     if provider.platform:
         for what in platform_lacks(provider):
             yield (), Mistake(f'provider "{provider.name}" needs {what}', "")
     if provider.platform == "bedrock" and (missing := missing_extra("bedrock", "boto3", "Bedrock")):
         yield ("platform",), missing
-
-
-def _not_set(variable: str) -> Mistake:
-    return Mistake(f"{variable} is not set", f"export {variable}=...")
-
-
-def _key_mistake(variable: str, environ: Mapping[str, str]) -> Mistake | None:
-    key = environ.get(variable)
-    if not key:
-        return _not_set(variable)
-    if not re.fullmatch(r"[!-~]+", key):
-        return Mistake(f"{variable} holds a space, a line break or a character outside ASCII", "set it to the bare key")
-    return None
-
-
-def _address_mistake(provider: Provider, variable: str, environ: Mapping[str, str]) -> Mistake | None:
-    url = environ.get(variable, "").strip()
-    if not url:
-        return _not_set(variable)
-    if mistake := address_mistake(provider, url):
-        message, hint = mistake
-        return Mistake(f"{variable} {message}", hint)
-    return None
-
-
-def _header_mistake(variable: str, environ: Mapping[str, str]) -> Mistake | None:
-    value = environ.get(variable, "").strip()
-    if not value:
-        return _not_set(variable)
-    if not HEADER_VALUE.fullmatch(value):
-        return Mistake(f"{variable} holds a line break or a character outside ASCII", "set it to the bare value")
-    return None

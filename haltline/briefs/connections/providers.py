@@ -90,7 +90,14 @@ def _dialect_mistake(provider: Provider) -> tuple[str, str] | None:
 
 
 def address_mistake(provider: Provider, url: str) -> tuple[str, str] | None:
-    return url_mistake(url) or _path_mistake(provider, url)
+    if mistake := url_mistake(url):
+        return mistake
+    if provider.platform:  # their paths are others, and Vertex's address does end in /v1
+        return None
+    for ending in ["/v1/messages", "/v1"] if provider.api == "anthropic" else ["/chat/completions", "/responses"]:
+        if urlsplit(url).path.rstrip("/").endswith(ending):
+            return f"ends in {ending}, which is added to it for each request", f"take off the {ending}"
+    return None
 
 
 def url_mistake(url: str) -> tuple[str, str] | None:
@@ -103,16 +110,6 @@ def url_mistake(url: str) -> tuple[str, str] | None:
         return "is not an http or https address", "write it in full, as in http://127.0.0.1:8080/v1"
     if parts.username or parts.password:
         return "holds a credential", "put the key in a variable, and name that in key_env"
-    return None
-
-
-def _path_mistake(provider: Provider, url: str) -> tuple[str, str] | None:
-    endings = ["/v1/messages", "/v1"] if provider.api == "anthropic" else ["/chat/completions", "/responses"]
-    if provider.platform:  # their paths are others, and Vertex's address does end in /v1
-        endings = []
-    for ending in endings:
-        if urlsplit(url).path.rstrip("/").endswith(ending):
-            return f"ends in {ending}, which is added to it for each request", f"take off the {ending}"
     return None
 
 

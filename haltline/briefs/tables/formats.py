@@ -21,7 +21,7 @@ _COMPARE = {
     ">": operator.gt,
     "=": operator.eq,
 }
-_DIGITS = ("0", "#", "?")
+_PADDING = {"0": "0", "#": "", "?": ""}  # what each place for a digit shows when there is none
 _LONGEST_FORMAT = 255  # as in Excel
 _ROUNDING = Context(prec=1000, rounding=ROUND_HALF_UP)
 
@@ -114,7 +114,7 @@ def _plain(number: Decimal) -> str:
 
 
 def _filled(number: Decimal, tokens: list[str]) -> str:
-    places = [index for index, token in enumerate(tokens) if token in _DIGITS]
+    places = [index for index, token in enumerate(tokens) if token in _PADDING]
     if not places:
         return "".join(_plain(number) if token.lower() == "general" else _literal(token) for token in tokens)
     point = tokens.index(".") if "." in tokens else len(tokens)
@@ -127,9 +127,9 @@ def _filled(number: Decimal, tokens: list[str]) -> str:
     whole, _, decimals = f"{rounded:f}".partition(".")
     whole, decimals = whole.lstrip("0"), decimals.rstrip("0")
 
-    texts = ["" if index in commas or token in _DIGITS else _literal(token) for index, token in enumerate(tokens)]
+    texts = ["" if index in commas or token in _PADDING else _literal(token) for index, token in enumerate(tokens)]
     for position, index in enumerate(reversed(whole_places)):
-        texts[index] = whole[-1:] or _padding(tokens[index])
+        texts[index] = whole[-1:] or _PADDING[tokens[index]]
         whole = whole[:-1]
         if position == len(whole_places) - 1:  # the first place takes all the digits that are left
             texts[index] = whole + texts[index]
@@ -139,7 +139,7 @@ def _filled(number: Decimal, tokens: list[str]) -> str:
             texts[index] = ""
         texts[whole_places[0]] = re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", digits)
     for index in decimal_places:
-        texts[index] = decimals[:1] or _padding(tokens[index])
+        texts[index] = decimals[:1] or _PADDING[tokens[index]]
         decimals = decimals[1:]
     if point < len(tokens):
         if not any(texts[index] for index in decimal_places):
@@ -147,10 +147,6 @@ def _filled(number: Decimal, tokens: list[str]) -> str:
         if not whole_places:
             texts[point] = whole + texts[point]
     return "".join(texts)
-
-
-def _padding(place: str) -> str:
-    return "0" if place == "0" else ""
 
 
 def _literal(token: str) -> str:

@@ -23,11 +23,12 @@ def read_parquet(root: Path, file: str) -> Iterator[tuple[dict[str, Any], None]]
     try:
         with (root / file).open("rb") as stream:
             metadata = parquet.read_metadata(stream)
-            _check_size(metadata, file)
+            groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+            _check_size(metadata, groups, file)
             table = parquet.ParquetFile(
                 stream,
                 metadata=metadata,
-                read_dictionary=_shared_texts(metadata),
+                read_dictionary=_shared_texts(metadata, groups),
                 pre_buffer=False,  # with the next, it reads a page at a time, and not a whole column
                 buffer_size=65_536,
             )
@@ -48,20 +49,18 @@ def read_parquet(root: Path, file: str) -> Iterator[tuple[dict[str, Any], None]]
         raise Unreadable(Place(file).problem(f"cannot read {file} as Parquet: {reason}", hint)) from None
 
 
-def _check_size(metadata: Any, file: str) -> None:
+def _check_size(metadata: Any, groups: list[Any], file: str) -> None:
     if metadata.num_rows > limits.UNITS:
         message = f"{file} has {metadata.num_rows:,} rows, more than the limit of {limits.UNITS:,} units"
         raise Unreadable(Place(file).problem(message, "split it"))
-    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     sizes.check_bytes(sum(group.total_byte_size for group in groups), file, metadata.num_rows)
     if sum(group.column(number).num_values for group in groups for number in range(group.num_columns)) > sizes.CELLS:
         message = f"{file} has more than the limit of {sizes.CELLS:,} values"
         raise Unreadable(Place(file).problem(message, "keep only the columns that you need"))
 
 
-def _shared_texts(metadata: Any) -> list[int]:
+def _shared_texts(metadata: Any, groups: list[Any]) -> list[int]:
     """These columns are read as dictionaries, so that a long text in many rows is held once while they are counted."""
-    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     texts = []
     for column in range(metadata.num_columns):
         chunks = [group.column(column) for group in groups]

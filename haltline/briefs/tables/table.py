@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
 from hashlib import sha256
 from itertools import chain, dropwhile, islice
@@ -69,7 +69,10 @@ def read_cells(rows: Iterator[NumberedCells], file: str, fields: Sequence[str]) 
     """A sheet follows the rules for CSV. No row of it is blank, and all have one length, as if it were saved as CSV."""
 
     def check_row(cells: list[str], line: int, header_line: int, width: int) -> None:
-        _refuse_stray_cell(cells, Place(file, line), header_line, width)
+        if stray := next(filter(None, cells[width:]), None):
+            message = f'"{stray[:40]}" lies to the right of the header, which is in row {header_line}'
+            hint = f"name its column, or remove it if it is a note; if row {header_line} is a title, remove that"
+            raise Unreadable(Place(file, line).problem(message, hint))
 
     head = list(islice(rows, _HEAD))
     return _items(chain(head[_header_index(head, fields) :], rows), file, fields, check_row)
@@ -101,13 +104,6 @@ def _items(
         if has_unnamed and not fields and any(cell and not name for name, cell in zip(header, cells, strict=False)):
             raise Unreadable(header_place.problem("a column with values has no name", "name it in the header"))
         yield item, line
-
-
-def _refuse_stray_cell(cells: list[str], place: Place, header_line: int, width: int) -> None:
-    if stray := next(filter(None, cells[width:]), None):
-        message = f'"{stray[:40]}" lies to the right of the header, which is in row {header_line}'
-        hint = f"name its column, or remove it if it is a note; if row {header_line} is a title, remove that"
-        raise Unreadable(place.problem(message, hint))
 
 
 def _refuse_repeated_names(header: list[str], place: Place) -> None:
@@ -167,7 +163,11 @@ def _wrong_width(place: Place, found: int, header_line: int, width: int, delimit
 
 def _layout(text: CsvText, delimiter: str, fields: Sequence[str]) -> _Layout:
     """Each delimiter puts the header somewhere, and is scored by how well the first rows fit that header."""
-    rows = _first_rows(text, delimiter)
+    rows: list[NumberedCells] = []
+    # A mistake is reported when the table is read, if this delimiter still fits best.
+    with suppress(Unreadable), closing(text.rows(delimiter)) as found:
+        for row in islice(found, _HEAD):
+            rows.append(row)
     if not rows:
         return _Layout(delimiter, header_line=1, fit=(0, 0, 0))
     widths = [_width(cells) for _, cells in rows]
@@ -190,17 +190,6 @@ def _header_index(rows: list[NumberedCells], fields: Sequence[str]) -> int:
 
 def _first_wide(rows: list[NumberedCells]) -> int:
     return next((index for index, (_, cells) in enumerate(rows) if _width(cells) > 1), 0)
-
-
-def _first_rows(text: CsvText, delimiter: str) -> list[NumberedCells]:
-    rows: list[NumberedCells] = []
-    try:
-        with closing(text.rows(delimiter)) as found:
-            for row in islice(found, _HEAD):
-                rows.append(row)
-    except Unreadable:
-        pass  # reported when the table is read, if this delimiter still fits best
-    return rows
 
 
 def _first_with_fields(rows: list[NumberedCells], fields: Sequence[str]) -> int | None:

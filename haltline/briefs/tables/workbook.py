@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 from zipfile import ZipFile
 
 from openpyxl.cell.text import Text
@@ -39,7 +39,10 @@ def read_sheet(root: Path, file: str, name: str | None, named_at: Place) -> Gene
     try:
         with (root / file).open("rb") as stream, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # of what it would lose if it saved the file
-            reader = _reader(stream, file)
+            if stream.read(len(_COMPOUND_FILE)) == _COMPOUND_FILE:
+                message = f"{file} is encrypted, or is an .xls under another name"
+                raise Unreadable(Place(file).problem(message, "save it as .xlsx, without a password"))
+            reader = ExcelReader(stream, keep_links=False)
             with closing(reader.archive):
                 rows = _chosen(_sheets(reader, file), name, file, named_at).rows()
         yield from rows
@@ -49,13 +52,6 @@ def read_sheet(root: Path, file: str, name: str | None, named_at: Place) -> Gene
         reason = str(error).partition("\n")[0][:200] or type(error).__name__
         hint = "open it in a spreadsheet program, and save it again as an Excel Workbook (.xlsx)"
         raise Unreadable(Place(file).problem(f"cannot read {file} as a workbook: {reason}", hint)) from None
-
-
-def _reader(stream: BinaryIO, file: str) -> Any:
-    if stream.read(len(_COMPOUND_FILE)) == _COMPOUND_FILE:
-        message = f"{file} is encrypted, or is an .xls under another name"
-        raise Unreadable(Place(file).problem(message, "save it as .xlsx, without a password"))
-    return ExcelReader(stream, keep_links=False)
 
 
 def _check_size(archive: ZipFile, file: str) -> None:

@@ -1,14 +1,14 @@
 """Each coding agent has an adapter that starts it. Each prints its last message on its standard output."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 from haltline.protocol.config import Agent, AgentName, Api
 from haltline.protocol.faults import Faulted
-from haltline.subagents.coding import claude, codex, command
-from haltline.subagents.coding.start import Start, package_folder
-from haltline.subagents.coding.workplace import Launch
+from haltline.subagents.coding import claude, codex
+from haltline.subagents.coding.workplace import Launch, Start
 
 
 class _Adapter(NamedTuple):
@@ -55,8 +55,22 @@ def needs(agent: Agent) -> list[Path]:
 def launch(agent: Agent, start: Start) -> Launch:
     if agent.name is None:
         assert agent.command
-        return command.launch(agent.command, start)
+        env = {
+            "HALTLINE_BASE_URL": start.base_url,
+            "HALTLINE_API_KEY": start.token,
+            "HALTLINE_MODEL": start.request.model,
+            "HALTLINE_PROMPT": str(start.prompt),
+        }
+        return Launch(agent.command, env)
     found = program(agent.name)
     if found is None:
         raise Faulted("agent_failed", "not_started", f"the extra haltline[{agent.name}] is not installed")
     return _ADAPTERS[agent.name].launch(found, start)
+
+
+def package_folder(name: str) -> Path | None:
+    """The package is found without being imported."""
+    spec = find_spec(name)
+    if spec is None or spec.origin is None:
+        return None
+    return Path(spec.origin).resolve().parent

@@ -19,8 +19,7 @@ from haltline.protocol.reply.judge import Reply, judge
 from haltline.protocol.secrets import Secrets
 from haltline.subagents.coding import adapters
 from haltline.subagents.coding.relay import Relay
-from haltline.subagents.coding.start import Start
-from haltline.subagents.coding.workplace import Ended, Launch, Workplace
+from haltline.subagents.coding.workplace import Ended, Launch, Start, Workplace
 
 _SUMMARY_CHARS = 8000
 
@@ -45,13 +44,14 @@ class _Attempt:
     async def make(self) -> Report:
         async with self._serving:
             ending = await self._run()
+        output = self._workplace.output()
         if stop := self._relay.report:  # it is why the agent ended as it did
-            return msgspec.structs.replace(stop, output=self._workplace.output())
+            return msgspec.structs.replace(stop, output=output)
         if ending is None:
-            return Report(paused=True, output=self._workplace.output())
+            return Report(paused=True, output=output)
         if isinstance(ending, Fault):
-            return self._failed(ending)
-        return self._conclude(ending)
+            return Report(ending, output=output)
+        return self._conclude(ending, output)
 
     async def _run(self) -> Ended | Fault | None:
         """The agent is gone when this returns. None means that the relay or Ctrl-C stopped it."""
@@ -94,13 +94,13 @@ class _Attempt:
             await asyncio.sleep(left)
         return fault("agent_failed", "hung", f"the agent neither asked the model nor ended for {timeout:g} s (timeout)")
 
-    def _conclude(self, ended: Ended) -> Report:
+    def _conclude(self, ended: Ended, output: str) -> Report:
         if ended.exit_code != 0:
-            return self._failed(_exit_fault(ended.exit_code))
+            return Report(_exit_fault(ended.exit_code), output=output)
         if not self._has_asked:  # no model did the work, or one did that is neither on record nor in the budget
             message = "the agent ended without a request to the relay; check that it uses the address it is given"
-            return self._failed(fault("agent_failed", "no_request", message))
-        contract, output = self._request.contract, self._workplace.output()
+            return Report(fault("agent_failed", "no_request", message), output=output)
+        contract = self._request.contract
         if not contract.has_fields:
             summary = _shortened(ended.stdout.strip() or self._relay.last_text.strip())
             return Report(reply=msgspec.json.encode(Reply(summary)).decode(), output=output)
@@ -111,9 +111,6 @@ class _Attempt:
             failure = msgspec.structs.replace(error.fault, message=redact.line(error.fault.message, token))
             sample, _ = redact.sample(ended.stdout, token, error.offset)
             return Report(failure, output=sample or output)
-
-    def _failed(self, failure: Fault) -> Report:
-        return Report(failure, output=self._workplace.output())
 
 
 def _exit_fault(code: int) -> Fault:

@@ -3,8 +3,7 @@
 import json
 from pathlib import Path
 
-from haltline.subagents.coding.start import PATIENCE_MS, Start
-from haltline.subagents.coding.workplace import Launch
+from haltline.subagents.coding.workplace import PATIENCE_MS, Launch, Start
 
 _SETTINGS = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",

@@ -79,7 +79,7 @@ def held(
     _fit_thinking(body, max_tokens)
     forwarded = Forwarded(
         body,
-        {name: headers[name] for name in _HEADERS if _is_plain(headers.get(name))},
+        {name: value for name in _HEADERS if (value := headers.get(name)) and value.isascii() and value.isprintable()},
         urlencode({"beta": query["beta"]}) if "beta" in query else "",  # others could pick a model, or hold the token
         media=tuple(_decoded(media_type, encoded) for media_type, encoded in files),
         media_bytes=sum(len(encoded) for _, encoded in files),
@@ -113,10 +113,6 @@ def _objects(value: Any, name: str) -> list[Json]:
     if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
         raise Malformed(f'"{name}" must be a list of objects')
     return value
-
-
-def _is_plain(header: str | None) -> bool:
-    return bool(header and header.isascii() and header.isprintable())
 
 
 def unaccountable(what: str) -> Faulted:

@@ -23,7 +23,7 @@ from aiohttp import web
 
 from haltline.protocol import limits
 from haltline.protocol.faults import Faulted
-from haltline.protocol.messages import Assignment, Exchange, Report, Request
+from haltline.protocol.messages import Assignment, Report, Request
 from haltline.protocol.ports import Gate, Paused
 from haltline.subagents.coding.calls import OpenCalls
 from haltline.subagents.coding.holding import Malformed, conversation_of, held
@@ -210,15 +210,12 @@ class Relay:
             self._stop(Report(answer.fault))
         if self._is_closed:
             return None
-        self._note(answer, turn_number, is_side_request=request.forwarded.may_be_cut)
-        return answer.body
-
-    def _note(self, answer: Exchange, turn_number: int, *, is_side_request: bool) -> None:
         self.reply = answer.final or self.reply
         if answer.turn:
             self._calls.announce(turn_number, answer.turn.calls)
-        elif answer.text and not is_side_request:
+        elif answer.text and not request.forwarded.may_be_cut:  # such a request is one on the side
             self.last_text = answer.text
+        return answer.body
 
 
 def _error_body(message: str) -> bytes:

@@ -7,6 +7,22 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from haltline.protocol.messages import Request
+
+# The relay holds each request to the brief's timeout, and a request may wait long for its turn. So an agent's own
+# client must never be the one that gives up. This is near the most that a JavaScript timer can hold.
+PATIENCE_MS = 2_000_000_000
+
+
+class Start(Struct, frozen=True):
+    """Every adapter makes its Launch from these facts."""
+
+    request: Request
+    base_url: str  # the relay's
+    token: str
+    home: Path  # the scratch home
+    prompt: Path  # a file in it
+
 
 class Launch(Struct, frozen=True):
     argv: list[str]

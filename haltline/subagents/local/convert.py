@@ -9,25 +9,19 @@ from typing import Any
 import gguf
 import numpy as np
 
-SOURCES = {
-    "config": "config.json",
-    "tokenizer": "tokenizer.json",
-    "chat": "tokenizer_config.json",
-    "weights": "model.safetensors",
-}
-
 
 def convert(fetch: Callable[[str], Path], target: Path, progress: Callable[[str, int], None]) -> None:
     """The target appears whole or not at all."""
-    config = json.loads(fetch("config").read_bytes())
+    config = json.loads(fetch("config.json").read_bytes())
     if (config.get("model_type"), config.get("vocab_size")) != ("llama", 49152):
         raise ValueError("the repository has no GGUF file, and only the SmolLM family can be converted")
     draft = target.with_name(f"{target.name}.{os.getpid()}.part")
     writer = gguf.GGUFWriter(draft, "llama")
-    _describe(writer, config, *(json.loads(fetch(name).read_bytes()) for name in ("tokenizer", "chat")))
+    tokenizer, chat = (json.loads(fetch(name).read_bytes()) for name in ("tokenizer.json", "tokenizer_config.json"))
+    _describe(writer, config, tokenizer, chat)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     rotated = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    for name, values, share in _tensors(fetch("weights")):
+    for name, values, share in _tensors(fetch("model.safetensors")):
         progress("converting the model (once)", int(100 * share))
         if heads := rotated.get(name.split(".")[-2]):  # llama.cpp pairs each rotary row with its partner
             values = values.reshape(heads, 2, -1, values.shape[1]).swapaxes(1, 2).reshape(values.shape)

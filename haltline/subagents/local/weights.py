@@ -8,7 +8,7 @@ from typing import Any
 from huggingface_hub import HfApi, hf_hub_download
 from huggingface_hub.utils.tqdm import tqdm
 
-from haltline.subagents.local.convert import SOURCES, convert
+from haltline.subagents.local.convert import convert
 
 ALIASES = {
     "smollm2": "HuggingFaceTB/SmolLM2-360M-Instruct",
@@ -38,7 +38,7 @@ def obtain(name: str, progress: Progress) -> Path:
             usual = [file for kind in ("q4_k_m", "q8_0") for file in ready if kind in file.lower()]
             return _download(repository, (usual or ready)[0], progress)
     cache.mkdir(parents=True, exist_ok=True)
-    convert(lambda file: _download(repository, SOURCES[file], progress), converted, progress)
+    convert(lambda file: _download(repository, file, progress), converted, progress)
     return converted
 
 

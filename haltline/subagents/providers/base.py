@@ -127,6 +127,10 @@ def text_part(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
+def cached(block: Json) -> Json:
+    return {**block, "cache_control": {"type": "ephemeral"}}
+
+
 def as_base64(media: Media) -> str:
     return base64.b64encode(media.data).decode()
 

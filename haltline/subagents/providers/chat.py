@@ -10,7 +10,17 @@ from msgspec import structs
 
 from haltline.protocol.dialects.table import Dialect
 from haltline.protocol.messages import Call, Media, Request, Tool, ToolResult, Turn, Usage
-from haltline.subagents.providers.base import Codec, Ending, Json, Parts, joined, text_part, token_count, with_params
+from haltline.subagents.providers.base import (
+    Codec,
+    Ending,
+    Json,
+    Parts,
+    cached,
+    joined,
+    text_part,
+    token_count,
+    with_params,
+)
 from haltline.subagents.providers.chat_calls import StreamedCalls
 from haltline.subagents.providers.openai_style import conversation, data_url, file_fields, result_text, usage_of
 
@@ -203,7 +213,7 @@ def _mark_cache(messages: list[Json], request: Request, parts: Parts) -> None:
         _mark_last_text(messages[opening]["content"][: len(shared)])
     elif prompt.shared:
         own = messages[opening]["content"].removeprefix(f"{prompt.shared}\n\n")
-        messages[opening]["content"] = [_cached_part(prompt.shared), {"type": "text", "text": own}]
+        messages[opening]["content"] = [cached(text_part(prompt.shared)), text_part(own)]
     else:
         marked.add(opening - 1)
     if request.tools:
@@ -214,17 +224,13 @@ def _mark_cache(messages: list[Json], request: Request, parts: Parts) -> None:
             if request.all_media:
                 _mark_last_text(content)
         elif content and content.strip():  # Claude refuses a mark on a blank text
-            messages[place]["content"] = [_cached_part(content)]
+            messages[place]["content"] = [cached(text_part(content))]
 
 
 def _mark_last_text(parts: list[Json]) -> None:
     """OpenRouter takes a mark only on a text."""
     last = [part for part in parts if part["type"] == "text"][-1]
-    last.update(_cached_part(last["text"]))
-
-
-def _cached_part(text: str) -> Json:
-    return {"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}
+    last.update(cached(last))
 
 
 def _write_tool(tool: Tool) -> Json:

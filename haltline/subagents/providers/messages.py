@@ -12,6 +12,7 @@ from haltline.subagents.providers.base import (
     Json,
     Parts,
     as_base64,
+    cached,
     joined,
     text_part,
     token_count,
@@ -47,9 +48,9 @@ class Messages(Codec):
         """The cache is marked after the system prompt, after shared context, and at the end of a conversation."""
         messages = _conversation(request, self.dialect)
         body: Json = {"model": request.model, "max_tokens": request.max_tokens, "stream": True}
-        body |= {"system": [_cached(text_part(request.prompt.system))], "messages": messages}
+        body |= {"system": [cached(text_part(request.prompt.system))], "messages": messages}
         if request.tools:
-            messages[-1]["content"][-1] = _cached(messages[-1]["content"][-1])
+            messages[-1]["content"][-1] = cached(messages[-1]["content"][-1])
             body["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.offered_schema}
                 for tool in request.tools
@@ -158,10 +159,6 @@ def _write_media(media: Media) -> Json:
 _PARTS = Parts(text_part, _write_media)
 
 
-def _cached(block: Json) -> Json:
-    return {**block, "cache_control": {"type": "ephemeral"}}
-
-
 def _conversation(request: Request, dialect: Dialect) -> list[Json]:
     prompt = request.prompt
     messages: list[Json] = []
@@ -169,9 +166,9 @@ def _conversation(request: Request, dialect: Dialect) -> list[Json]:
         messages += [{"role": "user", "content": task}, {"role": "assistant", "content": [text_part(reply)]}]
     shared = _PARTS.shared(prompt)
     if shared:
-        shared[-1] = _cached(shared[-1])
+        shared[-1] = cached(shared[-1])
     elif messages:
-        messages[-1]["content"] = [_cached(messages[-1]["content"][0])]
+        messages[-1]["content"] = [cached(messages[-1]["content"][0])]
     messages.append({"role": "user", "content": [*shared, *_PARTS.own(prompt)]})
     for each in request.rounds:
         if each.turn is None:

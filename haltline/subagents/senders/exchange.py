@@ -20,7 +20,6 @@ import re
 import sys
 from contextlib import suppress
 
-import msgspec
 from msgspec import structs
 
 from haltline.protocol import limits, redact
@@ -85,10 +84,8 @@ def _answer(request: Request, response: Response, secrets: Secrets) -> Exchange:
         failure, evidence = error.fault, response.evidence()
         has_files = request.all_media or (request.forwarded and request.forwarded.media)
         if has_files and error.offset is None:  # some errors quote the request
-            failure, evidence = (
-                structs.replace(failure, message=_without_base64(failure.message)),
-                _without_base64(evidence),
-            )
+            failure = structs.replace(failure, message=_without_base64(failure.message))
+            evidence = _without_base64(evidence)
         sample, mark = redact.sample(evidence, secrets, error.offset)
         return structs.replace(
             _facts(response, secrets),
@@ -205,8 +202,7 @@ def _turn(request: Request, response: Response, text: str, raw_calls: list[tuple
         calls.append(Call(call_id, name, arguments))
     with response.decoding():
         native = response.codec.native([call.id for call in calls], [call.arguments for call in calls])
-        # Through JSON and back, so that a turn that cannot be stored fails here, as a fault.
-        return msgspec.json.decode(msgspec.json.encode(Turn(text, calls, request.origin, native)), type=Turn)
+    return response.turn(text, calls, native)
 
 
 def _redacted_word(text: str, secrets: Secrets) -> str:

@@ -11,7 +11,7 @@ import msgspec
 from haltline.protocol import strict_json
 from haltline.protocol.config import Api
 from haltline.protocol.faults import Faulted
-from haltline.protocol.messages import Call, Exchange, Request, Turn
+from haltline.protocol.messages import Call, Exchange, Request
 from haltline.protocol.reply.judge import judge
 from haltline.protocol.secrets import Secrets
 from haltline.subagents.providers.base import Json
@@ -30,8 +30,7 @@ def judged_output(
     calls = [Call(call_id, name, response.arguments(name, raw)) for call_id, name, raw in raw_calls]
     with response.decoding():
         calls += response.codec.freeform_calls()
-        # Through JSON and back, so that what cannot be stored fails here, as a fault.
-        turn = msgspec.json.decode(msgspec.json.encode(Turn(text, calls, request.origin, None)), type=Turn)
+    turn = response.turn(text, calls)
     final = _final_call(request, response, raw_calls) if calls else _final_text(request, text)
     assert request.forwarded
     if bool(response.streamed) != request.forwarded.is_streamed:  # the agent could not read it, and would ask again

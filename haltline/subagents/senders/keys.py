@@ -19,8 +19,10 @@ _SEARCHES = ("env", "ec2-credentials-file", "boto-config", "container-role", "ia
 
 
 class KeySource:
-    key: str | None = None
-    renewals = 0
+    """This source has one key, or none, for good. Its subclasses can get a fresh one."""
+
+    def __init__(self, key: str | None = None) -> None:
+        self.key, self.renewals = key, 0
 
     async def prepare(self) -> None:
         """This runs before each request. If there is no credential to send, it raises Faulted."""
@@ -36,20 +38,16 @@ def source_for(provider: Provider, environ: Mapping[str, str], root: str, secret
     if provider.aws_profile:
         return AwsProfile(provider.aws_profile, provider.region, secrets)
     if provider.key_env is None:
-        return FixedKey(None)
+        return KeySource()
     key = environ.get(provider.key_env, "")
     secrets.learn(provider.key_env, key)  # a command's --model may name a provider that the plan does not use
-    return FixedKey(key)
-
-
-class FixedKey(KeySource):
-    def __init__(self, key: str | None) -> None:
-        self.key = key
+    return KeySource(key)
 
 
 class KeyCommand(KeySource):
     def __init__(self, provider: Provider, environ: Mapping[str, str], root: str, secrets: Secrets) -> None:
-        self._provider, self._environ, self._root, self._secrets = provider, environ, root, secrets
+        super().__init__()
+        self._provider, self._environ, self._root, self._secrets = provider, environ, Path(root), secrets
         self._running = asyncio.Lock()
         self._failure: str | None = None  # of its last run
 
@@ -70,39 +68,34 @@ class KeyCommand(KeySource):
         return True
 
     async def _run(self) -> None:
+        why = await self._read_key()
+        self._failure = why and redact.line(f'the key_command of "{self._provider.name}" {why}', self._secrets)
+
+    async def _read_key(self) -> str | None:
+        """A command that gives no key leaves the old one, and the result then says what it did."""
+        assert self._provider.key_command
+        argv, printed = ["/bin/sh", "-c", self._provider.key_command], bytearray()
         try:
-            code, output, complaint = await self._execute()
-        except TimeoutError:
-            return self._fail(f"did not end within {COMMAND_SECONDS:g} s")
+            code, said = await watched.run(argv, self._root, self._environ, COMMAND_SECONDS, stdout=printed.extend)
         except (OSError, ValueError) as error:
-            return self._fail(f"could not start: {error}")
+            return f"could not start: {error}"
+        if code is None:
+            return f"did not end within {COMMAND_SECONDS:g} s"
+        output = printed.decode(errors="replace").strip()
         is_a_key = re.fullmatch(r"[!-~]+", output)
         if is_a_key:
             _guard(self._secrets, "key_command", output)
         if code:
-            return self._fail(f"exited with {code}: {complaint}".removesuffix(": "))
+            return f"exited with {code}: {said.strip()}".removesuffix(": ")
         if not is_a_key:
-            return self._fail("must print the key alone, on one line" if output else "printed nothing")
-        self.key, self._failure = output, None
+            return "must print the key alone, on one line" if output else "printed nothing"
+        self.key = output
         return None
-
-    def _fail(self, what: str) -> None:
-        self._failure = redact.line(f'the key_command of "{self._provider.name}" {what}', self._secrets)
-
-    async def _execute(self) -> tuple[int, str, str]:
-        assert self._provider.key_command
-        printed = bytearray()
-        argv = ["/bin/sh", "-c", self._provider.key_command]
-        code, complaint = await watched.run(
-            argv, Path(self._root), self._environ, COMMAND_SECONDS, stdout=printed.extend
-        )
-        if code is None:
-            raise TimeoutError
-        return code, printed.decode(errors="replace").strip(), complaint.strip()
 
 
 class AwsProfile(KeySource):
     def __init__(self, name: str, region: str | None, secrets: Secrets) -> None:
+        super().__init__()
         self._name, self._region, self._secrets = name, region, secrets
         self._reading = asyncio.Lock()
         self._credentials: Any = None

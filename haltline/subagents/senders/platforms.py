@@ -18,6 +18,8 @@ _CLAUDE_4_7_OR_LATER = re.compile(r"claude-[a-z]+-(4-[7-9]|[5-9])\b")
 def claude_sdk(provider: Provider, settings: dict[str, Any]) -> Any:
     import anthropic
 
+    if provider.platform is None:
+        return anthropic.AsyncAnthropic(**settings, api_key="none")
     assert provider.region
     if provider.platform == "bedrock":
         return anthropic.AsyncAnthropicBedrock(**settings, aws_region=provider.region, api_key="none")

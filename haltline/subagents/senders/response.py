@@ -15,7 +15,7 @@ import msgspec
 
 from haltline.protocol import limits, strict_json
 from haltline.protocol.faults import Fault, Faulted, fault
-from haltline.protocol.messages import Request
+from haltline.protocol.messages import Call, Request, Turn
 from haltline.protocol.ports import OnProgress
 from haltline.subagents import blame
 from haltline.subagents.providers import error_bodies, failures
@@ -136,6 +136,11 @@ class Response:
             self.bad_arguments = raw.strip()
             message = f'the arguments for "{name}" are not JSON: {error.reason}'
             raise Faulted("invalid_json", "arguments", message, error.offset) from None
+
+    def turn(self, text: str, calls: list[Call], native: Any = None) -> Turn:
+        """The turn goes through JSON and back, so that one that cannot be stored fails here, as a fault."""
+        with self.decoding():
+            return msgspec.json.decode(msgspec.json.encode(Turn(text, calls, self._request.origin, native)), type=Turn)
 
     def evidence(self) -> str:
         """The evidence is the model's output if there is any, and otherwise the raw body."""

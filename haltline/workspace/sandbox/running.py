@@ -34,9 +34,7 @@ _ANY_PORT = ("127.0.0.1", 0)
 class Command:
     name: str  # for messages
     words: Sequence[str]  # the toolchains that these lead to are shown
-    launch: (
-        Launch | Callable[[socket.socket], Awaitable[Launch]]
-    )  # a function is given a port on the command's loopback
+    launch: Launch | Callable[[socket.socket], Awaitable[Launch]]  # a function gets a port on the command's loopback
     timeout: float | None = None
     needs: Sequence[Path] = ()  # what else it must be able to read
     stdout: Callable[[bytes], None] | None = None  # takes its standard output, if that is wanted apart
@@ -86,7 +84,7 @@ class Runner:
             return []
         files, output = self._workspace.files, output.replace(str(home_of(self._tree)), str(self._view.home))
         variables = {name for name in self._environ if name not in self._env}
-        dotenvs = {path: files.variables_in(path) - self._env.keys() for path in self._tree.withheld}
+        dotenvs = {path: files.dotenvs.variables_in(path) - self._env.keys() for path in self._tree.withheld}
         if files.env_file in dotenvs:  # that file is never shown, but a sandbox can name its variables
             variables |= dotenvs.pop(files.env_file)
         kept_back = withheld.KeptBack(self._sandbox, self._view, variables, dotenvs, self._forwarder.refused)

@@ -14,13 +14,13 @@ The arguments are descriptors: a socket to haltline, and then any that the comma
 This file runs before every `verify`, with no site-packages, so it imports only what loads quickly.
 """
 
+import _signal
 import _socket
 import errno
 import marshal
 import os
 import sys
 
-_SIGPIPE, _SIGXFSZ = 13, 25
 _CAP_DAC_OVERRIDE, _CAP_FOWNER = 1 << 1, 1 << 3
 
 
@@ -37,7 +37,8 @@ def main(to_haltline: int, *unwanted: int) -> None:
     os.dup2(os.open(stdin or os.devnull, os.O_RDONLY), 0)
     if rules:
         _confine(**rules)
-    _restore_signals()
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
+        _signal.signal(number, _signal.SIG_DFL)
     try:
         os.execvpe(argv[0], argv, env)
     except OSError as error:
@@ -95,14 +96,6 @@ def _give_up_the_powers_of_root() -> None:
         system.capget(header, sets)
         kept = sets[1] & (_CAP_DAC_OVERRIDE | _CAP_FOWNER)
         system.capset(header, (ctypes.c_uint32 * 6)(kept, kept))
-
-
-def _restore_signals() -> None:
-    """Python ignores these, and the command would inherit that."""
-    import _signal
-
-    for number in (_SIGPIPE, _SIGXFSZ):
-        _signal.signal(number, _signal.SIG_DFL)
 
 
 if __name__ == "__main__":

@@ -140,9 +140,7 @@ class ChangeReader:
         if stat.S_ISLNK(found.mode):
             target = os.readlink(Path(candidate.path).name, dir_fd=candidate.folder)
             return os.fsencode(target) == self._tree.content_before(candidate.path)
-        return not stat.S_ISREG(found.mode) or _content(candidate, was.size + 1) == self._tree.content_before(
-            candidate.path
-        )
+        return not found.is_a_file or _content(candidate, was.size + 1) == self._tree.content_before(candidate.path)
 
     def _unrecordable(self, candidate: Candidate, was: Stamp | None) -> Faulted | None:
         path, doer = candidate.path, self._scope.doer
@@ -151,7 +149,7 @@ class ChangeReader:
         if path.encode(errors="replace").decode() != path:
             return Faulted("out_of_scope", "path", f"{doer} changed {path!a}, whose name is not UTF-8")
         for each in filter(None, (candidate.found, was)):
-            if not stat.S_ISREG(each.mode):
+            if not each.is_a_file:
                 return Faulted(
                     "out_of_scope", "link", f"{doer} made, changed or removed {path}, a link or special file"
                 )
@@ -164,16 +162,12 @@ class ChangeReader:
         room, doer = FOR_ALLOWED if is_allowed else FOR_STRAYS, self._scope.doer
         amount = f"more than {room.files:,} files or {room.size // MB} MB"
         rest = f"and those from {path} on were not kept"
+        advice = "If they are not wanted, have git ignore them"
         if is_allowed:
-            return Faulted(
-                "bad_edit",
-                "too_large",
-                f"{doer} changed {amount}, {rest}. If they are not wanted, have git ignore them",
-            )
+            return Faulted("bad_edit", "too_large", f"{doer} changed {amount}, {rest}. {advice}")
         if self._scope.allows(path):
             return Faulted("out_of_scope", "path", f"{doer} wrote {amount} that git ignores, {rest}")
-        message = f"{doer} changed {amount} outside its allowed files, {rest}"
-        return Faulted("out_of_scope", "path", f"{message}. If they are not wanted, have git ignore them")
+        return Faulted("out_of_scope", "path", f"{doer} changed {amount} outside its allowed files, {rest}. {advice}")
 
 
 def in_order(changes: Iterable[Change]) -> tuple[Change, ...]:

@@ -5,7 +5,7 @@ import shutil
 import stat
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -157,7 +157,7 @@ def _as_git_has_them(root: Path) -> dict[str, str]:
     if git.repository_of(root) is None:
         return {}
     try:
-        entries: Sequence[str] = git.listed(root, "ls-files", "-z", "--stage", "-v")
+        entries = git.listed(root, "ls-files", "-z", "--stage", "-v")
         modified = set(git.listed(root, "ls-files", "-z", "--modified"))
     except git.GitError:
         return {}

@@ -4,7 +4,6 @@ Those changes may land in the real workspace while the overlay is mounted. The l
 landing touches: the file, its staged version, its bytecode, and what a commit replaces in .git.
 """
 
-import glob
 import os
 import shutil
 import stat
@@ -15,7 +14,7 @@ from typing import NamedTuple
 
 from haltline.protocol import paths
 from haltline.protocol.digest import digest
-from haltline.workspace.read import staged_path
+from haltline.workspace.read import bytecode_of, staged_path
 
 OPAQUE = "user.overlay.opaque"  # the kernel's mark on a folder that hides the one below it
 
@@ -43,7 +42,8 @@ class Layer:
             if version.data is None:
                 self._white_out(path)
             self._white_out(staged_path(path).as_posix())
-            self._hide_bytecode(Path(path))
+            for compiled in bytecode_of(self._root / path):
+                self._white_out(compiled.relative_to(self._root).as_posix())
         self._pin_git()
         for folder, _, _ in os.walk(self._place, topdown=False):
             make_like(Path(folder), self._root / Path(folder).relative_to(self._place))
@@ -59,12 +59,6 @@ class Layer:
         if any(place.exists() and not place.is_dir() for place in above) or (self._place / path).exists():
             return  # a file has taken its folder's place, or a folder its own
         os.mknod(self._room_for(path), stat.S_IFCHR, 0)
-
-    def _hide_bytecode(self, source: Path) -> None:
-        cache = source.parent / "__pycache__"
-        if source.suffix == ".py" and not (self._root / cache).is_symlink():
-            for compiled in (self._root / cache).glob(f"{glob.escape(source.stem)}.*.pyc"):
-                self._white_out((cache / compiled.name).as_posix())
 
     def _pin_git(self) -> None:
         git = self._root / ".git"

@@ -12,9 +12,10 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.globs import gitignore_spec
 from haltline.system.stamps import Stamp
 from haltline.workspace import leftovers
-from haltline.workspace.read import STAGED, Files
+from haltline.workspace.read import Files
 from haltline.workspace.trees.layers import is_opaque, is_whiteout
 from haltline.workspace.trees.tree import Tree
+from haltline.workspace.walks import STAGED
 
 _DROPPED = {".git", ".haltline"}
 _DEEPEST = 100
@@ -58,19 +59,12 @@ class Candidate(NamedTuple):
     is_ignored: bool = False
 
 
-class _Rules(NamedTuple):
-    """A .gitignore that the command was allowed to write has an old text and a new one."""
-
-    old: str
-    new: str
-
-
 class Scan:
     def __init__(self, tree: Tree, files: Files, scope: Scope, object_to: Callable[[str, Faulted], None]) -> None:
         self.packages: list[str] = []  # the folders of installed packages that the last scan passed over
         self._tree, self._files, self._scope, self._object_to = tree, files, scope, object_to
         self._is_ignored: dict[str, bool] = {}
-        self._rules: dict[str, _Rules] = {}  # by folder
+        self._rules: dict[str, list[str]] = {}  # by folder, the old and the new text of a .gitignore that changed
 
     def candidates(self) -> Iterator[Candidate]:
         self._rules, self.packages = {}, []
@@ -117,7 +111,7 @@ class Scan:
                 with opened(".gitignore", handle) as rules:
                     new = os.read(rules, _LONGEST_RULES)
             if old != new:
-                self._rules[folder] = _Rules(*(text.decode("utf-8-sig", "replace") for text in (old, new)))
+                self._rules[folder] = [text.decode("utf-8-sig", "replace") for text in (old, new)]
 
     def _at_name(self, path: str, name: str, handle: int, *, is_whole: bool) -> Iterator[Candidate]:
         status = os.stat(name, dir_fd=handle, follow_symlinks=False)

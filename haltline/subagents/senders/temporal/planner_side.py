@@ -30,10 +30,6 @@ _WATCH = 3.0  # seconds between looks at a slow request
 _LOCAL_START = 3600.0  # a worker may have to download its model first
 _RPC_TIMEOUT = timedelta(seconds=20)
 _UNKNOWN_ACTIVITY = "NotFoundError"  # how Temporal's worker fails an activity whose name it does not have
-_LOST = Exchange(
-    fault=fault("interrupted", "worker_lost", "the worker died with the request, which may have been billed")
-)
-
 Handle = WorkflowHandle[Any, bytes]
 
 
@@ -115,7 +111,7 @@ class Remote:
                 if await self._is_stranded(handle):
                     return await self._abandon(handle)
         except WorkflowFailureError:
-            return await self._salvage(handle) or _LOST
+            return await self._salvage(handle)
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise self._server_lost(error) from None
@@ -144,9 +140,9 @@ class Remote:
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:  # which means that it has just ended
                 raise
-        return await self._salvage(handle) or _LOST
+        return await self._salvage(handle)
 
-    async def _salvage(self, handle: Handle) -> Exchange | None:
+    async def _salvage(self, handle: Handle) -> Exchange:
         """The history of a workflow that did not complete may hold the answer, or prove that nothing was sent."""
         events = (await handle.fetch_history(rpc_timeout=_RPC_TIMEOUT)).events
         queue = events[0].workflow_execution_started_event_attributes.task_queue.name
@@ -157,7 +153,8 @@ class Remote:
                 message = f'a worker on the task queue "{queue}" has another version of haltline, and sent nothing'
                 return _unsent(f"{message}. Give the planner and all of its workers the same version")
         if any(event.HasField("activity_task_scheduled_event_attributes") for event in events):
-            return None
+            message = "the worker died with the request, which may have been billed"
+            return Exchange(fault=fault("interrupted", "worker_lost", message))
         return _unsent(_no_worker(queue))
 
     async def _has_worker(self, queue: str) -> bool:

@@ -99,9 +99,8 @@ async def _send(
         await direct.prepare(request.provider, request.model)
         return await direct.send(request, "", lambda _: None)
     except Faulted as error:
-        return Exchange(
-            billed=False, fault=fault(error.fault.kind, error.fault.cause, redact.line(str(error), secrets))
-        )
+        failure = msgspec.structs.replace(error.fault, message=redact.line(str(error), secrets))
+        return Exchange(billed=False, fault=failure)
 
 
 def _fit_to_travel(answer: Exchange, secrets: Secrets) -> tuple[Exchange, bytes]:
