@@ -96,7 +96,6 @@ def paragraphs(texts: Iterable[str]) -> str:
 
 
 def table(rows: Iterable[list[str]]) -> str:
-    """Each row becomes one line, with bars between its cells."""
     lines = []
     for row in rows:
         cells = [" ".join(cell.split()) for cell in row]
@@ -111,5 +110,4 @@ def inner_table(rows: Iterable[list[str]]) -> str:
 
 
 def diagram(root: Element) -> str:
-    """A SmartArt diagram gives only its words."""
     return paragraphs("".join(text.text or "" for text in line.iter("t")) for line in root.iter("p"))

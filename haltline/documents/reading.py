@@ -50,8 +50,6 @@ def _answer(name: str, job: Job, content: str) -> Answer:
 
 
 class Reader:
-    """The reader starts its child when that is first needed, and keeps the latest answers."""
-
     def __init__(self) -> None:
         self.forget()
 

@@ -12,7 +12,6 @@ from haltline.protocol.errors import Refused, is_machine_trouble
 
 
 def client_settings(url: str) -> dict[str, Any]:
-    """The settings are the arguments for an httpx2 client of this address."""
     address = urlsplit(url)
     is_local = is_this_computer(address.hostname or "")
     if not is_local:

@@ -19,7 +19,6 @@ def backoff(retry: Retry, failures: int, jitter: float) -> float:
 
 
 def time_after(seconds: float) -> str:
-    """The end of a wait is given in local time."""
     return f"{datetime.now().astimezone() + timedelta(seconds=seconds):%Y-%m-%d %H:%M:%S %Z}"
 
 

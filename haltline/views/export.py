@@ -63,7 +63,6 @@ class StatusDocument:
 
 
 def choose_format(asked: Format | None, file: Path | None) -> Format:
-    """A format whose extra is not installed raises Refused."""
     form = asked or _BY_EXTENSION.get(file.suffix.lower() if file else "", "jsonl")
     if form in _WRITTEN_BY:
         need_extra("tables", _WRITTEN_BY[form], f"an export as {form}")

@@ -28,7 +28,6 @@ _GROUP_BYTES = 2 * 2**20  # as JSON
 
 
 def write_xlsx(table: Table, stream: IO[bytes]) -> None:
-    """A table that does not fit in a sheet raises Refused."""
     import xlsxwriter
     from xlsxwriter.exceptions import FileCreateError
 

@@ -17,6 +17,7 @@ from haltline.system import git
 from haltline.system.stamps import Stamp
 from haltline.workspace import leftovers
 
+_PASSED_OVER = {".git", ".haltline", *leftovers.INSTALLED, *leftovers.CACHES}
 _LOGIN_FOR_GIT = re.compile(r"https?://(?:[^\s/:@]*:)?([^\s/@]{16,})@|(?i:extraheader) *=.* (\S{16,})")
 _PLAIN = re.compile(r"[A-Za-z_ ]+|[\d.:]+|[.~]?/[a-z_./-]*")  # a word, a number, an address or a path
 
@@ -95,7 +96,7 @@ class DotEnvs:
             with os.scandir(place) as entries:
                 for entry in entries:
                     if entry.is_dir(follow_symlinks=False):
-                        if not _is_passed_over(entry.name):
+                        if entry.name not in _PASSED_OVER:
                             folder.folders.append(f"{path}{entry.name}/")
                     elif entry.name[0] == "." and has_env_name(entry.name):
                         folder.env_files.append(path + entry.name)
@@ -126,10 +127,6 @@ class DotEnvs:
                 found = git.ask(self._root, "grep", "-IFoh", "--no-color", "-f", "-", given=lines.encode())
                 return [value for value in values if value.encode() in found]
         return []
-
-
-def _is_passed_over(name: str) -> bool:
-    return name in (".git", ".haltline") or leftovers.holds_packages(name) or leftovers.is_cache(name)
 
 
 def _variables(data: bytes) -> dict[str, str]:

@@ -84,7 +84,6 @@ class Ignores:
 
     @cached_property
     def _prefix(self) -> str:
-        """The prefix is the workspace's path in the repository."""
         assert self._top
         return "".join(f"{step}/" for step in self._root.relative_to(self._top).parts)
 

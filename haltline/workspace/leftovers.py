@@ -2,8 +2,8 @@
 
 import os
 
-_INSTALLED = {"node_modules", ".venv", "venv", ".pnpm-store", "bower_components", "__pypackages__", ".pixi", ".eggs"}
-_CACHES = {
+INSTALLED = {"node_modules", ".venv", "venv", ".pnpm-store", "bower_components", "__pypackages__", ".pixi", ".eggs"}
+CACHES = {
     "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox", ".coverage", ".pytype",
     ".pyre", ".import_linter_cache", ".ipynb_checkpoints", ".eslintcache", ".parcel-cache", ".DS_Store",
 }  # fmt: skip
@@ -20,23 +20,14 @@ _MANIFESTS = {
 }  # fmt: skip
 
 
-def is_cache(name: str) -> bool:
-    return name in _CACHES
-
-
-def holds_packages(name: str) -> bool:
-    return name in _INSTALLED
-
-
 def lists_packages(path: str) -> bool:
-    """A project names its dependencies in such a file."""
     name = path.rpartition("/")[2]
     return name in _MANIFESTS or (name.startswith("requirements") and name.endswith((".txt", ".in")))
 
 
 def is_generated(name: str, *folders: os.PathLike[str]) -> bool:
     """An ignored name counts if it is well known as a tool's. `folders` are the versions of its folder."""
-    if name in _INSTALLED or name in _GENERATED or name.endswith(_GENERATED_ENDINGS):
+    if name in INSTALLED or name in _GENERATED or name.endswith(_GENERATED_ENDINGS):
         return True
     signs = [f"{name}/CACHEDIR.TAG", f"{name}/pyvenv.cfg", *(_MANIFESTS if name in _BESIDE_A_MANIFEST else ())]
     return any(os.path.isfile(f"{os.fspath(folder)}/{sign}") for folder in folders for sign in signs)  # noqa: PTH113

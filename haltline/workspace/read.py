@@ -38,7 +38,6 @@ class Files:
         self._walker.is_frozen = True
 
     def require_git(self) -> None:
-        """A repository for which git cannot say what is ignored raises Faulted."""
         self._walker.require_git()
 
     def note_change(self) -> None:

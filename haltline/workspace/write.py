@@ -72,7 +72,6 @@ class Writer:
                     path.rmdir()
 
     def rescue(self, changes: Iterable[Change], folder: str) -> None:
-        """The version that each change leads to is copied into the folder."""
         try:
             for change in changes:
                 if change.after:
@@ -210,7 +209,6 @@ def rescue_folder(unit_id: str) -> str:
 
 
 def listed(changes: Sequence[Change]) -> str:
-    """The list of paths is kept short enough for a fault's message."""
     return some([change.path for change in changes])
 
 

@@ -29,7 +29,6 @@ class Grid:
         return str(found[0])
 
     def keep_cells(self, cells: Iterable[tuple[int, int, str]]) -> None:
-        """Each cell is given as its line, its column and its text."""
         self._db.run_for_each("INSERT OR REPLACE INTO cells VALUES (?, ?, ?)", cells)
 
     def corners(self) -> tuple[int, int, int, int] | None:

@@ -28,8 +28,6 @@ _ROW, _MERGE, _VALUE, _FORMULA, _INLINE = (f"{{{SHEET_MAIN_NS}}}{tag}" for tag i
 
 
 class Book(NamedTuple):
-    """The sheets of a workbook share all of this."""
-
     file: str
     archive: ZipFile
     grid: Grid

@@ -18,8 +18,6 @@ _BUCKETS = 4096
 
 
 class _Layout(NamedTuple):
-    """A layout is one way to read the file."""
-
     delimiter: str
     header_line: int
     fit: tuple[int, ...]  # compared in order; the greatest is the best

@@ -92,7 +92,6 @@ def held(
 
 
 def conversation_of(body: Json) -> list[Json]:
-    """A conversation is a request's messages, or for the Responses API its items."""
     if isinstance(body.get("input"), str):
         return []
     key = "input" if "input" in body else "messages"

@@ -63,7 +63,6 @@ class Relay:
         return f"http://127.0.0.1:{listening.getsockname()[1]}{self._prefix}"
 
     def idle_for(self) -> float:
-        """The idle time is the seconds since the model was last asked, or answered."""
         return 0.0 if self._under_way else time.monotonic() - self._last_active
 
     @asynccontextmanager

@@ -36,7 +36,6 @@ class Codec(ABC):
         self.size = 0  # characters of output so far
 
     def ending_of(self, finish: str | None) -> Ending | None:
-        """A finish reason that is not known gives None."""
         return self.endings.get(finish or "")
 
     def note_finish(self, finish: Any) -> None:
@@ -63,7 +62,6 @@ class Codec(ABC):
 
     @staticmethod
     def headers(request: Request) -> dict[str, str]:
-        """A request may need headers beside the client's own."""
         return {}
 
     @abstractmethod
@@ -101,8 +99,6 @@ def with_params(body: Json, params: Json) -> Json:
 
 
 class Parts(NamedTuple):
-    """Each API has its own way to write the parts of a message."""
-
     text: Callable[[str], Json]
     media: Callable[[Media], Json]
 
@@ -152,7 +148,6 @@ def portable_id(seed: str) -> str:
 
 
 def token_count(source: Any, *steps: str) -> int | None:
-    """A number that is missing at these keys, or cannot be a count, gives None."""
     for step in steps:
         source = source.get(step) if isinstance(source, dict) else None
     if isinstance(source, float) and source.is_integer():

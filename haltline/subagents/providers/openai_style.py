@@ -10,7 +10,6 @@ from haltline.subagents.providers.base import Json, Parts, as_base64, token_coun
 
 
 def usage_of(reported: Any, input_name: str, output_name: str) -> Usage | None:
-    """The two APIs report the same counts, under their own names for input and output."""
     usage = Usage(
         token_count(reported, f"{input_name}_tokens"),
         token_count(reported, f"{output_name}_tokens"),

@@ -17,7 +17,6 @@ class Splitter:
         self.waiting = 0  # bytes of the event that is not yet whole
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """Each event that this chunk completes gives its data."""
         if not chunk:
             return []
         lines = chunk.splitlines()

@@ -110,7 +110,6 @@ def _without_base64(text: str) -> str:
 
 
 def _facts(response: Response, secrets: Secrets) -> Exchange:
-    """These facts are kept of every response, however it ended."""
     codec = response.codec
     finish = codec.finish and sys.intern(_redacted_word(codec.finish, secrets))
     request_id = response.request_id and _redacted_word(response.request_id, secrets)
@@ -134,7 +133,6 @@ def _conclude(request: Request, response: Response, secrets: Secrets) -> Exchang
 
 
 def _check_ending(request: Request, response: Response) -> None:
-    """Output that the provider has called refused, cut or malformed raises Faulted."""
     codec = response.codec
     finish, ending, usage = codec.finish, codec.ending, codec.usage()
     if ending == "refused" or codec.refusal:

@@ -80,7 +80,6 @@ def _final_text(request: Request, text: str) -> str | None:
 
 
 def _at(value: Any, pointer: str) -> Json:
-    """Anything but an object at this place counts as an empty one."""
     try:
         found = strict_json.follow(value, pointer)
     except LookupError:

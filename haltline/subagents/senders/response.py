@@ -101,7 +101,6 @@ class Response:
         return error_bodies.wait_of(self.codec.errors[-1]) if self.codec.errors else None
 
     def read_whole(self) -> None:
-        """The body came as one document, and is decoded only now."""
         with self.decoding():
             body = json.loads(self.raw)
             self.codec.note_error(body.get("error"))
@@ -129,7 +128,6 @@ class Response:
         return calls
 
     def arguments(self, name: str, raw: str) -> Any:
-        """Arguments that are not JSON raise Faulted."""
         try:
             return strict_json.parse(raw.strip() or "{}")
         except strict_json.NotJson as error:
@@ -143,7 +141,6 @@ class Response:
             return msgspec.json.decode(msgspec.json.encode(Turn(text, calls, self._request.origin, native)), type=Turn)
 
     def evidence(self) -> str:
-        """The evidence is the model's output if there is any, and otherwise the raw body."""
         codec = self.codec
         with suppress(Faulted):
             output = self.bad_arguments or self.text() or codec.refusal
@@ -257,7 +254,6 @@ class _Decoding:
 
 
 def network_fault(error: Exception) -> Fault | None:
-    """An error of the HTTP client that is not one of the network's gives None."""
     chain, names = list(blame.causes(error)), _class_names(error)
     detail = next((str(each) for each in chain[1:] if str(each)), str(error))
     if trouble := blame.machine_trouble_in(error):

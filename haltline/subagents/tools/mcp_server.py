@@ -95,7 +95,6 @@ class Connection:
             raise self._trouble
 
     def _denial(self, error: BaseException) -> str | None:
-        """A server that answered 401 or 403 calls for advice to a person."""
         if not (self._server.url and isinstance(error, mcp.MCPError) and error.code in _DENIED):
             return None
         advice = "if it needs a token, name the variable in its key_env"
@@ -109,7 +108,6 @@ class Connection:
         return synthetic or isinstance(error, mcp.ConnectionClosedError | mcp.SessionNotFoundError)
 
     async def _session(self) -> mcp.ClientSession | _NotStarted:
-        """A server that did not start gives the reason in place of a session."""
         if self._ready is None or self._stop.is_set():
             self._ready, self._stop = asyncio.get_running_loop().create_future(), asyncio.Event()
             self._trouble = None

@@ -17,7 +17,6 @@ def success(text: str) -> ToolResult:
 
 
 def with_data(texts: Sequence[str], data: Any) -> str:
-    """A result's structured content follows its texts, unless it only says the same again."""
     if data is not None and not _repeats(texts, data):
         texts = [*texts, json.dumps(data, ensure_ascii=False)]
     return "\n".join(texts)

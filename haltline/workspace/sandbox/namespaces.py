@@ -23,8 +23,6 @@ from haltline.workspace.trees.tree import Tree
 
 
 class Way(NamedTuple):
-    """A way says how namespaces are made on this system."""
-
     bubblewrap: str
     as_root: bool  # with no user namespace, in which root could not write another user's files
     mounter: Literal["bubblewrap", "unshare"] | None  # of overlays

@@ -72,7 +72,6 @@ class View:
         return view
 
     def named(self, entry: str) -> Path:
-        """A path in a plan starts at the workspace, or with `~` at the home folder."""
         return self.home / entry[2:] if entry == "~" or entry.startswith("~/") else self.root / entry
 
     def shows(self, place: Path) -> bool:

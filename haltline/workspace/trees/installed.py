@@ -33,7 +33,6 @@ def find(root: Path, plan: str, unit_id: str) -> Path | None:
 
 
 def discard(root: Path, plan: str, unit_id: str) -> bool:
-    """The result says whether there was anything to discard."""
     folders = folders_of(root, _kind(plan, unit_id))
     for folder in folders:
         remove(folder)

@@ -45,7 +45,7 @@ class Scope:
     def reaches(self, path: str) -> bool:
         """A folder's path ends in a slash. A file or a link that has taken a folder's place counts as that folder."""
         name = path.rstrip("/").rpartition("/")[2]
-        if name in _DROPPED or name.endswith(STAGED) or (leftovers.is_cache(name) and not self.names(path)):
+        if name in _DROPPED or name.endswith(STAGED) or (name in leftovers.CACHES and not self.names(path)):
             return False
         return self.has_strays or self.allows(path) or f"{path.rstrip('/')}/" in self._on_the_way
 
@@ -135,7 +135,7 @@ class Scan:
         elif self._counts(f"{path}/") or self._is_work_all_the_same(f"{path}/"):
             with opened(name, handle, os.O_DIRECTORY) as inner:
                 yield from self._in_folder(f"{path}/", inner, is_whole=is_whole or is_opaque(inner))
-        elif leftovers.holds_packages(name):
+        elif name in leftovers.INSTALLED:
             self.packages.append(path)
 
     def _gone(self, path: str, handle: int) -> Iterator[Candidate]:
@@ -151,7 +151,6 @@ class Scan:
                     yield from self._gone(f"{path}/{name}", handle)
 
     def _counts(self, path: str) -> bool:
-        """A file or a folder counts if a change there is part of the command's work."""
         if not self._scope.reaches(path):
             return False
         if self._scope.names(path) or self._tree.is_watched(path):
