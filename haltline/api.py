@@ -229,7 +229,7 @@ def status(plan: Source = None, *, summary: bool = False, workspace: Location = 
 
 def inspect(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.UnitDetail:
     """The detail holds one unit's evidence, its diagnosis and the next commands."""
-    with _reading(plan, workspace, unit) as reader:
+    with _reading(plan, workspace) as reader:
         return reader.detail(unit, reader.find(unit))
 
 
@@ -241,7 +241,7 @@ def diff(unit: str | None = None, *, plan: Source = None, workspace: Location = 
     """A unit's diff is what it changed, or what its kept reply would change. With no unit, it is the plan's."""
     from haltline.commands.queries.overview import whole_diff
 
-    with _reading(plan, workspace, unit) as reader:
+    with _reading(plan, workspace) as reader:
         if unit is None:
             return whole_diff(reader)
         reader.find(unit)
@@ -276,7 +276,7 @@ def summary(plan: Source, on_unit: UnitSink) -> PlanSummary:
 
 
 def last_request(unit: str, plan: Source) -> dict[str, Any]:
-    with _reading(plan, about=unit) as reader:
+    with _reading(plan) as reader:
         reader.find(unit)
         return reader.last_request(unit)
 
@@ -288,7 +288,7 @@ def inspect_halted(plan: Source) -> results.Inspection:
 
 
 def suggestions(unit: str | None, plan: Source) -> list[results.Suggestion]:
-    with _reading(plan, about=unit) as reader:
+    with _reading(plan) as reader:
         if unit is None:
             return reader.plan_suggestions(reader.summary().whole)
         found = reader.find(unit)
@@ -507,13 +507,13 @@ def _list_units(reader: PlanReader, on_unit: UnitSink) -> None:
             on_unit(view)
 
 
-def _reading(source: Source, workspace: Location = ".", about: str | None = None) -> AbstractContextManager[PlanReader]:
+def _reading(source: Source, workspace: Location = ".") -> AbstractContextManager[PlanReader]:
     from haltline.commands.queries.reading import open_reader
 
     if isinstance(source, Plan | Mapping):
         plan = _plan(source, workspace)
-        return open_reader(plan.root, plan, about)
-    return open_reader(_root(workspace), os.fspath(source) if source else None, about)
+        return open_reader(plan.root, plan)
+    return open_reader(_root(workspace), os.fspath(source) if source else None)
 
 
 def _writing(

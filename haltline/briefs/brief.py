@@ -24,7 +24,8 @@ from haltline.protocol.errors import nearest
 from haltline.protocol.faults import STOP_KINDS, Faulted
 from haltline.protocol.ids import ToolId
 from haltline.protocol.messages import Contract
-from haltline.protocol.reply.judge import judge, violation
+from haltline.protocol.reply.judge import judge
+from haltline.protocol.reply.violations import violation
 from haltline.protocol.results import Problem
 
 _ID = re.compile(r"\w[\w.+-]*")

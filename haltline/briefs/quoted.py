@@ -48,7 +48,7 @@ def is_declared(schema: Any, pointer: str) -> bool:
 
 def _follow(schema: Any, pointer: str) -> bool:
     """The answer is True if the schema names every step, and False if it merely allows one."""
-    shapes, place = _shapes(schema, schema), "the result"
+    shapes, place = shapes_of(schema, schema), "the result"
     steps = steps_of(pointer)
     for number, step in enumerate(steps):
         inner = [child for shape in shapes for child in _children(shape, step)]
@@ -56,7 +56,7 @@ def _follow(schema: Any, pointer: str) -> bool:
             if all(_is_open(shape, step) for shape in shapes):
                 return False
             raise _no_such_step(shapes, step, place)
-        shapes = [shape for child in inner for shape in _shapes(child, schema)]
+        shapes = [shape for child in inner for shape in shapes_of(child, schema)]
         place = strict_json.pointer(steps[: number + 1])
     if any(_may_be(shape, "string") for shape in shapes):
         return True
@@ -80,7 +80,7 @@ def _no_such_step(shapes: list[Schema], step: str, place: str) -> _Unreachable:
     return _Unreachable(f'in output_schema, {place} has no "{step}"', hint)
 
 
-def _shapes(schema: Any, root: Any) -> list[Schema]:
+def shapes_of(schema: Any, root: Any) -> list[Schema]:
     """A shape is one form that a value may take. A part that only points to others by $ref or union is none."""
     shapes, waiting = [], [schema]
     for _ in range(_MOST_SHAPES):

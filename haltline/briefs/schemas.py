@@ -8,9 +8,9 @@ from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError
 
 from haltline.briefs.source import Place, Unreadable, as_text, decode, locate, parse_yaml, plain, read_bytes
 from haltline.protocol import strict_json
-from haltline.protocol.reply.judge import validator
 from haltline.protocol.reply.schemas.spelling import as_meant
 from haltline.protocol.reply.schemas.walk import subschemas
+from haltline.protocol.reply.violations import validator
 from haltline.protocol.results import Problem
 
 _HINTS: dict[str | tuple[str, ...], str] = {

@@ -17,7 +17,8 @@ from haltline.protocol import events as ev
 from haltline.protocol import strict_json
 from haltline.protocol.faults import Faulted
 from haltline.protocol.manifest import ASKS
-from haltline.protocol.reply.judge import Reply, violation
+from haltline.protocol.reply.judge import Reply
+from haltline.protocol.reply.violations import violation
 from haltline.protocol.results import Proposal, Settled
 from haltline.runs import tickets
 

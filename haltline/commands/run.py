@@ -1,4 +1,4 @@
-"""`run` and `resume`."""
+"""`run` and `resume` differ only in whether stale units are redone."""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from msgspec import structs
 from haltline.briefs.expand import Unit
 from haltline.commands.consent import Confirm, person, require_consent, worst_cost
 from haltline.commands.queries.query import PlanReader
-from haltline.commands.select import Selection, matcher, named_units, select
+from haltline.commands.select import Selection, choose, matcher, named_units
 from haltline.planner.engine.landing.commits import commit_what_is_left
 from haltline.planner.engine.loop import drive
 from haltline.planner.engine.parts import Engine
@@ -98,7 +98,7 @@ async def run_plan(engine: Engine, options: Options) -> PlanSummary:
 
 
 def conclude(engine: Engine) -> PlanReader:
-    """Note a plan that has finished, so that its budget starts again, and look at where things stand."""
+    """A plan that has finished is noted as such, so that its budget starts again."""
     recorder = engine.recorder
     engine.catalog.list_again(*engine.plan.briefs.values())
     engine.catalog.has_stale_units.clear()  # A person may have edited a file meanwhile.
@@ -132,7 +132,7 @@ def _may_be_sent(engine: Engine, unit: Unit, options: Options, redone: dict[str,
 
 
 def _selector(catalog: Catalog, only: Sequence[str]) -> Selects:
-    """Raises Refused if `--only` names nothing, or leaves out something that its units need."""
+    """An `--only` that names nothing, or leaves out something that its units need, is refused."""
     if not only:
         return lambda _: True
     for pattern in only:
@@ -160,7 +160,7 @@ def _to_redo(catalog: Catalog, pattern: str) -> list[Unit]:
             return "is halted, and --redo lifts no halt. See what does with: haltline inspect"
         return "has not been done yet" if state == "pending" else None
 
-    return select(catalog, Selection(pattern), objection)
+    return choose(catalog, Selection(pattern), objection).units
 
 
 def _ask_before_redoing(engine: Engine, options: Options, selects: Selects, named: dict[str, Unit]) -> None:
@@ -185,7 +185,7 @@ def _ask_before_redoing(engine: Engine, options: Options, selects: Selects, name
 
 
 def _stale_or_soon_stale(engine: Engine, selects: Selects, named: dict[str, Unit]) -> tuple[list[Unit], int]:
-    """This finds the done units that the run may pay for again, and counts those that only follow another's change."""
+    """The run may pay for these done units again. The count is of those that only follow another's change."""
     catalog, freshness = engine.catalog, engine.inputs.freshness
     changing = {name for unit in named.values() for name in (unit.id, unit.brief.id)}  # by --redo, or after it
     found, unsure = [], 0

@@ -49,10 +49,6 @@ class Chosen:
     still_waiting: list[str]  # the same, for those of them that wait for a person
 
 
-def select(catalog: Catalog, selection: Selection, objection: Objection) -> list[Unit]:
-    return choose(catalog, selection, objection).units
-
-
 def choose(catalog: Catalog, selection: Selection, objection: Objection) -> Chosen:
     if not (selection.pattern or selection.ids or selection.kind or selection.cause):
         raise Refused("name a unit, or choose some with a glob, --kind or --cause")

@@ -1,1 +1,1 @@
-"""What runs when, decisions by people, budgets and the workspace."""
+"""The planner decides what runs when, and carries that out."""

@@ -1,4 +1,4 @@
-"""Everything that the ledger can hold.
+"""The ledger can hold these events and no others.
 
 These classes are the stored format. Within a format, their tags, names and defaults (which are not written) are fixed.
 A new field needs a default. A new event, or any other change, needs a new format and a step in `runs/upgrade.py`.
@@ -19,7 +19,7 @@ Hold = Literal["approval", "undone", "put_back"]
 
 
 class Fingerprint(Struct, frozen=True, gc=False):
-    """This says what makes two requests the same. A check, and a request that cannot be put together, have no model."""
+    """A check, and a request that cannot be put together, have no model."""
 
     model: str | None
     max_tokens: int | None
@@ -27,8 +27,6 @@ class Fingerprint(Struct, frozen=True, gc=False):
 
 
 class Approval(Struct, frozen=True):
-    """A person's word for one attempt."""
-
     by: str
     at: str
     reason: str | None
@@ -37,7 +35,7 @@ class Approval(Struct, frozen=True):
 
 
 class Rework(Struct, frozen=True):
-    """One round in which a reviewer's or a check's verdict goes back to the authors of the work."""
+    """In one round, a reviewer's or a check's verdict goes back to the authors of the work."""
 
     judge: str  # the id of its brief
     round: int
@@ -46,7 +44,7 @@ class Rework(Struct, frozen=True):
 
 
 class Change(Struct, frozen=True, omit_defaults=True):
-    """One file, by the digests of its bytes. None means that it does not exist."""
+    """A file is given by the digests of its bytes. None means that it does not exist."""
 
     path: str
     before: str | None
@@ -70,7 +68,6 @@ class Change(Struct, frozen=True, omit_defaults=True):
         return Change(self.path, self.after, self.before, self.new_mode, self.mode)
 
     def followed_by(self, later: "Change") -> "Change":
-        """This returns both steps as one."""
         last_mode = later.mode if later.before is None else later.new_mode
         if self.before is None:
             return Change(self.path, None, later.after, self.mode if last_mode is None else last_mode)
@@ -82,7 +79,7 @@ class Change(Struct, frozen=True, omit_defaults=True):
 
 
 class Quote(Struct, frozen=True, omit_defaults=True):
-    """Where a text of the result stands in the unit's sources, with the words around it."""
+    """A text of the result stands at this place in the unit's sources."""
 
     pointer: str
     source: str  # a path, or a field of the item
@@ -123,7 +120,7 @@ class Outlined(_Event, frozen=True, tag="outlined"):
 
 
 class Listed(_Event, frozen=True, tag="listed"):
-    """A for_each brief's items. While they are not known, it has no `rows`."""
+    """While a brief's items are not known, it has no `rows`."""
 
     brief: str
     source: str | None = None  # the digest of the file that they came from, and of how it was read
@@ -242,7 +239,7 @@ class Called(_Event, frozen=True, tag="called"):
 
 
 class Worked(_Event, frozen=True, tag="worked"):
-    """A coding agent's whole change so far, also outside its allowed files. It is not in the workspace."""
+    """A coding agent's change so far is not in the workspace, and may reach outside its allowed files."""
 
     changes: tuple[Change, ...]
     ignored: tuple[str, ...] = ()  # those of its paths that git ignores

@@ -95,7 +95,6 @@ ONLY_FOR = {
 
 @cache
 def parts_with(effects: Effect) -> frozenset[str]:
-    """This returns the parts that have any of these effects."""
     return frozenset(part for part, effect in EFFECTS.items() if effect & effects)
 
 
@@ -107,7 +106,7 @@ def changed(then: Manifest, now: Manifest) -> set[str]:
 
 
 def changed_for(failure: Fault | None, then: Manifest, now: Manifest) -> set[str]:
-    """This is `changed`, less the parts that cannot bear on the fault with which `then` ended."""
+    """A part is left out if it cannot bear on the fault with which `then` ended."""
     parts = changed(then, now)
     for part in parts & ONLY_FOR.keys():
         faults, must_rise = ONLY_FOR[part]

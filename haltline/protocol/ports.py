@@ -1,4 +1,4 @@
-"""What the planner and a subagent ask of each other: a Gate on one side, and a Sender on the other."""
+"""The planner gives a subagent a Gate, and sends its requests through a Sender."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
 from typing import Protocol
@@ -9,7 +9,7 @@ from haltline.protocol.messages import Call, Exchange, Request, ToolResult
 
 
 class Paused(Exception):
-    """Raised by the Gate when nothing more may leave."""
+    """The Gate raises this when nothing more may leave."""
 
 
 class Deferred(Exception):
@@ -21,16 +21,16 @@ OnProgress = Callable[[int], None]  # told how many characters of a reply have a
 
 class Sender(Protocol):
     async def prepare(self, provider: str, model: str) -> None:
-        """Do what must come before a first request, outside its deadline. Raises Faulted."""
+        """Whatever must come before a first request is done outside its deadline. It may raise Faulted."""
 
     def vet(self, request: Request) -> None:
-        """Raises Faulted for a request that cannot go this way."""
+        """A request that cannot go this way raises Faulted."""
 
     async def send(self, request: Request, request_key: str, on_progress: OnProgress) -> Exchange: ...
 
 
 class GivenBack(Struct, frozen=True):
-    """The outcome of a request that was certainly not run, and not billed."""
+    """The request was certainly not run, and not billed."""
 
     may_go_again: bool = False  # in this command, and not only in the next
 
@@ -51,18 +51,18 @@ class Gate(Protocol):
     async def call(
         self, place: tuple[int, int], label: str, call: Call, run: Callable[[], Awaitable[ToolResult]] | None
     ) -> ToolResult:
-        """Make one try of the call at this (round, index). Without `run`, it is one of the planner's own tools."""
+        """`place` is the round and the index. Without `run`, the tool is one of the planner's own."""
 
     def settle(self, place: tuple[int, int], label: str, call: Call, outcome: ToolResult) -> None:
-        """Record an outcome that the subagent reached without a try."""
+        """The subagent has reached this outcome without a try."""
 
     async def wait(self, seconds: float, reason: str) -> None: ...
 
     def announce(self, place: tuple[int, int], label: str, call: Call) -> None:
-        """Record a call that a coding agent is about to make by itself. `settle` records how it ended."""
+        """A coding agent is about to make this call by itself. `settle` records how it ended."""
 
     def close(self) -> None:
-        """Let nothing more leave: requests that still wait raise Paused. Those that are out are still answered."""
+        """Requests that still wait raise Paused. Those that are out are still answered."""
 
     async def paused(self) -> None:
-        """Returns once the run is interrupted by Ctrl-C, or must stop for trouble with this machine."""
+        """It returns once the run is interrupted by Ctrl-C, or must stop for trouble with this machine."""

@@ -1,4 +1,4 @@
-"""One attempt, as the fold of its events."""
+"""An attempt is the fold of its events."""
 
 from msgspec import Struct
 
@@ -9,8 +9,6 @@ from haltline.protocol.messages import Usage, total_usage
 
 
 class SentRequest(Struct, gc=False):
-    """One request, with its answer once that is on record."""
-
     sent: ev.Sent
     at: float
     received: ev.Received | None = None
@@ -24,12 +22,12 @@ class SentRequest(Struct, gc=False):
 
     @property
     def billed(self) -> bool:
-        """Whether it may have been billed."""
+        """A request with no answer may have been billed."""
         return self.received is None or self.received.billed
 
     @property
     def charge(self) -> tuple[int, float]:
-        """Tokens and dollars against the budget: what was reported, or else the worst case."""
+        """The budget is charged the tokens and dollars that were reported, or else the worst case."""
         usage = self.usage
         if self.received and usage and usage.input_tokens is not None and usage.output_tokens is not None:
             return usage.input_tokens + usage.output_tokens, self.received.usd or 0.0
@@ -71,7 +69,6 @@ class Attempt(Struct, gc=False):
 
     @property
     def lifted_by(self) -> Lift | None:
-        """What it takes to go on after its fault, if it has one."""
         return lifted_by(self.latest_fault) if self.latest_fault else None
 
     @property
@@ -82,19 +79,18 @@ class Attempt(Struct, gc=False):
 
     @property
     def turns(self) -> int:
-        """How many of its requests got an answer that passed."""
         return sum(1 for request in self.requests if request.received and not request.received.fault)
 
     @property
     def last_answers(self) -> list[ev.Received]:
-        """The answers after which nothing was sent, as they came. Only a coding agent can have more than one."""
+        """Nothing was sent after these answers. Only a coding agent can have more than one."""
         last = [request for request in self.requests if request.sent_by_then == len(self.requests)]
         last.sort(key=lambda request: request.arrival)
         return [request.received for request in last if request.received]
 
     @property
     def last_received(self) -> ev.Received | None:
-        """The answer that it ended on. One that comes late, from a request that was out too, hides no fault."""
+        """An answer that comes late, from a request that was out too, hides no fault."""
         if not self.started.agent:
             return self.requests[-1].received if self.requests else None
         answers = self.last_answers
@@ -116,7 +112,6 @@ class Attempt(Struct, gc=False):
 
     @property
     def batch(self) -> str | None:
-        """The label of the batch that its request went in."""
         return self.requests[-1].sent.batch if self.requests else None
 
     @property
@@ -125,12 +120,11 @@ class Attempt(Struct, gc=False):
 
     @property
     def is_deferred(self) -> bool:
-        """This tells whether its request waits to be answered later, as it does in a batch."""
         return self.was_deferred and self.request_is_out
 
     @property
     def can_be_collected(self) -> bool:
-        """Whether what it has out outlives this process, so that a later one can record the answer."""
+        """What it has out outlives this process, so a later one can record the answer."""
         return self.is_with_a_worker or self.is_deferred
 
     @property
@@ -139,16 +133,13 @@ class Attempt(Struct, gc=False):
 
     @property
     def commands_under_way(self) -> list[ev.Calling]:
-        """The calls of a coding agent's latest process that have no outcome yet."""
         last = {call.place: call for call in self.calls[self.earlier_calls :]}
         return [call for call in last.values() if isinstance(call, ev.Calling)]
 
     def request(self, key: str | None) -> SentRequest:
-        """The one with this key or, with none, the last."""
         if key is None:
             return self.requests[-1]
         return {request.sent.request_key: request for request in self.requests}[key]
 
     def call_results(self) -> dict[tuple[int, int], ev.Called]:
-        """The last result of each tool call, by its place in the conversation."""
         return {call.place: call for call in self.calls if isinstance(call, ev.Called)}

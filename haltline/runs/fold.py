@@ -1,4 +1,4 @@
-"""What each event makes of its unit's history. No unit's history depends on another's."""
+"""Each event changes its unit's history. No unit's history depends on another's."""
 
 from msgspec import structs
 
@@ -71,7 +71,6 @@ def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
 
 
 def restart(history: UnitHistory, at: float) -> None:
-    """The whole plan starts over."""
     _start_over(history, at, "abandoned", set_attempts_aside=True)
     history.times_settled = 0
 
@@ -187,7 +186,6 @@ def _halted(history: UnitHistory, at: float, event: ev.Halted) -> None:
 
 
 def _enter(history: UnitHistory, state: RecordedState, current: Attempt | None) -> None:
-    """Move to a state, with nothing left under way."""
     history.state = state
     history.times_settled += history.is_settled
     history.current = current

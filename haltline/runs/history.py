@@ -1,4 +1,4 @@
-"""All that the ledger says about one unit. `fold.py` builds it, and everything else only reads it."""
+"""A history has all that the ledger says about one unit. `fold.py` builds it, and everything else only reads it."""
 
 from typing import Literal
 
@@ -14,7 +14,7 @@ LEFT_THE_PLAN = "left the plan"  # what closes the ticket of a brief that is rem
 
 
 class TicketRecord(Struct, gc=False):
-    """A fault that came before a person. It is open until something closes it."""
+    """A fault that came before a person has a ticket, which is open until something closes it."""
 
     fault: Fault
     attempt: int
@@ -49,7 +49,6 @@ class UnitHistory(Struct, weakref=True):
 
     @property
     def is_settled(self) -> bool:
-        """Whether the units that need it may go on."""
         return self.state in ("done", "skipped")
 
     @property
@@ -62,12 +61,11 @@ class UnitHistory(Struct, weakref=True):
 
     @property
     def is_unfinished(self) -> bool:
-        """Whether a process is in the middle of something with it, or was when it died."""
+        """A process is in the middle of something with it, or was when it died."""
         return (self.is_under_way or self.journal is not None) and not self.is_deferred
 
     @property
     def has_work(self) -> bool:
-        """Whether it has ever been done with a change to the files, or has a commit to make."""
         return self.done is not None and (bool(self.done.changes or self.uncommitted) or self.owes_commit)
 
     @property
@@ -82,12 +80,12 @@ class UnitHistory(Struct, weakref=True):
 
     @property
     def standing_work(self) -> ev.Done | None:
-        """Its latest finished work, unless that was taken back. The unit may since have been started again."""
+        """Finished work stands until it is taken back, even if the unit has since been started again."""
         return None if self.withdrawn else self.done
 
     @property
     def last_valid(self) -> Attempt | None:
-        """The attempt with the valid reply that a person can accept or revise."""
+        """A person can accept or revise this attempt's reply."""
         if self.state in ("done", "held"):
             return self.current
         first = self.first_live_attempt
@@ -101,7 +99,6 @@ class UnitHistory(Struct, weakref=True):
 
     @property
     def unjudged_work(self) -> Attempt | None:
-        """A coding agent's attempt that is running, paused or halted, and whose change was never judged."""
         attempt = self.open_attempt or (self.current if self.state == "halted" else None)
         return attempt if attempt and attempt.started.agent and not attempt.judged else None
 
@@ -114,7 +111,6 @@ class UnitHistory(Struct, weakref=True):
         return self.lineage(self.current.number if self.current else None)
 
     def lineage(self, number: int | None) -> list[Attempt]:
-        """This attempt, after those whose conversation it went on from."""
         chain = []
         while number is not None:
             chain.append(self.attempts[number])

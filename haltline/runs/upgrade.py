@@ -40,12 +40,11 @@ _NO_DOCUMENTS = ("not_text", "too_large", "before_documents")
 
 
 def decode(lines: bytes) -> list[ev.Event]:
-    """This reads a row that today's events do not fit."""
     return [msgspec.convert(_translated(msgspec.json.decode(line)), ev.Event) for line in lines.splitlines()]
 
 
 def listed_items(contents: Contents, listed: ev.Listed) -> dict[str, bytes]:
-    """Format 1 kept a brief's items as one map. This returns them by key."""
+    """Format 1 kept a brief's items as one map."""
     items = msgspec.json.decode(contents.sealed(listed.items), type=dict[str, msgspec.Raw]) if listed.items else {}
     return {UnitId.parse(unit_id).key: bytes(item) for unit_id, item in items.items()}
 
@@ -65,7 +64,7 @@ def can_be_recorded(history: UnitHistory) -> bool:
 
 
 def restated(unit: Unit, history: UnitHistory, showing: Showing) -> list[ev.Restated]:
-    """This returns nothing while the unit waits for others, since its request cannot be worked out until then."""
+    """A unit that waits for others gets nothing yet, since its request cannot be worked out until then."""
     if showing.catalog.upstream_of(unit).waits_for:
         return []
     today = _Today(unit, showing)
@@ -101,7 +100,7 @@ def _has_halted_on_a_document(attempt: Attempt) -> bool:
 
 
 class _Today:
-    """This holds a unit's manifest of today, and the digests that the old releases would have made of the same plan."""
+    """It makes the digests that the old releases would have made of today's plan."""
 
     def __init__(self, unit: Unit, showing: Showing) -> None:
         self._unit, self._showing, self._contents = unit, showing, showing.catalog.contents

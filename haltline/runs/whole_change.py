@@ -25,7 +25,7 @@ def whole_change(steps: Iterable[Change], contents: Contents) -> tuple[Change, .
 
 
 def moved_onto(change: Change, found: str | None, contents: Contents) -> Change | None:
-    """This returns the same change as one that ends in the version `found`, or None if nothing of it is left there."""
+    """The change is made to end in the version `found`. None means that nothing of it is left there."""
     if change.after is None or found is None:
         return None
     versions = [contents.verbatim(name) if name else b"" for name in (change.before, change.after, found)]
@@ -61,7 +61,6 @@ def _taken_back(old: list[str], new: list[str], now: list[str]) -> list[str]:
 
 
 def _places(then: list[str], now: list[str]) -> dict[int, int]:
-    """This gives the place in `now` of each line of `then` that is still there."""
     places: dict[int, int] = {}
     start = shift = 0
     for edit in edits(then, now):

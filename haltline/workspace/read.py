@@ -12,7 +12,7 @@ from haltline.protocol.digest import digest
 from haltline.protocol.errors import is_machine_trouble
 from haltline.protocol.faults import Faulted
 from haltline.protocol.globs import matches
-from haltline.system.stamps import Stamp as Stamp
+from haltline.system.stamps import Stamp
 from haltline.workspace.dotenvs import DotEnvs
 from haltline.workspace.walks import STAGED, Reach, Walk, Walker
 

@@ -88,7 +88,7 @@ def test_closing_turns_back_what_waits_and_keeps_what_is_out(project, lab, what)
             release.set()
             assert (await first).fault is None
             assert len(engine.recorder.state.of("a").attempts[0].requests) == len(lab.seen()) == 1
-            pace = engine.pacer.of("lab")
+            pace = engine.paces["lab"]
             assert not pace.slots.locked() and not pace.line.locked()
 
     asyncio.run(main())

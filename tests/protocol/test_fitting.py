@@ -14,10 +14,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from haltline.protocol.dialects import schema_limits
 from haltline.protocol.dialects.schema_limits import AZURE, CLAUDE, OPENAI
 from haltline.protocol.messages import Tool
-from haltline.protocol.reply.judge import validator
 from haltline.protocol.reply.schema import Constraint
 from haltline.protocol.reply.schemas.fitting import fitted
 from haltline.protocol.reply.schemas.walk import Unfit
+from haltline.protocol.reply.violations import validator
 
 # Two schemas, "order" and "odd", as written by Zod 4.6 and by zod-to-json-schema for Zod 3.
 ZOD = json.loads(Path(__file__).with_name("zod_samples.json").read_text())

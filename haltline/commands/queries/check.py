@@ -1,4 +1,4 @@
-"""`check`: what a run would send, and what it would cost. Nothing is sent or written."""
+"""`check` says what a run would send, and what it would cost. Nothing is sent or written."""
 
 import os
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ def check(plan: Plan) -> Check:
 def _with_rework(
     plan: Plan, briefs: list[BriefCheck], inputs: Inputs, assignments: Assignments, prices: Prices
 ) -> tuple[list[BriefCheck], list[str]]:
-    """This adds rework to the worst case, with each of its requests as long as the brief's longest."""
+    """The worst case takes each request of rework to be as long as the brief's longest."""
     units = {each.id: 1 if each.units is None else each.units for each in briefs}
     redone = most_redone(plan, units, {each.id: 1 if each.to_do is None else each.to_do for each in briefs})
     found = []

@@ -1,4 +1,4 @@
-"""`export`, `report` and `diff`: a whole plan's record."""
+"""`export`, `report` and `diff` go through a whole plan's record."""
 
 import time
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ def rows(reader: PlanReader) -> Iterator[Row]:
 
 
 def overview(reader: PlanReader) -> Overview:
-    """In detail: each unit that has ever failed or is held, and the first that changed files."""
+    """The units in detail are those that have ever failed or are held, and the first that changed files."""
     details: Spill[UnitDetail] = Spill()
     diffs: Spill[str] = Spill()
     spans: Spill[Span] = Spill(is_sorted=True)
@@ -111,7 +111,6 @@ def description(reader: PlanReader) -> Description:
 
 
 def _reviews(reader: PlanReader, unit_id: str) -> Iterator[Review]:
-    """Each verdict that the unit gave, in order."""
     for attempt in reader.state.of(unit_id).live_attempts:
         if attempt.reply and (reply := reader.contents.sealed_reply(attempt.reply)).verdict:
             yield Review(unit_id, reply.verdict == "approve", reply.summary, reply.findings or [])

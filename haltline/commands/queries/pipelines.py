@@ -1,4 +1,4 @@
-"""Which briefs work on the same items, and which of their units belongs to each item.
+"""Some briefs work on the same items, and each then has one unit for an item.
 
 Nothing is kept in memory for every unit. Stages are walked side by side, and what must be looked up is in a `Spill`.
 """
@@ -39,7 +39,6 @@ class Stage:
 
     @property
     def first(self) -> Stage:
-        """The stage whose items are the rows of this one's pipeline."""
         return self.follows.first if self.follows else self
 
     @property
@@ -52,11 +51,9 @@ class Stage:
 
     @property
     def is_as_recorded(self) -> bool:
-        """Whether its units come from the ledger, since the plan or its items cannot be read."""
         return self.head is not None and self.head.unit is None
 
     def members(self) -> Iterator[Member]:
-        """In the input's order."""
         return (Member(unit_id, _key(unit_id), unit) for unit_id, unit in self._roster)
 
     def find(self, key: str) -> Member | None:
@@ -79,7 +76,6 @@ class Stage:
 
 
 def stages(reader: PlanReader) -> list[Stage]:
-    """Every brief, in the plan's order, linked to the one whose items it shares."""
     had_items = {brief.id for brief in reader.state.outline if brief.many}
     found = {brief_id: Stage(reader, brief_id, had_items=brief_id in had_items) for brief_id in reader.briefs()}
     for stage in found.values():
@@ -103,7 +99,7 @@ def stages(reader: PlanReader) -> list[Stage]:
 
 
 def side_by_side(first: Stage, wanted: Sequence[Stage]) -> Iterator[tuple[Member, dict[Stage, Member]]]:
-    """Each unit of a pipeline's first stage, with the unit that each wanted stage has for its item, if it has one."""
+    """Each unit of the first stage comes with the unit that each wanted stage has for its item, if any."""
     cursor = cache(_Cursor)
 
     def own(stage: Stage, row: Member) -> Member | None:
@@ -167,7 +163,7 @@ def _link_if_grouped(stage: Stage, needed: Stage) -> None:
 
 
 def _values(stage: Stage, name: str) -> Iterator[tuple[str, str]]:
-    """Each key, with one field of its item as a JSON text or null. A plain item is taken for a file's `path`."""
+    """A plain item is taken for a file's `path`."""
     for member in stage.members():
         item = stage.item(member)
         fields = item if isinstance(item, dict) else {"path": item}

@@ -3,17 +3,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Plan
 from haltline.commands.given import load_with_inputs
 from haltline.commands.queries.query import PlanReader
 from haltline.planner.engine import recovery
 from haltline.planner.inputs.facts import Inputs
-from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.rules.advising.advice import Adviser
 from haltline.protocol.drafts import is_draft
 from haltline.protocol.errors import PlanError
-from haltline.protocol.ids import UnitId
 from haltline.protocol.secrets import Secrets
 from haltline.runs.contents import Contents
 from haltline.runs.index import paged
@@ -30,7 +27,7 @@ def last_plan(root: Path) -> str:
 
 
 @contextmanager
-def open_reader(root: Path, source: Plan | str | None, about: str | None = None) -> Iterator[PlanReader]:
+def open_reader(root: Path, source: Plan | str | None) -> Iterator[PlanReader]:
     """With no `source`, the plan is the one that was run last. `about` names the only unit that will be asked about."""
     with for_reading(root) as ledger, ExitStack() as stack:
         paths = ledger.plans()
@@ -47,13 +44,11 @@ def open_reader(root: Path, source: Plan | str | None, about: str | None = None)
             name = plan.name if plan else last
         assert name is not None
 
-        files = Files(root)
         state = stack.enter_context(paged.for_reading(ledger, name))
         running = state.unclosed and next(reversed(paths), None) == name and ledger.has_live_writer()
         if not running:
             recovery.close_lost(state, state.suppose, spare_workers=True)
-            if about is None or _looks_altered(about, plan, state, files):
-                recovery.hold_what_was_put_back(state, files, state.suppose)
+            recovery.hold_what_was_put_back(state, Files(root), state.suppose)
             if recovery.has_open_journal(state):
                 notes.append("haltline ended while changing files. They are unverified until: haltline resume")
         if plan is None:
@@ -83,26 +78,3 @@ def _recorded_name(root: Path, source: Plan | str | None, paths: dict[str, str |
         return _last_run(paths)
     wanted = source.path if isinstance(source, Plan) else os.path.relpath(root / source, root)
     return next((name for name, path in reversed(paths.items()) if path == wanted), None)
-
-
-def _looks_altered(unit_id: str, plan: Plan | None, state: paged.PagedState, files: Files) -> bool:
-    """A question about one unit needs a look at all of the plan's files only if those behind that unit look altered."""
-    behind = _briefs_behind(plan, unit_id) if plan else []
-    others = [name for name, _ in state.units_where(lambda each: each.has_work and each.brief in behind)]
-    return any(recovery.looks_altered(state.of(name), files) for name in (unit_id, *others))
-
-
-def _briefs_behind(plan: Plan, unit_id: str) -> list[str]:
-    """The whole record of these briefs is needed to say how the unit stands."""
-    brief = plan.briefs.get(UnitId.parse(unit_id).brief)
-    if brief is None:
-        return []
-    found = [brief.id] if isinstance(brief.for_each, ForEachKeys) else []
-    wanted = list(brief.needs)
-    while wanted:
-        needed = plan.briefs[wanted.pop()]
-        if needed.id not in found:
-            found.append(needed.id)
-            if has_dynamic_items(needed) or needed.follows:
-                wanted += needed.needs
-    return found

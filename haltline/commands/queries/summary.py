@@ -1,4 +1,4 @@
-"""This says how each unit stands, and sums a brief up from the index's totals."""
+"""A brief is summed up from the index's totals, with a look at only the units of which the index is not sure."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,6 @@ class Viewer:
         return self._from_totals(brief_id, roster) if roster.is_indexed else self.walk(roster)
 
     def walk(self, units: Iterable[tuple[str, Unit | None]]) -> Summary:
-        """This sums up these units, each looked at by itself."""
         summary = Summary()
         for unit_id, unit in units:
             self._add(summary, unit_id, unit)
@@ -44,7 +43,6 @@ class Viewer:
         return self.inputs.freshness.of(unit) if self.inputs and unit else FRESH
 
     def _from_totals(self, brief_id: str, roster: Roster) -> Summary:
-        """This gives the same as a walk, and looks only at the units of which the index is not sure."""
         summary, totals = Summary(), Counter(self.state.listed_standings(brief_id))
         untouched = len(roster) - totals.total()
         self._add_halted(summary, roster, {each for each in totals if each.halt and not each.batch})

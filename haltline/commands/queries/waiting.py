@@ -39,7 +39,6 @@ def reasons(inputs: Inputs, whole: Summary, briefs: dict[str, Summary]) -> Itera
 
 
 def halted_canary(inputs: Inputs, brief: Brief) -> str | None:
-    """This names the halted row for which the brief's other rows wait, if there is one."""
     catalog, state = inputs.catalog, inputs.catalog.state
     if brief.for_each is None or not brief.keys.canary or brief.id not in state.halted:
         return None

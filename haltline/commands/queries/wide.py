@@ -1,4 +1,4 @@
-"""`export --wide` and the report's results: one row for each item, with each stage's outcome beside it."""
+"""`export --wide` and the report have one row for each item, with each stage's outcome beside it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -37,7 +37,7 @@ def wide(reader: PlanReader) -> Table:
 
 
 def results(reader: PlanReader) -> Iterator[Results]:
-    """The first rows of each pipeline that has results to show. A brief with no for_each is a pipeline of one row."""
+    """A brief with no for_each is a pipeline of one row."""
     pipelines: dict[Stage, list[Stage]] = {}
     for stage in stages(reader):
         pipelines.setdefault(stage.first, []).append(stage)
@@ -50,7 +50,6 @@ def results(reader: PlanReader) -> Iterator[Results]:
 
 
 def quotes_of(reader: PlanReader, unit_id: str) -> tuple[Quote, ...]:
-    """Where the quotes of a done unit's result stand."""
     history = reader.state.of(unit_id)
     if history.state != "done" or not (history.current and history.current.judged):
         return ()
@@ -110,7 +109,7 @@ class _Sheet:
             yield f"Left empty: {many(self._stale, 'stale result')}. To renew what is stale: haltline run"
 
     def _learn(self, stage: Stage) -> tuple[list[str], dict[str | None, str]]:
-        """A stage's own columns, and those of its result: the schema's fields, and then any others that it has."""
+        """A result's columns are the schema's fields, and then any others that it has."""
         schema = stage.brief.schema if stage.brief else None
         declared = schema.get("properties", {}) if isinstance(schema, dict) else {}
         names: dict[str | None, None] = dict.fromkeys(declared)
@@ -135,7 +134,7 @@ class _Sheet:
         return item if isinstance(item, dict) else {"item": item}
 
     def _outcome_once(self, stage: Stage, member: Member) -> StageResult:
-        """To tell whether a group is stale takes all of its rows, so that is not done again for each of them."""
+        """It takes all of a group's rows to tell whether it is stale, so that is not done again for each of them."""
         if not (stage.is_grouped or stage.is_lone):
             return self._outcome(stage, member)
         if (outcome := self._repeated.get(member.id)) is None:
@@ -182,7 +181,6 @@ def _redacted_quote(quote: Quote, secrets: Secrets) -> Quote:
 
 
 def _rows_of_groups(grouped: Sequence[Stage]) -> Mapping[str, int]:
-    """On how many rows each unit of these stages stands."""
     counts: Spill[int] = Spill()
     for first in dict.fromkeys(stage.first for stage in grouped):
         for _, members in side_by_side(first, [stage for stage in grouped if stage.first is first]):
@@ -192,7 +190,7 @@ def _rows_of_groups(grouped: Sequence[Stage]) -> Mapping[str, int]:
 
 
 def _model(history: UnitHistory) -> str | None:
-    """None for a result that a person or a predefined answer gave."""
+    """A result that a person or a predefined answer gave has none."""
     attempt = history.current
     if attempt and (attempt.requests or attempt.started.agent):
         return attempt.started.request.model

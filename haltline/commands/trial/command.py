@@ -2,12 +2,13 @@
 
 import secrets
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 
 from haltline.briefs.expand import Unit
 from haltline.commands.approve import usable_model, why_unsendable
 from haltline.commands.consent import TOOLS_NOTE, Confirm, approval, require_consent, worst_cost
-from haltline.commands.select import Selection, select
+from haltline.commands.select import Selection, choose
 from haltline.commands.trial import conclusion, scores
 from haltline.commands.trial.sample import Sample, draw
 from haltline.planner.engine import preflight
@@ -65,7 +66,7 @@ async def trial(
 
 
 def _one_unit(engine: Engine, pattern: str) -> Sample:
-    unit, *others = select(engine.catalog, Selection(pattern), lambda unit: why_unsendable(engine.inputs, unit))
+    unit, *others = choose(engine.catalog, Selection(pattern), partial(why_unsendable, engine.inputs)).units
     if others:
         raise Refused(f"a trial is of one unit, such as {unit.id}, or of some items of a brief, with --sample N")
     return Sample([unit], [], [])

@@ -8,6 +8,7 @@ from typing import Any
 from haltline.briefs import slots
 from haltline.briefs.expand import Unit, field_of, templates
 from haltline.briefs.plan import Brief
+from haltline.briefs.quoted import shapes_of
 from haltline.commands.trial.values import as_number, as_truth, is_blank, same
 from haltline.protocol.errors import Refused, nearest
 from haltline.protocol.reply.schemas.walk import types_of
@@ -113,7 +114,7 @@ def _schemas_of(brief: Brief, field: str) -> list[dict[str, Any]]:
     """The field can take each of these forms. Below an object that declares no fields, any name is accepted."""
     if brief.schema is None:
         raise Refused(f'"{brief.id}" has no output_schema, so it has no result to compare')
-    forms = _forms(brief.schema, brief.schema)
+    forms = shapes_of(brief.schema, brief.schema)
     at_top = _declared(forms)
     if field == _WHOLE and field not in at_top:
         return forms
@@ -126,24 +127,7 @@ def _schemas_of(brief: Brief, field: str) -> list[dict[str, Any]]:
             above = steps[:depth]
             known = [".".join([*above, name]) for name in declared] or [".".join(above) or _WHOLE]
             raise Refused(f'the result of "{brief.id}" has no field "{field}"; {_hint(field, known)}')
-        forms = [form for schema in declared[step] for form in _forms(schema, brief.schema)]
-    return forms
-
-
-def _forms(schema: Any, root: Any, followed: tuple[str, ...] = ()) -> list[dict[str, Any]]:
-    """The forms are a schema's alternatives, with references followed. What is not understood allows anything."""
-    if not isinstance(schema, dict):
-        return [{}]
-    if (reference := schema.get("$ref")) and reference not in followed:
-        target = root
-        for step in reference.split("/")[1:]:
-            target = target.get(step) if isinstance(target, dict) else None
-        parts, followed = [target], (*followed, reference)
-    else:
-        parts = [part for word in ("anyOf", "oneOf", "allOf") for part in schema.get(word, ())]
-    forms = [form for part in parts for form in _forms(part, root, followed)]
-    if not forms or "properties" in schema:
-        forms.append(schema)
+        forms = [form for schema in declared[step] for form in shapes_of(schema, brief.schema)]
     return forms
 
 

@@ -5,12 +5,11 @@ to import is imported late.
 """
 
 from haltline.briefs.plan import Brief
-from haltline.planner.attempts.coding import Coding
-from haltline.planner.attempts.model import Model
-from haltline.planner.attempts.subagent import Subagent
+from haltline.planner.attempts.coding import CodingAgent
+from haltline.planner.attempts.model import Subagent
 from haltline.runs.attempt import Attempt
 
-_MODEL, _CODING = Model(), Coding()
+_MODEL, _CODING = Subagent(), CodingAgent()
 
 
 def subagent_for(brief: Brief) -> Subagent:

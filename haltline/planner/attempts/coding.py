@@ -1,4 +1,4 @@
-"""In this kind of attempt a coding agent works in a private copy, and its change is what is kept when it ends."""
+"""A coding agent works in a private copy, and its change is what is kept when it ends."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from haltline.planner.attempts.subagent import FAILED_TRY, REQUEST_OUT, Expected, Prepared
+from haltline.planner.attempts.model import FAILED_TRY, REQUEST_OUT, Expected, Prepared, Subagent
 from haltline.planner.inputs import prompt
 from haltline.planner.rules.changes import to_go_on_from
 from haltline.protocol import events as ev
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _OUTPUT_CHARS = 4000
 
 
-class Coding:
+class CodingAgent(Subagent):
     async def prepare(self, engine: Engine, unit_id: str, material: Material, step: Send, note: str | None) -> Prepared:
         """An agent's conversation ends with its process. The next one starts from the files, and is told so."""
         import asyncio
@@ -95,12 +95,12 @@ async def work_in_a_copy(
     """The copy begins as the workspace with `start` laid over it."""
     # These bring in an HTTP server, which no other plan needs.
     from haltline.planner.attempts.workplace import agent_workplace
-    from haltline.subagents.coding.agent import CodingAgent
+    from haltline.subagents.coding.agent import AgentRun
 
     report, withheld = Report(), list[str]()
     try:
         async with agent_workplace(engine, unit_id, unit, seen, start, gate.start) as workplace:
-            report = await CodingAgent(workplace).work(assignment, gate)
+            report = await AgentRun(workplace, assignment, gate).make()
             withheld = workplace.withheld()
     except Faulted as error:
         report = Report(report.fault or error.fault, output=report.output)

@@ -1,1 +1,1 @@
-"""What carries a run out: the loop, the path of one unit, and the gate that every request passes."""
+"""The engine carries a run out, through the loop, the path of one unit, and the gate that every request passes."""

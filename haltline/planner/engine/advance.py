@@ -1,4 +1,4 @@
-"""This is the path of one unit: ask the rules, do what they say, and ask again."""
+"""A unit has one path: ask the rules, do what they say, and ask again."""
 
 import asyncio
 from collections.abc import Callable
@@ -31,7 +31,7 @@ async def advance(
     recorded_as: str | None = None,
     may_defer: bool = False,
 ) -> Ending:
-    """This takes a unit as far as it can go.
+    """The unit is taken as far as it can go.
 
     A trial is `recorded_as` another id, and so leaves the unit untouched. Only the plan's own attempt is deferred: a
     fallback step is for the few that failed, and they should not wait another day.

@@ -20,14 +20,14 @@ from haltline.protocol.wording import many
 
 
 async def drive(engine: Engine, scope: Scope) -> None:
-    """This returns when nothing is running, nothing more may start, and none of its units waits for an answer."""
+    """It ends when nothing is running, nothing more may start, and none of its units waits for an answer."""
     left_alone = {*scope.left_alone, *engine.halted_by_recovery, *engine.outcomes.left_for_next_run}
     engine.outcomes.take_new()  # the schedule finds those in the state
     await _Loop(engine, replace(scope, left_alone=left_alone)).run()
 
 
 async def drive_approved(engine: Engine, unit_ids: Sequence[str], approved: ApprovedAttempt) -> bool:
-    """Make this attempt at each of these units, and start no other. Returns whether all were made, and passed."""
+    """Each of these units gets the attempt, and no other starts. The answer is whether all passed."""
     state = engine.recorder.state
     attempts_before = {unit_id: len(state.of(unit_id).attempts) for unit_id in unit_ids}
     await drive(engine, Scope(targets=dict.fromkeys(unit_ids, approved)))
@@ -37,7 +37,7 @@ async def drive_approved(engine: Engine, unit_ids: Sequence[str], approved: Appr
 
 @asynccontextmanager
 async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
-    """As asyncio's, but it raises the first failure as itself, which is what callers of the API catch."""
+    """The first failure is raised as itself, since that is what callers of the API catch."""
     try:
         async with asyncio.TaskGroup() as group:
             yield group

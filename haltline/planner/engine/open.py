@@ -1,4 +1,4 @@
-"""Opening a workspace to write it: the lock, recovery, the last checks, and a clean end however it ends."""
+"""A command that writes takes the lock, recovers from a crash, checks the plan, and ends cleanly however it ends."""
 
 import asyncio
 import os
@@ -17,7 +17,7 @@ from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.restore import clear_up_after_verify, restore_files
 from haltline.planner.engine.sending import workers
 from haltline.planner.engine.sending.budget import Budget
-from haltline.planner.engine.sending.pacing import Pacer
+from haltline.planner.engine.sending.pacing import Pace
 from haltline.planner.inputs import data_files
 from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.catalog import Catalog
@@ -126,7 +126,7 @@ async def open_engine(
             assignments=Assignments(plan),
             control=control,
             budget=budget,
-            pacer=Pacer(plan),
+            paces={name: Pace(provider, plan.retry) for name, provider in plan.providers.items()},
             sender=sender,
             deferred=Batches(plan, environ, Outbox(direct.batches, recorder, control, outcomes)),
             outcomes=outcomes,

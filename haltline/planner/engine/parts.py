@@ -1,4 +1,4 @@
-"""The parts of an open workspace. Each owns its own changing state, and this bundle never changes."""
+"""The parts of an open workspace each own their changing state, so this bundle never changes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from haltline.planner.engine.control import Control
 from haltline.planner.engine.landing.merging import MergeQueue
 from haltline.planner.engine.outcomes import Outcomes
 from haltline.planner.engine.sending.budget import Budget
-from haltline.planner.engine.sending.pacing import Pacer
+from haltline.planner.engine.sending.pacing import Pace
 from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.facts import Inputs
@@ -30,7 +30,7 @@ class Engine:
     assignments: Assignments  # the request that this comes to
     control: Control  # whether to go on, and what to tell the person
     budget: Budget
-    pacer: Pacer
+    paces: Mapping[str, Pace]  # by provider
     sender: Sender
     deferred: Batches  # the requests that are answered later
     outcomes: Outcomes  # what has come of requests that were held elsewhere

@@ -1,11 +1,10 @@
-"""What a crash, or a person's hand, has made of the record. Readers apply these events in memory only."""
+"""A crash, or a person's hand, calls for some events. Readers apply them in memory only."""
 
 from collections.abc import Callable
 
 from haltline.planner.attempts import subagent_that_made
 from haltline.planner.rules.step import ending_after
 from haltline.protocol import events as ev
-from haltline.runs.history import UnitHistory
 from haltline.runs.index.paged import PagedState
 from haltline.runs.state import TRIAL, State
 from haltline.workspace.read import Files
@@ -14,7 +13,7 @@ RecordEvent = Callable[[str, ev.Event], None]
 
 
 def close_lost(state: State, record: RecordEvent, *, spare_workers: bool) -> None:
-    """End each attempt that cannot go on unasked. One with a recorded reply, or with nothing out, stays open.
+    """An attempt that cannot go on unasked is ended. One with a recorded reply, or with nothing out, stays open.
 
     So does one whose answer can still be collected: from a batch or, with `spare_workers`, from a worker.
     """
@@ -45,7 +44,7 @@ def has_open_journal(state: State) -> bool:
 
 
 def hold_what_was_put_back(state: PagedState, files: Files, record: RecordEvent) -> None:
-    """Hold each done unit none of whose work is left, because a person has put its files back as they were."""
+    """A done unit is held if none of its work is left, because a person has put its files back."""
     work = {
         unit_id: history.standing_work
         for unit_id, history in state.with_work().items()
@@ -68,8 +67,3 @@ def hold_what_was_put_back(state: PagedState, files: Files, record: RecordEvent)
         is_idle = history.state == "done" and not history.is_under_way and not history.journal
         if is_idle and all(map(was_put_back, done.changes)):
             record(unit_id, ev.Held(done.attempt, "put_back"))
-
-
-def looks_altered(history: UnitHistory, files: Files) -> bool:
-    changes = history.done.changes if history.done else ()
-    return any(files.digest(change.path) != change.after for change in changes)

@@ -1,4 +1,4 @@
-"""This answers the schedule's questions about the plan's units."""
+"""The schedule's questions about the plan's units are answered from the catalog and the index."""
 
 from collections.abc import Collection, Iterable, Sequence
 

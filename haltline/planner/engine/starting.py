@@ -1,8 +1,8 @@
-"""This makes the record with which an attempt starts, whether it asks a model or not."""
+"""An attempt starts with a record of what it is made from, whether it asks a model or not."""
 
 from msgspec import structs
 
-from haltline.planner.attempts.subagent import Prepared
+from haltline.planner.attempts.model import Prepared
 from haltline.planner.engine.landing.grounding import store_sources
 from haltline.planner.engine.parts import Engine
 from haltline.planner.inputs.facts import UnitInputs

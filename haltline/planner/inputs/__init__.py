@@ -1,1 +1,1 @@
-"""Which units a plan has, what each is shown, and the request that this comes to."""
+"""The inputs say which units a plan has, what each is shown, and whether its work still stands."""

@@ -1,4 +1,4 @@
-"""This finds what a unit's attempts read with the browse tools, and whether it still reads the same."""
+"""What an attempt read with the browse tools may no longer read the same."""
 
 from typing import Any
 
@@ -39,11 +39,9 @@ class Browsed:
         return bool(self._calls)
 
     def outdated(self, files: Files) -> frozenset[int]:
-        """This returns the attempts with a call that would give something else today."""
         return frozenset(number for number, now in self.readings(files).items() if now != self._recorded[number])
 
     def readings(self, files: Files) -> dict[int, str]:
-        """This returns, for each attempt, a digest of what its calls would give today."""
         return {
             number: digest_of([self._read(files, *call) for call in calls]) for number, calls in self._calls.items()
         }

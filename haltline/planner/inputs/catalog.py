@@ -1,4 +1,4 @@
-"""Which units a plan has, what each brief gets from those that it needs, and who may write which file."""
+"""The catalog knows a plan's units, what each gets from those that it needs, and who may write which file."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -79,7 +79,6 @@ class Catalog:
         return self.listing(brief).find(unit_id) if brief else None
 
     def in_order(self, unit_ids: Iterable[str]) -> list[Unit]:
-        """Those of these units that the plan has, in its order."""
         places = {brief_id: place for place, brief_id in enumerate(self.plan.briefs)}
         found = filter(None, map(self.find, set(unit_ids)))
         return sorted(found, key=lambda unit: (places[unit.brief.id], self.listing(unit.brief).number(unit.id)))
@@ -99,7 +98,7 @@ class Catalog:
             yield from self.listing(brief).units
 
     def upstream(self, brief: Brief) -> Upstream:
-        """What all units of the brief get alike, which leaves out its earlier stages."""
+        """All units of the brief get this alike, so its earlier stages are left out."""
         if brief.id not in self._upstreams:
             needs = () if self.plan.is_broken else brief.whole_needs  # they may be unknown, or form a cycle
             needed = {name: [unit.id for unit in self.listing(self.plan.briefs[name]).units] for name in needs}
@@ -116,7 +115,6 @@ class Catalog:
         return self._latest_row[1]
 
     def own_units(self, unit: Unit, name: str) -> list[str]:
-        """The ids of those units of a needed brief that this unit sees and waits for."""
         brief, key = unit.brief, UnitId.parse(unit.id).key
         if name not in brief.row_needs or not key:  # with no key, it stands for items that are not known
             return [each.id for each in self.listing(self.plan.briefs[name]).units]
@@ -125,7 +123,6 @@ class Catalog:
         return [f"{name}:{key}"]
 
     def writers_of(self, pattern: str) -> set[str]:
-        """The briefs with a unit that may write what a path, a folder or a glob names."""
         found: set[str] = set()
         for path in (pattern, *paths.folders_above(pattern)):
             found.update(self._writers.get(path, ()))

@@ -1,4 +1,4 @@
-"""This puts together the facts that the rules ask about a unit, with the material for its request."""
+"""The rules ask about a unit's facts, which are worked out together with the material for its request."""
 
 import os
 from collections.abc import Iterator
@@ -37,7 +37,6 @@ class Inputs:
 
     @classmethod
     def for_reading(cls, plan: Plan, ledger: Ledger, state: paged.PagedState) -> Self:
-        """A command that records nothing gets its inputs here."""
         contents = Contents(ledger, secrets_of(plan, os.environ))
         return cls(Catalog(plan, state, contents, Files(plan.root, plan.keys.env_file, plan.named_files)))
 
@@ -69,7 +68,6 @@ class Inputs:
 
 @contextmanager
 def reading_inputs(plan: Plan, ledger: Ledger) -> Iterator[Inputs]:
-    """These have the plan's record exactly as the ledger has it."""
     with paged.for_reading(ledger, plan.name) as state:
         yield Inputs.for_reading(plan, ledger, state)
 

@@ -1,4 +1,4 @@
-"""How a failure reaches the unit that can mend it: what a revision is told, and where a loop of rework stands."""
+"""A failure reaches the unit that can mend it, through a revision, a round of rework or a re-ask."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -22,7 +22,6 @@ _CHANGE_CHARS = 30_000
 
 
 def feedback(catalog: Catalog, unit: Unit, about: Attempt, note: str | None) -> str:
-    """What a revision, a round of rework or a re-ask is told about the attempt before it."""
     contents, failure = catalog.contents, about.latest_fault
     is_applied = catalog.state.of(unit.id).state == "done"
     verify = None
@@ -40,7 +39,7 @@ def feedback(catalog: Catalog, unit: Unit, about: Attempt, note: str | None) -> 
 
 
 def authors_of(plan: Plan, brief: Brief) -> list[Brief]:
-    """The briefs whose work this one reviews, or else builds on."""
+    """A brief judges those that it reviews, or else those that it builds on."""
     needed = [plan.briefs[name] for name in brief.keys.reviews or brief.needs]
     return [each for each in needed if not each.is_check and not each.keys.reviews]
 
@@ -76,7 +75,7 @@ def _wording(brief: Brief) -> str:
 
 
 def _findings(catalog: Catalog, unit: Unit) -> Iterator[str]:
-    """What the units that need this one have found since it was last done."""
+    """Only what was found since the unit was last done is still about its work."""
     done_row = catalog.state.of(unit.id).done_row
     for brief in catalog.plan.briefs.values():
         if unit.brief.id not in brief.needs:

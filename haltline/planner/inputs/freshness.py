@@ -70,7 +70,6 @@ class Freshness:
         return Condition(owed=frozenset(parts & parts_with(RECHECKS)))
 
     def stale_source(self, unit: Unit) -> str | None:
-        """This names a brief or a unit that this one is made from, and whose result is stale."""
         brief = unit.brief
         if not brief.needs or self._catalog.plan.is_broken:
             return None
@@ -85,20 +84,20 @@ class Freshness:
         return None
 
     def skip_rests_on(self, brief: Brief) -> str | None:
-        """This is for a skipped row what the manifest's part `shared` is for a done one."""
+        """A skipped row rests on this as a done one rests on the part `shared` of its manifest."""
         if not brief.data_file:
             return None
         return joined(self._showing.manifests[brief.id].links, self._catalog.upstream(brief).digests.with_writes)
 
     def to_look_at(self, brief: Brief) -> Iterator[Unit]:
-        """This yields every unit of the brief that may have settled and not be FRESH, in no particular order."""
+        """Every unit that has settled and is not FRESH is among these, which come in no particular order."""
         listing = self._catalog.listing(brief)
         if listing.is_recorded:
             return filter(None, (listing.find(unit_id) for unit_id, _ in self.unsure(brief)))
         return iter(listing.units)
 
     def unsure(self, brief: Brief) -> Iterator[tuple[str, Standing]]:
-        """This yields the recorded rows that have passed or been skipped, and that the index cannot vouch for.
+        """The index cannot vouch for these rows, though they have passed or been skipped.
 
         Nothing may be recorded until they have been gone through.
         """
@@ -142,7 +141,7 @@ class Freshness:
         return all(self._plainly_stands(self._catalog.plan.briefs[name], key, row) for name in brief.row_needs)
 
     def _plainly_stands(self, brief: Brief, key: str, row: str) -> bool:
-        """This is a quick way to know that a done row is FRESH. False says nothing."""
+        """A done row is FRESH if this quick test passes. False says nothing."""
         history = self._state.of(f"{brief.id}:{key}")
         attempt = history.current
         if history.state != "done" or attempt is None or attempt.basis.get("row") != row:

@@ -1,4 +1,4 @@
-"""The units of each brief, wherever its items come from."""
+"""A listing has the units of one brief, wherever its items come from."""
 
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -49,7 +49,6 @@ class Listing:
     is_recorded: bool = False  # its rows are those that the ledger lists, so the index's totals are about these units
 
     def number(self, unit_id: str) -> int | None:
-        """The unit's place in the list, if it is there."""
         if isinstance(self.units, RowUnits):
             return self.units.rows.number(UnitId.parse(unit_id).key)
         return self._numbers.get(unit_id)
@@ -68,14 +67,13 @@ class Listing:
 
 
 def has_dynamic_items(brief: Brief) -> bool:
-    """Whether the items can change while the plan runs."""
     if brief.follows:
         return has_dynamic_items(brief.follows)
     return isinstance(brief.for_each, ForEachKeys) and bool(brief.needs)
 
 
 def list_stage(brief: Brief, earlier: Listing | None, state: PagedState) -> Listing:
-    """The units of a brief with `after`. There is no `earlier` listing only if the plan has a mistake."""
+    """There is no `earlier` listing only if the plan has a mistake."""
     unknown, origin = [single(brief)], brief.at("for_each")
     if earlier is None or not earlier.known:
         return Listing(unknown, known=False)
@@ -152,7 +150,6 @@ def list_units(
 
 
 def from_ledger(brief: Brief, state: PagedState, contents: Contents) -> Listing:
-    """The units of a brief whose data file is as it was when its rows were recorded."""
     listed = state.listed[brief.id]
     assert listed.rows
     units = RowUnits(brief, RecordedRows(brief.id, listed.rows, state, contents))
@@ -184,7 +181,7 @@ def _list_file(brief: Brief, path: str, files: Files, state: PagedState, content
 
 
 def _source(brief: Brief, rows_digest: str) -> str:
-    """Of the rows, and of all that bears on how they are read and on whether they are sound for this brief."""
+    """The digest covers the rows, and all that bears on how they are read and on whether they are sound."""
     checked = [(key, template) for key, template in templates(brief) if key != "task"]
     how = (PurePath(brief.data_file or "").suffix, brief.sheet, brief.encoding, brief.keys.key)
     return digest_of(_READING_RULES, rows_digest, how, fields_used(brief), checked)

@@ -1,4 +1,4 @@
-"""This works out the parts of a unit's manifest that take no reading of a file. Ledgers hold these digests."""
+"""Most parts of a unit's manifest take no reading of a file. Ledgers hold these digests, so none may change."""
 
 from functools import cached_property
 from typing import Any
@@ -51,13 +51,13 @@ class BriefManifest:
 
     @cached_property
     def links(self) -> str:
-        """This is the digest of how the brief is tied to earlier ones, which is all that a skip rests on."""
+        """A skip rests only on how the brief is tied to earlier ones."""
         brief = self._brief
         return digest_of(brief.after, brief.row_needs, brief.keys.reviews, repr(brief.keys.only_if))
 
     @cached_property
     def shared(self) -> str:
-        """This is the digest of all in the brief that bears on whether a done row is up to date."""
+        """The digest covers all in the brief that bears on whether a done row is up to date."""
         brief, keys = self._brief, self._brief.keys
         lasting = {part: value for part, value in self._of_brief.items() if part in parts_with(STALES | RECHECKS)}
         filled = [slots.fill_inputs(text or "", brief.inputs) for text in (keys.task, keys.verify and keys.verify.run)]

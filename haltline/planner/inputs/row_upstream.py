@@ -1,4 +1,4 @@
-"""What one unit of a later stage gets: from its own units in the earlier stages, and from whole briefs as usual."""
+"""A unit of a later stage gets its own units of the earlier stages, and whole briefs as usual."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -84,7 +84,7 @@ class RowUpstream(Upstream):
 
     @cached_property
     def _picked(self) -> dict[str | None, Any]:
-        """The value for each slot of the task. With `by`, it is a list over the group's done units."""
+        """With `by`, the value of a slot is a list over the group's done units."""
         if not (self._brief.result_fields and self._has_results):
             return {}
         results = [

@@ -1,4 +1,4 @@
-"""This gathers what a unit would be shown now, and the manifest that this comes to."""
+"""A unit's request is put together from its material, and its manifest says what that was."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -37,8 +37,6 @@ NOTHING_TO_QUOTE = "nothing_to_quote"  # the cause of a fault
 
 @dataclass(slots=True)
 class Material:
-    """This is all that one unit's request is put together from."""
-
     unit: Unit
     upstream: Upstream
     manifest: dict[str, str]
@@ -57,11 +55,10 @@ class Material:
         return msgspec.json.encode(self.context.digests | self.attached.digests, order="sorted")
 
     def form(self, model: str) -> Form:
-        """This raises Faulted if the model cannot be sent the unit's documents."""
+        """A model that cannot be sent the unit's documents raises Faulted."""
         return self.attached.form(model, self.size) if self.attached else NO_FORM
 
     def sources(self) -> list[Source]:
-        """This returns the text of its files as they are shown, and of the PDFs that go as parts."""
         texts = self.context.texts | self.own.texts
         found = [Source(path, as_shown(text), first_line=1) for path, text in texts.items()]
         return found + self.attached.sources() if self.attached else found
@@ -82,7 +79,6 @@ class Showing:
         self._contexts: dict[str, _Reading] = {}
 
     def material(self, unit: Unit, ready: Attached | None = None) -> Material:
-        """`ready` is the answer of `attaching`, if a thread has worked that out."""
         brief, upstream = unit.brief, self.catalog.upstream_of(unit)
         found = Material(unit, upstream, self.manifests[brief.id].of(unit, upstream), NOTHING, NOTHING)
         is_unknown = brief.for_each is not None and unit.id == brief.id
@@ -103,7 +99,7 @@ class Showing:
         return found
 
     def attaching(self, unit: Unit) -> Callable[[], Attached] | None:
-        """This returns the slow work on the unit's documents and its piece, which may be done in a thread."""
+        """The slow work on the unit's documents and its piece may be done in a thread."""
         with suppress(Faulted):  # `material` meets the same fault, and reports it
             if self._has_files_to_show(unit.brief, self.catalog.upstream_of(unit)):
                 paths = tuple(self.context(unit).documents)
@@ -128,14 +124,14 @@ class Showing:
         return shown
 
     def shared(self, brief: Brief, context: Shown) -> str | None:
-        """This returns the manifest's part `shared`, if the brief's rows do share all but their items."""
+        """Only rows that differ in nothing but their items have this part of a manifest."""
         if not brief.data_file or brief.names_context_by_item or context.documents:
             return None
         whole_needs = self.catalog.upstream(brief).digests.with_writes
         return joined(self.manifests[brief.id].shared, whole_needs, context.digest)
 
     def changed_context(self, unit: Unit, then: str) -> list[str]:
-        """This returns the context files that differ from those in the stored map `then`. It raises Faulted."""
+        """`then` names a stored map of paths to digests. A file that cannot be read raises Faulted."""
         context = self.context(unit)
         documents, today = tuple(context.documents), context.digests
         if _has_attachments(unit, documents):
@@ -152,7 +148,7 @@ class Showing:
         return {} if name == NOTHING.digest else dict(self.catalog.contents.sealed_value(name))
 
     def _gather(self, found: Material, task: str, ready: Attached | None) -> Form:
-        """This fills in the files as far as it gets, and returns how the documents go to the brief's own model."""
+        """The material is filled in as far as it gets before a fault."""
         unit, upstream, secrets = found.unit, found.upstream, self.catalog.contents.secrets
         brief, form = unit.brief, NO_FORM
         upstream.require_usable()
@@ -203,7 +199,6 @@ class Showing:
 
 @lru_cache(maxsize=256)
 def joined(*digests: str | None) -> str:
-    """Most units of a brief ask for the same answer, so it is cached."""
     return digest_of(*digests)
 
 

@@ -1,4 +1,4 @@
-"""What a brief gets from the briefs that it needs."""
+"""A brief is shown the results and the diffs of the briefs that it needs."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -42,16 +42,14 @@ class Upstream:
         return unit.task
 
     def require_usable(self) -> None:
-        """Raises Faulted if the task names something that the earlier work lacks."""
+        """A task that names something which the earlier work lacks raises Faulted."""
 
     @property
     def own_parts(self) -> list[str]:
-        """As `parts`, for what only this unit is shown."""
         return []
 
     @cached_property
     def skip(self) -> str | None:
-        """Why the brief does not run."""
         for name, ids in self._needed.items():
             if ids and all(self._state.state_of(unit_id) == "skipped" for unit_id in ids):
                 return f"{ids[0] if len(ids) == 1 and self._brief.follows else name} was skipped"
@@ -87,7 +85,7 @@ class Upstream:
         return Digests(shown, digest_of(shown, sorted(written, key=str)))
 
     def diffing(self) -> Callable[[], None] | None:
-        """The slow part of `parts`, if it is still to do. It does not use the ledger, so it may run in a thread."""
+        """The slow work for `parts` does not use the ledger, so it may run in a thread."""
         if self._diffs is not None or not self._brief.keys.reviews:
             return None
         reviewed = {
@@ -105,7 +103,6 @@ class Upstream:
 
     @cached_property
     def parts(self) -> list[str]:
-        """As they stand in the prompt."""
         if work := self.diffing():
             work()
         parts = []
@@ -153,7 +150,6 @@ class Upstream:
         return attempt.reply
 
     def _task(self, history: UnitHistory) -> str | None:
-        """As its author was last given it."""
         for attempt in reversed(history.attempts):
             if attempt.started.prompt:
                 return self._contents.verbatim_text(attempt.started.prompt[-1])

@@ -1,1 +1,1 @@
-"""What happens next, as pure functions of the plan and its record. Nothing here reads, writes or waits."""
+"""The rules are pure functions of the plan and its record. Nothing here reads, writes or waits."""

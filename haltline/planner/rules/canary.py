@@ -12,7 +12,7 @@ UNAIDED: tuple[Origin, ...] = ("plan", "rework")  # Rework only follows an attem
 
 
 def has_passed(history: UnitHistory) -> bool:
-    """This tells whether the brief has worked for this row by an ordinary attempt, which a canary must show."""
+    """A canary must show that the brief works by an ordinary attempt."""
     if history.state != "done" and history.hold != "approval":
         return False
     attempt = history.current
@@ -28,7 +28,7 @@ def has_halted_before(history: UnitHistory) -> bool:
 
 
 def holds_the_rest(history: UnitHistory, facts: Facts) -> bool:
-    """This tells whether a halted row stands as a canary of today's brief."""
+    """A halted row stands as a canary only if this is its first halt, and is on today's brief."""
     if not (history.fault and history.current) or history.fault.kind == "bad_input":
         return False
     # A reviewer that rejects, round after round, is still on its first row.

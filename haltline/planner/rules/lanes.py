@@ -34,7 +34,7 @@ class Job(Struct, eq=False, gc=False):  # there may be a million, which the garb
 
 
 class Waiter(Struct, gc=False):
-    """This is a unit of a later stage, whose own earlier units have not all settled."""
+    """A unit of a later stage waits until its own earlier units have settled."""
 
     unit: Unit
     rank: int

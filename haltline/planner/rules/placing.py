@@ -137,7 +137,6 @@ class Pass:
                 lanes += _without_need(self._dependants[brief.id], brief.id)
 
     def _wait_or_place(self, lane: Lane, unit: Unit, rank: int) -> bool:
-        """This is for a later stage, and tells whether the unit is unsettled."""
         assert lane.brief.follows
         earlier = self.lanes[lane.brief.follows.id]
         awaited = [each for each in self._units.own_units(unit, earlier.brief.id) if each in earlier.unsettled_ids]
@@ -150,7 +149,7 @@ class Pass:
         return True
 
     def _settle(self, lane: Lane, unit_id: str) -> list[Lane]:
-        """This places the units that waited for this one, and returns the lanes that may now open."""
+        """The units that waited for this one are placed, and the lanes that may now open are returned."""
         freed = []
         lane.unsettled_ids.discard(unit_id)
         for later in lane.later_stages:
@@ -171,7 +170,7 @@ class Pass:
         return freed
 
     def _place(self, lane: Lane, unit: Unit, rank: int, *, is_skipped: bool) -> bool:
-        """This queues the unit, if it is to have a turn, and tells whether it is unsettled."""
+        """The unit is queued if it is to have a turn. The answer is whether it is unsettled."""
         history, scope = self._state.of(unit.id), self._scope
         is_decision = scope.targets is not None
         approved = scope.targets.get(unit.id) if scope.targets else self._rounds.authors.get(unit.id)
@@ -215,7 +214,6 @@ class Pass:
 
 
 def _without_need(lanes: Sequence[Lane], brief_id: str) -> list[Lane]:
-    """These lanes no longer wait for that brief. This returns those that wait for no other."""
     for lane in lanes:
         lane.waits_for.discard(brief_id)
     return [lane for lane in lanes if not lane.waits_for]

@@ -1,4 +1,4 @@
-"""Whether work that a reviewer or a check has failed goes back to its authors for another round.
+"""Work that a reviewer or a check has failed goes back to its authors, for a bounded number of rounds.
 
 Nothing counts the rounds but the record itself: each attempt of a round says whose verdict it answers, and which work
 that verdict was about. So the count survives a crash and a `resume` without any state of its own.
@@ -15,7 +15,7 @@ from haltline.runs.history import UnitHistory
 
 @dataclass(frozen=True)
 class Loop:
-    """This is where a loop stands. If `authors` is empty it has ended, and one of the last three fields says why."""
+    """A loop with no `authors` has ended, and one of the last three fields says why."""
 
     round: ev.Rework
     authors: Sequence[str] = ()  # the units that are now to be revised

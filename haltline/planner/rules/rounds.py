@@ -1,4 +1,4 @@
-"""This keeps track of one command's rework: which rounds are due, and what follows from those that were made."""
+"""One command's rework consists of the rounds that are due, and of what follows from those that were made."""
 
 from collections import Counter
 
@@ -32,7 +32,7 @@ class Rounds:
         return bool(self._due)
 
     def take_verdict(self, judge: Unit, *, only_if_begun: bool = False) -> bool:
-        """This tells whether the unit has halted on a verdict that calls for a round, which is then due."""
+        """A round becomes due if the unit has halted on a verdict that calls for one."""
         if judge.brief.id not in self.briefs:
             return False
         self.give_up(judge)
@@ -62,7 +62,7 @@ class Rounds:
             self.halts.discard(judge.id)
 
     def begin(self) -> list[str]:
-        """The rounds that are due become this pass's. This returns what to tell the person."""
+        """The rounds that are due become this pass's, and each gets a notice."""
         self.authors = {}
         for loop in self._due.values():
             for author in loop.authors:
@@ -82,7 +82,6 @@ class Rounds:
         self._redone.update((unit.id, unit.brief.id))
 
     def have_led_to(self, unit: Unit) -> bool:
-        """This tells whether the unit is made from work that this command's rework has changed."""
         if not self._redone:
             return False
         own = (unit_id for name in unit.brief.row_needs for unit_id in self._units.own_units(unit, name))

@@ -1,4 +1,4 @@
-"""Whether a request is the one that an earlier attempt made. The stop rule rests on this question."""
+"""The stop rule rests on whether a request is the one that an earlier attempt made."""
 
 from msgspec import Struct
 
@@ -8,13 +8,10 @@ from haltline.runs.attempt import Attempt
 
 
 class Comparison(Struct, frozen=True, gc=False):
-    """This is the request as it would be sent today, for comparing attempts with."""
-
     request: ev.Fingerprint
     outdated: frozenset[int] = frozenset()  # attempts that browsed something that has changed since
 
     def differs(self, attempt: Attempt, effects: Effect) -> bool:
-        """This tells whether a part with one of these effects has changed since the attempt was made."""
         parts = changed_for(attempt.latest_fault, attempt.started.request.manifest, self.request.manifest)
         parts.discard("browsed")  # Only a new reading can tell that, so today's manifest does not have it.
         if attempt.number in self.outdated:
@@ -35,12 +32,12 @@ class Comparison(Struct, frozen=True, gc=False):
         return not self.differs(attempt, ASKS | SETS | SHOWS)
 
     def has_new_judging(self, attempt: Attempt) -> bool:
-        """This tells whether its reply still answers today's question, and would now be judged in another way."""
+        """A reply is judged again only while it still answers today's question."""
         is_new = not changed(attempt.basis, self.request.manifest).isdisjoint(parts_with(JUDGES))
         return is_new and self.is_same_question(attempt)
 
     def basis_for(self, attempt: Attempt) -> Manifest:
-        """This returns what the attempt's reply rests on, once it has been judged as things stand today."""
+        """A reply to today's question rests on today's manifest. Any other takes only the judging from it."""
         then, now = attempt.started.request.manifest, self.request.manifest
         if then is now or not self.differs(attempt, ASKS | SHOWS):
             return now

@@ -65,11 +65,10 @@ class Schedule:
 
     @property
     def total(self) -> int:
-        """This counts the jobs of this command, as far as they are known."""
         return self._finished_before + self._pass.total
 
     def begin_next_pass(self) -> bool:
-        """This is for when no job is running, and tells whether there is more to do."""
+        """No job may be running when this is called."""
         if not self._rounds.are_due or self._allowance <= 0 or (self._stops_on_halt and self._has_new_halt):
             return False
         self._begin_pass()
@@ -137,11 +136,9 @@ class Schedule:
 
     @property
     def may_defer_more(self) -> bool:
-        """This tells whether an open lane still has a job whose request could be deferred."""
         return any(lane.running or lane.new_work or lane.old_work or lane.waiters for lane in self._deferring)
 
     def wait(self, job: Job) -> None:
-        """This stands in place of `finish`, for a job whose request has been deferred."""
         self._stop_running(job)
         self._begin_waiting(job)
         self._unpark(job.rank)

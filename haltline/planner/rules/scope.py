@@ -44,7 +44,7 @@ class Units(Protocol):
         """The pass is about these units, whatever their state."""
 
     def of(self, brief: Brief) -> Iterable[tuple[int, Unit]]:
-        """This gives each unit with its place in the brief. It may leave out those that the pass cannot bear on."""
+        """Each unit comes with its place in the brief. Those that the pass cannot bear on may be left out."""
 
     def left_out(self, brief: Brief) -> LeftOut: ...
 
@@ -58,8 +58,7 @@ class Units(Protocol):
     def is_skipped(self, unit: Unit) -> bool:
         """This is asked of a later stage's unit, once those that it follows have settled."""
 
-    def own_units(self, unit: Unit, name: str) -> Sequence[str]:
-        """This gives the ids of the units of an earlier stage that this one is made from."""
+    def own_units(self, unit: Unit, name: str) -> Sequence[str]: ...
 
     def is_stale(self, unit: Unit) -> bool: ...
 

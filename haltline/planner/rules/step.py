@@ -1,4 +1,4 @@
-"""What a unit does next.
+"""The rules say what a unit does next.
 
 `next_step` is the only place that decides whether a request is sent. Run, resume, fallback, a person's decision and
 recovery after a crash all ask it, and so does the advice in `inspect`, which is why advice and behaviour agree. It
@@ -52,7 +52,7 @@ _REVISIONS: tuple[ev.Origin, ...] = ("revision", "rework")
 
 
 class Facts(Struct, frozen=True, gc=False):
-    """How things stand outside the ledger."""
+    """The rules know these things beside the unit's history."""
 
     today: Comparison
     stale: bool = False
@@ -66,19 +66,16 @@ class Facts(Struct, frozen=True, gc=False):
 
     @property
     def request(self) -> ev.Fingerprint:
-        """What the brief would send now. A check has no model."""
         return self.today.request
 
 
 class Mode(Struct, frozen=True):
-    """What the command allows."""
-
     redo_stale: bool = False
     resend: bool = False
 
 
 class ApprovedAttempt(Struct, frozen=True):
-    """One attempt that a person has approved, by a command or by `rework` in the plan. It is not yet on record."""
+    """A person approves one attempt, by a command or by `rework` in the plan. It is not yet on record."""
 
     origin: ev.Origin
     approval: ev.Approval | None
@@ -134,8 +131,6 @@ Step = Send | Supply | Apply | Record | Stay
 
 
 class _Case(Struct, frozen=True, gc=False):
-    """All that a rule may look at."""
-
     history: UnitHistory
     facts: Facts
     mode: Mode
@@ -293,7 +288,7 @@ _RULES: tuple[Callable[[_Case], Step | None], ...] = (
 
 
 def blocking_attempt(history: UnitHistory, facts: Facts, request: ev.Fingerprint) -> Attempt | None:
-    """The earlier attempt that forbids this request: the stop rule.
+    """The stop rule looks for an earlier attempt that forbids this request.
 
     A fault that is lifted by change forbids that very request for good. One that is lifted by resend forbids the
     brief whatever its files are, until a later attempt at that brief has ended otherwise.
@@ -327,7 +322,7 @@ def approved_send(history: UnitHistory, facts: Facts, approved: ApprovedAttempt)
 
 
 def to_revise(history: UnitHistory) -> Attempt | None:
-    """The attempt that a revision starts from. A coding agent's may have broken off, and still have left a change."""
+    """A coding agent's attempt may have broken off, and still have left a change to revise."""
     if history.state == "halted" and history.current and history.current.worked:
         return history.current
     return history.last_valid
@@ -338,7 +333,6 @@ def with_overrides(request: ev.Fingerprint, model: str | None, max_tokens: int |
 
 
 def was_tried(history: UnitHistory, facts: Facts, request: ev.Fingerprint) -> bool:
-    """Whether this very experiment has had a reply."""
     for attempt in history.live_attempts:
         had_reply = attempt.reply or (attempt.latest_fault and attempt.latest_fault.category == "logical")
         if had_reply and attempt.origin == "experiment" and facts.today.is_same_request(attempt, request):
@@ -356,7 +350,7 @@ def _may_resend(attempt: Attempt, mode: Mode) -> bool:
 
 
 def ending_after(history: UnitHistory, failed: Attempt) -> ev.Halted | ev.Dropped:
-    """This says how a failed attempt ends if no fallback follows. Recovery asks it too, so every halt begins here."""
+    """A failed attempt ends so if no fallback follows. Recovery asks this too, so every halt begins here."""
     assert failed.latest_fault
     if _leaves_unit_as_it_was(history, failed, failed.latest_fault):
         return ev.Dropped()
@@ -426,7 +420,7 @@ def _same_fallback_step(case: _Case, last: Attempt) -> Send | None:
 
 
 def _conversation_to_continue(history: UnitHistory, facts: Facts) -> int | None:
-    """The attempt whose good turns this request goes on from, so that none is paid for or acted on twice."""
+    """A request goes on from an earlier attempt's good turns, so that none is paid for or acted on twice."""
     first = history.first_live_attempt
     if history.done:
         first = max(first, history.done.attempt + 1)

@@ -11,9 +11,7 @@ from haltline.protocol import strict_json
 from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Contract
 from haltline.protocol.reply.schemas.walk import closed_object
-from haltline.protocol.reply.violations import Steps, validator, violation
-
-__all__ = ["FileEdit", "Reply", "judge", "validator", "violation"]
+from haltline.protocol.reply.violations import Steps, violation
 
 
 class FileEdit(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -1,4 +1,4 @@
-"""What the index knows of a unit. Most units stand like many others, so a plan's totals are a short table."""
+"""The index knows each unit by its standing. Most stand like many others, so a plan's totals are a short table."""
 
 from typing import NamedTuple
 
@@ -40,7 +40,6 @@ class Standing(Struct, frozen=True, array_like=True, gc=False):
         return self.state == "skipped" and self.rests_on is not None and self.rests_on in (links, _A_PERSONS_WORD)
 
     def is_made_from(self, shared: str | None) -> bool:
-        """Whether its work rests on this, and on its row as that is now."""
         return shared is not None and self.rests_on == shared and self.has_its_row
 
     def after_restart(self) -> "Standing":
@@ -59,14 +58,14 @@ class IndexEntry(NamedTuple):
     request_key: str | None  # of its request in a batch
 
     def against(self, listed_row: str | None) -> "IndexEntry":
-        """Given the name of the unit's row among those that were last recorded, if it is there."""
+        """`listed_row` names the unit's row among those that were last recorded, if it is there."""
         has_its_row = listed_row is not None and self.row is not None and listed_row.startswith(self.row)
         standing = structs.replace(self.standing, is_listed=listed_row is not None, has_its_row=has_its_row)
         return IndexEntry(standing, self.row, self.request_key)
 
 
 def entry_of(unit_id: str, history: UnitHistory) -> IndexEntry:
-    """As if it were not listed."""
+    """The entry does not know yet whether the unit's row is listed, which `against` adds."""
     sent = history.attempts[-1].requests[-1].sent if history.is_deferred else None
     current, failure = history.current, history.fault
     basis = current.basis if current and _has_plainly_passed(history) else {}
@@ -91,7 +90,7 @@ def entry_of(unit_id: str, history: UnitHistory) -> IndexEntry:
 
 
 def _has_plainly_passed(history: UnitHistory) -> bool:
-    """Not by a person's word, which can pass what the rules would not, and with no call that may have left a gap."""
+    """A person's word can pass what the rules would not, and a failed call may have left a gap."""
     if history.state not in ("done", "held") or history.current is None:
         return False
     if history.state == "done" and history.done and history.done.via == "human":

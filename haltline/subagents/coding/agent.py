@@ -24,15 +24,7 @@ from haltline.subagents.coding.workplace import Ended, Launch, Start, Workplace
 _SUMMARY_CHARS = 8000
 
 
-class CodingAgent:
-    def __init__(self, workplace: Workplace) -> None:
-        self._workplace = workplace
-
-    async def work(self, assignment: Assignment, gate: Gate) -> Report:
-        return await _Attempt(self._workplace, assignment, gate).make()
-
-
-class _Attempt:
+class AgentRun:
     def __init__(self, workplace: Workplace, assignment: Assignment, gate: Gate) -> None:
         assert assignment.agent
         self._workplace, self._gate = workplace, gate

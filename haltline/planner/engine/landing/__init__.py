@@ -1,1 +1,1 @@
-"""From a valid reply to done: its last checks, verify, the merge queue and commits."""
+"""A valid reply lands by way of its last checks, verify, the merge queue and a commit."""

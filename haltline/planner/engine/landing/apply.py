@@ -1,4 +1,4 @@
-"""From a valid reply to its outcome: done, held, or a fault."""
+"""A valid reply ends as done, as held, or with a fault."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
@@ -49,7 +49,7 @@ _VIA: dict[ev.Origin, ev.Via] = {
 
 
 async def apply(engine: Engine, unit_id: str, inputs: UnitInputs, step: Apply) -> bool:
-    """True if the attempt passed and is closed. Otherwise its fault is on record."""
+    """If the attempt does not pass, its fault is on record."""
     recorder = engine.recorder
     try:
         await _judge_and_land(engine, unit_id, inputs, step)
@@ -125,7 +125,7 @@ async def _land_and_close(engine: Engine, inputs: UnitInputs, step: Apply, reply
 
 
 async def _land_then_verify(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> None:
-    """In place. Raises Faulted once the files are back."""
+    """The files are changed in place, and Faulted is raised once they are back."""
     recorder, workspace, unit = engine.recorder, engine.workspace, inputs.unit
     lock = workspace.lock.exclusive() if unit.brief.verifies_alone(in_a_copy=False) else workspace.lock.shared()
 
@@ -158,7 +158,7 @@ async def _land_then_verify(engine: Engine, inputs: UnitInputs, step: Apply, rep
 
 
 async def _verify_then_land(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> None:
-    """In a private copy, by way of the merge queue. The real files change only after a pass that counts."""
+    """`verify` runs in a private copy, and the real files change only after a pass that counts."""
     recorder, workspace, unit = engine.recorder, engine.workspace, inputs.unit
     async with workspace.lock.shared():
         to_write, already_there = _proposal(engine, unit, step)
@@ -203,7 +203,6 @@ async def _with_old_tests(
 
 
 def _holds(engine: Engine, inputs: UnitInputs, step: Apply, verdict: Verdict) -> bool:
-    """This holds a unit that passes only by changing its tests, and tells whether it did."""
     if verdict.with_old_tests is None:
         return False
     recorder, unit = engine.recorder, inputs.unit
@@ -218,7 +217,7 @@ def _runs_verify(unit: Unit, step: Apply) -> bool:
 
 
 def _proposal(engine: Engine, unit: Unit, step: Apply) -> tuple[Changes, Changes]:
-    """What is to be written, and what a person who accepts a reply has already put in by hand."""
+    """A person who accepts a reply may already have put some of it in by hand, and that part comes second."""
     workspace = engine.workspace
     to_write: list[ev.Change] = []
     already_there: list[ev.Change] = []
@@ -235,7 +234,7 @@ def _proposal(engine: Engine, unit: Unit, step: Apply) -> tuple[Changes, Changes
 
 
 def _require_pass(recorder: Recorder, unit: Unit, step: Apply, proposed: Changes, verdict: Verdict) -> None:
-    """This puts the verdict on record, and raises Faulted unless it is a pass that leaves a change."""
+    """The verdict goes on record, and anything but a pass that leaves a change raises Faulted."""
     keys, code = unit.brief.keys, verdict.run.exit_code
     assert keys.verify
     _record_run(recorder, unit, step.attempt, verdict.run)
@@ -257,7 +256,7 @@ def _record_run(recorder: Recorder, unit: Unit, attempt: Attempt, run: Run, rema
 
 
 async def _close(engine: Engine, inputs: UnitInputs, step: Apply, already_there: Changes, written: Changes) -> None:
-    """Record the unit's whole change as done, which closes its journal."""
+    """Done closes the unit's journal."""
     recorder, workspace, unit = engine.recorder, engine.workspace, inputs.unit
     history = recorder.state.of(unit.id)
     already = _by_hand(engine, inputs, step.attempt) if step.attempt.origin == "human" else already_there
@@ -273,7 +272,7 @@ async def _close(engine: Engine, inputs: UnitInputs, step: Apply, already_there:
 
 
 def _by_hand(engine: Engine, inputs: UnitInputs, attempt: Attempt) -> list[ev.Change]:
-    """What a person changed since a model last saw the files, for reviewers to read."""
+    """Reviewers read what a person changed since a model last saw the files."""
     recorder, files = engine.recorder, engine.workspace.files
     if not any(each.requests for each in recorder.state.of(inputs.unit.id).live_attempts):
         return []

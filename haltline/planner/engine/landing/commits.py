@@ -1,4 +1,4 @@
-"""`--commit`. A unit owes its commit from the moment that it is done, so a later command can make up for a failure."""
+"""A unit owes its commit from the moment that it is done, so a later command can make up for a failure."""
 
 from contextlib import suppress
 
@@ -18,7 +18,7 @@ _SUBJECT_WIDTH = 72
 
 
 async def commit_what_is_left(engine: Engine) -> None:
-    """At the start of a run: commits that failed before, and with --commit, work that was done without that flag."""
+    """A run first makes the commits that failed before and, with --commit, those of work done without it."""
     for unit_id, history in engine.recorder.state.with_work().items():
         if history.state != "done":
             continue
@@ -71,7 +71,7 @@ async def _commit(engine: Engine, unit_id: str) -> None:
 
 
 def _stands(engine: Engine, change: ev.Change) -> bool:
-    """This tells whether the file is as the unit left it, or as a later one did whose own commit is still to come."""
+    """The file must be as the unit left it, or as a later one did whose own commit is still to come."""
     now = engine.workspace.files.digest(change.path)
     if now == change.after:
         return True

@@ -107,7 +107,7 @@ class Gate:
         self._engine.sender.vet(request)
         await self._engine.sender.prepare(request.provider, request.model)
         request = masked(request, self._recorder.contents.secrets)  # only now is a key from a command known
-        pace = self._engine.pacer.of(request.provider)
+        pace = self._engine.paces[request.provider]
         worst = self._engine.budget.prices.worst_case(request)
         refusal: Exchange | None = None
         first_refused_at = math.inf

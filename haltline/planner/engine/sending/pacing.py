@@ -17,7 +17,6 @@ import math
 import random
 from dataclasses import dataclass
 
-from haltline.briefs.plan import Plan
 from haltline.protocol.config import Provider, Retry
 from haltline.protocol.messages import Exchange
 from haltline.subagents.retries import backoff
@@ -115,11 +114,3 @@ class Pace:
 
     def _pause(self, until: float) -> None:
         self.paused_until = max(self.paused_until, until)
-
-
-class Pacer:
-    def __init__(self, plan: Plan) -> None:
-        self._paces = {name: Pace(provider, plan.retry) for name, provider in plan.providers.items()}
-
-    def of(self, provider: str) -> Pace:
-        return self._paces[provider]

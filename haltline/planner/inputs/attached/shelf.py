@@ -1,6 +1,7 @@
 """A document, or a file that is split, is read and hashed once for as long as it stays as it is."""
 
 import threading
+import time
 from functools import cached_property
 
 from haltline import documents
@@ -8,7 +9,8 @@ from haltline.protocol import limits
 from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
 from haltline.protocol.texts import as_shown
-from haltline.workspace.read import Files, Stamp, as_text
+from haltline.system.stamps import Stamp
+from haltline.workspace.read import Files, as_text
 
 BETWEEN_PAGES = "\n\n"
 
@@ -66,18 +68,21 @@ class Shelf:
         self._files = files
         self._lock = threading.Lock()
         self._digests: dict[str, tuple[Stamp, str]] = {}
-        self._opened: dict[str, tuple[Stamp, Opened]] = {}  # the one that was used longest ago comes first
+        self._opened: dict[str, Opened] = {}  # the one that was used longest ago comes first
         self._size = 0
 
     def open(self, path: str) -> Opened:
-        stamp = self._files.stamp(path)  # before the file is read, so that a change meanwhile cannot hide behind it
+        # The stamp is taken before the file is read, so that a change meanwhile cannot hide behind it.
+        now, stamp = time.time_ns(), self._files.stamp(path)
         with self._lock:
-            kept = self._take(path)
-            file = kept[1] if kept and kept[0] == stamp else Opened.read(self._files, path)
-            if stamp:
+            file, known = self._take(path), self._digests.get(path)
+            if not (file and known and known[0] == stamp):
+                read = Opened.read(self._files, path)
+                file = file if file and file.digest == read.digest else read  # What was extracted from it is kept.
+            if stamp and stamp.had_settled(now):
                 self._digests[path] = (stamp, file.digest)
-                self._opened[path] = (stamp, file)
-                self._size += len(file.data)
+            self._opened[path] = file
+            self._size += len(file.data)
             while len(self._opened) > 1 and self._size > limits.KEPT_DOCUMENT_BYTES:
                 self._take(next(iter(self._opened)))
         return file
@@ -92,7 +97,7 @@ class Shelf:
         except Faulted as error:
             return digest_of(error.fault.cause)
 
-    def _take(self, path: str) -> tuple[Stamp, Opened] | None:
+    def _take(self, path: str) -> Opened | None:
         if kept := self._opened.pop(path, None):
-            self._size -= len(kept[1].data)
+            self._size -= len(kept.data)
         return kept
