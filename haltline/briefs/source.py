@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from haltline.protocol import limits
-from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.errors import raise_if_machine_trouble
 from haltline.protocol.results import Problem
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?|-?(\.[0-9]+)")
@@ -103,8 +103,7 @@ def read_bytes(root: Path, file: str, most: int | None = limits.PLAN_BYTES) -> b
         with (root / file).open("rb") as stream:
             data = stream.read(most + 1 if most else None)
     except (OSError, ValueError) as error:
-        if is_machine_trouble(error):
-            raise
+        raise_if_machine_trouble(error)
         raise cannot_read(file, error) from None
     if most and len(data) > most:
         raise Unreadable(Place(file).problem(f"{file} is larger than the limit of {most // limits.MB} MB"))

@@ -76,6 +76,11 @@ def is_machine_trouble(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in _RUN_OUT
 
 
+def raise_if_machine_trouble(error: BaseException) -> None:
+    if is_machine_trouble(error):
+        raise error
+
+
 def trace_of(error: BaseException) -> str:
     return "".join(traceback.format_exception(error))
 

@@ -54,8 +54,8 @@ class Summary:
                 whole._add_halts(halts.fault, halts.count, halts.first)
         return whole
 
-    def add(self, view: Unit, n: int = 1, *, has_ticket: bool = False, ids: Sequence[str] = ()) -> None:
-        """`n` units like `view` are counted. If they are halted, `ids` names the first NAMED_UNITS of them."""
+    def add(self, view: Unit, n: int = 1, *, has_ticket: bool = False) -> None:
+        """`n` units like `view` are counted."""
         if not n:
             return
         self.counts[view.state] += n
@@ -64,7 +64,7 @@ class Summary:
         self.by_person += n if view.via == "human" else 0
         self.with_gaps += n if view.gaps else 0
         if view.fault:
-            self._add_halts(view.fault, n, ids or [view.id])
+            self._add_halts(view.fault, n, [view.id])
         elif has_ticket:
             self.other_tickets += n
 

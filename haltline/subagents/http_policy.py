@@ -8,7 +8,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 
-from haltline.protocol.errors import Refused, is_machine_trouble
+from haltline.protocol.errors import Refused, raise_if_machine_trouble
 
 
 def client_settings(url: str) -> dict[str, Any]:
@@ -53,8 +53,7 @@ def _certificates() -> ssl.SSLContext:
     try:
         return httpx2.create_ssl_context()
     except OSError as error:
-        if is_machine_trouble(error):
-            raise
+        raise_if_machine_trouble(error)
         raise Refused(
             f"the trusted certificates cannot be read ({error.strerror}). Check SSL_CERT_FILE, or unset it"
         ) from None

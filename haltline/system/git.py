@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.errors import raise_if_machine_trouble
 from haltline.system import process
 
 # A file system monitor is a program that the repository's settings name, and no question needs one.
@@ -20,8 +20,7 @@ def ask(folder: Path, *args: str, given: bytes = b"", env: Mapping[str, str] | N
     try:
         answer = process.call([*PROGRAM, "--literal-pathspecs", *args], folder, env or environment(os.environ), given)
     except OSError as error:
-        if is_machine_trouble(error):
-            raise
+        raise_if_machine_trouble(error)
         raise GitError(f"git cannot be started ({error.strerror})") from None
     if answer.exit_code:
         raise GitError(answer.complaint or f"git {args[0]} failed")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from haltline.protocol.errors import StorageError, is_machine_trouble
+from haltline.protocol.errors import StorageError, raise_if_machine_trouble
 from haltline.system import process
 from haltline.system.deadline import deadline
 from haltline.system.waiting import in_a_thread, to_the_end
@@ -72,8 +72,7 @@ async def run(
                 code = await to_the_end(running)
             word, number = _answer(lifeline)
     except (OSError, ValueError) as error:
-        if is_machine_trouble(error):
-            raise
+        raise_if_machine_trouble(error)
         return NOT_STARTED, f"the command could not be started: {error}"
     if word == "exit":
         return number, output.text()

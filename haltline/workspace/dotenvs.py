@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.errors import raise_if_machine_trouble
 from haltline.protocol.limits import MB
 from haltline.protocol.secrets import is_secret, suggests_a_secret
 from haltline.system import git
@@ -82,8 +82,7 @@ class DotEnvs:
             with (self._root / path).open("rb") as stream:
                 return stream.read(MB)
         except OSError as error:
-            if is_machine_trouble(error):
-                raise
+            raise_if_machine_trouble(error)
             return b""
 
     def _folder(self, path: str) -> _Folder:
@@ -101,8 +100,7 @@ class DotEnvs:
                     elif entry.name[0] == "." and has_env_name(entry.name):
                         folder.env_files.append(path + entry.name)
         except OSError as error:
-            if is_machine_trouble(error):
-                raise
+            raise_if_machine_trouble(error)
             return _Folder(None, [], [])
         self._folders[path] = folder
         return folder

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from haltline.protocol import paths
-from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.errors import raise_if_machine_trouble
 from haltline.protocol.faults import Faulted
 from haltline.protocol.globs import gitignore_spec
 from haltline.system import git, process
@@ -45,8 +45,7 @@ class Ignores:
         try:
             text = (self._root / folder / ".gitignore").read_text("utf-8-sig", "replace")
         except OSError as error:
-            if is_machine_trouble(error):
-                raise
+            raise_if_machine_trouble(error)
             # Git would go on without those rules, and so let through what they are there to keep back.
             if isinstance(error, PermissionError) and self._top and os.path.lexists(error.filename):
                 raise _no_answer(f"{folder}.gitignore cannot be read") from None
@@ -199,8 +198,7 @@ class _Repository:
         try:
             checker = process.start(argv, self._top, git.environment(os.environ) | {"GIT_FLUSH": "1"})
         except OSError as error:
-            if is_machine_trouble(error):
-                raise
+            raise_if_machine_trouble(error)
             raise _no_answer(f"{self._top} is a repository, and git cannot be started; install git") from None
         weakref.finalize(self, process.end, checker)
         return checker

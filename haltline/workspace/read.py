@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from haltline.protocol import limits, paths
 from haltline.protocol.digest import digest
-from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.errors import raise_if_machine_trouble
 from haltline.protocol.faults import Faulted
 from haltline.protocol.globs import matches
 from haltline.system.stamps import Stamp
@@ -58,8 +58,7 @@ class Files:
         try:
             return place.samefile(hidden)
         except OSError as error:
-            if is_machine_trouble(error):
-                raise
+            raise_if_machine_trouble(error)
             return os.path.realpath(place) == os.path.realpath(hidden)  # nor may a unit create it
 
     def is_withheld(self, path: str) -> bool:
@@ -92,8 +91,7 @@ class Files:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
-            if is_machine_trouble(error):
-                raise
+            raise_if_machine_trouble(error)
             raise Faulted("bad_input", "unreadable", f"{path} cannot be read: {error.strerror}") from None
 
     def digest(self, path: str) -> str | None:
@@ -110,8 +108,7 @@ class Files:
         try:
             return Stamp.of((self.root / path).stat())
         except (OSError, ValueError) as error:  # a name with a NUL in it raises ValueError
-            if is_machine_trouble(error):
-                raise
+            raise_if_machine_trouble(error)
             return None
 
     def mode(self, path: str) -> int | None:
@@ -150,8 +147,7 @@ class Files:
         try:
             os.lstat(self.root / path)
         except OSError as error:
-            if is_machine_trouble(error):
-                raise
+            raise_if_machine_trouble(error)
             return isinstance(error, PermissionError)
         return True
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from haltline.protocol import paths
-from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.errors import raise_if_machine_trouble
 from haltline.protocol.globs import Index
 from haltline.system.stamps import Stamp
 from haltline.workspace.ignores import Ignores
@@ -159,8 +159,7 @@ class Walker:
         except (FileNotFoundError, NotADirectoryError):
             return _Folder({})
         except OSError as error:
-            if is_machine_trouble(error):
-                raise
+            raise_if_machine_trouble(error)
             return _Folder({}, error.strerror or str(error))
         return _Folder(entries, stamp=stamp if stamp.had_settled(now) else None)
 

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from haltline.briefs.plan import Brief
 from haltline.briefs.source import Place, Unreadable, as_yaml, cannot_read, require_plain_text, undecodable
-from haltline.protocol.errors import is_machine_trouble, nearest
+from haltline.protocol.errors import nearest, raise_if_machine_trouble
 
 _ENCODINGS = ("cp1252", "cp1250", "cp1251", "latin-1", "mac-roman", "utf-16", "cp932", "gb18030")
 _UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -65,8 +65,7 @@ class TextFile:
         try:
             yield
         except OSError as error:
-            if is_machine_trouble(error):
-                raise
+            raise_if_machine_trouble(error)
             raise cannot_read(self._file, error) from None
 
     def _hint(self) -> str:

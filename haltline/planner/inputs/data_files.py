@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.errors import raise_if_machine_trouble
 from haltline.runs import row_lists
 from haltline.runs.contents import Contents
 from haltline.runs.index.paged import KnownFile, PagedState
@@ -52,8 +52,7 @@ def look_at(root: Path, path: str, state: PagedState) -> KnownFile | None:
                 return known
             known = KnownFile(stamp, hashlib.file_digest(file, "sha256").hexdigest())
     except (OSError, ValueError) as error:
-        if is_machine_trouble(error):
-            raise
+        raise_if_machine_trouble(error)
         return None
     if stamp.size > _ALWAYS_HASHED and stamp.had_settled(began):
         state.known_files[path] = known

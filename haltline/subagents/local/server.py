@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.errors import raise_if_machine_trouble
 from haltline.protocol.faults import Faulted
 from haltline.protocol.results import Event
 from haltline.system import process
@@ -33,8 +33,7 @@ async def serving(model: str, root: str, emit: Callable[[Event], None]) -> Async
             emit(Event("preparing"))
             if "url" not in report:
                 failure = OSError(report.get("errno"), report.get("error"))
-                if is_machine_trouble(failure):
-                    raise failure
+                raise_if_machine_trouble(failure)
                 log.seek(0)
                 last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
                 raise Faulted(

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from haltline.protocol.config import Destination, Sandbox
-from haltline.protocol.errors import StorageError, is_machine_trouble
+from haltline.protocol.errors import StorageError, raise_if_machine_trouble
 from haltline.subagents.coding.workplace import Launch
 from haltline.system import watched
 from haltline.system.waiting import off_the_loop, to_the_end
@@ -195,8 +195,7 @@ class Runner:
         if not said.isdigit():
             return None
         error = OSError(int(said), os.strerror(int(said)))
-        if is_machine_trouble(error):
-            raise error
+        raise_if_machine_trouble(error)
         return error
 
     def _not_set_up(self, command: Command) -> StorageError:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from haltline.protocol.config import Sandbox
-from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.errors import raise_if_machine_trouble
 from haltline.system import process
 from haltline.workspace.sandbox import landlock, namespaces, setup
 from haltline.workspace.sandbox.view import View
@@ -85,8 +85,7 @@ def _try(way: namespaces.Way, root: Path) -> str | None:
         prefix = namespaces.confined(way, tree, View.of_the_system(root, os.environ), Sandbox()).prefix
         answer = process.call([*prefix, "/bin/sh", "-c", ":"], env={})
     except OSError as error:
-        if is_machine_trouble(error):
-            raise
+        raise_if_machine_trouble(error)
         return f"{error.strerror}; if the temporary folder is at fault, TMPDIR can name another"
     finally:
         remove(folder)

@@ -17,7 +17,7 @@ from msgspec import Struct, field
 
 from haltline.protocol import paths
 from haltline.protocol.digest import digest
-from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.errors import raise_if_machine_trouble
 from haltline.protocol.events import Change
 from haltline.protocol.faults import Faulted
 from haltline.runs.contents import Contents
@@ -162,8 +162,7 @@ class PlainCopy(Copy):
                     shutil.copy2(real, self.files / path, follow_symlinks=False)
                     self._note(path)
             except OSError as error:  # what cannot be read, or has just gone, is left out
-                if is_machine_trouble(error):
-                    raise
+                raise_if_machine_trouble(error)
 
     def _note(self, *copied: str) -> None:
         self.start.copied |= {os.fsencode(path): Stamp.of((self.files / path).lstat()) for path in copied}

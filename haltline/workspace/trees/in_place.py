@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.errors import raise_if_machine_trouble
 from haltline.system import git
 from haltline.system.stamps import Stamp, stamp_at
 from haltline.workspace.read import Files
@@ -100,8 +100,7 @@ class InPlace(Tree):
             try:
                 self._watch_one(path, files, scope, safe)
             except OSError as error:  # it has just gone, or cannot be read, and the command is in no better position
-                if is_machine_trouble(error):
-                    raise
+                raise_if_machine_trouble(error)
                 self._stamps.pop(path, None)
                 self._unwatched.add(path)
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from haltline.protocol import paths
-from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.errors import raise_if_machine_trouble
 from haltline.protocol.faults import Faulted
 from haltline.protocol.globs import gitignore_spec
 from haltline.system.stamps import Stamp
@@ -79,8 +79,7 @@ class Scan:
         except Faulted as objection:
             self._object_to(path, objection)
         except OSError as error:
-            if is_machine_trouble(error):
-                raise
+            raise_if_machine_trouble(error)
             self._object_to(path, Faulted("bad_edit", "unreadable", f"{path!a} cannot be read: {error.strerror}"))
 
     def _in_folder(self, folder: str, handle: int, *, is_whole: bool) -> Iterator[Candidate]:

@@ -10,7 +10,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
 from haltline.protocol.config import Temporal
-from haltline.protocol.errors import Refused, is_machine_trouble
+from haltline.protocol.errors import Refused, raise_if_machine_trouble
 from haltline.protocol.limits import REPLY_BYTES
 from haltline.system.deadline import deadline
 
@@ -45,8 +45,7 @@ async def connect(settings: Temporal, environ: Mapping[str, str]) -> Client:
         async with deadline(CONNECT_TIMEOUT):
             return await Client.connect(**config, runtime=quiet)
     except (RuntimeError, ValueError, OSError) as error:
-        if is_machine_trouble(error):
-            raise
+        raise_if_machine_trouble(error)
         raise no_server(config["target_host"], error) from None
 
 
