@@ -234,7 +234,7 @@ def _check_paths(brief: Brief) -> Iterator[Problem]:
 def _check_templates(brief: Brief) -> Iterator[Problem]:
     if brief.split and brief.keys.key:
         yield brief.at("key").problem("the key of a piece is its path and its number", 'take out "key"')
-    used = [key for key, template in expand.templates(brief) if expand.SLOT.search(template)]
+    used = [key for key, template in expand.templates(brief) if slots.ITEM.search(template)]
     if brief.for_each is None:
         for key in dict.fromkeys(used):
             yield brief.at(key).problem("with no for_each, {{ item }} stays as it is written", warning=True)

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Any, Protocol
+from typing import Any, Protocol, overload
 
 from msgspec import Struct, structs
 from msgspec import json as json_codec
@@ -18,7 +19,6 @@ from haltline.protocol.digest import digest_of
 from haltline.protocol.errors import nearest
 from haltline.protocol.results import Problem
 
-SLOT = slots.ITEM
 _MOST_PROBLEMS = 20
 _NESTED = (dict, list)
 
@@ -104,6 +104,38 @@ class Unit(Struct, frozen=True, gc=False):
         return script.runnable(_values(script, self.brief, self.item))
 
 
+class RowUnits(Sequence[Unit]):
+    """A brief whose rows are kept outside memory makes each unit when it is asked for."""
+
+    def __init__(self, brief: Brief, rows: Rows) -> None:
+        self.rows = rows
+        self._base, self._fills_paths = single(brief), has_item_in_paths(brief)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[Unit]:
+        return map(self.unit, self.rows)
+
+    @overload
+    def __getitem__(self, index: int) -> Unit: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Unit]: ...
+    def __getitem__(self, index: int | slice) -> Unit | list[Unit]:
+        if isinstance(index, slice):
+            return [self.unit(key) for key in self._keys[index]]
+        return self.unit(self._keys[index])
+
+    def unit(self, key: str) -> Unit:
+        base = self._base
+        unit = Unit(f"{base.id}:{key}", base.brief, self.rows, base.allowed, base.context, base.browse)
+        return with_paths(unit) if self._fills_paths else unit
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        return list(self.rows)
+
+
 def text_of(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
@@ -118,7 +150,7 @@ def templates(brief: Brief) -> Iterator[tuple[str, str]]:
 
 
 def fields_used(brief: Brief) -> list[str]:
-    named = [slot[1] for _, template in templates(brief) for slot in SLOT.finditer(template)]
+    named = [slot[1] for _, template in templates(brief) for slot in slots.ITEM.finditer(template)]
     return list(dict.fromkeys(name for name in (*named, brief.keys.key) if name))
 
 
@@ -128,7 +160,7 @@ def single(brief: Brief) -> Unit:
 
 
 def has_item_in_paths(brief: Brief) -> bool:
-    return any(SLOT.search(template) for key, template in templates(brief) if key in PATH_KEYS)
+    return any(slots.ITEM.search(template) for key, template in templates(brief) if key in PATH_KEYS)
 
 
 def with_paths(unit: Unit) -> Unit:
@@ -227,7 +259,7 @@ def _value(slot: re.Match[str], brief: Brief, item: Any) -> str:
 def _check_for_verify(brief: Brief, item: Any) -> None:
     if not brief.keys.verify:
         return
-    script = shell.script(brief.keys.verify.run, brief.slots or SLOT)
+    script = shell.script(brief.keys.verify.run, brief.slots or slots.ITEM)
     from_file = 'read the item from the JSON file "$HALTLINE_ITEM"'
     for number, value in enumerate(_values(script, brief, item)):
         if slots.input_of(script.slots[number]):  # checked with the brief
@@ -295,7 +327,7 @@ def _key_of(brief: Brief, value: Any) -> str:
     return digest_of(value)[:16]
 
 
-def _fill(template: str, brief: Brief, item: Any, pattern: re.Pattern[str] = SLOT) -> str:
+def _fill(template: str, brief: Brief, item: Any, pattern: re.Pattern[str] = slots.ITEM) -> str:
     return pattern.sub(lambda slot: _value(slot, brief, item), template)
 
 
@@ -304,7 +336,7 @@ def _paths(brief: Brief, item: Any, group: tuple[str, ...]) -> tuple[str, ...]:
     filled = []
     for template in group:
         path = _fill(template, brief, item)
-        values = [text_of(field_of(brief, item, slot[1])) for slot in SLOT.finditer(template)]
+        values = [text_of(field_of(brief, item, slot[1])) for slot in slots.ITEM.finditer(template)]
         widened = any(not value or paths.is_glob(value) for value in values)
         if widened or path.endswith("/.") or paths.tidy(path).endswith("/") != template.endswith("/"):
             raise _BadItem(f'would widen "{template}" to "{path}"', "a value in a path must be a plain name")

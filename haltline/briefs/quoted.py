@@ -9,6 +9,7 @@ from haltline.protocol.errors import nearest
 from haltline.protocol.reply.schemas.unions import constants
 from haltline.protocol.reply.schemas.walk import Schema, Unfit, target, types_of
 from haltline.protocol.results import Problem
+from haltline.protocol.strict_json import steps_of
 
 EACH = "*"
 _MOST_SHAPES = 1000  # a schema may refer to itself
@@ -16,10 +17,6 @@ _MOST_SHAPES = 1000  # a schema may refer to itself
 
 class _Unreachable(Exception):
     """A pointer can never lead to a text. The arguments say why, and give a hint."""
-
-
-def steps_of(pointer: str) -> list[str]:
-    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
 
 
 def check_quoted(brief: Brief) -> Iterator[Problem]:

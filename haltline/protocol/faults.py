@@ -73,3 +73,7 @@ class Faulted(Exception):
         super().__init__(message)
         self.fault = fault(kind, cause, message)
         self.offset = offset
+
+
+def as_exception(failure: Fault) -> Faulted:
+    return Faulted(failure.kind, failure.cause, failure.message)

@@ -64,13 +64,17 @@ def pointer(steps: Iterable[str | int]) -> str:
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
 
 
+def steps_of(path: str) -> list[str]:
+    return [step.replace("~1", "/").replace("~0", "~") for step in path.split("/")[1:]]
+
+
 def follow(value: Any, path: str) -> Any:
     """A pointer that names nothing raises LookupError."""
-    for step in path.split("/")[1:]:
+    for step in steps_of(path):
         if isinstance(value, list) and step.isascii() and step.isdigit():
             value = value[int(step)]
         elif isinstance(value, dict):
-            value = value[step.replace("~1", "/").replace("~0", "~")]
+            value = value[step]
         else:
             raise LookupError(path)
     return value

@@ -68,6 +68,10 @@ class Attempt(Struct, gc=False):
         return self.started.origin
 
     @property
+    def was_worked_on(self) -> bool:
+        return bool(self.requests or self.started.agent)
+
+    @property
     def lifted_by(self) -> Lift | None:
         return lifted_by(self.latest_fault) if self.latest_fault else None
 
@@ -121,11 +125,6 @@ class Attempt(Struct, gc=False):
     @property
     def is_deferred(self) -> bool:
         return self.was_deferred and self.request_is_out
-
-    @property
-    def can_be_collected(self) -> bool:
-        """What it has out outlives this process, so a later one can record the answer."""
-        return self.is_with_a_worker or self.is_deferred
 
     @property
     def call_is_out(self) -> bool:

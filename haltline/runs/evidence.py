@@ -84,7 +84,7 @@ def attempt_view(
     ]
     signs = attempt.judged.signs if attempt.judged else ()
     sample = last.sample if last else None
-    if attempt.reply and (attempt.requests or started.agent):
+    if attempt.reply and attempt.was_worked_on:
         sample = _sample(contents, attempt.reply)
     is_at_work = started.agent and attempt is history.open_attempt and not attempt.latest_fault
     under_way = attempt.commands_under_way if is_at_work else []

@@ -135,13 +135,11 @@ def _done(history: UnitHistory, row: int, at: float, event: ev.Done) -> None:
     attempt = history.attempts[event.attempt]
     attempt.basis = event.basis or attempt.started.request.manifest
     if history.state == "done" and attempt is history.current and event.written == () and not history.decision:
-        history.journal = (
-            None  # It was only judged again, so it keeps its place in the order, its commit and its ticket.
-        )
+        # It was only judged again, so it keeps its place in the order, its commit and its ticket.
+        history.journal = None
         return
     _pass(history, event.attempt, at)
-    was_worked_on = attempt.requests or attempt.started.agent
-    is_predefined_answer = attempt.origin == "fallback" and not was_worked_on and not history.decision
+    is_predefined_answer = attempt.origin == "fallback" and not attempt.was_worked_on and not history.decision
     if is_predefined_answer:  # the unit is done, but a person should hear why no model's answer was used
         failed = history.attempts[attempt.number - 1]
         if failed.first_fault:

@@ -93,7 +93,7 @@ class UnitHistory(Struct, weakref=True):
             is_offered = self.withdrawn or self.attempts[self.done.attempt].latest_fault
             first = max(first, self.done.attempt if is_offered else self.done.attempt + 1)
         for attempt in reversed(self.attempts[first:]):
-            if attempt.reply and (attempt.requests or attempt.started.agent):
+            if attempt.reply and attempt.was_worked_on:
                 return attempt
         return None
 

@@ -9,6 +9,7 @@ from string import ascii_lowercase, ascii_uppercase
 
 from haltline.protocol import events as ev
 from haltline.protocol.events import Change
+from haltline.protocol.texts import as_text
 from haltline.runs.diffs import hunks, is_seen_by_git, mode_lines
 
 _LENGTHS = ascii_uppercase + ascii_lowercase  # how a line of a binary patch says how many bytes it holds
@@ -81,7 +82,7 @@ def _file(change: Change, read: Callable[[str], bytes]) -> Iterator[str]:
     yield from mode_lines(change)
     if before == after:
         return
-    old_text, new_text = _text(before or b""), _text(after or b"")
+    old_text, new_text = as_text(before or b""), as_text(after or b"")
     if old_text is None or new_text is None:
         yield f"index {_blob_id(before)}..{_blob_id(after)}\nGIT binary patch\n"
         yield from _literal(after or b"")
@@ -91,13 +92,6 @@ def _file(change: Change, read: Callable[[str], bytes]) -> Iterator[str]:
         yield "--- /dev/null\n" if before is None else f"--- {old}{end}"
         yield "+++ /dev/null\n" if after is None else f"+++ {new}{end}"
         yield from hunks(old_text, new_text)
-
-
-def _text(data: bytes) -> str | None:
-    try:
-        return None if b"\0" in data else data.decode()
-    except UnicodeDecodeError:
-        return None
 
 
 def _quoted(name: str) -> str:

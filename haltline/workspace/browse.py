@@ -7,9 +7,9 @@ from typing import Any
 from haltline.protocol import paths
 from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Tool, ToolResult
-from haltline.protocol.texts import as_shown
+from haltline.protocol.texts import as_shown, as_text
 from haltline.subagents.tools import results as tool_results
-from haltline.workspace.read import Files, Found, as_text
+from haltline.workspace.read import Files, Found
 
 _LINES, _FILES, _HITS = 2000, 1000, 200
 

@@ -194,11 +194,3 @@ def bytecode_of(source: Path) -> list[Path]:
     if source.suffix != ".py" or cache.is_symlink():
         return []
     return list(cache.glob(f"{escape(source.stem)}.*.pyc"))
-
-
-def as_text(data: bytes) -> str | None:
-    """Bytes count as text only if they can be decoded and encoded again without loss."""
-    try:
-        return None if b"\0" in data else data.decode()
-    except UnicodeDecodeError:
-        return None

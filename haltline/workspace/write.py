@@ -1,6 +1,7 @@
 """Files are staged, then renamed into place, and can always be put back."""
 
 import asyncio
+import fcntl
 import os
 import shutil
 import time
@@ -16,7 +17,6 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.wording import some
 from haltline.runs.contents import Contents
 from haltline.runs.storage.ledger import HOME
-from haltline.system import disk
 from haltline.system.waiting import off_the_loop
 from haltline.workspace.read import Files, bytecode_of, staged_path
 
@@ -174,7 +174,7 @@ class Writer:
                 staged.chmod(mode)
             stream.write(data)
             stream.flush()
-            disk.sync(stream.fileno())
+            sync(stream.fileno())
 
     def _swap(self, change: Change) -> None:
         """Caches such as Python's and mypy's know a file by its size and its whole second, so no pair is used twice."""
@@ -198,9 +198,17 @@ class Writer:
             with suppress(OSError):  # not every system can sync a folder
                 handle = os.open(folder, os.O_RDONLY)
                 try:
-                    disk.sync(handle)
+                    sync(handle)
                 finally:
                     os.close(handle)
+
+
+def sync(handle: int) -> None:
+    """On macOS, fsync leaves the data in the drive's own cache, and F_FULLFSYNC is what empties that."""
+    os.fsync(handle)
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        with suppress(OSError):  # not every file system has it
+            fcntl.fcntl(handle, full_sync)
 
 
 def rescue_folder(unit_id: str) -> str:

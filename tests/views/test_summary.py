@@ -52,11 +52,15 @@ def test_a_status_in_pieces_is_the_status_as_a_whole(words, values, indent):
 def test_units_sum_up_alike_singly_and_together(groups):
     singly, parts = Summary(), []
     for number, (view, n, has_ticket) in enumerate(groups):
-        ids = [f"{number}:{each}" for each in range(n)]
-        for unit_id in ids:
-            singly.add(structs.replace(view, id=unit_id), has_ticket=has_ticket)
+        units = [structs.replace(view, id=f"{number}:{each}") for each in range(n)]
         parts.append(Summary())
-        parts[-1].add(view, n, has_ticket=has_ticket, ids=ids)
+        for unit in units:
+            singly.add(unit, has_ticket=has_ticket)
+        if view.fault:  # halted units are named, so each is added by itself
+            for unit in units:
+                parts[-1].add(unit, has_ticket=has_ticket)
+        else:
+            parts[-1].add(view, n, has_ticket=has_ticket)
     whole = Summary.of_all(parts)
     assert whole == singly and list(whole.counts) == list(singly.counts)
     assert list(map(astuple, whole.causes())) == list(map(astuple, singly.causes()))

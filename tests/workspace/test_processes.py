@@ -16,8 +16,9 @@ from lab import writes
 from project import brief, is_alive, unconfined, until
 
 import haltline
-from haltline.system import disk, watched
+from haltline.system import watched
 from haltline.system.waiting import off_the_loop
+from haltline.workspace.write import sync
 
 LINGER = "sh -c 'echo $$ >> pids; exec sleep 100'"
 STRAYS = f"{LINGER} & timeout 100 {LINGER} & (env -i setsid {LINGER} &); touch pids; "
@@ -67,7 +68,7 @@ def test_a_sync_also_empties_the_drives_cache_where_that_takes_a_call_of_its_own
     monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
     monkeypatch.setattr(fcntl, "fcntl", lambda *args: asked.append(args))
     with (tmp_path / "file").open("wb") as stream:
-        disk.sync(stream.fileno())
+        sync(stream.fileno())
         assert asked == [(stream.fileno(), 51)]
 
 

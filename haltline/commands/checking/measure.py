@@ -39,8 +39,8 @@ class _Pattern(NamedTuple):
 class Measurer:
     """A Measurer builds only one prompt where they differ only in their tasks, and works the others out from it."""
 
-    def __init__(self, inputs: Inputs, assignments: Assignments, prices: Prices) -> None:
-        self._inputs, self._assignments, self._prices = inputs, assignments, prices
+    def __init__(self, inputs: Inputs, prices: Prices) -> None:
+        self._inputs, self._assignments, self._prices = inputs, Assignments(inputs.catalog.plan), prices
         self._pattern: _Pattern | None = None
         self.warnings: dict[Problem, None] = {}
         self.first_prompt: str | None = None

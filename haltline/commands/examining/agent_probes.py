@@ -4,16 +4,13 @@ from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
-from haltline.commands.consent import approval
-from haltline.commands.examining.probes import explained
+from haltline.commands.examining.probes import end_try, explained, gate_for_try
 from haltline.planner.attempts.coding import work_in_a_copy
 from haltline.planner.engine.parts import Engine
-from haltline.planner.engine.sending.gate import Gate
 from haltline.planner.inputs.shapes import stand_in
-from haltline.protocol import events as ev
 from haltline.protocol.digest import digest_of
 from haltline.protocol.messages import Report
-from haltline.protocol.results import Event, Probe, Shape
+from haltline.protocol.results import Probe, Shape
 
 TURNS = 3
 
@@ -50,16 +47,8 @@ async def probe(engine: Engine, try_id: str, model: str, briefs: list[Brief], of
 
 async def _greet(engine: Engine, try_id: str, model: str, brief: Brief) -> Report:
     assert brief.agent
-    recorder = engine.recorder
     assignment = structs.replace(stand_in(brief, model, engine.inputs, engine.assignments), max_turns=TURNS)
-    fingerprint = ev.Fingerprint(model, assignment.request.max_tokens, {})
-    word = approval("doctor", {})
-    started = ev.Started("trial", fingerprint, approval=word, agent=brief.agent.label)
-    gate = Gate(engine, try_id, lambda: recorder.record(try_id, started), may_start=lambda: True)
+    gate = gate_for_try(engine, try_id, model, assignment.request, brief.agent.label)
     report = await work_in_a_copy(engine, try_id, Unit(brief.id, brief), assignment, gate, seen={})
-    if report.fault:
-        recorder.record_fault(try_id, report.fault)
-    if recorder.state.of(try_id).open_attempt:
-        recorder.record(try_id, ev.Dropped())
-    engine.control.emit(Event("left", try_id))
+    end_try(engine, try_id, report.fault)
     return report

@@ -123,13 +123,20 @@ def _inconclusive(
 
 async def ask(engine: Engine, try_id: str, model: str, request: Request) -> Exchange:
     """The request goes on record. It is never sent again, and no tool that it asks for is called."""
-    recorder = engine.recorder
-    fingerprint = ev.Fingerprint(model, request.max_tokens, {})
-    started = ev.Started("trial", fingerprint, approval=approval("doctor", {}))
-    gate = Gate(engine, try_id, lambda: recorder.record(try_id, started), may_start=lambda: True)
-    answer = await gate.request(request)
-    if answer.fault:
-        recorder.record_fault(try_id, answer.fault)
-    recorder.record(try_id, ev.Dropped())
-    engine.control.emit(Event("left", try_id))
+    answer = await gate_for_try(engine, try_id, model, request).request(request)
+    end_try(engine, try_id, answer.fault)
     return answer
+
+
+def gate_for_try(engine: Engine, try_id: str, model: str, request: Request, agent: str | None = None) -> Gate:
+    fingerprint = ev.Fingerprint(model, request.max_tokens, {})
+    started = ev.Started("trial", fingerprint, approval=approval("doctor", {}), agent=agent)
+    return Gate(engine, try_id, lambda: engine.recorder.record(try_id, started), may_start=lambda: True)
+
+
+def end_try(engine: Engine, try_id: str, failure: Fault | None) -> None:
+    if failure:
+        engine.recorder.record_fault(try_id, failure)
+    if engine.recorder.state.of(try_id).open_attempt:
+        engine.recorder.record(try_id, ev.Dropped())
+    engine.control.emit(Event("left", try_id))

@@ -14,7 +14,6 @@ from haltline.commands.checking.totals import Past, Requests
 from haltline.planner.engine import confinement, preflight
 from haltline.planner.engine.sending.prices import Prices, total_cost
 from haltline.planner.inputs import prompt
-from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.facts import Inputs, reading_inputs
 from haltline.protocol.ids import ModelId
 from haltline.protocol.results import BriefCheck, Check, Problem
@@ -27,10 +26,10 @@ def check(plan: Plan) -> Check:
         inputs.catalog.files.freeze()
         problems = preflight.find_problems(inputs.catalog, os.environ, sends=False, every_file=True)
         preflight.require_sound(problems)
-        assignments, prices = Assignments(plan), Prices(plan)
+        prices = Prices(plan)
         forecast = Forecast(inputs, prices)
-        briefs = [_check_brief(each, inputs, assignments, prices, forecast, problems) for each in plan.briefs.values()]
-        briefs, rework_notes = _with_rework(plan, briefs, inputs, assignments, prices)
+        briefs = [_check_brief(each, inputs, prices, forecast, problems) for each in plan.briefs.values()]
+        briefs, rework_notes = _with_rework(plan, briefs, inputs, prices)
         problems += turns.serial_warnings(inputs.catalog, {brief.id: brief.to_do or 0 for brief in briefs})
         return Check(
             plan.name,
@@ -45,7 +44,7 @@ def check(plan: Plan) -> Check:
 
 
 def _with_rework(
-    plan: Plan, briefs: list[BriefCheck], inputs: Inputs, assignments: Assignments, prices: Prices
+    plan: Plan, briefs: list[BriefCheck], inputs: Inputs, prices: Prices
 ) -> tuple[list[BriefCheck], list[str]]:
     """The worst case takes each request of rework to be as long as the brief's longest."""
     units = {each.id: 1 if each.units is None else each.units for each in briefs}
@@ -56,7 +55,7 @@ def _with_rework(
         if count and each.model:
             cost = None
             if (tariff := prices.tariff(*ModelId.parse(each.model))) and not brief.has_tools:
-                measures = map(Measurer(inputs, assignments, prices).measure, inputs.catalog.listing(brief).units)
+                measures = map(Measurer(inputs, prices).measure, inputs.catalog.listing(brief).units)
                 # It is also shown its earlier reply, and what was found.
                 most_input = max((one.most_input for one in measures if one), default=0) + 2 * brief.keys.max_tokens
                 cost = count * (most_input * tariff.dearest_input + brief.keys.max_tokens * tariff.dearest_output) / 1e6
@@ -76,7 +75,7 @@ def _default_budget(plan: Plan, prices: Prices) -> Iterator[str]:
 
 
 def _check_brief(
-    brief: Brief, inputs: Inputs, assignments: Assignments, prices: Prices, forecast: Forecast, warnings: list[Problem]
+    brief: Brief, inputs: Inputs, prices: Prices, forecast: Forecast, warnings: list[Problem]
 ) -> BriefCheck:
     """The worst case has one request for each unit and turn, at its longest, with no retry or fallback.
 
@@ -84,7 +83,7 @@ def _check_brief(
     """
     catalog, model = inputs.catalog, brief.keys.model
     listing = catalog.listing(brief)
-    past, requests, measurer = Past(brief), Requests(brief), Measurer(inputs, assignments, prices)
+    past, requests, measurer = Past(brief), Requests(brief), Measurer(inputs, prices)
     for unit in listing.units:
         history = catalog.state.of(unit.id)
         condition = inputs.freshness.of(unit)

@@ -3,18 +3,18 @@ from collections.abc import Iterator
 
 from haltline.briefs.connections.providers import model_mistake
 from haltline.briefs.plan import Brief, Plan
-from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.rules.advising.advice import Tally
 from haltline.planner.rules.advising.cures import longest_reply
 from haltline.protocol.dialects.table import dialect_of, refusals
-from haltline.protocol.faults import Faulted
 from haltline.runs.index.paged import PagedState
 
 
-def tally(state: PagedState, brief_id: str) -> Tally:
-    found = Tally(longest_passed=state.longest_passed.get(brief_id, 0))
+def tally(state: PagedState, brief: Brief) -> Tally:
+    if brief.for_each is None:
+        return Tally()
+    found = Tally(longest_passed=state.longest_passed.get(brief.id, 0))
     for standing, count in state.standings().items():
-        if standing.brief != brief_id or standing.batch:
+        if standing.brief != brief.id or standing.batch:
             continue
         if standing.halt:
             found.halted[standing.halt] += count
@@ -33,14 +33,6 @@ def other_models(plan: Plan, brief: Brief) -> list[str]:
     # A key that the brief's own model lacks too is only missing from this shell.
     shared = set(_objections(plan, brief, brief.keys.model))
     return [model for model in others if shared.issuperset(_objections(plan, brief, model))]
-
-
-def takes_documents(inputs: UnitInputs, model: str) -> bool:
-    try:
-        inputs.material.form(model)
-    except Faulted:
-        return False
-    return True
 
 
 def _objections(plan: Plan, brief: Brief, model: str) -> Iterator[str]:

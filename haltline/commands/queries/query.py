@@ -3,21 +3,20 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Any, Literal, get_args
 
 from msgspec import structs
 
 from haltline.briefs.expand import Unit
-from haltline.briefs.plan import Brief
 from haltline.commands.queries import halts, waiting
-from haltline.commands.queries.roster import Roster, roster_of
+from haltline.commands.queries.roster import roster_of
 from haltline.commands.queries.summary import Viewer
 from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.inputs.feedback import authors_of, rework_loop
 from haltline.planner.inputs.freshness import FRESH
-from haltline.planner.rules.advising.advice import Adviser, Circumstances, Tally
+from haltline.planner.rules.advising.advice import Adviser, Circumstances
 from haltline.planner.rules.advising.cures import Cure, cures
 from haltline.planner.rules.advising.diagnosis import diagnosis, why_rework_ended
 from haltline.planner.rules.advising.plan_edits import preventions, split_by_file
@@ -54,15 +53,16 @@ class PlanReader:
     running: bool = False
     adviser: Adviser = field(default_factory=Adviser)
     notes: list[str] = field(default_factory=list)
-    _cures: dict[tuple[str, str], dict[str, int]] = field(default_factory=dict)
     _summary: PlanSummary | None = None
-    _rosters: dict[str, Roster] = field(default_factory=dict)
-    _tallies: dict[str, Tally] = field(default_factory=dict)
-    _canaries: dict[str, str | None] = field(default_factory=dict)  # by brief
-    _other_models: dict[str, list[str]] = field(default_factory=dict)  # by brief
 
     def __post_init__(self) -> None:
         self._viewer = Viewer(self.state, self.contents, self.inputs, self.running)
+        catalog = self.inputs.catalog if self.inputs else None
+        self.roster = cache(partial(roster_of, catalog=catalog, state=self.state, contents=self.contents))
+        self._tally = cache(partial(halts.tally, self.state))
+        self._cures = cache(partial(tickets.cures, self.ledger))
+        self._other_models = cache(halts.other_models)
+        self._halted_canary = cache(waiting.halted_canary)
 
     def briefs(self) -> dict[str, list[str]]:
         if self.inputs:
@@ -72,12 +72,6 @@ class PlanReader:
     def units(self) -> Iterator[tuple[str, Unit | None]]:
         for brief_id in self.briefs():
             yield from self.roster(brief_id)
-
-    def roster(self, brief_id: str) -> Roster:
-        if brief_id not in self._rosters:
-            catalog = self.inputs.catalog if self.inputs else None
-            self._rosters[brief_id] = roster_of(brief_id, catalog, self.state, self.contents)
-        return self._rosters[brief_id]
 
     def units_where(self, is_wanted: Callable[[index.Standing], bool]) -> list[tuple[str, Unit | None]]:
         """Only units that have a record are found. They come in the plan's order."""
@@ -215,17 +209,10 @@ class PlanReader:
         split = [self.contents.secrets.seal(line) for line in split_by_file(unit.brief)]
         return Circumstances(inputs.facts, brief_file, judged, tally, ways, split)
 
-    def _tally(self, brief: Brief) -> Tally:
-        if brief.id not in self._tallies:
-            self._tallies[brief.id] = Tally() if brief.for_each is None else halts.tally(self.state, brief.id)
-        return self._tallies[brief.id]
-
     def _models_for(self, inputs: UnitInputs, failure: Fault) -> list[str]:
         assert self.inputs
-        brief = inputs.unit.brief
-        if brief.id not in self._other_models:
-            self._other_models[brief.id] = halts.other_models(self.inputs.catalog.plan, brief)
-        models = [model for model in self._other_models[brief.id] if halts.takes_documents(inputs, model)]
+        others = self._other_models(self.inputs.catalog.plan, inputs.unit.brief)
+        models = [model for model in others if not inputs.material.why_not_for(model)]
 
         def times_cured(model: str) -> int:
             return sum(count for cure, count in self._cures_for(failure).items() if model in cure.split())
@@ -326,7 +313,7 @@ class PlanReader:
                 yield f"It waits for {source}, which is stale. Nothing is sent on top of a stale result."
         if ticket := history.open_ticket:
             yield diagnosis(ticket.fault, history.attempts[ticket.attempt])
-        if self.inputs and unit and not history.is_settled and (canary := self._halted_canary(unit.brief)):
+        if self.inputs and unit and not history.is_settled and (canary := self._halted_canary(self.inputs, unit.brief)):
             if canary == unit_id:
                 yield f"It is the canary of {unit.brief.id}, so the other items wait for it."
             elif history.state == "pending":
@@ -334,11 +321,6 @@ class PlanReader:
         loop = self._rework(unit) if unit and history.fault else None
         if loop and (why := why_rework_ended(loop, self._last_words)):
             yield why
-
-    def _halted_canary(self, brief: Brief) -> str | None:
-        if self.inputs and brief.id not in self._canaries:
-            self._canaries[brief.id] = waiting.halted_canary(self.inputs, brief)
-        return self._canaries.get(brief.id)
 
     def _rework(self, unit: Unit) -> Loop | None:
         return rework_loop(self.inputs, unit) if self.inputs else None
@@ -350,7 +332,4 @@ class PlanReader:
         return " ".join((text or "").split())[-300:]
 
     def _cures_for(self, failure: Fault) -> dict[str, int]:
-        key = (failure.kind, failure.cause)
-        if key not in self._cures:
-            self._cures[key] = tickets.cures(self.ledger, *key)
-        return self._cures[key]
+        return self._cures(failure.kind, failure.cause)

@@ -12,10 +12,8 @@ from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.gate import Gate
 from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.inputs.feedback import feedback
-from haltline.planner.inputs.showing import Material
 from haltline.planner.rules.step import Apply, ApprovedAttempt, Mode, Record, Send, Stay, Supply, next_step
 from haltline.protocol import events as ev
-from haltline.protocol.faults import Fault, Faulted
 from haltline.protocol.ports import Deferred
 
 # A unit is paused when the gate lets nothing more leave. It is waiting when its request has left, to be answered later.
@@ -43,7 +41,8 @@ async def advance(
         if not isinstance(step, Stay):
             engine.recorder.audit_once()
         match step:
-            case Send() if fault := _why_not_sent(inputs.material, step):
+            # The attempt's model may be another than the brief's, and a file may have changed since it was approved.
+            case Send() if fault := inputs.material.why_not_for(step.request.model or ""):
                 if step.resumes:
                     engine.recorder.record_fault(unit_id, fault)
                 else:
@@ -85,15 +84,6 @@ async def _read_inputs(engine: Engine, unit: Unit) -> UnitInputs:
         attaching = showing.attaching(unit)
         attached = await asyncio.to_thread(attaching) if attaching else None
         return engine.inputs.of(unit, outdated, attached)
-
-
-def _why_not_sent(material: Material, step: Send) -> Fault | None:
-    """The attempt's model may be another than the brief's, and a file may have changed since it was approved."""
-    try:
-        material.form(step.request.model or "")
-    except Faulted as error:
-        return error.fault
-    return None
 
 
 async def _send(

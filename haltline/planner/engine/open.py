@@ -86,7 +86,7 @@ async def open_engine(
         if not in_memory:
             recover_agents_work(recorder, plan.name, plan.root)
             clear_up_after_verify(plan.root, control.notice)
-        halted_by_recovery = restore_files(recorder.state, workspace.writer, recorder.record, control.notice)
+        halted_by_recovery = restore_files(recorder, workspace.writer, control.notice)
 
         catalog = Catalog(plan, recorder.state, recorder.contents, workspace.files)
         recorder.listen(catalog.on_event)
@@ -168,7 +168,7 @@ def _recover_other_plan(
     with paged.for_writing(ledger, name) as state:
         recorder = Recorder(ledger, state, name, secrets)
         recover_agents_work(recorder, name, writer.root)
-        restore_files(recorder.state, writer, recorder.record, notice)
+        restore_files(recorder, writer, notice)
         recovery.close_lost(recorder.state, recorder.record, spare_workers=True)
         recorder.record(PLAN, ev.Closed())
         recorder.commit()
@@ -193,8 +193,7 @@ async def _attach_observers(
 
 def _close(recorder: Recorder) -> None:
     recovery.close_lost(recorder.state, recorder.record, spare_workers=True)
-    has_open_journal = recovery.has_open_journal(recorder.state)
-    if not has_open_journal:  # otherwise the next writer, of any plan, must recover
+    if not recovery.has_open_journal(recorder.state):  # otherwise the next writer, of any plan, must recover
         recorder.record(PLAN, ev.Closed())
 
 

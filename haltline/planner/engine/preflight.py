@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
+from haltline.briefs import slots
 from haltline.briefs.connections.environment import provider_mistakes
-from haltline.briefs.expand import SLOT, Unit, has_item_in_paths
+from haltline.briefs.expand import Unit, has_item_in_paths
 from haltline.briefs.models import PATH_KEYS, ForEachKeys
 from haltline.briefs.plan import Brief, Plan
 from haltline.briefs.source import Place
@@ -169,7 +170,7 @@ def _passed_over(files: Files, brief: Brief, units: list[Unit]) -> Iterator[Prob
 
 def _unsendable_shared_files(files: Files, brief: Brief) -> Iterator[Problem]:
     def shared(entries: Sequence[str]) -> list[str]:
-        return [entry for entry in entries if brief.for_each is None or not SLOT.search(entry)]
+        return [entry for entry in entries if brief.for_each is None or not slots.ITEM.search(entry)]
 
     allowed, context = shared(brief.keys.allowed_files), shared(brief.keys.context_files)
     delivery = Delivery.of(brief)

@@ -26,7 +26,7 @@ def close_lost(state: State, record: RecordEvent, *, spare_workers: bool) -> Non
         attempt = history.open_attempt
         if attempt is None:
             continue
-        if attempt.can_be_collected and (spare_workers or not attempt.is_with_a_worker):
+        if attempt.is_deferred or (spare_workers and attempt.is_with_a_worker):
             continue
         subagent, failure = subagent_that_made(attempt), None
         if not (attempt.latest_fault or attempt.reply):

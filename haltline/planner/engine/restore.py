@@ -1,39 +1,38 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from haltline.planner.engine.recovery import RecordEvent
 from haltline.planner.rules.step import ending_after
 from haltline.protocol import events as ev
 from haltline.protocol.faults import fault
 from haltline.protocol.wording import some
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
-from haltline.runs.state import State
+from haltline.runs.recorder import Recorder
 from haltline.workspace.trees.in_place import remove_saved, rescue_after_crash
 from haltline.workspace.trees.tree import VERIFY, as_storage_error, folders_of, remove
 from haltline.workspace.write import Writer, listed, rescue_folder
 
 
-def restore_files(state: State, writer: Writer, record: RecordEvent, notice: Callable[[str], None]) -> frozenset[str]:
+def restore_files(recorder: Recorder, writer: Writer, notice: Callable[[str], None]) -> frozenset[str]:
     """Every open journal is rolled back. The units that are returned halt, since someone edited one of their files."""
     halted = set()
-    for unit_id in state.unfinished():
-        history = state.of(unit_id)
+    for unit_id in recorder.state.unfinished():
+        history = recorder.state.of(unit_id)
         if not history.journal:
             continue
         left = writer.recover(history.journal)
         if not left:
-            record(unit_id, ev.RolledBack())
+            recorder.record(unit_id, ev.RolledBack())
             continue
         message = (
             f"after a crash, the rollback was not whole: {listed(left)} matched neither the old nor the new version, "
             f"and was left alone. {writer.rescue_old_versions(left, unit_id)}"
         )
-        record(unit_id, ev.RolledBack())
+        recorder.record(unit_id, ev.RolledBack())
         if attempt := _being_applied(history):
             failure = fault("bad_edit", "changed_after_crash", message)
-            record(unit_id, ev.Failed(attempt.number, failure))
-            record(unit_id, ending_after(history, attempt))
+            recorder.record(unit_id, ev.Failed(attempt.number, failure))
+            recorder.record(unit_id, ending_after(history, attempt))
         if attempt and history.state == "halted":
             halted.add(unit_id)
         else:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import NamedTuple, Self
 
 from haltline.briefs.connections.credentials import secrets_of
@@ -16,7 +16,6 @@ from haltline.planner.inputs.showing import Material, Showing
 from haltline.planner.rules.sameness import Comparison
 from haltline.planner.rules.step import Facts
 from haltline.protocol import events as ev
-from haltline.protocol.faults import Faulted
 from haltline.runs.contents import Contents
 from haltline.runs.index import paged
 from haltline.runs.storage.ledger import Ledger
@@ -74,10 +73,4 @@ def reading_inputs(plan: Plan, ledger: Ledger) -> Iterator[Inputs]:
 
 def _usable_steps(material: Material) -> list[StepKeys]:
     """A fallback passes over a model that cannot take the documents, so that the unit halts with its true fault."""
-    usable = []
-    for step in material.unit.brief.steps:
-        with suppress(Faulted):
-            if step.model:
-                material.form(step.model)
-            usable.append(step)
-    return usable
+    return [step for step in material.unit.brief.steps if not (step.model and material.why_not_for(step.model))]

@@ -12,8 +12,8 @@ from haltline.protocol import limits, paths
 from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
 from haltline.protocol.reply.confidence import least_tokens
-from haltline.protocol.texts import as_shown
-from haltline.workspace.read import Files, Found, as_text
+from haltline.protocol.texts import as_shown, as_text
+from haltline.workspace.read import Files, Found
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,9 @@ from typing import Any
 
 from msgspec import structs
 
-from haltline.briefs.expand import Unit, check_items, expand, fields_used, groups, single, templates
+from haltline.briefs.expand import RowUnits, Unit, check_items, expand, fields_used, groups, single, templates
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Brief
-from haltline.briefs.row_units import RowUnits
 from haltline.briefs.source import Place, Unreadable
 from haltline.briefs.tables import rows
 from haltline.planner.inputs import data_files, pieces

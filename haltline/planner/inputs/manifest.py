@@ -104,7 +104,7 @@ class BriefManifest:
     @cached_property
     def _names_in_paths(self) -> list[str | None]:
         templates = [template for key, template in expand.templates(self._brief) if key in PATH_KEYS]
-        return sorted({slot[1] for template in templates for slot in expand.SLOT.finditer(template)}, key=str)
+        return sorted({slot[1] for template in templates for slot in slots.ITEM.finditer(template)}, key=str)
 
 
 def row_name(unit: Unit) -> str:

@@ -9,7 +9,6 @@ from haltline.briefs.stages import declared_fields
 from haltline.planner.inputs.upstream import Digests, Upstream
 from haltline.protocol.digest import digest_of
 from haltline.protocol.faults import Faulted
-from haltline.protocol.reply.confidence import least_tokens
 from haltline.protocol.reply.judge import Reply
 from haltline.runs.contents import Contents
 from haltline.runs.state import State
@@ -80,7 +79,7 @@ class RowUpstream(Upstream):
 
     @cached_property
     def least_tokens(self) -> int:
-        return self._whole.least_tokens + sum(map(least_tokens, self.own_parts))
+        return self._whole.least_tokens + self._shown.least_tokens
 
     @cached_property
     def _picked(self) -> dict[str | None, Any]:

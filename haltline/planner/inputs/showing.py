@@ -58,6 +58,13 @@ class Material:
         """A model that cannot be sent the unit's documents raises Faulted."""
         return self.attached.form(model, self.size) if self.attached else NO_FORM
 
+    def why_not_for(self, model: str) -> Fault | None:
+        try:
+            self.form(model)
+        except Faulted as error:
+            return error.fault
+        return None
+
     def sources(self) -> list[Source]:
         texts = self.context.texts | self.own.texts
         found = [Source(path, as_shown(text), first_line=1) for path, text in texts.items()]

@@ -25,7 +25,7 @@ from msgspec import structs
 from haltline.protocol import limits, redact
 from haltline.protocol.config import Api
 from haltline.protocol.dialects.table import dialect_for
-from haltline.protocol.faults import Fault, Faulted, Kind, fault
+from haltline.protocol.faults import Fault, Faulted, Kind, as_exception, fault
 from haltline.protocol.messages import Call, Exchange, Request, Turn
 from haltline.protocol.ports import OnProgress
 from haltline.protocol.reply.judge import judge
@@ -38,7 +38,7 @@ from haltline.subagents.providers.messages import Messages
 from haltline.subagents.providers.responses import Responses
 from haltline.subagents.senders import forwarded
 from haltline.subagents.senders.clients import Client
-from haltline.subagents.senders.response import TOO_LARGE, Response, as_exception
+from haltline.subagents.senders.response import TOO_LARGE, Response
 
 CODECS: dict[Api, type[Codec]] = {"anthropic": Messages, "openai": Chat, "openai-responses": Responses}
 

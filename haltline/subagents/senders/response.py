@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from haltline.protocol import limits, strict_json
-from haltline.protocol.faults import Fault, Faulted, fault
+from haltline.protocol.faults import Fault, Faulted, as_exception, fault
 from haltline.protocol.messages import Call, Request, Turn
 from haltline.protocol.ports import OnProgress
 from haltline.subagents import blame
@@ -274,7 +274,3 @@ def made_no_connection(error: Exception) -> bool:
 
 def _class_names(error: Exception) -> set[str]:
     return {kind.__name__ for each in blame.causes(error) for kind in type(each).__mro__}
-
-
-def as_exception(failure: Fault) -> Faulted:
-    return Faulted(failure.kind, failure.cause, failure.message)

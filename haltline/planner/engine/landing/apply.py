@@ -10,7 +10,7 @@ from msgspec import structs
 from haltline.briefs.expand import Unit
 from haltline.planner.attempts import subagent_for
 from haltline.planner.engine.landing import verifying
-from haltline.planner.engine.landing.commits import commit_if_owed
+from haltline.planner.engine.landing.commits import commit_unit
 from haltline.planner.engine.landing.grounding import look_for_quotes
 from haltline.planner.engine.landing.merging import Verdict
 from haltline.planner.engine.parts import Engine
@@ -267,7 +267,8 @@ async def _close(engine: Engine, inputs: UnitInputs, step: Apply, already_there:
     commit = bool(changes or own_part) and (workspace.commits or (bool(step.owed) and history.owes_commit))
     recorder.record(unit.id, _done(history, inputs, step, changes, own_part, commit=commit))
     await recorder.durable()
-    await commit_if_owed(engine, unit.id)
+    if recorder.state.of(unit.id).owes_commit:
+        await commit_unit(engine, unit.id)
     subagent_for(unit.brief).landed(engine, unit)
 
 

@@ -25,15 +25,10 @@ async def commit_what_is_left(engine: Engine) -> None:
         changes = [*(history.done.changes if history.done else ()), *history.uncommitted]
         is_left_out = engine.workspace.commits and changes and not history.is_committed
         if history.owes_commit or (is_left_out and any(_stands(engine, each) for each in changes)):
-            await _commit(engine, unit_id)
+            await commit_unit(engine, unit_id)
 
 
-async def commit_if_owed(engine: Engine, unit_id: str) -> None:
-    if engine.recorder.state.of(unit_id).owes_commit:
-        await _commit(engine, unit_id)
-
-
-async def _commit(engine: Engine, unit_id: str) -> None:
+async def commit_unit(engine: Engine, unit_id: str) -> None:
     workspace, recorder, control = engine.workspace, engine.recorder, engine.control
     history = recorder.state.of(unit_id)
     if not (history.done and history.current and history.current.reply):

@@ -1,7 +1,7 @@
 """`verify` runs once, in a private copy or on the real files, and what it did to them is read afterwards."""
 
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -54,8 +54,7 @@ async def in_a_copy(engine: Engine, unit: Unit, result: Any, beneath: Changes, o
     if reading.edited_meanwhile:
         path = reading.edited_meanwhile[0]
         raise Faulted("bad_edit", "changed_meanwhile", f"{path} was edited while verify changed it in a copy")
-    side_effects = [change for change in reading.changes if _is_its_own(unit, copy, change.path)]
-    _store(engine, side_effects, found)
+    side_effects = _store_side_effects(engine, unit, copy, reading, found)
     return Verdict(run, diffs.combined(own, side_effects), reading.objection)
 
 
@@ -122,10 +121,12 @@ async def _read(engine: Engine, tree: Tree, scope: Scope) -> tuple[Reading, dict
         return await off_the_loop(reader.read), reader.unstored
 
 
-def _store(engine: Engine, changes: Sequence[Change], found: dict[str, bytes]) -> None:
+def _store_side_effects(engine: Engine, unit: Unit, tree: Tree, reading: Reading, found: dict[str, bytes]) -> Changes:
+    changes = tuple(change for change in reading.changes if _is_its_own(unit, tree, change.path))
     for change in changes:
         for name in filter(None, (change.before, change.after)):
             engine.recorder.contents.put(found[name])
+    return changes
 
 
 def _is_its_own(unit: Unit, tree: Tree, path: str) -> bool:
@@ -139,8 +140,7 @@ def _tell_transaction(
     engine: Engine, unit: Unit, tree: Tree, transaction: Transaction, reading: Reading, found: dict[str, bytes]
 ) -> Faulted | None:
     """The answer is an objection if one of the unit's own files has changed in a way that cannot be recorded."""
-    side_effects = [change for change in reading.changes if _is_its_own(unit, tree, change.path)]
-    _store(engine, side_effects, found)
+    side_effects = _store_side_effects(engine, unit, tree, reading, found)
     left_out = [path for path in reading.left_out if _is_its_own(unit, tree, path)]
     transaction.note(side_effects, [_to_put_back(engine, tree, path) for path in left_out])
     return reading.objection if left_out else None

@@ -8,9 +8,9 @@ from haltline import documents
 from haltline.protocol import limits
 from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
-from haltline.protocol.texts import as_shown
+from haltline.protocol.texts import as_shown, as_text
 from haltline.system.stamps import Stamp
-from haltline.workspace.read import Files, as_text
+from haltline.workspace.read import Files
 
 BETWEEN_PAGES = "\n\n"
 

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 from haltline.briefs.expand import Unit, text_of
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Brief
-from haltline.briefs.quoted import EACH, is_declared, steps_of
+from haltline.briefs.quoted import EACH, is_declared
 from haltline.planner.rules.quoting.places import Text, nearest_passage, texts_of
 from haltline.protocol import events as ev
 from haltline.protocol import redact, strict_json
-from haltline.protocol.faults import Fault, Faulted, fault
+from haltline.protocol.faults import Fault, as_exception, fault
 from haltline.protocol.messages import Source
 from haltline.protocol.secrets import Secrets
+from haltline.protocol.strict_json import steps_of
 from haltline.protocol.wording import many
 from haltline.runs.attempt import Attempt
 
@@ -29,7 +30,7 @@ class Grounding(NamedTuple):
 
     def require(self) -> None:
         if self.fault:
-            raise Faulted(self.fault.kind, self.fault.cause, self.fault.message)
+            raise as_exception(self.fault)
 
 
 def nothing_to_compare(unit: Unit, sources: Sequence[Source]) -> str | None:
@@ -54,7 +55,7 @@ def item_sources(unit: Unit) -> list[Source]:
 
 def binds(attempt: Attempt) -> bool:
     """Quotes must be found if a model made the attempt, and no person has overruled the check."""
-    return bool(attempt.requests or attempt.started.agent) and not attempt.quotes_overruled
+    return attempt.was_worked_on and not attempt.quotes_overruled
 
 
 def are_all_found(brief: Brief, attempt: Attempt, result: Any) -> bool:

@@ -11,14 +11,14 @@ from msgspec import Struct, structs
 
 from haltline.protocol import redact
 from haltline.protocol.dialects.table import dialect_for
-from haltline.protocol.faults import Faulted, fault
+from haltline.protocol.faults import Faulted, as_exception, fault
 from haltline.protocol.messages import Exchange, Request
 from haltline.protocol.wording import many
 from haltline.subagents.providers.base import Codec, Json
 from haltline.subagents.senders.batches import Progress, Search, Unanswered
 from haltline.subagents.senders.batches.calls import Calls, Created, Failed, longest_upload
 from haltline.subagents.senders.exchange import CODECS, judged
-from haltline.subagents.senders.response import BODY_BYTES, SHAPE_ERRORS, TOO_LARGE, Response, as_exception
+from haltline.subagents.senders.response import BODY_BYTES, SHAPE_ERRORS, TOO_LARGE, Response
 
 SETTLE_SECONDS = 2.0  # for a batch to be listed once its submission has arrived
 _SETTLE_PER_REQUEST = 0.002

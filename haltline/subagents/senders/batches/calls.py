@@ -10,13 +10,13 @@ import httpx2
 import msgspec
 
 from haltline.protocol import limits, redact
-from haltline.protocol.faults import Fault, Faulted, fault
+from haltline.protocol.faults import Fault, Faulted, as_exception, fault
 from haltline.protocol.secrets import Secrets
 from haltline.subagents.providers import failures
 from haltline.subagents.senders.batches import Unanswered
 from haltline.subagents.senders.clients import Client, status_of
 from haltline.subagents.senders.keys import KeySource
-from haltline.subagents.senders.response import BODY_BYTES, as_exception, made_no_connection, network_fault
+from haltline.subagents.senders.response import BODY_BYTES, made_no_connection, network_fault
 from haltline.system.deadline import deadline
 
 SILENT_SECONDS = 120.0  # for an answer to start, and between its pieces

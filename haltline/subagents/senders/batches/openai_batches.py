@@ -6,14 +6,13 @@ import msgspec
 from msgspec import Struct
 
 from haltline.protocol.config import Api
-from haltline.protocol.faults import Fault, fault
+from haltline.protocol.faults import Fault, as_exception, fault
 from haltline.protocol.messages import Request
 from haltline.subagents.providers.base import Json
 from haltline.subagents.senders.batches import Progress, Search, Unanswered
 from haltline.subagents.senders.batches.base import BatchService, Downloads, ResultLine, text_or_none
 from haltline.subagents.senders.batches.calls import Calls, Created, Failed, Id
 from haltline.subagents.senders.exchange import CODECS
-from haltline.subagents.senders.response import as_exception
 
 _LABEL = "haltline"  # the key in a batch's metadata
 _ENDED = ("completed", "failed", "expired", "cancelled")
