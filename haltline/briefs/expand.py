@@ -18,6 +18,7 @@ from haltline.protocol import limits, paths
 from haltline.protocol.digest import digest_of
 from haltline.protocol.errors import nearest
 from haltline.protocol.results import Problem
+from haltline.protocol.texts import text_of
 
 _MOST_PROBLEMS = 20
 _NESTED = (dict, list)
@@ -134,10 +135,6 @@ class RowUnits(Sequence[Unit]):
     @cached_property
     def _keys(self) -> list[str]:
         return list(self.rows)
-
-
-def text_of(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def templates(brief: Brief) -> Iterator[tuple[str, str]]:

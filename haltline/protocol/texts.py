@@ -1,4 +1,7 @@
-"""A file's bytes become a text here."""
+"""Files and JSON values become texts here."""
+
+import json
+from typing import Any
 
 BOM = "\N{ZERO WIDTH NO-BREAK SPACE}"
 
@@ -14,3 +17,7 @@ def as_text(data: bytes) -> str | None:
         return None if b"\0" in data else data.decode()
     except UnicodeDecodeError:
         return None
+
+
+def text_of(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -12,6 +12,7 @@ import msgspec
 
 from haltline.protocol.errors import Refused
 from haltline.protocol.results import Table
+from haltline.protocol.texts import text_of
 from haltline.views.output import set_aside
 
 # Excel's limits. Past them, the library cuts text and drops cells without raising.
@@ -66,7 +67,7 @@ def write_parquet(table: Table, stream: IO[bytes]) -> None:
                 columns = {column: [row.get(column) for row in batch] for column in types}
                 for column, values in columns.items():
                     if types[column] == "string":
-                        columns[column] = [None if value is None else _text(value) for value in values]
+                        columns[column] = [None if value is None else text_of(value) for value in values]
                 writer.write_table(pa.table(columns, schema=schema))
 
 
@@ -100,7 +101,7 @@ def _fill(book: Any, table: Table) -> None:
             elif isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**_EXCEL_DIGITS):
                 sheet.write_number(number, place, value)
             elif value is not None:
-                sheet.write_string(number, place, _fitting(_text(value), number, column), text)
+                sheet.write_string(number, place, _fitting(text_of(value), number, column), text)
 
 
 def _fitting(text: str, number: int, column: str) -> str:
@@ -116,10 +117,6 @@ def _fitting(text: str, number: int, column: str) -> str:
 
 def _no_fit(why: str) -> Refused:
     return Refused(f"this does not fit in a workbook: {why}. Export it as parquet, csv or jsonl")
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _kind(value: Any) -> str:

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from haltline.briefs.expand import Unit, text_of
+from haltline.briefs.expand import Unit
 from haltline.commands.queries.query import PlanReader
 from haltline.protocol.ids import UnitId
+from haltline.protocol.texts import text_of
 from haltline.system.spill import Spill
 
 NO_KEY = ""  # of a brief's only unit: it has no for_each, or its items are not known yet

@@ -14,7 +14,7 @@ from haltline.planner.engine.fit import fit_problems
 from haltline.planner.engine.sending.prices import Prices
 from haltline.planner.inputs.attached.problems import document_problems
 from haltline.planner.inputs.catalog import Catalog
-from haltline.planner.inputs.files import Delivery, allowed_files, check_size, context_files, unsendable
+from haltline.planner.inputs.files import allowed_files, check_size, context_files, unsendable
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.protocol import limits, paths
 from haltline.protocol.errors import PlanError, missing_extra, nearest
@@ -173,10 +173,9 @@ def _unsendable_shared_files(files: Files, brief: Brief) -> Iterator[Problem]:
         return [entry for entry in entries if brief.for_each is None or not slots.ITEM.search(entry)]
 
     allowed, context = shared(brief.keys.allowed_files), shared(brief.keys.context_files)
-    delivery = Delivery.of(brief)
     try:
-        size = allowed_files(files, allowed, delivery, brief.plan_files).size
-        check_size(size + context_files(files, context, lambda _: True, delivery).size)
+        size = allowed_files(files, allowed, brief).size
+        check_size(size + context_files(files, context, lambda _: True, brief).size)
     except Faulted as error:
         found = unsendable_files(files, brief, allowed, context, warning=False)
         yield from found or [brief.at("context_files" if context else "allowed_files").problem(str(error))]
@@ -189,7 +188,7 @@ def unsendable_files(
         brief.at(key).problem(why, warning=warning)
         for key, entries in (("allowed_files", allowed), ("context_files", context))
         for entry in entries
-        for why in unsendable(files, entry, Delivery.of(brief), writable=key == "allowed_files")
+        for why in unsendable(files, entry, brief, writable=key == "allowed_files")
     ]
 
 

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -16,20 +16,11 @@ from haltline.protocol.texts import as_shown, as_text
 from haltline.workspace.read import Files, Found
 
 
-@dataclass(frozen=True)
-class Delivery:
-    listed: bool = False  # the prompt has only their names
-    by_agent: bool = False  # a coding agent opens them itself, so they need not be text
-
-    @classmethod
-    def of(cls, brief: Brief) -> "Delivery":
-        return cls(brief.lists_files, brief.agent is not None)
-
-
 @dataclass
 class Shown:
     writable: bool
-    delivery: Delivery
+    listed: bool = False  # the prompt has only their names
+    by_agent: bool = False  # a coding agent opens them itself, so they need not be text
     texts: dict[str, str] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
     documents: dict[str, None] = field(default_factory=dict)  # their paths, in order. They are not read here
@@ -38,16 +29,16 @@ class Shown:
     size: int = 0
     stored: tuple[str, ...] | None = None  # the digests of its parts, once they are in the ledger
 
-    @property
-    def listed(self) -> bool:
-        return self.delivery.listed
+    @classmethod
+    def empty(cls, brief: Brief, *, writable: bool) -> "Shown":
+        return cls(writable, brief.lists_files, brief.agent is not None)
 
     def add(self, path: str, data: bytes, *, named: bool) -> None:
         """A file that the plan names must be text. One that a folder or a glob brought along is just left out."""
         # A PDF may be valid UTF-8 by chance, but its source is of no use to a model.
         is_document = not self.writable and kind_of(path) is not None
         if is_document or (text := as_text(data)) is None:
-            if self.delivery.by_agent:
+            if self.by_agent:
                 return
             if named:
                 message = f"{path} is not UTF-8 text, so it cannot be shown or edited faithfully; save it as UTF-8"
@@ -73,7 +64,7 @@ class Shown:
         return [prompt.file(path, text, writable=self.writable) for path, text in self.texts.items()]
 
     def list_of(self, names: Sequence[str]) -> str:
-        return prompt.file_list(names, writable=self.writable, by_agent=self.delivery.by_agent)
+        return prompt.file_list(names, writable=self.writable, by_agent=self.by_agent)
 
     @cached_property
     def names(self) -> str:
@@ -105,7 +96,7 @@ class Shown:
         return sum(map(least_tokens, self.parts if self.listed else self.texts.values()))
 
 
-NOTHING = Shown(writable=False, delivery=Delivery(), stored=())
+NOTHING = Shown(writable=False, stored=())
 
 
 def check_size(size: int) -> None:
@@ -114,23 +105,21 @@ def check_size(size: int) -> None:
         raise Faulted("bad_input", "too_large", f"{message}; name fewer files, or set inline: false")
 
 
-def allowed_files(files: Files, allowed: Sequence[str], delivery: Delivery, plan_files: Container[str] = ()) -> Shown:
-    shown = Shown(writable=True, delivery=delivery)
+def allowed_files(files: Files, allowed: Sequence[str], brief: Brief) -> Shown:
+    shown = Shown.empty(brief, writable=True)
     for entry in allowed:
         if not files.is_direct(entry):
             where = files.real(entry)
             hint = f'allow "{where}" instead' if where else "it leads outside the workspace"
             raise Faulted("bad_input", "link", f"{entry} is, or lies behind, a link; {hint}")
         found = files.find_allowed(entry)
-        writable = [path for path in found.files if path == entry or path not in plan_files]
+        writable = [path for path in found.files if path == entry or path not in brief.plan_files]
         _gather(files, found._replace(files=writable), entry, shown)
     return shown
 
 
-def context_files(
-    files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool], delivery: Delivery
-) -> Shown:
-    shown = Shown(writable=False, delivery=delivery)
+def context_files(files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool], brief: Brief) -> Shown:
+    shown = Shown.empty(brief, writable=False)
     matches = [(pattern, files.find(pattern)) for pattern in patterns]
     for pattern, found in matches:  # first, so that a folder does not leave out what a later entry names
         _take_documents(found, pattern, shown)
@@ -145,17 +134,17 @@ def context_files(
     return shown
 
 
-def unsendable(files: Files, entry: str, delivery: Delivery, *, writable: bool) -> Iterator[str]:
+def unsendable(files: Files, entry: str, brief: Brief, *, writable: bool) -> Iterator[str]:
     """Every reason why the entry cannot be sent is given, where gathering stops at the first."""
     try:
         if writable and not files.is_direct(entry):
-            allowed_files(files, [entry], delivery)
+            allowed_files(files, [entry], brief)
         found = files.find_allowed(entry) if writable else files.find(entry)
     except Faulted as error:
         yield str(error)
         return
     for path in found.files:
-        one, shown = Found([path], []), Shown(writable, delivery)
+        one, shown = Found([path], []), Shown.empty(brief, writable=writable)
         _take_documents(one, entry, shown)
         try:
             _gather(files, one, entry, shown)
@@ -183,7 +172,7 @@ def _gather(files: Files, found: Found, entry: str, shown: Shown) -> None:
         try:
             data = files.read(path)
         except Faulted as error:
-            if error.fault.cause == "too_large" and shown.delivery.by_agent:
+            if error.fault.cause == "too_large" and shown.by_agent:
                 continue
             if not shown.listed or path == entry or error.fault.cause != "too_large":
                 raise

@@ -16,7 +16,7 @@ from haltline.planner.inputs.attached.forms import NO_FORM, Form
 from haltline.planner.inputs.attached.gathering import PIECE_ENTRIES, Attached, Attacher, piece_path, whole_files
 from haltline.planner.inputs.browsed import Browsed
 from haltline.planner.inputs.catalog import Catalog
-from haltline.planner.inputs.files import NOTHING, Delivery, Shown, allowed_files, check_size, context_files
+from haltline.planner.inputs.files import NOTHING, Shown, allowed_files, check_size, context_files
 from haltline.planner.inputs.manifest import BriefManifest
 from haltline.planner.inputs.upstream import Upstream
 from haltline.planner.rules.quoting.quotes import nothing_to_compare
@@ -126,7 +126,7 @@ class Showing:
         is_the_same = last and (last.patterns, last.files_version) == (patterns, files.version)
         if last and is_the_same and time.monotonic() - last.at <= _FRESH_FOR:
             return last.shown
-        shown = context_files(files, patterns, self.catalog.may_be_written, Delivery.of(unit.brief))
+        shown = context_files(files, patterns, self.catalog.may_be_written, unit.brief)
         self._contexts[unit.brief.id] = _Reading(patterns, files.version, time.monotonic(), shown)
         return shown
 
@@ -160,7 +160,7 @@ class Showing:
         brief, form = unit.brief, NO_FORM
         upstream.require_usable()
         if unit.allowed:
-            found.own = allowed_files(self.catalog.files, unit.allowed, Delivery.of(brief), brief.plan_files)
+            found.own = allowed_files(self.catalog.files, unit.allowed, brief)
         found.context = self.context(unit)
         if _has_attachments(unit, paths := tuple(found.context.documents)):
             found.attached = ready if ready and ready.paths == paths else self._attacher.attach(unit, paths)

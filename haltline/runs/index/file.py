@@ -17,6 +17,7 @@ from haltline.runs.storage.files import remove_database
 from haltline.runs.storage.names import HOME
 
 _VERSION = 2  # raise it when the tables, or what the fold makes of an event, change. Older files are then rebuilt
+_NAME = "the index of the ledger"
 _SETTINGS = "PRAGMA synchronous=NORMAL; PRAGMA cache_size=-8000;"
 _SCHEMA = f"""
 BEGIN;
@@ -72,7 +73,7 @@ class IndexFile:
             db = sqlite3.connect(path, isolation_level=None, timeout=30)
             db.executescript(f"{_SETTINGS} PRAGMA journal_mode=WAL; {_SCHEMA}")
         except _ERRORS as error:
-            raise _machine_trouble(error) from error
+            raise integrity.unwritable(error, _NAME) from error
         return cls(db, path)
 
     def close(self) -> None:
@@ -179,7 +180,7 @@ class IndexFile:
         self._db, self._may_write = copy, True
 
     def _explained(self, error: Exception) -> StorageError:
-        self._failure = self.damaged(str(error)) if integrity.is_damage(error) else _machine_trouble(error)
+        self._failure = self.damaged(str(error)) if integrity.is_damage(error) else integrity.unwritable(error, _NAME)
         return self._failure
 
 
@@ -194,10 +195,3 @@ def _line(found: tuple[str, int, bytes | None, str | None]) -> Line:
 
 def _row_checksum(key: str, number: int, name: bytes) -> int:
     return crc32(name, crc32(f"{key}\0{number}".encode())) >> 1  # which SQLite keeps in four bytes
-
-
-def _machine_trouble(error: Exception) -> StorageError:
-    return StorageError(
-        f"cannot write the index of the ledger in {HOME}/ ({error}), so nothing more is sent. "
-        "Free some space, raise the limit on open files or mend the permissions, then: haltline resume"
-    )

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple, Self
 from zlib import crc32
 
 from haltline.protocol.digest import digest
+from haltline.protocol.errors import StorageError
+from haltline.runs.storage.names import HOME
 
 PACKED = b"\x01"  # how a packed row of events begins
 BLOB_ENDING_SIZE = 4
@@ -60,6 +62,13 @@ def is_damage(error: Exception) -> bool:
     if isinstance(error, sqlite3.Error) and hasattr(error, "sqlite_errorcode"):
         return error.sqlite_errorcode & 0xFF in _SIGNS_OF_DAMAGE
     return not isinstance(error, OSError)
+
+
+def unwritable(error: Exception, what: str = "the ledger") -> StorageError:
+    return StorageError(
+        f"cannot write {what} in {HOME}/ ({error}), so nothing more is sent. "
+        "Free some space, raise the limit on open files or mend the permissions, then: haltline resume"
+    )
 
 
 def signed_text(plan: str, unit: str, at: float, tag: str | None, lines: bytes) -> tuple[str, int]:

@@ -101,7 +101,7 @@ class Ledger:
             self._failure = error
             raise
         except READ_ERRORS as error:
-            self._failure = _unwritable(error)
+            self._failure = integrity.unwritable(error)
             raise self._failure from error
         self._db = self._reader.db = self._content_rows.db = self._files.db
 
@@ -124,7 +124,9 @@ class Ledger:
             self._write()
         except READ_ERRORS as error:
             self._doubt()
-            self._failure = StorageError(str(_unreadable(error))) if integrity.is_damage(error) else _unwritable(error)
+            self._failure = (
+                StorageError(str(_unreadable(error))) if integrity.is_damage(error) else integrity.unwritable(error)
+            )
             raise self._failure from error
 
     def get(self, digest: str) -> tuple[bytes, bool]:
@@ -288,7 +290,7 @@ def for_writing(root: Path) -> Iterator[Ledger]:
         try:
             held.open()
         except READ_ERRORS as error:
-            raise (_unreadable(error) if integrity.is_damage(error) else _unwritable(error)) from error
+            raise (_unreadable(error) if integrity.is_damage(error) else integrity.unwritable(error)) from error
         ledger = Ledger(held.db, root / HOME, held=held)
         ledger.was_touched = held.was_touched
         yield ledger
@@ -319,13 +321,6 @@ def in_memory() -> Iterator[Ledger]:
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
         db.executescript(files.SCHEMA)
         yield Ledger(db)
-
-
-def _unwritable(error: Exception) -> StorageError:
-    return StorageError(
-        f"cannot write the ledger in {HOME}/ ({error}), so nothing more is sent. "
-        "Free some space, raise the limit on open files or mend the permissions, then: haltline resume"
-    )
 
 
 def _unreadable(error: Exception) -> HaltlineError:

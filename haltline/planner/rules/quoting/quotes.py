@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from haltline.briefs.expand import Unit, text_of
+from haltline.briefs.expand import Unit
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Brief
 from haltline.briefs.quoted import EACH, is_declared
@@ -15,6 +15,7 @@ from haltline.protocol.faults import Fault, as_exception, fault
 from haltline.protocol.messages import Source
 from haltline.protocol.secrets import Secrets
 from haltline.protocol.strict_json import steps_of
+from haltline.protocol.texts import text_of
 from haltline.protocol.wording import many
 from haltline.runs.attempt import Attempt
 
