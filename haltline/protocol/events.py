@@ -318,6 +318,7 @@ class Done(_Event, frozen=True, tag="done"):
 
 class Committed(_Event, frozen=True, tag="committed"):
     commit: str | None
+    left_out: tuple[str, ...] = ()  # With any, the rest of its commit is still to be made.
 
 
 class Halted(_Event, frozen=True, tag="halted"):

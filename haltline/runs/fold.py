@@ -61,9 +61,9 @@ def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
             _close_ticket(history, at, LEFT_THE_PLAN)
             _enter(history, "pending", None)
         case ev.Committed():
-            history.uncommitted = ()
-            history.is_committed = True
-            history.owes_commit = False
+            history.uncommitted = tuple(step for step in history.uncommitted if step.path in event.left_out)
+            if not event.left_out:
+                history.is_committed, history.owes_commit = True, False
         case ev.Restated():
             restate(history, event)
         case _:

@@ -39,10 +39,10 @@ def require_repository(root: Path) -> None:
 class Edit(NamedTuple):
     """An edit is what a unit did to one file. None stands for no file."""
 
-    before: bytes | None
+    earlier: Sequence[bytes | None]  # the versions from which only the plan's own work leads to `after`
     after: bytes | None
     is_executable: bool | None  # None if the unit left that as it was
-    committed: bytes | None  # the file as the unit's earlier commit left it, or else as `before`
+    committed: bytes | None  # the file as the unit's earlier commit left it, or else as it would be without the unit
 
 
 class _Blob(NamedTuple):
@@ -112,11 +112,11 @@ class Committer:
     def _with_edit(self, path: str, head: _Blob | None, edit: Edit) -> _Blob | None:
         # Git leaves the line endings of a file as they are if it already holds that file with CRLF.
         is_raw = head is not None and b"\r\n" in self._content(head.id)
-        before, committed, after = (
-            self._stored(path, data, is_raw=is_raw) for data in (edit.before, edit.committed, edit.after)
+        committed, after, *earlier = (
+            self._stored(path, data, is_raw=is_raw) for data in (edit.committed, edit.after, *edit.earlier)
         )
         now = head and head.id
-        merged = after if now == before else self._merged(now, committed, after)
+        merged = after if now in earlier else self._merged(now, committed, after)
         if merged is None:
             return None
         if edit.is_executable is None:

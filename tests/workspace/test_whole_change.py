@@ -52,10 +52,15 @@ def test_the_reviewer_diff_and_undo_have_all_of_a_units_work_and_no_more(project
 
 
 @pytest.mark.parametrize("at_once", [True, False])
-def test_the_commits_come_to_the_files(project, two_authors, at_once):
+@pytest.mark.parametrize("turns", ["apart", "on neighbouring lines", "one taken back"])
+def test_the_commits_come_to_the_files(project, lab, two_authors, at_once, turns):
+    if turns == "on neighbouring lines":
+        lab.on("b", edit("line 1\n", "b first\n"), edit("line 11", "b second"))
+    if turns == "one taken back":
+        lab.on("b", edit("line 1\n", "b first\n"), edit("b first", "line 1"))
     haltline.run(commit=at_once)
     assert haltline.run(commit=True).uncommitted == []
-    assert project.git("status", "--short") == "" and "b second" in project.read("app.py")
+    assert project.git("status", "--short") == "" and "a second" in project.read("app.py")
 
 
 @pytest.mark.parametrize("at_once", [True, False])
@@ -90,3 +95,14 @@ def test_taking_the_whole_change_back_leaves_just_what_others_did(seed):
             else:
                 steps.append(Change("file", before, stored(both)))
         assert whole_change(steps, contents) == (Change("file", stored(only_others), stored(both)),)
+
+
+def test_a_file_that_was_committed_is_not_committed_again_with_one_that_was_left_out(project, lab):
+    project.write("kept", "old\n")
+    project.write(".gitignore", "ignored\n")
+    project.plan(brief("a", allowed_files=["kept", "ignored"]))
+    repository(project)
+    lab.on("a", writes({"kept": "one\n", "ignored": "x"}), writes({"kept": "two\n"}))
+    assert haltline.run(commit=True).uncommitted == ["ignored"]
+    assert haltline.revise("a", commit=True).uncommitted == ["ignored"]
+    assert project.git("show", "HEAD:kept") == "two\n"

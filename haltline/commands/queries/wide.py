@@ -192,7 +192,7 @@ def _rows_of_groups(grouped: Sequence[Stage]) -> Mapping[str, int]:
 def _model(history: UnitHistory) -> str | None:
     """A result that a person or a predefined answer gave has none."""
     attempt = history.current
-    if attempt and (attempt.requests or attempt.started.agent):
+    if attempt and attempt.was_worked_on:
         return attempt.started.request.model
     return None
 

@@ -268,7 +268,7 @@ async def _close(engine: Engine, inputs: UnitInputs, step: Apply, already_there:
     recorder.record(unit.id, _done(history, inputs, step, changes, own_part, commit=commit))
     await recorder.durable()
     if recorder.state.of(unit.id).owes_commit:
-        await commit_unit(engine, unit.id)
+        await commit_unit(engine, unit.id, to_come={})
     subagent_for(unit.brief).landed(engine, unit)
 
 

@@ -1,5 +1,6 @@
 """A unit owes its commit from the moment that it is done, so a later command can make up for a failure."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from haltline.briefs.inputs import commit_message
@@ -9,6 +10,7 @@ from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused
 from haltline.protocol.redact import visible
 from haltline.runs.contents import Contents
+from haltline.runs.history import UnitHistory
 from haltline.runs.recorder import Recorder
 from haltline.runs.whole_change import whole_change
 from haltline.system.git import GitError
@@ -19,34 +21,35 @@ _SUBJECT_WIDTH = 72
 
 async def commit_what_is_left(engine: Engine) -> None:
     """A run first makes the commits that failed before and, with --commit, those of work done without it."""
-    for unit_id, history in engine.recorder.state.with_work().items():
-        if history.state != "done":
-            continue
+    done = {unit_id: each for unit_id, each in engine.recorder.state.with_work().items() if each.state == "done"}
+    to_come: dict[str, list[ev.Change]] = {}  # by path, the steps of the units that have not had their turn here
+    for history in reversed(done.values()):
+        for step in history.uncommitted:
+            to_come.setdefault(step.path, []).append(step)
+    for unit_id, history in done.items():
+        for step in history.uncommitted:
+            to_come[step.path].pop()
         changes = [*(history.done.changes if history.done else ()), *history.uncommitted]
         is_left_out = engine.workspace.commits and changes and not history.is_committed
         if history.owes_commit or (is_left_out and any(_stands(engine, each) for each in changes)):
-            await commit_unit(engine, unit_id)
+            await commit_unit(engine, unit_id, to_come)
 
 
-async def commit_unit(engine: Engine, unit_id: str) -> None:
+async def commit_unit(engine: Engine, unit_id: str, to_come: Mapping[str, Sequence[ev.Change]]) -> None:
     workspace, recorder, control = engine.workspace, engine.recorder, engine.control
     history = recorder.state.of(unit_id)
     if not (history.done and history.current and history.current.reply):
         return
     summary = recorder.redacted(recorder.contents.sealed_reply(history.current.reply).summary, 2000)
-    whole, edited = {change.path: change for change in history.done.changes}, []
+    # A file that rework has wholly put back is no part of the unit's change, but an earlier commit may hold it.
+    files = {change.path: change for change in (*history.uncommitted, *history.done.changes)}
+    edited = [path for path, change in files.items() if not _stands(engine, change)]
+    standing = [change for path, change in files.items() if path not in edited]
     await recorder.durable()
     try:
-        # A file that rework has wholly put back is no part of the unit's change, but an earlier commit may hold it.
-        new = {change.path: change for change in whole_change(history.uncommitted, recorder.contents)}
-        edited = [path for path, change in (new | whole).items() if not _stands(engine, change)]
-        edits = {
-            path: _edit(recorder.contents, change, new.get(path))
-            for path, change in (new | whole).items()
-            if path not in edited
-        }
+        edits = {each.path: _edit(recorder.contents, history, each, to_come.get(each.path, ())) for each in standing}
     except Refused as error:  # a version holds a credential that has changed since
-        outcome = CommitReport(barred=dict.fromkeys(whole.keys() - edited, str(error)))
+        outcome = CommitReport(barred={change.path: str(error) for change in standing})
     else:
         outcome = await workspace.committer.commit(edits, _message(engine.plan, recorder, unit_id, summary))
     with suppress(GitError):
@@ -63,6 +66,8 @@ async def commit_unit(engine: Engine, unit_id: str) -> None:
     # What no try can commit is named by each command with --commit, and one last time by the first without it.
     if not outcome.failed and not (outcome.barred and workspace.commits):
         recorder.record(unit_id, ev.Committed(outcome.commit))
+    elif outcome.commit:
+        recorder.record(unit_id, ev.Committed(outcome.commit, left_out=(*outcome.barred, *outcome.failed)))
 
 
 def _stands(engine: Engine, change: ev.Change) -> bool:
@@ -74,16 +79,21 @@ def _stands(engine: Engine, change: ev.Change) -> bool:
     return any((later.path, later.after) == (change.path, now) for steps in owed for later in steps)
 
 
-def _edit(contents: Contents, change: ev.Change, uncommitted: ev.Change | None) -> Edit:
+def _edit(contents: Contents, history: UnitHistory, change: ev.Change, of_later_units: Sequence[ev.Change]) -> Edit:
+    """Units that took turns at a file cannot always be parted, so a commit may take in a later unit's earlier turn."""
+
     def content(name: str | None) -> bytes | None:
         return None if name is None else contents.verbatim(name)
 
-    mode = change.mode if change.before is None else change.new_mode
-    if mode is None and uncommitted:
-        mode = uncommitted.new_mode
-    committed = uncommitted.before if uncommitted else change.after
+    own = [step for step in history.uncommitted if step.path == change.path]
+    versions = {change.after}
+    while more := {step.before for step in (*own, *of_later_units) if step.after in versions} - versions:
+        versions |= more
+    new = next(iter(whole_change(own, contents)), ev.Change(change.path, change.after, change.after))
+    mode = change.mode if change.before is None else change.new_mode or new.new_mode
     is_executable = None if mode is None else bool(mode & 0o100)
-    return Edit(content(change.before), content(change.after), is_executable, content(committed))
+    earlier = [content(name) for name in {change.before, *versions} - {change.after}]
+    return Edit(earlier, content(change.after), is_executable, content(new.before))
 
 
 def _message(plan: Plan, recorder: Recorder, unit_id: str, summary: str) -> str:
