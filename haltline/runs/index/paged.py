@@ -241,7 +241,7 @@ class PagedState(State):
         self._has_restarted = True
 
     def _read(self, unit_id: str) -> UnitHistory:
-        records = self._ledger.read_unit(self._plan, unit_id, self._reached)
+        records = self._ledger.read_unit(self._plan, unit_id, self._reached) if self._reached else []
         if not records:
             return UNTOUCHED
         history = UnitHistory()
