@@ -239,3 +239,20 @@ def test_an_item_outlives_its_file_and_a_made_file_is_no_item(project, lab):
     for _ in range(2):
         haltline.run()
         assert project.states() == {"row:src/a.js": "done", "move:src/a.js": "done"}
+
+
+@pytest.mark.parametrize("is_revised", [False, True])
+def test_a_mistake_in_a_new_verify_costs_no_request_for_work_that_has_landed(project, lab, is_revised):
+    fallback = {"when": ["verify_failed"], "steps": [{"model": "lab/other"}]}
+    project.plan(brief("a", fallback=fallback))
+    lab.on("a", writes({"a.txt": "one"}), writes({"a.txt": "two"}))
+    haltline.run()
+    if is_revised:
+        haltline.revise("a")
+    lab.log.clear()
+    project.plan(brief("a", fallback=fallback, verify="tset -s a.txt"))
+    for _ in range(2):
+        assert (haltline.resume().state, lab.seen()) == ("halted", [])
+    project.plan(brief("a", fallback=fallback, verify="test -s a.txt"))
+    (unit,) = haltline.resume().units
+    assert (unit.state, unit.via, lab.seen()) == ("done", "revision" if is_revised else "model", [])

@@ -125,6 +125,8 @@ class Unit:
     attempts: list = field(default_factory=list)
     done_by: Attempt | None = None
     last_valid: Attempt | None = None  # the latest valid reply since the unit was last done
+    was_via: str | None = None  # how it was done, before a new judging failed it
+    rejudged: tuple | None = None  # how many attempts it had by then, and its draft
 
     @property
     def kept(self):
@@ -253,6 +255,11 @@ class Model:
             self._judge_done_work(unit)
             return
         draft = self._draft(unit)
+        if self._has_only_failed_a_new_judging(unit, draft):
+            if unit.done_by.judged_by != self._judging(unit):
+                self._judge(unit, unit.done_by)
+                self._settle(unit, unit.done_by, via=unit.was_via)
+            return
         forbidding = self._forbidding_attempt(unit, draft, resend)
         if forbidding is None:
             self._settle(unit, self._send(unit, "plan", draft))
@@ -288,6 +295,12 @@ class Model:
     def _owes_judging(self, unit):
         return unit.state == "done" and not self.is_stale(unit) and unit.done_by.judged_by != self._judging(unit)
 
+    def _has_only_failed_a_new_judging(self, unit, draft):
+        if unit.state != "halted" or not unit.rejudged or unit.rejudged[0] != len(unit.attempts):
+            return False
+        planned = [each.draft for each in unit.attempts if each.origin == "plan"] or [draft]
+        return self._same_request(unit.rejudged[1].with_keys(planned[-1].values_of(["model", "max_tokens"])), draft)
+
     def _judge_done_work(self, unit):
         attempt = unit.done_by
         if attempt.judged_by["verify"] == unit.keys["verify"]:
@@ -295,6 +308,7 @@ class Model:
             return
         self._judge(unit, attempt)
         if attempt.fault:
+            unit.was_via, unit.rejudged = unit.via, (len(unit.attempts), self._draft(unit))
             unit.become("halted", fault=attempt.fault)
             unit.last_valid = None if attempt.origin == "human" else attempt
 
@@ -331,7 +345,7 @@ class Model:
             unit.become("halted", fault=attempt.fault)
         else:
             unit.become("done", via=via or VIA[attempt.origin])
-            unit.done_by = attempt
+            unit.done_by, unit.rejudged = attempt, None
             unit.last_valid = None
 
     def _settle_approved(self, unit, attempt):

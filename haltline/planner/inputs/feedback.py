@@ -23,7 +23,8 @@ _CHANGE_CHARS = 30_000
 
 def feedback(catalog: Catalog, unit: Unit, about: Attempt, note: str | None) -> str:
     contents, failure = catalog.contents, about.latest_fault
-    is_applied = catalog.state.of(unit.id).state == "done"
+    work = catalog.state.of(unit.id).standing_work
+    is_applied = work is not None and work.attempt == about.number
     verify = None
     if about.verifies and failure and failure.kind == "verify_failed":
         verify = (unit.command or "", contents.verbatim_text(about.verifies[-1].output))

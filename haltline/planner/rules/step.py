@@ -39,7 +39,7 @@ from haltline.briefs.models import StepKeys
 from haltline.planner.rules.sameness import Comparison
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, Kind, Lift, lifted_by
-from haltline.protocol.manifest import ASKS, SHOWS
+from haltline.protocol.manifest import ASKS, JUDGES, RECHECKS, SETS, SHOWS, changed_for, parts_with
 from haltline.protocol.reply import confidence
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
@@ -238,6 +238,20 @@ def _run_check(case: _Case) -> Step | None:
     return None
 
 
+def _keep_to_work_that_was_done(case: _Case) -> Step | None:
+    """Done work that has failed a new judging is not sent again for what it changed itself, only for a later change."""
+    history, today = case.history, case.facts.request
+    attempt, work = history.current, history.standing_work
+    if not (history.fault and attempt and work and work.attempt == attempt.number):
+        return None
+    planned = [each.started.request for each in history.live_attempts if each.origin == "plan" and each.requests]
+    has_new_model = any((each.model, each.max_tokens) != (today.model, today.max_tokens) for each in planned[-1:])
+    parts = changed_for(history.fault, attempt.basis, today.manifest)
+    if has_new_model or parts & parts_with(ASKS | SETS | SHOWS):
+        return None
+    return Apply(attempt, owed=parts_with(RECHECKS)) if parts & parts_with(JUDGES) else Stay()
+
+
 def _send_unless_forbidden(case: _Case) -> Step | None:
     history, request = case.history, case.facts.request
     if _is_forbidden(case, request):
@@ -281,6 +295,7 @@ _RULES: tuple[Callable[[_Case], Step | None], ...] = (
     _wait_for_renewal,
     _report_bad_input,
     _run_check,
+    _keep_to_work_that_was_done,
     _send_unless_forbidden,
     _judge_failed_reply_again,
     _stay_halted_or_fall_back,
@@ -399,6 +414,8 @@ def _may_fall_back(failed: Attempt, facts: Facts) -> bool:
     if failure is None or failure.kind not in facts.fallback_when or facts.stale_source:
         return False
     if failed.origin not in ("plan", "fallback") or failed.decided:  # a person asked for one attempt, and no more
+        return False
+    if failed.passed:  # Judging again costs no request.
         return False
     if failure.kind == "low_confidence" and failed.judged:
         return confidence.score(failed.judged.signs) >= facts.escalate
