@@ -254,6 +254,7 @@ class BriefCheck(Struct, frozen=True):
     likely_usd: float | None = None
     likely_basis: str | None = None  # what that figure rests on
     batched: int = 0  # how many of its requests go in batches, and are priced so
+    rework: int = 0  # of those requests, the ones that only rework would send
 
 
 class Check(Struct, frozen=True):

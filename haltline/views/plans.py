@@ -92,15 +92,16 @@ def _brief(out: Console, number: int, brief: BriefCheck) -> None:
         field(out, "output", f"{brief.output}, not constrained: {brief.output_reason}")
     if brief.requests:
         shown = f", showing {some(brief.files, 5)}" if brief.files else ""
-        field(out, "prompt", f"up to {brief.prompt_bytes:,} bytes{shown}")
+        if first_tries := brief.requests - brief.rework:
+            field(out, "prompt", f"up to {brief.prompt_bytes:,} bytes{shown}")
         if brief.batched:
-            live = brief.requests - brief.batched
+            live = first_tries - brief.batched
             first = f", after {live:,} live as the canary" if live else ""
             field(out, "batch", f"{many(brief.batched, 'request')} at the batch price{first}")
         worst = _worst_case(brief.requests, brief.cost_usd)
-        if brief.requests > (brief.to_do or 0):
+        if first_tries > (brief.to_do or 0):
             worst += " (what tools return has no bound, except by a budget)"
-        field(out, "at most", worst)
+        field(out, "at most", worst, f"; {brief.rework:,} for rework, if every round is needed" if brief.rework else "")
         if brief.likely_usd:
             field(out, "likely", _roughly(brief.likely_usd), (f", {brief.likely_basis}", "dim"))
 

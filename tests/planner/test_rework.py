@@ -179,6 +179,7 @@ def reviewed_rows(project, lab, count, is_wrong=lambda row: True, **keys):
 def test_rows_are_reworked_side_by_side_and_stop_nobody(project, lab, on_halt):
     reviewed_rows(project, lab, 25, on_halt=on_halt)
     at_most = project.json("check")["requests"]
+    assert "25 for rework" in project.cli("check")
     said = project.cli("run")
     assert len(lab.seen()) == at_most == 25 * 4
     assert "goes back to row:0." in said and "goes back to 24 units." in said

@@ -223,6 +223,7 @@ def test_rows_that_halted_before_do_not_keep_a_reworded_task_from_the_others(pro
     for _ in range(2):
         assert "canary row:1" in " ".join(haltline.run().notes) and len(lab.seen()) == 1
     assert "the canary" in haltline.inspect("row:2").diagnosis
+    assert haltline.inspect("row:2").next == ["haltline inspect row:1"]
     for wording in ("Now", "And now"):
         project.plan(keyed(task=f"<<row>> {wording} {{{{ item.text }}}}"), on_halt="continue")
         haltline.resume()

@@ -17,7 +17,7 @@ from haltline.planner.inputs import prompt
 from haltline.planner.inputs.facts import Inputs, reading_inputs
 from haltline.protocol.ids import ModelId
 from haltline.protocol.results import BriefCheck, Check, Problem
-from haltline.protocol.wording import many, some
+from haltline.protocol.wording import some
 from haltline.runs.storage.ledger import for_reading
 
 
@@ -29,7 +29,7 @@ def check(plan: Plan) -> Check:
         prices = Prices(plan)
         forecast = Forecast(inputs, prices)
         briefs = [_check_brief(each, inputs, prices, forecast, problems) for each in plan.briefs.values()]
-        briefs, rework_notes = _with_rework(plan, briefs, inputs, prices)
+        briefs = list(_with_rework(briefs, inputs, prices))
         problems += turns.serial_warnings(inputs.catalog, {brief.id: brief.to_do or 0 for brief in briefs})
         return Check(
             plan.name,
@@ -39,31 +39,29 @@ def check(plan: Plan) -> Check:
             briefs=briefs,
             warnings=list(dict.fromkeys(problems)),
             likely_usd=total_cost(brief.likely_usd for brief in briefs),
-            notes=[*filter(None, [confinement.description(plan)]), *_default_budget(plan, prices), *rework_notes],
+            notes=[*filter(None, [confinement.description(plan)]), *_default_budget(plan, prices)],
         )
 
 
-def _with_rework(
-    plan: Plan, briefs: list[BriefCheck], inputs: Inputs, prices: Prices
-) -> tuple[list[BriefCheck], list[str]]:
+def _with_rework(briefs: list[BriefCheck], inputs: Inputs, prices: Prices) -> Iterator[BriefCheck]:
     """The worst case takes each request of rework to be as long as the brief's longest."""
+    plan = inputs.catalog.plan
     units = {each.id: 1 if each.units is None else each.units for each in briefs}
     redone = most_redone(plan, units, {each.id: 1 if each.to_do is None else each.to_do for each in briefs})
-    found = []
     for each in briefs:
-        brief, count = plan.briefs[each.id], redone[each.id]
-        if count and each.model:
-            cost = None
-            if (tariff := prices.tariff(*ModelId.parse(each.model))) and not brief.has_tools:
-                measures = map(Measurer(inputs, prices).measure, inputs.catalog.listing(brief).units)
-                # It is also shown its earlier reply, and what was found.
-                most_input = max((one.most_input for one in measures if one), default=0) + 2 * brief.keys.max_tokens
-                cost = count * (most_input * tariff.dearest_input + brief.keys.max_tokens * tariff.dearest_output) / 1e6
-            requests = each.requests + count * (brief.keys.max_turns if brief.has_tools else 1)
-            each = structs.replace(each, requests=requests, cost_usd=total_cost([each.cost_usd, cost]))
-        found.append(each)
-    added = sum(after.requests - before.requests for before, after in zip(briefs, found, strict=True))
-    return found, [f"That counts up to {many(added, 'request')} for rework, if every round is needed."] if added else []
+        brief, count, cost = plan.briefs[each.id], redone[each.id], None
+        if not (count and each.model):
+            yield each
+            continue
+        if brief.has_tools:
+            count *= brief.keys.max_turns
+        elif tariff := prices.tariff(*ModelId.parse(each.model)):
+            measures = map(Measurer(inputs, prices).measure, inputs.catalog.listing(brief).units)
+            # It is also shown its earlier reply, and what was found.
+            most_input = max((one.most_input for one in measures if one), default=0) + 2 * brief.keys.max_tokens
+            cost = count * (most_input * tariff.dearest_input + brief.keys.max_tokens * tariff.dearest_output) / 1e6
+        cost = total_cost([each.cost_usd, cost])
+        yield structs.replace(each, requests=each.requests + count, rework=count, cost_usd=cost)
 
 
 def _default_budget(plan: Plan, prices: Prices) -> Iterator[str]:

@@ -187,6 +187,13 @@ class PlanReader:
         if view.state == "running" or has_left_the_plan:
             return []
         history, first = self.state.of(view.id), []
+        if (
+            self.inputs
+            and unit
+            and view.state == "pending"
+            and (canary := self._halted_canary(self.inputs, unit.brief))
+        ):
+            return [self.adviser.see_canary(canary)]
         if unit and history.fault and (loop := self._rework(unit)):
             first = list(self.adviser.for_rework(loop))
         return [*first, *self.adviser.for_unit(view.id, history, around)]

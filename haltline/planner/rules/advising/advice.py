@@ -158,6 +158,9 @@ class Adviser:
     def collect(self) -> Suggestion:
         return self._say("resume", "Wait for the batch, and collect its answers")
 
+    def see_canary(self, unit_id: str) -> Suggestion:
+        return self._say("inspect", "See why the canary halted", unit_id)
+
     def for_rework(self, loop: Loop) -> Iterator[Suggestion]:
         if loop.authors:
             yield self._say("resume", "Go on with the rework")
