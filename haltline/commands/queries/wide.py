@@ -110,11 +110,15 @@ class _Sheet:
 
     def _learn(self, stage: Stage) -> tuple[list[str], dict[str | None, str]]:
         """A result's columns are the schema's fields, and then any others that it has."""
-        schema = stage.brief.schema if stage.brief else None
-        declared = schema.get("properties", {}) if isinstance(schema, dict) else {}
+        schema = stage.brief.schema if stage.brief and isinstance(stage.brief.schema, dict) else {}
+        declared = schema.get("properties", {})
         names: dict[str | None, None] = dict.fromkeys(declared)
         has_quotes, has_gaps = bool(stage.brief and stage.brief.keys.quoted), False
-        for unit_id, _, _ in stage.members():
+        ids = (member.id for member in stage.members())
+        is_closed = declared and schema.get("additionalProperties") is False and "patternProperties" not in schema
+        if is_closed and self._reader.inputs and stage.brief:  # A row that the index vouches for can add no column.
+            ids = (unit.id for unit in self._reader.inputs.freshness.to_look_at(stage.brief))
+        for unit_id in ids:
             history = self._reader.state.of(unit_id)
             view = evidence.unit_view(unit_id, history, self._reader.contents, stale=None, running=False)
             names |= dict.fromkeys(_fields(view.result))
