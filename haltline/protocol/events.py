@@ -179,6 +179,7 @@ class Started(_Event, frozen=True, tag="started"):
     reply: str | None = None  # given, when no model is asked
     rework: Rework | None = None
     agent: str | None = None  # the coding agent that makes the attempt
+    past_canary: bool = False  # Its brief had been proved, so a halt on this attempt holds no other row.
     sources: tuple[str, str] | None = None  # with `quoted`, these name the text of its files and its item, as sent
 
 

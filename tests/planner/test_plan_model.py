@@ -22,7 +22,7 @@ import haltline
 from haltline.cli import app
 
 # A seed takes seconds, so these are chosen to differ. Choose again after a change to what a seed generates.
-CHOSEN_SEEDS = (2, 5, 6, 8, 12, 15, 16, 18, 19, 46)
+CHOSEN_SEEDS = (2, 5, 6, 8, 12, 15, 16, 19, 209, 233)
 SEEDS = sorted({*CHOSEN_SEEDS, *range(int(os.environ.get("HALTLINE_TEST_SEEDS", "0")))})
 REFUSED, BATCH_IS_OUT = 2, 5
 

@@ -257,3 +257,12 @@ def test_a_mistake_in_a_new_verify_costs_no_request_for_work_that_has_landed(pro
     project.plan(brief("a", fallback=fallback, verify="test -s a.txt"))
     (unit,) = haltline.resume().units
     assert (unit.state, unit.via, lab.seen()) == ("done", "revision" if is_revised else "model", [])
+
+
+def test_a_row_that_halted_after_the_canary_never_becomes_one(project, lab):
+    project.plan(keyed(), on_halt="continue")
+    lab.on("row", lambda seen: Says("Sure.") if "hard" in seen.text else gives({}))
+    for text in ("one", "edited"):
+        table(project, f"1,{text},x,a", "2,hard,y,a")
+        assert "canary" not in " ".join(haltline.run().notes)
+    assert (stale(), len(lab.seen())) == ([], 3)

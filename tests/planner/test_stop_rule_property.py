@@ -132,7 +132,7 @@ class Comparison:
         status = haltline.status(self._plan())
         actual = {unit.id: (unit.state, unit.fault and unit.fault.kind, unit.via, unit.stale) for unit in status.units}
         expected = {
-            name: (unit.state, unit.fault, unit.via, self.model.is_stale(unit))
+            name: (self.model.state_of(unit), unit.fault, unit.via, self.model.is_stale(unit))
             for name, unit in self.model.units.items()
         }
         print(f"  leaves {actual}")
@@ -256,7 +256,7 @@ class Walk:
 
 
 @pytest.mark.parametrize("on_halt", ["stop", "continue"])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(5))
 def test_any_sequence_of_edits_faults_and_decisions(project, bytes_of, seed, on_halt):
     both = Comparison(project, bytes_of, on_halt)
     walk = Walk(both, random.Random(f"{on_halt} {seed}"))

@@ -214,6 +214,10 @@ class Model:
 
     # Questions.
 
+    def state_of(self, unit):
+        is_skip_over = unit.state == "skipped" and not (unit.skipped_by_person or self._need_is_skipped(unit))
+        return "pending" if is_skip_over else unit.state
+
     def is_stale(self, unit):
         if unit.state != "done":
             return False

@@ -27,12 +27,12 @@ async def advance(
     approved: ApprovedAttempt | None,
     may_start: Callable[[], bool],
     recorded_as: str | None = None,
-    may_defer: bool = False,
+    past_canary: bool = False,
 ) -> Ending:
     """The unit is taken as far as it can go.
 
-    A trial is `recorded_as` another id, and so leaves the unit untouched. Only the plan's own attempt is deferred: a
-    fallback step is for the few that failed, and they should not wait another day.
+    A trial is `recorded_as` another id, and so leaves the unit untouched. Only the plan's own attempt is deferred,
+    and only past the canary. A fallback step is for the few that failed, and they should not wait another day.
     """
     unit, unit_id = unit.loaded(), recorded_as or unit.id
     inputs = await _read_inputs(engine, unit)
@@ -49,7 +49,7 @@ async def advance(
                     starting.supply(engine.recorder, unit_id, inputs, Supply(step.origin, fault=fault))
                 approved = None
             case Send():
-                ending = await _send(engine, unit_id, inputs, step, may_start, may_defer and step.origin == "plan")
+                ending = await _send(engine, unit_id, inputs, step, may_start, past_canary and step.origin == "plan")
                 if ending != "finished":
                     return ending
                 approved = None  # an approval is for one attempt
@@ -87,7 +87,7 @@ async def _read_inputs(engine: Engine, unit: Unit) -> UnitInputs:
 
 
 async def _send(
-    engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, may_start: Callable[[], bool], defers: bool
+    engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, may_start: Callable[[], bool], past_canary: bool
 ) -> Ending:
     recorder, unit = engine.recorder, inputs.unit
     note = None
@@ -98,7 +98,7 @@ async def _send(
 
     def record_start() -> None:
         if not step.resumes:
-            recorder.record(unit_id, starting.started(engine, inputs.material, step, prepared, note))
+            recorder.record(unit_id, starting.started(engine, inputs.material, step, prepared, note, past_canary))
         for event in prepared.opening:
             recorder.record(unit_id, event)
         if step.lifted_by:
@@ -107,7 +107,7 @@ async def _send(
     # Many deferred requests can fail at once, so their fallbacks are new spending, which a stopped run does not begin.
     failed = recorder.state.of(unit_id).open_attempt
     is_fallback_in_flight = failed is not None and not (step.resumes or failed.was_deferred)
-    patience = engine.plan.patience(unit.brief)
+    patience, defers = engine.plan.patience(unit.brief), unit.brief.defers and past_canary
     gate = Gate(
         engine, unit_id, record_start, lambda: is_fallback_in_flight or may_start(), unit.browsable, patience, defers
     )

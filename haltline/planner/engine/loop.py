@@ -152,9 +152,9 @@ class _Loop:
             return self._scope.sends and self._control.may_start_units and self._schedule.may_start(job)
 
         ending: Ending = "finished"
-        may_defer = self._schedule.may_defer(job)
+        past_canary = self._schedule.is_past_canary(job)
         try:
-            ending = await advance(self._engine, job.unit, job.mode, job.approved, may_start, may_defer=may_defer)
+            ending = await advance(self._engine, job.unit, job.mode, job.approved, may_start, past_canary=past_canary)
         except Unreachable:
             raise  # what the workers have is safe with them
         except HaltlineError as error:

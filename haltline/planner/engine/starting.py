@@ -13,7 +13,9 @@ from haltline.protocol.reply.judge import Reply
 from haltline.runs.recorder import Recorder
 
 
-def started(engine: Engine, material: Material, step: Send, prepared: Prepared, note: str | None) -> ev.Started:
+def started(
+    engine: Engine, material: Material, step: Send, prepared: Prepared, note: str | None, past_canary: bool
+) -> ev.Started:
     brief, model, contents = material.unit.brief, step.request.model or "", engine.recorder.contents
     words = prepared.prompt
     return ev.Started(
@@ -32,6 +34,7 @@ def started(engine: Engine, material: Material, step: Send, prepared: Prepared, 
         lifted_by=step.lifted_by,
         rework=step.approved.rework if step.approved else None,
         agent=prepared.made_by,
+        past_canary=past_canary,
         sources=store_sources(material, contents),
     )
 

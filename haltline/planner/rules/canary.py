@@ -28,10 +28,13 @@ def has_halted_before(history: UnitHistory) -> bool:
 
 
 def holds_the_rest(history: UnitHistory, facts: Facts) -> bool:
-    """A halted row stands as a canary only if this is its first halt, and is on today's brief."""
+    """A halted row stands as a canary only if it was sent as one, on today's brief, and had not halted before."""
     if not (history.fault and history.current) or history.fault.kind == "bad_input":
         return False
+    planned = [each for each in history.live_attempts if each.origin == "plan"]
+    if planned and planned[-1].started.past_canary:
+        return False
     # A reviewer that rejects, round after round, is still on its first row.
-    halts = [each.first_fault for each in history.live_attempts if each.halted and each.origin == "plan"]
+    halts = [each.first_fault for each in planned if each.halted]
     is_first_halt = sum(1 for each in halts if each and each.kind not in ("bad_input", "rejected")) <= 1
     return (is_first_halt or facts.request.model is None) and facts.today.is_same_question(history.current)

@@ -102,6 +102,13 @@ class Schedule:
         unit, lane, history = job.unit, job.lane, self._state.of(job.unit.id)
         self._stop_running(job)
         self._finished += 1
+        if job.was_under_way and self._has_answered_an_old_question(job, history):
+            job.is_answered = job.was_under_way = False
+            job.ignores_halts |= history.fault is not None
+            job.is_new_work = not job.ignores_halts
+            self._pass.total += 1
+            self.queue_again(job)
+            return
         has_tried = len(history.attempts) > job.attempts_before
         is_sent_back = self._rounds.take_verdict(unit)
         if history.fault:
@@ -118,9 +125,6 @@ class Schedule:
         has_worked = has_tried or job.was_under_way
         if not history.is_settled or history.is_under_way or (job.is_rework and not has_worked):
             return
-        if job.was_under_way and job.mode.redo_stale and self._units.is_stale(unit):
-            self._redo(job)
-            return
         if (job.is_rework and history.attempts[-1].passed) or self._rounds.have_led_to(unit):
             self._rounds.note_redone(unit)
         self._pass.settle(job)
@@ -129,10 +133,10 @@ class Schedule:
         self._queue_for(job).append(job)
         self._activate(job.lane)
 
-    # Deferred requests
+    def is_past_canary(self, job: Job) -> bool:
+        return not job.lane.canaries_left and self._scope.targets is None
 
-    def may_defer(self, job: Job) -> bool:
-        return job.lane.brief.defers and not job.lane.canaries_left and self._scope.targets is None
+    # Deferred requests
 
     @property
     def may_defer_more(self) -> bool:
@@ -313,9 +317,10 @@ class Schedule:
             self._pass.count_canary(job.lane, job.unit, history)
         self._activate(job.lane)
 
-    def _redo(self, job: Job) -> None:
-        """An earlier command sent its request, and its brief or its item has changed since."""
-        job.is_answered = job.was_under_way = False
-        job.is_new_work = not job.ignores_halts
-        self._pass.total += 1
-        self.queue_again(job)
+    def _has_answered_an_old_question(self, job: Job, history: UnitHistory) -> bool:
+        """An earlier command sent the request, so what it was made from may have changed since."""
+        if history.is_under_way or history.current is None or not self._scope.is_a_run:
+            return False
+        if history.fault:
+            return not self._units.facts(job.unit).today.is_same_question(history.current)
+        return job.mode.redo_stale and self._units.is_stale(job.unit)
