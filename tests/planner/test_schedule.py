@@ -123,6 +123,15 @@ CASES = {
     "unless no other is to be had": Case(
         briefs=[items("r", 3)], before=dict.fromkeys(["r:1", "r:2", "r:3"], "halted"), waves="r:1 | r:2 r:3"
     ),
+    "nor does it then overtake a unit that it shares a file with": Case(
+        briefs=[writes("a", "x"), items("r", 1, allowed_files=["x"])],
+        plan=GO_ON,
+        scope=Scope(Mode(redo_stale=True)),
+        before={"r:1": "halted done"},
+        stale=["r:1"],
+        ends={"a": "halted"},
+        waves="a",
+    ),
     "a stale canary proves nothing": Case(
         briefs=[items("r", 3)], before={"r:1": "done"}, stale=["r:1"], waves="r:2 | r:3"
     ),
@@ -179,7 +188,8 @@ def run_in_waves(case):
     assert plan.problems == []
     state = State()
     for unit, how in case.before.items():
-        end(state, unit, how)
+        for ending in how.split():
+            end(state, unit, ending)
     schedule = Schedule(plan, state, Units(case.stale), case.scope)
     waves = []
     while jobs := list(iter(schedule.take, None)):

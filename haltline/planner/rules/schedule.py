@@ -33,7 +33,7 @@ from collections import Counter, deque
 
 from haltline.briefs.plan import Plan
 from haltline.planner.rules import canary
-from haltline.planner.rules.claims import Claims
+from haltline.planner.rules.claims import Claims, Clash
 from haltline.planner.rules.lanes import Job, Lane
 from haltline.planner.rules.placing import Pass
 from haltline.planner.rules.rounds import Rounds
@@ -86,7 +86,8 @@ class Schedule:
                 self._active.remove(lane)
         if not self._running_at.total():  # No other canary is to be had.
             for lane in self._active:
-                if lane.passed_over and not lane.has_halted_canary and self.may_start(lane.passed_over[0]):
+                job = lane.passed_over[0] if lane.passed_over and not lane.has_halted_canary else None
+                if job and self.may_start(job) and not self._in_the_way_of(job):
                     return self._start(lane.passed_over.popleft())
         return None
 
@@ -219,15 +220,18 @@ class Schedule:
             if lane.canaries_left and self._is_no_canary(job):
                 lane.passed_over.append(job)
                 continue
-            in_the_way = self._running_claims.clash(job.claims, before=math.inf)
-            in_the_way = in_the_way or self._waiting_claims.clash(job.claims, before=math.inf)
-            if not in_the_way and job.is_new_work and lane.brief.id not in self._pass.needed_by_halted:
-                in_the_way = self._pass.unsettled_claims.clash(job.claims, before=job.rank)
+            in_the_way = self._in_the_way_of(job)
             if not in_the_way:
                 job.ignores_halts |= self._stands_in_for_a_halted_row(lane)
                 return job
             self._parked.setdefault(in_the_way.rank, []).append(job)
         return None
+
+    def _in_the_way_of(self, job: Job) -> Clash | None:
+        clash = self._running_claims.clash(job.claims, math.inf) or self._waiting_claims.clash(job.claims, math.inf)
+        if clash or not job.is_new_work or job.lane.brief.id in self._pass.needed_by_halted:
+            return clash
+        return self._pass.unsettled_claims.clash(job.claims, before=job.rank)
 
     def _next_in_line(self, lane: Lane) -> Job | None:
         while lane.old_work:
