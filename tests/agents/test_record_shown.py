@@ -70,7 +70,7 @@ def test_a_halt_after_many_turns_shows_the_work_in_one_screen_of_inert_text(proj
     for text in (progress, shown, others, project.read("report.html")):
         assert "\x1b" not in text and KEY not in text
     assert KEY.encode() not in project.stored()
-    with open_reader(project.root, None, "a") as reader:
+    with open_reader(project.root, None) as reader:
         kept = reader.last_request("a")
     assert kept["messages"][:-2] == lab.seen()[-1].body["messages"][:-2]
     assert kept | {"messages": [], "max_tokens": 100} == lab.seen()[-1].body | {"messages": []}
