@@ -19,7 +19,7 @@ from haltline.planner.engine.sending.workers import require_workers
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.rules.scope import Scope
-from haltline.planner.rules.step import Mode, Send
+from haltline.planner.rules.step import Mode, Send, next_step
 from haltline.protocol import events as ev
 from haltline.protocol.drafts import is_draft
 from haltline.protocol.errors import Refused
@@ -80,7 +80,7 @@ async def run_plan(engine: Engine, options: Options) -> PlanSummary:
     not_lifted = [
         unit_id
         for unit_id, count in attempts_before.items()
-        if state.of(unit_id).fault and len(state.of(unit_id).attempts) == count
+        if len(state.of(unit_id).attempts) == count and _stays_halted(engine, unit_id, scope.mode)
     ]
     if returned := len(engine.outcomes.left_for_next_run):
         again = "resume --keep-going" if state.halted and engine.plan.keys.on_halt == "stop" else "resume"
@@ -95,6 +95,14 @@ async def run_plan(engine: Engine, options: Options) -> PlanSummary:
     notes = [*control.notes, *summary.status.notes]
     status = structs.replace(summary.status, stopped=stopped, notes=notes, uncommitted=control.uncommitted)
     return replace(summary, status=status)
+
+
+def _stays_halted(engine: Engine, unit_id: str, mode: Mode) -> bool:
+    """A unit whose halt is lifted may have had no turn, because of the canary or of `--limit`."""
+    history, unit = engine.recorder.state.of(unit_id), engine.catalog.find(unit_id)
+    if not (history.fault and unit):
+        return False
+    return not isinstance(next_step(history, engine.inputs.of(unit).facts, mode), Send)
 
 
 def conclude(engine: Engine) -> PlanReader:

@@ -96,3 +96,13 @@ def test_a_decision_by_glob_says_whom_it_left_out_and_what_is_next(project, lab)
     assert done.startswith("Left out: row:3 is done") and done.endswith("So too row:4, row:5, row:6 and 3 more.")
     assert settled.next and "haltline resume" not in settled.next
     assert haltline.resolve("row:0", "skip").next == []
+
+
+def test_a_lifted_halt_that_had_no_turn_is_not_reported_as_standing(project, lab):
+    project.plan(rows([0, 1, 2], canary=0), on_halt="continue")
+    lab.on("row", CUT)
+    project.cli("run", code=3)
+    assert "3 units whose halt is not lifted" in project.cli("resume", code=3)
+    project.plan(rows([0, 1, 2], canary=0, max_tokens=900), on_halt="continue")
+    lab.on("row", GOOD)
+    assert "not lifted" not in project.cli("resume", "--limit", "1", code=3)
