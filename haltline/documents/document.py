@@ -28,13 +28,23 @@ MAX_MEMORY = 1_000 * MB
 MAX_SECONDS = 30  # of processor time, so that a busy machine refuses nothing
 
 
+class Enclosure(Struct, frozen=True):
+    """This file lies inside another, and is shown with it. Its name ends in the extension of its type."""
+
+    name: str
+    data: bytes
+
+
 class Document(Struct, frozen=True):
     kind: Kind
     media_type: str  # by the content, whatever the name says
     pages: list[str] = field(default_factory=list)  # the text of each page or slide; a Word file has one
     width: int = 0  # of an image, in pixels
     height: int = 0
-    blank_pages: list[int] = field(default_factory=list)  # those with marks but no text, such as scans; from 1
+    scans: list[int] = field(default_factory=list)  # the pages that are mostly picture, counted from 1
+    running_lines: list[list[str]] = field(default_factory=list)  # each page's number, header and footer, if any
+    is_restricted: bool = False  # It opens with no password, but is encrypted, so providers refuse the file itself.
+    enclosures: list[Enclosure] = field(default_factory=list)  # a mail's attachments, or the pictures of a scan
 
 
 def unreadable(reason: str, cause: str = "broken") -> Faulted:

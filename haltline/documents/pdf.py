@@ -20,7 +20,7 @@ SAME_BASELINE = 0.1  # in points
 
 
 def read(data: bytes) -> Document:
-    pages, blank_pages = [], []
+    pages, scans = [], []
     characters = 0
     with closing(_open(data)) as pdf:
         check_pages(len(pdf))
@@ -32,8 +32,8 @@ def read(data: bytes) -> Document:
                 text = _text(letters)
                 pages.append(text)
                 if not text and raw.FPDFPage_CountObjects(page):
-                    blank_pages.append(index + 1)
-    return Document("pdf", "application/pdf", pages, blank_pages=blank_pages)
+                    scans.append(index + 1)
+    return Document("pdf", "application/pdf", pages, scans=scans)
 
 
 class Splitter:

@@ -19,7 +19,7 @@ def read(data: bytes) -> Document:
     links = package.links(main)
     parts = [links[attribute(slide, "id") or ""].part for slide in root.findall("sldIdLst/sldId")]
     check_pages(len(parts))
-    pages, blank_pages = [], []
+    pages, scans = [], []
     characters = 0
     for number, part in enumerate(parts, 1):
         slide = package.xml(part)
@@ -28,8 +28,8 @@ def read(data: bytes) -> Document:
         check_characters(characters)
         pages.append(text)
         if not text and next(outermost(slide, "pic", "graphicFrame"), None) is not None:
-            blank_pages.append(number)
-    return Document("pptx", MEDIA_TYPE, pages, blank_pages=blank_pages)
+            scans.append(number)
+    return Document("pptx", MEDIA_TYPE, pages, scans=scans)
 
 
 def _shapes(package: Package, part: str, group: Element) -> Iterator[str]:

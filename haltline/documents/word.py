@@ -24,7 +24,7 @@ def read(data: bytes) -> Document:
     text = WordFile(package, part).text(root)
     check_characters(len(text))
     has_pictures = next(outermost(root, "drawing", "pict"), None) is not None
-    return Document("docx", MEDIA_TYPE, [text], blank_pages=[1] if has_pictures and not text else [])
+    return Document("docx", MEDIA_TYPE, [text], scans=[1] if has_pictures and not text else [])
 
 
 class WordFile:

@@ -77,6 +77,7 @@ class Source(Struct, frozen=True):
     text: str
     page: int | None = None
     first_line: int | None = None  # of a plain text file; it is above 1 for a later piece
+    running_lines: tuple[str, ...] = ()  # of a page: its number, header and footer, which a quote may pass over
 
 
 class ToolResult(Struct, frozen=True):

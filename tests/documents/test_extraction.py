@@ -112,9 +112,9 @@ def test_ligatures_and_hyphens_at_a_lines_end_come_as_plain_characters():
 
 
 def test_a_scanned_page_is_noticed_and_an_empty_one_is_no_scan():
-    assert read("a.pdf", sample("scan.pdf")).blank_pages == [1]
-    assert read("a.pdf", sample("partly-scanned.pdf")).blank_pages == [2]
-    assert read("a.pdf", pdf(stream(b""))).blank_pages == []
+    assert read("a.pdf", sample("scan.pdf")).scans == [1]
+    assert read("a.pdf", sample("partly-scanned.pdf")).scans == [2]
+    assert read("a.pdf", pdf(stream(b""))).scans == []
 
 
 @pytest.mark.parametrize("drawn", [b"/AP<</N 5 0 R>>", b""], ids=["drawn", "left to the viewer"])
@@ -193,7 +193,7 @@ def test_a_word_file_reads_as_word_shows_it(body, text):
 
 
 def test_a_word_file_with_only_a_picture_is_a_scan():
-    assert read("a.docx", docx("<w:p><w:r><w:drawing/></w:r></w:p>")).blank_pages == [1]
+    assert read("a.docx", docx("<w:p><w:r><w:drawing/></w:r></w:p>")).scans == [1]
 
 
 def test_slides_with_groups_notes_and_a_table():

@@ -35,7 +35,7 @@ def piece(file: Opened, split: SplitKeys, number: int) -> Excerpt:
     assert split.pages
     texts = file.document.pages
     first, last = (number - 1) * split.pages + 1, min(number * split.pages, len(texts))
-    excerpt = Excerpt(file, [Source(file.path, texts[page - 1], page) for page in range(first, last + 1)])
+    excerpt = Excerpt(file, [file.page(page, texts[page - 1]) for page in range(first, last + 1)])
     pages = f"{excerpt.page_word} {first}" if first == last else f"{excerpt.page_word}s {first} to {last}"
     excerpt.where = f"{pages} of {len(texts)}"
     return excerpt
@@ -65,5 +65,5 @@ def _stretch(file: Opened, start: int, end: int) -> Iterator[Source]:
         inside = text[max(start - at, 0) : max(end - at, 0)]
         # A page with no text belongs to the piece in which it stands, so that a scan is never passed over.
         if inside or start <= at < end or at == end == len(file.text):
-            yield Source(file.path, inside, page)
+            yield file.page(page, inside)
         at += len(text) + len(BETWEEN_PAGES)

@@ -99,8 +99,8 @@ def _text_of(pdf: Media) -> tuple[str, str | None]:
     except Faulted as error:  # it was stored where the extra was installed
         return "", error.fault.message
     pages = [f"[{pdf.name}, page {number}]\n{text}" for number, text in enumerate(found.pages, 1) if text.strip()]
-    scans = f"{pdf.name} goes as text, and has none on {len(found.blank_pages)} of its {len(found.pages)} pages"
-    return bounded("\n".join(pages)), scans if found.blank_pages else None
+    scans = f"{pdf.name} goes as text, and has none on {len(found.scans)} of its {len(found.pages)} pages"
+    return bounded("\n".join(pages)), scans if found.scans else None
 
 
 def _left_out(reason: str) -> str:

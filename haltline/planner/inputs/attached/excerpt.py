@@ -20,7 +20,7 @@ class Excerpt:
     def whole(cls, file: Opened) -> "Excerpt":
         texts = file.document.pages
         if file.has_pages:
-            return cls(file, [Source(file.path, text, page) for page, text in enumerate(texts, 1)])
+            return cls(file, [file.page(number, text) for number, text in enumerate(texts, 1)])
         return cls(file, [Source(file.path, text) for text in texts])
 
     @property
@@ -38,7 +38,7 @@ class Excerpt:
     @cached_property
     def pictured_pages(self) -> list[int]:
         """These pages show something, and have no text."""
-        return sorted(set(self.pages).intersection(self.file.document.blank_pages)) if self.pages else []
+        return sorted(set(self.pages).intersection(self.file.document.scans)) if self.pages else []
 
     @cached_property
     def text_digest(self) -> str:

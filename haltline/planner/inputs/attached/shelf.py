@@ -8,6 +8,7 @@ from haltline import documents
 from haltline.protocol import limits
 from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
+from haltline.protocol.messages import Source
 from haltline.protocol.texts import as_shown, as_text
 from haltline.system.stamps import Stamp
 from haltline.workspace.read import Files
@@ -54,6 +55,11 @@ class Opened:
     @cached_property
     def has_text(self) -> bool:
         return bool(self.text.strip())
+
+    def page(self, number: int, text: str) -> Source:
+        """`text` is all of the page, or a stretch of it."""
+        running = self.document.running_lines
+        return Source(self.path, text, number, running_lines=tuple(running[number - 1]) if running else ())
 
     def spans(self, chars: int) -> list[tuple[int, int]]:
         if chars not in self._spans:
