@@ -79,14 +79,14 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
         except Unreadable as error:
             problems.append(error.problem)
             wrong.add("output_schema")
-    for_each, sheet, encoding = keys.for_each, None, None
+    for_each, table = keys.for_each, ForEachKeys.model_construct()
     if (frame := rows.from_frame(for_each)) is not None:
         for_each = frame
     elif isinstance(for_each, Mapping):
         for_each_keys, _ = validate(ForEachKeys, for_each, f"the for_each of {where}", place, problems)
         for_each = for_each_keys or []
         if for_each_keys and for_each_keys.table:
-            for_each, sheet, encoding = for_each_keys.table, for_each_keys.sheet, for_each_keys.encoding
+            for_each, table = for_each_keys.table, for_each_keys
     elif not isinstance(for_each, list | str | None):
         problems.append(place_of(written, place, "for_each").problem("for_each must be a list, a path or a mapping"))
         for_each = []
@@ -108,8 +108,9 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
         context.own_files,
         filler.known,
         filler.in_paths,
-        sheet,
-        encoding,
+        table.sheet,
+        table.encoding,
+        table.hidden,
     )
 
     problems += [brief.at(key).problem(*mistake) for key, mistake in dict.fromkeys(filler.mistakes)]

@@ -204,7 +204,7 @@ _SOURCES_OF_ITEMS = {
     "files": ("exclude", "split"),
     "from": ("path",),
     "after": ("by",),
-    "table": ("sheet", "encoding"),
+    "table": ("sheet", "encoding", "hidden"),
 }
 
 
@@ -219,10 +219,11 @@ class ForEachKeys(Keys):
     table: Name | None = None
     sheet: Name | None = None
     encoding: Name | None = None
+    hidden: bool | None = None
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        given = {key for key, value in self.model_dump(by_alias=True).items() if value}
+        given = {key for key, value in self.model_dump(by_alias=True).items() if value or value is False}
         if len(given & _SOURCES_OF_ITEMS.keys()) != 1 or self.files == []:
             raise ValueError('needs one of "files", "table", "after", or "from" with a "path"')
         for source, companions in _SOURCES_OF_ITEMS.items():
@@ -310,8 +311,10 @@ class RoleKeys(Keys):
     )
     batch: bool = _key(False, "Send the units through the provider's batch API: half the price, answers within a day.")
     inline: bool = _key(True, "With false, files are listed, and the model reads them with the browse tools.")
-    documents: Literal["auto", "text"] = _key(
-        "auto", "With text, a PDF goes as its extracted text, and the images that tools return are left out."
+    documents: Literal["auto", "text", "source"] = _key(
+        "auto",
+        "With text, a PDF goes as its extracted text, and no other picture is sent than an image that is named. "
+        "With source, an extraction is shown a web page's markup.",
     )
     quoted: Annotated[list[Pointer], BeforeValidator(_listed, json_schema_input_type=list[str] | str)] = _key(
         [], "Pointers into the result whose text must occur in the unit's item or files. * stands for each element."

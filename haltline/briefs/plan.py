@@ -47,6 +47,7 @@ class Brief:
     inputs_in_paths: Mapping[str, str] = field(default_factory=dict, repr=False)
     sheet: str | None = None  # of its for_each file
     encoding: str | None = None
+    hidden: bool | None = None  # whether the sheet's hidden rows are items
     follows: "Brief | None" = field(default=None, repr=False)  # what `after` names, once the whole plan is read
 
     @cached_property
@@ -113,6 +114,10 @@ class Brief:
     def task(self) -> str:
         """The task has its inputs, and no item. It is for reading: nothing more may be filled into it."""
         return slots.fill_inputs(self.keys.task or "", self.inputs)
+
+    @property
+    def is_extraction(self) -> bool:
+        return self.schema is not None and not self.keys.allowed_files
 
     @property
     def is_check(self) -> bool:

@@ -32,7 +32,7 @@ from haltline.system.spill import Spill
 from haltline.workspace.read import Files
 
 # Rows on record are used in place of a file that has not changed. Raise this when a file would be read differently.
-_READING_RULES = 1
+_READING_RULES = 2
 
 
 @dataclass
@@ -182,7 +182,7 @@ def _list_file(brief: Brief, path: str, files: Files, state: PagedState, content
 def _source(brief: Brief, rows_digest: str) -> str:
     """The digest covers the rows, and all that bears on how they are read and on whether they are sound."""
     checked = [(key, template) for key, template in templates(brief) if key != "task"]
-    how = (PurePath(brief.data_file or "").suffix, brief.sheet, brief.encoding, brief.keys.key)
+    how = (PurePath(brief.data_file or "").suffix, brief.sheet, brief.encoding, brief.hidden, brief.keys.key)
     return digest_of(_READING_RULES, rows_digest, how, fields_used(brief), checked)
 
 
