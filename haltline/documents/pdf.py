@@ -1,4 +1,4 @@
-"""PDFium extracts the text of a PDF, and makes a smaller PDF of some of its pages."""
+"""PDFium extracts the text of a PDF, makes a smaller PDF of some of its pages, and draws a page."""
 
 import ctypes
 import io
@@ -9,13 +9,22 @@ from itertools import pairwise
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
-from haltline.documents.document import Document, broken, check_characters, check_pages, encrypted, unreadable
+from haltline.documents.document import (
+    Document,
+    Enclosure,
+    broken,
+    check_characters,
+    check_pages,
+    encrypted,
+    unreadable,
+)
 
 # Where a line ends in a hyphen, PDFium drops the line's end and puts a mark in place of the hyphen.
 HYPHEN_MARK = re.compile("[\x02\ufffe]\n?")
 # What PDFium writes differently each time that it saves.
 CREATION_DATE = re.compile(rb"/CreationDate\(D:[^)]*\)/Creator\(PDFium\)")
 FILE_ID = re.compile(rb"/ID\[<[0-9A-F]+><[0-9A-F]+>\]")
+LONGEST_SIDE = 1568  # in pixels; providers scale a larger picture down
 SAME_BASELINE = 0.1  # in points
 
 
@@ -24,6 +33,7 @@ def read(data: bytes) -> Document:
     characters = 0
     with closing(_open(data)) as pdf:
         check_pages(len(pdf))
+        is_restricted = raw.FPDF_GetSecurityHandlerRevision(pdf) != -1
         for index in range(len(pdf)):
             with closing(_load_page(pdf, index)) as page:
                 letters = page.get_textpage()
@@ -33,7 +43,7 @@ def read(data: bytes) -> Document:
                 pages.append(text)
                 if not text and raw.FPDFPage_CountObjects(page):
                     scans.append(index + 1)
-    return Document("pdf", "application/pdf", pages, scans=scans)
+    return Document("pdf", "application/pdf", pages, scans=scans, is_restricted=is_restricted)
 
 
 class Splitter:
@@ -43,19 +53,35 @@ class Splitter:
         self._whole: pdfium.PdfDocument | None = None
 
     def some_pages(self, data: bytes, first: int, last: int) -> bytes:
-        """Empty `data` stands for the same PDF as last time."""
-        if data:
-            self.close()
-            self._whole = _open(data)
-        assert self._whole is not None
+        whole = self._opened(data)
         saved = io.BytesIO()
         with closing(pdfium.PdfDocument.new()) as part:
-            part.import_pages(self._whole, list(range(first - 1, min(last, len(self._whole)))))
+            part.import_pages(whole, list(range(first - 1, min(last, len(whole)))))
             part.save(saved)
         # The date gives way to as many spaces, because a PDF lists the offset of each of its objects.
         undated = CREATION_DATE.sub(lambda match: b" " * len(match[0]), saved.getvalue())
         body, keyword, trailer = undated.rpartition(b"trailer")
         return body + keyword + FILE_ID.sub(b"", trailer)
+
+    def picture(self, data: bytes, page: int) -> Enclosure:
+        """The page, counted from 1, is drawn with its form fields and annotations."""
+        with closing(self._opened(data)[page - 1]) as loaded:
+            # The library rounds up, so half a pixel less gives exactly the longest side.
+            image = loaded.render(scale=(LONGEST_SIDE - 0.5) / max(loaded.get_size())).to_pil()
+        png, jpeg = io.BytesIO(), io.BytesIO()
+        image.save(png, "PNG")
+        image.save(jpeg, "JPEG", quality=85)
+        if png.tell() <= jpeg.tell():
+            return Enclosure(f"page-{page}.png", png.getvalue())
+        return Enclosure(f"page-{page}.jpg", jpeg.getvalue())
+
+    def _opened(self, data: bytes) -> pdfium.PdfDocument:
+        """Empty `data` stands for the same PDF as last time."""
+        if data:
+            self.close()
+            self._whole = _open(data)
+        assert self._whole is not None
+        return self._whole
 
     def close(self) -> None:
         if self._whole is not None:
@@ -97,9 +123,6 @@ def _open(data: bytes) -> pdfium.PdfDocument:
         if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
             raise encrypted() from None
         raise broken("is damaged, or has no pages") from None
-    if raw.FPDF_GetSecurityHandlerRevision(pdf) != -1:  # it opens with no password, but providers refuse it
-        pdf.close()
-        raise encrypted()
     pdf.init_forms()
     return pdf
 
