@@ -49,15 +49,11 @@ class Package:
         raise self.wrong_type
 
     def xml(self, part: str) -> Element:
-        """Tags lose their namespaces, because the strict and the usual form of the standard differ in those."""
         if part not in self.entries:
             raise broken(f"lacks its part {part!r}")
         with self.archive.open(self.entries[part]) as stream:
             root = ElementTree.parse(stream).getroot()
-        for element in root.iter():
-            element.tag = element.tag.rpartition("}")[2]
-        for choices in root.iter("AlternateContent"):  # the same content again, for older programs
-            del choices[1:]
+        simplify(root)
         return root
 
     def links(self, part: str) -> dict[str, Link]:
@@ -73,6 +69,28 @@ class Package:
 
     def linked(self, part: str, kind: str) -> list[str]:
         return [link.part for link in self.links(part).values() if link.kind == kind]
+
+
+def simplify(root: Element) -> None:
+    """Tags lose their namespaces, because the strict and the usual form of the standard differ in those."""
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]
+    for choices in root.iter("AlternateContent"):  # the same content again, for older programs
+        del choices[1:]
+
+
+def is_on(value: str | None) -> bool:
+    return value in ("1", "true", "on", "t")
+
+
+def mark(kind: str, detail: str = "") -> str:
+    """A mark is one line with no bracket inside, so that it can be told from the document's own words."""
+    detail = " ".join(detail.replace("[", "(").replace("]", ")").split())
+    return f"[{kind}: {detail}]" if detail else f"[{kind}]"
+
+
+def drawn_line(line: Element) -> str:
+    return "".join(text.text or "" for text in line.iter("t"))
 
 
 def attribute(element: Element | None, name: str) -> str | None:
