@@ -2,6 +2,7 @@
 
 import re
 
+from haltline.protocol import excerpts
 from haltline.protocol.limits import SAMPLE_CHARS
 from haltline.protocol.secrets import Secrets
 
@@ -77,6 +78,15 @@ def sample(text: str, secrets: Secrets, offset: int | None = None, size: int = S
         if len(shown) <= size:
             return shown, mark
         reach //= 2  # spelling out control characters made it longer
+
+
+def output(text: str, secrets: Secrets, size: int = SAMPLE_CHARS) -> str:
+    """What a program printed is redacted, and is shortened to its start, its errors and its end."""
+    shown = visible(redact(text, secrets))
+    if len(shown) <= size:
+        return shown
+    quarter = (size - 120) // 4  # The rest is for the mark of the gap.
+    return excerpts.in_characters(shown, quarter, quarter, 2 * quarter)
 
 
 def _windows(length: int, reach: int, at: int | None) -> list[tuple[int, int]]:

@@ -79,7 +79,7 @@ def attempt_view(
 ) -> results.Attempt:
     started, last = attempt.started, attempt.last_received
     verifies = [
-        results.VerifyEvidence(each.command, each.exit_code, _sample(contents, each.output, _VERIFY_CHARS))
+        results.VerifyEvidence(each.command, each.exit_code, _output(contents, each.output, _VERIFY_CHARS))
         for each in attempt.verifies
     ]
     signs = attempt.judged.signs if attempt.judged else ()
@@ -141,8 +141,12 @@ def _failed_calls(history: UnitHistory) -> list[ev.Called]:
     return [call for call, _ in calls_of(history.conversation) if isinstance(call, ev.Called) and not call.ok]
 
 
-def _sample(contents: Contents, name: str, size: int = SAMPLE_CHARS) -> str:
-    return redact.sample(contents.sealed_text(name), contents.secrets, size=size)[0]
+def _sample(contents: Contents, name: str) -> str:
+    return redact.sample(contents.sealed_text(name), contents.secrets)[0]
+
+
+def _output(contents: Contents, name: str, size: int = SAMPLE_CHARS) -> str:
+    return redact.output(contents.sealed_text(name), contents.secrets, size)
 
 
 def _call_view(
@@ -153,7 +157,8 @@ def _call_view(
         return results.CallEvidence(call.tool, arguments, False, tries, "under_way", "")
     if isinstance(call, ev.Calling):
         return results.CallEvidence(call.tool, arguments, False, tries, "no_answer", "no outcome was recorded")
-    return results.CallEvidence(call.tool, arguments, call.ok, tries, call.category, _sample(contents, call.output))
+    output = _sample(contents, call.output) if call.ok else _output(contents, call.output)
+    return results.CallEvidence(call.tool, arguments, call.ok, tries, call.category, output)
 
 
 def _request_view(request: SentRequest, batch_name: Callable[[str], str]) -> results.RequestEvidence:

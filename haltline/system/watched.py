@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from haltline.protocol import excerpts
 from haltline.protocol.errors import StorageError, raise_if_machine_trouble
 from haltline.system import process
 from haltline.system.deadline import deadline
 from haltline.system.waiting import in_a_thread, to_the_end
 
 NOT_STARTED = 126  # the exit code of a command that the system refuses, as in a shell
-_HEAD, _TAIL = 8_000, 24_000
+_HEAD, _ERRORS, _TAIL = 8_000, 4_000, 24_000
+_SEARCHED = 2**20  # bytes after the head, in which errors are looked for
 _REAPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")))
 
 # Standard input is the lifeline, a socket whose other end only haltline has. When haltline shuts it, or dies in any
@@ -128,18 +130,22 @@ def _pipe_into(take: Callable[[bytes], None]) -> Iterator[int]:
 
 
 class Output:
-    """Only so many bytes of the start and of the end are kept."""
+    """Only so many bytes of the start and of the end are kept, with the lines between them that name an error."""
 
     def __init__(self, head: int = _HEAD, tail: int = _TAIL) -> None:
         self._head, self._tail = head, tail
-        self._kept, self._dropped = bytearray(), 0
+        self._kept, self._size = bytearray(), 0
 
     def add(self, chunk: bytes) -> None:
         self._kept += chunk
-        if (excess := len(self._kept) - self._head - self._tail) > 0:
-            del self._kept[self._head : self._head + excess]
-            self._dropped += excess
+        self._size += len(chunk)
+        del self._kept[self._head + _SEARCHED : -self._tail]
 
     def text(self) -> str:
-        gap = f"\n... {self._dropped:,} bytes left out ...\n".encode() if self._dropped else b""
-        return (self._kept[: self._head] + gap + self._kept[self._head :]).decode(errors="replace")
+        left_out = self._size - self._head - self._tail
+        if left_out <= 0:
+            return self._kept.decode(errors="replace")
+        parts = self._kept[: self._head], self._kept[self._head : -self._tail], self._kept[-self._tail :]
+        head, middle, tail = (part.decode(errors="replace") for part in parts)
+        errors = excerpts.errors_between(head + middle + tail, len(head), len(head) + len(middle), _ERRORS)
+        return f"{head}\n... {left_out:,} bytes left out{errors} ...\n{tail}"

@@ -9,6 +9,7 @@ from contextlib import suppress
 from rich.cells import cell_len
 from rich.console import Console
 
+from haltline.protocol import excerpts
 from haltline.protocol.faults import Fault, named
 from haltline.protocol.redact import visible
 from haltline.protocol.results import (
@@ -305,7 +306,7 @@ def _commands(out: Console, calls: Sequence[CallEvidence]) -> None:
             outcome, style = "failed", "red"
         field(out, "", (f"{outcome:<12}", style), short(f"{call.tool} {call_subject(call.arguments)}", room))
         if outcome == "failed" and call.output.strip():
-            field(out, "", (f"{'':<12}{short(call.output.strip().splitlines()[-1], room)}", "dim"))
+            field(out, "", (f"{'':<12}{short(excerpts.error_line(call.output), room)}", "dim"))
 
 
 def _agents_work(out: Console, agent: AgentEvidence, *, has_failed: bool) -> None:
@@ -314,16 +315,12 @@ def _agents_work(out: Console, agent: AgentEvidence, *, has_failed: bool) -> Non
     else:
         field(out, "change", ("none", "dim"))
     if agent.output and agent.output.strip():
-        field(out, "printed", _last_lines(agent.output, _OUTPUT_LINES if has_failed else 3, longest=300))
+        field(out, "printed", _excerpt(agent.output, _OUTPUT_LINES if has_failed else 3, longest=300))
 
 
-def _last_lines(output: str, most: int, longest: int | None = None) -> str:
-    lines = output.replace("\\x0d\n", "\n").rstrip().splitlines()
-    if longest:
-        lines = [cut(line, longest) for line in lines]
-    if len(lines) > most:
-        lines = [f"... {len(lines) - most} earlier lines, in --json ...", *lines[-most:]]
-    return "\n".join(lines)
+def _excerpt(output: str, most: int, longest: int | None = None) -> str:
+    lines = excerpts.in_lines(output.replace("\\x0d\n", "\n"), most)
+    return "\n".join(cut(line, longest) if longest else line for line in lines)
 
 
 def _verify(out: Console, attempt: Attempt) -> None:
@@ -334,7 +331,7 @@ def _verify(out: Console, attempt: Attempt) -> None:
     ending = "timed out" if verify.exit_code is None else f"exit {verify.exit_code}"
     field(out, "verify", verify.command, (f"  ({ending})", "green" if passed else "red"))
     if not passed and verify.output.strip():
-        field(out, "output", _last_lines(verify.output, _OUTPUT_LINES))
+        field(out, "output", _excerpt(verify.output, _OUTPUT_LINES))
 
 
 def _gist(call: CallEvidence) -> str:

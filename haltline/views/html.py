@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import jinja2
 
+from haltline.protocol.excerpts import in_a_line
 from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
 from haltline.protocol.reports import Overview
@@ -27,7 +28,7 @@ def report(overview: Overview) -> Iterator[str]:
         lstrip_blocks=True,
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
-    helpers = (text.money, text.duration, text.spent, text.tokens, named, text.short, many, text.cured)
+    helpers = (text.money, text.duration, text.spent, text.tokens, named, text.short, in_a_line, many, text.cured)
     environment.filters |= {each.__name__: each for each in (*helpers, measures.share, export.as_json, batches_out)}
     nodes, edges = charts.graph(overview)
     attempts = (attempt for unit in overview.details.values() for attempt in unit.attempts)

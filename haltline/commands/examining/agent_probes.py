@@ -9,6 +9,7 @@ from haltline.planner.attempts.coding import work_in_a_copy
 from haltline.planner.engine.parts import Engine
 from haltline.planner.inputs.shapes import stand_in
 from haltline.protocol.digest import digest_of
+from haltline.protocol.excerpts import error_line
 from haltline.protocol.messages import Report
 from haltline.protocol.results import Probe, Shape
 
@@ -40,8 +41,7 @@ async def probe(engine: Engine, try_id: str, model: str, briefs: list[Brief], of
         return Shape(model, names, True, [])
     notes = [engine.recorder.redacted(note) for note in explained(failure)]
     if failure.kind == "agent_failed" and report.output:
-        last_line = report.output.strip().rpartition("\n")[2]
-        notes.append(f"Its output ends: {engine.recorder.redacted(last_line)}")
+        notes.append(f"Its output says: {engine.recorder.redacted(error_line(report.output))}")
     return Shape(model, names, False if failure.kind in ("provider_error", "agent_failed") else None, notes)
 
 

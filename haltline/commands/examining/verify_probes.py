@@ -3,6 +3,7 @@
 from haltline.briefs.expand import Unit
 from haltline.planner.engine.landing import verifying
 from haltline.planner.engine.parts import Engine
+from haltline.protocol.excerpts import error_line
 from haltline.protocol.faults import Faulted
 from haltline.protocol.results import VerifyProbe
 from haltline.workspace.transaction import Transaction
@@ -38,5 +39,5 @@ async def probe(engine: Engine, try_id: str, units: list[Unit]) -> VerifyProbe:
         troubles.append("It did not end within its timeout.")
     last_line = output.strip().rpartition("\n")[2]
     is_sound = not troubles and not (code in _NOT_RUN and "No such file" not in last_line)
-    notes = [f"Its output ends: {last_line}"] if code and last_line else []
+    notes = [f"Its output says: {error_line(output)}"] if code and last_line else []
     return VerifyProbe(briefs, code, is_sound, [recorder.redacted(note) for note in (*notes, *troubles)])

@@ -21,7 +21,7 @@ from haltline.planner.rules.advising.cures import Cure, cures
 from haltline.planner.rules.advising.diagnosis import diagnosis, why_rework_ended
 from haltline.planner.rules.advising.plan_edits import preventions, split_by_file
 from haltline.planner.rules.rework import Loop
-from haltline.protocol import redact, results
+from haltline.protocol import excerpts, redact, results
 from haltline.protocol.errors import Refused, nearest
 from haltline.protocol.events import BatchSubmitted
 from haltline.protocol.faults import Fault
@@ -335,8 +335,8 @@ class PlanReader:
     def _last_words(self, attempt: Attempt) -> str:
         text = attempt.last_received.sample if attempt.last_received else None
         if attempt.verifies:
-            text = redact.sample(self.contents.sealed_text(attempt.verifies[-1].output), self.contents.secrets)[0]
-        return " ".join((text or "").split())[-300:]
+            text = redact.output(self.contents.sealed_text(attempt.verifies[-1].output), self.contents.secrets)
+        return excerpts.in_a_line(text or "", 300)
 
     def _cures_for(self, failure: Fault) -> dict[str, int]:
         return self._cures(failure.kind, failure.cause)

@@ -114,8 +114,7 @@ def _exited(recorder: Recorder, report: Report, withheld: Sequence[str]) -> ev.E
     contents, output, reply = recorder.contents, None, None
     if report.output:
         printed = contents.secrets.mask(report.output)
-        redacted, _ = redact.sample(printed, contents.secrets, len(printed), _OUTPUT_CHARS)
-        output = contents.put_text(redacted)
+        output = contents.put_text(redact.output(printed, contents.secrets, _OUTPUT_CHARS))
     if report.reply and not report.fault:
         reply = contents.put_json(contents.secrets.mask(report.reply).encode())
     return ev.Exited(output, reply, tuple(map(recorder.redacted, withheld)))
