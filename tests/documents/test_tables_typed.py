@@ -56,6 +56,12 @@ def refusal(folder, table=None):
         (time(9, 30), pa.time64("us"), "09:30:00"),
         (1_709_285_400_000_000_001, pa.timestamp("ns"), "2024-03-01T09:30:00.000000001"),
         (datetime(2024, 3, 1, tzinfo=UTC), pa.timestamp("ms", "UTC"), "2024-03-01T00:00:00+00:00"),
+        (2**63 - 1, pa.timestamp("us"), "Infinity"),
+        (1 - 2**63, pa.timestamp("us", "UTC"), "-Infinity"),
+        (2**31 - 1, pa.date32(), "Infinity"),
+        (2**63 - 1, pa.timestamp("ns", "UTC"), "2262-04-11T23:47:16.854775807+00:00"),
+        (-1, pa.timestamp("ms", "UTC"), "1969-12-31T23:59:59.999+00:00"),
+        (np.float16(0.1), pa.float16(), 0.1),
         (b"\xff\x00", pa.binary(), "/wA="),
         (ID.bytes, pa.uuid(), str(ID)),
         ([[0.1, None], None, []], pa.list_(pa.list_(pa.float32())), [[0.1, None], None, []]),
@@ -69,6 +75,42 @@ def test_a_parquet_value_becomes_json_and_loses_nothing(tmp_path, value, kind, e
     table = pa.table({"v": pa.array([value, None, value], kind)})
     found = read(tmp_path, table, store_schema=store_schema, row_group_size=2)
     assert json.dumps(found) == json.dumps([{"v": expected}, {"v": None}, {"v": expected}])
+
+
+@pytest.mark.parametrize(
+    ("value", "kind", "expected"),
+    [
+        (2**63 - 1, pa.timestamp("ns", "Asia/Tokyo"), "2262-04-12T08:47:16.854775807+09:00"),
+        (datetime(1880, 1, 1), pa.timestamp("us", "Europe/Berlin"), "1880-01-01T00:53:28+00:53:28"),
+        (datetime(2024, 3, 1), pa.timestamp("ms", "-03:30"), "2024-02-29T20:30:00-03:30"),
+        ([date(2024, 3, 1)], pa.list_view(pa.date32()), ["2024-03-01"]),
+        (0.1, pa.float32(), 0.1),
+    ],
+)
+def test_a_value_is_the_same_in_parquet_and_in_a_frame_of_arrow_types(tmp_path, value, kind, expected):
+    table = pa.table({"v": pa.array([value, None], kind)})
+    frame = table.to_pandas(types_mapper=pd.ArrowDtype)
+    assert read(tmp_path, table) == from_frame(frame) == [{"v": expected}, {"v": None}]
+
+
+@pytest.mark.parametrize("store_schema", [True, False])
+def test_int96_times_keep_their_year_and_their_nanoseconds(tmp_path, store_schema):
+    far = pa.array([datetime(9999, 12, 31), datetime(1, 1, 1, 0, 0, 0, 5), None] * 300, pa.timestamp("us"))
+    fine = pa.array([[{"at": 1_709_285_400_000_000_001}]] * 900, pa.list_(pa.struct({"at": pa.timestamp("ns")})))
+    table = pa.table({"n": range(900), "valid.to": far, "log": fine})
+    found = read(tmp_path, table, use_deprecated_int96_timestamps=True, store_schema=store_schema, row_group_size=700)
+    ends, log = ["9999-12-31", "0001-01-01T00:00:00.000005", None], [{"at": "2024-03-01T09:30:00.000000001"}]
+    assert found == [{"n": n, "valid.to": ends[n % 3], "log": log} for n in range(900)]
+
+
+def test_what_would_come_out_as_another_value_is_refused(tmp_path):
+    assert "no calendar has" in refusal(tmp_path, pa.table({"v": pa.array([17 * 10**17], pa.timestamp("ms"))}))
+    months = pd.DataFrame({"v": pd.period_range("2024-03", periods=1, freq="M")})
+    assert 'periods of pandas in its column "v"' in refusal(tmp_path, pa.Table.from_pandas(months))
+    polars = pytest.importorskip("polars")
+    for value, kind in ((object(), polars.Object), (2**100, polars.Int128)):
+        with pytest.raises(haltline.PlanError, match='in its column "v"'):
+            from_frame(polars.DataFrame({"v": polars.Series([value], dtype=kind)}))
 
 
 def test_many_batches_and_row_groups(tmp_path):

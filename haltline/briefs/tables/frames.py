@@ -1,5 +1,6 @@
 """A DataFrame's rows become items. Whoever made the frame has imported its library already."""
 
+import re
 import sys
 from typing import Any
 
@@ -25,6 +26,9 @@ def _from_polars(frame: Any) -> list[dict[str, Any]]:
         raise values.NoJson(f"Arrow's format, and {missing.message}", missing.hint)
     from haltline.briefs.tables.arrow import items_of
 
+    for name, kind in frame.schema.items():
+        if re.search(r"\b(Object|U?Int128)\b", str(kind)):  # Arrow gets an object's address, and has no such integer
+            raise values.NoJson(f'values of the type {kind} in its column "{name}"', "turn them into text, or drop it")
     return [item for batch in frame.to_arrow().to_batches() for item in items_of(batch)]
 
 
@@ -40,10 +44,18 @@ def _from_pandas(frame: Any) -> list[dict[str, Any]]:
     converted = []
     for name, (_, column) in zip(names, columns, strict=True):
         try:
-            converted.append([_value(value) for value in column.array])
+            converted.append(_column(column))
         except values.NoJson as error:
             raise values.NoJson(f'in its column "{name}" {error.message}', error.hint) from None
     return [dict(zip(names, row, strict=True)) for row in zip(*converted, strict=True)]
+
+
+def _column(column: Any) -> list[Any]:
+    if isinstance(column.dtype, sys.modules["pandas"].ArrowDtype):
+        from haltline.briefs.tables.arrow import values_of
+
+        return [value for chunk in column.array.__arrow_array__().chunks for value in values_of(chunk)]
+    return [_value(value) for value in column.array]
 
 
 def _name(label: Any) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 from msgspec import json as json_codec
@@ -25,20 +25,12 @@ def read_parquet(root: Path, file: str) -> Iterator[tuple[dict[str, Any], None]]
             metadata = parquet.read_metadata(stream)
             groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
             _check_size(metadata, groups, file)
-            table = parquet.ParquetFile(
-                stream,
-                metadata=metadata,
-                read_dictionary=_shared_texts(metadata, groups),
-                pre_buffer=False,  # with the next, it reads a page at a time, and not a whole column
-                buffer_size=65_536,
-            )
             unpacked = 0
-            for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
-                for item in items_of(batch):
-                    item = _without_row_numbers(item)
-                    unpacked += len(json_codec.encode(item))
-                    sizes.check_bytes(unpacked, file, metadata.num_rows)
-                    yield item, None
+            for item in _items(stream, metadata, groups):
+                item = _without_row_numbers(item)
+                unpacked += len(json_codec.encode(item))
+                sizes.check_bytes(unpacked, file, metadata.num_rows)
+                yield item, None
     except NoJson as error:
         raise Unreadable(Place(file).problem(f"{file} has {error.message}", error.hint)) from None
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
@@ -47,6 +39,38 @@ def read_parquet(root: Path, file: str) -> Iterator[tuple[dict[str, Any], None]]
         reason = str(error).strip().partition("\n")[0][:200]
         hint = "if it is broken or encrypted, write it again as plain Parquet"
         raise Unreadable(Place(file).problem(f"cannot read {file} as Parquet: {reason}", hint)) from None
+
+
+def _items(stream: IO[bytes], metadata: Any, groups: list[Any]) -> Iterator[dict[str, Any]]:
+    """An INT96 time has both a far year and nanoseconds, and no unit of Arrow holds both. So it is read twice."""
+
+    def read(unit: str, columns: list[str] | None = None) -> Iterator[dict[str, Any]]:
+        table = parquet.ParquetFile(
+            stream,
+            metadata=metadata,
+            read_dictionary=_shared_texts(metadata, groups),
+            coerce_int96_timestamp_unit=unit,
+            pre_buffer=False,  # with the next, it reads a page at a time, and not a whole column
+            buffer_size=65_536,
+        )
+        for batch in table.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
+            yield from items_of(batch)
+
+    paths = [column.path for column in metadata.schema if column.physical_type == "INT96"]
+    if not paths:
+        return read("us")
+    names = metadata.schema.to_arrow_schema().names
+    with_times = [name for name in names if any(f"{path}.".startswith(f"{name}.") for path in paths)]
+    return map(_with_nanoseconds, read("us"), read("ns", with_times))
+
+
+def _with_nanoseconds(coarse: Any, fine: Any) -> Any:
+    """The fine reading of a time wraps around outside the years 1677 to 2262, and then has another date."""
+    if isinstance(coarse, dict):
+        return {name: _with_nanoseconds(value, fine.get(name, value)) for name, value in coarse.items()}
+    if isinstance(coarse, list):
+        return list(map(_with_nanoseconds, coarse, fine))
+    return fine if isinstance(coarse, str) and coarse[:10] == fine[:10] else coarse
 
 
 def _check_size(metadata: Any, groups: list[Any], file: str) -> None:
