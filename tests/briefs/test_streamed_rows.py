@@ -22,7 +22,9 @@ FORMATS = ["jsonl", "csv", "parquet", "xlsx"]
 
 
 def read(file, encoding=None):
-    brief = SimpleNamespace(for_each=file.name, sheet=None, encoding=encoding, at=lambda *_: Place("plan.yaml"))
+    brief = SimpleNamespace(
+        for_each=file.name, sheet=None, hidden=None, encoding=encoding, at=lambda *_: Place("plan.yaml")
+    )
     return from_file(file.parent, brief, ["id", "text"])
 
 

@@ -11,6 +11,9 @@ from pathlib import Path
 import openpyxl
 import pytest
 import xlsxwriter
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.cell.text import InlineFont
+from openpyxl.styles import Font
 from openpyxl.utils.datetime import CALENDAR_MAC_1904, WINDOWS_EPOCH
 from project import rows
 from text_lines import lines_of
@@ -59,8 +62,9 @@ def test_a_sheet_gives_what_libreoffice_saves_of_it_as_csv(project):
     """It starts at B2 under a merged title, and has a hidden row, a hidden sheet and an empty one."""
     for name in ("cells.xlsx", "cells.csv"):
         project.write(name, (SAVED / name).read_bytes())
-    found = items(project, "cells.xlsx", key="id")
-    assert found == items(project, "cells.csv", key="id") == items(project, "cells.xlsx")
+    whole = {"table": "cells.xlsx", "hidden": True}
+    found = items(project, whole, key="id")
+    assert found == items(project, "cells.csv", key="id") == items(project, whole)
     assert len(found) == 35 and [item["value"] for item in found[:5]] == ["1", "00120", "007", "0.3", "26%"]
 
 
@@ -87,6 +91,14 @@ def test_a_sheet_gives_what_libreoffice_saves_of_it_as_csv(project):
         (45352, "m/d/yy h:mm", "2024-03-01T00:00:00"),
         (45352.395833333336, "YYYY-MM-DD HH:MM", "2024-03-01T09:30:00"),
         (0.75, "h:mm AM/PM", "18:00:00"),
+        (-0.75, '# ?/?" in"', "-0.75 in"),
+        (0.015, "0.0E+00%", "1.5%"),
+        (-0.0625, "h:mm", "-01:30:00"),
+        (1, "dddd", "Sunday"),
+        (45352, "ddd", "Friday"),
+        (45352, "mmmm", "March"),
+        (59, "yyyy-mm-dd", "1900-02-28"),
+        (5, ";;;", ""),
         (1e12, "yyyy-mm-dd", "1000000000000"),
     ],
 )
@@ -222,11 +234,9 @@ def test_a_broken_workbook_is_refused(project):
     whole = (project.root / "t.xlsx").read_bytes()
     rewritten(project, b"</sheetData>", b"")
     assert "cannot read t.xlsx as a workbook" in refusal(project, "t.xlsx")
-    for content in (b"", b"id,text\n", whole[:500]):
-        project.write("t.xlsx", content)
-        assert "cannot read t.xlsx as a workbook" in refusal(project, "t.xlsx")
-    project.write("t.xlsx", bytes.fromhex("d0cf11e0a1b11ae1") + bytes(504))
-    assert "t.xlsx is encrypted" in refusal(project, "t.xlsx")
+    project.write("t.xlsx", whole)
+    rewritten(project, b"<worksheet", b'<!DOCTYPE a [<!ENTITY b "c">]><worksheet')
+    assert "it has a DOCTYPE" in refusal(project, "t.xlsx")
     workbook(S=[]).save(project.root / "t.xlsx")
     assert "t.xlsx is empty" in refusal(project, "t.xlsx")
 
@@ -249,6 +259,7 @@ def test_an_encoding_is_named_and_never_guessed(project, file, text, encoding):
         ({"table": "t.csv", "encoding": "ascii"}, "t.csv is not ascii text"),
         ({"table": "t.csv", "encoding": "cp1252"}, "marked as UTF-8"),
         ({"table": "t.csv", "sheet": "A"}, "t.csv has no sheets"),
+        ({"table": "t.csv", "hidden": False}, '"hidden" is for a workbook'),
         ({"table": "t.parquet", "sheet": "A"}, "t.parquet has no sheets"),
         ({"table": "t.xlsx", "encoding": "cp1252"}, '"encoding" is for a text file'),
         ("t.ods", "save it as .xlsx or .csv"),
@@ -259,7 +270,106 @@ def test_a_key_that_does_not_fit_the_file(project, for_each, words):
     assert words in refusal(project, for_each)
 
 
-@pytest.mark.parametrize("file", ["t.xlsx", "t.parquet"])
-def test_a_missing_extra_is_named(project, monkeypatch, file):
+def test_only_parquet_needs_an_extra(project, monkeypatch):
     monkeypatch.setattr("haltline.protocol.errors.find_spec", lambda name: name not in ("openpyxl", "pyarrow"))
-    assert 'pip install ".[tables]"' in refusal(project, file)
+    assert 'pip install ".[tables]"' in refusal(project, "t.parquet")
+    workbook(S=ONE).save(project.root / "t.xlsx")
+    assert len(items(project, "t.xlsx")) == 1
+
+
+def zipped(*names):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        for name in names:
+            archive.writestr(name, "x")
+    return data.getvalue()
+
+
+COMPOUND = bytes.fromhex("d0cf11e0a1b11ae1") + bytes(1016)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "words"),
+    [
+        ("t.xlsx", b"", "it is empty"),
+        ("t.xlsx", b"id,text\n", "is not a workbook, whatever its name says; if it is text, give it a name that ends"),
+        ("t.xls", b"id\ttext\n", "ends in .csv"),
+        ("t.xlsx", zipped("xl/workbook.xml")[:60], "cut short or damaged; get a whole copy"),
+        ("t.xlsx", COMPOUND + "EncryptedPackage".encode("utf-16-le"), "it is encrypted; save a copy that has no"),
+        ("t.xlsx", COMPOUND, "old format (.xls); open it in a spreadsheet program, and save it as .xlsx"),
+        ("t.csv", COMPOUND, "old format"),
+        ("t.xls", b"\xef\xbb\xbf\r\n<HTML><table>", "a web page (HTML)"),
+        ("t.csv", b"<!DOCTYPE html>\n<title>Sign in</title>", "download it again"),
+        ("t.xls", b'<?xml version="1.0"?><Workbook>', "an XML file"),
+        ("t.xlsb", zipped("_rels/.rels", "xl/workbook.bin"), "(.xlsb)"),
+        ("t.xlsx", zipped("mimetype", "content.xml"), "(.ods)"),
+        ("t.numbers", zipped("Index/Document.iwa"), "export it from Numbers"),
+        ("t.xlsx", zipped("_rels/.rels", "ppt/presentation.xml"), "a presentation"),
+        ("t.csv", zipped("xl/workbook.xml"), "an Excel workbook; give it a name that ends in .xlsx"),
+        ("t.parquet", zipped("xl/workbook.xml"), "an Excel workbook"),
+        ("t.json", zipped("t.json"), "a zip archive; unpack it"),
+        ("t.csv", b"PAR1\x15\x04", "a Parquet file; give it a name that ends in .parquet"),
+        ("t.arrow", b"ARROW1\0\0", "write it as .parquet"),
+        ("t.jsonl.gz", b"\x1f\x8b\x08", "compressed"),
+        ("t.parquet", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else value[:20],
+)
+def test_a_table_is_named_for_what_it_really_is(project, file, content, words):
+    project.write(file, content)
+    said = refusal(project, file)
+    assert words in said and "UTF" not in said
+
+
+@pytest.mark.parametrize("name", ["PAR1", "PARENT", "PK", "<tables>", "ARROW1"])
+def test_a_header_that_begins_like_another_kind_of_file(project, name):
+    project.write("t.csv", f"{name},b\n1,2\n")
+    assert items(project, "t.csv") == [{name: "1", "b": "2"}]
+
+
+@pytest.mark.parametrize("how", ['hidden="1"', 'hidden="true" outlineLevel="1"', 'ht="0" customHeight="1"'])
+def test_hidden_rows_wait_for_a_choice(project, how):
+    workbook(S=[*ONE, [2, "two"], [3, "three"]]).save(project.root / "t.xlsx")
+    rewritten(project, b'<row r="3"', f'<row r="3" {how}'.encode())
+    said = refusal(project, {"table": "t.xlsx", "sheet": "S"})
+    assert "has 1 hidden row (3)" in said and "for_each: {table: t.xlsx, sheet: S, hidden: false}" in said
+    for hidden, ids in ((False, "13"), (True, "123")):
+        assert [item["id"] for item in items(project, {"table": "t.xlsx", "hidden": hidden})] == list(ids)
+
+
+def test_hidden_columns_wait_too_but_not_if_they_are_blank(project):
+    book = workbook(S=[["id", "salary", "text"], [1, 900, "one"]])
+    book["S"].row_dimensions[9].hidden = book["S"].column_dimensions["F"].hidden = True
+    book.save(project.root / "t.xlsx")
+    assert len(items(project, "t.xlsx")) == 1
+    book["S"].column_dimensions["B"].hidden = True
+    book.save(project.root / "t.xlsx")
+    assert "has 1 hidden column (B)" in refusal(project, "t.xlsx")
+    assert items(project, {"table": "t.xlsx", "hidden": False}) == [{"id": "1", "text": "one"}]
+    assert items(project, {"table": "t.xlsx", "hidden": True}) == [{"id": "1", "salary": "900", "text": "one"}]
+
+
+def test_a_hidden_row_still_lends_its_merged_cell_and_needs_no_results(project):
+    book = workbook(S=[["team", "name"], ["red", "=1+1"], [None, "b"]])
+    book["S"].merge_cells("A2:A3")
+    book["S"].row_dimensions[2].hidden = True
+    book.save(project.root / "t.xlsx")
+    assert items(project, {"table": "t.xlsx", "hidden": False}) == [{"team": "red", "name": "b"}]
+
+
+def test_what_a_font_or_a_format_does_to_a_value_is_kept(project):
+    days = CellRichText(TextBlock(InlineFont(strike=True), "30"), "60 days")
+    price = CellRichText("$250", TextBlock(InlineFont(vertAlign="superscript"), "1"))
+    book = workbook(S=[list("abcdef"), [days, price, 5, "ü", "7", "secret"]])
+    sheet = book["S"]
+    sheet["C2"].font, sheet["D2"].font = Font(strike=True), Font(name="Wingdings")
+    sheet["E2"].number_format, sheet["F2"].number_format = '"PO-"@', ";;;"
+    book.save(project.root / "t.xlsx")
+    (item,) = items(project, "t.xlsx")
+    assert list(item.values()) == ["[struck out: 30]60 days", "$250^(1)", "[struck out: 5]", "✓", "PO-7", ""]
+
+
+def test_a_workbook_in_the_strict_form_of_the_standard(project):
+    workbook(S=ONE).save(project.root / "t.xlsx")
+    for part in ("xl/workbook.xml", "xl/worksheets/sheet1.xml"):
+        rewritten(project, b"schemas.openxmlformats.org/spreadsheetml/2006", b"purl.oclc.org/ooxml/spreadsheetml", part)
+    assert items(project, "t.xlsx") == [{"id": "1", "text": "one"}]

@@ -1,1 +1,1 @@
-"""Data files and DataFrames become items here. The libraries for workbooks and Parquet are imported late."""
+"""Data files and DataFrames become items here. The library for Parquet is imported late."""

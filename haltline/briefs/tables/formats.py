@@ -7,8 +7,6 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import lru_cache
 from typing import NamedTuple
 
-from openpyxl.utils.datetime import from_excel
-
 from haltline.briefs.tables.values import duration, iso
 
 _TOKEN = re.compile(r'"[^"]*"|\[[^\]]*\]|[\\_*].|general|am/pm|e[-+]|.', re.IGNORECASE | re.DOTALL)
@@ -22,6 +20,21 @@ _COMPARE = {
     "=": operator.eq,
 }
 _PADDING = {"0": "0", "#": "", "?": ""}  # what each place for a digit shows when there is none
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_MONTHS = (
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
+)
 _LONGEST_FORMAT = 255  # as in Excel
 _ROUNDING = Context(prec=1000, rounding=ROUND_HALF_UP)
 
@@ -42,11 +55,14 @@ def shown(value: int | float, number_format: str, epoch: datetime) -> str:
     if section.codes & {"[h]", "[hh]", "[m]", "[mm]", "[s]", "[ss]"}:
         return duration(round(number * 86_400_000) * 10**6)
     if section.codes & {"y", "m", "d", "h", "s"}:
-        return _moment(value, section.codes, epoch) or _plain(number)
-    is_fraction = "/" in section.codes and "?" in section.codes
-    if is_fraction or section.codes & {"e+", "e-", "@"}:
+        return _moment(value, section, epoch) or _plain(number)
+    if "@" in section.codes:
         return _plain(number)
-    text = _filled(abs(number), section.tokens).strip()
+    is_fraction = "/" in section.codes and "?" in section.codes
+    if is_fraction or section.codes & {"e+", "e-"}:
+        text = _with_units(abs(number), section.tokens).strip()
+    else:
+        text = _filled(abs(number), section.tokens).strip()
     # Where only its colour marks a number as negative, it still gets a sign.
     has_own_sign = section is not sections[0] and any(sign in text for sign in "-(\N{MINUS SIGN}")
     if number < 0 and not has_own_sign and re.search("[1-9]", text):
@@ -54,8 +70,16 @@ def shown(value: int | float, number_format: str, epoch: datetime) -> str:
     return text
 
 
+def shown_text(text: str, number_format: str) -> str:
+    """A format's last section may put words around a text, or hide it."""
+    parts = _parts(number_format)
+    if not text or (len(parts) < 4 and "@" not in parts[-1]):
+        return text
+    return "".join(text if token.lower() in ("@", "general") else _literal(token) for token in parts[-1]).strip()
+
+
 @lru_cache(maxsize=1024)
-def _sections(number_format: str) -> list[_Section]:
+def _parts(number_format: str) -> list[list[str]]:
     if not 0 < len(number_format) <= _LONGEST_FORMAT:
         number_format = "General"
     parts: list[list[str]] = [[]]
@@ -64,8 +88,14 @@ def _sections(number_format: str) -> list[_Section]:
             parts.append([])
         else:
             parts[-1].append(token)
+    return parts
+
+
+@lru_cache(maxsize=1024)
+def _sections(number_format: str) -> list[_Section]:
+    parts = _parts(number_format)
     if len(parts) > 1 and "@" in parts[-1]:  # that one is for text
-        parts.pop()
+        parts = parts[:-1]
     sections = []
     for tokens in parts[:3]:
         conditions = ((found[1], Decimal(found[2])) for found in map(_CONDITION.fullmatch, tokens) if found)
@@ -89,16 +119,25 @@ def _section_for(number: Decimal, sections: list[_Section]) -> _Section:
     return sections[0]
 
 
-def _moment(value: float, codes: set[str], epoch: datetime) -> str | None:
+def _moment(value: float, section: _Section, epoch: datetime) -> str | None:
     """The format decides whether the date, the time or both are shown. A number that no calendar has gives None."""
+    codes = section.codes
+    if value < 0 and codes & {"h", "s"} and not codes & {"y", "d"}:  # as in a timesheet's balance
+        return duration(round(value * 86_400) * 10**9) if value > -1e9 else None
+    if value < 0:
+        return None
+    letters = "".join(token for token in map(str.lower, section.tokens) if token in ("y", "m", "d", "h", "s"))
+    days, fraction = divmod(value, 1)
+    if epoch.year < 1904 and 1 <= days < 60 and letters not in ("ddd", "dddd"):  # Excel's 1900 has a leap day
+        days += 1
     try:
-        moment = from_excel(value, epoch)
-    except (OverflowError, ValueError):
+        moment = epoch + timedelta(days=days, milliseconds=round(fraction * 86_400_000))
+    except OverflowError:
         return None
-    if moment is None or isinstance(moment, timedelta) or value < 0:
-        return None
-    if not isinstance(moment, datetime):
-        moment = datetime.combine(epoch, moment)
+    if letters in ("ddd", "dddd"):  # the number under a name is often no real date
+        return _WEEKDAYS[moment.weekday()]
+    if letters in ("mmm", "mmmm"):
+        return _MONTHS[moment.month - 1]
     if not codes & {"h", "s"}:
         return moment.date().isoformat()
     clock = iso(moment.time().isoformat())
@@ -111,6 +150,15 @@ def _plain(number: Decimal) -> str:
     if number and not -20 < number.adjusted() < 21:
         return f"{number:E}"
     return f"{number:f}" if number else "0"
+
+
+def _with_units(number: Decimal, tokens: list[str]) -> str:
+    """The plain number takes the place of a fraction or a power of ten. What stands around that is kept."""
+    places = [index for index, token in enumerate(tokens) if token.isdigit() or token in ("#", "?", ".")]
+    if not places:
+        return _plain(number)
+    before, after = ("".join(map(_literal, side)) for side in (tokens[: places[0]], tokens[places[-1] + 1 :]))
+    return before + _plain((number * 100).normalize() if "%" in tokens else number) + after
 
 
 def _filled(number: Decimal, tokens: list[str]) -> str:

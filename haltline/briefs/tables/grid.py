@@ -1,40 +1,46 @@
-"""A workbook's texts and cells wait outside memory until the whole sheet has been read.
-
-A sheet cannot be passed on as it is read: its texts are in another part, and its merges come after its last row.
-"""
+"""A sheet's cells wait outside memory until all have been read, because its merges come after its last row."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
 
+from haltline.briefs.tables.sheet import Area
 from haltline.system.spill import SpillDatabase
 
 
 class Grid:
     def __init__(self) -> None:
-        self._db = SpillDatabase(
-            """
-            CREATE TABLE texts (number INTEGER PRIMARY KEY, text TEXT);
-            CREATE TABLE cells (line INTEGER, col INTEGER, text TEXT, PRIMARY KEY (line, col));
-            """
-        )
+        self._db = SpillDatabase("CREATE TABLE cells (line INTEGER, col INTEGER, text TEXT, PRIMARY KEY (line, col))")
 
-    def keep_texts(self, texts: Iterable[str]) -> None:
-        self._db.run_for_each("INSERT INTO texts VALUES (?, ?)", enumerate(texts))
-
-    def shared_text(self, number: int) -> str:
-        found = self._db.run("SELECT text FROM texts WHERE number = ?", number)
-        if found is None:
-            raise IndexError("a cell names a text that is not there")
-        return str(found[0])
-
-    def keep_cells(self, cells: Iterable[tuple[int, int, str]]) -> None:
+    def keep(self, cells: Iterable[tuple[int, int, str]]) -> None:
         self._db.run_for_each("INSERT OR REPLACE INTO cells VALUES (?, ?, ?)", cells)
 
-    def corners(self) -> tuple[int, int, int, int] | None:
-        """The corners are the top, left, bottom and right of the cells that hold something."""
+    def merge(self, area: Area, corner: tuple[int, int]) -> str | None:
+        """The area's value moves to this corner, and is returned. Any value that the area covers is dropped."""
+        text = self.cell(area.top, area.left)
+        query = "DELETE FROM cells WHERE line BETWEEN ? AND ? AND col BETWEEN ? AND ?"
+        self._db.run(query, area.top, area.bottom, area.left, area.right)
+        if text:
+            self.keep([(*corner, text)])
+        return text
+
+    def drop(self, lines: Iterable[int], columns: Iterable[int]) -> tuple[list[int], list[int]]:
+        """It gives those of the lines and columns that held something."""
+        held_lines = [line for line in sorted(lines) if self.count_lines(line, line)]
+        self._db.run_for_each("DELETE FROM cells WHERE line = ?", ((line,) for line in held_lines))
+        held_columns = sorted(set(columns).intersection(self.columns())) if columns else []
+        if held_columns:
+            self._db.run(f"DELETE FROM cells WHERE col IN ({','.join(map(str, held_columns))})")
+        return held_lines, held_columns
+
+    def columns(self) -> list[int]:
+        """Blank columns are left out."""
+        return [column for (column,) in self._db.rows("SELECT DISTINCT col FROM cells ORDER BY col")]
+
+    def corners(self) -> Area | None:
+        """The area is the least that takes in the cells that hold something."""
         found = self._db.run("SELECT min(line), min(col), max(line), max(col) FROM cells")
-        return None if found[0] is None else found
+        return None if found[0] is None else Area(*found)
 
     def cell(self, line: int, column: int) -> str | None:
         found = self._db.run("SELECT text FROM cells WHERE line = ? AND col = ?", line, column)

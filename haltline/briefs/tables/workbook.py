@@ -1,57 +1,106 @@
-"""An .xlsx file is opened within limits, and one of its sheets is chosen.
-
-openpyxl reads only the small parts. Its `load_workbook` would hold every shared text in memory.
-"""
+"""One sheet of an .xlsx file is chosen, and read as a table within limits."""
 
 import re
-import warnings
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Any
 from zipfile import ZipFile
 
-from openpyxl.cell.text import Text
-from openpyxl.reader.excel import ExcelReader
-from openpyxl.styles.numbers import BUILTIN_FORMATS, BUILTIN_FORMATS_MAX_SIZE
-from openpyxl.styles.stylesheet import Stylesheet
-from openpyxl.xml.constants import ARC_STYLE, SHARED_STRINGS, SHEET_MAIN_NS
-from openpyxl.xml.functions import fromstring
-
+from haltline.briefs.plan import Brief
 from haltline.briefs.source import Place, Unreadable, as_yaml
 from haltline.briefs.tables import sizes
+from haltline.briefs.tables.book import Book, Tab
 from haltline.briefs.tables.csv_text import NumberedCells
 from haltline.briefs.tables.grid import Grid
-from haltline.briefs.tables.sheet import Book, Sheet, elements
+from haltline.briefs.tables.sheet import NotCalculated, Sheet, column_name
 from haltline.protocol import limits
 from haltline.protocol.errors import StorageError, is_machine_trouble, nearest
+from haltline.protocol.wording import many
 
-_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # what holds both an encrypted workbook and an .xls
-_TEXT_TAG = f"{{{SHEET_MAIN_NS}}}si"
 _STREAMED = re.compile(r"xl/(worksheets/[^/]+|sharedStrings)\.xml")
-# Built in for East Asian locales, and unknown to openpyxl (ECMA-376, 18.8.30).
-_BUILT_IN = dict.fromkeys([*range(27, 32), *range(34, 37), *range(50, 59)], "yyyy-mm-dd")
-_BUILT_IN |= {32: "h:mm", 33: "h:mm:ss", **BUILTIN_FORMATS}
-_BUILT_IN[44] = '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\);_("$"* "-"??_);_(@_)'  # openpyxl's lacks the semicolons
 
 
-def read_sheet(root: Path, file: str, name: str | None, named_at: Place) -> Generator[NumberedCells, None, None]:
+def read_sheet(root: Path, brief: Brief) -> Generator[NumberedCells, None, None]:
+    """Blank rows are left out. The others have one width, and start at the first column that is used."""
+    file = str(brief.for_each)
     try:
-        with (root / file).open("rb") as stream, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # of what it would lose if it saved the file
-            if stream.read(len(_COMPOUND_FILE)) == _COMPOUND_FILE:
-                message = f"{file} is encrypted, or is an .xls under another name"
-                raise Unreadable(Place(file).problem(message, "save it as .xlsx, without a password"))
-            reader = ExcelReader(stream, keep_links=False)
-            with closing(reader.archive):
-                rows = _chosen(_sheets(reader, file), name, file, named_at).rows()
-        yield from rows
-    except Exception as error:  # openpyxl has no error of its own for a broken file, and lets any through
+        with (root / file).open("rb") as stream, ZipFile(stream) as archive:
+            _check_size(archive, file)
+            book = Book(archive)
+            sheet = Sheet(book, _chosen(book, brief.sheet, file, brief.at("for_each", "sheet")))
+            grid = _Table(sheet, brief).read()
+        if corners := grid.corners():
+            columns = range(corners.left, corners.right + 1)
+            yield from ((line, [cells.get(column, "") for column in columns]) for line, cells in grid.lines())
+    except NotCalculated as error:
+        hint = f"open {file} in a spreadsheet program, recalculate it and save it; or write values, not formulas"
+        raise Unreadable(Place(file, error.line).problem(str(error), hint)) from None
+    except Exception as error:  # a broken file raises errors of every type
         if isinstance(error, Unreadable | StorageError | MemoryError) or is_machine_trouble(error):
             raise
         reason = str(error).partition("\n")[0][:200] or type(error).__name__
         hint = "open it in a spreadsheet program, and save it again as an Excel Workbook (.xlsx)"
         raise Unreadable(Place(file).problem(f"cannot read {file} as a workbook: {reason}", hint)) from None
+
+
+class _Table:
+    def __init__(self, sheet: Sheet, brief: Brief) -> None:
+        self._sheet, self._brief, self._file = sheet, brief, str(brief.for_each)
+        self._grid = Grid()
+        self._characters = 0
+
+    def read(self) -> Grid:
+        self._grid.keep(self._texts())
+        self._check_span()
+        self._fill_merged()
+        if not self._brief.hidden:
+            lines, columns = self._grid.drop(self._sheet.hidden_lines, self._sheet.hidden_columns)
+            if self._brief.hidden is None and (lines or columns):
+                raise self._undecided(lines, columns)
+        return self._grid
+
+    def _texts(self) -> Iterator[tuple[int, int, str]]:
+        for line, column, text in self._sheet.texts(needs_hidden=self._brief.hidden is not False):
+            self._count(len(text))
+            yield line, column, text
+
+    def _count(self, characters: int) -> None:
+        self._characters += characters
+        sizes.check_bytes(self._characters, self._file, self._sheet.rows_read)
+
+    def _check_span(self) -> None:
+        top, left, bottom, right = self._grid.corners() or (1, 1, 1, 1)
+        if (bottom - top + 1) * (right - left + 1) > sizes.CELLS:
+            span = f"{column_name(left)}{top}:{column_name(right)}{bottom}"
+            message = f'the sheet "{self._sheet.title}" of {self._file} spans {span}, '
+            message += f"more than the limit of {sizes.CELLS:,} cells"
+            raise Unreadable(Place(self._file).problem(message, "clear the cells that lie outside the table"))
+
+    def _fill_merged(self) -> None:
+        """A cell that is merged downwards stands beside each of those rows, so it belongs to each."""
+        filled = 0
+        for area in self._sheet.merged:
+            below = self._grid.count_lines(area.top + 1, area.bottom)
+            filled += below
+            if filled > sizes.CELLS:
+                raise ValueError("its merged cells overlap")
+            corner = None if self._brief.hidden else self._sheet.visible_corner(area)
+            column = corner[1] if corner else area.left
+            if text := self._grid.merge(area, (area.top, column)):
+                self._count(below * len(text))
+                self._grid.fill(area.top + 1, area.bottom, column, text)
+
+    def _undecided(self, lines: list[int], columns: list[int]) -> Unreadable:
+        hidden = {"hidden row": [str(line) for line in lines], "hidden column": list(map(column_name, columns))}
+        found = " and ".join(
+            f"{many(len(names), what)} ({', '.join(names[:5])}{', ...' if names[5:] else ''})"
+            for what, names in hidden.items()
+            if names
+        )
+        sheet = "" if self._brief.sheet is None else f", sheet: {as_yaml(self._brief.sheet)}"
+        line = f"for_each: {{table: {as_yaml(self._file)}{sheet}, hidden: false}}"
+        hint = f"to leave out what is hidden, write {line}; to send it too, write hidden: true"
+        message = f'the sheet "{self._sheet.title}" of {self._file} has {found}'
+        return Unreadable(self._brief.at("for_each").problem(message, hint))
 
 
 def _check_size(archive: ZipFile, file: str) -> None:
@@ -71,50 +120,18 @@ def _check_size(archive: ZipFile, file: str) -> None:
     sizes.check_bytes(total, file, rows)
 
 
-def _sheets(reader: Any, file: str) -> list[Sheet]:
-    _check_size(reader.archive, file)
-    reader.read_manifest()
-    reader.read_workbook()
-    # From the XML itself, because openpyxl says true where the file says nothing.
-    settings = reader.archive.read(reader.parser.workbook_part_name)
-    asks = bool(re.search(rb'fullCalcOnLoad="(1|true)"', settings))
-    book = Book(file, reader.archive, _with_shared_texts(reader), _number_formats(reader), reader.wb.epoch, asks)
-    return [
-        Sheet(book, sheet.name, link.target, is_visible=sheet.state == "visible")
-        for sheet, link in reader.parser.find_sheets()
-        if link.target in reader.valid_files and "chartsheet" not in link.Type
-    ]
-
-
-def _with_shared_texts(reader: Any) -> Grid:
-    grid = Grid()
-    if part := reader.package.find(SHARED_STRINGS):
-        with reader.archive.open(part.PartName[1:]) as source:
-            texts: Any = map(Text.from_tree, elements(source, _TEXT_TAG))
-            grid.keep_texts(text.content.replace("x005F_", "") for text in texts)  # as openpyxl does
-    return grid
-
-
-def _number_formats(reader: Any) -> dict[int, str]:
-    """A cell names its style by a number, and the style names its format by another."""
-    if ARC_STYLE not in reader.valid_files:
-        return {}
-    styles: Any = Stylesheet.from_tree(fromstring(reader.archive.read(ARC_STYLE)))
-    known = _BUILT_IN | dict(enumerate(styles.number_formats, BUILTIN_FORMATS_MAX_SIZE))
-    return {number: known.get(style.numFmtId, "General") for number, style in enumerate(styles.cell_styles)}
-
-
-def _chosen(sheets: list[Sheet], name: str | None, file: str, named_at: Place) -> Sheet:
+def _chosen(book: Book, name: str | None, file: str, named_at: Place) -> Tab:
+    tabs = [tab for tab in book.tabs if tab.kind == "worksheet"]
     if name is not None:
-        for sheet in sheets:
-            if sheet.title.strip().casefold() == name.strip().casefold():  # as in Excel, case tells no two apart
-                return sheet
-        hint = nearest(name, [sheet.title for sheet in sheets]) or f"its sheets are: {_listed(sheets)}"
+        for tab in tabs:
+            if tab.title.strip().casefold() == name.strip().casefold():  # as in Excel, case tells no two apart
+                return tab
+        hint = nearest(name, [tab.title for tab in tabs]) or f"its sheets are: {_listed(tabs)}"
         raise Unreadable(named_at.problem(f'{file} has no sheet "{name}"', hint))
-    filled = [sheet for sheet in sheets if not sheet.is_empty()]
+    filled = [tab for tab in tabs if not Sheet(book, tab).is_empty()]
     if not filled:
         raise Unreadable(Place(file).problem(f"{file} is empty", "it needs a header row"))
-    visible = [sheet for sheet in filled if sheet.is_visible]
+    visible = [tab for tab in filled if tab.is_visible]
     if len(visible) == 1:
         return visible[0]
     first = (visible or filled)[0]
@@ -122,5 +139,5 @@ def _chosen(sheets: list[Sheet], name: str | None, file: str, named_at: Place) -
     raise Unreadable(named_at.problem(f"which sheet of {file} holds the items? It has {_listed(filled)}", hint))
 
 
-def _listed(sheets: list[Sheet]) -> str:
-    return ", ".join(f'"{sheet.title}"' if sheet.is_visible else f'"{sheet.title}" (hidden)' for sheet in sheets)
+def _listed(tabs: list[Tab]) -> str:
+    return ", ".join(f'"{tab.title}"' if tab.is_visible else f'"{tab.title}" (hidden)' for tab in tabs)
