@@ -1,0 +1,197 @@
+"""A sheet shows more than its cells: notes, tick boxes, text boxes, charts, pictures, a header and a footer.
+
+Whatever is neither read here nor known to show nothing leaves a mark.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from haltline.briefs.tables.book import Book, is_set
+from haltline.briefs.tables.sheet import Area, Sheet, place_of
+from haltline.briefs.tables.styles import Font, Run, font_of, runs_of, written
+from haltline.documents import charts
+from haltline.documents.office import Package, attribute, diagram, mark, outermost
+
+# These are settings, or say again what the cells or the old drawing (VML) hold.
+_SILENT = re.compile(
+    r"sheet(Pr|Views|FormatPr|CalcPr|Protection)|dimension|protectedRanges|scenarios|autoFilter|sortState|"
+    r"dataConsolidate|customSheetViews|phoneticPr|dataValidations|hyperlinks|printOptions|page(Margins|Setup)|"
+    r"(row|col)Breaks|customProperties|cellWatches|ignoredErrors|smartTags|(legacyD|d)rawingHF|webPublishItems|"
+    r"tableParts|controls|oleObjects|conditionalFormattings|slicerList|timelineRefs|PLV"
+)
+_HEADER_CODE = re.compile(r'&(?:"[^"]*"|K\w\w[-+\w]\w{3}|\d+|.)|[^&]+', re.DOTALL)
+_HEADER_FIELDS = {"&&": "&", "&G": "[picture]", "&L": " ", "&C": " ", "&R": " "}
+_HEADER_FIELDS |= {"&P": "(page)", "&N": "(pages)", "&D": "(date)", "&T": "(time)", "&F": "(file)", "&Z": "(folder)"}
+
+
+class Layers:
+    def __init__(self, package: Package, book: Book, sheet: Sheet, part: str, elements: list[Element]) -> None:
+        """`elements` are those of the sheet's own part, other than its cells."""
+        self._package, self._book, self._sheet, self._part = package, book, sheet, part
+        self.above: list[str] = []
+        self.below: list[str] = []
+        self.in_cells: list[tuple[int, int, str]] = []
+        for element in elements:
+            self._read(element)
+        self._read_notes()
+
+    def _read(self, element: Element) -> None:
+        if element.tag in ("drawing", "legacyDrawing"):
+            link = self._package.links(self._part).get(attribute(element, "id") or "")
+            if not link or link.part not in self._package.entries:  # some libraries name one that they never write
+                return
+            if element.tag == "drawing":
+                self._read_drawing(link.part)
+            else:
+                self._read_controls(link.part)
+        elif element.tag == "headerFooter":
+            self._read_margins(element)
+        elif element.tag == "conditionalFormatting":
+            self._read_conditions(element)
+        elif element.tag == "picture":
+            self.below.append("[picture: the sheet's background]")
+        elif element.tag == "sparklineGroups":
+            self.below.append("[not shown: small charts inside cells]")
+        elif element.tag in ("extLst", "ext", "AlternateContent", "Choice"):
+            for child in element[:1] if element.tag == "AlternateContent" else element:
+                self._read(child)
+        elif not _SILENT.fullmatch(element.tag):
+            self.below.append(f"[not shown: {element.tag}]")
+
+    def _read_margins(self, margins: Element) -> None:
+        is_used = {"first": is_set(margins, "differentFirst"), "even": is_set(margins, "differentOddEven"), "odd": True}
+        for name, texts in (("Header", self.above), ("Footer", self.below)):
+            codes = (margins.findtext(pages + name, "") for pages in is_used if is_used[pages])
+            texts += [f"{name}: {text}" for text in dict.fromkeys(map(self._margin, codes)) if text]
+
+    def _margin(self, codes: str) -> str:
+        """The codes are those of ECMA-376, 18.3.1.39."""
+        runs: list[Run] = []
+        font = Font()
+        for code in _HEADER_CODE.findall(codes):
+            if code in ("&L", "&C", "&R"):
+                font = Font()
+            elif code == "&S":
+                font = font._replace(is_struck=not font.is_struck)
+            elif position := {"&X": "superscript", "&Y": "subscript"}.get(code):
+                font = font._replace(position="" if font.position == position else position)
+            text = self._sheet.title if code == "&A" else _HEADER_FIELDS.get(code, "" if code[0] == "&" else code)
+            runs.append((text, font))
+        return written(runs, Font())
+
+    def _read_conditions(self, rules: Element) -> None:
+        """Only a spreadsheet program can tell which cells a rule applies to."""
+        styles = dict(enumerate(self._book.conditional_styles))
+        for rule in rules:
+            style = styles.get(int(rule.get("dxfId", -1)), Element("dxf"))
+            if any(font_of(font).is_struck for font in style.iter("font")):
+                self.below.append(f"[not shown: which cells of {rules.get('sqref')} a rule strikes out]")
+            if any(each.get("formatCode") != "General" for each in style.iter("numFmt")):
+                self.below.append(f"[not shown: which cells of {rules.get('sqref')} a rule gives another format]")
+
+    def _read_notes(self) -> None:
+        notes: dict[str, list[str]] = defaultdict(list)
+        for part in self._package.linked(self._part, "threadedComment"):
+            for comment in self._package.xml(part).iter("threadedComment"):
+                notes[comment.attrib["ref"]].append(comment.findtext("text", ""))
+        for part in self._package.linked(self._part, "comments"):
+            for note in self._package.xml(part).iter("comment"):  # each thread is here again, for older programs
+                notes.setdefault(note.attrib["ref"], [written(runs_of(text), Font()) for text in note.iter("text")])
+        for name, texts in notes.items():
+            place = place_of(name.partition(":")[0])
+            self.in_cells += [(*place, f"(note: {text})") for text in texts if text]
+
+    def _read_controls(self, part: str) -> None:
+        markup = self._package.archive.read(self._package.entries[part])
+        try:
+            root = ElementTree.fromstring(markup.replace(b"<br>", b" "))  # Excel leaves that tag open
+        except ElementTree.ParseError:
+            self.below.append("[not shown: the sheet's tick boxes and other controls]")
+            return
+        for shape in root.iterfind(".//{*}ClientData/.."):
+            data = {
+                each.tag.rpartition("}")[2]: (each.text or "").strip() for each in shape.iterfind("{*}ClientData/*")
+            }
+            (kind,) = (each.get("ObjectType") for each in shape.iterfind("{*}ClientData"))
+            if kind == "Note" or "visibility:hidden" in shape.get("style", "").replace(" ", ""):
+                continue
+            label = " ".join("".join(text for box in shape.iterfind("{*}textbox") for text in box.itertext()).split())
+            if kind in ("Checkbox", "Radio"):
+                marks = {"0": "[not ticked]", "2": "[not shown: a box that is half ticked]"}
+                text = f"{marks.get(data.get('Checked', '0'), '[ticked]')} {label}"
+            else:
+                what = {"Drop": "the choice in a list", "List": "the choice in a list", "Pict": "an embedded object"}
+                text = label or f"[not shown: {what.get(kind or '', 'a control')}]"
+            if "Anchor" in data:
+                self.in_cells.append((*_cell_under(data["Anchor"]), text))
+            else:
+                self.below.append(text)
+
+    def _read_drawing(self, part: str) -> None:
+        placed = []
+        for anchor in outermost(self._package.xml(part), "twoCellAnchor", "oneCellAnchor", "absoluteAnchor"):
+            top, left = (int(anchor.findtext(f"from/{tag}", "0")) + 1 for tag in ("row", "col"))
+            bottom, right = (int(anchor.findtext(f"to/{tag}", "-1")) + 1 for tag in ("row", "col"))
+            shrinks = bottom >= top and right >= left and anchor.get("editAs", "twoCell") == "twoCell"
+            if not shrinks or self._sheet.visible_corner(Area(top, left, bottom, right)):
+                placed.append(((top, left), list(self._shapes(anchor, part))))
+        self.below += [text for _, texts in sorted(placed, key=lambda each: each[0]) for text in texts if text]
+
+    def _shapes(self, group: Element, part: str) -> Iterator[str]:
+        for shape in group:
+            names = shape.find("*/cNvPr")
+            is_group = shape.tag in ("grpSp", "AlternateContent", "Choice")
+            if shape.tag in ("from", "to", "ext", "pos", "clientData", "nvGrpSpPr", "grpSpPr"):
+                continue
+            if names is not None and is_set(names, "hidden") and shape.tag not in ("AlternateContent", "Choice"):
+                continue  # so is the copy of each control
+            if is_group:
+                yield from self._shapes(shape, part)
+            elif shape.tag == "pic" or shape.find("spPr/blipFill") is not None:
+                yield mark("picture", "" if names is None else names.get("descr", ""))
+                yield _words(shape)
+            elif shape.tag in ("sp", "cxnSp"):
+                yield _words(shape)
+            else:
+                yield self._frame(shape, part)
+
+    def _frame(self, frame: Element, part: str) -> str:
+        links = self._package.links(part)
+        if link := links.get(attribute(frame.find(".//chart"), "id") or ""):
+            return charts.describe(self._package.xml(link.part))
+        if link := links.get(attribute(frame.find(".//relIds"), "dm") or ""):
+            return diagram(self._package.xml(link.part))
+        names = frame.find(".//cNvPr")
+        return mark("not shown", "a drawn object" if names is None else f"the object {names.get('name', '')}")
+
+
+def _cell_under(anchor: str) -> tuple[int, int]:
+    """A control often starts just above its row, so its middle counts. Offsets are in pixels, some 20 to a row."""
+    left, _, top, top_offset, _, _, bottom, bottom_offset = (int(float(each)) for each in anchor.split(","))
+    middle = (top + min(top_offset, 19) / 20 + bottom + min(bottom_offset, 19) / 20) / 2
+    return int(middle) + 1, left + 1
+
+
+def _words(shape: Element) -> str:
+    lines = []
+    for paragraph in shape.iterfind("txBody/p"):
+        runs: list[Run] = []
+        for run in paragraph:
+            if run.tag in ("r", "fld"):
+                runs.append((run.findtext("t", ""), _drawn_font(run)))
+            elif run.tag == "br":
+                runs.append(("\n", None))
+            elif run.tag not in ("pPr", "endParaRPr"):
+                runs.append(("[not shown: an equation]", None))
+        lines.append(written(runs, Font()))
+    return "\n".join(filter(None, lines))
+
+
+def _drawn_font(run: Element) -> Font:
+    properties = next(run.iter("rPr"), Element("rPr"))
+    height = float(properties.get("baseline", "0").rstrip("%"))
+    position = "superscript" if height > 0 else "subscript" if height < 0 else ""
+    return Font(properties.get("strike", "noStrike") != "noStrike", position)
