@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError
 
+from haltline.briefs.result_class import class_in, schema_to_judge_by
 from haltline.briefs.source import Place, Unreadable, as_text, decode, locate, parse_yaml, plain, read_bytes
 from haltline.protocol import strict_json
 from haltline.protocol.reply.schemas.spelling import as_meant
@@ -62,12 +63,14 @@ def parse_value(text: str, file: str) -> Any:
 
 
 def read_schema(root: Path, given: Any, place: Place) -> tuple[Any, str]:
+    """The schema comes as a model is shown it, and as the JSON text by which a reply is judged."""
+    model = class_in(given)
     if isinstance(given, str):
         if not (root / given).is_file():
             raise Unreadable(place.problem(f'the schema file "{given}" does not exist'))
         given, place = read_value(root, given), Place(given)
-    elif isinstance(given, type) and issubclass(given, BaseModel):
-        given = _schema_of_class(given, place)
+    elif model:
+        given = _schema_of_class(model, place)
     if not isinstance(given, dict | bool):
         hint = "give the class itself, not an instance of it" if isinstance(given, BaseModel) else ""
         raise Unreadable(place.problem("output_schema must be a JSON Schema, or the path of one", hint))
@@ -80,7 +83,7 @@ def read_schema(root: Path, given: Any, place: Place) -> tuple[Any, str]:
     except (ValueError, TypeError) as error:
         steps, message = _explain(as_meant(schema), error)
         raise Unreadable(locate(given, steps, place).problem(f"not a valid JSON Schema: {message}")) from None
-    return schema, text
+    return schema, schema_to_judge_by(model) if model else text
 
 
 def _schema_of_class(model: type[BaseModel], place: Place) -> dict[str, Any]:

@@ -1,42 +1,46 @@
 """`ask` makes one guarded request, as a plan of one unit on a ledger in memory."""
 
-import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec import structs
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from haltline.briefs.load import load
+from haltline.briefs.plan import Plan
+from haltline.briefs.result_class import instance_of
 from haltline.commands.run import conclude
 from haltline.planner.engine.loop import drive
 from haltline.planner.engine.open import open_engine
 from haltline.planner.engine.signals import interrupt
 from haltline.planner.rules.scope import Scope
-from haltline.protocol import strict_json
 from haltline.protocol.errors import Halted
-from haltline.protocol.faults import fault
-from haltline.protocol.reply.judge import Reply
 
 M = TypeVar("M", bound=BaseModel)
 
 
 async def ask(result_type: type[M], keys: Mapping[str, Any], providers: Mapping[str, Any] | None) -> M:
-    brief = {**keys, "id": "ask", "role": "ask", "output_schema": result_type.model_json_schema()}
-    plan = load(Path.cwd(), {"name": "ask", "providers": providers, "briefs": [brief]})
+    plan = _plan_of(result_type, keys, providers)
+    accepted: list[M] = []  # kept from the judging, so that the class's validators run only once
+    plan = replace(plan, judge=lambda result: accepted.append(instance_of(result_type, result)))
     async with open_engine(plan, None, interrupt(), sends=True, in_memory=True) as engine:
         await drive(engine, Scope())
-        reader, history = conclude(engine), engine.recorder.state.of("ask")
-        evidence = structs.replace(reader.detail("ask", reader.find("ask")), next=[], advice=[], place="")
-        if history.state != "done" or not (history.current and history.current.reply):
-            raise Halted(evidence)
-        result = reader.contents.verbatim_value(history.current.reply, Reply).result
-        try:
-            return result_type.model_validate_json(json.dumps(result))
-        except ValidationError as error:  # a validator of the model's own, which no schema can express
-            first = error.errors()[0]
-            message = engine.recorder.redacted(f"{strict_json.pointer(['result', *first['loc']])}: {first['msg']}")
-    failure = fault("invalid_schema", "validator", message)
-    attempts = [*evidence.attempts[:-1], structs.replace(evidence.attempts[-1], fault=failure)]
-    raise Halted(structs.replace(evidence, state="halted", via=None, result=None, fault=failure, attempts=attempts))
+        reader = conclude(engine)
+        if engine.recorder.state.of("ask").state != "done":
+            raise Halted(structs.replace(reader.detail("ask", reader.find("ask")), next=[], advice=[], place=""))
+    return accepted[-1]
+
+
+def _plan_of(result_type: type[BaseModel], keys: Mapping[str, Any], providers: Mapping[str, Any] | None) -> Plan:
+    """A program's texts may hold anything, so they go in as values, in which nothing is taken for a slot."""
+    texts = {key: text for key in ("task", "instructions") if isinstance(text := keys.get(key), str) and text.strip()}
+    brief = {**keys, "id": "ask", "role": "ask", "output_schema": result_type}
+    brief |= {key: "{{ inputs.task }}" if key == "task" else "" for key in texts}
+    plan = load(Path.cwd(), {"name": "ask", "providers": providers, "inputs": texts, "briefs": [brief]})
+    if plan.is_broken:
+        return plan
+    read = plan.briefs["ask"]
+    with_instructions = read.keys.model_copy(update={"instructions": texts.get("instructions", "")})
+    return replace(plan, briefs={"ask": replace(read, keys=with_instructions)})

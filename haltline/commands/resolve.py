@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from haltline.briefs.expand import Unit
+from haltline.briefs.result_class import require_accepted
 from haltline.commands.approve import make_attempts, settled, storable, why_unsendable
 from haltline.commands.consent import Confirm, approval, person, require_consent
 from haltline.commands.run import IN_A_BATCH
@@ -107,6 +108,10 @@ def _why_not_done(engine: Engine, unit: Unit, result: Any) -> str | None:
         return None if result is None else "has no output_schema, so it takes no result"
     broken = violation(schema, result)
     if broken is None:
+        try:
+            require_accepted(unit.brief.keys.output_schema, result)
+        except Faulted as error:
+            return f"cannot take that result: {engine.recorder.redacted(str(error))}"
         return None
     if result is None:
         return "has an output_schema, so give its result with --result FILE"
@@ -127,6 +132,7 @@ def _why_not_accepted(engine: Engine, unit: Unit, seen_attempt: int | None) -> s
         _, _, message = broken
         return f"cannot be accepted: its result does not fit the schema as it is now ({message})"
     try:
+        require_accepted(unit.brief.keys.output_schema, reply.result)
         judged = assess_reply(unit, kept, reply, recorder.contents)
         changes = proposed_changes(history, kept) if kept.judged else judged.changes
         require_scope(unit, changes)

@@ -115,7 +115,7 @@ def _objection(call: Call, tool: Tool, rounds: list[Round]) -> ToolResult | None
         validator(schema)
     except ValueError:  # the server's schema is not valid, so only the server can judge
         return _earlier_rejection(call, rounds)
-    if broken := violation(schema, call.arguments):
+    if broken := violation(schema, call.arguments, checks_formats=False):  # a server may take more than they say
         steps, _, message = broken
         return tool_results.invalid(f"at {strict_json.pointer(steps) or '/'}: {message}")
     return _earlier_rejection(call, rounds)

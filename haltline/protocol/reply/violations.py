@@ -13,9 +13,10 @@ from itertools import count
 from typing import Any
 
 import jsonschema_rs
-from jsonschema_rs import ValidationError, Validator, ValidatorMap
+from jsonschema_rs import ValidationError, ValidationErrorKind, Validator, ValidatorMap
 
 from haltline.protocol import strict_json
+from haltline.protocol.reply.schemas import formats
 from haltline.protocol.reply.schemas.spelling import as_meant
 from haltline.protocol.reply.schemas.walk import subschemas
 
@@ -27,16 +28,16 @@ _DRAFT_WITHOUT_IF = re.compile(r"draft-0[46]")
 
 
 @lru_cache(maxsize=256)
-def validator(schema: str) -> Validator:
+def validator(schema: str, checks_formats: bool = True) -> Validator:
     """A schema that is not valid, or that refers to the network, raises ValueError."""
-    return jsonschema_rs.validator_for(as_meant(json.loads(schema)), offline=True)
+    return jsonschema_rs.validator_for(as_meant(json.loads(schema)), **_options(checks_formats))
 
 
-def violation(schema: str, value: Any) -> tuple[Steps, str, str] | None:
+def violation(schema: str, value: Any, *, checks_formats: bool = True) -> tuple[Steps, str, str] | None:
     """The answer gives the first place where a value breaks a schema, the keyword that it breaks, and how."""
-    if validator(schema).is_valid(value):
+    if validator(schema, checks_formats).is_valid(value):
         return None
-    parts, inside_wrapper = _with_quiet_unions(schema)
+    parts, inside_wrapper = _with_quiet_unions(schema, checks_formats)
     error = _first_error(parts["#"], value)
     assert error, "wrapping the unions changes no verdict"
     steps: Steps = []
@@ -55,11 +56,18 @@ def violation(schema: str, value: Any) -> tuple[Steps, str, str] | None:
     keyword = next((step for step in reversed(error.schema_path) if isinstance(step, str)), "schema")
     if error.kind.name == "oneOf":  # from outside its wrapper, too many matches look like none
         return steps, keyword, "it must fit exactly one of the schemas listed in the 'oneOf' keyword"
+    if isinstance(error.kind, ValidationErrorKind.Format):
+        return steps, keyword, formats.explained(error.message, error.kind.format)
     return steps, keyword, error.message
 
 
+def _options(checks_formats: bool) -> dict[str, Any]:
+    """Without `checks_formats`, the schema's own draft says whether a format is more than a note."""
+    return {"offline": True} | ({"validate_formats": True, "formats": formats.CHECKS} if checks_formats else {})
+
+
 @lru_cache(maxsize=64)
-def _with_quiet_unions(schema: str) -> tuple[ValidatorMap, str]:
+def _with_quiet_unions(schema: str, checks_formats: bool) -> tuple[ValidatorMap, str]:
     """Every union in the schema's parts is wrapped so that it only passes or fails, and explains nothing.
 
     The parts come with the pointer from a wrapper to the union in it.
@@ -76,7 +84,7 @@ def _with_quiet_unions(schema: str) -> tuple[ValidatorMap, str]:
                 each[keyword] = [{"if": union, "else": False}]
             else:
                 each[keyword] = [{"not": {"not": union}}]
-    return jsonschema_rs.validator_map_for(root, offline=True), inside_wrapper
+    return jsonschema_rs.validator_map_for(root, **_options(checks_formats)), inside_wrapper
 
 
 def _first_error(part: Validator, value: Any) -> ValidationError | None:

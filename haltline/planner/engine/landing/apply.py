@@ -8,6 +8,7 @@ from functools import partial
 from msgspec import structs
 
 from haltline.briefs.expand import Unit
+from haltline.briefs.result_class import require_accepted
 from haltline.planner.attempts import subagent_for
 from haltline.planner.engine.landing import verifying
 from haltline.planner.engine.landing.commits import commit_unit
@@ -77,6 +78,8 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
     grounding.require()  # also after a decision: a person overrules only what they have been told of
     if engine.plan.judge:
         engine.plan.judge(reply.result)
+    else:
+        require_accepted(keys.output_schema, reply.result)
 
     if attempt.origin == "trial":
         recorder.record(unit_id, ev.Dropped())

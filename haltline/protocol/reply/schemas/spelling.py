@@ -5,12 +5,15 @@ from copy import deepcopy
 from typing import Any
 
 from haltline.protocol.reply.schemas import patterns
-from haltline.protocol.reply.schemas.walk import Schema, subschemas, types_of, with_gathered_definitions
+from haltline.protocol.reply.schemas.walk import Schema, subschemas, types_of, well_spelled, with_gathered_definitions
 
 
 def as_meant(schema: Any) -> Any:
     """A validator reads the copy as the schema's author meant it. The schema need not be valid."""
     schema = deepcopy(schema)
+    for each in subschemas(schema):
+        if isinstance(each.get("$ref"), str):
+            each["$ref"] = well_spelled(schema, each["$ref"])
     for each in list(subschemas(schema)):
         if isinstance(each.get("pattern"), str):
             each["pattern"] = patterns.portable(each["pattern"])

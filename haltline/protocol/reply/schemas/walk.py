@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from haltline.protocol import strict_json
 
@@ -78,13 +79,41 @@ def target(root: Schema, ref: str) -> Any:
     if ref != "#" and not ref.startswith("#/"):
         raise Unfit("a $ref that is not a JSON pointer")
     try:
-        return strict_json.follow(root, unquote(ref[1:]))
+        return strict_json.follow(root, _pointer_in(root, ref))
     except LookupError:
         raise Unfit("a $ref that leads nowhere") from None
 
 
+def well_spelled(root: Any, ref: str) -> str:
+    """The reference is escaped as a URI must be. One that is no pointer into the root stays as it is."""
+    try:
+        return "#" + quote(_pointer_in(root, ref), safe="/$") if ref.startswith("#/") else ref
+    except LookupError:
+        return ref
+
+
+def _pointer_in(root: Any, ref: str) -> str:
+    """Zod 4 escapes only ~ and / in a name, and zod-to-json-schema nothing. The standard's reading is tried first."""
+    for pointer in (unquote(ref[1:]), ref[1:]):
+        with suppress(LookupError):
+            strict_json.follow(root, pointer)
+            return pointer
+    for steps in _unescaped_steps(root, ref[1:]):
+        return strict_json.pointer(steps)
+    raise LookupError(ref)
+
+
+def _unescaped_steps(value: Any, path: str) -> Iterator[list[str]]:
+    if not path:
+        yield []
+    elif isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            if f"{path}/".startswith(f"/{key}/"):
+                yield from ([str(key), *rest] for rest in _unescaped_steps(inner, path.removeprefix(f"/{key}")))
+
+
 def _free_name(ref: str, taken: Schema) -> str:
-    name = re.sub(r"[^A-Za-z0-9_-]", "", ref.rpartition("/")[2]) or "root"
+    name = re.sub(r"[^A-Za-z0-9_-]", "", unquote(ref.rpartition("/")[2])) or "root"
     while name in taken:
         name += "_"
     return name
