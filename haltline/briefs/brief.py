@@ -2,21 +2,25 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from haltline.briefs import expand, shell, slots
+from haltline.briefs import braces, shell, slots
 from haltline.briefs.connections.providers import full_name, model_mistake
 from haltline.briefs.inputs import Filler, Values
 from haltline.briefs.models import PATH_KEYS, BriefKeys, ForEachKeys, RoleKeys, SandboxKeys
 from haltline.briefs.own_files import OwnFiles
 from haltline.briefs.plan import Brief, place_of
 from haltline.briefs.quoted import check_quoted
+from haltline.briefs.result_class import require_accepted
 from haltline.briefs.schemas import read_schema
+from haltline.briefs.shown_item import with_item_shown
 from haltline.briefs.source import Place, Unreadable, as_text
 from haltline.briefs.tables import rows
+from haltline.briefs.unfilled import check_slots, is_slip_for
 from haltline.briefs.validate import validate
 from haltline.protocol import paths
 from haltline.protocol.config import Provider
@@ -66,10 +70,11 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
     if own.role in context.roles and role is None:
         wrong |= {"model", "task"}
     filler = Filler(context.inputs)
-    keys = _normalized(filler.fill(_with_role(own, role)))
+    written = (raw, role_raw)
+    as_written = _with_role(own, role)
+    keys = _normalized(filler.fill(_spelled_out(as_written, partial(place_of, written, place), problems)))
     if keys.sandbox is None:
         keys = keys.model_copy(update={"sandbox": context.sandbox})
-    written = (raw, role_raw)
 
     schema = schema_text = None
     if keys.output_schema is not None:
@@ -84,6 +89,9 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
         for_each = frame
     elif isinstance(for_each, Mapping):
         for_each_keys, _ = validate(ForEachKeys, for_each, f"the for_each of {where}", place, problems)
+        if for_each_keys and for_each_keys.files:  # validation has made a plain list of it
+            files = braces.Spelled(for_each_keys.files, braces.origins(for_each["files"]))
+            for_each_keys = for_each_keys.model_copy(update={"files": files})
         for_each = for_each_keys or []
         if for_each_keys and for_each_keys.table:
             for_each, table = for_each_keys.table, for_each_keys
@@ -122,11 +130,26 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
     problems += _check_agent(brief)
     problems += _check_paths(brief)
     problems += _check_templates(brief)
+    if "for_each" not in wrong and not (isinstance(keys.for_each, Mapping) and for_each == []):
+        problems += check_slots(brief, as_written, context.inputs)
     if not wrong & {"output_schema", "allowed_files", "reviews"}:
         problems += check_quoted(brief)
         problems += _check_examples(brief)
         problems += _check_fallback(brief)
-    return brief
+    return with_item_shown(brief)
+
+
+def _spelled_out(keys: BriefKeys, at: Callable[..., Place], problems: list[Problem]) -> BriefKeys:
+    update: dict[str, Any] = {
+        key: braces.spelled_out(getattr(keys, key), partial(at, key), problems) for key in PATH_KEYS
+    }
+    if isinstance(keys.for_each, Mapping):
+        update["for_each"] = for_each = dict(keys.for_each)
+        for key in for_each.keys() & {"files", "exclude"}:
+            globs = list(map(as_text, for_each[key] if isinstance(for_each[key], list) else [for_each[key]]))
+            if all(isinstance(each, str) for each in globs):
+                for_each[key] = braces.spelled_out(globs, partial(at, "for_each", key), problems)
+    return keys.model_copy(update=update)
 
 
 def _with_role(own: BriefKeys, role: RoleKeys | None) -> BriefKeys:
@@ -148,11 +171,12 @@ def _all_needs(keys: BriefKeys, for_each: object) -> tuple[str, ...]:
 
 
 def _normalized(keys: BriefKeys) -> BriefKeys:
-    update: dict[str, Any] = {key: [paths.tidy(path) for path in getattr(keys, key)] for key in PATH_KEYS}
+    update: dict[str, Any] = {key: braces.changed(getattr(keys, key), partial(_path, keys)) for key in PATH_KEYS}
+    update["instructions"] = slots.unescaped(_without_layout(keys.instructions))
+    update["task"] = keys.task and _without_layout(keys.task)
+    update["examples"] = [each.model_copy(update={"task": slots.unescaped(each.task)}) for each in keys.examples]
+    update["for_each"] = _unescaped_source(keys.for_each)
     update["model"] = keys.model and full_name(keys.model)
-    for key in ("task", "instructions"):  # blanks at the ends of lines are layout
-        if text := getattr(keys, key):
-            update[key] = "\n".join(line.rstrip() for line in text.strip().split("\n"))
     if keys.agent:
         update |= {key: value for key, value in _AGENT_DEFAULTS.items() if key not in keys.model_fields_set}
     if keys.fallback:
@@ -163,6 +187,26 @@ def _normalized(keys: BriefKeys) -> BriefKeys:
             steps.append(step)
         update["fallback"] = keys.fallback.model_copy(update={"steps": steps})
     return keys.model_copy(update=update)
+
+
+def _without_layout(text: str) -> str:
+    return "\n".join(line.rstrip() for line in text.strip().split("\n"))
+
+
+def _unescaped_source(source: Any) -> Any:
+    """The paths of a for_each lose their escapes. Items that are written in place are not touched."""
+    if isinstance(source, Mapping):
+        return {key: _unescaped_source(value) for key, value in source.items()}
+    if isinstance(source, braces.Spelled):
+        return braces.changed(source, slots.unescaped)
+    return slots.unescaped(source) if isinstance(source, str) else source
+
+
+def _path(keys: BriefKeys, written: str) -> str:
+    """Items are filled in later. So where there are any, an item's slot keeps its escape, and is refused for that."""
+    path = slots.unescaped(written)
+    would_be_filled = keys.for_each is not None and slots.ITEM.findall(path) != slots.ITEM.findall(written)
+    return paths.tidy(written if would_be_filled else path)
 
 
 def _check_basics(brief: Brief, wrong: set[str], context: PlanContext) -> Iterator[Problem]:
@@ -180,11 +224,17 @@ def _check_basics(brief: Brief, wrong: set[str], context: PlanContext) -> Iterat
     if wrong & {"role", "model"} or (not keys.task and not keys.role):
         return
     if not keys.role:
-        hint = f"the roles are: {', '.join(context.roles)}" if context.roles else "with a model, any label will do"
-        yield brief.place.problem(f'{where} needs a "role"', hint)
-    elif keys.role not in context.roles and (not keys.model or nearest(keys.role, context.roles)):
+        if not keys.model:
+            hint = f"the roles are: {', '.join(context.roles)}" if context.roles else "write model: provider/name"
+            yield brief.place.problem(f'{where} needs a "model" or a "role"', hint)
+    elif keys.role not in context.roles and not keys.model:
         hint = nearest(keys.role, context.roles) or 'define it under "roles", or give the brief a "model"'
-        yield brief.at("role").problem(f'unknown role "{keys.role}"', hint, warning=bool(keys.model))
+        yield brief.at("role").problem(f'unknown role "{keys.role}"', hint)
+    elif keys.role not in context.roles:
+        slips = [role for role in context.roles if is_slip_for(keys.role, role)]
+        if hint := nearest(keys.role, slips or context.roles):
+            hint += ' If it is only a label, leave it out, or declare it under "roles"'
+            yield brief.at("role").problem(f'unknown role "{keys.role}"', hint, warning=not slips)
     elif not keys.model:
         yield brief.at("role").problem(f'neither {where} nor its role has a "model"', "write model: provider/name")
 
@@ -224,8 +274,12 @@ def _check_agent(brief: Brief) -> Iterator[Problem]:
 
 def _check_paths(brief: Brief) -> Iterator[Problem]:
     for key in PATH_KEYS:
-        for number, path in enumerate(getattr(brief.keys, key)):
-            if objection := paths.objection(path):
+        entries = getattr(brief.keys, key)
+        for number, path in zip(braces.origins(entries), entries, strict=True):
+            if "\\{{" in path:
+                message = f'with for_each, "{path}" in {key} cannot hold an item\'s slot as plain text'
+                yield brief.at(key, number).problem(message, "name the folder above it")
+            elif objection := paths.objection(path):
                 yield brief.at(key, number).problem(f'"{path}" in {key} {objection}')
             elif key != "context_files" and paths.is_glob(path):
                 hint = f'name each file, or the folder, as in "{paths.fixed_part(path)}"'
@@ -235,15 +289,9 @@ def _check_paths(brief: Brief) -> Iterator[Problem]:
 def _check_templates(brief: Brief) -> Iterator[Problem]:
     if brief.split and brief.keys.key:
         yield brief.at("key").problem("the key of a piece is its path and its number", 'take out "key"')
-    used = [key for key, template in expand.templates(brief) if slots.ITEM.search(template)]
     if brief.for_each is None:
-        for key in dict.fromkeys(used):
-            yield brief.at(key).problem("with no for_each, {{ item }} stays as it is written", warning=True)
         if brief.keys.key:
             yield brief.at("key").problem('"key" names a field of the items of for_each, and there is no for_each')
-    elif not (used or brief.is_check or brief.after or brief.split):
-        hint = "write {{ item }} or {{ item.field }} in the task"
-        yield brief.at("task").problem("every item would be sent the same request", hint, warning=True)
     elif brief.keys.verify and (mistake := shell.mistake(brief.keys.verify.run)):
         yield brief.at("verify").problem(mistake, 'read the item from the JSON file "$HALTLINE_ITEM"')
 
@@ -251,8 +299,6 @@ def _check_templates(brief: Brief) -> Iterator[Problem]:
 def _check_inputs(brief: Brief) -> Iterator[Problem]:
     if not (brief.inputs and brief.slots):
         return
-    if slots.INPUT.search(brief.keys.instructions):
-        yield brief.at("instructions").problem("inputs are not filled in here", "move it to the task", warning=True)
     if not (brief.keys.verify and slots.INPUT.search(brief.keys.verify.run)):
         return
     place = brief.at("verify")
@@ -285,7 +331,9 @@ def check_rework(brief: Brief, briefs: Mapping[str, Brief]) -> Iterator[Problem]
 def _check_examples(brief: Brief) -> Iterator[Problem]:
     for number, example in enumerate(brief.keys.examples):
         try:
-            judge(example.reply if isinstance(example.reply, str) else json.dumps(example.reply), brief.contract)
+            text = example.reply if isinstance(example.reply, str) else json.dumps(example.reply)
+            if "result" in (reply := json.loads(judge(text, brief.contract))):  # one that is blocked has none
+                require_accepted(brief.keys.output_schema, reply["result"])
         except Faulted as error:
             message = f'example {number + 1} is not a valid reply for brief "{brief.id}": {error}'
             yield brief.at("examples", number, "reply").problem(message)
@@ -315,3 +363,8 @@ def _check_fallback(brief: Brief) -> Iterator[Problem]:
         elif broken := violation(brief.contract.schema, step.answer):
             _, _, message = broken
             yield place.problem(f"the predefined answer does not fit output_schema: {message}")
+        else:
+            try:
+                require_accepted(brief.keys.output_schema, step.answer)
+            except Faulted as error:
+                yield place.problem(f"the predefined answer does not fit output_schema: {error}")

@@ -72,7 +72,7 @@ class Unit(Struct, frozen=True, gc=False):
     @property
     def task(self) -> str:
         task, pattern = self.brief.keys.task or "", self.brief.slots
-        return _fill(task, self.brief, self.item, pattern) if pattern else task
+        return _fill(task, self.brief, self.item, pattern) if pattern else slots.unescaped(task)
 
     def task_with(self, results: Mapping[str | None, Any]) -> str:
         """The results fill the brief's `result_fields`. No value is searched for slots."""
@@ -81,7 +81,7 @@ class Unit(Struct, frozen=True, gc=False):
         def value(slot: re.Match[str]) -> str:
             return text_of(results[slot["result_field"]]) if slot["result"] else _value(slot, self.brief, item)
 
-        return slots.ANY.sub(value, self.brief.keys.task or "")
+        return slots.fill(self.brief.keys.task or "", slots.ANY, value)
 
     @property
     def command(self) -> str | None:
@@ -90,7 +90,7 @@ class Unit(Struct, frozen=True, gc=False):
         if not verify:
             return None
         if self.brief.slots is None:
-            return verify.run
+            return slots.unescaped(verify.run)
         script = shell.script(verify.run, self.brief.slots)
         return script.shown(_values(script, self.brief, self.item))
 
@@ -100,7 +100,7 @@ class Unit(Struct, frozen=True, gc=False):
         verify = self.brief.keys.verify
         assert verify
         if self.brief.slots is None:
-            return verify.run, {}
+            return slots.unescaped(verify.run), {}
         script = shell.script(verify.run, self.brief.slots)
         return script.runnable(_values(script, self.brief, self.item))
 
@@ -325,7 +325,7 @@ def _key_of(brief: Brief, value: Any) -> str:
 
 
 def _fill(template: str, brief: Brief, item: Any, pattern: re.Pattern[str] = slots.ITEM) -> str:
-    return pattern.sub(lambda slot: _value(slot, brief, item), template)
+    return slots.fill(template, pattern, lambda slot: _value(slot, brief, item))
 
 
 def _paths(brief: Brief, item: Any, group: tuple[str, ...]) -> tuple[str, ...]:

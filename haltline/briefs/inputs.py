@@ -6,11 +6,13 @@ so that neither kind of value is ever searched for slots.
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
+from haltline.briefs import braces
 from haltline.briefs.models import PATH_KEYS, BriefKeys
 from haltline.briefs.plan import Plan
-from haltline.briefs.slots import INPUT, ITEM, fill_inputs
+from haltline.briefs.slots import INPUT, ITEM, OPENING, fill, fill_inputs, unescaped
 from haltline.briefs.source import as_text
 from haltline.protocol import paths
 from haltline.protocol.errors import Mistake, nearest
@@ -19,7 +21,7 @@ from haltline.protocol.results import Problem
 Values = Mapping[str, str | None]  # each declared input. None is a missing one, which has been reported
 
 _NAME = re.compile(r"\w[\w-]*")
-_ANY_SLOT = re.compile(r"\{\{\s*([^{}]*?)\s*\}\}")
+_ANY_SLOT = re.compile(OPENING + r"([^{}]*?)\s*\}\}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -57,7 +59,7 @@ def check_commit_message(plan: Plan) -> Iterator[Problem]:
 def commit_message(plan: Plan, unit_id: str, summary: str) -> str:
     values = {"id": unit_id, "summary": summary} | {f"inputs.{name}": text for name, text in plan.inputs.items()}
     # Each value is kept to one line, so that it cannot add a trailer of its own.
-    return _ANY_SLOT.sub(lambda slot: " ".join(values[slot[1]].split()), plan.keys.commit_message or "")
+    return fill(plan.keys.commit_message or "", _ANY_SLOT, lambda slot: " ".join(values[slot[1]].split()))
 
 
 class Filler:
@@ -72,7 +74,9 @@ class Filler:
             return keys
         self._can_fill("task", keys.task or "")
         self._can_fill("verify", keys.verify.run if keys.verify else "")
-        update: dict[str, Any] = {key: [self._path(key, path) for path in getattr(keys, key)] for key in PATH_KEYS}
+        update: dict[str, Any] = {
+            key: braces.changed(getattr(keys, key), partial(self._path, key)) for key in PATH_KEYS
+        }
         update["model"] = self._name("model", keys.model)
         update["for_each"] = self._for_each(keys.for_each)
         if keys.fallback:
@@ -99,7 +103,7 @@ class Filler:
         for key in filled.keys() & {"files", "exclude"}:
             globs = filled[key] if isinstance(filled[key], list) else [filled[key]]
             if all(isinstance(each, str) for each in globs):
-                filled[key] = [self._path("for_each", each) for each in globs]
+                filled[key] = braces.changed(globs, partial(self._path, "for_each"))
         if isinstance(filled.get("table"), str):
             filled["table"] = self._path("for_each", filled["table"])
         for key in ("sheet", "encoding"):
@@ -119,7 +123,7 @@ class Filler:
             hint = "a value in a path must be a plain name, with no * ? { } and no / at the end"
             self.mistakes.append((key, Mistake(f'an input would widen "{template}" in {key}', hint)))
             return template
-        if objection := paths.objection(path):
+        if objection := paths.objection(unescaped(path)):
             self.mistakes.append((key, Mistake(f'with its input, "{template}" in {key} {objection}', "")))
             return template
         if key in PATH_KEYS:

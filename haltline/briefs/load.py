@@ -5,11 +5,12 @@ import heapq
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from haltline.briefs import inputs, stages
+from haltline.briefs import braces, inputs, stages
 from haltline.briefs.brief import PlanContext, check_rework, read_brief
 from haltline.briefs.connections import providers
 from haltline.briefs.connections.env_file import read_env_file
@@ -146,10 +147,12 @@ def _entries(plan: Plan, own_files: OwnFiles) -> Iterator[_Entry]:
         if not isinstance(entry, str):
             yield entry, None, place
             continue
-        pattern = entry.replace("[", "[[]") if is_glob(entry) else glob.escape(entry)
-        files = sorted(map(os.path.normpath, glob.glob(pattern, root_dir=plan.root, recursive=True)))  # noqa: PTH207
-        if is_glob(entry):
-            own_files.add_glob(entry)
+        files = []
+        for each in braces.spelled_out([entry], partial(plan.at, "briefs", number), plan.problems):
+            pattern = each.replace("[", "[[]") if is_glob(each) else glob.escape(each)
+            files += sorted(map(os.path.normpath, glob.glob(pattern, root_dir=plan.root, recursive=True)))  # noqa: PTH207
+            if is_glob(each) or each != entry:
+                own_files.add_glob(each)
         if not files:
             plan.problems.append(place.problem(f'no brief file matches "{entry}"', "paths start at the workspace"))
         for file in files:

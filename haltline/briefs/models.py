@@ -343,7 +343,7 @@ class BriefKeys(RoleKeys):
     """One piece of work."""
 
     id: Name | None = _key(None, "Default: the brief file's name.")
-    role: Name | None = _key(None, "A name under roles, or a plain label when the brief gives its own model.")
+    role: Name | None = _key(None, "A name under roles. Beside a model, it may be a plain label, or left out.")
 
 
 class PlanKeys(Keys):

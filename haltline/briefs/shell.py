@@ -17,11 +17,12 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 from haltline.briefs import interpreters
-from haltline.briefs.slots import ITEM
+from haltline.briefs.slots import ITEM, SHAPE, fill
 
 MOST_BYTES = 131_000  # Linux passes a program no longer text
 
-_OTHER_TOKENS = r"\\.?|\$\(|\|\||[<>]&|."
+# The shell never sees the backslash of an escaped slot.
+_OTHER_TOKENS = rf"\\(?={SHAPE})|" + r"\\.?|\$\(|\|\||[<>]&|."
 _ASSIGNMENT = re.compile(r"\w+=")
 _SHELL = re.compile(r"(?:a|ba|c|da|fi|k|mk|rba|tc|ya|z)?sh|\$\{?(?:SHELL|BASH|SH|0)\b.*")
 _COMMAND_OPTION = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*|--command(=.*)?|--run", re.DOTALL)
@@ -77,7 +78,7 @@ class Script:
 
     def _filled(self, texts: Sequence[str]) -> str:
         remaining = iter(texts)
-        return self.pattern.sub(lambda _: next(remaining), self.text)
+        return fill(self.text, self.pattern, lambda _: next(remaining))
 
 
 @lru_cache(maxsize=1024)

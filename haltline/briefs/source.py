@@ -21,6 +21,9 @@ _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _TOO_DEEP = f"nested deeper than the limit of {limits.NESTING}"
 _PROSE_KEYS = ("task", "instructions")
+_AN_ITEM = "for_each[]"
+# A text under one of these keys that is cut short would still be sent or run, and would mean something else.
+_KEPT_WHOLE = (*_PROSE_KEYS, "verify", "run", "commit_message", "description", _AN_ITEM)
 _QUOTE_IT = 'put the whole value in quotes, as in "{{ item }}"'
 
 
@@ -166,8 +169,12 @@ def _hint(source: str, above: str = "") -> str:
         return "indent with spaces, not tabs"
     if "\N{NO-BREAK SPACE}" in source + above:
         return "this line or the one above has a no-break space; retype its spaces"
+    if re.search(r'".*(?<!\\)\\\{', source):
+        return "YAML reads a backslash in double quotes itself, so use single quotes"
     if "{{" in source:
         return _QUOTE_IT
+    if re.search(r"[\w/.*]\{[^{}]*,|\{[^{}:]*,[^{}:]*\}[\w/.*]", source):
+        return 'put a glob with braces in quotes, as in "*.{ts,tsx}"'
     if re.search(r""": [*&@`%"']|: .*: |[-,\[] ?[*&@`%]""", source):
         return "put the whole value in quotes, or write it below a |"
     return "check the indentation and the brackets here and just above"
@@ -209,7 +216,7 @@ class _Parser:
             found = value
         return found
 
-    def _value(self, event: Any, depth: int) -> Any:
+    def _value(self, event: Any, depth: int, key: str = "") -> Any:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, depth)
         # An anchor keeps its value's own size and depth, so that each alias to it counts in full against the limits.
@@ -224,7 +231,7 @@ class _Parser:
             value = event.value if event.style else _scalar(event.value)
         else:
             is_mapping = isinstance(event, yaml.MappingStartEvent)
-            value = self._map(depth + 1) if is_mapping else self._seq(depth + 1)
+            value = self._map(depth + 1) if is_mapping else self._seq(depth + 1, key)
             value.place = self.place(event.start_mark)
         if event.anchor:
             self._anchors[event.anchor] = _Anchored(value, self._nodes - nodes_before, self._deepest - depth)
@@ -248,13 +255,13 @@ class _Parser:
             message = f"with its aliases expanded, the file passes the limit of {limits.YAML_NODES:,} nodes"
             raise Unreadable(self.place(event.start_mark).problem(message, "keep long lists in a .jsonl or .csv file"))
 
-    def _seq(self, depth: int) -> Seq:
+    def _seq(self, depth: int, key: str) -> Seq:
         values = Seq()
         values.values_at = []
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             values.append(self._value(event, depth))
             values.values_at.append(self.place(event.start_mark))
-            self._warn_of_comment("", event)
+            self._check_comment(f"{key}[]", event)
         return values
 
     def _map(self, depth: int) -> Map:
@@ -267,8 +274,8 @@ class _Parser:
             self._value(event, depth)  # a key counts as a node too, and may have an anchor or a tag
             key = event.value
             value_event = next(self._events)
-            value = self._value(value_event, depth)
-            self._warn_of_comment(key, value_event)
+            value = self._value(value_event, depth, key)
+            self._check_comment(key, value_event)
             if key == "<<" and not event.style:
                 merged += value if isinstance(value, Seq) else [value]
                 if not all(isinstance(each, Map) for each in merged):
@@ -285,16 +292,18 @@ class _Parser:
                 values.values_at[key] = other.values_at[key]
         return values
 
-    def _warn_of_comment(self, key: str, event: Any) -> None:
-        if isinstance(event, yaml.ScalarEvent) and not event.style and event.value and event.end_mark:
-            place = self.place(event.end_mark)
-            rest = place.source[event.end_mark.column :][:3]
-            if re.match(r" #" if key in _PROSE_KEYS else r" #\S", rest):
-                message = "YAML takes the rest of this line for a comment"
-                hint = "to keep it, put the value in quotes; for a comment, leave two spaces before the #"
-                self._problems.append(
-                    place._replace(column=event.end_mark.column + 2).problem(message, hint, warning=True)
-                )
+    def _check_comment(self, key: str, event: Any) -> None:
+        if not isinstance(event, yaml.ScalarEvent) or event.style or not event.end_mark:
+            return
+        place, column = self.place(event.end_mark), event.end_mark.column
+        rest = place.source[column : column + 80]
+        is_cut = key in _KEPT_WHOLE and re.match(r" #[^\s#]|\s+#\d" if event.value else r"\s+#\d", rest)
+        may_be_cut = event.value and re.match(r" #" if key in _PROSE_KEYS else r" #\S", rest)
+        if is_cut or may_be_cut:
+            message = "YAML takes the rest of this line for a comment"
+            hint = "to keep it, put the value in quotes; for a comment, leave two spaces before the # and one after it"
+            place = place._replace(column=column + rest.index("#") + 1)
+            self._problems.append(place.problem(message, hint, warning=not is_cut))
 
 
 def _scalar(text: str) -> Any:

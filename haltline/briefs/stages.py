@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from haltline.briefs import expand, slots
 from haltline.briefs.plan import Brief
 from haltline.protocol.errors import nearest
 from haltline.protocol.results import Problem
@@ -29,9 +28,6 @@ def joined(briefs: Mapping[str, Brief], problems: list[Problem]) -> dict[str, Br
 def _check_stage(brief: Brief, earlier: Brief) -> Iterator[Problem]:
     if brief.keys.key and brief.keys.key != (brief.by or earlier.keys.key):
         yield brief.at("key").problem(f'"{brief.id}" takes its keys from "{earlier.id}"', 'take out "key"')
-    for key, template in expand.templates(brief):
-        if key != "task" and slots.RESULT.search(template):
-            yield brief.at(key).problem(f"a result is filled in only in the task, and not in {key}")
     if brief.result_fields and earlier.schema is None:
         yield brief.at("task").problem(f'the task uses the result of "{earlier.id}", which has no output_schema')
         return

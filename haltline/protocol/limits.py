@@ -5,6 +5,7 @@ MB = 1024 * 1024
 PLAN_BYTES = 16 * MB
 NESTING = 100
 YAML_NODES = 1_000_000
+ALTERNATIVES = 256  # of one glob with {a,b}
 UNITS = 1_000_000
 SHOWN_BYTES = 8 * MB
 DOCUMENT_BYTES = 128 * MB  # of a document or a file that is split, and of all the documents of one unit

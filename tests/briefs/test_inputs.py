@@ -22,13 +22,13 @@ def test_neither_an_input_nor_an_item_is_expanded_again(project, lab):
     assert project.read("../got") == value + "|{{ inputs.x }}" and project.read("ran") is None
 
 
-def test_slots_that_the_plan_does_not_use_stay_literal(project, lab):
+def test_the_slots_of_other_programs_stay_literal(project, lab):
     lab.on("a", gives({}))
-    project.plan(question("a", task="{{ inputs.x }} {{ item }} <<a>>"))
+    project.plan(question("a", task="${{ inputs.x }} {{ user }} <<a>>"))
     haltline.run()
-    project.plan(question("a", task="{{ inputs.x }} {{ item }} <<a>>"), inputs={"x": 1.5})
+    project.plan(question("a", task="${{ inputs.x }} {{ user }} <<a>>"), inputs={"x": 1.5})
     haltline.run()
-    assert "{{ inputs.x }} {{ item }}" in sent(lab)[0] and "1.5 {{ item }}" in sent(lab)[1]
+    assert "${{ inputs.x }} {{ user }}" in sent(lab)[0] and "$1.5 {{ user }}" in sent(lab)[1]
 
 
 def test_a_changed_input_redoes_only_what_it_changes(project, lab):

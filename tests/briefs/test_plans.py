@@ -83,9 +83,9 @@ def test_a_key_typed_in_place_of_its_variable_is_not_shown(project):
     assert "key_env" in said and "sk-abc" not in said
 
 
-def test_a_hash_that_yaml_takes_for_a_comment_is_warned_of(project):
+def test_a_task_that_yaml_cuts_at_a_hash_is_refused(project):
     project.plan_text(BRIEF.replace("Do <<a>>", "Fix bug #12 now") + "    max_tokens: 9  # a real comment")
-    assert [(each["line"], each["column"]) for each in project.json("check")["warnings"]] == [(4, 19)]
+    assert [(each["line"], each["column"]) for each in problems(project)] == [(4, 19)]
 
 
 def test_yaml_words_stay_text(project, lab):

@@ -1,9 +1,10 @@
 """Some mistakes in a plan show only in this workspace and this environment."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 
-from haltline.briefs import slots
+from haltline.briefs import braces, slots
 from haltline.briefs.connections.environment import provider_mistakes
 from haltline.briefs.expand import Unit, has_item_in_paths
 from haltline.briefs.models import PATH_KEYS, ForEachKeys
@@ -118,9 +119,14 @@ def _file_problems(catalog: Catalog, brief: Brief, briefs_so_far: set[str]) -> l
         return []  # reading the plan has reported that
     if found := list(_named_env_file(catalog.files, brief)):
         return found
+    is_there = partial(_is_there, catalog, briefs_so_far)
     for key, groups in (("context_files", [u.context for u in units]), ("browse", [u.browse for u in units])):
-        for number, named in enumerate(zip(*groups, strict=True)):
-            found += _missing_paths(catalog, brief.at(key, number), key, list(dict.fromkeys(named)), briefs_so_far)
+        entries = getattr(brief.keys, key)
+        spare = [braces.spare(group, entries, is_there) for group in groups]
+        for number, named in zip(braces.origins(entries), zip(*groups, strict=True), strict=False):
+            needed = dict.fromkeys(path for path, unneeded in zip(named, spare, strict=True) if path not in unneeded)
+            has_others = any(path in unneeded for path, unneeded in zip(named, spare, strict=True))
+            found += _missing_paths(catalog.files, brief.at(key, number), key, list(needed), is_there, has_others)
     if are_alike:
         to_do = list(units) if catalog.count_states(brief)["pending"] else []
     else:
@@ -138,17 +144,18 @@ def _named_env_file(files: Files, brief: Brief) -> Iterator[Problem]:
                 yield brief.at(key, number).problem(f"{path} is the plan's env_file, which no model is shown")
 
 
+def _is_there(catalog: Catalog, briefs_so_far: set[str], path: str) -> bool:
+    files = catalog.files
+    return bool(files.may_exist(path) or files.matching(path) or catalog.writers_of(path) & briefs_so_far)
+
+
 def _missing_paths(
-    catalog: Catalog, place: Place, key: str, named: list[str], briefs_so_far: set[str]
+    files: Files, place: Place, key: str, named: list[str], is_there: Callable[[str], bool], has_others: bool
 ) -> Iterator[Problem]:
     """`named` is what one entry comes to for each item. If only some items lack their file, only those halt."""
-    files = catalog.files
-    missing = [
-        path
-        for path in named
-        if not (files.may_exist(path) or files.matching(path) or catalog.writers_of(path) & briefs_so_far)
-    ]
-    is_warning = len(missing) < len(named) and key != "browse"  # nothing would halt a unit that browses in vain
+    missing = [path for path in named if not is_there(path)]
+    # Nothing would halt a unit that browses in vain.
+    is_warning = (has_others or len(missing) < len(named)) and key != "browse"
     for number, path in enumerate(missing):
         hint = next(iter(files.find(path).passed_over), "")
         if not hint and number < _MOST:  # looking for a near name is slow

@@ -92,7 +92,7 @@ class _Spans:
         if unit not in self._attempts:
             started = self._state.of(unit).attempts[-1].started
             origin = self._state.of(unit).attempts[-1].origin
-            agent = started.role or "check"
+            agent = started.role or (UnitId.parse(unit).brief if started.request.model else "check")
             attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent}
             # An item's key is the user's data, so only the brief is named.
             attributes |= {"haltline.brief": UnitId.parse(unit).brief, "haltline.origin": origin}
