@@ -1,14 +1,13 @@
 """PDFium extracts the text of a PDF, makes a smaller PDF of some of its pages, and draws a page."""
 
-import ctypes
 import io
 import re
 from contextlib import closing
-from itertools import pairwise
 
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
+from haltline.documents import pdf_annotations, pdf_page, pdf_running
 from haltline.documents.document import (
     Document,
     Enclosure,
@@ -19,31 +18,40 @@ from haltline.documents.document import (
     unreadable,
 )
 
-# Where a line ends in a hyphen, PDFium drops the line's end and puts a mark in place of the hyphen.
-HYPHEN_MARK = re.compile("[\x02\ufffe]\n?")
 # What PDFium writes differently each time that it saves.
 CREATION_DATE = re.compile(rb"/CreationDate\(D:[^)]*\)/Creator\(PDFium\)")
 FILE_ID = re.compile(rb"/ID\[<[0-9A-F]+><[0-9A-F]+>\]")
 LONGEST_SIDE = 1568  # in pixels; providers scale a larger picture down
-SAME_BASELINE = 0.1  # in points
 
 
 def read(data: bytes) -> Document:
-    pages, scans = [], []
+    pages = []
     characters = 0
     with closing(_open(data)) as pdf:
         check_pages(len(pdf))
         is_restricted = raw.FPDF_GetSecurityHandlerRevision(pdf) != -1
         for index in range(len(pdf)):
-            with closing(_load_page(pdf, index)) as page:
+            page, annotations = _load_page(pdf, index)
+            with closing(page):
                 letters = page.get_textpage()
-                characters += letters.count_chars()
+                characters += letters.count_chars() + sum(
+                    len(mark) for _, mark in annotations.fields + annotations.notes
+                )
                 check_characters(characters)
-                text = _text(letters)
-                pages.append(text)
-                if not text and raw.FPDFPage_CountObjects(page):
-                    scans.append(index + 1)
-    return Document("pdf", "application/pdf", pages, scans=scans, is_restricted=is_restricted)
+                pages.append(pdf_page.read(page, letters, annotations))
+        texts = [page.text for page in pages]
+        _require_pages_of_its_own(pdf, texts[0])
+        if texts[-1]:
+            names = (pdf.get_attachment(number).get_name() for number in range(pdf.count_attachments()))
+            texts[-1] += "".join(f"\n[not shown: the attached file {pdf_annotations.in_mark(name)}]" for name in names)
+    return Document(
+        "pdf",
+        "application/pdf",
+        texts,
+        scans=[number for number, page in enumerate(pages, 1) if page.is_scan],
+        running_lines=pdf_running.running_lines([page.edges for page in pages]),
+        is_restricted=is_restricted,
+    )
 
 
 class Splitter:
@@ -92,26 +100,6 @@ class Splitter:
 splitter = Splitter()
 
 
-def _text(letters: pdfium.PdfTextPage) -> str:
-    """PDFium also ends a line inside a table's row, before a cell of one character. Such a row is joined again."""
-    lines = letters.get_text_range(errors="replace").split("\r\n")
-    parts = [lines[0]]
-    start = 0  # of a line, in the UTF-16 units that PDFium counts
-    for before, line in pairwise(lines):
-        end = start + len(before.encode("utf-16-le")) // 2
-        start = end + len("\r\n")
-        (end_x, end_y), (start_x, start_y) = _origin(letters, end - 1), _origin(letters, start)
-        same_row = before and line and abs(start_y - end_y) < SAME_BASELINE and start_x > end_x
-        parts += [" " if same_row else "\n", line]
-    return HYPHEN_MARK.sub("-\n", "".join(parts)).strip()
-
-
-def _origin(letters: pdfium.PdfTextPage, offset: int) -> tuple[float, float]:
-    x, y = ctypes.c_double(), ctypes.c_double()
-    raw.FPDFText_GetCharOrigin(letters, raw.FPDFText_GetCharIndexFromTextIndex(letters, offset), x, y)
-    return x.value, y.value
-
-
 def _open(data: bytes) -> pdfium.PdfDocument:
     if b"%PDF-" not in data[:1024]:
         raise unreadable("is not a PDF, whatever its name says. Save it as one, or correct its name.")
@@ -127,10 +115,19 @@ def _open(data: bytes) -> pdfium.PdfDocument:
     return pdf
 
 
-def _load_page(pdf: pdfium.PdfDocument, index: int) -> pdfium.PdfPage:
-    """What was typed into a page's form fields, or on top of it, is made part of its text."""
+def _load_page(pdf: pdfium.PdfDocument, index: int) -> tuple[pdfium.PdfPage, pdf_annotations.Annotations]:
+    """What was typed or stamped on top of a page is made part of it."""
     page = pdf[index]
-    if raw.FPDFPage_GetAnnotCount(page) and raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY) == raw.FLATTEN_SUCCESS:
+    annotations = pdf_annotations.take(page)
+    if annotations.has_drawn_ones and raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY) == raw.FLATTEN_SUCCESS:
         page.close()
-        return pdf[index]
-    return page
+        page = pdf[index]
+    return page, annotations
+
+
+def _require_pages_of_its_own(pdf: pdfium.PdfDocument, first_page: str) -> None:
+    """An XFA form is laid out by Adobe's reader. Any other is given a page that asks for that reader."""
+    kind = pdf.get_formtype()
+    if kind == raw.FORMTYPE_XFA_FULL or (kind == raw.FORMTYPE_XFA_FOREGROUND and first_page.startswith("Please wait")):
+        reason = "is an XFA form, whose pages only Adobe's reader can show. Open it there, and print it to a new PDF."
+        raise unreadable(reason, "no_text")
