@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from xml.etree.ElementTree import Element
 
-from haltline.documents import office
+from haltline.documents import drawn_text, office
 from haltline.documents.office import is_on
 
 Points = dict[int, str]  # by their place in the series
@@ -54,7 +54,7 @@ def _words(holder: Element | None) -> str:
     """A title or a name is either typed or taken from a cell."""
     if holder is None or (text := holder.find("tx")) is None:
         return ""
-    typed = " ".join(office.drawn_line(line) for line in text.iter("p"))
+    typed = drawn_text.text(text)
     return " ".join((typed or " ".join(value.text or "" for value in text.iter("v"))).split())
 
 

@@ -3,7 +3,9 @@
 import re
 from xml.etree.ElementTree import Element
 
+from haltline.documents import symbols
 from haltline.documents.office import Package, attribute
+from haltline.documents.styles import Styles
 
 ROMAN = {
     "m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40,
@@ -12,9 +14,9 @@ ROMAN = {
 
 
 class Numbering:
-    def __init__(self, package: Package, part: str) -> None:
-        roots = [package.xml(name) for kind in ("styles", "numbering") for name in package.linked(part, kind)]
-        self.styles = {attribute(style, "styleId"): style for root in roots for style in root.findall("style")}
+    def __init__(self, package: Package, part: str, styles: Styles) -> None:
+        roots = [package.xml(name) for name in package.linked(part, "numbering")]
+        self.styles = styles
         self.lists = {attribute(entry, "numId"): entry for root in roots for entry in root.findall("num")}
         self.designs = {
             attribute(design, "abstractNumId"): design for root in roots for design in root.findall("abstractNum")
@@ -32,7 +34,8 @@ class Numbering:
         if depth not in levels:
             return ""
         if _value(levels[depth], "numFmt") == "bullet":
-            return "- "
+            font = attribute(levels[depth].find("rPr/rFonts"), "ascii")
+            return symbols.bullet(_value(levels[depth], "lvlText") or "", font)
         counts = self._count(entry, design, levels, depth)
         all_decimal = levels[depth].find("isLgl") is not None
 
@@ -40,7 +43,7 @@ class Numbering:
             level = int(place[1]) - 1
             if level not in counts or level not in levels:
                 return ""
-            return _spelled(counts[level], "decimal" if all_decimal else _value(levels[level], "numFmt"))
+            return spelled(counts[level], "decimal" if all_decimal else _value(levels[level], "numFmt"))
 
         label = re.sub(r"%(\d)", number, _value(levels[depth], "lvlText") or "")
         return f"{label} " if label else ""
@@ -67,13 +70,9 @@ class Numbering:
 
     def _setting(self, paragraph: Element, name: str) -> str | None:
         """The paragraph's own setting wins, then its style's, then that of each style on which that one is based."""
-        holder: Element | None = paragraph
-        seen = set()
-        while holder is not None and holder not in seen:
+        for holder in [paragraph, *self.styles.chain(_value(paragraph, "pPr/pStyle"))]:
             if (value := _value(holder, f"pPr/numPr/{name}")) is not None:
                 return value
-            seen.add(holder)
-            holder = self.styles.get(_value(holder, "pPr/pStyle") or _value(holder, "basedOn") or "")
         return None
 
 
@@ -81,7 +80,7 @@ def _value(element: Element, path: str) -> str | None:
     return attribute(element.find(path), "val")
 
 
-def _spelled(number: int, form: str | None) -> str:
+def spelled(number: int, form: str | None) -> str:
     if form == "decimalZero":
         return f"{number:02}"
     if form in ("lowerLetter", "upperLetter") and number > 0:

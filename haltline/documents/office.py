@@ -9,10 +9,18 @@ from urllib.parse import unquote
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from haltline.documents.document import MAX_UNPACKED_BYTES, broken, encrypted, too_large, unreadable
+from haltline.documents import mistaken
+from haltline.documents.document import MAX_UNPACKED_BYTES, broken, encrypted, too_large
 from haltline.protocol.limits import MB
 
-COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")  # the container of both encrypted and pre-2007 files
+REMOVED = ("del", "moveFrom")
+INVISIBLE = {
+    *REMOVED,
+    *("delText", "delInstrText", "proofErr", "lastRenderedPageBreak", "softHyphen", "pgNum", "extLst", "background"),
+    *("footnoteRef", "endnoteRef", "annotationRef", "separator", "continuationSeparator", "fldData"),
+}
+INVISIBLE_ENDINGS = ("Pr", "RangeStart", "RangeEnd", "bookmarkStart", "bookmarkEnd", "permStart", "permEnd")
+TWIPS = {"pt": 20, "pc": 240, "pi": 240, "in": 1_440, "cm": 1_440 / 2.54, "mm": 144 / 2.54}
 
 
 class Link(NamedTuple):
@@ -22,18 +30,15 @@ class Link(NamedTuple):
 
 class Package:
     def __init__(self, data: bytes, extension: str) -> None:
-        self.wrong_type = unreadable(
-            f"is not a {extension} file, whatever its name says. Open it and save it as {extension}."
-        )
-        if data.startswith(COMPOUND_FILE) and "EncryptedPackage".encode("utf-16-le") in data:
-            raise encrypted()
+        self.extension = extension
+        self.known_links: dict[str, dict[str, Link]] = {}
         if not data.startswith(b"PK"):
-            raise self.wrong_type
+            raise mistaken.not_a_zip(data, extension)
         try:
             self.archive = zipfile.ZipFile(io.BytesIO(data))
         except zipfile.BadZipFile:
             raise broken("is cut short or damaged") from None
-        self.entries = {unquote(entry.filename).lower(): entry for entry in self.archive.infolist()}
+        self.entries = {unquote(entry.filename).replace("\\", "/").lower(): entry for entry in self.archive.infolist()}
         unpacked = sum(entry.file_size for entry in self.entries.values())  # zipfile gives no more than is declared
         if unpacked > MAX_UNPACKED_BYTES:
             raise too_large(f"expands to {unpacked // MB:,} MB", f"{MAX_UNPACKED_BYTES // MB} MB")
@@ -46,17 +51,34 @@ class Package:
             root = self.xml(part)
             if root.tag == tag:
                 return part, root
-        raise self.wrong_type
+        raise mistaken.other_zip(self.entries, self.data, self.extension)
+
+    def data(self, part: str) -> bytes:
+        return self.archive.read(self.entries[part])
 
     def xml(self, part: str) -> Element:
         if part not in self.entries:
             raise broken(f"lacks its part {part!r}")
         with self.archive.open(self.entries[part]) as stream:
-            root = ElementTree.parse(stream).getroot()
+            try:
+                root = ElementTree.parse(stream).getroot()
+            except ElementTree.ParseError as error:
+                raise broken(f"is damaged in its part {part!r} ({error})") from None
         simplify(root)
         return root
 
     def links(self, part: str) -> dict[str, Link]:
+        if part not in self.known_links:
+            self.known_links[part] = self._read_links(part)
+        return self.known_links[part]
+
+    def target(self, part: str, reference: Element) -> str:
+        link = self.links(part).get(attribute(reference, "id") or "")
+        if link is None:
+            raise broken(f"lacks a part to which {part!r} refers")
+        return link.part
+
+    def _read_links(self, part: str) -> dict[str, Link]:
         folder, name = posixpath.split(part)
         listing = posixpath.join(folder, "_rels", f"{name}.rels")
         if listing not in self.entries:
@@ -89,8 +111,24 @@ def mark(kind: str, detail: str = "") -> str:
     return f"[{kind}: {detail}]" if detail else f"[{kind}]"
 
 
-def drawn_line(line: Element) -> str:
-    return "".join(text.text or "" for text in line.iter("t"))
+def comment(author: str | None, text: str) -> str:
+    return f"Comment by {author}: {text}" if author else f"Comment: {text}"
+
+
+def is_set(setting: Element | None) -> bool:
+    """One of Word's switches is on if it is there, unless its value says otherwise."""
+    return setting is not None and is_on(attribute(setting, "val") or "1")
+
+
+def is_invisible(element: Element) -> bool:
+    return element.tag in INVISIBLE or element.tag.endswith(INVISIBLE_ENDINGS)
+
+
+def twips(length: str | None, unit: int = 1) -> float:
+    """A twip is a twentieth of a point. A length that names no unit counts in `unit` twips."""
+    if length and length[-2:] in TWIPS:
+        return float(length[:-2]) * TWIPS[length[-2:]]
+    return float(length or 0) * unit
 
 
 def attribute(element: Element | None, name: str) -> str | None:
@@ -125,7 +163,3 @@ def table(rows: Iterable[list[str]]) -> str:
 def inner_table(rows: Iterable[list[str]]) -> str:
     """A table inside a cell has no bars, since those would shift the outer table's columns."""
     return " ".join(f"[{'; '.join(row)}]" for row in rows if any(row))
-
-
-def diagram(root: Element) -> str:
-    return paragraphs("".join(text.text or "" for text in line.iter("t")) for line in root.iter("p"))
