@@ -87,6 +87,8 @@ class Drawings:
             yield text or _missing("diagram", place.description)
         elif tag in ("oleObj", "OLEObject", "objectEmbed", "objectLink"):
             program = element.get("progId") or element.get("ProgID") or attribute(element, "progId")
+            if tag == "oleObj":  # A reader sees its preview. In Word that is a shape beside it.
+                self.picture(element.find("pic//blip"), place)
             yield _missing("embedded object", program, place.description)
         elif tag == "control":
             yield _missing("ActiveX control and its value", element.get("name") or attribute(element, "name"))

@@ -120,8 +120,9 @@ def _show_tick(control: Element, runs: list[Element], tick: str) -> None:
     for run in runs:
         for child in run:
             if child.tag == "sym" or (child.tag == "t" and child.text):
-                rest = (child.text or "")[1:] if not (child.text or "").isascii() else ""
-                child.tag, child.text = TICK, tick + rest
+                text = child.text or ""
+                is_box = len(text) <= 1 or not text[0].isalnum()
+                child.tag, child.text = TICK, tick + (text[1:] if is_box else f" {text}")
                 return
     SubElement(SubElement(control, "r"), TICK).text = tick
 

@@ -152,9 +152,10 @@ def paragraphs(texts: Iterable[str]) -> str:
 
 
 def table(rows: Iterable[list[str]]) -> str:
+    """A bar inside a cell is escaped, so that it shifts no column."""
     lines = []
     for row in rows:
-        cells = [" ".join(cell.split()) for cell in row]
+        cells = [" ".join(cell.split()).replace("|", "\\|") for cell in row]
         if any(cells):
             lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)

@@ -10,8 +10,9 @@ from haltline.documents.office import Package
 # These are shares of a page or a slide.
 TINY = 0.02  # an icon
 SMALL = 0.1  # a logo
-PAGE_SIZED = 0.45  # A picture that fills the space inside a page's margins has about 0.6.
+ILLUSTRATION = 0.25
 MOST_OF_A_SLIDE = 0.4
+PAGE_SIZED = 0.45  # A picture that fills the space inside a page's margins has about 0.6.
 BACKGROUND = 0.9
 
 PAGE_OF_TEXT = 5_500  # characters that would cover a page with no margins
@@ -32,7 +33,7 @@ def in_word_file(pictures: list[Picture], page: float, text: str) -> list[Pictur
     if not count:
         return pictures
     large = [picture for picture in pictures if picture.area >= SMALL * page]
-    if _share(large, page) > 4 * count / PAGE_OF_TEXT:
+    if _share(large, page) > max(4 * count / PAGE_OF_TEXT, 0 if count < CAPTION else ILLUSTRATION):
         return large
     strips = [picture for picture in pictures if picture.area >= TINY * page]  # a scanner may cut a page up
     if count < CAPTION and _share(strips, page) >= PAGE_SIZED:

@@ -221,7 +221,7 @@ class Story:
             yield Span(symbols.as_drawn(element.text or "", look.font), look.height)
         elif tag in CHARACTERS:
             yield Span(CHARACTERS[tag], look.height if tag == "noBreakHyphen" else 0)
-        elif tag == "sym":
+        elif tag in ("sym", "symEx"):  # the second is an emoji
             character = chr(int(attribute(element, "char") or "20", 16))
             yield Span(symbols.as_drawn(character, attribute(element, "font") or look.font), look.height)
         elif tag == fields.TICK:
