@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from haltline.briefs.expand import Unit
-from haltline.briefs.result_class import require_accepted
+from haltline.briefs.result_class import class_in, require_accepted
 from haltline.commands.approve import make_attempts, settled, storable, why_unsendable
 from haltline.commands.consent import Confirm, approval, person, require_consent
 from haltline.commands.run import IN_A_BATCH
@@ -131,6 +131,8 @@ def _why_not_accepted(engine: Engine, unit: Unit, seen_attempt: int | None) -> s
     if schema and (broken := violation(schema, reply.result)):
         _, _, message = broken
         return f"cannot be accepted: its result does not fit the schema as it is now ({message})"
+    if kept.latest_fault and kept.latest_fault.cause == "validator" and not class_in(unit.brief.keys.output_schema):
+        return "cannot be accepted: a Pydantic class refused its result, and this plan lacks that class"
     try:
         require_accepted(unit.brief.keys.output_schema, reply.result)
         judged = assess_reply(unit, kept, reply, recorder.contents)

@@ -5,9 +5,10 @@ import sys
 from datetime import datetime, time, timedelta
 
 import pytest
+from batching import lab as lab
 from lab import gives
-from project import question
-from pydantic import AwareDatetime, BaseModel, Field, HttpUrl, field_validator
+from project import question, rows
+from pydantic import AwareDatetime, BaseModel, Field, HttpUrl, create_model, field_validator
 
 import haltline
 from haltline.protocol.reply.violations import violation
@@ -127,3 +128,23 @@ def test_ask_takes_no_text_for_a_slot(project, lab):
     lab.on("a", gives({"label": "good"}))
     order = haltline.ask(Order, text, instructions=text, model="lab/m", providers={"lab": project.provider()})
     assert order.label == "good" and json.dumps(lab.seen()[0].body).count(json.dumps(text)[1:-1]) == 2
+
+
+def test_a_refused_result_is_accepted_only_through_a_mended_class(project, lab):
+    lab.on("a", gives({"label": "bad"}))
+    haltline.run(plan_with(project, Order))
+    with pytest.raises(haltline.Refused, match="lacks that class"):
+        haltline.resolve("a", "accept", plan=plan_with(project, Order.model_json_schema()))
+    mended = plan_with(project, create_model("Order", label=str))
+    haltline.resolve("a", "accept", plan=mended)
+    assert (haltline.status(mended).state, len(lab.seen())) == ("done", 1)
+
+
+def batched(project, schema):
+    return project.head(name="p", on_halt="continue", briefs=[rows([1, 2], output_schema=schema, batch=True, canary=0)])
+
+
+def test_validators_judge_what_a_batch_brings(project, lab):
+    lab.on("row", gives({"label": "good"}), gives({"label": "bad"}))
+    assert sorted(unit.state for unit in haltline.run(batched(project, Order)).units) == ["done", "halted"]
+    assert lab.batches
