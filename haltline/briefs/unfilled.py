@@ -75,7 +75,7 @@ def _mistake(slot: re.Match[str], key: str, at_hand: set[str], inputs: Collectio
         return None  # GitHub Actions has ${{ inputs.name }} too
     if name in _FORMS:
         if key not in _FILLED_IN[name]:
-            return "it is not filled in there", "move it to the task"
+            return f"it is filled in only in the {', '.join(_FILLED_IN[name])}", "move it to the task"
         if name not in at_hand:
             return _LACKS[name]
         return None if is_sound else ("a slot holds only a name", f"write {_FORMS[name]}")
