@@ -6,10 +6,9 @@ Whatever is neither read here nor known to show nothing leaves a mark.
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from haltline.briefs.tables.book import Book, is_set
+from haltline.briefs.tables.book import is_set
 from haltline.briefs.tables.sheet import Area, Sheet, place_of
 from haltline.briefs.tables.styles import Font, Run, font_of, runs_of, written
 from haltline.documents import charts
@@ -28,9 +27,9 @@ _HEADER_FIELDS |= {"&P": "(page)", "&N": "(pages)", "&D": "(date)", "&T": "(time
 
 
 class Layers:
-    def __init__(self, package: Package, book: Book, sheet: Sheet, part: str, elements: list[Element]) -> None:
+    def __init__(self, package: Package, sheet: Sheet, elements: list[Element]) -> None:
         """`elements` are those of the sheet's own part, other than its cells."""
-        self._package, self._book, self._sheet, self._part = package, book, sheet, part
+        self._package, self._book, self._sheet, self._part = package, sheet.book, sheet, sheet.part
         self.above: list[str] = []
         self.below: list[str] = []
         self.in_cells: list[tuple[int, int, str]] = []
@@ -39,14 +38,15 @@ class Layers:
         self._read_notes()
 
     def _read(self, element: Element) -> None:
-        if element.tag in ("drawing", "legacyDrawing"):
-            link = self._package.links(self._part).get(attribute(element, "id") or "")
-            if not link or link.part not in self._package.entries:  # some libraries name one that they never write
-                return
-            if element.tag == "drawing":
-                self._read_drawing(link.part)
-            else:
-                self._read_controls(link.part)
+        if element.tag == "drawing":
+            if part := self._book.target(self._part, element):
+                self._read_drawing(part)
+        elif element.tag == "legacyDrawing":
+            for text, _, cell in self._book.controls(self._part, element):
+                if cell:
+                    self.in_cells.append((*cell, text))
+                else:
+                    self.below.append(text)
         elif element.tag == "headerFooter":
             self._read_margins(element)
         elif element.tag == "conditionalFormatting":
@@ -104,32 +104,6 @@ class Layers:
             place = place_of(name.partition(":")[0])
             self.in_cells += [(*place, f"(note: {text})") for text in texts if text]
 
-    def _read_controls(self, part: str) -> None:
-        markup = self._package.archive.read(self._package.entries[part])
-        try:
-            root = ElementTree.fromstring(markup.replace(b"<br>", b" "))  # Excel leaves that tag open
-        except ElementTree.ParseError:
-            self.below.append("[not shown: the sheet's tick boxes and other controls]")
-            return
-        for shape in root.iterfind(".//{*}ClientData/.."):
-            data = {
-                each.tag.rpartition("}")[2]: (each.text or "").strip() for each in shape.iterfind("{*}ClientData/*")
-            }
-            (kind,) = (each.get("ObjectType") for each in shape.iterfind("{*}ClientData"))
-            if kind == "Note" or "visibility:hidden" in shape.get("style", "").replace(" ", ""):
-                continue
-            label = " ".join("".join(text for box in shape.iterfind("{*}textbox") for text in box.itertext()).split())
-            if kind in ("Checkbox", "Radio"):
-                marks = {"0": "[not ticked]", "2": "[not shown: a box that is half ticked]"}
-                text = f"{marks.get(data.get('Checked', '0'), '[ticked]')} {label}"
-            else:
-                what = {"Drop": "the choice in a list", "List": "the choice in a list", "Pict": "an embedded object"}
-                text = label or f"[not shown: {what.get(kind or '', 'a control')}]"
-            if "Anchor" in data:
-                self.in_cells.append((*_cell_under(data["Anchor"]), text))
-            else:
-                self.below.append(text)
-
     def _read_drawing(self, part: str) -> None:
         placed = []
         for anchor in outermost(self._package.xml(part), "twoCellAnchor", "oneCellAnchor", "absoluteAnchor"):
@@ -166,13 +140,6 @@ class Layers:
             return diagram(self._package.xml(link.part))
         names = frame.find(".//cNvPr")
         return mark("not shown", "a drawn object" if names is None else f"the object {names.get('name', '')}")
-
-
-def _cell_under(anchor: str) -> tuple[int, int]:
-    """A control often starts just above its row, so its middle counts. Offsets are in pixels, some 20 to a row."""
-    left, _, top, top_offset, _, _, bottom, bottom_offset = (int(float(each)) for each in anchor.split(","))
-    middle = (top + min(top_offset, 19) / 20 + bottom + min(bottom_offset, 19) / 20) / 2
-    return int(middle) + 1, left + 1
 
 
 def _words(shape: Element) -> str:

@@ -58,9 +58,9 @@ class _Reader:
         grid.keep(self._counted(sheet, others))
         for area in sheet.merged:
             grid.merge(area, sheet.visible_corner(area) or (area.top, area.left))
-        layers = Layers(self._package, self._book, sheet, tab.part, others)
+        layers = Layers(self._package, sheet, others)
         for line, column, text in layers.in_cells:
-            grid.keep([(line, column, f"{grid.cell(line, column) or ''} {text}")])
+            grid.add(line, column, text)
         lines, columns = grid.drop(sheet.hidden_lines, sheet.hidden_columns)
         hidden = [
             many(len(found), what) for found, what in ((lines, "hidden row"), (columns, "hidden column")) if found

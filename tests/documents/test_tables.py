@@ -368,6 +368,17 @@ def test_what_a_font_or_a_format_does_to_a_value_is_kept(project):
     assert list(item.values()) == ["[struck out: 30]60 days", "$250^(1)", "[struck out: 5]", "✓", "PO-7", ""]
 
 
+@pytest.mark.parametrize(("state", "mark"), [(b"<x:Checked>1</x:Checked>", "[ticked]"), (b"", "[not ticked]")])
+def test_a_tick_box_belongs_to_the_cell_under_it(project, state, mark):
+    with xlsxwriter.Workbook(project.root / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("A1", ["id", "paid"])
+        sheet.write_column("A2", [1, 2])
+        sheet.insert_button("A2", {"caption": "yes", "x_offset": 61, "y_offset": 17})  # a little outside B3
+    rewritten(project, b'"Button">', b'"Checkbox">' + state, "xl/drawings/vmlDrawing1.vml")
+    assert [item["paid"] for item in items(project, "t.xlsx")] == ["", f"{mark} yes"]
+
+
 def test_a_workbook_in_the_strict_form_of_the_standard(project):
     workbook(S=ONE).save(project.root / "t.xlsx")
     for part in ("xl/workbook.xml", "xl/worksheets/sheet1.xml"):

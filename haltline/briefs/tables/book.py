@@ -14,6 +14,7 @@ from xml.etree.ElementTree import Element, iterparse
 from xml.parsers import expat
 from zipfile import ZipFile
 
+from haltline.briefs.tables.controls import Control, read_controls
 from haltline.briefs.tables.styles import Font, Run, Style, read_styles, runs_of
 from haltline.system.spill import SpillDatabase
 
@@ -44,7 +45,7 @@ class Book:
                 self.epoch = EPOCH_1904
             self.asks_to_be_calculated |= is_set(element, "fullCalcOnLoad")
             for sheet in element.iterfind("sheet"):
-                if link := next((value for key, value in sheet.items() if key.endswith("}id")), None):
+                if link := _link_of(sheet):
                     kind, part = links[link]
                     self.tabs.append(Tab(sheet.attrib["name"], part, kind, sheet.get("state", "visible") == "visible"))
         parts = {kind: part for kind, part in links.values() if part in self._entries}
@@ -87,14 +88,28 @@ class Book:
                     parents[-1].remove(wanted)
                     wanted = None
 
+    def target(self, part: str, reference: Element) -> str | None:
+        """Some libraries refer to a part that they never write."""
+        _, target = self._links(part).get(_link_of(reference), ("", ""))
+        return target if target in self._entries else None
+
+    def controls(self, part: str, reference: Element) -> list[Control]:
+        target = self.target(part, reference)
+        return list(read_controls(self._archive.read(self._entries[target]))) if target else []
+
     def _links(self, part: str) -> dict[str, tuple[str, str]]:
         """Each link has a kind, and the name of the part that it leads to."""
         folder, name = posixpath.split(part)
+        listing = posixpath.join(folder, "_rels", f"{name}.rels")
         links = {}
-        for link in self.elements(posixpath.join(folder, "_rels", f"{name}.rels")):
+        for link in self.elements(listing) if listing in self._entries else ():
             target = posixpath.normpath(posixpath.join("/", folder, unquote(link.attrib["Target"])))
             links[link.attrib["Id"]] = link.attrib["Type"].rpartition("/")[2], target.lstrip("/").lower()
         return links
+
+
+def _link_of(element: Element) -> str:
+    return next((value for key, value in element.items() if key.endswith("}id")), "")
 
 
 def is_set(element: Element, name: str) -> bool:

@@ -15,6 +15,10 @@ class Grid:
     def keep(self, cells: Iterable[tuple[int, int, str]]) -> None:
         self._db.run_for_each("INSERT OR REPLACE INTO cells VALUES (?, ?, ?)", cells)
 
+    def add(self, line: int, column: int, text: str) -> None:
+        """The text follows what the cell holds already."""
+        self.keep([(line, column, f"{self.cell(line, column) or ''} {text}".lstrip())])
+
     def merge(self, area: Area, corner: tuple[int, int]) -> str | None:
         """The area's value moves to this corner, and is returned. Any value that the area covers is dropped."""
         text = self.cell(area.top, area.left)

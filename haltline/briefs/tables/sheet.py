@@ -34,7 +34,7 @@ class Sheet:
     """What is hidden or merged is known once its cells have been read."""
 
     def __init__(self, book: Book, tab: Tab) -> None:
-        self.title, self._book, self._part = tab.title, book, tab.part
+        self.title, self.book, self.part = tab.title, book, tab.part
         self.hidden_lines: set[int] = set()
         self.hidden_columns: set[int] = set()
         self.merged: list[Area] = []
@@ -69,13 +69,13 @@ class Sheet:
             if text := self._text(cell):
                 yield line, column, text
         # XlsxWriter, which pandas uses, writes 0 for each result, and leaves it to whoever opens the file.
-        if first_formula and self._book.asks_to_be_calculated and not has_results:
+        if first_formula and self.book.asks_to_be_calculated and not has_results:
             raise NotCalculated(self.title, *first_formula)
 
     def _cells(self, on_other: Callable[[Element], None] | None) -> Iterator[tuple[int, int, Element]]:
         """A row or a cell that does not say where it is follows the one before it."""
         line = 0
-        for element in self._book.elements(self._part):
+        for element in self.book.elements(self.part):
             if element.tag == "row":
                 self.rows_read += 1
                 line, column = int(float(element.get("r", line + 1))), 0
@@ -103,14 +103,14 @@ class Sheet:
     def _text(self, cell: Element) -> str:
         """The letters for the kinds of cell are those of ECMA-376, 18.18.11."""
         kind, stored = cell.get("t", "n"), (cell.findtext("v") or "").strip()
-        number_format, font = self._book.styles.get(int(cell.get("s") or 0), _PLAIN)
+        number_format, font = self.book.styles.get(int(cell.get("s") or 0), _PLAIN)
         runs: list[Run]
         if (inline := cell.find("is")) is not None:
             runs = runs_of(inline)
         elif not stored:
             return ""
         elif kind == "s":
-            runs = self._book.shared_text(int(stored))
+            runs = self.book.shared_text(int(stored))
         elif kind in ("str", "inlineStr"):
             runs = [(unescaped(stored), None)]
         elif kind == "e" and cell.get("vm"):  # the error is only for programs that cannot show what is there
@@ -122,7 +122,7 @@ class Sheet:
     def _value(self, kind: str, stored: str, number_format: str) -> str:
         if kind == "n":
             number = float(stored) if "." in stored or "e" in stored.lower() else int(stored)
-            return formats.shown(number, number_format, self._book.epoch)
+            return formats.shown(number, number_format, self.book.epoch)
         if kind == "b":
             return "TRUE" if stored in ("1", "true") else "FALSE"
         return iso(stored.removesuffix("Z")) if kind == "d" else stored

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Generator, Iterator
 from pathlib import Path
+from xml.etree.ElementTree import Element
 from zipfile import ZipFile
 
 from haltline.briefs.plan import Brief
 from haltline.briefs.source import Place, Unreadable, as_yaml
 from haltline.briefs.tables import sizes
 from haltline.briefs.tables.book import Book, Tab
+from haltline.briefs.tables.controls import Control
 from haltline.briefs.tables.csv_text import NumberedCells
 from haltline.briefs.tables.grid import Grid
 from haltline.briefs.tables.sheet import NotCalculated, Sheet, column_name
@@ -47,9 +49,11 @@ class _Table:
         self._sheet, self._brief, self._file = sheet, brief, str(brief.for_each)
         self._grid = Grid()
         self._characters = 0
+        self._controls: list[Control] = []
 
     def read(self) -> Grid:
         self._grid.keep(self._texts())
+        self._add_tick_boxes()
         self._check_span()
         self._fill_merged()
         if not self._brief.hidden:
@@ -59,9 +63,20 @@ class _Table:
         return self._grid
 
     def _texts(self) -> Iterator[tuple[int, int, str]]:
-        for line, column, text in self._sheet.texts(needs_hidden=self._brief.hidden is not False):
+        for line, column, text in self._sheet.texts(needs_hidden=self._brief.hidden is not False, on_other=self._note):
             self._count(len(text))
             yield line, column, text
+
+    def _note(self, element: Element) -> None:
+        if element.tag == "legacyDrawing" and not self._controls:
+            self._controls = self._sheet.book.controls(self._sheet.part, element)
+
+    def _add_tick_boxes(self) -> None:
+        for text, is_tick_box, cell in self._controls:
+            # A box may be linked to the cell under it, which then says the same.
+            if is_tick_box and cell and self._grid.cell(*cell) not in ("TRUE", "FALSE"):
+                self._count(len(text))
+                self._grid.add(*cell, text)
 
     def _count(self, characters: int) -> None:
         self._characters += characters
