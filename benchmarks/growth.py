@@ -74,9 +74,18 @@ def edits_with_a_context_glob(bench, size):
             editor.shutdown()
 
 
+def split_of_one_file(bench, size):
+    """The size is the number of pieces."""
+    keys = {"for_each": {"files": "long.txt", "split": {"chars": 2000}}, "task": "Read {{ item.path }}."}
+    folder = sources(bench, 0, bench.url, keys)
+    (folder / "long.txt").write_text(("word word word word\n" * 95 + "\n") * size)
+    return seconds(bench, folder, "check", f"valid: {size:,} units")
+
+
 MEASURES = {  # each with its smaller size
     "check": (check_with_a_glob_for_each_item, 200),
     "edits": (edits_with_a_context_glob, 100),
+    "split": (split_of_one_file, 3000),
 }
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""This package reads PDFs, images, Word files and presentations, and finds where to cut a long text."""
+"""This package reads PDFs, images, Office files, mail and web pages, and finds where to cut a long text."""
 
 from haltline.documents.cutting import cut
-from haltline.documents.document import Document, Kind, kind_of
-from haltline.documents.reading import missing, pdf_pages, read
+from haltline.documents.document import MARKUP, Document, Enclosure, Kind, kind_of
+from haltline.documents.reading import missing, pdf_pages, pdf_picture, read
 
-__all__ = ["Document", "Kind", "cut", "kind_of", "missing", "pdf_pages", "read"]
+__all__ = ["MARKUP", "Document", "Enclosure", "Kind", "cut", "kind_of", "missing", "pdf_pages", "pdf_picture", "read"]

@@ -11,14 +11,28 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from importlib import import_module
 
-from haltline.documents.document import MAX_MEMORY, MAX_SECONDS, broken, too_large
+from haltline.documents.document import MAX_MEMORY, MAX_SECONDS, Enclosure, broken, too_large
 from haltline.documents.jobs import Answer, Job, receive, send
 from haltline.protocol.faults import Faulted
 from haltline.protocol.limits import MB
 
+# Each of these modules has a function `read`, and is imported only when a file of its kind comes.
+READERS = {
+    "pdf": "pdf",
+    "image": "image",
+    "docx": "word",
+    "pptx": "slides",
+    "xlsx": "workbook",
+    "eml": "mail",
+    "html": "web_page",
+}
+MOST_NESTED = 10_000  # calls. Old web pages leave hundreds of tags open.
+
 
 def main() -> None:
+    sys.setrecursionlimit(MOST_NESTED)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
         with suppress(ValueError):  # a lower limit is in force already
@@ -53,23 +67,14 @@ def answer(job: Job) -> Answer:
 
 
 def _do(job: Job) -> Answer:
+    reader = import_module(f"{__package__}.{READERS[job.kind]}")
+    if job.pages and job.as_picture:
+        return Answer(pages=reader.splitter.picture(job.data, job.pages[0]))
+    if job.pages:
+        return Answer(pages=Enclosure("pages.pdf", reader.splitter.some_pages(job.data, *job.pages)))
     if job.kind == "pdf":
-        from haltline.documents import pdf
-
-        if job.pages:
-            return Answer(pdf=pdf.splitter.some_pages(job.data, *job.pages))
-        pdf.splitter.close()  # its memory would count against this file
-        return Answer(pdf.read(job.data))
-    if job.kind == "image":
-        from haltline.documents import image
-
-        return Answer(image.read(job.data))
-
-    from haltline.documents import slides, word
-
-    if job.kind == "docx":
-        return Answer(word.read(job.data))
-    return Answer(slides.read(job.data))
+        reader.splitter.close()  # its memory would count against this file
+    return Answer(reader.read(job.data))
 
 
 if __name__ == "__main__":

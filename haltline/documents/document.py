@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from haltline.protocol.faults import Faulted
 from haltline.protocol.limits import MB
 
-Kind = Literal["pdf", "image", "docx", "pptx"]
+Kind = Literal["pdf", "image", "docx", "pptx", "xlsx", "eml", "html"]
 
 KINDS: dict[str, Kind] = {
     ".pdf": "pdf",
@@ -18,10 +18,16 @@ KINDS: dict[str, Kind] = {
     ".webp": "image",
     ".docx": "docx",
     ".pptx": "pptx",
+    ".xlsx": "xlsx",
+    ".eml": "eml",
+    ".html": "html",
+    ".htm": "html",
 }
+MARKUP: tuple[Kind, ...] = ("eml", "html")  # These are text files too, and can be shown and edited as such.
 
 MAX_UNPACKED_BYTES = 500 * MB
 MAX_PAGES = 5_000
+MAX_ATTACHMENTS = 100
 MAX_CHARACTERS = 20_000_000
 MAX_PIXELS = 64_000_000
 MAX_MEMORY = 1_000 * MB
@@ -33,6 +39,7 @@ class Enclosure(Struct, frozen=True):
 
     name: str
     data: bytes
+    page: int = 1  # that it is a picture of
 
 
 class Document(Struct, frozen=True):

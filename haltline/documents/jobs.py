@@ -4,7 +4,7 @@ from typing import IO, TypeVar
 
 from msgspec import Struct, msgpack
 
-from haltline.documents.document import Document, Kind
+from haltline.documents.document import Document, Enclosure, Kind
 from haltline.protocol.faults import Fault
 
 LENGTH_BYTES = 8
@@ -14,11 +14,12 @@ class Job(Struct, frozen=True):
     kind: Kind
     data: bytes  # empty if it is the PDF that the job before this one took pages from
     pages: tuple[int, int] | None = None  # asks for a PDF of these pages, in place of the text
+    as_picture: bool = False  # asks for the first of them as a picture
 
 
 class Answer(Struct, frozen=True):
     document: Document | None = None
-    pdf: bytes = b""
+    pages: Enclosure | None = None
     refusal: Fault | None = None
 
 

@@ -7,7 +7,16 @@ import sys
 import threading
 from collections import OrderedDict
 
-from haltline.documents.document import MAX_MEMORY, MAX_SECONDS, Document, Kind, kind_of, too_large, unreadable
+from haltline.documents.document import (
+    MAX_MEMORY,
+    MAX_SECONDS,
+    Document,
+    Enclosure,
+    Kind,
+    kind_of,
+    too_large,
+    unreadable,
+)
 from haltline.documents.jobs import Answer, Job, receive, send
 from haltline.protocol.digest import digest
 from haltline.protocol.errors import Mistake, missing_extra
@@ -15,12 +24,18 @@ from haltline.protocol.faults import Fault, Faulted
 from haltline.protocol.limits import DOCUMENT_BYTES, MB
 from haltline.system import process
 
-LIBRARIES = {"pdf": ("pypdfium2", "Reading a PDF"), "image": ("PIL", "Reading an image")}
+LIBRARIES = {  # For each kind, these are its extra, a module of that extra, and what it is needed for.
+    "pdf": ("documents", "pypdfium2", "Reading a PDF"),
+    "image": ("documents", "PIL", "Reading an image"),
+    "eml": ("documents", "css_inline", "Reading a mail"),
+    "html": ("documents", "css_inline", "Reading a web page"),
+    "xlsx": ("tables", "openpyxl", "Reading a workbook"),
+}
 KEPT_BYTES = 64 * MB
 
 
 def missing(kind: Kind) -> Mistake | None:
-    return missing_extra("documents", *LIBRARIES[kind]) if kind in LIBRARIES else None
+    return missing_extra(*LIBRARIES[kind]) if kind in LIBRARIES else None
 
 
 def read(path: str, data: bytes) -> Document:
@@ -33,7 +48,15 @@ def read(path: str, data: bytes) -> Document:
 
 def pdf_pages(data: bytes, first: int, last: int, known_digest: str | None = None) -> bytes:
     """Pages are counted from 1, and `last` is included. The new PDF has the same bytes every time."""
-    return _answer("The PDF", Job("pdf", data, (first, last)), known_digest or digest(data)).pdf
+    pages = _answer("The PDF", Job("pdf", data, (first, last)), known_digest or digest(data)).pages
+    assert pages
+    return pages.data
+
+
+def pdf_picture(data: bytes, page: int, known_digest: str) -> Enclosure:
+    picture = _answer("The PDF", Job("pdf", data, (page, page), as_picture=True), known_digest).pages
+    assert picture
+    return picture
 
 
 def _answer(name: str, job: Job, content: str) -> Answer:
@@ -62,7 +85,7 @@ class Reader:
         self.kept_lock = threading.Lock()  # apart from the child's, so that a slow file holds up no known one
 
     def answer(self, name: str, job: Job, content: str) -> Answer:
-        key = (job.kind, content, job.pages)
+        key = (job.kind, content, job.pages, job.as_picture)
         if answer := self._recall(key):
             return answer
         if lack := missing(job.kind):
@@ -95,7 +118,7 @@ class Reader:
         child = self.child
         assert child.stdin and child.stdout
         if job.pages and content == self.being_split:
-            job = Job(job.kind, b"", job.pages)
+            job = Job(job.kind, b"", job.pages, job.as_picture)
         self.being_split = None
         try:
             send(child.stdin, job)
@@ -107,7 +130,7 @@ class Reader:
             raise
         if answer.refusal and answer.refusal.cause == "too_large":
             self.stop()  # the memory that it still holds would count against the next file
-        if answer.pdf:
+        if answer.pages:
             self.being_split = content
         return answer
 
@@ -135,8 +158,10 @@ def _why_it_ended(exit_code: int) -> Fault:
 
 
 def _size(answer: Answer) -> int:
-    pages = answer.document.pages if answer.document else []
-    return 1_000 + len(answer.pdf) + sum(map(sys.getsizeof, pages))
+    if answer.document is None:
+        return 1_000 + (len(answer.pages.data) if answer.pages else 0)
+    enclosed = sum(len(each.data) for each in answer.document.enclosures)
+    return 1_000 + enclosed + sum(map(sys.getsizeof, answer.document.pages))
 
 
 _reader = Reader()

@@ -43,7 +43,7 @@ EFFECTS: dict[str, Effect] = {
     "tools": ASKS,
     "agent": ASKS,
     "agent.sandbox": SETS,
-    "documents": ASKS,  # only where it makes a PDF go as text
+    "documents": ASKS,  # only where it makes a PDF go as text, or a mail or a web page as its source
     "params": SETS,
     "structured": SETS,  # as whether the output is in fact constrained
     "max_turns": SETS,
@@ -68,6 +68,7 @@ EFFECTS: dict[str, Effect] = {
     "item.verified": JUDGES | RECHECKS,  # all the fields of a keyed row, which `verify` can read
     "inputs": STALES,  # those that fill a path
     "context": STALES,  # It names a stored map of each context file to its digest.
+    "reading": STALES,  # Only stored work has it, if a document was read for it less faithfully than it is now.
     "upstream": STALES | JUDGES,  # the results of the units that it needs, and all that they wrote
     "shown": SHOWS,  # the files and the earlier results, as the model sees them
     "bytes": SHOWS,  # the same, down to line endings and byte order marks

@@ -15,6 +15,7 @@ This file looks up at the planner for today's values, which no other file here m
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -99,6 +100,10 @@ def _has_halted_on_a_document(attempt: Attempt) -> bool:
     return failure.cause == "before_documents" or attempt.started.request.manifest["terms"] == "null"
 
 
+def _bare(text: str) -> str:
+    return re.sub(r"\[picture[^\]]*\]|\s", "", text)
+
+
 class _Today:
     """It makes the digests that the old releases would have made of today's plan."""
 
@@ -148,6 +153,8 @@ class _Today:
                 basis["upstream"] = self._parts["upstream"]
         if history.state == "done" and attempt is history.current:
             self._mark_what_is_owed(history, attempt, basis)
+        if attempt.passed and attempt is history.current and self._was_shown_a_document_otherwise(attempt):
+            basis["reading"] = "old"
         if attempt.passed:
             self._let_the_index_vouch(basis)
         if _has_halted_on_a_document(attempt) and self._is_kept_from_its_document(attempt, sent):
@@ -169,6 +176,8 @@ class _Today:
             if attempt.latest_fault:
                 parts |= self._as_release_1_0_showed(old, attempt)
             return parts
+        if attempt.latest_fault:
+            parts |= self._as_release_1_1_showed(old)
         if terms["settings"] != self._settings:
             parts["params"] = terms["settings"]
         if "max_turns" in parts:
@@ -189,6 +198,40 @@ class _Today:
         if attempt.latest_fault and attempt.latest_fault.kind == "turn_limit" and attempt.started.continues is None:
             parts["max_turns"] = str(attempt.turns)
         return parts
+
+    def _as_release_1_1_showed(self, old: Any) -> _Parts:
+        """It left out the documents of an extraction's folders, and read others otherwise. Neither is a change."""
+        from haltline.planner.inputs.attached.gathering import PIECE_ENTRIES
+
+        material = self._showing.material(self._unit)
+        if material.attached is None or material.own.texts or old["upstream"] != self._parts["upstream"]:
+            return {}
+        then, today = self._showing.stored_context(old["context"]), material.context.digests | material.attached.digests
+        differing = {path for path, _ in then.items() ^ today.items()} - PIECE_ENTRIES
+        is_new_to_it = self._unit.brief.is_extraction and differing.isdisjoint([*then, *material.context.digests])
+        return {part: material.manifest[part] for part in ("shown", "bytes")} if is_new_to_it or not differing else {}
+
+    def _was_shown_a_document_otherwise(self, attempt: Attempt) -> bool:
+        """The old readers lost ticks, charts and the like. A mark for a picture alone is not worth a new request."""
+        if not (self._unit.context and attempt.requests):
+            return False
+        attached, contents = self._showing.material(self._unit).attached, self._contents
+        if attached is None or self._unit.brief.agent:
+            return False
+        if attached.faults or any(excerpt.file.is_attached for excerpt in attached.whole):
+            return True
+        then = self._showing.stored_context(attempt.started.request.manifest["context"])
+        read = [each for each in attached.whole if each.file.path in then and each.file.kind not in ("eml", "html")]
+        if not read:
+            return False
+        # After the frame and the context files, this part of the prompt names the texts and the files that were sent.
+        sent = contents.sealed_value(attempt.started.prompt[2])
+        texts = _bare("".join(contents.sealed_text(name) for name in sent if name not in then.values()))
+        return any(
+            excerpt.scans or any(_bare(source.text) not in texts for source in excerpt.sources)
+            for excerpt in read
+            if excerpt.file.digest not in sent
+        )
 
     def _made_from(self, basis: Any, request: Any) -> _Parts:
         parts = {"upstream": basis["upstream"], "context": basis["context"]}

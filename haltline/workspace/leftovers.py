@@ -1,6 +1,7 @@
 """Tools leave things in a project by themselves: caches, installed packages and build products."""
 
 import os
+import re
 
 INSTALLED = {"node_modules", ".venv", "venv", ".pnpm-store", "bower_components", "__pypackages__", ".pixi", ".eggs"}
 CACHES = {
@@ -18,6 +19,21 @@ _MANIFESTS = {
     "package.json", "pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "Pipfile", "Cargo.toml", "go.mod",
     "pom.xml", "build.gradle", "build.gradle.kts", "Gemfile", "composer.json", "mix.exs", "CMakeLists.txt",
 }  # fmt: skip
+# Finder, Explorer, Office and editors leave these beside a person's files.
+_LITTER = re.compile(
+    r"""(?: ^ | / ) (?:
+        (?: __MACOSX | \.Spotlight-V100 | \.Trashes | \.fseventsd | \.TemporaryItems | \$RECYCLE\.BIN ) / .*
+      | \.DS_Store | \.localized | \._[^/]+ | Icon\r
+      | Thumbs\.db | ehthumbs\.db | desktop\.ini | \.directory | [^/]+:Zone\.Identifier
+      | ~\$[^/]+ | ~[^/]+\.tmp | \.~lock\.[^/]+\#
+      | [^/]+~ | \.[^/]+\.sw[a-p] | \#[^/]+\# | \.\#[^/]+
+    ) \Z""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def is_litter(path: str) -> bool:
+    return _LITTER.search(path) is not None
 
 
 def lists_packages(path: str) -> bool:

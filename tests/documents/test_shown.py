@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 from confining import need_copies
-from lab import Raw, Says, gives
+from lab import Raw, Says, gives, reply
 from project import KEY, brief, question, rows
 from shown import add, parts, pdf, sample, words
 
@@ -16,14 +16,19 @@ from haltline import documents
 from haltline.protocol import limits
 from haltline.protocol.errors import Refused
 
+LITTER = [".DS_Store", "._a.pdf", "~$a.docx", ".~lock.a.xlsx#", "Thumbs.db", "desktop.ini", ".a.txt.swp", "a.txt~"]
+LITTER += ["#a.txt#", "~WRL0001.tmp", "__MACOSX/in/a.pdf", "a.pdf:Zone.Identifier"]
+BLIND = "blind/deepseek-chat"
+
 
 def each_file(**keys):
     return rows({"files": "in/*"}, context_files=["{{ item }}"], **keys)
 
 
 def plan_with_others(project, *briefs, **keys):
-    """The provider "text" takes no PDFs."""
-    project.plan(*briefs, providers={"lab": project.provider(), "text": project.provider(dialect="vllm")}, **keys)
+    """The provider "text" takes no PDFs, and "blind" has a model that takes no images either."""
+    others = {"text": project.provider(dialect="vllm"), "blind": project.provider(dialect="deepseek")}
+    project.plan(*briefs, providers={"lab": project.provider(), **others}, **keys)
 
 
 @pytest.fixture
@@ -53,8 +58,8 @@ def readers(monkeypatch):
 )
 def test_a_document_is_shown_only_if_it_or_its_extension_is_named(project, lab, entries, is_shown):
     project.write("in/a.PDF", pdf("one"))  # it is valid UTF-8 too
-    project.plan(question("a", context_files=entries))
-    lab.on("a", gives({}))
+    project.plan(question("a", context_files=entries, output_schema=None))
+    lab.on("a", Says(reply()))
     assert ("a glob that ends in .PDF" in " ".join(project.cli("check").split())) != is_shown
     haltline.run()
     (seen,) = lab.seen()
@@ -78,7 +83,7 @@ def test_what_cannot_be_sent_is_named_and_stops_no_other_unit(project, lab):
     add(project, "encrypted.pdf", "partly-scanned.pdf", "scan.pdf")
     project.write("in/torn.docx", sample("invoice.docx")[:900])
     project.write("in/whole.pdf", pdf("one"))
-    plan_with_others(project, each_file(model="text/m"), on_halt="continue")
+    plan_with_others(project, each_file(model=BLIND), on_halt="continue")
     lab.on("row", gives({}))
     warnings = [warning["message"] for warning in project.json("check")["warnings"]]
     haltline.run()
@@ -157,16 +162,74 @@ def test_each_model_gets_its_own_form(project, lab):
 
 def test_no_other_model_is_sent_a_scan_as_empty_text(project, lab):
     add(project, "scan.pdf")
-    fallback = {"when": ["invalid_json"], "steps": [{"model": "text/m"}]}
+    fallback = {"when": ["invalid_json"], "steps": [{"model": BLIND}]}
     plan_with_others(project, question("a", context_files=["in/*.pdf"], fallback=fallback))
     lab.on("a", Says("Sure."))
-    assert "would not fall back on text/m" in project.cli("check")
+    assert f"would not fall back on {BLIND}" in project.cli("check")
     haltline.run()
     assert project.fault("a")[0] == "invalid_json"
-    with pytest.raises(Refused, match="has no text"):
-        haltline.experiment("a", reason="Why not.", model="text/m", confirm=True)
-    assert "has no text" in project.cli("trial", "a", "--model", "text/m", "--yes", code=2)
+    with pytest.raises(Refused, match="as a scan is"):
+        haltline.experiment("a", reason="Why not.", model=BLIND, confirm=True)
+    assert "as a scan is" in " ".join(project.cli("trial", "a", "--model", BLIND, "--yes", code=2).split())
     assert len(lab.seen()) == 1
+
+
+@pytest.mark.parametrize("split", [None, {"pages": 2}, {"chars": 1000}])
+def test_a_scanned_page_goes_as_a_picture_where_the_pdf_cannot(project, lab, split):
+    project.write("in/a.pdf", pdf("typed", ""))
+    plan_with_others(
+        project, rows({"files": "in/*", "split": split}, context_files=["{{ item.path }}"], model="text/m")
+    )
+    lab.on("row", gives({}))
+    assert haltline.run().state == "done"
+    (seen,) = lab.seen()
+    assert [part[:4] for part in parts(seen)] == [b"\x89PNG"]
+    assert "[page 1]\ntyped" in words(seen)
+    assert "[page 2, which is attached as a picture]" in words(seen)
+    assert [unit.stale for unit in haltline.status().units] == [False]
+
+
+def test_an_extraction_is_shown_the_documents_of_its_folder_but_no_image_and_no_litter(project, lab):
+    add(project, "invoice.pdf", "invoice.docx", "scan.png")
+    for litter in LITTER:
+        project.write(f"in/{litter}", b"litter \xff")
+    project.plan(question("a", context_files=["in/"]))
+    lab.on("a", gives({}))
+    assert [each["message"].split()[0] for each in project.json("check")["warnings"]] == ["in/scan.png"]
+    haltline.run()
+    (seen,) = lab.seen()
+    assert (parts(seen), "Desk lamp" in words(seen)) == ([sample("invoice.pdf")], True)
+
+
+def test_litter_is_no_item_unless_it_is_named(project):
+    for name in (*LITTER, "a.txt", ".hidden", "~a.txt", "a#"):
+        project.write(f"in/{name}", "text")
+    project.plan(rows({"files": ["in/**", "in/a.txt~"]}))
+    assert [unit.id for unit in haltline.status("plan.yaml").units] == [
+        f"row:in/{name}" for name in (".hidden", "a#", "a.txt", "a.txt~", "~a.txt")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "said", "stops_a_folder"),
+    [
+        ("a.doc", b"\xd0\xcf\x11\xe0\0", "save it as .docx or .pdf", True),
+        ("a.XLS", b"\xd0\xcf\x11\xe0\0", "is a workbook of a type that haltline does not read; save it as .xlsx", True),
+        ("a.msg", b"\xd0\xcf\x11\xe0\0", "save it as .eml", True),
+        ("a.heic", b"\0\0\0\x18ftypheic", "save it as .png", True),
+        ("a.txt", "Größe".encode("cp1252"), "save it as UTF-8", True),
+        ("a.txt", "Größe".encode("utf-16"), "save it as UTF-8", True),
+        ("a", b"%PDF-1.4\n%\xe2\xe3\0", "is a PDF", False),
+        ("a.zip", b"PK\3\4\0", "unpack it", False),
+        ("a.bin", b"\0\1", "is neither text nor", False),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_told_what_it_is(project, name, data, said, stops_a_folder):
+    project.write(f"in/{name}", data)
+    project.plan(each_file())
+    assert said in project.json("check")["warnings"][0]["message"]
+    project.plan(question("a", context_files=["in/"]))
+    assert (said in " ".join(project.cli("check", code=2 if stops_a_folder else 0).split())) == stops_a_folder
 
 
 def test_a_file_that_changes_after_an_experiment_is_approved_is_not_sent(project, lab):
@@ -179,7 +242,7 @@ def test_a_file_that_changes_after_an_experiment_is_approved_is_not_sent(project
         project.write("in/invoice.pdf", sample("scan.pdf"))
         return True
 
-    haltline.experiment("a", reason="Why not.", model="text/m", confirm=confirm)
+    haltline.experiment("a", reason="Why not.", model=BLIND, confirm=confirm)
     assert (project.fault("a"), len(lab.seen())) == (("bad_input", "no_text"), 1)
 
 
@@ -244,7 +307,7 @@ def test_a_document_is_attached_though_text_is_only_listed_and_can_never_be_edit
     (seen,) = lab.seen()
     assert (parts(seen), "a-note" in seen.text) == ([sample("invoice.pdf")], False)
     project.plan(brief("b", allowed_files=["in/invoice.pdf"]))
-    assert "in/invoice.pdf is not UTF-8 text" in project.cli("check", code=2)
+    assert "in/invoice.pdf is a document, which a model cannot edit" in project.cli("check", code=2)
 
 
 def test_a_missing_extra_is_named_before_anything_is_sent(project, lab, monkeypatch):

@@ -2,10 +2,11 @@
 
 import random
 import re
+import time
 
 import pytest
 from lab import Says, gives
-from project import rows
+from project import rows, until
 from shown import add, parts, pdf, words
 
 import haltline
@@ -13,6 +14,7 @@ from haltline import documents
 from haltline.briefs.models import SplitKeys
 from haltline.planner.inputs import pieces
 from haltline.planner.inputs.attached.shelf import Opened
+from haltline.system.stamps import stamp_at
 from haltline.workspace.read import Files
 
 
@@ -54,6 +56,7 @@ def test_pages_as_text_keep_their_numbers_and_only_the_scan_halts(project, lab):
 def test_a_long_file_is_read_once_and_each_unit_sees_only_its_part(project, lab, monkeypatch):
     project.write("in/a.txt", "".join(f"Paragraph p{number:03}.\r\n\r\n" for number in range(100)))
     project.plan(in_pieces({"chars": 200}, context_files=["{{ item.path }}"]))
+    until(lambda: stamp_at(project.root / "in/a.txt").had_settled(time.time_ns()))
     reads, read = [], Files.read
     monkeypatch.setattr(Files, "read", lambda self, path, *rest: reads.append(path) or read(self, path, *rest))
     lab.on("row", gives({}))
@@ -68,17 +71,17 @@ def test_a_long_file_is_read_once_and_each_unit_sees_only_its_part(project, lab,
 def test_chars_leave_out_no_word_and_no_scanned_page(seed):
     rng = random.Random(seed)
     texts = [" ".join(f"w{page}x{n}" for n in range(rng.choice([0, 0, 3, 12]))) for page in range(12)]
-    file, split = Opened("a.pdf", pdf(*texts)), SplitKeys(chars=rng.randint(100, 200))
-    cut = [pieces.piece(file, split, number) for number in range(1, len(file.spans(split.chars)) + 1)]
+    file, split = Opened("a.pdf", pdf(*texts), "pdf"), SplitKeys(chars=rng.randint(100, 200))
+    cut = [pieces.piece(file, split, number) for number in range(1, len(file.stretches(split.chars)) + 1)]
     shown = [(source.page, word) for piece in cut for source in piece.sources for word in source.text.split()]
     assert shown == [(page, word) for page, text in enumerate(texts, 1) for word in text.split()]
-    scans = [page for piece in cut for page in piece.pictured_pages]
+    scans = [page for piece in cut for page in piece.scans]
     assert scans == [page for page, text in enumerate(texts, 1) if not text]
 
 
 def test_a_piece_of_text_knows_its_first_line():
     lines = [f"line {number}" for number in range(1, 100)]
-    (source,) = pieces.piece(Opened("a.txt", "\n".join(lines).encode()), SplitKeys(chars=100), 3).sources
+    (source,) = pieces.piece(Opened("a.txt", "\n".join(lines).encode(), None), SplitKeys(chars=100), 3).sources
     assert source.text.split("\n")[0] == lines[source.first_line - 1] != lines[0]
 
 

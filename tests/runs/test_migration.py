@@ -186,3 +186,16 @@ def test_a_kill_in_the_middle_of_the_upgrade_changes_nothing(project, lab, name,
         "format-1-documents": ["row:docs/a.pdf"],
     }.get(name, [])
     assert (standing(), lab.seen()) == (before, [])
+
+
+def test_the_upgrade_makes_stale_only_what_was_shown_too_little_and_lifts_no_halt(project, lab):
+    project.restore("format-2-documents")
+    corrected = ["struck", "mail", "folder", "cut:in/struck.docx#1"]
+    halted = ["halted-folder", "halted-struck", "halted-page", "halted-cut:in/struck.docx#1"]
+    for _ in range(2):  # before and after it is on record
+        assert [unit.id for unit in haltline.status().units if unit.stale] == corrected
+        haltline.resume()
+        assert ([unit for unit, state in project.states().items() if state != "done"], lab.seen()) == (halted, [])
+    lab.on("a", gives({}))
+    haltline.run()
+    assert (len(lab.seen()), [unit.id for unit in haltline.status().units if unit.stale]) == (len(corrected), [])

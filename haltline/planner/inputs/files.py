@@ -6,13 +6,15 @@ from pathlib import PurePosixPath
 import msgspec
 
 from haltline.briefs.plan import Brief
-from haltline.documents import kind_of
+from haltline.documents import MARKUP, Kind, kind_of
+from haltline.documents.other_files import is_another_document, is_text_in_another_encoding, why_not_read
 from haltline.planner.inputs import prompt
 from haltline.protocol import limits, paths
 from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
 from haltline.protocol.reply.confidence import least_tokens
 from haltline.protocol.texts import as_shown, as_text
+from haltline.workspace.leftovers import is_litter
 from haltline.workspace.read import Files, Found
 
 
@@ -21,6 +23,7 @@ class Shown:
     writable: bool
     listed: bool = False  # the prompt has only their names
     by_agent: bool = False  # a coding agent opens them itself, so they need not be text
+    takes_all: bool = False  # It is for an extraction, whose answer would be wrong if a document were left out.
     texts: dict[str, str] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
     documents: dict[str, None] = field(default_factory=dict)  # their paths, in order. They are not read here
@@ -31,20 +34,21 @@ class Shown:
 
     @classmethod
     def empty(cls, brief: Brief, *, writable: bool) -> "Shown":
-        return cls(writable, brief.lists_files, brief.agent is not None)
+        return cls(writable, brief.lists_files, brief.agent is not None, brief.is_extraction and not brief.lists_files)
 
     def add(self, path: str, data: bytes, *, named: bool) -> None:
-        """A file that the plan names must be text. One that a folder or a glob brought along is just left out."""
+        """A file that the plan names must be text. One that a folder or a glob brought along may be left out."""
         # A PDF may be valid UTF-8 by chance, but its source is of no use to a model.
-        is_document = not self.writable and kind_of(path) is not None
-        if is_document or (text := as_text(data)) is None:
+        is_document = kind_of(path) not in (None, *MARKUP)
+        if (is_document and not self.writable) or (text := as_text(data)) is None:
             if self.by_agent:
                 return
-            if named:
-                message = f"{path} is not UTF-8 text, so it cannot be shown or edited faithfully; save it as UTF-8"
-                raise Faulted("bad_input", "not_text", message)
+            is_unread = is_another_document(path) or (is_text_in_another_encoding(data) and not is_document)
+            if named or (self.takes_all and is_unread):
+                why = "is a document, which a model cannot edit" if is_document else why_not_read(path, data)
+                raise Faulted("bad_input", "not_text", f"{path} {why}")
             hint = f"; to show it, name it by its path or by a glob that ends in {PurePosixPath(path).suffix}"
-            self.leave_out(f"{path} is not text", hint if is_document else "")
+            self.leave_out(f"{path} is not text", hint if is_document and not self.writable else "")
             return
         self.texts[path] = text
         self.digests[path] = digest(data)
@@ -120,9 +124,9 @@ def allowed_files(files: Files, allowed: Sequence[str], brief: Brief) -> Shown:
 
 def context_files(files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool], brief: Brief) -> Shown:
     shown = Shown.empty(brief, writable=False)
-    matches = [(pattern, files.find(pattern)) for pattern in patterns]
+    matches = [(pattern, _find(files, pattern)) for pattern in patterns]
     for pattern, found in matches:  # first, so that a folder does not leave out what a later entry names
-        _take_documents(found, pattern, shown)
+        _take_documents(found, pattern, brief, shown)
     for pattern, found in matches:
         if not found.files:
             if not may_be_written(pattern):
@@ -139,25 +143,46 @@ def unsendable(files: Files, entry: str, brief: Brief, *, writable: bool) -> Ite
     try:
         if writable and not files.is_direct(entry):
             allowed_files(files, [entry], brief)
-        found = files.find_allowed(entry) if writable else files.find(entry)
+        found = files.find_allowed(entry) if writable else _find(files, entry)
     except Faulted as error:
         yield str(error)
         return
     for path in found.files:
         one, shown = Found([path], []), Shown.empty(brief, writable=writable)
-        _take_documents(one, entry, shown)
+        _take_documents(one, entry, brief, shown)
         try:
             _gather(files, one, entry, shown)
         except Faulted as error:
             yield str(error)
 
 
-def _take_documents(found: Found, entry: str, shown: Shown) -> None:
-    """An entry takes a document only by its path, or by a glob that ends in its extension."""
-    if shown.writable or not kind_of(entry.replace("*", "x")):  # a document cannot be edited
+def kind_for(brief: Brief, path: str) -> Kind | None:
+    """The brief reads the file as a document of this kind. With None, it is shown as the text that it is."""
+    kind = kind_of(path)
+    if kind in MARKUP and brief.keys.documents == "source":
+        return None
+    if kind == "html" and (brief.lists_files or not brief.is_extraction):
+        return None
+    return kind
+
+
+def _find(files: Files, pattern: str) -> Found:
+    found = files.find(pattern)
+    return found._replace(files=[path for path in found.files if path == pattern or not is_litter(path)])
+
+
+def _take_documents(found: Found, entry: str, brief: Brief, shown: Shown) -> None:
+    """An entry takes a document by its path, or by a glob that ends in its extension.
+
+    An extraction takes those of any folder or glob too, except for images.
+    """
+    if shown.writable:  # a document cannot be edited
         return
-    for path in found.files:
-        if path == entry or paths.is_glob(entry):
+    names_them = kind_of(entry.replace("*", "x")) is not None
+    for path in found.files if names_them or brief.is_extraction else ():
+        kind = kind_for(brief, path)
+        is_named = names_them and (path == entry or paths.is_glob(entry))
+        if kind and (is_named or (brief.is_extraction and kind != "image")):
             shown.documents[path] = None
 
 

@@ -57,6 +57,8 @@ class Freshness:
             why = upstream.skip
         elif "upstream" in parts:
             why = WORK_REPLACED
+        elif "reading" in parts:
+            why = "a document has more in it than the unit was shown"
         elif not parts.isdisjoint(parts_with(STALES)):
             why = "its brief or its item changed"
         else:

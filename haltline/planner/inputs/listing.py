@@ -29,6 +29,7 @@ from haltline.runs import row_lists
 from haltline.runs.contents import Contents
 from haltline.runs.index.paged import PagedState
 from haltline.system.spill import Spill
+from haltline.workspace.leftovers import is_litter
 from haltline.workspace.read import Files
 
 # Rows on record are used in place of a file that has not changed. Raise this when a file would be read differently.
@@ -122,7 +123,7 @@ def list_units(
             items = rows.from_list(source)
         elif source.files:
             found, passed_over = _files(brief, source, files, state, unverified, needed)
-            named = pieces.items(files, found, source.split) if source.split else found
+            named = pieces.items(files, found, brief) if source.split else found
             items = [(item, None) for item in named]
             unknown.warnings = warnings = [
                 origin.problem(f"{why}, so it gives no items", warning=True) for why in passed_over
@@ -217,6 +218,7 @@ def _files(
         except Faulted as error:
             raise Unreadable(place.problem(str(error))) from None
         matched = (unverified.without(pattern, present) | {path for path in removed if matches(pattern, path)}) - made
+        matched = {path for path in matched if path == pattern or not is_litter(path)}
         found |= matched
         passed_over += unreachable
         if not matched and not brief.needs:  # what it needs may make the files, or rightly make none

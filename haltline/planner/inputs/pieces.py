@@ -1,21 +1,27 @@
+"""A file that is split gives pieces: some of its pages, or a stretch of its text."""
+
 import math
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from haltline.briefs.models import SplitKeys
+from haltline.briefs.plan import Brief
 from haltline.planner.inputs.attached.excerpt import Excerpt
-from haltline.planner.inputs.attached.shelf import BETWEEN_PAGES, Opened
+from haltline.planner.inputs.attached.shelf import Opened, Stretch
+from haltline.planner.inputs.files import kind_for
 from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Source
 from haltline.workspace.read import Files
 
 
-def items(files: Files, found: Sequence[str], split: SplitKeys) -> list[dict[str, Any]]:
+def items(files: Files, found: Sequence[str], brief: Brief) -> list[dict[str, Any]]:
     """A file that cannot be split has one piece, whose unit halts and says why."""
+    assert brief.split
     listed: list[dict[str, Any]] = []
     for path in found:
         try:
-            count = _count(Opened.read(files, path), split)
+            count = _count(Opened.read(files, path, kind_for(brief, path)), brief.split)
         except Faulted:
             count = 1
         listed += [{"path": path, "piece": number} for number in range(1, count + 1)]
@@ -23,13 +29,20 @@ def items(files: Files, found: Sequence[str], split: SplitKeys) -> list[dict[str
 
 
 def piece(file: Opened, split: SplitKeys, number: int) -> Excerpt:
-    count = _count(file, split)
-    if number > count:
-        message = f"{file.path} has changed since its pieces were listed, and has no piece {number} now"
-        raise Faulted("bad_input", "no_piece", message)
-    if split.chars:
-        start, end = file.spans(split.chars)[number - 1]
-        return Excerpt(file, list(_stretch(file, start, end)), f"part {number} of {count}", is_cut_from_text=True)
+    """The pieces of a mail's attachments follow those of the mail."""
+    for part in file.parts:
+        count = _count_in_part(part, split)
+        if number <= count:
+            return _piece_of_part(part, split, number, count)
+        number -= count
+    message = f"{file.path} has changed since its pieces were listed, and has fewer now"
+    raise Faulted("bad_input", "no_piece", message)
+
+
+def _piece_of_part(file: Opened, split: SplitKeys, number: int, count: int) -> Excerpt:
+    if split.chars and file.kind != "image":
+        sources = list(_sources(file, file.stretches(split.chars)[number - 1]))
+        return Excerpt(file, sources, f"part {number} of {count}", is_cut_from_text=True, is_first=number == 1)
     if count == 1:
         return Excerpt.whole(file)
     assert split.pages
@@ -42,12 +55,18 @@ def piece(file: Opened, split: SplitKeys, number: int) -> Excerpt:
 
 
 def _count(file: Opened, split: SplitKeys) -> int:
-    if split.chars:
-        if file.kind == "image":
+    return sum(_count_in_part(part, split) for part in file.parts)
+
+
+def _count_in_part(file: Opened, split: SplitKeys) -> int:
+    if file.kind == "image":
+        if split.chars and not file.is_attached:
             raise Faulted("bad_input", "no_text", f"{file.path} is an image, which has no text to split by chars")
-        return len(file.spans(split.chars))
+        return 1
+    if split.chars:
+        return len(file.stretches(split.chars))
     assert split.pages
-    if file.kind == "image":  # it is one page
+    if file.kind == "eml" or (file.is_attached and not file.has_pages):
         return 1
     if not file.has_pages:
         message = f"{file.path} has no pages to split by, as a PDF or a .pptx has; use split: {{chars: 20000}}"
@@ -55,15 +74,15 @@ def _count(file: Opened, split: SplitKeys) -> int:
     return max(1, math.ceil(len(file.document.pages) / split.pages))
 
 
-def _stretch(file: Opened, start: int, end: int) -> Iterator[Source]:
+def _sources(file: Opened, stretch: Stretch) -> Iterator[Source]:
+    start, end, first_line = stretch
     if not file.has_pages:
-        first_line = None if file.kind else file.text.count("\n", 0, start) + 1
-        yield Source(file.path, file.text[start:end], first_line=first_line)
+        yield Source(file.path, file.text[start:end], first_line=None if file.kind else first_line)
         return
-    at = 0
-    for page, text in enumerate(file.document.pages, 1):
-        inside = text[max(start - at, 0) : max(end - at, 0)]
+    starts = file.page_starts
+    for index in range(bisect_right(starts, start) - 1, min(bisect_right(starts, end), len(file.document.pages))):
+        at = starts[index]
+        inside = file.document.pages[index][max(start - at, 0) : end - at]
         # A page with no text belongs to the piece in which it stands, so that a scan is never passed over.
         if inside or start <= at < end or at == end == len(file.text):
-            yield file.page(page, inside)
-        at += len(text) + len(BETWEEN_PAGES)
+            yield file.page(index + 1, inside)

@@ -119,13 +119,13 @@ def file(path: str, text: str, *, writable: bool) -> str:
     return quoted("file", as_shown(text), path=path, **more)
 
 
-def excerpt(path: str, sources: Sequence[Source], where: str, page_word: str, pictured: Sequence[int]) -> str:
+def excerpt(path: str, sources: Sequence[Source], where: str, page_word: str, scans: Sequence[int]) -> str:
     texts = []
     for source in sources:
         if source.page is None:
-            texts.append(source.text)
-        elif source.page in pictured:
-            texts.append(f"[{page_word} {source.page} has only pictures, which are not shown]")
+            texts.append(f"{source.text}\n[its scanned pages are attached as pictures]" if scans else source.text)
+        elif source.page in scans:
+            texts.append(f"[{page_word} {source.page}, which is attached as a picture]\n{source.text}")
         else:
             texts.append(f"[{page_word} {source.page}]\n{source.text}")
     more = {"shown": where} if where else {}

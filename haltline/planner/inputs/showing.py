@@ -11,6 +11,7 @@ import msgspec
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
+from haltline.documents import kind_of
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.attached.forms import NO_FORM, Form
 from haltline.planner.inputs.attached.gathering import PIECE_ENTRIES, Attached, Attacher, piece_path, whole_files
@@ -170,6 +171,8 @@ class Showing:
             form = found.form(brief.keys.model)
             if _makes_a_pdf_go_as_text(found.attached):
                 found.manifest["documents"] = "text"
+        if brief.keys.documents == "source" and _shows_markup(unit, found.context):
+            found.manifest["documents"] = "source"
         if not brief.lists_files:
             _require_no_credential(secrets, found.own.texts, found.context.texts)
         if found.attached:
@@ -233,6 +236,11 @@ def _makes_a_pdf_go_as_text(attached: Attached) -> bool:
         return False
     provider, _ = attached.plan.provider_of(brief.keys.model or "")
     return takes_pdfs(provider) and any(excerpt.may_go_as_pdf for excerpt in attached.excerpts)
+
+
+def _shows_markup(unit: Unit, context: Shown) -> bool:
+    kinds = {kind_of(path) for path in (*context.texts, piece_path(unit) or "")}
+    return "eml" in kinds or ("html" in kinds and unit.brief.is_extraction)
 
 
 def _checked_size(task: str, others: int) -> int:

@@ -25,9 +25,10 @@ def takes_pdfs(provider: Provider) -> bool:
     return provider.api not in dialect_of(provider).no_pdfs_on
 
 
-def takes_images(provider: Provider) -> bool:
+def takes_images(provider: Provider, model: str) -> bool:
     """The built-in local server loads a model's weights for text, and none for pictures."""
-    return not provider.local
+    blind_models = dialect_of(provider).blind_models
+    return not (provider.local or (blind_models and re.search(blind_models, model)))
 
 
 def too_much(provider: Provider, model: str, media: Sequence[Media], text_bytes: int) -> str | None:
@@ -38,9 +39,7 @@ def too_much(provider: Provider, model: str, media: Sequence[Media], text_bytes:
     limits = media_limits.CLAUDE_ON.get(provider.platform or "") or dialect.media
     who = f'provider "{provider.name}"'
     images = [each for each in media if not each.is_pdf]
-    if images and not takes_images(provider):
-        return f"{images[0].name} is an image, and {who} takes none"
-    if images and dialect.blind_models and re.search(dialect.blind_models, model):
+    if images and not takes_images(provider, model):
         return f"{images[0].name} is an image, and {model} takes none"
     pdfs = [each for each in media if each.is_pdf]
     if pdfs and not takes_pdfs(provider):

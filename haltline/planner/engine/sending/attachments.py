@@ -56,7 +56,7 @@ def fitted(request: Request, provider: Provider, *, only_text: bool) -> tuple[Re
     def fit(result: ToolResult) -> ToolResult:
         texts, kept = [result.output], []
         for each in result.media:
-            as_text = each.is_pdf and (only_text or not takes_pdfs(provider))
+            as_text = each.is_pdf and (only_text or not takes_pdfs(provider) or _is_restricted(each))
             if as_text:
                 text, reason = _text_of(each)
                 texts.append(text)
@@ -86,6 +86,13 @@ def _read(media: Media) -> documents.Document:
     return documents.read(media.name + (".pdf" if media.is_pdf else ".png"), media.data)
 
 
+def _is_restricted(pdf: Media) -> bool:
+    try:
+        return _read(pdf).is_restricted
+    except Faulted:  # it was stored where the extra was installed
+        return False
+
+
 def _measured(media: Media) -> Media:
     found = _read(media)
     characters = sum(map(len, found.pages))
@@ -99,7 +106,7 @@ def _text_of(pdf: Media) -> tuple[str, str | None]:
     except Faulted as error:  # it was stored where the extra was installed
         return "", error.fault.message
     pages = [f"[{pdf.name}, page {number}]\n{text}" for number, text in enumerate(found.pages, 1) if text.strip()]
-    scans = f"{pdf.name} goes as text, and has none on {len(found.scans)} of its {len(found.pages)} pages"
+    scans = f"{pdf.name} goes as text, and {len(found.scans)} of its {len(found.pages)} pages are scans"
     return bounded("\n".join(pages)), scans if found.scans else None
 
 

@@ -15,6 +15,7 @@ class Excerpt:
     sources: list[Source]  # its text, page by page where it has pages
     where: str = ""  # as the model is told it; empty for a whole file
     is_cut_from_text: bool = False
+    is_first: bool = True  # of the file's pieces
 
     @classmethod
     def whole(cls, file: Opened) -> "Excerpt":
@@ -25,7 +26,7 @@ class Excerpt:
 
     @property
     def may_go_as_pdf(self) -> bool:
-        return self.file.kind == "pdf" and not self.is_cut_from_text
+        return self.file.kind == "pdf" and not (self.is_cut_from_text or self.file.document.is_restricted)
 
     @property
     def page_word(self) -> str:
@@ -36,9 +37,32 @@ class Excerpt:
         return [source.page for source in self.sources if source.page]
 
     @cached_property
-    def pictured_pages(self) -> list[int]:
-        """These pages show something, and have no text."""
-        return sorted(set(self.pages).intersection(self.file.document.scans)) if self.pages else []
+    def scans(self) -> list[int]:
+        """These pages are mostly picture. A Word file counts as one page, which goes with its first piece."""
+        if not self.file.kind:
+            return []
+        pages = self.pages if self.file.has_pages else [1] if self.is_first else []
+        return sorted(set(pages).intersection(self.file.document.scans))
+
+    @cached_property
+    def pictures(self) -> dict[int, list[Media]]:
+        """Each scanned page has its pictures here, unless they are of a type that no model takes."""
+        return {page: self._pictures_of(page) for page in self.scans}
+
+    def _pictures_of(self, page: int) -> list[Media]:
+        file = self.file
+        if file.kind == "pdf":
+            found = [documents.pdf_picture(file.data, page, file.digest)]
+        else:
+            found = [each for each in file.document.enclosures if each.page == page]
+        if any(documents.kind_of(each.name) != "image" for each in found):
+            return []
+        pictures = []
+        for each in found:
+            name = f"{file.path}/{each.name}"
+            image = documents.read(name, each.data)
+            pictures.append(Media(name, image.media_type, each.data, width=image.width, height=image.height))
+        return pictures
 
     @cached_property
     def text_digest(self) -> str:

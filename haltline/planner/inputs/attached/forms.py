@@ -1,6 +1,8 @@
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 from msgspec import structs
 
@@ -15,7 +17,8 @@ from haltline.protocol.messages import Media
 from haltline.protocol.reply.confidence import least_tokens
 from haltline.protocol.wording import some
 
-_MOST_NAMED = 8  # pages, in a message
+_MOST_NAMED = 8  # pages or parts, in a message
+_NOT_SHOWN = re.compile(r"\[not shown: ([^\]]+)\]")
 
 
 @dataclass
@@ -45,62 +48,73 @@ class Form:
 NO_FORM = Form(stored=())
 
 
-def form_of(brief: Brief, provider: Provider, whole: Sequence[Excerpt], piece: Excerpt | None) -> Form:
+def form_of(brief: Brief, provider: Provider, model: str, whole: Sequence[Excerpt], piece: Excerpt | None) -> Form:
     """Faulted is raised if something would be missing from the form."""
     form = Form()
     for excerpt in whole:
-        form.shared += _add(form, excerpt, brief, provider)
+        form.shared += _add(form, excerpt, brief, provider, model)
     if brief.for_each is not None and not brief.names_context_by_item:
         form.media = [structs.replace(media, shared=True) for media in form.media]
     if piece:
-        form.own += _add(form, piece, brief, provider)
+        form.own += _add(form, piece, brief, provider, model)
     return form
 
 
-def why_pdfs_go_as_text(brief: Brief, provider: Provider) -> str | None:
+def sends_pdfs(brief: Brief, provider: Provider) -> bool:
+    return takes_pdfs(provider) and brief.keys.documents != "text" and not brief.agent
+
+
+def _why_no_pictures(brief: Brief, provider: Provider, model: str, *, is_named: bool) -> str | None:
+    """An image that the plan names has no other form, so it goes even under `documents: text`."""
     if brief.agent:
-        return "a coding agent is told its piece as text"
-    if not takes_pdfs(provider):
-        return f'provider "{provider.name}" takes no PDFs'
-    if brief.keys.documents == "text":
+        return "a coding agent's prompt takes no images"
+    if not takes_images(provider, model):
+        return f"{provider.name}/{model} takes no images"
+    if brief.keys.documents == "text" and not is_named:
         return "the brief has documents: text"
     return None
 
 
-def _add(form: Form, excerpt: Excerpt, brief: Brief, provider: Provider) -> list[str]:
-    file, why_text = excerpt.file, why_pdfs_go_as_text(brief, provider)
-    if file.kind == "image" and (brief.agent or not takes_images(provider)):
-        who = "a coding agent's prompt" if brief.agent else f'provider "{provider.name}"'
-        raise Faulted("bad_input", "no_images", f"{file.path} is an image, and {who} takes none")
-    if file.kind == "image" or (excerpt.may_go_as_pdf and not why_text):
+def _add(form: Form, excerpt: Excerpt, brief: Brief, provider: Provider, model: str) -> list[str]:
+    file = excerpt.file
+    why_no_pictures = _why_no_pictures(brief, provider, model, is_named=file.kind == "image" and not file.is_attached)
+    if file.kind == "image" and why_no_pictures:
+        raise Faulted("bad_input", "no_images", f"{file.path} is an image, and {why_no_pictures}")
+    if file.kind == "image" or (excerpt.may_go_as_pdf and sends_pdfs(brief, provider)):
         media = excerpt.media
         form.media.append(media)
         form.originals[file.digest] = file.data
         form.contents.append((file.path, digest(media.data) if excerpt.where else file.digest))
-        return [prompt.attached_piece(file.path, excerpt.where)] if excerpt.where else []
+        return [prompt.attached_piece(file.path, excerpt.where)] if excerpt.where and file.has_pages else []
 
-    _require_text(excerpt, why_text or "the brief splits by chars")
-    if excerpt.pictured_pages:  # slides often hold only a picture, and a deck can go in no other way
-        form.left_out.append(f"{file.path} has only pictures on {_named(excerpt)}, which are not shown")
-    form.contents.append((file.path, excerpt.text_digest))
-    return [prompt.excerpt(file.path, excerpt.sources, excerpt.where, excerpt.page_word, excerpt.pictured_pages)]
-
-
-def _require_text(excerpt: Excerpt, why_text: str) -> None:
-    file = excerpt.file
-    if file.kind == "pdf" and (excerpt.pictured_pages or not file.has_text):
-        where = f" on {_named(excerpt)}" if file.has_text else ""
-        message = (
-            f"{file.path} has no text{where}, as with a scan, and would go as text because {why_text}; "
-            "send it as a PDF to a model that takes them, or add its text with an OCR program"
+    if excerpt.scans:
+        _add_scans(form, excerpt, why_no_pictures)
+    elif file.kind and not file.has_text and not file.document.scans:
+        raise Faulted("bad_input", "no_text", f"{file.path} has no text; if it holds pictures, save it as a PDF")
+    marked = dict.fromkeys(what for source in excerpt.sources for what in _NOT_SHOWN.findall(source.text))
+    if marked and file.kind:
+        form.left_out.append(
+            f"the model is told that these parts of {file.path} are not shown: {some(list(marked), _MOST_NAMED)}"
         )
-        raise Faulted("bad_input", "no_text", message)
-    if file.kind and not file.has_text:
-        message = f"{file.path} has no text; if it holds pictures, save it as a PDF"
-        raise Faulted("bad_input", "no_text", message)
+    form.contents.append((file.path, excerpt.text_digest))
+    return [prompt.excerpt(file.path, excerpt.sources, excerpt.where, excerpt.page_word, excerpt.scans)]
 
 
-def _named(excerpt: Excerpt) -> str:
-    pages = excerpt.pictured_pages
-    word = excerpt.page_word if len(pages) == 1 else f"{excerpt.page_word}s"
-    return f"{word} {some([str(page) for page in pages], _MOST_NAMED)}"
+def _add_scans(form: Form, excerpt: Excerpt, why_no_pictures: str | None) -> None:
+    file, scan = excerpt.file, f"{excerpt.file.path} is mostly picture{_on_pages(excerpt)}, as a scan is"
+    if why_no_pictures:
+        remedy = "let it go to a model that takes images, or add its text with an OCR program"
+        raise Faulted("bad_input", "no_text", f"{scan}, and {why_no_pictures}; {remedy}")
+    if not all(excerpt.pictures.values()):
+        raise Faulted("bad_input", "no_text", f"{scan}, and no model takes that type of picture; save it as a PDF")
+    for picture in chain.from_iterable(excerpt.pictures.values()):
+        form.media.append(picture)
+        form.contents.append((picture.name, digest(picture.data)))
+    form.originals[file.digest] = file.data
+
+
+def _on_pages(excerpt: Excerpt) -> str:
+    if not excerpt.file.has_pages:
+        return ""
+    word = excerpt.page_word if len(excerpt.scans) == 1 else f"{excerpt.page_word}s"
+    return f" on {word} {some([str(page) for page in excerpt.scans], _MOST_NAMED)}"

@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
+from haltline.documents import kind_of
 from haltline.planner.inputs import pieces, prompt
 from haltline.planner.inputs.attached.excerpt import Excerpt
-from haltline.planner.inputs.attached.forms import Form, form_of, why_pdfs_go_as_text
+from haltline.planner.inputs.attached.forms import Form, form_of, sends_pdfs
 from haltline.planner.inputs.attached.shelf import Shelf
+from haltline.planner.inputs.files import kind_for
 from haltline.protocol import limits
 from haltline.protocol.dialects.media import too_much
 from haltline.protocol.digest import digest, digest_of
@@ -20,6 +22,7 @@ _ORIGIN = "/piece"  # the whole file, and how it is cut. While this is the same,
 _TEXT = "/piece/text"
 _PICTURE = "/piece/picture"  # its pages as a PDF, or the image
 PIECE_ENTRIES = frozenset({_ORIGIN, _TEXT, _PICTURE})
+_READING_RULES = 1  # Raise this when a document would give another text, since its pieces may then shift.
 
 
 @dataclass
@@ -45,12 +48,12 @@ class Attached:
         if self.faults:
             raise Faulted("bad_input", self.faults[0].cause, self.faults[0].message)
         provider, name = self.plan.provider_of(model)
-        if provider.name not in self._forms:
-            form = form_of(self.brief, provider, [] if self.brief.agent else self.whole, self.piece)
+        if model not in self._forms:
+            form = form_of(self.brief, provider, name, [] if self.brief.agent else self.whole, self.piece)
             if self.brief.agent and self.paths:  # it opens them itself
                 form.shared.append(prompt.file_list(self.paths, writable=False, by_agent=True))
-            self._forms[provider.name] = form
-        form = self._forms[provider.name]
+            self._forms[model] = form
+        form = self._forms[model]
         if form.size + other_bytes > limits.SHOWN_BYTES and form.contents:
             limit = f"the limit of {limits.SHOWN_BYTES // limits.MB} MB"
             message = f"with the text of {form.contents[-1][0]}, what the unit is shown passes {limit}"
@@ -65,7 +68,7 @@ class Attached:
         provider, name = self.plan.provider_of(self.brief.keys.model or "")
         for excerpt in () if self.brief.agent else self.excerpts:
             try:
-                form = form_of(self.brief, provider, [excerpt], None)
+                form = form_of(self.brief, provider, name, [excerpt], None)
             except Faulted as error:
                 found.append(str(error))
                 continue
@@ -82,7 +85,7 @@ class Attacher:
         self._last: dict[str, Attached] = {}  # for each brief, since its units often have the same documents
 
     def digests(self, paths: Sequence[str]) -> dict[str, str]:
-        return {path: self._shelf.digest(path) for path in paths}
+        return {path: self._shelf.digest(path, kind_of(path)) for path in paths}
 
     def attach(self, unit: Unit, paths: Sequence[str]) -> Attached:
         """All the slow work is done here: reading, extracting, and cutting out pages."""
@@ -130,29 +133,31 @@ class Attacher:
         size = 0
         for path in attached.paths:
             try:
-                file = self._shelf.open(path)
+                file = self._shelf.open(path, kind_of(path))
                 size += len(file.data)
                 if size > limits.DOCUMENT_BYTES:
                     limit = f"the limit of {limits.DOCUMENT_BYTES // limits.MB} MB"
                     raise Faulted("bad_input", "too_large", f"with {path}, the unit's documents pass {limit}")
-                attached.whole.append(Excerpt.whole(file))
+                attached.whole += [Excerpt.whole(part) for part in file.parts]
             except Faulted as error:
                 attached.faults.append(error.fault)
             if size > limits.DOCUMENT_BYTES:
                 return
 
     def _goes_only_as_text(self, brief: Brief) -> bool:
-        return all(why_pdfs_go_as_text(brief, self._plan.provider_of(model)[0]) for model in brief.models)
+        return not any(sends_pdfs(brief, self._plan.provider_of(model)[0]) for model in brief.models)
 
     def _origin(self, unit: Unit) -> str:
         split, item = unit.brief.split, unit.item
         assert split
-        return digest_of(self._shelf.digest(item["path"]), split.pages, split.chars, item["piece"])
+        kind = kind_for(unit.brief, item["path"])
+        how = (split.pages, split.chars, item["piece"], *([_READING_RULES] if kind else []))
+        return digest_of(self._shelf.digest(item["path"], kind), *how)
 
     def _piece(self, unit: Unit) -> Excerpt:
         split, item = unit.brief.split, unit.item
         assert split
-        return pieces.piece(self._shelf.open(item["path"]), split, item["piece"])
+        return pieces.piece(self._shelf.open(item["path"], kind_for(unit.brief, item["path"])), split, item["piece"])
 
 
 def piece_path(unit: Unit) -> str | None:
@@ -169,6 +174,8 @@ def whole_files(unit: Unit) -> tuple[str, ...]:
 
 def _picture(piece: Excerpt, *, as_text: bool) -> str | None:
     """The digest is of what a piece has beside its text, if a model may see that."""
-    if piece.file.kind == "image" or (piece.may_go_as_pdf and (piece.pictured_pages or not as_text)):
+    if piece.file.kind == "image" or (piece.may_go_as_pdf and (piece.scans or not as_text)):
         return digest(piece.media.data)
+    if piece.scans:
+        return digest_of([digest(picture.data) for pictures in piece.pictures.values() for picture in pictures])
     return None

@@ -8,6 +8,7 @@ from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
 from haltline.planner.inputs.attached.gathering import piece_path
 from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.files import kind_for
 from haltline.planner.inputs.showing import NOTHING_TO_QUOTE, Showing
 from haltline.protocol.results import Problem
 
@@ -39,7 +40,7 @@ def _pending(catalog: Catalog, brief: Brief) -> Iterator[Unit]:
 
 def _missing_extra(brief: Brief, units: Iterable[Unit]) -> tuple[str, str] | None:
     named = (path for unit in units for path in (piece_path(unit) or "", *(() if brief.agent else unit.context)))
-    for kind in sorted(set(filter(None, map(documents.kind_of, named)))):
+    for kind in sorted(set(filter(None, (kind_for(brief, path) for path in named)))):
         if missing := documents.missing(kind):
             return missing
     return None

@@ -3,8 +3,11 @@
 import threading
 import time
 from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
 
 from haltline import documents
+from haltline.documents.other_files import why_not_read
 from haltline.protocol import limits
 from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
@@ -16,20 +19,26 @@ from haltline.workspace.read import Files
 BETWEEN_PAGES = "\n\n"
 
 
+class Stretch(NamedTuple):
+    start: int
+    end: int
+    first_line: int
+
+
 class Opened:
     """This is one version of a file. Whatever needs its text raises Faulted if that cannot be had."""
 
-    def __init__(self, path: str, data: bytes) -> None:
-        self.path, self.data = path, data
-        self.kind = documents.kind_of(path)
-        self._spans: dict[int, list[tuple[int, int]]] = {}
+    def __init__(self, path: str, data: bytes, kind: documents.Kind | None, *, is_attached: bool = False) -> None:
+        self.path, self.data, self.kind = path, data, kind
+        self.is_attached = is_attached  # to a mail, so the plan has not named it
+        self._stretches: dict[int, list[Stretch]] = {}
 
     @classmethod
-    def read(cls, files: Files, path: str) -> "Opened":
+    def read(cls, files: Files, path: str, kind: documents.Kind | None) -> "Opened":
         data = files.read(path, limits.DOCUMENT_BYTES)
         if data is None:
             raise Faulted("bad_input", "missing", f"{path} does not exist")
-        return cls(path, data)
+        return cls(path, data, kind)
 
     @cached_property
     def digest(self) -> str:
@@ -38,6 +47,16 @@ class Opened:
     @cached_property
     def document(self) -> documents.Document:
         return documents.read(self.path, self.data)
+
+    @cached_property
+    def parts(self) -> "list[Opened]":
+        """A mail is followed by its attachments. Any other file has only itself."""
+        enclosures = self.document.enclosures if self.kind == "eml" else []
+        attached = [
+            Opened(f"{self.path}/{each.name}", each.data, documents.kind_of(each.name), is_attached=True)
+            for each in enclosures
+        ]
+        return [self, *attached]
 
     @property
     def has_pages(self) -> bool:
@@ -48,8 +67,7 @@ class Opened:
         if self.kind:
             return BETWEEN_PAGES.join(self.document.pages)
         if (text := as_text(self.data)) is None:
-            message = f"{self.path} is not UTF-8 text, so it cannot be split; save it as UTF-8"
-            raise Faulted("bad_input", "not_text", message)
+            raise Faulted("bad_input", "not_text", f"{self.path} {why_not_read(self.path, self.data)}")
         return as_shown(text)
 
     @cached_property
@@ -61,10 +79,19 @@ class Opened:
         running = self.document.running_lines
         return Source(self.path, text, number, running_lines=tuple(running[number - 1]) if running else ())
 
-    def spans(self, chars: int) -> list[tuple[int, int]]:
-        if chars not in self._spans:
-            self._spans[chars] = documents.cut(self.text, chars) or [(0, 0)]
-        return self._spans[chars]
+    @cached_property
+    def page_starts(self) -> list[int]:
+        """Each page begins at this place in `text`."""
+        return [0, *accumulate(len(page) + len(BETWEEN_PAGES) for page in self.document.pages[:-1])]
+
+    def stretches(self, chars: int) -> list[Stretch]:
+        if chars not in self._stretches:
+            found, line = [], 1
+            for start, end in documents.cut(self.text, chars):
+                found.append(Stretch(start, end, line))
+                line += self.text.count("\n", start, end)
+            self._stretches[chars] = found
+        return self._stretches[chars]
 
 
 class Shelf:
@@ -77,13 +104,15 @@ class Shelf:
         self._opened: dict[str, Opened] = {}  # the one that was used longest ago comes first
         self._size = 0
 
-    def open(self, path: str) -> Opened:
+    def open(self, path: str, kind: documents.Kind | None) -> Opened:
         # The stamp is taken before the file is read, so that a change meanwhile cannot hide behind it.
         now, stamp = time.time_ns(), self._files.stamp(path)
         with self._lock:
             file, known = self._take(path), self._digests.get(path)
+            if file and file.kind != kind:  # Another brief reads its markup in the other way.
+                file = None
             if not (file and known and known[0] == stamp):
-                read = Opened.read(self._files, path)
+                read = Opened.read(self._files, path, kind)
                 file = file if file and file.digest == read.digest else read  # What was extracted from it is kept.
             if stamp and stamp.had_settled(now):
                 self._digests[path] = (stamp, file.digest)
@@ -93,13 +122,13 @@ class Shelf:
                 self._take(next(iter(self._opened)))
         return file
 
-    def digest(self, path: str) -> str:
+    def digest(self, path: str, kind: documents.Kind | None) -> str:
         """Nothing is extracted. A file that cannot be read has the digest of the reason."""
         known = self._digests.get(path)
         if known and known[0] == self._files.stamp(path):
             return known[1]
         try:
-            return self.open(path).digest
+            return self.open(path, kind).digest
         except Faulted as error:
             return digest_of(error.fault.cause)
 
