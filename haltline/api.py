@@ -256,14 +256,20 @@ def queue(plan: Source = None, *, workspace: Location = ".") -> results.Queue:
         return reader.queue()
 
 
-def export(plan: Source = None, *, wide: bool = False, workspace: Location = ".") -> list[dict[str, Any]]:
-    """The rows hold plain values under the same keys. There is one for each unit or, with `wide`, each item."""
-    if not wide:
-        with unit_rows(plan, workspace) as units:
-            return [msgspec.json.decode(msgspec.json.encode(row)) for row in units]
-    with wide_table(plan, workspace) as table:
-        rows = list(table.rows)
-    for note in table.notes:
+def export(
+    plan: Source = None, *, wide: bool = False, stale: bool = False, workspace: Location = "."
+) -> list[dict[str, Any]]:
+    """The rows hold plain values under the same keys. There is one for each unit or, with `wide`, each item.
+
+    A row whose result is stale says so, and has that result only with `stale`.
+    """
+    notes: list[str] = []
+    with exported(plan, workspace, wide=wide, stale=stale, on_note=notes.append) as found:
+        if isinstance(found, results.Table):
+            rows = list(found.rows)
+        else:
+            rows = [msgspec.json.decode(msgspec.json.encode(row)) for row in found]
+    for note in notes:
         warnings.warn(note, stacklevel=2)
     return rows
 
@@ -309,19 +315,34 @@ def stats(plan: Source, by: str) -> results.Stats:
 
 
 @contextmanager
-def unit_rows(plan: Source, workspace: Location) -> Iterator[Iterator[results.Row]]:
+def exported(
+    plan: Source, workspace: Location, *, wide: bool, stale: bool, on_note: Callable[[str], None]
+) -> Iterator[results.Table | Iterator[results.Row]]:
+    """The rows are made as they are read, and the notes on them are given afterwards."""
     from haltline.commands.queries.overview import rows
+    from haltline.commands.queries.staleness import Staleness
+    from haltline.commands.queries.wide import wide as wide_table
 
     with _reading(plan, workspace) as reader:
-        yield rows(reader)
+        staleness = Staleness(reader, gives_stale=stale)
+        staleness.require_todays_rows()
+        yield wide_table(reader, staleness) if wide else rows(reader, staleness)
+        for note in staleness.notes():
+            on_note(note)
 
 
 @contextmanager
-def wide_table(plan: Source, workspace: Location) -> Iterator[results.Table]:
-    from haltline.commands.queries.wide import wide
+def writing_to(file: Path | None, plan: Source, *, is_named: bool = True) -> Iterator[None]:
+    """The block may write the file, unless this raises Refused. None is standard output."""
+    from haltline.commands.queries import destinations
 
-    with _reading(plan, workspace) as reader:
-        yield wide(reader)
+    if file is None:
+        yield
+        return
+    with _reading(plan) as reader:
+        target = destinations.require_free(reader, _root(), file, is_named=is_named)
+    yield
+    target.keep_receipt()
 
 
 def report(plan: Source) -> Overview:

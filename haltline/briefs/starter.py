@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
@@ -22,9 +23,8 @@ def write_starter(root: Path, model: str | None, environ: Mapping[str, str]) -> 
     try:
         with (root / "plan.yaml").open("x", encoding="utf-8") as plan:
             plan.write(text)
-        schema = root / "plan.schema.json"
-        if not schema.exists():
-            schema.write_text(json.dumps(json_schema("plan"), indent=2) + "\n")
+        with suppress(FileExistsError), (root / "plan.schema.json").open("x", encoding="utf-8") as schema:
+            schema.write(json.dumps(json_schema("plan"), indent=2) + "\n")
     except FileExistsError:
         raise Refused("there is a plan.yaml here already, and it was not touched") from None
     except OSError as error:

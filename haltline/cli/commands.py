@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,7 +15,7 @@ from haltline.cli.showing import print_exactly, print_json, show_query, show_run
 from haltline.protocol.errors import HaltlineError, Interrupted, Refused
 from haltline.protocol.results import Diff, PlanDiff, Settled
 from haltline.protocol.summary import PlanSummary
-from haltline.views import drafts, evidence, export, markdown, measures, plans
+from haltline.views import drafts, evidence, export, formats, markdown, measures, plans
 from haltline.views import status as status_view
 from haltline.views.live import Progress
 from haltline.views.output import saving
@@ -352,7 +351,9 @@ def trial(
 
 @app.command()
 def report(
-    form: Annotated[Literal["html", "markdown"], Option("--format")] = "html",
+    form: Annotated[
+        formats.ReportFormat | None, Option("--format", help="Default: by the extension of --output, or else html.")
+    ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Default: report.html, or standard output.")
     ] = None,
@@ -362,38 +363,41 @@ def report(
     """Write one HTML file that shows the whole run, or print a description for a pull request."""
     from haltline.views import html
 
-    def pieces() -> Iterable[str]:
-        if form == "markdown":
-            return [markdown.description(api.description(plan))]
-        return html.report(api.report(plan))
+    def description() -> str:
+        return markdown.description(api.description(plan))
+
+    def save(file: Path) -> dict[str, str]:
+        is_html = formats.choose(formats.REPORTS, form, file) == "html"
+        with api.writing_to(file, plan, is_named=output is not None):
+            pieces = html.report(api.report(plan)) if is_html else [description()]
+            with saving(file) as stream:
+                for piece in pieces:
+                    stream.write(piece.encode())
+        return {"output": str(file)}
 
     if form == "markdown" and output is None:
-        show_query(json, lambda: {"markdown": "".join(pieces())}, lambda _, found: print_exactly(found["markdown"]))
+        show_query(json, lambda: {"markdown": description()}, lambda _, found: print_exactly(found["markdown"]))
     else:
         file = output or Path("report.html")
-        show_query(json, lambda: _save(file, pieces()), lambda out, _: say(out, f"Wrote {file}"))
+        show_query(json, lambda: save(file), lambda out, _: say(out, f"Wrote {file}"))
 
 
 @app.command("export")
 def export_(
     form: Annotated[
-        export.Format | None, Option("--format", help="Default: by the extension of --output, or else jsonl.")
+        formats.ExportFormat | None, Option("--format", help="Default: by the extension of --output, or else jsonl.")
     ] = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Default: standard output.")] = None,
     wide: Annotated[bool, Option("--wide", help="One row for each item, with every stage's result.")] = False,
+    stale: Annotated[bool, Option("--stale", help="Give stale results too, which are otherwise left empty.")] = False,
     plan: Plan = None,
 ) -> None:
     """Print every unit's item and result."""
+    tell = partial(say, console("err"))
     with showing_errors(json=False):
         form = export.choose_format(form, output)
-        if not wide:
-            with api.unit_rows(plan, ".") as rows:
-                export.write_units(rows, form, output)
-            return
-        with api.wide_table(plan, ".") as table:
-            export.write_table(table, form, output)
-        for note in table.notes:
-            say(console("err"), note)
+        with api.writing_to(output, plan), api.exported(plan, ".", wide=wide, stale=stale, on_note=tell) as rows:
+            export.write(rows, form, output)
 
 
 @app.command()
@@ -517,10 +521,3 @@ def _run_exit_code(found: PlanSummary, *, narrowed: bool, detached: bool, renews
 
 def _settled_exit_code(found: Settled) -> int:
     return 0 if found.passed and not found.uncommitted else 3
-
-
-def _save(file: Path, pieces: Iterable[str]) -> dict[str, str]:
-    with saving(file) as stream:
-        for piece in pieces:
-            stream.write(piece.encode())
-    return {"output": str(file)}

@@ -95,6 +95,7 @@ class BriefOutline(Struct, frozen=True, omit_defaults=True):
     place: str
     needs: list[str] = []
     many: bool = False
+    paths: list[str] = []  # the files, folders, globs and templates that it reads or may write
 
 
 class _Event(Struct, frozen=True, omit_defaults=True, gc=False):

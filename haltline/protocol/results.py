@@ -373,15 +373,14 @@ class Row(Struct, frozen=True):
 
 
 class Table(Struct, frozen=True):
-    """A Table is an export with named columns. Its rows can be read once, and its notes are complete after that."""
+    """A Table is an export with named columns. Its rows can be read once."""
 
     columns: list[str]
     rows: Iterator[dict[str, Any]]
-    notes: list[str] = []
 
 
 class StageResult(Struct, frozen=True):
-    """A StageResult is what one stage made of an item. Only one that is done has fields."""
+    """A StageResult is what one stage made of an item. A stale one has fields only on request."""
 
     state: UnitState | Literal["stale"]
     model: str | None
@@ -390,6 +389,7 @@ class StageResult(Struct, frozen=True):
     quotes: tuple[Quote, ...] = ()
     gaps: tuple[str, ...] = ()
     fault: Fault | None = None
+    via: Via | None = None
 
 
 class ResultRow(Struct, frozen=True):

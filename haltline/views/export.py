@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from shutil import copyfileobj
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 import msgspec
 
@@ -16,12 +16,10 @@ from haltline.protocol.errors import need_extra
 from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Row, Status, Table, Unit, quote_places
-from haltline.views import tables
+from haltline.views import formats, tables
+from haltline.views.formats import ExportFormat
 from haltline.views.output import saving, set_aside
 
-Format = Literal["jsonl", "csv", "xlsx", "parquet"]
-
-_BY_EXTENSION: dict[str, Format] = {".csv": "csv", ".xlsx": "xlsx", ".parquet": "parquet"}
 _WRITTEN_BY = {"xlsx": "xlsxwriter", "parquet": "pyarrow"}
 _OWN_COLUMNS = ("id", "item", "state", "via", "stale", "fault", "gaps", "quoted_at")
 _FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -62,28 +60,25 @@ class StatusDocument:
         stream.write(f"{after}\n".encode())
 
 
-def choose_format(asked: Format | None, file: Path | None) -> Format:
-    form = asked or _BY_EXTENSION.get(file.suffix.lower() if file else "", "jsonl")
+def choose_format(asked: ExportFormat | None, file: Path | None) -> ExportFormat:
+    form = formats.choose(formats.EXPORTS, asked, file)
     if form in _WRITTEN_BY:
         need_extra("tables", _WRITTEN_BY[form], f"an export as {form}")
     return form
 
 
-def write_units(rows: Iterable[Row], form: Format, file: Path | None) -> None:
+def write(rows: Table | Iterable[Row], form: ExportFormat, file: Path | None) -> None:
     with saving(file, is_text=form not in _WRITTEN_BY) as stream:
-        if form == "jsonl":
+        if isinstance(rows, Table):
+            _write(rows, form, stream, is_file=file is not None)
+        elif form == "jsonl":
             _write_jsonl(rows, stream)
-            return
-        with _flattened(rows) as table:
-            _write(table, form, stream, is_file=file is not None)
+        else:
+            with _flattened(rows) as table:
+                _write(table, form, stream, is_file=file is not None)
 
 
-def write_table(table: Table, form: Format, file: Path | None) -> None:
-    with saving(file, is_text=form not in _WRITTEN_BY) as stream:
-        _write(table, form, stream, is_file=file is not None)
-
-
-def _write(table: Table, form: Format, stream: IO[bytes], *, is_file: bool) -> None:
+def _write(table: Table, form: ExportFormat, stream: IO[bytes], *, is_file: bool) -> None:
     if form == "jsonl":
         _write_jsonl(table.rows, stream)
     elif form == "xlsx":

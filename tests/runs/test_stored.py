@@ -127,7 +127,7 @@ def test_its_rows_are_exported(project, stored, has_its_plan):
     items = [1, 2] if stored.name == "format-1" else list(csv.DictReader(project.read("rows.csv").splitlines()))
     if not has_its_plan:
         project.write("plan.yaml", "briefs: [")
-    project.cli("export", "--output", "rows.jsonl")
+    project.cli("export", "--stale", "--output", "rows.jsonl")
     rows = {row["id"]: row for row in map(json.loads, project.read("rows.jsonl").splitlines())}
     assert [row["item"] for unit, row in rows.items() if unit.startswith("row:")] == items
     assert {unit: (row["state"], row["result"]) for unit, row in rows.items()} == {

@@ -116,14 +116,13 @@ def test_a_parquet_column_has_a_type_that_holds_all_its_values(values, kind, rea
     assert (str(column.type), column.to_pylist()) == (kind, read)
 
 
-def test_the_format_is_the_flags_or_else_the_extensions(project):
+def test_the_format_is_the_extensions_or_else_the_flags(project):
     project.plan(rows(["x"]))
     for flags, start in [
         (["-o", "a.parquet"], b"PAR1"),
         (["--wide", "-o", "a.csv"], b"\xef\xbb\xbfitem,row.state"),
         (["-o", "a.csv"], b"\xef\xbb\xbfid,item"),
-        (["-o", "a.txt"], b'{"id"'),
-        (["--format", "jsonl", "-o", "b.csv"], b'{"id"'),
+        (["--format", "jsonl", "-o", "a.txt"], b'{"id"'),
     ]:
         project.cli("export", *flags)
         assert (project.root / flags[-1]).read_bytes().startswith(start)

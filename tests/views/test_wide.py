@@ -27,9 +27,13 @@ def columns(*names, **keys):
     return [tuple(row[name] for name in names) for row in haltline.export(wide=True, **keys)]
 
 
+def all_stale(rows):
+    return [{name: "stale" if value == "done" else value for name, value in row.items()} for row in rows]
+
+
 def test_every_row_has_every_column_in_the_inputs_order(project, lab):
     project.plan(numbered(output_schema=LABELLED), question("other"), on_halt="continue")
-    names = ["n", "team", "row.state", "row.model", "row.cost_usd", "row.label", "row.rare"]
+    names = ["n", "team", "row.state", "row.model", "row.cost_usd", "row.label", "row.rare", "row.via", "row.fault"]
     assert [list(row) for row in haltline.export(wide=True)] == [names] * 3
     lab.on("row", label)
     lab.on("other", gives({"x": 1}))
@@ -41,7 +45,9 @@ def test_every_row_has_every_column_in_the_inputs_order(project, lab):
     ]
     assert [json.loads(line) for line in project.cli("export", "--wide").splitlines()] == haltline.export(wide=True)
     assert project.cli("export", "--wide", "--format", "csv").splitlines()[0] == ",".join(names)
+    assert columns("row.via", "row.fault")[1:] == [("model", None), (None, "invalid_json (prose)")]
     haltline.resolve("row:2", "done", result={"label": "mine"})
+    assert columns("row.via", "row.fault")[2] == ("human", None)
     assert columns("row.state", "row.model", "row.label")[2] == ("done", None, "mine")
 
 
@@ -63,6 +69,7 @@ def test_names_that_clash_lose_nothing(project, lab):
     assert haltline.export(wide=True) == [
         {"n": 1, "item.item.row.state": "mine", "item.row.state": "mine too", "item.row.x": "old"}
         | {"row.state": "done", "row.model": "lab/m", "row.cost_usd": None, "row.x": "new"}
+        | {"row.via": "model", "row.fault": None}
         | {"row.result.state": "Ohio", "row.result.result.state": "Utah", "row.result.result": 1}
     ]
 
@@ -91,7 +98,8 @@ def test_a_plan_with_no_items_is_one_row(project, lab):
 
 def test_items_that_are_not_known_yet_are_one_row_that_says_so(project):
     project.plan(question("a"), rows({"from": "a", "path": "/list"}))
-    assert haltline.export(wide=True) == [{"row.state": "pending", "row.model": None, "row.cost_usd": None}]
+    empty = dict.fromkeys(["row.model", "row.cost_usd", "row.via", "row.fault"])
+    assert haltline.export(wide=True) == [{"row.state": "pending", **empty}]
 
 
 def test_a_plan_that_cannot_be_read_gives_its_last_rows_with_a_warning(project, lab):
@@ -100,8 +108,8 @@ def test_a_plan_that_cannot_be_read_gives_its_last_rows_with_a_warning(project, 
     haltline.run()
     before = haltline.export(wide=True)
     project.write("plan.yaml", "briefs: [")
-    with pytest.warns(UserWarning, match="stale result cannot be told"):
-        assert haltline.export(wide=True) == before
+    with pytest.warns(UserWarning, match="the plan cannot be read"):
+        assert haltline.export(wide=True, stale=True) == all_stale(before)
 
 
 def test_later_stages_stand_beside_their_rows_and_a_group_repeats(project, lab):
@@ -129,7 +137,7 @@ def test_later_stages_stand_beside_their_rows_and_a_group_repeats(project, lab):
     assert sum(costs) == pytest.approx(status.usage.cost_usd)
     project.write("plan.yaml", "briefs: [")
     with pytest.warns(UserWarning, match="cannot be read"):
-        assert haltline.export(wide=True) == before
+        assert haltline.export(wide=True, stale=True) == all_stale(before)
 
 
 def test_exports_say_where_each_quote_is(project, lab):
@@ -160,7 +168,7 @@ def test_the_same_items_in_another_order_share_their_rows(project, lab):
     assert columns("n", "row.n", "back.n", "fewer.n") == expected
     project.write("plan.yaml", "briefs: [")
     with pytest.warns(UserWarning, match="cannot be read"):
-        assert columns("n", "row.n", "back.n", "fewer.n") == expected
+        assert columns("n", "row.n", "back.n", "fewer.n", stale=True) == expected
 
 
 def test_a_stale_group_is_counted_once_however_many_rows_it_has(project, lab):

@@ -86,6 +86,8 @@ def _require_free(root: Path, output: str) -> None:
     file = root / output
     if os.path.lexists(file):
         raise Refused(f"{output or '.'} is there already, and was not touched. Name a new file with --output")
+    if file.suffix.lower() not in ("", ".yaml", ".yml"):
+        raise Refused(f"a plan is written as YAML, so {output} would be misnamed. End its name in .yaml")
     if not (file.parent.is_dir() and os.access(file.parent, os.W_OK)):
         raise Refused(f"cannot write {output}: its folder is missing, or closed to you")
 

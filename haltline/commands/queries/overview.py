@@ -7,6 +7,7 @@ from itertools import count
 import msgspec
 
 from haltline.commands.queries.query import PlanReader
+from haltline.commands.queries.staleness import Staleness
 from haltline.commands.queries.wide import quotes_of, results
 from haltline.protocol import redact
 from haltline.protocol.digest import digest
@@ -25,13 +26,17 @@ _DIFF_CHARS = 20_000  # of each diff that a report holds
 _DONE_DIFFS = 200
 
 
-def rows(reader: PlanReader) -> Iterator[Row]:
+def rows(reader: PlanReader, staleness: Staleness) -> Iterator[Row]:
     for unit_id, unit in reader.units():
         item = unit.item if unit else msgspec.json.decode(reader.roster(UnitId.parse(unit_id).brief).packed(unit_id))
         item = map_texts(item, reader.contents.secrets.seal)
         view = reader.view(unit_id, unit)
-        quotes = quotes_of(reader, unit_id)
-        yield Row(unit_id, item, view.state, view.via, view.stale, view.fault, view.result, view.gaps, quotes)
+        is_stale = staleness.judge(view, unit)
+        if view.state == "done" and (staleness.gives_stale or not is_stale):
+            result, gaps, quotes = view.result, view.gaps, quotes_of(reader, unit_id)
+        else:
+            result, gaps, quotes = None, (), ()
+        yield Row(unit_id, item, view.state, view.via, is_stale or view.stale, view.fault, result, gaps, quotes)
 
 
 def overview(reader: PlanReader) -> Overview:

@@ -53,6 +53,7 @@ class PlanReader:
     running: bool = False
     adviser: Adviser = field(default_factory=Adviser)
     notes: list[str] = field(default_factory=list)
+    problem: results.Problem | None = None  # the mistake for which the plan's file cannot be read
     _summary: PlanSummary | None = None
 
     def __post_init__(self) -> None:

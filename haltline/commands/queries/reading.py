@@ -32,14 +32,15 @@ def open_reader(root: Path, source: Plan | str | None) -> Iterator[PlanReader]:
     with for_reading(root) as ledger, ExitStack() as stack:
         paths = ledger.plans()
         last = _last_run(paths)
-        notes = []
+        notes, problem = [], None
         try:
             plan = _sound_plan(root, source or (paths[last] if last else DEFAULT_PLAN))
         except PlanError as error:
             plan, name = None, _recorded_name(root, source, paths)
             if name is None:
                 raise
-            notes.append(f"The plan cannot be read now ({error.problems[0].place}), so this is its last outline.")
+            problem = next((each for each in error.problems if not each.warning), error.problems[0])
+            notes.append(f"The plan cannot be read now ({problem.place}), so this is its last outline.")
         else:
             name = plan.name if plan else last
         assert name is not None
@@ -52,7 +53,9 @@ def open_reader(root: Path, source: Plan | str | None) -> Iterator[PlanReader]:
             if recovery.has_open_journal(state):
                 notes.append("haltline ended while changing files. They are unverified until: haltline resume")
         if plan is None:
-            yield PlanReader(name, ledger, state, Contents(ledger, Secrets()), None, running, notes=notes)
+            yield PlanReader(
+                name, ledger, state, Contents(ledger, Secrets()), None, running, notes=notes, problem=problem
+            )
             return
         inputs = Inputs.for_reading(plan, ledger, state)
         is_the_default = name == last if last else plan.path == DEFAULT_PLAN

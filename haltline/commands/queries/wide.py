@@ -6,13 +6,16 @@ from typing import Any
 
 from msgspec import structs
 
+from haltline.briefs import slots
+from haltline.briefs.expand import field_of, fields_used
 from haltline.commands.queries.pipelines import Member, Stage, side_by_side, stages
 from haltline.commands.queries.query import PlanReader
+from haltline.commands.queries.staleness import Staleness
 from haltline.protocol import redact
 from haltline.protocol.events import Quote
+from haltline.protocol.faults import named
 from haltline.protocol.results import ResultRow, Results, StageResult, Table, quote_places
 from haltline.protocol.secrets import Secrets, map_texts
-from haltline.protocol.wording import many
 from haltline.runs import evidence
 from haltline.runs.history import UnitHistory
 from haltline.system.spill import Spill
@@ -21,19 +24,13 @@ _REPORT_ROWS = 200
 _WHOLE = None  # in place of a field's name, for a result that is not an object
 
 
-def wide(reader: PlanReader) -> Table:
+def wide(reader: PlanReader, staleness: Staleness) -> Table:
     """Pipelines over different items stand one below the other. A plan with no for_each is one row."""
     every = stages(reader)
     chosen = [stage for stage in every if stage.has_items]
     firsts = [stage for stage in chosen if stage.first is stage]
-    sheet = _Sheet(reader, chosen or every, firsts or every[:1])
-    notes: list[str] = []
-
-    def rows() -> Iterator[dict[str, Any]]:
-        yield from (sheet.cells(row) for row in sheet.rows())
-        notes.extend(sheet.notes())
-
-    return Table(sheet.columns, rows(), notes)
+    sheet = _Sheet(reader, chosen or every, firsts or every[:1], staleness)
+    return Table(sheet.columns, map(sheet.cells, sheet.rows()))
 
 
 def results(reader: PlanReader) -> Iterator[Results]:
@@ -42,7 +39,7 @@ def results(reader: PlanReader) -> Iterator[Results]:
     for stage in stages(reader):
         pipelines.setdefault(stage.first, []).append(stage)
     for first, members in pipelines.items():
-        sheet = _Sheet(reader, members, [first])
+        sheet = _Sheet(reader, members, [first], Staleness(reader, gives_stale=False), _used_fields(members))
         fields = {stage.id: list(sheet.fields[stage]) for stage in members}
         if any(fields.values()):
             rows = [_redacted(row, reader.contents.secrets) for row in islice(sheet.rows(), _REPORT_ROWS)]
@@ -59,9 +56,17 @@ def quotes_of(reader: PlanReader, unit_id: str) -> tuple[Quote, ...]:
 class _Sheet:
     """It learns the columns first, so that rows can then be made one at a time."""
 
-    def __init__(self, reader: PlanReader, members: Sequence[Stage], firsts: Sequence[Stage]) -> None:
+    def __init__(
+        self,
+        reader: PlanReader,
+        members: Sequence[Stage],
+        firsts: Sequence[Stage],
+        staleness: Staleness,
+        only: Sequence[str] | None = None,
+    ) -> None:
+        """With `only`, an item shows just those fields."""
         self._reader, self._stages, self._firsts = reader, members, firsts
-        self._stale = 0
+        self._staleness, self._only = staleness, only
         self._rows_of_group = _rows_of_groups([stage for stage in members if stage.is_grouped])
         self._repeated: Spill[StageResult] = Spill()  # of the units that stand on several rows
         self._own: dict[Stage, list[str]] = {}
@@ -92,21 +97,14 @@ class _Sheet:
                     "state": outcome.state,
                     "model": outcome.model,
                     "cost_usd": outcome.cost_usd,
+                    "via": outcome.via,
+                    "fault": outcome.fault and named(outcome.fault),
                     "quoted_at": quote_places(outcome.quotes),
                     "gaps": list(outcome.gaps) or None,
                 }
                 cells |= {f"{stage.id}.{name}": own[name] for name in self._own[stage]}
                 cells |= {self.fields[stage][name]: value for name, value in outcome.fields.items()}
         return cells
-
-    def notes(self) -> Iterator[str]:
-        if unread := [stage.id for stage in self._stages if stage.is_as_recorded]:
-            yield (
-                f"The plan or the items of {', '.join(unread)} cannot be read now, so these rows are as they were "
-                "last recorded, and a stale result cannot be told from a good one."
-            )
-        if self._stale:
-            yield f"Left empty: {many(self._stale, 'stale result')}. To renew what is stale: haltline run"
 
     def _learn(self, stage: Stage) -> tuple[list[str], dict[str | None, str]]:
         """A result's columns are the schema's fields, and then any others that it has."""
@@ -124,7 +122,7 @@ class _Sheet:
             names |= dict.fromkeys(_fields(view.result))
             has_quotes = has_quotes or bool(quotes_of(self._reader, unit_id))
             has_gaps = has_gaps or bool(view.gaps)
-        own = ["state", "model", "cost_usd"]
+        own = ["state", "model", "cost_usd", "via", "fault"]
         if has_quotes:
             own.append("quoted_at")
         if has_gaps:
@@ -132,9 +130,15 @@ class _Sheet:
         return own, {name: f"{stage.id}.{_field_column(name, own)}" for name in names}
 
     def _item(self, stage: Stage, member: Member) -> dict[str, Any]:
-        item = map_texts(stage.item(member), self._reader.contents.secrets.seal)
+        item = stage.item(member)
         if item is None:
             return {}
+        if self._only is not None and isinstance(item, dict):
+            if self._only and stage.brief and member.unit:
+                item = {name: field_of(stage.brief, item, name) for name in self._only}
+            else:  # Its key, which is part of its unit's id, still tells the row from the others.
+                item = {"key": member.key}
+        item = map_texts(item, self._reader.contents.secrets.seal)
         return item if isinstance(item, dict) else {"item": item}
 
     def _outcome_once(self, stage: Stage, member: Member) -> StageResult:
@@ -154,10 +158,26 @@ class _Sheet:
         model = _model(history)
         if view.state != "done":
             return StageResult(view.state, model, cost, fault=view.fault)
-        if view.stale or view.reason:  # the other reason that a done unit can have is that verify must run again
-            self._stale += 1
-            return StageResult("stale", model, cost)
-        return StageResult("done", model, cost, _fields(view.result), quotes_of(self._reader, unit_id), view.gaps)
+        is_stale = self._staleness.judge(view, member.unit)
+        if is_stale and not self._staleness.gives_stale:
+            return StageResult("stale", model, cost, via=view.via)
+        fields, quotes = _fields(view.result), quotes_of(self._reader, unit_id)
+        return StageResult("stale" if is_stale else "done", model, cost, fields, quotes, view.gaps, via=view.via)
+
+
+def _used_fields(pipeline: Sequence[Stage]) -> list[str] | None:
+    """A report is made to be shared, so it has only the fields that the briefs use. None stands for all of them."""
+    names: list[str] = []
+    for stage in pipeline:
+        if stage.brief is None or stage.is_as_recorded or stage.is_lone:
+            continue
+        if stage.is_grouped:  # Its item is no row, but one field of the rows.
+            names += [stage.brief.by] if stage.brief.by and stage.follows and not stage.follows.is_grouped else []
+        elif stage.brief.names_files or any(not slot["field"] for slot in slots.ITEM.finditer(stage.brief.task)):
+            return None
+        else:
+            names += [*filter(None, [stage.brief.keys.key]), *fields_used(stage.brief)]
+    return list(dict.fromkeys(names))
 
 
 def _redacted(row: ResultRow, secrets: Secrets) -> ResultRow:
