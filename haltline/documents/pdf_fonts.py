@@ -6,47 +6,47 @@ from typing import Any
 
 from pypdfium2 import raw
 
+from haltline.documents import symbols
 from haltline.documents.pdf_drawing import address
-from haltline.documents.pdf_letters import Letters
+from haltline.documents.pdf_letters import Letters, Run
 
 UNREADABLE = "\ufffd"
 
 _NO_CHARACTER = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd-\uffff\U000f0000-\U0010ffff]")
 
 
-def _table(codes: str, symbols: str) -> dict[int, str]:
-    return dict(zip(map(ord, codes), symbols, strict=True))
-
-
-_LATIN = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-# The first entry whose name is part of a font's name gives the symbols for the font's codes.
+# The first of these that is part of a font's name gives the signs for the font's codes.
 _SYMBOLS = {
-    "wingdings2": _table("OPQRST\xa3*\x97\xa2", "✗✓☒☑☒☒☐☐•■"),
-    "wingdings3": {},
-    "wingdings": _table("\xfb\xfc\xfd\xfex\xa8opqr\xa1lnuv\xa7\x9f\xd8\xe0\xe8(*", "✗✓☒☑☒☐☐☐☐☐○●■◆❖▪•➢→➔☎✉"),
-    "webdings": _table("acr", "✓☐✗"),
-    "dingbats": _table("345678lmnopqrHu", "✓✔✕✖✗✘●○■☐☐☐☐★◆"),
-    "symbol": _table(_LATIN, "αβχδεφγηιϕκλμνοπθρστυϖωξψζΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ")
-    | _table("\xb7\xa3\xb3\xb1\xb4\xb8\xb9\xbb\xb0\xae\xac\xa5\xd6\xe5-", "•≤≥±\xd7÷≠≈°→←∞√∑\u2212")
-    | {ord(same): same for same in " !#%&()+,./0123456789:;<=>?[]_{|}"},
+    "dingbats": symbols.FONTS["zapf dingbats"] | dict(enumerate("●○■☐☐☐☐▲▼◆❖", ord("l"))),
+    **{name.replace(" ", ""): symbols.FONTS[name] for name in sorted(symbols.FONTS, key=len, reverse=True)},
 }
+# A font that is cut down to the letters in use may number them from "!", and PDFium takes the numbers for ASCII.
+_FIRST_CODES = '!"#$%&'
 
 
 def decode(letters: Letters) -> None:
-    """Each character is put right, or becomes UNREADABLE. It is looked into once for each font."""
-    fonts: dict[int, tuple[str | None, set[str], dict[str, str]]] = {}
+    """Each character is put right, or becomes UNREADABLE."""
+    by_font: dict[int, list[Run]] = {}
     for run in letters.runs:
-        key = address(run.font)
-        if key not in fonts:
-            fonts[key] = _symbol_font(run.font), {" "}, {}
-        symbol_font, seen, changed = fonts[key]
+        by_font.setdefault(address(run.font), []).append(run)
+    for runs in by_font.values():
+        _decode_font(letters, runs)
+
+
+def _decode_font(letters: Letters, runs: list[Run]) -> None:
+    symbol_font = _symbol_font(runs[0].font)
+    whole = "".join(letters.drawn[run.start : run.end] for run in runs)
+    counts = [whole.count(code) for code in _FIRST_CODES]
+    is_renumbered = all(counts) and sum(counts) > len(whole) / 8
+    seen, changed = {" "}, {}
+    for run in runs:
         text = letters.drawn[run.start : run.end]
         if letters.is_hyphen(run.end - 1):
             letters.shown[run.end - 1], text = "-", text[:-1]
         for char in set(text) - seen:
             seen.add(char)
-            meant = _meant(char, symbol_font, is_unmapped=letters.is_unmapped(run.start + text.index(char)))
-            if meant != char:
+            is_unmapped = is_renumbered or letters.is_unmapped(run.start + text.index(char))
+            if (meant := _meant(char, symbol_font, is_unmapped=is_unmapped)) != char:
                 changed[char] = meant
         if changed:
             letters.shown[run.start : run.start + len(text)] = [changed.get(char, char) for char in text]

@@ -83,6 +83,10 @@ class Letters:
         """The font does not say which character this is, so PDFium has given its number in the font."""
         return bool(raw.FPDFText_HasUnicodeMapError(self._page, at) == 1)
 
+    def is_made_up(self, at: int) -> bool:
+        """PDFium has put this space or line's end in for a gap."""
+        return bool(raw.FPDFText_IsGenerated(self._page, at) == 1)
+
     def is_hyphen(self, at: int) -> bool:
         return self.drawn[at] in HYPHEN_MARKS and raw.FPDFText_IsHyphen(self._page, at) == 1
 

@@ -33,6 +33,7 @@ def read(page: pdfium.PdfPage, text_page: pdfium.PdfTextPage, annotations: Annot
     if not (letters.lines or annotations.fields or annotations.notes):
         return Page("", not drawing.is_blank, ([], []))
     pdf_styles.mark_raised(letters)
+    pdf_styles.interleave(letters)
     pdf_styles.part_columns(letters)
     runs = Bands(drawing.page_box, ((run.box, run) for run in letters.runs))
     pdf_styles.mark_struck(letters, drawing, runs, [box.moved(turn) for box in annotations.struck])

@@ -38,7 +38,7 @@ def marks(drawing: Drawing, runs: Bands[Run], explained: list[Box]) -> list[tupl
     found = []
     for cluster in clusters(drawing.pictures, 1):
         box = Box.around(cluster)
-        if not any(run.is_invisible for run in runs.meeting(box)):
+        if _recognised(runs.meeting(box)) < _MANY_RECOGNISED:
             found.append((box, "[picture]"))
     for cluster in clusters((shape.box for shape in drawing.shapes), 12):
         box = Box.around(cluster)
@@ -60,7 +60,7 @@ def is_scan(drawing: Drawing, runs: list[Run]) -> bool:
     body = Box(page.left, page.bottom + margin, page.right, page.top - margin)
     in_body = [run for run in runs if run.is_upright and run.box.meets(body)]
     characters = sum(run.end - run.start for run in in_body)
-    recognised = sum(run.end - run.start for run in in_body if run.is_invisible)
+    recognised = _recognised(in_body)
     if characters >= _MANY_TYPED or recognised >= _MANY_RECOGNISED:
         return False
     # Letters that were turned into outlines are filled shapes with many segments.
@@ -69,10 +69,15 @@ def is_scan(drawing: Drawing, runs: list[Run]) -> bool:
     is_much = pictured >= 0.4 or (pictured >= 0.15 and characters < 150)
     if not is_much and outlined / _SEGMENTS_IN_A_LETTER < max(characters, 50):
         return False
-    return not in_body or _has_more_detail_than_text(drawing, in_body, body)
+    # An OCR program has read all that it can, so the rest of its page may well be figures.
+    return not in_body or _has_more_detail_than_text(drawing, in_body, body, times=10 if recognised else 1.5)
 
 
-def _has_more_detail_than_text(drawing: Drawing, runs: list[Run], body: Box) -> bool:
+def _recognised(runs: list[Run]) -> int:
+    return sum(run.end - run.start for run in runs if run.is_invisible)
+
+
+def _has_more_detail_than_text(drawing: Drawing, runs: list[Run], body: Box, times: float) -> bool:
     """A scan is full of edges that no text accounts for, and a background or a letterhead has few."""
     edges = drawing.rendered.filter(ImageFilter.FIND_EDGES).point(lambda strength: 255 * (strength > 96))
     text = Image.new("L", edges.size)
@@ -81,7 +86,7 @@ def _has_more_detail_than_text(drawing: Drawing, runs: list[Run], body: Box) -> 
         pen.rectangle(drawing.pixels(run.box.grown(0.3 * run.size)), fill=255)
     edges.paste(0, mask=text)
     inner = drawing.pixels(body.grown(-5))
-    return _cells_in_use(edges.crop(inner)) > 1.5 * _cells_in_use(text.crop(inner))
+    return _cells_in_use(edges.crop(inner)) > times * _cells_in_use(text.crop(inner))
 
 
 def _cells_in_use(image: Image.Image) -> int:

@@ -1,13 +1,15 @@
 """A PDF does not say that text is raised, struck out or hidden. That is told from where and how it is drawn."""
 
 import re
-from itertools import groupby
+import unicodedata
+from itertools import groupby, pairwise
 
 from haltline.documents.pdf_drawing import Drawing, Paint
 from haltline.documents.pdf_geometry import Bands, Box
 from haltline.documents.pdf_letters import Letters, Line, Run
 
 COVERED = "[not shown: covered text]"
+_MOST_SIGNS = 20
 _LIKE_A_GROUP_OF_DIGITS = re.compile(r"\d( +| *\r\n)(?=\d{3}(?!\d))")
 
 
@@ -115,6 +117,42 @@ def _sign(letters: Letters, run: Run, base: Run) -> str:
     return "^" if 0.15 < shift < 0.75 else "_" if -0.5 < shift < -0.07 else ""
 
 
+def interleave(letters: Letters) -> None:
+    """LibreOffice leaves gaps for the signs that a font lacks, and draws them all at once, as in "☒ ☐ Yes No"."""
+    for line in letters.lines:
+        for one, other in pairwise(line.runs):
+            if min(one.box.right, other.box.right) - max(one.box.left, other.box.left) < one.size:
+                continue
+            for signs, words in ((one, other), (other, one)):
+                text = letters.drawn[signs.start : signs.end].replace(" ", "")
+                if len(text) <= _MOST_SIGNS and not any(char.isascii() or _is_right_to_left(char) for char in text):
+                    _move_among(letters, signs, words)
+                    break
+
+
+def _is_right_to_left(char: str) -> bool:
+    return unicodedata.bidirectional(char) in ("R", "AL", "NSM")
+
+
+def _move_among(letters: Letters, signs: Run, words: Run) -> None:
+    places = [(letters.box(at), at) for at in letters.places(words)]
+    middles = [letters.box(at).middle[0] for at in letters.places(signs)]
+    if not places or any(place.left < x < place.right for place, _ in places for x in middles):
+        return  # It is printed over the words, as for a bold look.
+    for at in letters.places(signs):
+        sign, box = letters.shown[at], letters.box(at)
+        following = next(((place, to) for place, to in places if place.middle[0] > box.middle[0]), None)
+        if following:
+            place, to = following
+            space = " " if place.left - box.right > 0.25 * words.size else ""
+            letters.opening[to] = letters.opening.get(to, "") + sign + space
+        else:
+            place, to = places[-1]
+            space = " " if box.left - place.right > 0.25 * words.size else ""
+            letters.closing[to] = letters.closing.get(to, "") + space + sign
+    letters.shown[signs.start : signs.end] = [""] * (signs.end - signs.start)
+
+
 def mark_struck(letters: Letters, drawing: Drawing, runs: Bands[Run], annotated: list[Box]) -> None:
     struck: set[int] = set()
     for box in annotated:
@@ -153,5 +191,5 @@ def part_columns(letters: Letters) -> None:
         if letters.shown[start] == " ":
             last, first, third = [letters.box(at) for at in (start - 1, end, end + 2)]
             step, digit = first.middle[0] - last.middle[0], (third.middle[0] - first.middle[0]) / 2
-            if step > 2.2 * digit:
+            if step > (1.7 if letters.is_made_up(start) else 2.2) * digit:
                 letters.shown[start:end] = ["\t"] + [""] * (end - start - 1)

@@ -129,6 +129,8 @@ SHOWN = [
     (DAYS + at(200, 700, "xABCx", "/U 12 Tf"), "within 30 60 days x[not shown: unreadable text]x"),
     (DAYS + "q 90 0 0 90 72 590 cm /Scan Do Q " + at(72, 560, "End"), "within 30 60 days\n[picture]\nEnd"),
     (DAYS + "72 600 m 100 650 140 560 180 620 c S", "within 30 60 days\n[picture: a drawing]"),
+    ("BT /Z 12 Tf 72 700 Td [(4) -4000 (8)] TJ /F 12 Tf 16 0 Td [(Yes) -3300 (No)] TJ ET", "✔ Yes ✘ No"),
+    (at(72, 700, '!"#$ %&\'# "$!'), "[not shown: unreadable text]"),
     (at(72, 700, "Lamp 2") + at(200, 700, "380.00"), "Lamp 2\t380.00"),
     (at(72, 700, "Total 2 380.00"), "Total 2 380.00"),
 ]

@@ -240,3 +240,38 @@ def test_an_earlier_result_does_not_count(project, lab):
     lab.on("b", TRUE)
     project.cli("run", code=3)
     assert project.fault("b:a text") == ("ungrounded", "not_in_source")
+
+
+def places(project, unit):
+    (row,) = [row for row in haltline.export(workspace=project.root) if row["id"] == unit]
+    return [(quote["source"], quote.get("line")) for quote in row["quotes"]]
+
+
+def grouped(project, lab, quote, **keys):
+    project.write("in/a.txt", "The tenant pays the rent.\n" * 4 + "\nThe landlord mends the roof.\n")
+    project.write("in/b.txt", "Pets are welcome.\n")
+    pieces = rows({"files": "in/*", "split": {"chars": 110}}, task="Read it. <<row>>")
+    between = question("sum", for_each={"after": "row"})
+    memo = question("memo", for_each={"after": "sum", "by": "path"}, task="{{ item.path }} <<memo>>", **keys)
+    project.plan(pieces, between, {**memo, "output_schema": SCHEMA, "canary": 0}, on_halt="continue")
+    for tag in ("row", "sum", "memo"):
+        lab.on(tag, gives({"q": quote}))
+
+
+def test_a_group_may_quote_what_its_own_rows_were_sent(project, lab):
+    grouped(project, lab, "mends the roof", quoted="/q")
+    project.cli("check")
+    project.cli("run", code=3)
+    assert project.states()["memo:in/a.txt"] == "done"
+    assert project.fault("memo:in/b.txt") == ("ungrounded", "not_in_source")
+    assert places(project, "memo:in/a.txt") == [("in/a.txt", 6)]
+
+
+def test_a_group_may_quote_the_items_of_its_rows(project, lab):
+    items = [{"id": 1, "team": "a", "text": "Payment is due within 30 days."}, {"id": 2, "team": "a", "text": "No."}]
+    memo = question("memo", for_each={"after": "row", "by": "team"}, output_schema=SCHEMA, quoted="/q")
+    project.plan(rows(items, key="id"), memo)
+    lab.on("row", TRUE)
+    lab.on("memo", TRUE)
+    project.cli("run")
+    assert places(project, "memo:a") == [("item.text of row:1", None)]

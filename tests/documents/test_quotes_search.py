@@ -44,11 +44,30 @@ FOUND = [
     ("お支払期限\nは30日です", "支払期限は30日"),
     ("ภาษา\nไทยง่าย", "ภาษาไทย"),
     ("서울은 크다", "서울"),
+    ("the \u201cTenant\u2019s\u201d goods", 'the "Tenant\'s" goods'),
+    ("it's", "it\u2019s"),
+    ("August 3 , 2014", "August 3, 2014"),
+    ("August 3, 2014", "August 3 , 2014"),
+    ("due in 2014 .", "due in 2014."),
+    ("No.5", "No. 5"),
+    ("pages 10 - 20", "pages 10-20"),
+    ("pages 10 \u2013 20", "pages 10\u201320"),
+    ("Total 1 234,56 EUR", "1 234,56"),
+    (f"Total 1{THIN}234,56 EUR", "1 234,56"),
+    *((source, "380.00") for source in ["2\t380.00", "2  380.00", "2 | 380.00", "2\n380.00", "2024 380.00"]),
+    *((source, "380.00") for source in ["12.50 380.00", "1,200 380.00", "0 380.00", "1/2 380.00"]),
+    ("Lamp 2 38.00", "38.00"),
+    ("Lamp 2 3800", "Lamp 2"),
 ]
 NOT_FOUND = [
     *((source, "30") for source in ["130", "300", "1.30", "30.5", "30,000", "1,30", " .30", "10-30", "30/60", "10:30"]),
     *((source, "30") for source in ["-30", f"{MINUS}30", f"{MINUS} 30", "-$30", "30-", "\xad30", "30²", "30½", "3 0"]),
     *((source, "30") for source in [f"30{THIN}000", "3-\n0", "3\n0", "3\xad0", "10-\n30", "温度-30度", "130日"]),
+    ("1 .30", "1.30"),
+    ("3 , 2014", "3,2014"),
+    ("is .5", "is. 5"),
+    ("10 -20", "10-20"),
+    ("10 \u201320", "10\u201320"),
     ("-$30", "$30"),
     ("30", "-30"),
     ("- 30", "-30"),
@@ -95,6 +114,63 @@ def test_a_quote_is_found_despite_the_layout(source, quote):
 @pytest.mark.parametrize(("source", "quote"), NOT_FOUND)
 def test_a_quote_with_another_meaning_is_not_found(source, quote):
     assert Searchable(source).find(quote) is None
+
+
+@pytest.mark.parametrize("between", [" ", "\xa0", "\u2009", THIN, "\u2007", "'", "\u2019", "\u02bc", ",", ".", "_"])
+def test_no_part_of_a_grouped_number_is_found(between):
+    for groups in (["1", "234"], ["987", "654", "321"], ["12", "34", "567"], ["1", "23", "45", "678"]):
+        text = Searchable(f"Total: {between.join(groups)} EUR")
+        for first in range(len(groups)):
+            for last in range(first + 1, len(groups) + 1):
+                assert bool(text.find(between.join(groups[first:last]))) == (last - first == len(groups))
+
+
+STRUCK = "within [struck out: 30 (or [picture] so)] 60 days"
+MARKED = {  # a document's text: the quotes that are found in it, and those that are not
+    "$250^(1) a month": (["$250^(1)", "$250", "$250 a month", "$250¹ a month"], ["$2501", "1", "$250^(2) a month"]),
+    "$250[^1] a month": (["$250[^1] a", "$250", "$250 a month", "$250¹ a"], ["$2501", "1", "$250[^2] a month"]),
+    "of 10^(6) cells": (["10^(6)", "10⁶ cells"], ["106", "10", "6", "of 10 cells", "10^(5)", "10_(6)"]),
+    "2^(n) ways": (["2^(n) ways"], ["2n ways", "2 ways"]),
+    "$19^(99) each": (["$19^(99)"], ["$19", "$1999", "$19 each"]),
+    "5 m^(2) of H_(2)O": (["5 m²", "5 m2 of H₂O", "H2O", "m^(2) of H2O"], ["5 m", "HO", "H", "O", "m_(2)", "H²O"]),
+    "on 1^(st) May": (["on 1st May"], ["on 1 May"]),
+    "notice^(3) is due.[^e1] Then": (["notice is due. Then", "notice3 is", "notice is due.[^e1]"], ["notice4 is"]),
+    "notice³ is due": (["notice is due"], ["notice² is due"]),
+    "25[^1]5": ([], ["255"]),
+    STRUCK: ([STRUCK, "within 60 days", "60 days"], ["30", "within 30", "so", "30 (or so) 60", "struck out"]),
+    "is 1[struck out: 2]5 now": (["is 15 now"], ["is 1", "5 now", "125", "is 1[struck out: 3]5"]),
+    "pay [struck out: all the rent": (["pay"], ["all the rent"]),
+    "pay the\n[picture: a logo]\nrent": (["pay the rent", "a logo"], ["picture", "pay the [picture: a cat] rent"]),
+    "pay [not shown: covered text] rent": ([], ["pay rent", "covered text"]),
+    "a [not ticked: q] Smoker": (["Smoker", "☐ Smoker", "[not ticked] Smoker"], ["ticked", "☒ Smoker", "a Smoker"]),
+    "[ticked] Yes": (["☒ Yes"], ["[not ticked] Yes"]),
+    "I, [field name: Ann Oak] , agree": (["I, Ann Oak, agree", "Ann Oak"], ["name", "I, agree"]),
+}
+
+
+@pytest.mark.parametrize("source", MARKED)
+def test_a_quote_may_leave_out_only_the_marks_that_change_no_meaning(source):
+    (text,) = texts_of([Source("a.docx", source)])
+    found, not_found = MARKED[source]
+    assert [quote for quote in [*found, *not_found] if text.find(quote)] == found
+
+
+def test_a_text_file_has_no_marks():
+    (text,) = texts_of([Source("a.py", 'x = 10^(6); _("due"); r"a[^1]b" [struck out: 30]', first_line=1)])
+    assert [quote for quote in ["10", "6", "due", "30", "ab", "a b"] if text.find(quote)] == ["10", "6", "due", "30"]
+
+
+def test_a_quote_passes_over_running_lines_and_nothing_else():
+    def page(number, body):
+        return Source("a.pdf", f"Lease\n{body}\n{number}", number, running_lines=("Lease", str(number)))
+
+    (text,) = texts_of(
+        [page(1, "pay\n1\nsum and be respon-"), page(2, "sible for"), page(3, "[picture]"), page(4, "it")]
+    )
+    quote = text.quote("", text.find("1 sum and be responsible for"), Secrets())
+    assert (quote.page, quote.text) == (1, "1\nsum and be respon-\n1\nLease\nsible for")
+    assert text.find("Lease") and text.find("for 2 Lease")
+    assert not text.find("pay sum") and not text.find("for it")
 
 
 def laid_out(word, chance):

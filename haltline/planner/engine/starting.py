@@ -35,7 +35,7 @@ def started(
         rework=step.approved.rework if step.approved else None,
         agent=prepared.made_by,
         past_canary=past_canary,
-        sources=store_sources(material, contents),
+        sources=store_sources(engine, material),
     )
 
 

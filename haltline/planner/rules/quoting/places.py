@@ -3,6 +3,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
 
+from haltline.planner.rules.quoting.marks import Marked, has_words
 from haltline.planner.rules.quoting.search import Searchable, Span
 from haltline.protocol import events as ev
 from haltline.protocol import redact
@@ -18,7 +19,12 @@ _COMPARED_CHARS, _SEARCHED_CHARS = 200, 100_000
 _ANCHOR_CHARS, _PLACES_PER_ANCHOR = 8, 8
 _LEAST_LIKENESS = 55  # of 100
 
-_kept_searchable = lru_cache(maxsize=4)(Searchable)
+
+def _prepared(text: str, running: tuple[Span, ...], is_plain: bool) -> Searchable | Marked:
+    return Searchable(text) if is_plain else Marked(text, running)
+
+
+_kept_prepared = lru_cache(maxsize=4)(_prepared)
 
 
 class Text:
@@ -30,8 +36,14 @@ class Text:
         self._page_starts = list(accumulate((len(page.text) + 1 for page in pages), initial=0))
 
     @cached_property
-    def _searchable(self) -> Searchable:
-        return _kept_searchable(self.whole) if len(self.whole) > _WORTH_KEEPING else Searchable(self.whole)
+    def _searchable(self) -> Searchable | Marked:
+        running = tuple(
+            (offset + start, offset + end)
+            for page, offset in zip(self._pages, self._page_starts, strict=False)
+            for start, end in _running_lines(page)
+        )
+        is_plain = self._pages[0].first_line is not None  # What looks like a mark in a text file is its own text.
+        return (_kept_prepared if len(self.whole) > _WORTH_KEEPING else _prepared)(self.whole, running, is_plain)
 
     def find(self, quote: str) -> Span | None:
         return self._searchable.find(quote)
@@ -59,11 +71,27 @@ class Text:
         return excerpt.replace("\ufffe", "-").replace("\x02", "-")
 
 
+def _running_lines(page: Source) -> list[Span]:
+    """A page with nothing else keeps them, since it may be a scan of words that a quote must not pass over."""
+    if not page.running_lines:
+        return []
+    lines = page.text.split("\n")
+    numbers: set[int] = set()
+    for running in page.running_lines:
+        # The body may have the same line, such as a lone "2". A header or a footer is drawn first or last.
+        if same := [number for number, line in enumerate(lines) if line == running and number not in numbers]:
+            numbers.add(min(reversed(same), key=lambda number: min(number, len(lines) - 1 - number)))
+    if not any(has_words(line) for number, line in enumerate(lines) if number not in numbers):
+        return []
+    starts = list(accumulate((len(line) + 1 for line in lines), initial=0))
+    return [(starts[number], starts[number + 1] - 1) for number in sorted(numbers)]
+
+
 def texts_of(sources: Sequence[Source]) -> list[Text]:
     """A page with no text parts its neighbours, since it may be a scan of words that stand between them."""
     runs: list[list[Source]] = []
     for source in sources:
-        if not source.text.strip():
+        if not (has_words(source.text) if source.page else source.text.strip()):
             continue
         last = runs[-1][-1] if runs else None
         if last and last.name == source.name and last.page is not None and source.page == last.page + 1:

@@ -8,6 +8,7 @@ from haltline.briefs.expand import Unit
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Brief
 from haltline.briefs.quoted import EACH, is_declared
+from haltline.planner.rules.quoting.marks import has_words
 from haltline.planner.rules.quoting.places import Text, nearest_passage, texts_of
 from haltline.protocol import events as ev
 from haltline.protocol import redact, strict_json
@@ -36,7 +37,9 @@ class Grounding(NamedTuple):
 
 def nothing_to_compare(unit: Unit, sources: Sequence[Source]) -> str | None:
     """A reason is given if no quote could be found, whatever the model replied. `sources` are the unit's files."""
-    if any(source.text.strip() for source in [*sources, *item_sources(unit)]):
+    if unit.brief.by:  # It has the sources of its group too.
+        return None
+    if any(has_words(source.text) for source in [*sources, *item_sources(unit)]):
         return None
     if sources or unit.context:
         return '"quoted" has no text to compare with: the files have none, as with a scan or an image'

@@ -8,12 +8,17 @@ in both, and if neither end of the quote cuts into a word or a number.
 import re
 import unicodedata
 from bisect import bisect_right
+from collections.abc import Iterator
 from itertools import accumulate
 
 Span = tuple[int, int]
 
-_LIGATURES = str.maketrans({"ﬀ": "ff", "ﬁ": "fi", "ﬂ": "fl", "ﬃ": "ffi", "ﬄ": "ffl", "ﬅ": "st", "ﬆ": "st"})
-_LIGATURE = re.compile("[\ufb00-\ufb06]")
+_PLAIN_CHARS = str.maketrans(
+    {"ﬀ": "ff", "ﬁ": "fi", "ﬂ": "fl", "ﬃ": "ffi", "ﬄ": "ffl", "ﬅ": "st", "ﬆ": "st"}
+    | dict.fromkeys("\u2018\u2019\u201a\u201b", "'")
+    | dict.fromkeys("\u201c\u201d\u201e\u201f", '"')
+)
+_TYPOGRAPHIC = re.compile("[\ufb00-\ufb06\u2018-\u201f]")
 _SOFT_HYPHEN = "\xad"
 _GAP_CHARS = r"\s\-\u2010\u2011\xad\ufffe\x02\u200b\u2060\ufeff"
 _GAP = re.compile(f"([{_GAP_CHARS}]+)")
@@ -32,8 +37,14 @@ _HANGUL = re.compile("[\u1100-\u11ff\uac00-\ud7a3]")  # it has spaces, but endin
 
 _MINUS = r"\-\u2010-\u2013\u2212\ufe63\uff0d\xad\xb1"
 _CURRENCY = r"$\xa2-\xa5\u20a0-\u20c0"
-_IN_NUMBER = rf".,:/'\u2019\u2044\u066b\u066c\uff0c\uff0e{_MINUS}"
-_GROUPING = r"\xa0\u2009\u202f"
+_IN_NUMBER = rf".,:/'\u2018\u2019\u02bc\xb4`\xb7\u2044\u066b\u066c\uff0c\uff0e{_MINUS}"
+_GROUPING = r"\xa0\u2005-\u200a\u202f"
+# A plain space also parts the columns of a table, so it is inside a number only where the digits come as groups do.
+_GROUPED = re.compile(
+    rf"(?<!\d)(?<!\d[.,:/])[1-9](?:\d{{0,2}}|\d?(?:[ _{_GROUPING}]\d\d)+)(?:[ _{_GROUPING}]\d{{3}})+(?!\d)"
+    rf"|\d[.,]\d{{3}}(?:[{_GROUPING}]\d{{1,3}})+(?!\d)"
+    r"|(?<!\d)\d[.,]\d{3}(?: \d{3}){2,}(?!\d)"
+)
 _NUMBER = re.compile(rf"(?:[{_CURRENCY}] ?)?[.,]?\d")
 _SIGN_BEFORE = re.compile(rf"(?:[{_MINUS}]|\u2212\s+)(?:[{_CURRENCY}] ?)?\Z")
 _NUMBER_BEFORE = re.compile(rf"(?:\d[{_IN_NUMBER}{_GROUPING}]|(?<![\w.)])\.|\d(?:-\s*\n\s*|[\ufffe\x02]))\Z")
@@ -57,24 +68,27 @@ class Searchable:
         self._skeleton_starts = list(accumulate(map(len, blocks), initial=0))
 
     def find(self, quote: str) -> Span | None:
+        return next(self.spans(quote), None)
+
+    def spans(self, quote: str) -> Iterator[Span]:
         wanted = _skeleton(quote)
         if not wanted:
-            return self._find_dashes(quote.strip())
+            yield from self._dashes(quote.strip())
+            return
         gaps = _gaps(quote)
         # A text that repeats itself can agree with a quote nearly everywhere. This keeps the time linear.
         effort_left = _LEAST_EFFORT + 8 * len(self.text)
         at = self._skeleton.find(wanted)
         while at >= 0 and effort_left > 0:
             if span := self._span_if_same(at, wanted, gaps):
-                return span
+                yield span
             effort_left -= len(wanted) + _BLOCK
             at = self._skeleton.find(wanted, at + 1)
-        return None
 
-    def _find_dashes(self, quote: str) -> Span | None:
+    def _dashes(self, quote: str) -> Iterator[Span]:
         """A table may have only a dash in a cell."""
-        found = re.search(rf"(?<!\S){re.escape(quote)}(?!\S)", self.text) if "-" in quote else None
-        return found.span() if found else None
+        if "-" in quote:
+            yield from (found.span() for found in re.finditer(rf"(?<!\S){re.escape(quote)}(?!\S)", self.text))
 
     def _span_if_same(self, at: int, wanted: str, gaps: dict[int, str]) -> Span | None:
         start, end = self._in_text(at), self._in_text(at + len(wanted) - 1) + 1
@@ -85,7 +99,9 @@ class Searchable:
         for place in (gaps.keys() | own_gaps.keys()) - {0, len(wanted)}:
             one, other = gaps.get(place, ""), own_gaps.get(place, "")
             left, right = wanted[place - 1], wanted[place]
-            if one != other and not _readings(one, left, right) & _readings(other, left, right):
+            if one == other or _readings(one, left, right) & _readings(other, left, right):
+                continue
+            if not _is_beside_punctuation(wanted, place, gaps, own_gaps):
                 return None
         before, after = self.text[max(0, start - _AROUND) : start], self.text[end : end + _AROUND]
         leading, trailing = gaps.get(0, ""), gaps.get(len(wanted), "")
@@ -96,7 +112,11 @@ class Searchable:
         passage = self.text[start:end]
         if _starts_inside(before[: len(before) - taken_before], passage) or _ends_inside(passage, after[taken_after:]):
             return None
-        return start, end
+        return None if self._is_among_groups(start) or self._is_among_groups(end) else (start, end)
+
+    def _is_among_groups(self, at: int) -> bool:
+        numbers = _GROUPED.finditer(self.text, max(0, at - _AROUND), at + _AROUND)
+        return any(number.start() < at < number.end() for number in numbers)
 
     def _in_text(self, at: int) -> int:
         """`at` is a place in the skeleton, and the result is that of the character from which it comes."""
@@ -111,7 +131,7 @@ def _folded(text: str) -> str:
     """NFKC is not used, since it would also make 10² into 102."""
     if text.isascii():
         return text
-    return unicodedata.normalize("NFD", text.translate(_LIGATURES) if _LIGATURE.search(text) else text)
+    return unicodedata.normalize("NFD", text.translate(_PLAIN_CHARS) if _TYPOGRAPHIC.search(text) else text)
 
 
 def _skeleton(text: str) -> str:
@@ -142,7 +162,24 @@ def _readings(gap: str, left: str, right: str) -> set[str]:
     gap = _BLANKS.sub(" ", gap.replace(_SOFT_HYPHEN, "-" if left.isnumeric() or right.isnumeric() else ""))
     if gap == " " and not _space_matters(left, right):
         return {"", " "}
+    if gap == " - " and (is_in_word or (left.isdecimal() and right.isdecimal())):
+        return {gap, "-"}
     return {gap}
+
+
+def _is_beside_punctuation(skeleton: str, place: int, *both_gaps: dict[int, str]) -> bool:
+    """A space between a digit and a mark is only layout if the mark is a decimal point or a sign in neither text."""
+    if any(gaps.get(place, "").strip() for gaps in both_gaps):
+        return False
+    at = place if skeleton[place - 1].isdecimal() else place - 1
+    before, mark, after = skeleton[at - 1 : at], skeleton[at], skeleton[at + 1 : at + 2]
+    if mark in "\u2013+":
+        return before.isdecimal() and all((at in gaps) == (at + 1 in gaps) for gaps in both_gaps)
+    if mark not in ".,":
+        return False
+    if at == place:  # as in "3 , 2014"
+        return not after.isdecimal() or all(at + 1 in gaps for gaps in both_gaps)
+    return before.isalpha() and (mark == "," or not any(at in gaps for gaps in both_gaps))  # as in "No. 5"
 
 
 def _space_matters(left: str, right: str) -> bool:
