@@ -5,14 +5,14 @@ Whatever is neither read here nor known to show nothing leaves a mark.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from haltline.briefs.tables.book import is_set
 from haltline.briefs.tables.sheet import Area, Sheet, place_of
 from haltline.briefs.tables.styles import Font, Run, font_of, runs_of, written
-from haltline.documents import charts
-from haltline.documents.office import Package, attribute, diagram, mark, outermost
+from haltline.documents import drawn_text
+from haltline.documents.drawings import Drawings
+from haltline.documents.office import Package, outermost
 
 # These are settings, or say again what the cells or the old drawing (VML) hold.
 _SILENT = re.compile(
@@ -105,60 +105,12 @@ class Layers:
             self.in_cells += [(*place, f"(note: {text})") for text in texts if text]
 
     def _read_drawing(self, part: str) -> None:
-        placed = []
+        drawings, placed = Drawings(self._package, part, drawn_text.text), []
         for anchor in outermost(self._package.xml(part), "twoCellAnchor", "oneCellAnchor", "absoluteAnchor"):
             top, left = (int(anchor.findtext(f"from/{tag}", "0")) + 1 for tag in ("row", "col"))
             bottom, right = (int(anchor.findtext(f"to/{tag}", "-1")) + 1 for tag in ("row", "col"))
             shrinks = bottom >= top and right >= left and anchor.get("editAs", "twoCell") == "twoCell"
             if not shrinks or self._sheet.visible_corner(Area(top, left, bottom, right)):
-                placed.append(((top, left), list(self._shapes(anchor, part))))
+                anchor[:] = [child for child in anchor if child.tag not in ("from", "to", "pos", "ext", "clientData")]
+                placed.append(((top, left), drawings.texts(anchor)))
         self.below += [text for _, texts in sorted(placed, key=lambda each: each[0]) for text in texts if text]
-
-    def _shapes(self, group: Element, part: str) -> Iterator[str]:
-        for shape in group:
-            names = shape.find("*/cNvPr")
-            is_group = shape.tag in ("grpSp", "AlternateContent", "Choice")
-            if shape.tag in ("from", "to", "ext", "pos", "clientData", "nvGrpSpPr", "grpSpPr"):
-                continue
-            if names is not None and is_set(names, "hidden") and shape.tag not in ("AlternateContent", "Choice"):
-                continue  # so is the copy of each control
-            if is_group:
-                yield from self._shapes(shape, part)
-            elif shape.tag == "pic" or shape.find("spPr/blipFill") is not None:
-                yield mark("picture", "" if names is None else names.get("descr", ""))
-                yield _words(shape)
-            elif shape.tag in ("sp", "cxnSp"):
-                yield _words(shape)
-            else:
-                yield self._frame(shape, part)
-
-    def _frame(self, frame: Element, part: str) -> str:
-        links = self._package.links(part)
-        if link := links.get(attribute(frame.find(".//chart"), "id") or ""):
-            return charts.describe(self._package.xml(link.part))
-        if link := links.get(attribute(frame.find(".//relIds"), "dm") or ""):
-            return diagram(self._package.xml(link.part))
-        names = frame.find(".//cNvPr")
-        return mark("not shown", "a drawn object" if names is None else f"the object {names.get('name', '')}")
-
-
-def _words(shape: Element) -> str:
-    lines = []
-    for paragraph in shape.iterfind("txBody/p"):
-        runs: list[Run] = []
-        for run in paragraph:
-            if run.tag in ("r", "fld"):
-                runs.append((run.findtext("t", ""), _drawn_font(run)))
-            elif run.tag == "br":
-                runs.append(("\n", None))
-            elif run.tag not in ("pPr", "endParaRPr"):
-                runs.append(("[not shown: an equation]", None))
-        lines.append(written(runs, Font()))
-    return "\n".join(filter(None, lines))
-
-
-def _drawn_font(run: Element) -> Font:
-    properties = next(run.iter("rPr"), Element("rPr"))
-    height = float(properties.get("baseline", "0").rstrip("%"))
-    position = "superscript" if height > 0 else "subscript" if height < 0 else ""
-    return Font(properties.get("strike", "noStrike") != "noStrike", position)
