@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
+from haltline.documents.office import mark
+
+EMPTY_FIELD = "empty field"
 SCRIPT = 100  # the height of a superscript
 NUDGE = 4  # Text that is moved by less than this still reads as part of its line.
 ORDINAL = re.compile("st|nd|rd|th|er|re|ère|ème", re.IGNORECASE)
@@ -15,7 +19,7 @@ class Span(NamedTuple):
     text: str
     height: float = 0  # above the line, in half points
     is_struck: bool = False
-    is_prompt: bool = False  # It stands in a field that nobody has filled in.
+    field: str = ""  # the heading of the form field that it stands in, such as "field Surname"
     is_apart: bool = False  # It must not touch a letter or a digit beside it.
 
 
@@ -26,11 +30,12 @@ def joined(spans: Iterable[Span]) -> str:
     if len(heights) == 1 and abs(heights.pop()) != SCRIPT:  # the whole line has been moved
         line = [span._replace(height=0) for span in line]
     texts = []
-    for (is_struck, is_prompt), alike in groupby(line, lambda span: (span.is_struck, span.is_prompt)):
-        text = _with_heights(alike)
-        if is_prompt:
-            text = _around(text, lambda words: f'[not shown: empty field with the prompt "{_unbracketed(words)}"]')
-        texts.append(struck(text) if is_struck else text)
+    for field, inside in groupby(line, lambda span: span.field):
+        text = ""
+        for is_struck, alike in groupby(inside, lambda span: span.is_struck):
+            piece = _with_heights(alike)
+            text += struck(piece) if is_struck else piece
+        texts.append(_around(text, partial(_in_field, field)) if field else text)
     return "".join(texts)
 
 
@@ -66,5 +71,5 @@ def _around(text: str, marked: Callable[[str], str]) -> str:
     return text.replace(words, marked(words), 1) if words else text
 
 
-def _unbracketed(text: str) -> str:
-    return text.replace("[", "").replace("]", "")
+def _in_field(heading: str, words: str) -> str:
+    return mark(heading, f'its prompt is "{words}"') if heading.startswith(EMPTY_FIELD) else f"[{heading}: {words}]"

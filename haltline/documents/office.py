@@ -112,7 +112,7 @@ def mark(kind: str, detail: str = "") -> str:
 
 
 def comment(author: str | None, text: str) -> str:
-    return f"Comment by {author}: {text}" if author else f"Comment: {text}"
+    return mark("note", f"{author} comments: {text}" if author else text)
 
 
 def is_set(setting: Element | None) -> bool:

@@ -18,12 +18,12 @@ BACKGROUND = 0.9
 PAGE_OF_TEXT = 5_500  # characters that would cover a page with no margins
 CAPTION = 100  # characters
 STAMP = 25
-MARKS = re.compile(r"\[(?:picture|not shown)[^\]]*\]|[\s|]")
+MARKS = re.compile(r"\[(?:picture|not shown|note)[^\]]*\]|[\s|]")
 SIGNATURES = {b"\x89PNG": ".png", b"\xff\xd8\xff": ".jpg", b"GIF8": ".gif", b"II*\0": ".tiff", b"MM\0*": ".tiff"}
 
 
 def characters(text: str) -> int:
-    """Spaces and the marks of what is missing do not count."""
+    """Spaces, comments and the marks of what is missing do not count."""
     return len(MARKS.sub("", text))
 
 
@@ -53,13 +53,13 @@ def on_slide(pictures: list[Picture], slide: float, has_title: bool, count: int,
     return shown if _share(shown, slide) >= least else []
 
 
-def enclosure(package: Package, picture: Picture, name: str) -> Enclosure:
+def enclosure(package: Package, picture: Picture, name: str, page: int) -> Enclosure:
     """A picture that the file only links to has no data."""
     if picture.part is None:
-        return Enclosure(name, b"")
+        return Enclosure(name, b"", page)
     data = package.data(picture.part)
     extension = next((found for start, found in SIGNATURES.items() if data.startswith(start)), None)
-    return Enclosure(name + (extension or posixpath.splitext(picture.part)[1]), data)
+    return Enclosure(name + (extension or posixpath.splitext(picture.part)[1]), data, page)
 
 
 def _share(pictures: list[Picture], whole: float) -> float:

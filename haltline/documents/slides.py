@@ -13,7 +13,7 @@ MEDIA_TYPE = "application/vnd.openxmlformats-officedocument.presentationml.prese
 TITLES = ("title", "ctrTitle")
 MARGINS = ("hdr", "ftr", "dt", "sldNum")
 USUAL_AREA = 9_144_000 * 6_858_000
-HIDDEN = "[not shown: this slide is skipped in the show]"
+HIDDEN = "[note: this slide is hidden in the show]"
 
 
 def read(data: bytes) -> Document:
@@ -34,7 +34,7 @@ def read(data: bytes) -> Document:
             scanned.append(number)
             for place, picture in enumerate(pictures, 1):
                 name = f"slide {number}" if len(pictures) == 1 else f"slide {number}, picture {place}"
-                enclosures.append(scans.enclosure(package, picture, name))
+                enclosures.append(scans.enclosure(package, picture, name, number))
     return Document("pptx", MEDIA_TYPE, pages, scans=scanned, enclosures=enclosures)
 
 

@@ -8,6 +8,7 @@ from haltline.documents.lettering import SCRIPT
 from haltline.documents.office import Package, attribute, is_set, twips
 
 HEIGHTS = {"superscript": SCRIPT, "subscript": -SCRIPT}
+TELLING = ("rStyle", "vertAlign", "position", "strike", "dstrike", "vanish", "rFonts")
 Settings = dict[str, Element]  # by tag
 
 
@@ -24,6 +25,7 @@ class Styles:
         self.styles = {attribute(style, "styleId"): style for root in roots for style in root.findall("style")}
         self.defaults = {found.tag: found for root in roots for found in root.iterfind("docDefaults/*/rPr/*")}
         self.known: dict[str | None, Settings] = {}
+        self.looks: dict[object, Look] = {}
 
     def chain(self, name: str | None) -> Iterator[Element]:
         """The style comes first, and then each on which it is based."""
@@ -41,7 +43,14 @@ class Styles:
 
     def look(self, holder: Element | None, paragraph_style: str | None) -> Look:
         """The holder is a run, or the settings of a paragraph, which give the look of its end and its number."""
-        own = {} if holder is None else {found.tag: found for group in holder.findall("rPr") for found in group}
+        groups = [] if holder is None else holder.findall("rPr")
+        own = {found.tag: found for group in groups for found in group if found.tag in TELLING}
+        key = (paragraph_style, *((tag, *found.items()) for tag, found in own.items()))
+        if key not in self.looks:
+            self.looks[key] = self._look(own, paragraph_style)
+        return self.looks[key]
+
+    def _look(self, own: Settings, paragraph_style: str | None) -> Look:
         of_run = self.settings(attribute(own.get("rStyle"), "val"))
         of_paragraph = self.settings(paragraph_style)
         nearest = self.defaults | of_paragraph | of_run | own

@@ -21,7 +21,7 @@ WRAPPERS = (
     *("body", "ins", "moveTo", "hyperlink", "sdt", "sdtContent", "smartTag", "customXml", "dir", "bdo"),
     *("AlternateContent", "Choice", "oMathPara", "rubyBase", "rt"),
 )
-NOTE_MARKS = {"footnote": "", "endnote": "e", "comment": "c"}
+NOTE_MARKS = {"footnote": "", "endnote": "e"}
 MAX_COLUMNS = 64  # Word's own limit
 LETTER = (12_240, 15_840)  # in twips, the page of a file that names none
 EMU_IN_A_TWIP = 635
@@ -38,14 +38,16 @@ def read(data: bytes) -> Document:
     body = story.text(root)
     notes = list(file.notes())
     footers = file.margins(root, "footerReference")
-    text = office.paragraphs([*headers, body, *file.answer_lines(), *notes, *footers])
+    text = office.paragraphs([*headers, body, *notes, *footers])
     check_characters(len(text))
 
     pictures = scans.in_word_file(story.drawings.pictures, _page_area(root), body)
     if not pictures and not scans.characters(body):
         pictures = [picture for picture in file.margin_pictures if picture.area >= scans.PAGE_SIZED * _page_area(root)]
     once_each = {picture.part: picture for picture in pictures}.values()
-    enclosures = [scans.enclosure(package, picture, f"picture {place}") for place, picture in enumerate(once_each, 1)]
+    enclosures = [
+        scans.enclosure(package, picture, f"picture {place}", 1) for place, picture in enumerate(once_each, 1)
+    ]
     is_scan = pictures or (body and not scans.characters(body)) or (text and not scans.characters(text))
     return Document("docx", MEDIA_TYPE, [text], scans=[1] if is_scan else [], enclosures=enclosures)
 
@@ -64,8 +66,12 @@ class WordFile:
         self.styles = Styles(package, part)
         self.numbering = Numbering(package, part, self.styles)
         self.note_marks: dict[str, dict[str | None, str]] = {kind: {} for kind in NOTE_MARKS}  # by kind and id
-        self.answers: list[tuple[str, str]] = []
         self.margin_pictures: list[Picture] = []
+        self.comments: dict[str | None, tuple[Story, Element]] = {}
+        for name in package.linked(part, "comments"):
+            root = package.xml(name)
+            story = Story(self, name, root)
+            self.comments |= {attribute(comment, "id"): (story, comment) for comment in root}
 
     def margins(self, root: Element, tag: str) -> list[str]:
         """A header or a footer that several sections share comes only once, and one that is turned off not at all."""
@@ -98,14 +104,14 @@ class WordFile:
                 notes = {attribute(note, "id"): note for note in root}
                 for note_id, note_mark in list(marks.items()):
                     if note_id in notes:
-                        text = story.text(notes[note_id])
-                        if kind == "comment":
-                            text = office.comment(attribute(notes[note_id], "author"), text)
-                        yield f"{note_mark}: {text}"
+                        yield f"{note_mark}: {story.text(notes[note_id])}"
 
-    def answer_lines(self) -> Iterator[str]:
-        """A value stands in its place, where its field's name would break the sentence. So names follow the body."""
-        yield "\n".join(dict.fromkeys(f"{name}: {' '.join(value.split())}" for name, value in self.answers))
+    def comment(self, comment_id: str | None) -> str:
+        """A comment comes only once, so one that refers to itself does no harm."""
+        if comment_id not in self.comments:
+            return ""
+        story, comment = self.comments.pop(comment_id)
+        return office.comment(attribute(comment, "author"), story.text(comment))
 
 
 class Story:
@@ -113,25 +119,14 @@ class Story:
 
     def __init__(self, file: WordFile, part: str, root: Element) -> None:
         self.file = file
-        self.fields = fields.Fields(file.answers)
+        self.fields = fields.Fields()
         self.drawings = Drawings(file.package, part, self.text_box)
         self.style: str | None = None  # of the paragraph that is being read
         self.boxes: list[str] = []  # They come after their paragraph, so that they break none of its sentences.
         fields.settle_controls(root)
-        self.named = {  # the name of the control that each run answers
-            run: (control, name)
-            for control in root.iter("sdt")
-            if (name := fields.control_name(control))
-            for run in control.iter("r")
-        }
-        self.values: dict[tuple[Element, str], list[Span]] = {}
 
     def text(self, container: Element) -> str:
-        text = office.paragraphs([self.blocks(container), joined(self.fields.unended())])
-        for (_, name), spans in self.values.items():
-            self.file.answers.append((name, fields.EMPTY if any(span.is_prompt for span in spans) else joined(spans)))
-        self.values = {}
-        return text
+        return office.paragraphs([self.blocks(container), joined(self.fields.unended())])
 
     def text_box(self, shape: Element) -> str:
         outer = self.style, self.boxes
@@ -196,23 +191,23 @@ class Story:
             yield from list(self.inline(element)) or [Span(mark("not shown", element.tag))]
 
     def run(self, run: Element) -> Iterator[Span]:
+        if (inserted := run.find("ins")) is not None:  # In an equation, a tracked change lies inside its run.
+            run = inserted
         look = self.file.styles.look(run, self.style)
+        heading = run.get(fields.HEADING, "")
         for child in run:
             spans = []
             # A field's parts count even where they are hidden, because they must pair up.
             if child.tag == "instrText":
                 self.fields.add_code(child.text or "")
             elif child.tag == "fldChar":
-                spans = [Span(self.fields.step(child), look.height)]
+                spans = [self.fields.step(child)._replace(height=look.height)]
             elif not look.is_hidden and not is_invisible(child):
                 spans = list(self.content(child, look))
             for span in spans:
+                if look.is_struck or heading:
+                    span = span._replace(is_struck=span.is_struck or look.is_struck, field=span.field or heading)
                 if span.text and not look.is_hidden:
-                    span = span._replace(
-                        is_struck=span.is_struck or look.is_struck, is_prompt=fields.PROMPT in run.attrib
-                    )
-                    if run in self.named:
-                        self.values.setdefault(self.named[run], []).append(span)
                     yield from self.fields.shown(span)
 
     def content(self, element: Element, look: Look) -> Iterator[Span]:
@@ -228,6 +223,8 @@ class Story:
             yield Span(element.text or "")
         elif tag.removesuffix("Reference") in NOTE_MARKS:
             yield Span(self.file.note_mark(tag.removesuffix("Reference"), attribute(element, "id")))
+        elif tag == "commentReference":
+            yield Span(self.file.comment(attribute(element, "id")))
         elif tag == "ruby":  # a pronunciation guide, which stands above its word
             yield from (span for base in element.findall("rubyBase") for span in self.inline(base))
             yield Span("".join(text.text or "" for text in element.iterfind("rt//t")), SCRIPT)

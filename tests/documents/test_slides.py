@@ -87,7 +87,7 @@ def test_a_slides_number_is_given_only_if_it_is_not_its_place():
 
 
 def test_a_hidden_slide_says_so():
-    assert pages(slide(box("a"), settings='show="0"')) == ["[not shown: this slide is skipped in the show]\n\na"]
+    assert pages(slide(box("a"), settings='show="0"')) == ["[note: this slide is hidden in the show]\n\na"]
 
 
 def test_comments_of_the_old_kind_and_the_new():
@@ -97,7 +97,7 @@ def test_comments_of_the_old_kind_and_the_new():
         "comments1": xml("p:cmLst", f'<p:cm authorId="1"><p:text>Old.</p:text></p:cm>{new}'),
         "authors": xml("x:authorLst", '<x:author id="1" name="Legal"/>'),
     }
-    assert pages(slide(""), **parts) == ["Comment by Legal: Old.\n\nComment by Legal: Net?\n\nComment: Yes."]
+    assert pages(slide(""), **parts) == ["[note: Legal comments: Old.]\n\n[note: Legal comments: Net?]\n\n[note: Yes.]"]
 
 
 TITLE = box("Results", holds='type="title"')
@@ -128,5 +128,5 @@ def test_which_slides_are_mostly_picture(content, names):
     layout = slide(picture(9, 6, more='<p:ph idx="1"/>'), "p:sldLayout")
     document = slides.read(pptx(slide(POINTS), content, image1=PNG, image2=JPEG, slideLayout1=layout))
     assert [one.name for one in document.enclosures] == names
-    assert [one.data for one in document.enclosures] == [PNG, JPEG][: len(names)]
+    assert [(one.page, one.data) for one in document.enclosures] == [(2, PNG), (2, JPEG)][: len(names)]
     assert document.scans == ([2] if names else [])

@@ -123,6 +123,7 @@ def fraction(top, bottom):
         ([m("limLow", m("e", "lim"), m("lim", "n→∞"))], "lim_(n→∞)"),
         ([m("borderBox", m("e", "3"), settings="<m:strikeH/>"), "4"], "[struck out: 3]4"),
         ([m("phant", m("e", "3"), settings='<m:show m:val="0"/>'), f"<w:del>{run('5')}</w:del>", "4"], "4"),
+        (["<m:r><w:ins><m:t>2</m:t></w:ins></m:r>", "<m:r><w:del><m:t>3</m:t></w:del></m:r>", "x"], "2x"),
         ([m("knot", m("e", "3"))], "[not shown: knot in an equation]3"),
     ],
 )
@@ -149,7 +150,7 @@ def control(settings, content):
 
 CHOICES = '<w:listEntry w:val="Red"/><w:listEntry w:val="Blue"/>'
 TICKED = '<x:checkbox><x:checked x:val="1"/></x:checkbox>'
-PROMPT = '[not shown: empty field with the prompt "Choose an item."]'
+PROMPT = '[empty field: its prompt is "Choose an item."]'
 
 
 @pytest.mark.parametrize(
@@ -164,8 +165,10 @@ PROMPT = '[not shown: empty field with the prompt "Choose an item."]'
         (field("FORMCHECKBOX", form='<w:name w:val="Check1"/><w:checkBox/>'), "[not ticked]"),
         (field("FORMDROPDOWN", form=f'<w:ddList><w:result w:val="1"/>{CHOICES}</w:ddList>'), "Blue"),
         (field("FORMDROPDOWN", form=f"<w:ddList>{CHOICES}</w:ddList>"), "Red"),
-        (field("FORMTEXT", "B-22", '<w:name w:val="Order"/><w:textInput/>'), "B-22\n\nOrder: B-22"),
-        (field("FORMTEXT", "\u2002" * 5, "<w:textInput/>"), "[not shown: empty field]"),
+        (field("FORMTEXT", "B-22", '<w:name w:val="Order"/><w:textInput/>'), "[field Order: B-22]"),
+        (field("FORMTEXT", "\u2002" * 5, "<w:textInput/>"), "[empty field]"),
+        (field("FORMTEXT", "", '<w:name w:val="Order"/><w:textInput/>'), "[empty field Order]"),
+        (run("1") + field("FORMDROPDOWN", form='<w:ddList><w:listEntry w:val="2"/></w:ddList>'), "1 2"),
         (field(field("MERGEFIELD sex", "F"), "Madam"), "Madam"),
         (field('SYMBOL 163 \\f "Symbol"'), "≤"),
         (field("MACROBUTTON NoMacro Your name"), "Your name"),
@@ -173,9 +176,9 @@ PROMPT = '[not shown: empty field with the prompt "Choose an item."]'
         (field('XE "index"') + run("a"), "a"),
         ('<w:r><w:fldChar w:fldCharType="begin"/></w:r>' + run("never ended"), "never ended"),
         (control(TICKED, run("☒")), "[ticked]"),
-        (control(f'<w:alias w:val="Consent"/>{TICKED}', symbol("Wingdings", "F0FE")), "[ticked]\n\nConsent: [ticked]"),
+        (control(f'<w:alias w:val="Consent"/>{TICKED}', symbol("Wingdings", "F0FE")), "[ticked: Consent]"),
         (control('<x:checkbox><x:checked x:val="0"/></x:checkbox>', run("☐")), "[not ticked]"),
-        (control('<w:alias w:val="Due"/><w:date/>', run("2 May") + run(" 2026")), "2 May 2026\n\nDue: 2 May 2026"),
+        (control('<w:alias w:val="Due"/><w:date/>', run("2 May") + run(" 2026")), "[field Due: 2 May 2026]"),
         (control("<w:showingPlcHdr/><w:dropDownList/>", run("Choose an item.")), PROMPT),
     ],
 )
@@ -210,7 +213,7 @@ def test_a_dropped_capital_belongs_to_its_word():
 def test_a_comment_is_a_note_with_its_author():
     comments = xml("w:comments", f'<w:comment w:id="4" w:author="Legal">{p("Too long.")}</w:comment>')
     body = p("60 days", '<w:r><w:commentReference w:id="4"/></w:r>')
-    assert text(body, comments=comments) == "60 days[^c1]\n\n[^c1]: Comment by Legal: Too long."
+    assert text(body, comments=comments) == "60 days[note: Legal comments: Too long.]"
 
 
 def test_a_watermark_shows_and_a_header_that_is_turned_off_does_not():
