@@ -69,11 +69,14 @@ class Folder(Project):
 
     def units(self):
         """How a unit got there is left out, because a judge of all rows sends back whichever are there at the time."""
-        return {unit.pop("id"): unit | {"via": None} for unit in haltline.export("plan.yaml", workspace=self.root)}
+        return {unit.pop("id"): unit | {"via": None} for unit in self.export(stale=True)}
+
+    def export(self, **keys):
+        with warnings.catch_warnings(action="ignore"):  # It warns of stale results.
+            return haltline.export("plan.yaml", workspace=self.root, **keys)
 
     def outcome(self, code):
-        with warnings.catch_warnings(action="ignore"):  # It warns of stale results.
-            wide = haltline.export("plan.yaml", wide=True, workspace=self.root)
+        wide = [{name: row[name] for name in row if not name.endswith(".via")} for row in self.export(wide=True)]
         paths = [str(file.relative_to(self.root)) for file in self.root.rglob("*") if file.is_file()]
         files = {path: self.read(path) for path in paths if not path.startswith((".git/", ".haltline/"))}
         head = None
