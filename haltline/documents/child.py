@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from importlib import import_module
 
-from haltline.documents.document import MAX_MEMORY, MAX_SECONDS, Enclosure, broken, too_large
+from haltline.documents.document import MAX_MEMORY, MAX_SECONDS, Enclosure, broken, too_large, unreadable
 from haltline.documents.jobs import Answer, Job, receive, send
 from haltline.protocol.faults import Faulted
 from haltline.protocol.limits import MB
@@ -61,6 +61,10 @@ def answer(job: Job) -> Answer:
         problem = error.fault
     except MemoryError:
         problem = too_large("takes too much memory to read", f"{MAX_MEMORY // MB:,} MB").fault
+    except ImportError as error:
+        problem = unreadable(
+            f"cannot be read, because a library is broken or missing ({error}).", "missing_extra"
+        ).fault
     except Exception as error:  # parsers raise errors of every type on damaged files
         problem = broken(f"is damaged ({str(error).rstrip('.')[:200] or type(error).__name__})").fault
     return Answer(refusal=problem)

@@ -19,6 +19,7 @@ KINDS: dict[str, Kind] = {
     ".docx": "docx",
     ".pptx": "pptx",
     ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
     ".eml": "eml",
     ".html": "html",
     ".htm": "html",

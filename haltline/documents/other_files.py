@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 _OTHER_DOCUMENTS = {
     **dict.fromkeys([".doc", ".dot", ".docm", ".dotx", ".odt", ".pages"], ("a word processor's file", ".docx or .pdf")),
-    **dict.fromkeys([".xls", ".xlsb", ".xlsm", ".ods", ".numbers"], ("a workbook", ".xlsx")),
+    **dict.fromkeys([".xls", ".xlsb", ".ods", ".numbers"], ("a workbook", ".xlsx")),
     **dict.fromkeys([".ppt", ".pps", ".ppsx", ".pptm", ".odp"], ("a presentation", ".pptx or .pdf")),
     **dict.fromkeys([".tif", ".tiff", ".heic", ".heif", ".bmp", ".avif"], ("an image", ".png, .jpg or .pdf")),
     **dict.fromkeys([".xps", ".oxps", ".epub"], ("a document", ".pdf")),

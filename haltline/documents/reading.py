@@ -24,18 +24,17 @@ from haltline.protocol.faults import Fault, Faulted
 from haltline.protocol.limits import DOCUMENT_BYTES, MB
 from haltline.system import process
 
-LIBRARIES = {  # For each kind, these are its extra, a module of that extra, and what it is needed for.
-    "pdf": ("documents", "pypdfium2", "Reading a PDF"),
-    "image": ("documents", "PIL", "Reading an image"),
-    "eml": ("documents", "css_inline", "Reading a mail"),
-    "html": ("documents", "css_inline", "Reading a web page"),
-    "xlsx": ("tables", "openpyxl", "Reading a workbook"),
+LIBRARIES = {
+    "pdf": ("pypdfium2", "Reading a PDF"),
+    "image": ("PIL", "Reading an image"),
+    "eml": ("css_inline", "Reading a mail"),
+    "html": ("css_inline", "Reading a web page"),
 }
 KEPT_BYTES = 64 * MB
 
 
 def missing(kind: Kind) -> Mistake | None:
-    return missing_extra(*LIBRARIES[kind]) if kind in LIBRARIES else None
+    return missing_extra("documents", *LIBRARIES[kind]) if kind in LIBRARIES else None
 
 
 def read(path: str, data: bytes) -> Document:

@@ -5,7 +5,7 @@ Each element is looked at after its children, which by then have their old tag i
 
 from bs4 import Tag
 
-from haltline.documents.numbering import _spelled as formatted
+from haltline.documents.numbering import spelled
 
 _MOST_COLUMNS = 100
 _PICTURES = ("img", "canvas")
@@ -94,7 +94,7 @@ def _number(listing: Tag) -> None:
     for item in items:
         number = _whole_number(item, "value", number)
         if first := item.find(string=lambda text: bool(text and text.strip())):
-            first.insert_before(f"{formatted(number, style)}. " if listing.name == "ol" else "- ")
+            first.insert_before(f"{spelled(number, style)}. " if listing.name == "ol" else "- ")
         number += step
 
 
