@@ -19,7 +19,7 @@ from haltline.briefs.source import parse_yaml, plain
 
 GOAL = "Greet {{ item }}, it's {{ inputs.model }} time. <<d>>"
 DRAFT = ("draft", GOAL, "--model", "lab/m", "--plan", "plan.yaml", "--output", "new.yaml", "--yes")
-GREET = {"id": "a", "task": "Say {{ item }}.\nBe brief. <<a>>", "allowed_files": ["a.txt"], "verify": "touch ran"}
+GREET = {"id": "a", "task": "Say \\{{ item }}.\nBe brief. <<a>>", "allowed_files": ["a.txt"], "verify": "touch ran"}
 GOOD = gives({"briefs": [GREET]})
 CYCLE = gives({"briefs": [{"id": "a", "task": "x", "needs": ["b"]}, {"id": "b", "task": "x", "needs": ["a"]}]})
 
