@@ -12,6 +12,7 @@ from pypdfium2 import raw
 from haltline.documents.pdf_geometry import TURNS, Bands, Box, Matrix, then
 
 _THIN = 3.5  # in points; a rule's bounds include the width of its pen
+_BLACK, _WHITE = 20, 250
 _MOST_CORNERS = 16  # that are looked at, to tell a frame from a shape
 _RENDERED_SIDE = 1000  # in pixels
 _COLOUR = [ctypes.c_uint() for _ in range(4)]
@@ -35,12 +36,16 @@ class Drawing:
         self._page, self._turns = page, turns
         self.page_box = Box(*page.get_bbox()).moved(TURNS[turns])
         self.text_order: dict[int, int] = {}  # by the address of the text object
+        self.in_layers: set[int] = set()  # the text objects in optional layers, which may be switched off
         self.pictures: list[Box] = []
+        self.blocks: list[Box] = []  # rectangles that are filled with a colour
+        self.black_blocks: list[Box] = []
         self.rules: list[Box] = []
         self.frames: list[Box] = []  # rectangles that are drawn with a pen
         self.shapes: list[Shape] = []  # whatever else is drawn
         self._paints: list[Paint] = []
         self._order = 0
+        self._is_layer: dict[int, bool] = {}  # by the address of a mark, which many objects share
         self._edges = [ctypes.c_float() for _ in range(4)]
         self._walk(page.raw, raw.FPDFPage_CountObjects, raw.FPDFPage_GetObject, TURNS[turns])
         self.last_paint = self._paints[-1].order if self._paints else 0
@@ -77,6 +82,8 @@ class Drawing:
             self._order += 1
             if kind == raw.FPDF_PAGEOBJ_TEXT:
                 self.text_order[address(thing)] = self._order
+                if self._is_in_a_layer(thing):
+                    self.in_layers.add(address(thing))
                 continue
             if kind == raw.FPDF_PAGEOBJ_FORM:
                 own = raw.FS_MATRIX()
@@ -96,6 +103,17 @@ class Drawing:
             if kind != raw.FPDF_PAGEOBJ_SHADING:
                 self.pictures.append(box.within(self.page_box))
 
+    def _is_in_a_layer(self, thing: Any) -> bool:
+        for number in range(raw.FPDFPageObj_CountMarks(thing)):
+            mark = raw.FPDFPageObj_GetMark(thing, number)
+            if (key := address(mark)) not in self._is_layer:
+                name = (raw.FPDF_WCHAR * 3)()
+                raw.FPDFPageObjMark_GetName(mark, name, ctypes.sizeof(name), ctypes.c_ulong())
+                self._is_layer[key] = bytes(name) == "OC\0".encode("utf-16-le")
+            if self._is_layer[key]:
+                return True
+        return False
+
     def _add_path(self, path: Any, box: Box) -> None:
         segments = raw.FPDFPath_CountSegments(path)
         if min(box.width, box.height) <= _THIN and segments <= 5:
@@ -104,7 +122,8 @@ class Drawing:
             return
         fill, pen = ctypes.c_int(), ctypes.c_int()
         raw.FPDFPath_GetDrawMode(path, fill, pen)
-        is_white = bool(fill.value) and is_pale(path)
+        lightness = _lightness(path) if fill.value else 0
+        is_white = lightness > _WHITE
         if fill.value:
             self._paints.append(Paint(box, self._order, is_white))
         if not _has_only_right_angles(path, segments):
@@ -112,6 +131,10 @@ class Drawing:
                 self.shapes.append(Shape(box, segments, bool(fill.value)))
         elif pen.value and (is_white or not fill.value):
             self.frames.append(box)
+        elif fill.value and not is_white:
+            self.blocks.append(box)
+            if lightness < _BLACK:
+                self.black_blocks.append(box)
 
 
 def address(thing: Any) -> int:
@@ -120,9 +143,14 @@ def address(thing: Any) -> int:
 
 def is_pale(thing: Any) -> bool:
     """The object is filled with white, or with nothing."""
-    is_known = raw.FPDFPageObj_GetFillColor(thing, *_TO_COLOUR)
+    return _lightness(thing) > _WHITE
+
+
+def _lightness(thing: Any) -> float:
+    if not raw.FPDFPageObj_GetFillColor(thing, *_TO_COLOUR):  # a pattern
+        return 128
     red, green, blue, alpha = _COLOUR
-    return bool(is_known) and (alpha.value == 0 or min(red.value, green.value, blue.value) > 250)
+    return (red.value + green.value + blue.value) / 3 if alpha.value else 255
 
 
 def _has_only_right_angles(path: Any, segments: int) -> bool:

@@ -41,6 +41,7 @@ def read(page: pdfium.PdfPage, text_page: pdfium.PdfTextPage, annotations: Annot
     fields = [(box.moved(turn), mark) for box, mark in annotations.fields]
     widgets = Bands(drawing.page_box, fields)
     fields += [(box, mark) for box, mark in pdf_pictures.tick_boxes(drawing, runs) if not widgets.meeting(box)]
+    fields += pdf_pictures.blacked_out(drawing, letters, runs)
     others = pdf_pictures.marks(drawing, runs, [box for box, _ in fields])
     others += [(box.moved(turn), mark) for box, mark in annotations.notes]
     last = _place(letters, runs, fields, others)

@@ -1,10 +1,13 @@
 """Pictures and drawings leave marks in a PDF's text, and a page that is mostly picture is a scan."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+
 from PIL import Image, ImageDraw, ImageFilter
 
 from haltline.documents.pdf_drawing import Drawing
 from haltline.documents.pdf_geometry import Bands, Box, clusters
-from haltline.documents.pdf_letters import Run
+from haltline.documents.pdf_letters import Letters, Run
 
 _SMALLEST = 5  # in points; anything less is a bullet or an ornament
 _SEGMENTS_IN_A_LETTER = 20
@@ -33,6 +36,28 @@ def tick_boxes(drawing: Drawing, runs: Bands[Run]) -> list[tuple[Box, str]]:
     return found
 
 
+def blacked_out(drawing: Drawing, letters: Letters, runs: Bands[Run]) -> list[tuple[Box, str]]:
+    """A black bar stands where words were taken out. If they are still under it, they have a mark already."""
+    found = []
+    for box in drawing.black_blocks:
+        if 6 <= box.height <= 30 and box.width > 1.2 * box.height:
+            places = (at for run in runs.meeting(box) for at in letters.places(run))
+            if not any(box.holds(*letters.box(at).middle) for at in places):
+                found.append((box, "[not shown: blacked out]"))
+    return found
+
+
+def _bar_charts(drawing: Drawing, runs: Bands[Run]) -> Iterator[Box]:
+    """Bars are of one thickness and several lengths, and start from one line. A table's cells hold text."""
+    series: defaultdict[tuple[str, int, int], list[Box]] = defaultdict(list)
+    for box in drawing.blocks:
+        series["upright", round(box.bottom), round(box.width)].append(box)
+        series["lying", round(box.left), round(box.height)].append(box)
+    for bars in series.values():
+        if len({round(bar.area) for bar in bars}) >= 3 and not all(runs.meeting(bar) for bar in bars):
+            yield Box.around(bars)
+
+
 def marks(drawing: Drawing, runs: Bands[Run], explained: list[Box]) -> list[tuple[Box, str]]:
     """What lies in a box of `explained` has a mark already."""
     found = []
@@ -45,6 +70,7 @@ def marks(drawing: Drawing, runs: Bands[Run], explained: list[Box]) -> list[tupl
         is_a_frame = len(cluster) <= 2 and any(box.holds(*run.box.middle) for run in runs.meeting(box))
         if not is_a_frame and any(min(each.width, each.height) >= _SMALLEST for each in cluster):
             found.append((box, "[picture: a drawing]"))
+    found += [(Box.around(cluster), "[picture: a drawing]") for cluster in clusters(_bar_charts(drawing, runs), 12)]
     known = Bands(drawing.page_box, ((box, box) for box in explained))
     return [
         (box, mark)

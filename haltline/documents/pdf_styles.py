@@ -17,7 +17,15 @@ def drop_unseen(letters: Letters, drawing: Drawing) -> None:
     """Text is left out if it lies off the page, is too small to read, or leaves no trace when the page is drawn."""
     for line in letters.lines:
         for run in line.runs:
-            if not run.box.meets(drawing.page_box) or run.size < 1:
+            if (
+                not run.box.meets(drawing.page_box)
+                or run.size < 1
+                or (
+                    run.drawn_by in drawing.in_layers
+                    and not run.is_invisible
+                    and _leaves_no_trace(letters, drawing, run)
+                )
+            ):
                 letters.shown[run.start : run.end] = [""] * (run.end - run.start)
             elif run.is_pale or run.is_invisible or drawing.text_order.get(run.drawn_by, 0) < drawing.last_paint:
                 _drop_if_unseen(letters, drawing, run)
@@ -25,10 +33,14 @@ def drop_unseen(letters: Letters, drawing: Drawing) -> None:
     letters.lines = [line for line in letters.lines if line.runs]
 
 
+def _leaves_no_trace(letters: Letters, drawing: Drawing, run: Run) -> bool:
+    return drawing.is_plain_at(Box.around([run.box, letters.box(run.start)]))
+
+
 def _drop_if_unseen(letters: Letters, drawing: Drawing, run: Run) -> None:
     paints = drawing.paints.meeting(run.box.grown(-run.box.height / 4))
     if run.is_pale or run.is_invisible:
-        if all(paint.is_white for paint in paints) and drawing.is_plain_at(run.box):
+        if all(paint.is_white for paint in paints) and _leaves_no_trace(letters, drawing, run):
             letters.shown[run.start : run.end] = [""] * (run.end - run.start)
         return
     order = drawing.text_order.get(run.drawn_by, 0)

@@ -34,7 +34,7 @@ FONTS = {
     "W": "/Subtype/TrueType/BaseFont/ABCDEF+Wingdings-Regular/Encoding/WinAnsiEncoding",
     "U": "/Subtype/Type1/BaseFont/Helvetica/Encoding<</Differences[65/g1/g2/uniE001]>>",
 }
-RESOURCES = "<</Font<<{}>>/XObject<</Scan 4 0 R/Tint 5 0 R/Inner 6 0 R>>>>".format(
+RESOURCES = "<</Font<<{}>>/XObject<</Scan 4 0 R/Tint 5 0 R/Inner 6 0 R>>/Properties<</Layer 8 0 R>>>>".format(
     "".join(f"/{name}<</Type/Font{keys}>>" for name, keys in FONTS.items())
 )
 SHARED = [
@@ -43,6 +43,7 @@ SHARED = [
     image(lambda x, y: 200 + y // 8),
     stream("/Scan Do", "/Subtype/Form/BBox[0 0 1 1]/Resources 3 0 R"),
     stream("BT /F 12 Tf 2 5 Td (PAID) Tj ET", "/Subtype/Form/BBox[0 0 100 20]/Resources 3 0 R"),
+    "<</Type/OCG/Name(Draft)>>",
 ]
 SAYS_PAID = "/AP<</N 7 0 R>>"
 
@@ -50,7 +51,7 @@ SAYS_PAID = "/AP<</N 7 0 R>>"
 def read(*contents, annotations=(), form=None, catalog="", page=""):
     """Each content is a page. `form` has further keys of a form whose fields are the annotations."""
     objects = ["", "", *SHARED, *(f"<</Type/Annot{keys}>>" for keys in annotations)]
-    listed = " ".join(f"{8 + number} 0 R" for number in range(len(annotations)))
+    listed = " ".join(f"{9 + number} 0 R" for number in range(len(annotations)))
     kids = []
     for content in contents:
         objects.append(stream(content))
@@ -131,6 +132,8 @@ SHOWN = [
     (DAYS + "72 600 m 100 650 140 560 180 620 c S", "within 30 60 days\n[picture: a drawing]"),
     ("BT /Z 12 Tf 72 700 Td [(4) -4000 (8)] TJ /F 12 Tf 16 0 Td [(Yes) -3300 (No)] TJ ET", "✔ Yes ✘ No"),
     (at(72, 700, '!"#$ %&\'# "$!'), "[not shown: unreadable text]"),
+    (at(72, 700, "pay") + "95 697 40 12 re f " + at(140, 700, "now"), "pay [not shown: blacked out] now"),
+    (DAYS + "0.5 g 72 500 20 40 re f 100 500 20 70 re f 128 500 20 55 re f", "within 30 60 days\n[picture: a drawing]"),
     (at(72, 700, "Lamp 2") + at(200, 700, "380.00"), "Lamp 2\t380.00"),
     (at(72, 700, "Total 2 380.00"), "Total 2 380.00"),
 ]
@@ -186,6 +189,13 @@ def test_fields_are_read_though_the_form_that_listed_them_is_lost():
 )
 def test_what_lies_on_top_of_a_page_is_shown(keys, text):
     assert read(DAYS, annotations=[f"/Rect[72 600 172 620]/Subtype{keys}"]).pages == [text]
+
+
+@pytest.mark.parametrize(("state", "more"), [("ON", "\nDraft"), ("OFF", "")])
+def test_a_layer_is_read_if_it_is_switched_on(state, more):
+    layers = f"/OCProperties<</OCGs[8 0 R]/D<</{state}[8 0 R]>>>>"
+    found = read(f"{DAYS} /OC /Layer BDC {at(72, 600, 'Draft')} EMC", catalog=layers)
+    assert found.pages == ["within 30 60 days" + more]
 
 
 def test_an_xfa_form_is_not_passed_off_as_read():
