@@ -2,7 +2,7 @@
 
 import inspect
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args, get_origin
 
 import msgspec
 import typer
@@ -28,9 +28,10 @@ def commands():
 def keys():
     for name, model in vars(models).items():
         if isinstance(model, type) and issubclass(model, models.Keys) and model is not models.RoleKeys:
-            yield from (
-                f"key {name.removesuffix('Keys')}.{field.alias or key}" for key, field in model.model_fields.items()
-            )
+            for key, field in model.model_fields.items():
+                line = f"key {name.removesuffix('Keys')}.{field.alias or key}"
+                choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+                yield from (line, *(f"{line} {choice}" for choice in choices))
 
 
 def fields():

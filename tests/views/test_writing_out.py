@@ -202,6 +202,8 @@ def test_rows_that_cannot_be_read_are_not_passed_off_as_todays(ran, file, text):
         ([{"task": "{{ item.text }} <<row>>"}], {"TEXT"}),
         ([{"task": "{{ item.who.town }} <<row>>"}], {"TOWN"}),
         ([{"task": "{{ item }} <<row>>"}], {"TEXT", "TOWN", "NAME", "TEAM"}),
+        ([{"task": "It is shown its item. <<row>>"}], {"TEXT", "TOWN", "NAME", "TEAM"}),
+        ([{"task": "{{ item.text }} \\{{ item }} <<row>>"}], {"TEXT"}),
         (
             [{"task": "{{ item.text }} <<row>>"}, {"id": "b", "for_each": {"after": "row", "by": "team"}}],
             {"TEXT", "TEAM"},

@@ -173,10 +173,13 @@ def _used_fields(pipeline: Sequence[Stage]) -> list[str] | None:
             continue
         if stage.is_grouped:  # Its item is no row, but one field of the rows.
             names += [stage.brief.by] if stage.brief.by and stage.follows and not stage.follows.is_grouped else []
-        elif stage.brief.names_files or any(not slot["field"] for slot in slots.ITEM.finditer(stage.brief.task)):
+        elif stage.brief.names_files or any(
+            not slot["field"] for slot in slots.ITEM.finditer(stage.brief.keys.task or "")
+        ):
             return None
         else:
-            names += [*filter(None, [stage.brief.keys.key]), *fields_used(stage.brief)]
+            key = stage.brief.keys.key
+            names += sorted(fields_used(stage.brief), key=lambda name: name != key)
     return list(dict.fromkeys(names))
 
 
