@@ -94,6 +94,3 @@ def spelled(number: int, form: str | None) -> str:
     else:
         return "" if form == "none" else str(number)
     return text.upper() if form.startswith("upper") else text
-
-
-_spelled = spelled  # web_parts.py imports it by this name

@@ -52,6 +52,8 @@ def as_drawn(text: str, font: str | None, symbol_font: str | None = None) -> str
     """A slide can name a second font, which draws only the private codes."""
     if (font or "").lower() in FONTS:
         return "".join(_sign(character, font) for character in text)
+    if text.isascii():
+        return text
     return PRIVATE_USE.sub(lambda found: _sign(found[0], symbol_font or font), text)
 
 

@@ -79,7 +79,8 @@ class WordFile:
         has_even = any(is_set(found.find("evenAndOddHeaders")) for found in settings)
         current: dict[str, str] = {}  # A section keeps those of the one before it, unless it has its own.
         parts = []
-        for section in outermost(root, "sectPr"):
+        former = {section for change in root.iter("sectPrChange") for section in change}
+        for section in [section for section in root.iter("sectPr") if section not in former]:
             for reference in section.findall(tag):
                 current[attribute(reference, "type") or "default"] = self.package.target(self.part, reference)
             is_used = {"first": is_set(section.find("titlePg")), "default": True, "even": has_even}

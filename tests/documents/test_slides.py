@@ -1,8 +1,12 @@
 """A slide gives what its audience sees."""
 
 import pytest
+from lab import gives
 from office_files import CHART, CHART_TEXT, JPEG, PNG, pptx, size, slide, xml
+from project import question
+from shown import parts, words
 
+import haltline
 from haltline.documents import slides
 
 NUMBER = '<a:fld type="slidenum"><a:t>#</a:t></a:fld>'
@@ -130,3 +134,14 @@ def test_which_slides_are_mostly_picture(content, names):
     assert [one.name for one in document.enclosures] == names
     assert [(one.page, one.data) for one in document.enclosures] == [(2, PNG), (2, JPEG)][: len(names)]
     assert document.scans == ([2] if names else [])
+
+
+def test_the_model_gets_the_picture_of_a_scanned_slide_beside_the_text(project, lab):
+    deck = pptx(slide(POINTS + picture(1, 1, "image2")), slide(TITLE + picture(8, 5)), image1=PNG, image2=JPEG)
+    project.write("deck.pptx", deck)
+    project.plan(question("a", context_files=["deck.pptx"]))
+    lab.on("a", gives({}))
+    haltline.run()
+    (seen,) = lab.seen()
+    assert parts(seen) == [PNG]
+    assert "Costs fell.\n\n[picture]" in words(seen)
