@@ -38,6 +38,7 @@ EFFECTS: dict[str, Effect] = {
     "instructions": ASKS | STALES,
     "examples": ASKS | STALES,
     "output_schema": ASKS | STALES,
+    "output_schema.class": RECHECKS,  # whether a Pydantic class's validators judge the result
     "allowed_files": ASKS,
     "browse": ASKS,
     "tools": ASKS,

@@ -109,12 +109,18 @@ class _Today:
 
     def __init__(self, unit: Unit, showing: Showing) -> None:
         self._unit, self._showing, self._contents = unit, showing, showing.catalog.contents
+        from haltline.briefs import shown_item
+
         brief, keys, upstream = unit.brief, unit.brief.keys, showing.catalog.upstream_of(unit)
         manifest = showing.manifests[brief.id]
         self._parts = manifest.of(unit, upstream)
         is_known = "task" in self._parts and not (brief.for_each is not None and unit.id == brief.id)
         self._command = unit.command if is_known else None
         task = upstream.task_of(unit) if is_known else keys.task or ""
+        # The old releases did not show an item that no slot names. That makes done work stale, and lifts no halt.
+        self._lacked_its_item = shown_item.is_shown_unasked(brief)
+        if self._lacked_its_item:
+            task = brief.task.removesuffix(shown_item.ENDING)
 
         meaning = digest_of(keys.instructions, [(each.task, each.reply) for each in keys.examples], brief.schema)
         self._asked = digest_of(task, meaning, sorted(unit.allowed), sorted(unit.browse), sorted(keys.tools))
@@ -142,6 +148,9 @@ class _Today:
     def restate(self, history: UnitHistory, attempt: Attempt) -> ev.Restated:
         request, old = attempt.started.request, attempt.started.request.manifest
         sent = self._request(old, attempt)
+        if self._lacked_its_item and self._unit.brief.names_files and attempt.latest_fault:
+            today = self._showing.material(self._unit).manifest
+            sent |= {part: today[part] for part in ("shown", "bytes", "documents") if part in today}
         made_from = attempt.basis if "words" in attempt.basis else old
         basis = sent | self._made_from(made_from, old)
         sent |= self._made_from(old, old)
@@ -237,6 +246,7 @@ class _Today:
         parts = {"upstream": basis["upstream"], "context": basis["context"]}
         # Release 1.0 took in the whole of a keyed row. If the request is the same, only an unused field can differ.
         only_a_field_differs = self._is_keyed and request["terms"] == "null" and request["task"] == self._asked
+        only_a_field_differs &= not self._lacked_its_item
         if basis["words"] not in (self._words, self._whole_words) and not only_a_field_differs:
             return parts | {"item": basis["words"], "row": basis["words"]}
         has_same_row = basis["item"] == self._item if "item" in basis else basis["words"] == self._whole_words
@@ -249,6 +259,7 @@ class _Today:
         from haltline.planner.rules.quoting.quotes import are_all_found
 
         brief, contents = self._unit.brief, self._contents
+        basis.pop("output_schema.class", None)  # The old releases ran no validator in a plan.
         if self._command and history.done and history.done.via != "human":
             command = redact.line(self._command, contents.secrets, 2000)
             if not any(verified.command == command for verified in attempt.verifies):

@@ -4,6 +4,7 @@ import random
 import subprocess
 
 import pytest
+from lab import gives
 from project import brief, question, rows
 
 import haltline
@@ -85,3 +86,13 @@ def test_brief_files(project):
 def test_what_yaml_makes_of_them_is_explained(project, line, words):
     project.plan_text(f"briefs:\n- id: a\n  context_files: {line}")
     assert words in project.cli("check", code=2)
+
+
+def test_one_alternative_that_matches_is_enough(project, lab):
+    project.write("s/a.ts", "the source")
+    project.write("a.md", "the notes")
+    project.plan(rows({"files": "s/*.{ts,tsx}"}, context_files=["{{ item }}", "{{ item.stem }}.{txt,md}"]))
+    assert project.json("check")["warnings"] == []
+    lab.on("row", gives({}))
+    assert haltline.run().state == "done"
+    assert "the notes" in lab.seen()[0].text and "a.txt" not in lab.seen()[0].text

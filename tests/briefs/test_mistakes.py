@@ -139,3 +139,10 @@ def test_a_file_that_no_slot_names_is_shown_with_its_text(project, lab):
 
 def test_a_brief_that_names_a_field_is_shown_no_other(project):
     assert read(project, {"task": "t", "context_files": ["{{ item.a }}"], **ROWS}).briefs["a"].keys.task == "t"
+
+
+def test_showing_an_item_that_release_1_1_did_not_makes_its_work_stale_and_lifts_no_halt(project, lab):
+    project.restore("format-2-unnamed-items")
+    haltline.resume()
+    found = [(unit.state, unit.stale) for unit in haltline.status().units]
+    assert (found, lab.seen()) == ([("done", True), ("halted", False)] * 2, [])

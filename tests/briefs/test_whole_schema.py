@@ -148,3 +148,20 @@ def test_validators_judge_what_a_batch_brings(project, lab):
     lab.on("row", gives({"label": "good"}), gives({"label": "bad"}))
     assert sorted(unit.state for unit in haltline.run(batched(project, Order)).units) == ["done", "halted"]
     assert lab.batches
+
+
+def test_a_reply_that_outlives_its_class_is_not_done(project, lab):
+    lab.on("row", gives({"label": "bad"}))
+    lab.hold()
+    haltline.run(batched(project, Order), detach=True)
+    lab.release(*lab.batches)
+    without = batched(project, Order.model_json_schema())
+    haltline.resume(without)
+    assert [haltline.inspect(unit, plan=without).fault.cause for unit in ("row:1", "row:2")] == ["no_class"] * 2
+
+
+def test_done_work_is_put_to_a_class_that_comes_later(project, lab):
+    lab.on("a", gives({"label": "bad"}))
+    assert haltline.run(plan_with(project, Order.model_json_schema())).state == "done"
+    assert [haltline.run(plan_with(project, Order)).state for _ in range(2)] == ["halted"] * 2
+    assert len(lab.seen()) == 1

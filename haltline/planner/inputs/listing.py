@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import structs
 
+from haltline.briefs import braces
 from haltline.briefs.expand import RowUnits, Unit, check_items, expand, fields_used, groups, single, templates
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Brief
@@ -222,7 +223,10 @@ def _files(
         found |= matched
         passed_over += unreachable
         if not matched and not brief.needs:  # what it needs may make the files, or rightly make none
-            in_vain.append(f'"{pattern}"')
+            in_vain.append(pattern)
+    patterns = braces.changed(source.files or (), paths.tidy)
+    spare = braces.spare(patterns, patterns, lambda pattern: pattern not in in_vain)
+    in_vain = [f'"{pattern}"' for pattern in in_vain if pattern not in spare]
     if in_vain and not found:
         hint = passed_over[0] if passed_over else "paths start at the workspace"
         raise Unreadable(place.problem(f"no file matches {' or '.join(in_vain)}", hint))

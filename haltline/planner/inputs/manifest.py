@@ -9,6 +9,7 @@ from haltline.briefs import expand, slots
 from haltline.briefs.expand import Unit
 from haltline.briefs.models import PATH_KEYS, BriefKeys
 from haltline.briefs.plan import Brief, Plan
+from haltline.briefs.result_class import class_in
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.upstream import Upstream
 from haltline.protocol.config import Sandbox
@@ -88,6 +89,7 @@ class BriefManifest:
         agent, verify, accept = keys.agent, keys.verify, keys.confidence.accept
         return {
             "output_schema": brief.schema,
+            "output_schema.class": True if class_in(keys.output_schema) else None,
             "tools": sorted(keys.tools) or None,
             "agent": agent and (agent.name, agent.command, agent.sandbox is not False, agent.network is True),
             "agent.sandbox": _unless_default(brief.agent_sandbox) if agent else None,

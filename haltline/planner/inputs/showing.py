@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from haltline.briefs import braces
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
 from haltline.documents import kind_of
@@ -122,7 +123,8 @@ class Showing:
         if not unit.context:
             return NOTHING
         files = self.catalog.files
-        patterns = whole_files(unit)
+        spare = braces.spare(unit.context, unit.brief.keys.context_files, files.matching)
+        patterns = tuple(each for each in whole_files(unit) if each not in spare)
         last = self._contexts.get(unit.brief.id)
         is_the_same = last and (last.patterns, last.files_version) == (patterns, files.version)
         if last and is_the_same and time.monotonic() - last.at <= _FRESH_FOR:

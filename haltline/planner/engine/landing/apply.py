@@ -8,7 +8,7 @@ from functools import partial
 from msgspec import structs
 
 from haltline.briefs.expand import Unit
-from haltline.briefs.result_class import require_accepted
+from haltline.briefs.result_class import class_in, require_accepted
 from haltline.planner.attempts import subagent_for
 from haltline.planner.engine.landing import verifying
 from haltline.planner.engine.landing.commits import commit_unit
@@ -80,6 +80,11 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
         engine.plan.judge(reply.result)
     else:
         require_accepted(keys.output_schema, reply.result)
+    has_lost_its_class = "output_schema.class" in attempt.started.request.manifest and not class_in(keys.output_schema)
+    if has_lost_its_class and not step.decision:
+        raise Faulted(
+            "invalid_schema", "no_class", "a Pydantic class was to judge this result, and the plan now lacks it"
+        )
 
     if attempt.origin == "trial":
         recorder.record(unit_id, ev.Dropped())
@@ -97,6 +102,8 @@ async def _check_done_work(engine: Engine, inputs: UnitInputs, step: Apply, repl
     unit, recorder, attempt = inputs.unit, engine.recorder, step.attempt
     history, judged = recorder.state.of(unit.id), attempt.judged or ev.Judged(attempt.number)
     assert history.done
+    if "output_schema.class" in step.owed:
+        require_accepted(unit.brief.keys.output_schema, reply.result)
     if "quoted" in step.owed:
         grounding = await _record_with_quotes(recorder, unit.id, inputs, attempt, reply, judged)
         grounding.require()

@@ -52,6 +52,7 @@ EXPLANATIONS = {
     "invalid_json": "The reply is not one whole JSON value.",
     "invalid_schema": "The reply is JSON, but it does not fit the schema at the place named above.",
     "validator": "The Pydantic class refused the result. If the class is wrong, mend it and accept the kept reply.",
+    "no_class": "No validator has seen the reply. Accept it from the program that has the class, and they will run.",
     "refused": "The model declined the task.",
     "blocked": "The model says that it cannot do the task as briefed.",
     "out_of_scope": "The reply touches a path that the brief does not allow.",
