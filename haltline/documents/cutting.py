@@ -7,7 +7,7 @@ BREAKS = [
     re.compile(r"\n(?:[ \t]*\r?\n)+|\r(?:[ \t]*\r(?!\n))+|[\f\u2029]"),  # a paragraph
     re.compile(r"\n|\r(?!\n)|\u2028"),  # a line
     re.compile(r"""[.!?…]["')\]\u2019\u201d»]*[ \t]+|[。\uff01\uff1f]"""),  # a sentence
-    re.compile(r"[ \t]+"),  # a word
+    re.compile(r"(?<!\[struck)(?<!\[struck out:)[ \t]+"),  # a word, but not within the opening of that mark
 ]
 
 

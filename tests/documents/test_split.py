@@ -135,3 +135,14 @@ def test_a_quote_must_be_in_the_units_own_piece(project, lab):
     lab.on("row", gives({"word": "alpha"}))
     haltline.run()
     assert (project.states()["row:in/a.pdf#1"], project.fault("row:in/a.pdf#2")[0]) == ("done", "ungrounded")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_struck_text_is_marked_in_every_piece_that_has_some_of_it(seed):
+    rng = random.Random(seed)
+    page = "".join(f"{'kept ' * rng.randint(1, 30)}<del>{'gone ' * rng.randint(0, 50)}gone</del> " for _ in range(5))
+    file, split = Opened("a.html", f"<p>{page}</p>".encode(), "html"), SplitKeys(chars=rng.randint(100, 200))
+    for number in range(1, len(file.stretches(split.chars)) + 1):
+        (source,) = pieces.piece(file, split, number).sources
+        outside = re.sub(r"\[struck out: [gone ]*(\]|$)", "", source.text)
+        assert set(outside.split()) <= {"kept"}

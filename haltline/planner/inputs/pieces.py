@@ -5,6 +5,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from msgspec import structs
+
 from haltline.briefs.models import SplitKeys
 from haltline.briefs.plan import Brief
 from haltline.planner.inputs.attached.excerpt import Excerpt
@@ -41,7 +43,10 @@ def piece(file: Opened, split: SplitKeys, number: int) -> Excerpt:
 
 def _piece_of_part(file: Opened, split: SplitKeys, number: int, count: int) -> Excerpt:
     if split.chars and file.kind != "image":
-        sources = list(_sources(file, file.stretches(split.chars)[number - 1]))
+        stretch = file.stretches(split.chars)[number - 1]
+        sources = list(_sources(file, stretch))
+        if stretch.is_inside_struck_text:  # Without its mark, the rest of it would read as if it still held.
+            sources[0] = structs.replace(sources[0], text=f"[struck out: {sources[0].text}")
         return Excerpt(file, sources, f"part {number} of {count}", is_cut_from_text=True, is_first=number == 1)
     if count == 1:
         return Excerpt.whole(file)
@@ -75,7 +80,7 @@ def _count_in_part(file: Opened, split: SplitKeys) -> int:
 
 
 def _sources(file: Opened, stretch: Stretch) -> Iterator[Source]:
-    start, end, first_line = stretch
+    start, end, first_line, _ = stretch
     if not file.has_pages:
         yield Source(file.path, file.text[start:end], first_line=None if file.kind else first_line)
         return

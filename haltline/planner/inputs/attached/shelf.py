@@ -2,12 +2,14 @@
 
 import threading
 import time
+from bisect import bisect_left
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
 from haltline import documents
 from haltline.documents.other_files import why_not_read
+from haltline.planner.rules.quoting.marks import marks_in
 from haltline.protocol import limits
 from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.faults import Faulted
@@ -23,6 +25,7 @@ class Stretch(NamedTuple):
     start: int
     end: int
     first_line: int
+    is_inside_struck_text: bool  # at its start
 
 
 class Opened:
@@ -87,8 +90,10 @@ class Opened:
     def stretches(self, chars: int) -> list[Stretch]:
         if chars not in self._stretches:
             found, line = [], 1
+            struck = [mark for mark in marks_in(self.text) if mark.kind == "struck out"] if self.kind else []
             for start, end in documents.cut(self.text, chars):
-                found.append(Stretch(start, end, line))
+                earlier = bisect_left(struck, start, key=lambda mark: mark.start)
+                found.append(Stretch(start, end, line, earlier > 0 and start < struck[earlier - 1].end))
                 line += self.text.count("\n", start, end)
             self._stretches[chars] = found
         return self._stretches[chars]
