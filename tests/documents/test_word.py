@@ -5,6 +5,7 @@ import re
 
 import pytest
 from office_files import CHART, CHART_TEXT, JPEG, PNG, docx, size, xml, zipped
+from project import question
 
 from haltline.documents import read, word
 from haltline.protocol.faults import Faulted
@@ -312,3 +313,20 @@ def test_a_file_that_cannot_be_read_is_told_why(data, words):
     with pytest.raises(Faulted) as raised:
         read("a.docx", data)
     assert words in raised.value.fault.message
+
+
+@pytest.mark.parametrize(
+    ("content", "parts", "cause"),
+    [
+        (picture(6, 9), {}, "it only links to its picture"),
+        (picture(6, 9), {"image1": b"II*\0"}, "no model takes that type of picture"),
+        (drawing(shape("star5"), 6, 9), {}, "what it shows is drawn"),
+    ],
+    ids=["linked", "tiff", "shapes"],
+)
+def test_a_scan_with_no_picture_to_send_halts_with_its_true_cause(project, lab, content, parts, cause):
+    project.write("a.docx", docx(f"<w:p>{content}</w:p>", **parts))
+    project.plan(question("a", context_files=["a.docx"]))
+    project.cli("run", code=3)
+    assert (project.fault("a"), lab.seen()) == (("bad_input", "no_text"), [])
+    assert cause in project.cli("inspect", "a").replace("\n", " ")

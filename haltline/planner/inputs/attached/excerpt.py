@@ -55,7 +55,7 @@ class Excerpt:
             found = [documents.pdf_picture(file.data, page, file.digest)]
         else:
             found = [each for each in file.document.enclosures if each.page == page]
-        if any(documents.kind_of(each.name) != "image" for each in found):
+        if any(not each.data or documents.kind_of(each.name) != "image" for each in found):
             return []
         pictures = []
         for each in found:

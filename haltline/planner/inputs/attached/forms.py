@@ -106,11 +106,20 @@ def _add_scans(form: Form, excerpt: Excerpt, why_no_pictures: str | None) -> Non
         remedy = "let it go to a model that takes images, or add its text with an OCR program"
         raise Faulted("bad_input", "no_text", f"{scan}, and {why_no_pictures}; {remedy}")
     if not all(excerpt.pictures.values()):
-        raise Faulted("bad_input", "no_text", f"{scan}, and no model takes that type of picture; save it as a PDF")
+        raise Faulted("bad_input", "no_text", f"{scan}, and {_why_no_model_takes_it(excerpt)}")
     for picture in chain.from_iterable(excerpt.pictures.values()):
         form.media.append(picture)
         form.contents.append((picture.name, digest(picture.data)))
     form.originals[file.digest] = file.data
+
+
+def _why_no_model_takes_it(excerpt: Excerpt) -> str:
+    enclosures = [each for each in excerpt.file.document.enclosures if each.page in excerpt.scans]
+    if not enclosures:
+        return "what it shows is drawn, and no picture that could be sent; save it as a PDF"
+    if not all(each.data for each in enclosures):
+        return "it only links to its picture; embed the picture, or save it as a PDF"
+    return "no model takes that type of picture; save it as a PDF"
 
 
 def _on_pages(excerpt: Excerpt) -> str:
