@@ -32,7 +32,7 @@ MAX_ATTACHMENTS = 100
 MAX_CHARACTERS = 20_000_000
 MAX_PIXELS = 64_000_000
 MAX_MEMORY = 1_000 * MB
-MAX_SECONDS = 30  # of processor time, so that a busy machine refuses nothing
+MAX_SECONDS = 120  # of processor time, so that a busy machine refuses nothing
 
 
 class Enclosure(Struct, frozen=True):

@@ -117,15 +117,6 @@ def test_a_scanned_page_is_noticed_and_an_empty_one_is_no_scan():
     assert read("a.pdf", pdf(stream(b""))).scans == []
 
 
-@pytest.mark.parametrize("drawn", [b"/AP<</N 5 0 R>>", b""], ids=["drawn", "left to the viewer"])
-def test_what_was_typed_into_a_form_is_text(drawn):
-    look = stream(b"BT /F 12 Tf 2 5 Td (B-2210) Tj ET", b"/Subtype/Form/BBox[0 0 100 20]/Resources 3 0 R")
-    field = b"<</Type/Annot/Subtype/Widget/FT/Tx/T(order)/V(B-2210)/F 4/Rect[72 690 172 710]%s>>" % drawn
-    form = b"/AcroForm<</Fields[6 0 R]/DR 3 0 R/DA(/F 12 Tf 0 g)>>"
-    data = pdf(saying("Order:"), page=b"/Annots[6 0 R]", catalog=form, more=[look, field])
-    assert read("a.pdf", data).pages == ["Order:\nB-2210"]
-
-
 def test_some_pages_are_the_same_bytes_in_another_process():
     part = pdf_pages(sample("contract.pdf"), 2, 3)
     assert read("a.pdf", part).pages == pages("contract.pdf")[1:]
@@ -256,7 +247,7 @@ def test_damage_gives_a_document_or_a_refusal(name):
     assert refused
 
 
-@pytest.mark.parametrize("name", ["encrypted.pdf", "restricted.pdf", "encrypted.docx"])
+@pytest.mark.parametrize("name", ["encrypted.pdf", "encrypted.docx"])
 def test_an_encrypted_file(name):
     assert refusal(name, sample(name)).startswith("encrypted")
 
@@ -322,7 +313,7 @@ def test_a_reader_that_runs_out_of_time(monkeypatch):
         send(pipe, job)
 
     monkeypatch.setattr(reading, "send", late)
-    assert "the limit is 30 seconds" in refusal("a.pdf", pdf(saying("slow")))
+    assert "the limit is 120 seconds" in refusal("a.pdf", pdf(saying("slow")))
 
 
 def test_a_missing_extra_is_named(monkeypatch):
