@@ -70,6 +70,7 @@ EFFECTS: dict[str, Effect] = {
     "inputs": STALES,  # those that fill a path
     "context": STALES,  # It names a stored map of each context file to its digest.
     "reading": STALES,  # Only stored work has it, if a document was read for it less faithfully than it is now.
+    "formats": JUDGES | RECHECKS,  # Only stored work has it, if its result breaks a `format` that was not checked.
     "upstream": STALES | JUDGES,  # the results of the units that it needs, and all that they wrote
     "shown": SHOWS,  # the files and the earlier results, as the model sees them
     "bytes": SHOWS,  # the same, down to line endings and byte order marks

@@ -26,6 +26,7 @@ from haltline.protocol import redact
 from haltline.protocol.digest import digest_of
 from haltline.protocol.ids import UnitId
 from haltline.protocol.manifest import RECHECKS, STALES, changed, parts_with
+from haltline.protocol.reply.violations import violation
 
 if TYPE_CHECKING:
     from haltline.briefs.expand import Unit
@@ -264,10 +265,13 @@ class _Today:
             command = redact.line(self._command, contents.secrets, 2000)
             if not any(verified.command == command for verified in attempt.verifies):
                 del basis["verify"]
-        if brief.keys.quoted and attempt.reply:
-            result = contents.sealed_reply(attempt.reply).result
-            if not are_all_found(brief, attempt, result):
-                del basis["quoted"]
+        if not attempt.reply or not (schema := brief.contract.schema):
+            return
+        result = contents.sealed_reply(attempt.reply).result
+        if brief.keys.quoted and not are_all_found(brief, attempt, result):
+            del basis["quoted"]
+        if violation(schema, result) and not violation(schema, result, checks_formats=False):
+            basis["formats"] = "unchecked"
 
     def _let_the_index_vouch(self, basis: _Parts) -> None:
         brief = self._unit.brief

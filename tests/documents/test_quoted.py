@@ -275,3 +275,13 @@ def test_a_group_may_quote_the_items_of_its_rows(project, lab):
     lab.on("memo", TRUE)
     project.cli("run")
     assert places(project, "memo:a") == [("item.text of row:1", None)]
+
+
+def test_quotes_that_are_asked_of_a_done_group_are_looked_for_in_its_rows(project, lab):
+    grouped(project, lab, "mends the roof")
+    haltline.run()
+    sent = len(lab.seen())
+    grouped(project, lab, "mends the roof", quoted="/q")
+    haltline.resume()
+    assert (project.states()["memo:in/a.txt"], len(lab.seen())) == ("done", sent)
+    assert project.fault("memo:in/b.txt") == ("ungrounded", "not_in_source")

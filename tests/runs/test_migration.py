@@ -199,3 +199,12 @@ def test_the_upgrade_makes_stale_only_what_was_shown_too_little_and_lifts_no_hal
     lab.on("a", gives({}))
     haltline.run()
     assert (len(lab.seen()), [unit.id for unit in haltline.status().units if unit.stale]) == (len(corrected), [])
+
+
+def test_a_done_result_that_breaks_a_format_is_judged_again_with_no_request(project, lab):
+    project.restore("format-2-dates")
+    assert haltline.status().state != "done"
+    for _ in range(2):
+        haltline.resume()
+        assert (project.states(), lab.seen()) == ({"real": "done", "impossible": "halted"}, [])
+    assert project.fault("impossible") == ("invalid_schema", "format")

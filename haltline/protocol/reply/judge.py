@@ -54,6 +54,13 @@ def judge(text: str, contract: Contract) -> str:
     return body
 
 
+def require_fit(schema: str, result: Any) -> None:
+    """This judges a result that is on record, and so has no place in a reply's text."""
+    if found := violation(schema, result):
+        steps, keyword, message = found
+        raise Faulted("invalid_schema", keyword, f"{strict_json.pointer(['result', *steps])}: {message}")
+
+
 def _as_blocked(value: Any) -> str | None:
     """A reply that says why it is blocked need not fit the contract. Only its summary and its reason are kept."""
     if not isinstance(value, dict):

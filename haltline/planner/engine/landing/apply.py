@@ -30,7 +30,7 @@ from haltline.planner.rules.tests import unasked_tests
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Faulted
 from haltline.protocol.manifest import Manifest
-from haltline.protocol.reply.judge import Reply
+from haltline.protocol.reply.judge import Reply, require_fit
 from haltline.protocol.results import Event
 from haltline.runs import diffs
 from haltline.runs.attempt import Attempt
@@ -70,7 +70,7 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
         await _check_done_work(engine, inputs, step, reply)
         return
     judged = assess_reply(unit, attempt, reply, recorder.contents)
-    grounding = await _record_with_quotes(recorder, unit_id, inputs, attempt, reply, judged)
+    grounding = await _record_with_quotes(engine, unit_id, inputs, attempt, reply, judged)
     if not step.decision:
         was_done = recorder.state.of(unit.id).standing_work is not None
         require_nothing_ignored(attempt)
@@ -104,8 +104,10 @@ async def _check_done_work(engine: Engine, inputs: UnitInputs, step: Apply, repl
     assert history.done
     if "output_schema.class" in step.owed:
         require_accepted(unit.brief.keys.output_schema, reply.result)
+    if "formats" in step.owed and unit.brief.contract.schema:
+        require_fit(unit.brief.contract.schema, reply.result)
     if "quoted" in step.owed:
-        grounding = await _record_with_quotes(recorder, unit.id, inputs, attempt, reply, judged)
+        grounding = await _record_with_quotes(engine, unit.id, inputs, attempt, reply, judged)
         grounding.require()
     if step.owed & {"confidence", "allow_no_change"} and history.done.via != "human":
         require_work(unit, reply, judged, is_redo=bool(history.done.changes))
@@ -116,12 +118,12 @@ async def _check_done_work(engine: Engine, inputs: UnitInputs, step: Apply, repl
 
 
 async def _record_with_quotes(
-    recorder: Recorder, unit_id: str, inputs: UnitInputs, attempt: Attempt, reply: Reply, judged: ev.Judged
+    engine: Engine, unit_id: str, inputs: UnitInputs, attempt: Attempt, reply: Reply, judged: ev.Judged
 ) -> Grounding:
-    grounding = await look_for_quotes(inputs.material, attempt, reply.result, recorder.contents)
+    grounding = await look_for_quotes(engine, inputs.material, attempt, reply.result)
     judged = structs.replace(judged, quotes=grounding.quotes, nearest=grounding.nearest)
     if judged != attempt.judged:
-        recorder.record(unit_id, judged)
+        engine.recorder.record(unit_id, judged)
     return grounding
 
 

@@ -54,11 +54,11 @@ def group_sources(engine: Engine, unit: Unit) -> list[Source]:
     return list(found)
 
 
-async def look_for_quotes(material: Material, attempt: Attempt, result: Any, contents: Contents) -> Grounding:
-    brief, secrets = material.unit.brief, contents.secrets
+async def look_for_quotes(engine: Engine, material: Material, attempt: Attempt, result: Any) -> Grounding:
+    brief, secrets = material.unit.brief, engine.recorder.contents.secrets
     if not brief.keys.quoted:
         return Grounding()
-    sources = _sources(material, attempt, contents)
+    sources = _sources(engine, material, attempt)
     if sum(len(source.text) for source in sources) <= _QUICK_CHARS:
         found = quotes.ground(brief, result, sources, secrets)
     else:
@@ -71,14 +71,14 @@ async def look_for_quotes(material: Material, attempt: Attempt, result: Any, con
     return Grounding(found.quotes, found.fault, nearest=nearest)
 
 
-def _sources(material: Material, attempt: Attempt, contents: Contents) -> list[Source]:
-    unit, stored = material.unit, attempt.started.sources
+def _sources(engine: Engine, material: Material, attempt: Attempt) -> list[Source]:
+    unit, stored, contents = material.unit, attempt.started.sources, engine.recorder.contents
     if attempt.started.request.manifest is material.manifest and not unit.brief.by:
         return [*material.sources(), *quotes.item_sources(unit)]
     if stored:
         files, fields = _as_stored(unit, stored, contents)
         return [*files, *fields]
-    return [*_files_as_seen(material, attempt, contents), *quotes.item_sources(unit)]
+    return [*_files_as_seen(material, attempt, contents), *group_sources(engine, unit), *quotes.item_sources(unit)]
 
 
 def _as_stored(unit: Unit, stored: tuple[str, str], contents: Contents) -> tuple[list[Source], list[Source]]:
