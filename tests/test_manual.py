@@ -287,7 +287,8 @@ def test_every_key_and_command_is_in_the_manual():
     from test_surface import commands, keys
 
     text = "".join(page.read_text() for page in PAGES)
-    names = {line.rpartition(".")[2] for line in keys()} | {line.split()[-1] for line in commands()}
+    names = {line.rpartition(".")[2].split()[-1] for line in keys()}
+    names |= {line.split()[-1] for line in commands()}
     missing = {name for name in names if not re.search(rf"(?<![\w-]){name}\b", text)}
     assert missing <= {"-h", "-y", "-o", "--show-completion"}
 
