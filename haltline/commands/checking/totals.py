@@ -63,17 +63,17 @@ def _is_reported(attempt: Attempt) -> bool:
 
 
 class Share:
-    """The requests of a share are sent at one price."""
+    """The requests of a share are sent by one tariff."""
 
     def __init__(self, *, is_batched: bool) -> None:
         self.is_batched = is_batched
         self.count = 0
-        self.most_input = 0
+        self.most_inputs: Counter[int] = Counter()  # since a request's price may depend on its length
         self.sizes: Counter[Size] = Counter()
 
     def add(self, measure: Measure) -> None:
         self.count += 1
-        self.most_input += measure.most_input
+        self.most_inputs[measure.most_input] += 1
         tally(self.sizes, measure.size)
 
 
@@ -125,5 +125,5 @@ class Requests:
         tariff = prices.tariff(*ModelId.parse(self._brief.keys.model or ""), batch=share.is_batched)
         if tariff is None:
             return None
-        most_output = share.count * self._brief.keys.max_tokens
-        return (share.most_input * tariff.dearest_input + most_output * tariff.dearest_output) / 1e6
+        most_output = self._brief.keys.max_tokens
+        return sum(count * tariff.worst(most_input, most_output) for most_input, count in share.most_inputs.items())

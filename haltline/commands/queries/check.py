@@ -59,7 +59,7 @@ def _with_rework(briefs: list[BriefCheck], inputs: Inputs, prices: Prices) -> It
             measures = map(Measurer(inputs, prices).measure, inputs.catalog.listing(brief).units)
             # It is also shown its earlier reply, and what was found.
             most_input = max((one.most_input for one in measures if one), default=0) + 2 * brief.keys.max_tokens
-            cost = count * (most_input * tariff.dearest_input + brief.keys.max_tokens * tariff.dearest_output) / 1e6
+            cost = count * tariff.worst(most_input, brief.keys.max_tokens)
         cost = total_cost([each.cost_usd, cost])
         yield structs.replace(each, requests=each.requests + count, rework=count, cost_usd=cost)
 

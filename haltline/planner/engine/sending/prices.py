@@ -1,7 +1,7 @@
 """A request is priced by the plan's own prices, or else by the genai-prices library. An unknown cost is None."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -18,6 +18,12 @@ _HIDDEN_PROMPT = 1000  # tokens that a provider may add to explain tools or a sc
 _IMAGE = 50_000  # tokens, for one that could not be measured. The dearest known is gpt-4o-mini's 48,169
 _IN_A_BATCH = {"processing": "batch"}  # as genai-prices names it
 _DESCRIBED_TOOLS = (None, "function", "custom", "namespace")
+_ANY_LENGTH = -1
+
+# Bedrock puts a route and a maker before a model's name, perhaps within an ARN. Both clouds put a revision after it.
+_ON_BEDROCK = re.compile(r"(?:arn:.*/)?(?P<id>(?:(?P<route>[a-z-]+)\.)?(?:anthropic|openai)\.(?P<name>.+))")
+_REVISION = re.compile(r"-v\d+:\d+$|(?<=\d)-v\d$|(-v\d)?@\w+$")
+_IN_ONE_REGION = 1.1  # times the global price, on both clouds, from Claude 4.5 on
 
 
 class WorstCase(NamedTuple):
@@ -27,9 +33,41 @@ class WorstCase(NamedTuple):
 
 @dataclass(frozen=True)
 class Tariff:
-    cost: Callable[[Usage], float]
-    dearest_input: float  # dollars per million tokens, however they are cached and however long the prompt
-    dearest_output: float
+    """Each price holds for the whole of a request that has more input tokens than the number beside it."""
+
+    tiers: list[tuple[int, Price]]  # from the shortest
+
+    def cost(self, usage: Usage) -> float:
+        sent = usage.input_tokens or 0
+        price = self._reached_by(sent)[-1]
+        read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
+        plain_rate, read_rate, write_rate = _input_rates(price)
+        for_input = max(0, sent - read - written) * plain_rate + read * read_rate + written * write_rate
+        return (for_input + (usage.output_tokens or 0) * price.output) / 1e6
+
+    def worst(self, most_input: int, most_output: int) -> float:
+        """A request may turn out shorter than its bound, and may be cached in any way."""
+        costs = (
+            most_input * max(_input_rates(price)) + most_output * price.output for price in self._reached_by(most_input)
+        )
+        return max(costs) / 1e6
+
+    def times(self, factor: float) -> "Tariff":
+        def scaled(price: Price) -> Price:
+            plain, read, written = (rate * factor for rate in _input_rates(price))
+            return Price(plain, price.output * factor, read, written)
+
+        return Tariff([(start, scaled(price)) for start, price in self.tiers])
+
+    def _reached_by(self, input_tokens: int) -> list[Price]:
+        return [price for start, price in self.tiers if input_tokens > start]
+
+
+def _input_rates(price: Price) -> tuple[float, float, float]:
+    """The rates are for input that is not cached, that is read from the cache, and that is written to it."""
+    read = price.input if price.cache_read is None else price.cache_read
+    written = price.input if price.cache_write is None else price.cache_write
+    return price.input, read, written
 
 
 class Prices:
@@ -53,7 +91,7 @@ class Prices:
     def worst_case(self, request: Request, batch: bool = False) -> WorstCase:
         sent = _most_input(request)
         tariff = self.tariff(request.provider, request.model, batch)
-        usd = (sent * tariff.dearest_input + request.max_tokens * tariff.dearest_output) / 1e6 if tariff else None
+        usd = tariff.worst(sent, request.max_tokens) if tariff else None
         return WorstCase(sent + request.max_tokens, usd)
 
 
@@ -99,11 +137,22 @@ def total_cost(costs: Iterable[float | None]) -> float | None:
 
 def _tariff(provider: Provider, model: str) -> Tariff | None:
     if model in provider.prices:
-        return _flat(provider.prices[model])
+        return Tariff([(_ANY_LENGTH, provider.prices[model])])
     if provider.local:
-        return _flat(Price(0, 0))
+        return Tariff([(_ANY_LENGTH, Price(0, 0))])
     found = listing(provider, model)
-    return _from_library(found.model_price) if found else None
+    tariff = _from_library(found.model_price) if found else None
+    if tariff and found.provider.id != "aws" and _costs_more_in_its_region(provider, model):  # aws's list allows for it
+        return tariff.times(_IN_ONE_REGION)
+    return tariff
+
+
+def _costs_more_in_its_region(provider: Provider, model: str) -> bool:
+    if on_bedrock := _ON_BEDROCK.fullmatch(model):
+        is_regional = on_bedrock["route"] != "global"
+    else:
+        is_regional = provider.platform == "vertex" and provider.region != "global"
+    return is_regional and "claude-" in model and _version(model) >= (4, 5)
 
 
 def _batch_tariff(provider: Provider, model: str) -> Tariff | None:
@@ -114,25 +163,7 @@ def _batch_tariff(provider: Provider, model: str) -> Tariff | None:
             if variant.when == _IN_A_BATCH and (variant.constraint is None or variant.constraint.active(now)):
                 return _from_library(found.model.get_prices(now, _IN_A_BATCH))
     live = _tariff(provider, model)
-    if live is None:
-        return None
-    return Tariff(lambda usage: live.cost(usage) / 2, live.dearest_input / 2, live.dearest_output / 2)
-
-
-def _split(usage: Usage) -> tuple[int, int, int]:
-    """Input tokens are split into the uncached, those read from the cache, and those written to it."""
-    read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
-    return max(0, (usage.input_tokens or 0) - read - written), read, written
-
-
-def _flat(price: Price) -> Tariff:
-    rates = [price.input, *(price.input if rate is None else rate for rate in (price.cache_read, price.cache_write))]
-
-    def cost(usage: Usage) -> float:
-        sent = sum(tokens * rate for tokens, rate in zip(_split(usage), rates, strict=True))
-        return (sent + (usage.output_tokens or 0) * price.output) / 1e6
-
-    return Tariff(cost, max(rates), price.output)
+    return live.times(1 / 2) if live else None
 
 
 def listing(provider: Provider, model: str) -> Any:
@@ -140,48 +171,49 @@ def listing(provider: Provider, model: str) -> Any:
 
     It holds at the provider that lists it, and for a closed model wherever it is served.
     """
-    asked: list[dict[str, Any]] = []
+    asked: list[tuple[str, dict[str, Any]]] = []
     if (provider.base_url or "").startswith("https://"):
-        asked.append({"provider_api_url": provider.base_url})
-    if maker := re.match(r"(claude-)|gpt-\d|o\d", model):
-        asked.append({"provider_id": "anthropic" if maker[1] else "openai"})
+        asked.append((model, {"provider_api_url": provider.base_url}))
+    if on_bedrock := _ON_BEDROCK.fullmatch(model):
+        asked.append((on_bedrock["id"], {"provider_id": "aws"}))
+    name = on_bedrock["name"] if on_bedrock else model
+    if maker := re.match(r"(claude-)|gpt-\d|o\d", name):
+        asked.append((_REVISION.sub("", name), {"provider_id": "anthropic" if maker[1] else "openai"}))
     if not asked:
         return None
     import genai_prices
 
-    for where in asked:
+    for name, where in asked:
         try:
-            found = genai_prices.calc_price(genai_prices.Usage(input_tokens=1, output_tokens=1), model, **where)
+            found = genai_prices.calc_price(genai_prices.Usage(input_tokens=1, output_tokens=1), name, **where)
         except LookupError:
             continue
-        if _version(found.model.id) == _version(model) or not _version(model).startswith(_version(found.model.id)):
+        # The library matches by prefix, and would price a newer model (5-6) as an older one (5).
+        wanted, listed = _version(name), _version(found.model.id)
+        if wanted == listed or wanted[: len(listed)] != listed:
             return found
     return None
 
 
-def _version(model: str) -> str:
-    """The library matches by prefix, and would price a newer model (5-6) as an older one (5). Dates do not count."""
-    numbers = re.findall(r"\d+", re.sub(r"-(\d{4}-\d\d-\d\d|\d{4,8})\b", "", model))
-    return "".join(f"{number}." for number in numbers).removesuffix("0.")
+def _version(model: str) -> tuple[int, ...]:
+    """A date, a cloud's own words and a last zero are no part of a version."""
+    if on_bedrock := _ON_BEDROCK.fullmatch(model):
+        model = on_bedrock["name"]
+    undated = re.sub(r"-(\d{4}-\d\d-\d\d|\d{4,8})\b", "", _REVISION.sub("", model))
+    numbers = tuple(map(int, re.findall(r"\d+", undated)))
+    return numbers[:-1] if numbers[-1:] == (0,) else numbers
 
 
-def _from_library(price: Any) -> Tariff | None:
+def _from_library(listed: Any) -> Tariff | None:
     def rate(name: str, sent: float) -> float | None:
-        given = vars(price).get(name)
+        given = vars(listed).get(name)
         passed = [tier.price for tier in getattr(given, "tiers", []) if sent > tier.start]
         return None if given is None else float(passed[-1] if passed else getattr(given, "base", given))
 
-    def at(sent: float) -> Tariff | None:
+    def price_at(sent: float) -> Price | None:
         plain, made, read, written = (rate(f"{k}_mtok", sent) for k in ("input", "output", "cache_read", "cache_write"))
-        return None if plain is None or made is None else _flat(Price(plain, made, read, written))
+        return None if plain is None or made is None else Price(plain, made, read, written)
 
-    starts = {tier.start for given in vars(price).values() for tier in getattr(given, "tiers", [])}
-    tiers = [(start, tariff) for start in sorted({-1, *starts}) if (tariff := at(start + 1))]
-    if not tiers:
-        return None
-
-    def cost(usage: Usage) -> float:
-        tier: Tariff = next(tariff for start, tariff in reversed(tiers) if (usage.input_tokens or 0) > start)
-        return tier.cost(usage)
-
-    return Tariff(cost, max(each.dearest_input for _, each in tiers), max(each.dearest_output for _, each in tiers))
+    starts = {tier.start for given in vars(listed).values() for tier in getattr(given, "tiers", [])}
+    tiers = [(start, price) for start in sorted({_ANY_LENGTH, *starts}) if (price := price_at(start + 1))]
+    return Tariff(tiers) if tiers else None
