@@ -100,6 +100,11 @@ def missing_extra(extra: str, module: str, purpose: str) -> Mistake | None:
     package = module.partition(".")[0]  # looking for a module inside a missing package would raise
     if find_spec(package) and find_spec(module):
         return None
+    return lacking_extra(extra, purpose)
+
+
+def lacking_extra(extra: str, purpose: str) -> Mistake:
+    """All advice to install is worded here. It names a clone, because no registry has haltline."""
     return Mistake(
         f'{purpose} needs the "{extra}" extra',
         f'In a clone of haltline, run: pip install ".[{extra}]" '

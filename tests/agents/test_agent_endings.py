@@ -92,5 +92,5 @@ def test_a_wrong_api_and_a_missing_extra_are_named(monkeypatch):
     monkeypatch.setattr(adapters, "package_folder", lambda _: None)
     codex = Agent("codex", None)
     assert "openai-responses" in adapters.mistake(codex, "openai")[0]
-    assert "haltline[codex]" in adapters.mistake(codex, "openai-responses")[1]
+    assert 'pip install ".[codex]"' in adapters.mistake(codex, "openai-responses")[1]
     assert adapters.mistake(Agent(None, ["mine"]), "openai") is None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from haltline.protocol.config import Agent, AgentName, Api
+from haltline.protocol.errors import Mistake, lacking_extra
 from haltline.protocol.faults import Faulted
 from haltline.subagents.coding import claude, codex
 from haltline.subagents.coding.workplace import Launch, Start
@@ -33,8 +34,12 @@ def mistake(agent: Agent, api: Api) -> tuple[str, str] | None:
         message = f'agent "{agent.name}" speaks only the {spoken} API, and the provider of this model speaks {api}'
         return message, f"use a provider with api: {spoken}, or another agent"
     if program(agent.name) is None:
-        return f'agent "{agent.name}" needs an extra that is not installed', f"pip install 'haltline[{agent.name}]'"
+        return _lacking(agent.name)
     return None
+
+
+def _lacking(name: AgentName) -> Mistake:
+    return lacking_extra(name, f'agent "{name}"')
 
 
 def program(name: AgentName) -> Path | None:
@@ -64,7 +69,7 @@ def launch(agent: Agent, start: Start) -> Launch:
         return Launch(agent.command, env)
     found = program(agent.name)
     if found is None:
-        raise Faulted("agent_failed", "not_started", f"the extra haltline[{agent.name}] is not installed")
+        raise Faulted("agent_failed", "not_started", ". ".join(_lacking(agent.name)))
     return _ADAPTERS[agent.name].launch(found, start)
 
 
