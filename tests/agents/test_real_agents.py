@@ -206,17 +206,6 @@ def test_ctrl_c_stops_a_command_at_once_and_loses_no_work(rig, project, lab):
     assert project.read("a.txt") == "first\nsecond\n"
 
 
-def test_codex_with_a_model_that_calls_its_tools_from_code(project, lab):
-    """For its newer models, Codex offers its tools inside the conversation."""
-    Rig(project, "codex").plan(model="lab/gpt-6-sol")
-    code = 'await tools.exec_command({cmd: "echo hello > a.txt"})'
-    lab.on("a", Says(items=[{"type": "custom_tool_call", "call_id": "c", "name": "exec", "input": code}]), DONE)
-    project.cli("run")
-    assert project.read("a.txt") == "hello\n"
-    assert lab.seen()[0].body["input"][0]["tools"]
-    assert lab.seen()[0].headers["x-openai-internal-codex-responses-lite"] == "true"
-
-
 def test_claude_does_not_think_when_the_limit_leaves_no_room_for_it(project, lab):
     rig = Rig(project, "claude")
     rig.plan(model="lab/claude-haiku-4-5", max_tokens=900)

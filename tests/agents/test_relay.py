@@ -17,6 +17,7 @@ from msgspec import structs
 from project import KEY
 
 from haltline.protocol.config import Provider, Retry
+from haltline.protocol.dialects.agents import AS_IT_IS
 from haltline.protocol.messages import Assignment, Contract, Prompt, Report, Request
 from haltline.protocol.ports import Paused
 from haltline.protocol.secrets import Secrets
@@ -93,7 +94,7 @@ async def relayed(lab, api, *, max_turns=50, provider=None, **keys):
     async with AsyncExitStack() as stack:
         environ = {"LAB_KEY": KEY}
         gate = NotingGate(Direct({"lab": provider}, environ, Secrets(environ), ".", print, stack))
-        relay = Relay(Assignment(structs.replace(request, **keys), RETRY, max_turns), gate, before_request)
+        relay = Relay(Assignment(structs.replace(request, **keys), RETRY, max_turns), AS_IT_IS, gate, before_request)
         listening = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         http = await stack.enter_async_context(aiohttp.ClientSession())
         async with relay.serving(listening):

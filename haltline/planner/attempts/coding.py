@@ -97,10 +97,11 @@ async def work_in_a_copy(
     from haltline.planner.attempts.workplace import agent_workplace
     from haltline.subagents.coding.agent import AgentRun
 
+    provider = engine.plan.providers[assignment.request.provider]
     report, withheld = Report(), list[str]()
     try:
         async with agent_workplace(engine, unit_id, unit, seen, start, gate.start) as workplace:
-            report = await AgentRun(workplace, assignment, gate).make()
+            report = await AgentRun(workplace, assignment, provider, gate).make()
             withheld = workplace.withheld()
     except Faulted as error:
         report = Report(report.fault or error.fault, output=report.output)

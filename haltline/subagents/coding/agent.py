@@ -12,6 +12,8 @@ from contextlib import AsyncExitStack
 import msgspec
 
 from haltline.protocol import redact
+from haltline.protocol.config import Provider
+from haltline.protocol.dialects.agents import fitting_for
 from haltline.protocol.faults import Fault, Faulted, fault
 from haltline.protocol.messages import Assignment, Report
 from haltline.protocol.ports import Gate
@@ -25,11 +27,12 @@ _SUMMARY_CHARS = 8000
 
 
 class AgentRun:
-    def __init__(self, workplace: Workplace, assignment: Assignment, gate: Gate) -> None:
+    def __init__(self, workplace: Workplace, assignment: Assignment, provider: Provider, gate: Gate) -> None:
         assert assignment.agent
         self._workplace, self._gate = workplace, gate
         self._agent, self._request = assignment.agent, assignment.request
-        self._relay = Relay(assignment, gate, self._before_request)
+        self._fitting = fitting_for(self._agent.name, provider)
+        self._relay = Relay(assignment, self._fitting, gate, self._before_request)
         self._serving = AsyncExitStack()
         self._has_asked = False
 
@@ -73,7 +76,8 @@ class AgentRun:
         file = home / "prompt.md"
         text = "\n\n".join(part for part in (prompt.system, prompt.shared, prompt.own) if part)
         file.write_text(text, encoding="utf-8", errors="replace")
-        start = Start(self._request, self._relay.base_url(listening), self._relay.token, home, file)
+        base_url = self._relay.base_url(listening)
+        start = Start(self._request, base_url, self._relay.token, home, file, self._fitting.takes_newest)
         return adapters.launch(self._agent, start)
 
     async def _before_request(self) -> None:

@@ -15,6 +15,12 @@ _SETTINGS = {
     "CLAUDE_STREAM_IDLE_TIMEOUT_MS": str(PATIENCE_MS),
     "IS_SANDBOX": "1",  # without it, root may not turn the permission prompts off
 }
+_NEWEST_OFF = {
+    "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS": "1",
+    "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",  # a line of the system prompt, which other services call a reserved keyword
+}
+# A subagent's request is written for the model that it names, and the relay sends them all to the brief's.
+_FAMILIES = ("HAIKU", "SONNET", "OPUS", "FABLE")
 # The provider bills a search apart, and an attempt has no later time to wake up at.
 _WITHHELD_TOOLS = ("WebSearch", "ScheduleWakeup", "CronCreate")
 
@@ -34,4 +40,7 @@ def launch(program: Path, start: Start) -> Launch:
         "CLAUDE_CONFIG_DIR": str(start.home / ".claude"),
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(request.max_tokens),
     }
+    env |= {f"ANTHROPIC_DEFAULT_{family}_MODEL": request.model for family in _FAMILIES}
+    if not start.takes_newest:
+        env |= _NEWEST_OFF
     return Launch(argv, _SETTINGS | env, stdin=start.prompt)

@@ -1,8 +1,9 @@
 """A coding agent's request is held to its brief, so that its cost has a bound before it leaves.
 
 Providers keep adding ways to spend, so what may pass is listed, and all else is left out. Where leaving something out
-would change what the agent is asking, the request is refused instead. The brief's `params` are the user's own, and
-pass as they are.
+would change what the agent is asking, the request is refused instead. Within that, as little as possible is
+changed, since a provider may want a field only together with another, or with a header. The brief's `params` are the
+user's own, and are laid over the rest.
 """
 
 import base64
@@ -14,14 +15,18 @@ from msgspec import structs
 
 from haltline.protocol import strict_json
 from haltline.protocol.config import Api
-from haltline.protocol.faults import Faulted
+from haltline.protocol.dialects.agents import AS_IT_IS, Fitting
 from haltline.protocol.messages import Forwarded, Media, Prompt, Request
-from haltline.subagents.providers.base import Json
+from haltline.protocol.params import overlaid
+from haltline.subagents.coding.offered import keep_own_tools
+from haltline.subagents.coding.refusals import Malformed, objects, unaccountable
+from haltline.subagents.providers.base import Json, text_part
 
 _COMMON = {"stream", "tools", "tool_choice", "temperature", "top_p", "top_k", "metadata"}
 _OPENAI = _COMMON | {
     "parallel_tool_calls",
     "prompt_cache_key",
+    "prompt_cache_options",
     "safety_identifier",
     "user",
     "top_logprobs",
@@ -46,20 +51,20 @@ _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _TINY_LIMIT = 64  # tokens. With so few and no tools, an agent is probing or wants one word, and expects the cut
 _LEAST_THINKING = 1024  # the smallest budget that the Messages API takes
 
-_AGENTS_OWN_TOOLS = (None, "function", "custom", "namespace", "local_shell", "apply_patch")
-_AGENTS_OWN_VERSIONED_TOOLS = ("bash_", "text_editor_", "memory_")
 _PDF = "application/pdf"
 _IMAGES = ("image", "image_url", "input_image")
 _UNBOUNDED_PARTS = ["file", "input_file", "input_audio", "audio_url", "input_video", "video_url", "container_upload"]
 _UNBOUNDED_PARTS += ["item_reference", "document_url"]
 
 
-class Malformed(Exception):
-    """The agent's request is not one of this API's."""
-
-
 def held(
-    data: bytes, headers: Mapping[str, str], query: Mapping[str, str], brief: Request, *, has_final: bool
+    data: bytes,
+    headers: Mapping[str, str],
+    query: Mapping[str, str],
+    brief: Request,
+    fitting: Fitting = AS_IT_IS,
+    *,
+    has_final: bool,
 ) -> Request:
     """A request that is not the API's raises Malformed, and one whose cost has no bound raises Faulted."""
     asked = _parsed(data)
@@ -67,23 +72,27 @@ def held(
         if asked.get(key):
             raise unaccountable(f'uses "{key}", {what}')
     body = {key: value for key, value in asked.items() if key in _KEYS[brief.api] and value is not None}
-    _keep_own_tools(body)
+    tools = keep_own_tools(body, conversation_of(body))
+    if not tools and brief.api != "openai-responses":  # the other APIs' servers refuse these without a tool
+        body = {key: value for key, value in body.items() if key not in ("tools", "tool_choice", "parallel_tool_calls")}
+    if not fitting.takes_system_messages:
+        body["messages"] = _without_system_messages(conversation_of(body))
     _drop_dearer_options(body)
     parts = list(_parts(conversation_of(body)))
     files = [file for part in parts if (file := _inline_file(part))]
     _refuse_unbounded(parts)
-    _shorten_cache_life([body, *parts, *_parts(body.get("system")), *body.get("tools", [])])
+    _give_one_cache_life([body, *parts, *_parts(body.get("system")), *tools], brief.params)
 
     max_tokens = min([brief.max_tokens, *_own_limits(asked)])
-    body = _overlaid(body, brief.params) | {"model": brief.model}
+    body = overlaid(body, brief.params) | {"model": brief.model}
     _fit_thinking(body, max_tokens)
     forwarded = Forwarded(
         body,
-        {name: value for name in _HEADERS if (value := headers.get(name)) and value.isascii() and value.isprintable()},
+        _passed_headers(headers, fitting),
         urlencode({"beta": query["beta"]}) if "beta" in query else "",  # others could pick a model, or hold the token
         media=tuple(_decoded(media_type, encoded) for media_type, encoded in files),
         media_bytes=sum(len(encoded) for _, encoded in files),
-        may_be_cut=max_tokens <= _TINY_LIMIT and max_tokens < brief.max_tokens and "tools" not in body,
+        may_be_cut=max_tokens <= _TINY_LIMIT and max_tokens < brief.max_tokens and not tools,
         may_be_empty=has_final,
     )
     return structs.replace(
@@ -95,7 +104,7 @@ def conversation_of(body: Json) -> list[Json]:
     if isinstance(body.get("input"), str):
         return []
     key = "input" if "input" in body else "messages"
-    return _objects(body.get(key), key)
+    return objects(body.get(key), key)
 
 
 def _parsed(data: bytes) -> Json:
@@ -108,15 +117,12 @@ def _parsed(data: bytes) -> Json:
     return asked
 
 
-def _objects(value: Any, name: str) -> list[Json]:
-    if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
-        raise Malformed(f'"{name}" must be a list of objects')
-    return value
-
-
-def unaccountable(what: str) -> Faulted:
-    message = f"the agent's request {what}. Its cost cannot be known beforehand, so it was not sent"
-    return Faulted("agent_failed", "unaccountable", message)
+def _passed_headers(headers: Mapping[str, str], fitting: Fitting) -> dict[str, str]:
+    passed = {name: headers.get(name, "") for name in _HEADERS}
+    if fitting.betas is not None:
+        asked = [beta.strip() for beta in passed["anthropic-beta"].split(",")]
+        passed["anthropic-beta"] = ",".join(beta for beta in asked if beta in fitting.betas)
+    return {name: value for name, value in passed.items() if value and value.isascii() and value.isprintable()}
 
 
 def _own_limits(asked: Json) -> list[int]:
@@ -124,50 +130,25 @@ def _own_limits(asked: Json) -> list[int]:
     return [asked[name] for name in _LIMITS if type(asked.get(name)) is int and asked[name] > 0]
 
 
-def _overlaid(body: Json, params: Json) -> Json:
-    """The brief wins. Its mapping keeps the agent's other keys, unless it is of another type."""
-    merged = {**body, **params}
-    for key, given in params.items():
-        own = body.get(key)
-        if isinstance(own, dict) and isinstance(given, dict) and given.get("type", own.get("type")) == own.get("type"):
-            merged[key] = own | given
-    return merged
+def _without_system_messages(messages: list[Json]) -> list[Json]:
+    """Each joins the user's message before it as a reminder, which is how the agent tells an older model."""
+    fitted: list[Json] = []
+    for message in messages:
+        if message.get("role") != "system":
+            fitted.append(message)
+            continue
+        reminders = [
+            part | {"text": f"<system-reminder>\n{part['text']}\n</system-reminder>"} if "text" in part else part
+            for part in _content(message)
+        ]
+        before = _content(fitted.pop()) if fitted and fitted[-1].get("role") == "user" else []
+        fitted.append({"role": "user", "content": [*before, *reminders]})
+    return fitted
 
 
-def _keep_own_tools(body: Json) -> None:
-    """Only tools that the agent runs itself stay. The provider's are billed apart, and reach beyond the sandbox."""
-    for item in conversation_of(body):
-        if "tools" in item:  # the Responses API also takes tools in the middle of a conversation
-            item["tools"] = [tool for tool in _objects(item["tools"], "tools") if _is_agents_own(tool)]
-    offered = _objects(body.pop("tools", []), "tools")
-    kept = [tool for tool in offered if _is_agents_own(tool)]
-    choice = body.get("tool_choice")
-    for tool in offered:
-        if not _is_agents_own(tool) and _is_forced(tool, choice, has_others=bool(kept)):
-            raise unaccountable(f"needs the provider's own tool {str(tool['type'])[:60]!r}")
-    if kept:
-        body["tools"] = kept
-    else:
-        body.pop("tool_choice", None)
-        body.pop("parallel_tool_calls", None)
-
-
-def _is_agents_own(tool: Json) -> bool:
-    kind = tool.get("type")
-    if kind == "tool_search":
-        return tool.get("execution") == "client"
-    if kind == "shell":
-        return tool.get("environment") in (None, {"type": "local"})
-    return kind in _AGENTS_OWN_TOOLS or str(kind).startswith(_AGENTS_OWN_VERSIONED_TOOLS)
-
-
-def _is_forced(tool: Json, choice: Any, *, has_others: bool) -> bool:
-    """A request with no other tool is there to use this one, and without it the model would make up a result."""
-    if not has_others:
-        return True
-    if not isinstance(choice, dict):
-        return False
-    return choice.get("type") == tool["type"] or ("name" in tool and choice.get("name") == tool["name"])
+def _content(message: Json) -> list[Json]:
+    content = message.get("content")
+    return [text_part(content)] if isinstance(content, str) else objects(content, "content")
 
 
 def _drop_dearer_options(body: Json) -> None:
@@ -177,7 +158,7 @@ def _drop_dearer_options(body: Json) -> None:
             reasoning.pop(key, None)
     management = body.pop("context_management", None)
     if isinstance(management, dict):
-        edits = _objects(management.get("edits", []), "edits")
+        edits = objects(management.get("edits", []), "edits")
         if clearing := [edit for edit in edits if str(edit.get("type")).startswith("clear_")]:
             body["context_management"] = {"edits": clearing}
 
@@ -191,10 +172,16 @@ def _fit_thinking(body: Json, max_tokens: int) -> None:
             body["thinking"] = {**body["thinking"], "budget_tokens": max(_LEAST_THINKING, max_tokens // 2)}
         else:
             del body["thinking"]
-    if "context_management" in body and body.get("thinking") in (None, {"type": "disabled"}):
-        edits = body.pop("context_management").get("edits", [])
-        if kept := [edit for edit in edits if not str(edit.get("type")).startswith("clear_thinking")]:
-            body["context_management"] = {"edits": kept}
+    management, thinking = body.get("context_management"), body.get("thinking")
+    is_off = thinking is None or (isinstance(thinking, dict) and thinking.get("type") == "disabled")
+    if is_off and isinstance(management, dict) and isinstance(management.get("edits"), list):
+        del body["context_management"]
+        if kept := [edit for edit in management["edits"] if not _clears_thinking(edit)]:
+            body["context_management"] = management | {"edits": kept}
+
+
+def _clears_thinking(edit: Any) -> bool:
+    return isinstance(edit, dict) and str(edit.get("type")).startswith("clear_thinking")
 
 
 def _parts(content: Any) -> Iterator[Json]:
@@ -257,8 +244,10 @@ def _refuse_unbounded(parts: list[Json]) -> None:
             raise unaccountable(f'holds a part of type "{kind}", which is not text, an image or an inline PDF')
 
 
-def _shorten_cache_life(parts: list[Json]) -> None:
-    """Writing to the cache for an hour costs more than any price that is known here."""
+def _give_one_cache_life(parts: list[Json], params: Json) -> None:
+    """An hour costs more, so only the brief may ask for it. Its mark comes last, and none before it may be shorter."""
+    wanted = params.get("cache_control")
+    life = wanted.get("ttl") if isinstance(wanted, dict) else None
     for part in parts:
         if isinstance(mark := part.get("cache_control"), dict):
-            mark.pop("ttl", None)
+            part["cache_control"] = overlaid(mark, {"ttl": life})

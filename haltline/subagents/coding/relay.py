@@ -22,11 +22,13 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from haltline.protocol import limits
+from haltline.protocol.dialects.agents import Fitting
 from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Assignment, Report, Request
 from haltline.protocol.ports import Gate, Paused
 from haltline.subagents.coding.calls import OpenCalls
-from haltline.subagents.coding.holding import Malformed, conversation_of, held
+from haltline.subagents.coding.holding import conversation_of, held
+from haltline.subagents.coding.refusals import Malformed
 from haltline.subagents.retries import request_with_retries
 from haltline.subagents.senders.exchange import CODECS
 
@@ -42,8 +44,11 @@ _Answer = asyncio.Task[bytes | None]  # None if the attempt was stopped
 
 
 class Relay:
-    def __init__(self, assignment: Assignment, gate: Gate, before_request: Callable[[], Awaitable[None]]) -> None:
+    def __init__(
+        self, assignment: Assignment, fitting: Fitting, gate: Gate, before_request: Callable[[], Awaitable[None]]
+    ) -> None:
         self._assignment, self._gate, self._before_request = assignment, gate, before_request
+        self._fitting = fitting
         self._api = assignment.request.api
         self._prefix = "" if self._api == "anthropic" else "/v1"
         self.token = secrets.token_hex(24)
@@ -131,7 +136,8 @@ class Relay:
         except web.RequestPayloadError:
             return _refusal(400, "the body is not encoded as its headers say")
         try:
-            request = held(data, http.headers, http.query, self._assignment.request, has_final=self.reply is not None)
+            brief, has_final = self._assignment.request, self.reply is not None
+            request = held(data, http.headers, http.query, brief, self._fitting, has_final=has_final)
         except Malformed as error:
             return _refusal(400, f"the request cannot be read: {error}")
         except Exception as error:

@@ -22,6 +22,7 @@ class Start(Struct, frozen=True):
     token: str
     home: Path  # the scratch home
     prompt: Path  # a file in it
+    takes_newest: bool  # the service takes the agent's newest fields and betas
 
 
 class Launch(Struct, frozen=True):

@@ -12,7 +12,7 @@ from haltline.protocol.config import Provider
 from haltline.protocol.dialects.media import takes_pdfs, too_much
 from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Media, Request, ToolResult
-from haltline.subagents.coding.holding import unaccountable
+from haltline.subagents.coding.refusals import unaccountable
 from haltline.subagents.tools.results import bounded
 
 
