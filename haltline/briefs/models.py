@@ -96,6 +96,13 @@ class BudgetKeys(Keys):
     usd: Amount | None = None
     tokens: Annotated[int, Field(ge=0)] | None = None
     requests: Annotated[int, Field(ge=0)] | None = None
+    per: Literal["day"] | None = _key(None, "Count the last 24 hours. Default: all since the plan last finished.")
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if self.per and self.usd is None and self.tokens is None and self.requests is None:
+            raise ValueError('needs "usd", "tokens" or "requests" beside "per"')
+        return self
 
 
 class ServerKeys(Keys):

@@ -6,13 +6,15 @@ This class keeps every unit in memory. Commands use `index/paged.py`, which give
 from collections.abc import Iterable, Iterator
 from typing import assert_never
 
+from msgspec import structs
+
 from haltline.protocol import events as ev
 from haltline.protocol.ids import UnitId
 from haltline.runs import fold
 from haltline.runs.attempt import Attempt, SentRequest
 from haltline.runs.batch import Batch
 from haltline.runs.history import RecordedState, UnitHistory
-from haltline.runs.spending import Charged, Spent
+from haltline.runs.spending import Charged, Recent, Spent
 
 PLAN = ""  # stands in place of a unit's id, for an event about the whole plan
 TRIAL = "/trial/"  # starts the id of each try of a trial, which no brief's id can
@@ -29,8 +31,9 @@ class State:
         self.listed: dict[str, ev.Listed] = {}
         self.unclosed = False  # its last writer is still at work, or died
         self.since = 0  # the row at which the plan last started over
-        self.charged = Charged()
-        self.spent = Spent()  # since then
+        self.charged = Charged()  # since the plan last finished or started over
+        self.recent = Recent()  # whatever the plan has done
+        self.spent = Spent()  # since it last started over
         self.longest_passed: dict[str, int] = {}  # the most output tokens of a reply that has passed, by brief
         self.batches: dict[str, Batch] = {}  # those that are not over, by label
         self.batch_ids: set[str] = set()  # of all that were ever submitted
@@ -99,9 +102,9 @@ class State:
             case ev.Listed():
                 self.listed[event.brief] = event
             case ev.Finished():
-                self.charged = self._reserved_for_batches()
+                self._start_budget_again()
             case ev.Restarted():
-                self.charged = self._reserved_for_batches()
+                self._start_budget_again()
                 self.spent = Spent()
                 self.since = row
                 self.halted.clear()
@@ -117,17 +120,14 @@ class State:
             case _:
                 assert_never(event)
 
-    def _reserved_for_batches(self) -> Charged:
-        """A budget starts again from these charges, since a batch can outlast the brief that it was for."""
-        charged = Charged()
-        for batch in self.batches.values():
-            for unit_id in batch.waiting.values():
-                charged.add(self.of(unit_id).attempts[-1].requests[-1])
-        return charged
+    def _start_budget_again(self) -> None:
+        """Batches that are out go on counting, since one can outlast the brief that it was for."""
+        self.charged = structs.replace(self.recent.in_batches)
 
     def _apply_sent(self, unit_id: str, history: UnitHistory, row: int, at: float, event: ev.Sent) -> None:
         fold.apply(history, row, at, event)
         attempt = history.attempts[-1]
+        self.recent.open_minute(at)
         self._count(attempt, attempt.requests[-1], 1)
         if event.batch:
             batch = self.batches[event.batch]
@@ -149,6 +149,7 @@ class State:
 
     def _count(self, attempt: Attempt, request: SentRequest, times: int) -> None:
         self.charged.add(request, times)
+        self.recent.add(request, times)
         if attempt.row > self.since:
             self.spent.add(request, times)
 

@@ -48,6 +48,7 @@ def _assert_same_state(state, whole, contents):
         assert getattr(state, name) == getattr(whole, name), name
     assert (state.charged.requests, state.charged.tokens) == (whole.charged.requests, whole.charged.tokens)
     assert state.charged.usd == pytest.approx(whole.charged.usd)
+    assert state.recent == whole.recent
     assert dict(state.histories()) == dict(whole.histories())
     assert state.unfinished() == whole.unfinished()
 

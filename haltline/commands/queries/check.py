@@ -12,6 +12,7 @@ from haltline.commands.checking.measure import Measurer
 from haltline.commands.checking.rework import most_redone
 from haltline.commands.checking.totals import Past, Requests
 from haltline.planner.engine import confinement, preflight
+from haltline.planner.engine.sending.budget import daily_notes
 from haltline.planner.engine.sending.prices import Prices, total_cost
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.facts import Inputs, reading_inputs
@@ -31,6 +32,8 @@ def check(plan: Plan) -> Check:
         briefs = [_check_brief(each, inputs, prices, forecast, problems) for each in plan.briefs.values()]
         briefs = list(_with_rework(briefs, inputs, prices))
         problems += turns.serial_warnings(inputs.catalog, {brief.id: brief.to_do or 0 for brief in briefs})
+        notes = [*filter(None, [confinement.description(plan)]), *_default_budget(plan, prices)]
+        notes += daily_notes(plan.budget, inputs.catalog.state.recent)
         return Check(
             plan.name,
             units=sum(brief.units or 0 for brief in briefs),
@@ -39,7 +42,7 @@ def check(plan: Plan) -> Check:
             briefs=briefs,
             warnings=list(dict.fromkeys(problems)),
             likely_usd=total_cost(brief.likely_usd for brief in briefs),
-            notes=[*filter(None, [confinement.description(plan)]), *_default_budget(plan, prices)],
+            notes=notes,
         )
 
 

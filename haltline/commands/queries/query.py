@@ -13,6 +13,7 @@ from haltline.briefs.expand import Unit
 from haltline.commands.queries import halts, waiting
 from haltline.commands.queries.roster import roster_of
 from haltline.commands.queries.summary import Viewer
+from haltline.planner.engine.sending.budget import daily_notes
 from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.inputs.feedback import authors_of, rework_loop
 from haltline.planner.inputs.freshness import FRESH
@@ -271,6 +272,7 @@ class PlanReader:
         commands = [each.command for each in self.plan_suggestions(whole)]
         notes = list(self.notes)
         if self.inputs:
+            notes += daily_notes(self.inputs.catalog.plan.budget, self.state.recent)
             notes += waiting.broken_items(self.inputs.catalog)
         if self.inputs and not self.running:
             notes += waiting.reasons(self.inputs, whole, briefs)

@@ -23,7 +23,7 @@ from haltline.runs.history import RecordedState, UnitHistory
 from haltline.runs.index.file import IndexFile
 from haltline.runs.index.register import Register, Totals
 from haltline.runs.index.standing import Standing, entry_of
-from haltline.runs.spending import Charged, Spent
+from haltline.runs.spending import Charged, Recent, Spent
 from haltline.runs.state import UNTOUCHED, State
 from haltline.runs.storage.ledger import Ledger, Place
 
@@ -48,6 +48,7 @@ class _Snapshot(Struct):
     listed: dict[str, ev.Listed] = {}
     unclosed: bool = False
     charged: Charged = msgspec.field(default_factory=Charged)
+    recent: Recent = msgspec.field(default_factory=Recent)
     spent: Spent = msgspec.field(default_factory=Spent)
     longest_passed: dict[str, int] = {}
     batches: list[Batch] = []  # with nobody waiting
@@ -190,6 +191,7 @@ class PagedState(State):
             self.listed,
             self.unclosed,
             self.charged,
+            self.recent,
             self.spent,
             self.longest_passed,
             [structs.replace(batch, waiting={}) for batch in self.batches.values()],
@@ -199,7 +201,8 @@ class PagedState(State):
 
     def _restore(self, snapshot: _Snapshot) -> None:
         self.outline, self.listed, self.unclosed = snapshot.outline, snapshot.listed, snapshot.unclosed
-        self.charged, self.spent, self.longest_passed = snapshot.charged, snapshot.spent, snapshot.longest_passed
+        self.charged, self.recent, self.spent = snapshot.charged, snapshot.recent, snapshot.spent
+        self.longest_passed = snapshot.longest_passed
         self.since = snapshot.restarts[-1][0] if snapshot.restarts else 0
         self.batches, self.batch_ids = {batch.label: batch for batch in snapshot.batches}, snapshot.batch_ids
         for unit_id, entry in self._register.having(lambda standing: bool(standing.halt or standing.batch)):

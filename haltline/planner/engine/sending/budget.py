@@ -1,14 +1,18 @@
 """A request is charged to the budget at its worst case when it leaves, and corrected by its answer."""
 
 import asyncio
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from haltline.briefs.models import BudgetKeys
 from haltline.briefs.plan import Plan
 from haltline.planner.engine.sending.prices import Prices, WorstCase
 from haltline.protocol import events as ev
 from haltline.protocol.messages import Exchange
+from haltline.runs.evidence import moment
 from haltline.runs.recorder import Recorder
+from haltline.runs.spending import Charged, Recent
 
 _ROUNDING = 1e-12  # dollars
 
@@ -16,20 +20,26 @@ _ROUNDING = 1e-12  # dollars
 class Budget:
     def __init__(self, plan: Plan, recorder: Recorder) -> None:
         self.prices = Prices(plan)
-        self._limits, self._recorder = plan.budget, recorder
+        self._limits, self._is_default, self._recorder = plan.budget, plan.has_default_budget, recorder
         self._requests_out = 0
         self._answered = asyncio.Event()
 
     def shortfall(self, worst: WorstCase) -> str | None:
-        limits, charged = self._limits, self._recorder.state.charged
-        tokens, usd = worst.tokens, worst.usd or 0.0
-        if limits.requests is not None and charged.requests >= limits.requests:
-            return f"{charged.requests:,} of {limits.requests:,} requests are used"
-        if limits.tokens is not None and charged.tokens + tokens > limits.tokens:
-            return f"{charged.tokens:,} of {limits.tokens:,} tokens are used, and the next request may take {tokens:,}"
-        if limits.usd is not None and charged.usd + usd > limits.usd + _ROUNDING:
-            return f"${charged.usd:.4f} of ${limits.usd:g} is used, and the next request may cost ${usd:.4f}"
-        return None
+        state = self._recorder.state
+        charged = state.recent.total(time.time()) if self._limits.per else state.charged
+        return _shortfall(self._limits, charged, worst)
+
+    def advice(self, worst: WorstCase) -> str:
+        """The advice is for a request that has fallen short, with none out that could give some back."""
+        limits, state = self._limits, self._recorder.state
+        if state.batches:
+            return "Batches count at their worst case until they are collected."
+        if self._is_default:
+            return "That is the default with an agent. To go on, give the plan its own, as in budget: {usd: 20}."
+        for at, left in state.recent.falling(time.time()) if limits.per else ():
+            if not _shortfall(limits, left, worst):
+                return f"There is room again from {moment(at)}. Resume then, or raise it in the plan."
+        return "Raise it in the plan to go on."
 
     @property
     def may_get_some_back(self) -> bool:
@@ -68,3 +78,36 @@ class Budget:
             request_key=None if request_key == last_sent.request_key else request_key,
         )
         self._recorder.record(unit_id, received)
+
+
+def _shortfall(limits: BudgetKeys, charged: Charged, worst: WorstCase) -> str | None:
+    tokens, usd = worst.tokens, worst.usd or 0.0
+    used = "used in the last 24 hours" if limits.per else "used"
+    if limits.requests is not None and charged.requests >= limits.requests:
+        return f"{charged.requests:,} of {limits.requests:,} requests are {used}"
+    if limits.tokens is not None and charged.tokens + tokens > limits.tokens:
+        return f"{charged.tokens:,} of {limits.tokens:,} tokens are {used}, and the next request may take {tokens:,}"
+    if limits.usd is not None and charged.usd + usd > limits.usd + _ROUNDING:
+        return f"${charged.usd:.4f} of ${limits.usd:g} is {used}, and the next request may cost ${usd:.4f}"
+    return None
+
+
+def daily_notes(limits: BudgetKeys, recent: Recent) -> Iterator[str]:
+    """A budget for each day gets one note, which says how much of it is used and when that comes back."""
+    if not limits.per:
+        return
+    now = time.time()
+    charged, used = recent.total(now), []
+    if limits.usd is not None:
+        used.append(f"${charged.usd:.4f} of ${limits.usd:g}")
+    if limits.tokens is not None:
+        used.append(f"{charged.tokens:,} of {limits.tokens:,} tokens")
+    if limits.requests is not None:
+        used.append(f"{charged.requests:,} of {limits.requests:,} requests")
+    note = f"Budget used in the last 24 hours: {', '.join(used)}."
+    if times := [moment(at) for at, _ in recent.falling(now)]:
+        when = f"at {times[0]}" if times[0] == times[-1] else f"between {times[0]} and {times[-1]}"
+        note += f" It comes back {when}."
+    if recent.in_batches.requests:
+        note += " Batches count at their worst case until they are collected."
+    yield note

@@ -2,7 +2,8 @@
 
 A subagent has no other way to reach the world. For each request the gate does this, in order:
 
-1. It waits for one of the provider's slots, and then for its turn in the provider's line.
+1. It waits for any request that is writing its prefix to the provider's cache, then for one of the provider's slots,
+   and then for its turn in the provider's line.
 2. At the head of the line it waits until the provider's pace and the budget both allow the request. If the budget
    falls short while other requests are out, it waits for their answers, since each was charged at its worst case.
 3. It records Sent, which charges this request's worst case, and waits until that is on disk.
@@ -38,7 +39,7 @@ from msgspec import structs
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending import attachments
 from haltline.planner.engine.sending.masking import masked
-from haltline.planner.engine.sending.pacing import Departure, Pace, is_turned_away
+from haltline.planner.engine.sending.pacing import Departure, Pace, is_turned_away, long_prefix
 from haltline.planner.engine.sending.prices import WorstCase
 from haltline.protocol import events as ev
 from haltline.protocol.errors import is_machine_trouble
@@ -232,14 +233,17 @@ class Gate:
     async def _send_once(self, request: Request, pace: Pace, worst: WorstCase, refusal: Exchange | None) -> Exchange:
         """`refusal` is the answer with which this request was last turned away."""
         budget, request_key = self._engine.budget, secrets.token_hex(8)
+        prefix = long_prefix(request)
 
         def on_progress(characters: int) -> None:
+            pace.prefixes.note_cached(prefix)
             self._note_taken(request.provider, pace, departure)
             self._control.emit(Event("receiving", self._unit_id, count=characters))
 
-        has_slot = False
+        has_slot = is_leading = False
         try:
             async with self._unless_closed():
+                is_leading = await pace.prefixes.wait_or_lead(prefix)
                 has_slot = await pace.slots.acquire()
                 async with pace.line:
                     await self._wait_until_allowed(request.provider, pace, worst, refusal)
@@ -251,11 +255,15 @@ class Gate:
                     answer = await self._engine.sender.send(request, request_key, on_progress)
                 budget.record_answer(self._unit_id, request_key, request.provider, request.model, answer)
                 self._learn_from(answer, request.provider, pace, departure)
+                if answer.usage or not answer.fault:
+                    pace.prefixes.note_cached(prefix)
             finally:
                 pace.arrive(departure)
         finally:
             if has_slot:
                 pace.slots.release()
+            if is_leading:
+                pace.prefixes.end_lead(prefix)
         return answer
 
     async def _join_batch(self, request: Request) -> None:
@@ -273,7 +281,7 @@ class Gate:
             await outbox.make_room(request, service, line)
             self._pause_if_asked()
             while shortfall := self._engine.budget.shortfall(worst):
-                await self._wait_for_budget(shortfall)
+                await self._wait_for_budget(shortfall, worst)
                 self._pause_if_asked()
             outbox.add(request, service, line, record_sent)
 
@@ -348,18 +356,13 @@ class Gate:
             shortfall = budget.shortfall(worst)
             if shortfall is None:
                 return
-            await self._wait_for_budget(shortfall)
+            await self._wait_for_budget(shortfall, worst)
 
-    async def _wait_for_budget(self, shortfall: str) -> None:
+    async def _wait_for_budget(self, shortfall: str, worst: WorstCase) -> None:
         """Nothing waits here for a batch. The loop lifts the stop when one has ended, and brings the unit back."""
         budget = self._engine.budget
         if budget.may_get_some_back:
             await budget.next_answer()
             return
-        advice = "Raise it in the plan to go on."
-        if self._engine.plan.has_default_budget:
-            advice = "That is the default with an agent. To go on, give the plan its own, as in budget: {usd: 20}."
-        if self._recorder.state.batches:
-            advice = "Batches count at their worst case until they are collected."
-        self._control.stop("budget", f"The budget is spent: {shortfall}. {advice}")
+        self._control.stop("budget", f"The budget is spent: {shortfall}. {budget.advice(worst)}")
         raise Paused

@@ -10,21 +10,28 @@ always taken, since the limit is then one that refills all the time, and waiting
 
 Requests that were already out when the window closed tell nothing new, so each pause starts a new round, and only the
 requests of the current round count.
+
+A provider's prompt cache can be read only once a reply to the request that wrote it has begun, and requests that leave
+before then each pay to write it again. So of those that share a long prefix which is not yet cached, one goes first.
 """
 
 import asyncio
 import math
 import random
+import time
 from dataclasses import dataclass
 
 from haltline.protocol.config import Provider, Retry
-from haltline.protocol.messages import Exchange
+from haltline.protocol.messages import Exchange, Request
 from haltline.subagents.retries import backoff
 
 _UNLIMITED = 10**9
 _REGAINED_QUICKLY = 0.75  # the share of the window that was too much
 _SLOW_GROWTH = 0.1  # requests, for each window's worth that is taken
 _LONGEST_SHARE, _SHORTEST_SHARE = 1 / 2, 1 / 32  # of the plan's backoff
+_LONG_PREFIX = 4000  # characters: about the 1,024 tokens below which most models cache nothing
+_CACHE_LIFE = 300  # seconds since its last use, at the least
+_LONGEST_WRITE = 15  # seconds. By then the prompt has been read, though a model may think in silence for much longer
 
 
 def is_turned_away(answer: Exchange) -> bool:
@@ -38,6 +45,53 @@ class Departure:
     is_taken: bool = False
 
 
+def long_prefix(request: Request) -> int | None:
+    """The result stands for what the request shares with others of its brief, unless that is too short to cache."""
+    prompt = request.prompt
+    texts = (prompt.system, *(text for example in prompt.examples for text in example), prompt.shared)
+    media = tuple(each.name for each in prompt.media if each.shared)
+    is_long = media or sum(map(len, texts)) >= _LONG_PREFIX
+    return hash((request.model, texts, media)) if is_long else None
+
+
+class Prefixes:
+    """This is what one provider's cache is believed to hold."""
+
+    def __init__(self) -> None:
+        self._used_at: dict[int, float] = {}  # the longest unused first
+        self._being_written: dict[int, asyncio.Event] = {}
+
+    async def wait_or_lead(self, prefix: int | None) -> bool:
+        """If the result is true, this request goes first, and must `end_lead` whatever becomes of it."""
+        if prefix is None:
+            return False
+        while time.monotonic() - self._used_at.get(prefix, -math.inf) > _CACHE_LIFE:
+            if prefix not in self._being_written:
+                self._being_written[prefix] = asyncio.Event()
+                return True
+            try:
+                await asyncio.wait_for(self._being_written[prefix].wait(), _LONGEST_WRITE)
+            except TimeoutError:
+                break
+        return False
+
+    def note_cached(self, prefix: int | None) -> None:
+        if prefix is None:
+            return
+        now = time.monotonic()
+        self._used_at.pop(prefix, None)
+        self._used_at[prefix] = now
+        oldest = next(iter(self._used_at))
+        if now - self._used_at[oldest] > _CACHE_LIFE:
+            del self._used_at[oldest]
+        self.end_lead(prefix)
+
+    def end_lead(self, prefix: int | None) -> None:
+        """If it has cached nothing, the next request in line goes first."""
+        if prefix in self._being_written:
+            self._being_written.pop(prefix).set()
+
+
 class Pace:
     """All times are those of `time.monotonic`."""
 
@@ -45,6 +99,7 @@ class Pace:
         self.slots = asyncio.Semaphore(provider.concurrency or _UNLIMITED)  # held while a request is out
         self.line = asyncio.Lock()  # held by the request that is next to leave
         self.changed = asyncio.Event()  # set when the window may have room
+        self.prefixes = Prefixes()
         self.paused_until = 0.0
         self.refusing_since: float | None = None
         self._retry = retry
