@@ -117,19 +117,24 @@ def cut(words: str, most: int) -> str:
 def tokens(usage: Usage | Spend | None) -> str:
     if usage is None or (usage.input_tokens is None and usage.output_tokens is None):
         return NOT_REPORTED
-    cached = {"from cache": usage.cache_read_tokens, "to cache": usage.cache_write_tokens}
-    tokens_in = _token_count(usage.input_tokens, "in", cached)
-    tokens_out = _token_count(usage.output_tokens, "out", {"reasoning": usage.reasoning_tokens})
-    return f"{tokens_in}, {tokens_out}"
+    sent, read, written = usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens
+    cached = [f"{_percent(read, sent)} from cache"] if sent and read else []
+    if sent and written:
+        cached.append(f"{_percent(written, sent)} to cache")
+    reasoning = [f"{usage.reasoning_tokens:,} reasoning"] if usage.reasoning_tokens else []
+    return f"{_token_count(sent, 'in', cached)}, {_token_count(usage.output_tokens, 'out', reasoning)}"
 
 
-def _token_count(count: int | None, direction: Literal["in", "out"], parts: dict[str, int | None]) -> str:
+def _percent(part: int, whole: int) -> str:
+    """A share is rounded down, so that 100% means all."""
+    percent = 100 * part // whole
+    return f"{percent}%" if percent else "under 1%"
+
+
+def _token_count(count: int | None, direction: Literal["in", "out"], parts: list[str]) -> str:
     if count is None:
         return f"{direction}put {NOT_REPORTED}"
-    words = f"{count:,} {direction}"
-    if breakdown := ", ".join(f"{part:,} {name}" for name, part in parts.items() if part):
-        words += f" ({breakdown})"
-    return words
+    return f"{count:,} {direction} ({', '.join(parts)})" if parts else f"{count:,} {direction}"
 
 
 def spent(spend: Spend) -> str:

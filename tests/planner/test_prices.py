@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from lab import gives
+from lab import Raw, gives, reply
 from project import rows
 
 import haltline
@@ -104,3 +104,24 @@ def test_any_usage_costs_what_the_library_says_and_no_more_than_was_reserved(pri
         )
         listed = float(genai_prices.calc_price(usage, name, provider_id=provider).total_price)
         assert cost == pytest.approx(listed / 2 if batch else listed)
+
+
+@pytest.mark.parametrize(
+    ("read", "written", "shown"),
+    [
+        (4999, 0, "10,000 in (99% from cache), 40 out"),
+        (4000, 10, "10,000 in (80% from cache, under 1% to cache), 40 out"),
+        (0, 5000, "10,000 in (100% to cache), 40 out"),
+        (0, 0, "10,000 in, 40 out"),
+    ],
+)
+def test_a_run_says_how_much_of_its_input_came_from_the_cache(project, lab, read, written, shown):
+    project.api = "openai"
+    details = {"cached_tokens": read, "cache_write_tokens": written}
+    usage = {"prompt_tokens": 5000, "completion_tokens": 20, "prompt_tokens_details": details}
+    choice = {"message": {"role": "assistant", "content": reply(result={})}, "finish_reason": "stop"}
+    lab.on("row", Raw(200, {"choices": [choice], "usage": usage}))
+    project.plan(rows([1, 2], model="lab/gpt-6-luna"))
+    assert shown in project.cli("run")
+    each = (5000 - read - written) * 0.1 + read * 0.01 + written * 0.125 + 20 * 0.5
+    assert haltline.status().usage.cost_usd == pytest.approx(2 * each / 1e6)
