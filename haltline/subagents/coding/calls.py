@@ -1,6 +1,5 @@
 """A coding agent's tool calls are recorded as they pass the relay: a call in a reply, its result in a request."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from haltline.protocol import limits
@@ -20,28 +19,37 @@ class OpenCalls:
             self._open.append(((turn_number, index), call))
 
     def settle(self, conversation: list[Json]) -> None:
-        """Some servers give the same ids in every turn, so the last result with an id is the one that counts."""
         if not self._open:
             return
-        results = {call_id: result for call_id, result in _results(conversation) if isinstance(call_id, str)}
+        results = _results(conversation)
         for place, call in self._open:
-            if result := results.get(call.id):
-                output = _text(result.get("content", result.get("output")))[: limits.TOOL_RESULT_BYTES]
-                self._gate.settle(place, call.name, call, ToolResult(not result.get("is_error"), output))
+            if found := results.get(call.id):
+                output = _text([result.get("content", result.get("output")) for result in found])
+                is_ok = not any(result.get("is_error") for result in found)
+                self._gate.settle(place, call.name, call, ToolResult(is_ok, output[: limits.TOOL_RESULT_BYTES]))
         self._open = [(place, call) for place, call in self._open if call.id not in results]
 
 
-def _results(conversation: list[Json]) -> Iterator[tuple[Any, Json]]:
-    """Each API has its own form for a tool result. Each result comes after the id of its call."""
+def _results(conversation: list[Json]) -> dict[str, list[Json]]:
+    """The results are listed by the id of their call. Each API has its own form for them.
+
+    Some servers give the same ids in every turn, so only the last call with an id counts. In the Responses API one call
+    may have several results, as when Codex's `exec` reports while it runs.
+    """
+    results: dict[str, list[Json]] = {}
     for item in conversation:
+        kind, call_id = str(item.get("type")), str(item.get("call_id") or item.get("id"))
         if item.get("role") == "tool":
-            yield item.get("tool_call_id"), item
-        elif str(item.get("type")).endswith("_output"):
-            yield item.get("call_id") or item.get("id"), item
+            results[str(item.get("tool_call_id"))] = [item]
+        elif kind.endswith("_call"):
+            results.pop(call_id, None)
+        elif kind.endswith("_output"):
+            results.setdefault(call_id, []).append(item)
         elif isinstance(item.get("content"), list):
             for part in item["content"]:
                 if isinstance(part, dict) and part.get("type") == "tool_result":
-                    yield part.get("tool_use_id"), part
+                    results[str(part.get("tool_use_id"))] = [part]
+    return results
 
 
 def _text(content: Any) -> str:
