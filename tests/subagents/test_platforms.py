@@ -1,13 +1,11 @@
 """Azure, Bedrock and Vertex, through their SDKs, on loopback."""
 
 import asyncio
-import base64
 import json
-import struct
-import zlib
 from types import SimpleNamespace
 
 import pytest
+from frames import binary, chunk, frame
 from lab import STREAMS, Raw, gives
 from project import KEY, question
 from test_gateways import speaking
@@ -21,22 +19,6 @@ ANSWER = gives({"word": "naïve"})
 PROFILE_SECRET = "dummy/secret+4Fq81LmzXw07"
 
 
-def frame(headers, payload):
-    """AWS's event stream: two lengths and their checksum, text headers, the payload, and a checksum of it all."""
-    head = b"".join(
-        bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
-        for name, value in headers.items()
-    )
-    lengths = struct.pack(">II", 16 + len(head) + len(payload), len(head))
-    message = lengths + struct.pack(">I", zlib.crc32(lengths)) + head + payload
-    return message + struct.pack(">I", zlib.crc32(message))
-
-
-def chunk(event):
-    payload = json.dumps({"bytes": base64.b64encode(event.encode()).decode(), "p": "abcd"}).encode()
-    return frame({":event-type": "chunk", ":content-type": "application/json", ":message-type": "event"}, payload)
-
-
 def exception(name):
     return frame({":exception-type": name, ":message-type": "exception"}, b'{"message": "Not now."}')
 
@@ -47,11 +29,6 @@ def events():
 
 
 FRAMES = [chunk(event) for event in events()]
-
-
-def binary(*frames):
-    headers = {"content-type": "application/vnd.amazon.eventstream", "x-amzn-RequestId": "aws-7"}
-    return Raw(200, list(frames), headers)
 
 
 def on_platform(project, platform, /, model="m", params=None, **keys):

@@ -151,7 +151,7 @@ class Handler(BaseHTTPRequestHandler):
                 _wait(step.after)
                 stream = STREAMS[api](seen, step)
                 if lab.in_full and api != "openai":
-                    stream = _in_full(seen, stream)
+                    stream = in_full(seen, stream)
                 step = Raw(200, stream, {"content-type": "text/event-stream"})
         finally:
             with lab.guard:
@@ -298,7 +298,7 @@ def _responses(seen, says):
     return sse(*events)
 
 
-def _in_full(seen, stream):
+def in_full(seen, stream):
     """The stream with the names, ids and closing events that the real coding agents' clients insist on."""
     events, open_block = [], None
     id_ = f"reply_{time.monotonic_ns()}"
