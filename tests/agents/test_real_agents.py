@@ -34,9 +34,9 @@ class Rig:
         project.lab.in_full = True
         project.git("init", "-q")
 
-    def plan(self, *briefs, **keys):
+    def plan(self, *briefs, head=None, **keys):
         keys = {"agent": self.name, "max_tokens": 4000, **keys}
-        self.project.plan(*[each | keys for each in briefs or [brief("a")]])
+        self.project.plan(*[each | keys for each in briefs or [brief("a")]], **head or {})
 
     def runs(self, command, **keys):
         return Says(calls=[(self.shell, {self.argument: command})], **keys)
