@@ -416,15 +416,18 @@ async def aadvance(
 
 
 async def acancel(
-    plan: Source, workspace: Location, confirm: Confirm, *, on_event: Listener = None, on_unit: UnitSink = None
+    plan: Source,
+    workspace: Location,
+    confirm: Confirm,
+    *,
+    give_up: bool = False,
+    on_event: Listener = None,
+    on_unit: UnitSink = None,
 ) -> PlanSummary:
     from haltline.commands.cancel import cancel
-    from haltline.commands.run import reader_of
+    from haltline.planner.engine.signals import interrupt
 
-    async with _writing(plan, workspace, on_event, sends=False) as engine:  # only the batches' own keys are needed
-        found = await cancel(engine, confirm)
-        _list_units(reader_of(engine), on_unit)
-        return found
+    return await cancel(_plan(plan, workspace), confirm, on_event, on_unit, interrupt(), give_up=give_up)
 
 
 async def atrial(

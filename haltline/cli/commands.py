@@ -124,11 +124,16 @@ def resume(
 
 
 @app.command()
-def cancel(plan: Plan = None, yes: Yes = False, json: Json = False) -> None:
+def cancel(
+    plan: Plan = None,
+    give_up: Annotated[bool, Option("--give-up", help="Give up a batch that this key cannot reach.")] = False,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
     """Cancel the batches that are out, and keep what they had finished."""
     show_run(
         json,
-        lambda emit, on_unit: api.cancel(plan, ".", confirmer(yes), on_event=emit, on_unit=on_unit),
+        lambda emit, on_unit: api.cancel(plan, ".", confirmer(yes), give_up=give_up, on_event=emit, on_unit=on_unit),
         lambda found: 3 if found.status.batches else 0,
     )
 

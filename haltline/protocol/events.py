@@ -153,11 +153,25 @@ class BatchBegun(_Event, frozen=True, tag="batch_begun"):
     """It is about to be submitted, so from here on the provider may have it."""
 
     label: str
+    key: str | None = None  # a salt and a short digest, by which the key that submits it is known again
+    tokens: int = 0  # of input, as estimated
+    size: int = 0  # in bytes
 
 
 class BatchSubmitted(_Event, frozen=True, tag="batch_submitted"):
     label: str
     id: str  # the provider's
+
+
+class BatchRefused(_Event, frozen=True, tag="batch_refused"):
+    """Its requests, or some, were turned away for size or rate, at no cost. The limits now hold for its model."""
+
+    label: str
+    fault: Fault
+    most_tokens: int | None = None  # in all batches that are out, as the provider has stated
+    most_bytes: int | None = None  # in one batch
+    tries: int = 0  # in a row that were refused. It is 0 again once a command has stopped trying
+    wait: float = 0.0  # the seconds that the provider asks for
 
 
 # About one attempt
@@ -345,7 +359,7 @@ class Retired(_Event, frozen=True, tag="retired"):
     pass
 
 
-BatchEvent = BatchOpened | BatchBegun | BatchSubmitted
+BatchEvent = BatchOpened | BatchBegun | BatchSubmitted | BatchRefused
 PlanEvent = Opened | Closed | Outlined | Listed | Finished | Restarted | BatchEvent
 AttemptEvent = Started | Sent | Received | Calling | Called | Judged | Journalled | RolledBack | Verified | Failed
 UnitEvent = Decided | Done | Committed | Halted | Held | Skipped | Retired

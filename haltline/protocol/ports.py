@@ -16,6 +16,10 @@ class Deferred(Exception):
     """The Gate raises this when a request has left, and its answer is to be collected later."""
 
 
+class NoRoom(Exception):
+    """The Gate raises this when a request that is to be deferred must wait for others. Nothing of it is on record."""
+
+
 OnProgress = Callable[[int], None]  # told how many characters of a reply have arrived
 
 

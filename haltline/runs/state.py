@@ -12,7 +12,7 @@ from haltline.protocol import events as ev
 from haltline.protocol.ids import UnitId
 from haltline.runs import fold
 from haltline.runs.attempt import Attempt, SentRequest
-from haltline.runs.batch import Batch
+from haltline.runs.batch import Batch, Queue
 from haltline.runs.history import RecordedState, UnitHistory
 from haltline.runs.spending import Charged, Recent, Spent
 
@@ -37,6 +37,7 @@ class State:
         self.longest_passed: dict[str, int] = {}  # the most output tokens of a reply that has passed, by brief
         self.batches: dict[str, Batch] = {}  # those that are not over, by label
         self.batch_ids: set[str] = set()  # of all that were ever submitted
+        self.queues: dict[str, Queue] = {}  # by provider/model, of those that have turned a batch away
         for row, (unit_id, at, event) in records:
             self.apply(row, unit_id, at, event)
 
@@ -102,8 +103,10 @@ class State:
             case ev.Listed():
                 self.listed[event.brief] = event
             case ev.Finished():
+                self.queues.clear()
                 self._start_budget_again()
             case ev.Restarted():
+                self.queues.clear()
                 self._start_budget_again()
                 self.spent = Spent()
                 self.since = row
@@ -113,10 +116,12 @@ class State:
             case ev.BatchOpened():
                 self.batches[event.label] = Batch(event)
             case ev.BatchBegun():
-                self.batches[event.label].submitted = at
+                self.batches[event.label].begin(at, event)
             case ev.BatchSubmitted():
                 self.batches[event.label].id = event.id
                 self.batch_ids.add(event.id)
+            case ev.BatchRefused():
+                self.queues.setdefault(self.batches[event.label].model_id, Queue()).take_refusal(at, event)
             case _:
                 assert_never(event)
 
@@ -142,10 +147,16 @@ class State:
         if type(event) is ev.Received:
             self._count(attempt, request, 1)
         if label := request.sent.batch:
-            waiting = self.batches[label].waiting
-            del waiting[request.sent.request_key]
-            if not waiting:
-                del self.batches[label]
+            self._leave_batch(self.batches[label], request.sent.request_key, event)
+
+    def _leave_batch(self, batch: Batch, request_key: str, outcome: ev.Received | ev.Returned) -> None:
+        del batch.waiting[request_key]
+        if type(outcome) is ev.Received:
+            batch.count(outcome)
+        if not batch.waiting:
+            del self.batches[batch.label]
+            if batch.answers and batch.model_id in self.queues:
+                self.queues[batch.model_id].take_answered(batch)
 
     def _count(self, attempt: Attempt, request: SentRequest, times: int) -> None:
         self.charged.add(request, times)

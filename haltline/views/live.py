@@ -174,7 +174,7 @@ class Progress:
         self._batches.pop("", None)  # that of a batch that was being submitted, and had no name yet
         name, now = said.rpartition(": ")[0], time.monotonic()
         line = self._batches.setdefault(name, _BatchLine())
-        has_ended = said.endswith(": collecting")
+        has_ended = said.endswith((": collecting", ": turned away"))
         line.standing = "" if has_ended else said
         line.heard = now
         self._start()

@@ -30,11 +30,14 @@ def row_of(seen):
     return int(re.search(r"Row \[(\d+)\]", seen.text)[1])
 
 
-@pytest.mark.parametrize("api", ["anthropic", "openai"])
-def test_a_kill_at_any_step_loses_nothing_and_pays_for_nothing_twice(project, lab, monkeypatch, api):
+@pytest.mark.parametrize(("api", "has_a_small_queue"), [("anthropic", False), ("openai", True)])
+def test_a_kill_at_any_step_loses_nothing_and_pays_for_nothing_twice(project, lab, monkeypatch, api, has_a_small_queue):
     monkeypatch.setattr(base, "SETTLE_SECONDS", 0)
     project.api = api
-    project.plan(rows(list(range(4)), batch=True, canary=0), budget={"requests": 4})
+    task = "Row [{{ item }}] <<row>>" + " words" * 60
+    project.plan(rows(list(range(4)), task=task, batch=True, canary=0), budget={"requests": 4})
+    if has_a_small_queue:
+        lab.queue_tokens = 550  # for two requests
     lab.on("row", lambda seen: gives({"row": row_of(seen)}))
     searches = partly_collected = 0
     for step in itertools.count():
@@ -53,6 +56,7 @@ def test_a_kill_at_any_step_loses_nothing_and_pays_for_nothing_twice(project, la
         assert [unit.result for unit in status.units] == [{"row": number} for number in range(4)], step
         assert sorted(map(row_of, lab.log)) == [0, 1, 2, 3], step
         assert (status.usage.requests, status.usage.output_tokens, status.batches) == (4, 80, 0), step
+        assert len(lab.batches) - len(lab.taken()) == has_a_small_queue, step  # What was learnt is not learnt again.
         searches += bool(lab.count("list"))
         if child.exitcode == 0:
             break

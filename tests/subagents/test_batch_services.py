@@ -17,6 +17,7 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Contract, Prompt, Request
 from haltline.protocol.secrets import Secrets
 from haltline.subagents.senders.batches import Progress, Search, Unanswered, base, calls
+from haltline.subagents.senders.batches.refusals import TurnedAway
 from haltline.subagents.senders.direct import Direct
 
 KEY = "dummy-key-for-batches"
@@ -85,7 +86,7 @@ def desk(request, lab, tmp_path, monkeypatch):
 def test_a_batch_is_submitted_polled_and_collected(desk, lab):
     lab.hold()
     batch = desk.submit(a=GOOD, b=EXPIRES, c=GOOD)
-    assert desk.poll(batch) == Progress(False, 0, 3)
+    assert desk.poll(batch) == Progress(False, None if desk.api == "anthropic" else 0, 3)
     lab.release()
     assert desk.poll(batch) == Progress(True, 3, 3)
     got = desk.results(batch, lambda key: None if key == "c" else desk.request(key))
@@ -265,11 +266,24 @@ def test_a_failed_upload_creates_nothing(desk, lab):
 
 @pytest.mark.parametrize("desk", ["openai"], indirect=True)
 def test_a_batch_that_fails_whole_has_the_providers_reason(desk, lab):
-    lab.reject(f"Enqueued token limit reached for {KEY}", "token_limit_exceeded")
+    lab.reject(f"No credit is left for {KEY}", "insufficient_quota")
     progress = desk.poll(desk.submit(a=GOOD))
     assert (progress.has_ended, progress.refusal.kind, progress.refusal.cause) == (True, "provider_error", "quota")
-    assert "Enqueued token limit" in progress.refusal.message
+    assert "No credit" in progress.refusal.message
     assert KEY not in progress.refusal.message
+
+
+@pytest.mark.parametrize("desk", ["openai"], indirect=True)
+def test_a_full_queue_is_known_with_its_limit_whenever_it_is_told(desk, lab):
+    said = f"Enqueued token limit reached for {KEY}. Limit: 1,350,000 enqueued tokens."
+    lab.reject(said, "token_limit_exceeded")
+    later = desk.poll(desk.submit(a=GOOD)).refusal
+    lab.fail("create", error(400, said, code="token_limit_exceeded"))
+    with pytest.raises(TurnedAway) as raised:
+        desk.submit(b=GOOD)
+    for refusal in (later, raised.value.refusal):
+        assert (refusal.limit, refusal.most_tokens) == ("tokens", 1_350_000)
+        assert KEY not in refusal.fault.message
 
 
 def test_a_failed_poll_may_be_made_again(desk, lab, monkeypatch):

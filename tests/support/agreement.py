@@ -19,7 +19,18 @@ from haltline.runs.index.standing import entry_of
 from haltline.runs.state import State
 from haltline.runs.storage.ledger import for_reading
 
-_OF_THE_PLAN = ("halted", "outline", "listed", "unclosed", "since", "spent", "longest_passed", "batches", "batch_ids")
+_OF_THE_PLAN = (
+    "halted",
+    "outline",
+    "listed",
+    "unclosed",
+    "since",
+    "spent",
+    "longest_passed",
+    "batches",
+    "batch_ids",
+    "queues",
+)
 
 
 def assert_index_agrees(root):

@@ -8,6 +8,9 @@ A step is `Says`, `Raw(status, {"error": {...}})`, `EXPIRES`, `MISSING` or `Line
 
 `lab.fail(call, *steps)` answers the next calls of one kind with `Raw`, `RESET` or `Taken`. The kinds are upload,
 create, poll, list, results and cancel, and `lab.calls` has each call that was made.
+
+The account has limits, which a test can lower: `queue_tokens` at OpenAI, `queue_requests` at Anthropic, and
+`most_bytes` for one batch. A key that holds the word "elsewhere" is another project's, and any other is this one's.
 """
 
 import json
@@ -25,6 +28,7 @@ from lab import RESET, Handler, Lab, Raw, Says, whole
 
 EXPIRES = object()  # the request is never run
 MISSING = object()  # it is counted, but has no line among the results
+GRAMMAR_LIMIT = Raw(400, {"error": {"message": "Grammar compilation rate limit exceeded. You can try again later."}})
 _ERROR_TYPES = {400: "invalid_request_error", 429: "rate_limit_error", 500: "api_error", 529: "overloaded_error"}
 _ROUTES = [
     ("POST", r"/files", "upload"),
@@ -69,6 +73,8 @@ class Batch:
     order: dict = field(default_factory=dict)  # what OpenAI was asked
     rejection: dict | None = None
     done_before_cancel: int | None = None  # None unless it was cancelled
+    is_elsewhere: bool = False
+    tokens: int = 0
 
     @property
     def tags(self):
@@ -92,6 +98,9 @@ class BatchLab(Lab):
         self.page_size = 1000
         self.clock_ahead = 0.0  # seconds
         self.failures, self.rejections = {}, []
+        self.queue_tokens, self.queue_requests, self.most_bytes = 40_000_000, 100_000, 200_000_000
+        self.tokens_of_others = 0  # in the queue
+        self.bytes_per_token = 4
 
     def hold(self):
         """Batches that are created from now on run until they are released."""
@@ -110,6 +119,9 @@ class BatchLab(Lab):
     def reject(self, message, code="invalid_request"):
         """The next batch, whole: with a 400 at Anthropic, and at OpenAI by failing once it is created."""
         self.rejections.append({"code": code, "message": message})
+
+    def taken(self):
+        return [batch for batch in self.batches if not batch.rejection]
 
     def live(self):
         return [seen for seen in self.log if not seen.path.endswith("/batches")]
@@ -170,7 +182,13 @@ class BatchHandler(Handler):
             step = step.answer or usual
         self.answer(step)
 
+    @property
+    def is_elsewhere(self):
+        return "elsewhere" in str(self.headers)
+
     def on_upload(self):
+        if len(self.content) > self.server.most_bytes:
+            return _error(413, "The file is too large.")
         form = BytesParser().parsebytes(f"content-type: {self.headers['content-type']}\n\n".encode() + self.content)
         parts = {part.get_param("name", header="content-disposition"): part for part in form.get_payload()}
         if parts["purpose"].get_payload() != "batch" or not parts["file"].get_filename().endswith(".jsonl"):
@@ -182,9 +200,14 @@ class BatchHandler(Handler):
     def on_create(self):
         lab, order = self.server, json.loads(self.content)
         rejection = lab.rejections.pop(0) if lab.rejections else None
+        running = [batch for batch in lab.batches if batch.is_held]
         if "/messages/" in self.path:
             if rejection:
                 return _error(400, rejection["message"])
+            if len(self.content) > lab.most_bytes:
+                return _error(413, "Request exceeds the maximum allowed number of bytes.")
+            if len(order["requests"]) + sum(len(batch.requests) for batch in running) > lab.queue_requests:
+                return _error(429, "This would exceed the limit on batch requests in the processing queue.")
             api, bodies = "anthropic", [(line["custom_id"], line["params"]) for line in order.pop("requests")]
         else:
             api = {"/v1/chat/completions": "openai", "/v1/responses": "openai-responses"}[order["endpoint"]]
@@ -195,6 +218,12 @@ class BatchHandler(Handler):
         if complaint := _complaint_about(api, bodies):
             return _error(400, complaint)
         batch = Batch(f"batch_{len(lab.batches)}", api, time.time() + lab.clock_ahead, {}, lab.is_holding, order)
+        batch.is_elsewhere = self.is_elsewhere
+        batch.tokens = sum(_text_size(body) for _, body in bodies) // lab.bytes_per_token
+        queued = lab.tokens_of_others + sum(each.tokens for each in running)
+        if api != "anthropic" and queued + batch.tokens > lab.queue_tokens:
+            message = f"Enqueued token limit reached for m in org-1. Limit: {lab.queue_tokens:,} enqueued tokens."
+            rejection = {"code": "token_limit_exceeded", "message": message}
         if rejection:
             batch.rejection, batch.is_held, bodies = rejection, False, []
         for key, body in bodies:
@@ -218,6 +247,7 @@ class BatchHandler(Handler):
         lab, query = self.server, dict(parse_qsl(urlsplit(self.path).query))
         is_anthropic = "/messages/" in self.path
         batches = [batch for batch in reversed(lab.batches) if (batch.api == "anthropic") == is_anthropic]
+        batches = [batch for batch in batches if batch.is_elsewhere == self.is_elsewhere]
         if after := query.get("after_id" if is_anthropic else "after"):
             batches = batches[[batch.id for batch in batches].index(after) + 1 :]
         size = min(lab.page_size, int(query.get("limit", 20)))
@@ -242,7 +272,12 @@ class BatchHandler(Handler):
         return Raw(200, "".join(f"{line}\n" for line in lines), {"content-type": "application/binary"})
 
     def batch(self, name):
-        return next((batch for batch in self.server.batches if batch.id == name), None)
+        seen = (batch for batch in self.server.batches if batch.is_elsewhere == self.is_elsewhere)
+        return next((batch for batch in seen if batch.id == name), None)
+
+
+def _text_size(body):
+    return sum(len(json.dumps(body.get(key, ""))) for key in ("instructions", "input", "messages"))
 
 
 def _error(status, message):

@@ -32,6 +32,7 @@ from haltline.protocol.summary import FEW_UNITS, PlanSummary, Summary
 from haltline.protocol.wording import some
 from haltline.runs import diffs, evidence, tickets
 from haltline.runs.attempt import Attempt
+from haltline.runs.batch import Queue
 from haltline.runs.bodies import read_body
 from haltline.runs.contents import Contents
 from haltline.runs.index import standing as index
@@ -278,6 +279,11 @@ class PlanReader:
             notes += waiting.reasons(self.inputs, whole, briefs)
         if any(self._goes_live(brief_id, each) for (brief_id, _, _), each in self._group_suggestions.items()):
             notes.append(_GOES_LIVE)
+        notes += [
+            _about_queue(model, queue)
+            for model, queue in self.state.queues.items()
+            if state != "done" and queue.is_telling
+        ]
         submitted = [batch.submitted for batch in self.state.batches_out.values() if batch.submitted is not None]
         return results.Status(
             self.name,
@@ -343,3 +349,11 @@ class PlanReader:
 
     def _cures_for(self, failure: Fault) -> dict[str, int]:
         return self._cures(failure.kind, failure.cause)
+
+
+def _about_queue(model: str, queue: Queue) -> str:
+    limits = [f"{queue.most_tokens:,} tokens at a time"] if queue.most_tokens else []
+    if queue.most_bytes:
+        limits.append(f"{queue.most_bytes:,} bytes each")
+    said = f"Batches for {model} go in waves" + (f", with at most {' and '.join(limits)}." if limits else ".")
+    return f"{said} The last refusal cost nothing: {queue.refusal.message}" if queue.refusal else said

@@ -14,10 +14,11 @@ from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.inputs.feedback import feedback
 from haltline.planner.rules.step import Apply, ApprovedAttempt, Mode, Record, Send, Stay, Supply, next_step
 from haltline.protocol import events as ev
-from haltline.protocol.ports import Deferred
+from haltline.protocol.ports import Deferred, NoRoom
 
 # A unit is paused when the gate lets nothing more leave. It is waiting when its request has left, to be answered later.
-Ending = Literal["finished", "paused", "waiting"]
+# It is turned back when there is no room yet for another such request.
+Ending = Literal["finished", "paused", "waiting", "turned_back"]
 
 
 async def advance(
@@ -115,6 +116,8 @@ async def _send(
         report = await prepared.make(gate)
     except Deferred:
         return "waiting"
+    except NoRoom:
+        return "turned_back"
     if report.fault:
         gate.start()
         recorder.record_fault(unit_id, report.fault)

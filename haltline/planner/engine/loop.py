@@ -49,7 +49,8 @@ async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
 class _Loop:
     def __init__(self, engine: Engine, scope: Scope) -> None:
         self._engine, self._control, self._scope, self._deferred = engine, engine.control, scope, engine.deferred
-        self._schedule = Schedule(engine.plan, engine.recorder.state, ScheduledUnits(engine, scope), scope)
+        units = ScheduledUnits(engine, scope)
+        self._schedule = Schedule(engine.plan, engine.recorder.state, units, scope, self._deferred.is_full)
         self._concurrency = affordable_concurrency(engine.plan)
         self._running = 0
         self._ended: list[tuple[Job, Ending]] = []
@@ -78,7 +79,7 @@ class _Loop:
                     self._running += 1
                     tasks.create_task(self._work(job))
                 self._deferred.hand_over(tasks, may_grow=bool(self._running) and self._schedule.may_defer_more)
-                if self._running or self._deferred.is_worth_waiting_for(self._is_awaited):
+                if self._running or self._deferred.is_worth_waiting_for(self._is_awaited) or self._awaits_room():
                     await self._control.wake.wait()
                     self._control.wake.clear()
                 elif not (self._control.may_start_units and self._schedule.begin_next_pass()):
@@ -90,6 +91,11 @@ class _Loop:
 
     def _is_awaited(self, unit_id: str) -> bool:
         return not self._scope.detach and self._schedule.is_waiting(unit_id)
+
+    def _awaits_room(self) -> bool:
+        return self._control.may_start_units and any(
+            self._deferred.will_have_room(model, detach=self._scope.detach) for model in self._schedule.short_of_room
+        )
 
     def _why_held_back(self, cause: str, count: int) -> str:
         streak = many(self._engine.plan.keys.max_halt_streak, "unit")
@@ -112,6 +118,9 @@ class _Loop:
             self._running -= 1
             if ending == "waiting":
                 schedule.wait(job)
+                continue
+            if ending == "turned_back":
+                schedule.turn_back(job)
                 continue
             schedule.finish(job)
             self._control.emit(Event("left", job.unit.id))

@@ -17,6 +17,7 @@ the plan's order but with later stages first, that none of these holds back:
 - A streak of units that had halted with the same cause, and have halted again. The rest with that cause get no turn.
   They have a streak of their own, so that they never stop the units that are yet to be tried.
 - The provider's `concurrency`, and the command's `--limit`.
+- A model that has no room for more deferred requests. The job that found this out is turned back, to go first.
 
 A verdict that calls for rework is no halt in that sense. When no job is left, another pass begins, in which each author
 of such work has a job like any other. Nothing is in flight at that moment, so no answer comes back to replaced work.
@@ -30,6 +31,7 @@ Taking and finishing a job cost the same however many units the plan has.
 import math
 from bisect import insort
 from collections import Counter, deque
+from collections.abc import Callable
 
 from haltline.briefs.plan import Plan
 from haltline.planner.rules import canary
@@ -45,7 +47,16 @@ from haltline.runs.state import State
 
 
 class Schedule:
-    def __init__(self, plan: Plan, state: State, units: Units, scope: Scope) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        state: State,
+        units: Units,
+        scope: Scope,
+        has_no_room: Callable[[str], bool] = lambda model: False,
+    ) -> None:
+        self.short_of_room: set[str] = set()  # the models for which the last `take` has held a job back
+        self._has_no_room = has_no_room
         self.streak = 0  # units in a row that ended with a ticket, and had not been halted
         self.held_back: Counter[str] = Counter()  # halted units that got no turn, by their cause
         self.notices: list[str] = []  # for the person, until the engine takes them
@@ -75,10 +86,15 @@ class Schedule:
         return True
 
     def take(self) -> Job | None:
+        self.short_of_room.clear()
         if self._allowance <= 0:
             return None
         for lane in list(self._active):
             if self._is_full(lane):
+                continue
+            if self._lacks_room(lane):
+                if lane.old_work or (lane.new_work and not self._is_held_by_a_halt(lane)):
+                    self.short_of_room.add(lane.brief.keys.model or "")
                 continue
             if job := self._first_free_job(lane):
                 return self._start(job)
@@ -141,7 +157,18 @@ class Schedule:
 
     @property
     def may_defer_more(self) -> bool:
-        return any(lane.running or lane.new_work or lane.old_work or lane.waiters for lane in self._deferring)
+        return any(
+            lane.running or ((lane.new_work or lane.old_work or lane.waiters) and not self._lacks_room(lane))
+            for lane in self._deferring
+        )
+
+    def turn_back(self, job: Job) -> None:
+        """There was no room for its request, so it has not had its turn."""
+        self._stop_running(job)
+        self._allowance += 1
+        self._unpark(job.rank)
+        self._queue_for(job).appendleft(job)
+        self._activate(job.lane)
 
     def wait(self, job: Job) -> None:
         self._stop_running(job)
@@ -158,7 +185,11 @@ class Schedule:
             return
         self._waiting_claims.remove(job.rank, job.claims)
         job.is_answered = self._state.of(unit_id).open_attempt is not None
-        if job.is_answered or may_go_again:
+        if job.is_answered:
+            self.queue_again(job)
+        elif may_go_again:
+            self._allowance += not job.was_under_way  # It is to count only once against --limit.
+            job.was_under_way, job.is_new_work = False, not job.ignores_halts
             self.queue_again(job)
         else:
             self._had_a_turn.add(unit_id)
@@ -214,6 +245,10 @@ class Schedule:
             return True
         provider = self._plan.providers.get(lane.provider)
         return provider is not None and self._running_at[lane.provider] >= (provider.concurrency or math.inf)
+
+    def _lacks_room(self, lane: Lane) -> bool:
+        defers = lane.brief.defers and not lane.canaries_left and self._scope.is_a_run
+        return defers and self._has_no_room(lane.brief.keys.model or "")
 
     def _first_free_job(self, lane: Lane) -> Job | None:
         while job := self._next_in_line(lane):

@@ -1,6 +1,45 @@
-"""Only some providers can take a batch."""
+"""Only some providers can take a batch, and each of the two batch APIs has its own limits."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
 
 from haltline.protocol.config import Provider
+
+Limit = Literal["size", "tokens", "rate"]  # the bytes of one batch, the tokens in a model's queue, or anything by time
+
+
+class BatchRules(Struct, frozen=True):
+    most_requests: int
+    most_bytes: int  # of all the lines together
+    counts_while_running: bool = True  # Otherwise no request is counted as finished until all are.
+    limit_codes: Mapping[str, Limit] = {}  # the codes with which it refuses a whole batch, unbilled
+    stated_tokens: str | None = None  # a pattern for the queue's limit, in the message of such a refusal
+    rate_limit_words: tuple[str, ...] = ()  # of a rate limit that comes as a bad request
+    sources: Mapping[str, str] = {}  # by field
+
+
+ANTHROPIC = BatchRules(
+    100_000,
+    255_000_000,  # of 256 MB, which leaves room for the commas
+    counts_while_running=False,
+    rate_limit_words=("grammar compilation rate limit",),
+    sources={
+        "counts_while_running": "anthropic-sdk-python, types/messages/message_batch_request_counts.py",
+        "rate_limit_words": "users' reports in public repositories. No official page has it",
+    },
+)
+OPENAI = BatchRules(
+    50_000,
+    199_000_000,  # of 200 MB
+    limit_codes={"token_limit_exceeded": "tokens", "request_limit_exceeded": "rate"},
+    stated_tokens=r"Limit: (\d[\d,]{0,19}) enqueued tokens",
+    sources={
+        "limit_codes": "https://github.com/openai/openai-python/issues/2084",
+        "stated_tokens": "https://github.com/openai/openai-python/issues/2084",
+    },
+)
 
 _WITH_BATCHES = (None, "anthropic", "openai")  # with no dialect named, the published rules of the API hold
 

@@ -17,7 +17,7 @@ from msgspec import Struct, structs
 from haltline.protocol import events as ev
 from haltline.protocol.secrets import Secrets
 from haltline.runs import fold, row_lists
-from haltline.runs.batch import Batch
+from haltline.runs.batch import Batch, Queue
 from haltline.runs.contents import Contents
 from haltline.runs.history import RecordedState, UnitHistory
 from haltline.runs.index.file import IndexFile
@@ -53,6 +53,7 @@ class _Snapshot(Struct):
     longest_passed: dict[str, int] = {}
     batches: list[Batch] = []  # with nobody waiting
     batch_ids: set[str] = set()
+    queues: dict[str, Queue] = {}
 
 
 @contextmanager
@@ -196,6 +197,7 @@ class PagedState(State):
             self.longest_passed,
             [structs.replace(batch, waiting={}) for batch in self.batches.values()],
             self.batch_ids,
+            self.queues,
         )
         self._register.file.commit(msgspec.json.encode(snapshot))
 
@@ -205,6 +207,7 @@ class PagedState(State):
         self.longest_passed = snapshot.longest_passed
         self.since = snapshot.restarts[-1][0] if snapshot.restarts else 0
         self.batches, self.batch_ids = {batch.label: batch for batch in snapshot.batches}, snapshot.batch_ids
+        self.queues = snapshot.queues
         for unit_id, entry in self._register.having(lambda standing: bool(standing.halt or standing.batch)):
             if entry.standing.halt:
                 self.halted.setdefault(entry.standing.brief, set()).add(unit_id)

@@ -16,8 +16,9 @@ from haltline.protocol.results import Event
 from haltline.protocol.wording import many
 from haltline.runs.batch import Batch
 from haltline.runs.state import PLAN
-from haltline.subagents.senders.batches import Search, Unanswered
+from haltline.subagents.senders.batches import Search, Unanswered, refusals
 from haltline.subagents.senders.batches.base import BatchService
+from haltline.subagents.senders.batches.refusals import Refusal
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0  # seconds between two looks
 _SLOWING = 1.5
@@ -32,10 +33,12 @@ class Watch:
         self.is_over = False
         self._plan, self._environ, self._outbox = plan, environ, outbox
         self._recorder, self._control, self._outcomes = outbox.recorder, outbox.control, outbox.outcomes
-        self._owes_cancel = cancels
+        self._cancels = self._owes_cancel = cancels
         self._was_submitted_here = batch.label in outbox.submitted
         self._has_results = False
         self._outcome_of_rest: Collected | None = None  # once it is known that no more results will come
+        self._turned_away: set[str] = set()  # the keys of requests that met a limit, which `_refusal` gives
+        self._refusal: Refusal | None = None
         self._said: set[str] = set()
 
     async def run(self, *, waits_for_loop: bool = False) -> None:
@@ -57,10 +60,10 @@ class Watch:
             except Unanswered as error:
                 self._say_once("unanswered", f"No answer about {self._name} ({error}). It is asked about again later.")
             except Faulted as error:
-                self._take_failure(error.fault)
+                await self._take_failure(error.fault)
             if self._outcome_of_rest is not None:
                 # All at once: a lost batch is known by its size, so a crash must not leave a part of one waiting.
-                yield dict.fromkeys(request_keys, self._outcome_of_rest)
+                yield dict.fromkeys(request_keys, self._outcome_of_rest) | self._outcomes_of_turned_away()
             if self.is_over or not request_keys:
                 return
             self.is_busy = False
@@ -68,20 +71,25 @@ class Watch:
             await self._control.sleep_until(time.monotonic() + pause)
             pause = min(_LONGEST_PAUSE, pause * _SLOWING)
 
-    async def why_shut_out(self) -> str | None:
-        """A key that is not set, or a silent provider, does not shut a batch out for good."""
+    async def why_shut_out(self, *, insists: bool) -> str | None:
+        """A silent provider shuts no batch out for good. Nor does a missing or other key, unless a person `insists`."""
         batch = self.batch
         if why := self._why_out_of_reach():
-            return None if batch.provider in self._plan.providers else why
+            return why if insists or batch.provider not in self._plan.providers else None
         try:
             service = await self._outbox.service_of(batch.provider, batch.model)
-            await (service.poll(batch.id) if batch.id else self._search(service))
+            if batch.id:
+                await service.poll(batch.id)
+                return None
+            search = await self._search(service)
+            is_settled = search.batch_id or (search.is_certain and await self._has_its_key())
+            return "it cannot be found" if insists and not is_settled else None
         except Unanswered:
             return None
         except Faulted as error:
-            if error.fault.message.startswith(_KEY_REFUSED):
+            if error.fault.message.startswith(_KEY_REFUSED) and await self._has_its_key():
                 return f"{batch.provider} refuses the key ({error.fault.message})"
-        return None
+            return f"it cannot be reached ({error.fault.message})" if insists else None
 
     def give_up(self, why: str) -> None:
         """Only a person may give a batch up, since it may go on, and its answers are then never collected."""
@@ -105,9 +113,24 @@ class Watch:
             await self._poll(service, batch.id)
         return service
 
-    def _take_failure(self, failure: Fault) -> None:
+    async def _has_its_key(self) -> bool:
+        """A batch of an older release has no digest, so any key may be another's."""
         batch = self.batch
-        if failure.cause == "not_found" and batch.id:
+        if self._was_submitted_here or batch.key is None:
+            return self._was_submitted_here
+        salt, _, digest = batch.key.partition(":")
+        try:
+            service = await self._outbox.service_of(batch.provider, batch.model)
+            return await service.key_digest(salt) == digest
+        except Faulted:
+            return False
+
+    async def _take_failure(self, failure: Fault) -> None:
+        batch = self.batch
+        is_denied = failure.cause == "not_found" or failure.message.startswith(_KEY_REFUSED)
+        if is_denied and not await self._has_its_key():
+            self._leave_for_its_key(f"{batch.provider} does not show it to this key ({failure.message})")
+        elif failure.cause == "not_found" and batch.id:
             self._lose("batch_unknown", f"{batch.provider} no longer knows batch {batch.id} ({failure.message})")
         elif failure.cause == "not_found":
             self._lose("batch_unconfirmed", f"{batch.provider} does not list its batches ({failure.message})")
@@ -130,12 +153,15 @@ class Watch:
         if self._was_submitted_here:  # the provider may still be making it
             await asyncio.sleep(_FIRST_PAUSE)
         search = await self._search(service)
+        has_expired = time.time() - batch.submitted > _LONGEST_SEARCH
         if search.batch_id:
             self._recorder.record(PLAN, ev.BatchSubmitted(batch.label, search.batch_id))
+        elif (search.is_certain or has_expired) and not await self._has_its_key():
+            self._leave_for_its_key("its submission was never confirmed, and this key does not find it")
         elif search.is_certain:
             self._control.notice(f"{batch.provider} never got a batch of {many(batch.requests, 'request')}.")
             self._outcome_of_rest = GivenBack(may_go_again=not self._was_submitted_here)
-        elif time.time() - batch.submitted > _LONGEST_SEARCH:
+        elif has_expired:
             self._lose("batch_unconfirmed", f"it cannot be told whether {batch.provider} got this request's batch")
         elif self._owes_cancel:  # the one that is running may be somebody else's
             self._leave("its id was lost, and it cannot be told from other batches until it has ended")
@@ -149,13 +175,19 @@ class Watch:
 
     async def _poll(self, service: BatchService, batch_id: str) -> None:
         progress = await service.poll(batch_id)
-        if progress.refusal:
+        if isinstance(progress.refusal, Refusal):
+            self._refusal, self._turned_away = progress.refusal, set(self.batch.waiting)
+            self._outcome_of_rest = GivenBack()
+            self._show("turned away")
+        elif progress.refusal:
             self._fail(progress.refusal, may_be_billed=False)
         elif progress.has_ended:
             self._has_results = self.is_busy = True
         elif self._owes_cancel:
             await service.cancel(batch_id)
             self._owes_cancel = False
+        elif progress.finished is None:
+            self._show(f"{many(self.batch.requests, 'request')} under way, with no count until all have ended")
         else:
             self._show(f"{progress.finished:,} of {self.batch.requests:,} finished")
 
@@ -167,9 +199,26 @@ class Watch:
         form = self._recorder.contents.verbatim_value(batch.opened.form, Request)
         async with aclosing(service.results(batch.id, lambda key: form if key in batch.waiting else None)) as results:
             async for key, answer in results:
-                if key in batch.waiting:
+                if answer and (refusal := refusals.of_line(service.rules, answer)):
+                    self._refusal = refusal
+                    self._turned_away.add(key)
+                elif key in batch.waiting:
                     yield {key: GivenBack() if answer is None else answer}
         self._lose("batch_incomplete", f"{self._name} ended with no result for this request")
+
+    def _outcomes_of_turned_away(self) -> dict[str, Collected]:
+        """They come last, so that it is known whether the provider has answered any other."""
+        keys = [key for key in self.batch.waiting if key in self._turned_away]
+        if not (keys and self._refusal) or self._cancels:
+            return dict.fromkeys(keys, GivenBack())
+        return dict.fromkeys(keys, self._outbox.waves.take_refusal(self.batch, self._refusal, len(keys)))
+
+    def _leave_for_its_key(self, why: str) -> None:
+        which = "It was submitted with" if self.batch.key else "It may have been submitted with"
+        self._leave(
+            f"{why[:250]}. {which} another key, address or headers. Put those back, or use a key of the same project. "
+            "If that cannot be done: haltline cancel --give-up"
+        )
 
     def _lose(self, cause: str, what: str) -> None:
         self._fail(fault("interrupted", cause, f"{what}, and it may have been billed"), may_be_billed=True)

@@ -22,6 +22,7 @@ that is turned back before its first request shows no attempt.
 
 A request that goes in a batch passes the budget and is recorded in the same way, but has no use for a slot or a pace.
 It is left in the outbox, and the gate raises Deferred, so that nothing waits for it. `batches/` records its answer.
+If the provider's queue has no room for it yet, the gate raises NoRoom, and the unit has its turn later.
 
 A coding agent may have several requests at the gate. Nothing is awaited between the record of an answer and its return,
 so a caller that closes the gate on a fault, before it awaits anything, does so before the answer can wake another.
@@ -36,6 +37,7 @@ from typing import Any
 
 from msgspec import structs
 
+from haltline.planner.engine.batches.waves import likely_tokens
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending import attachments
 from haltline.planner.engine.sending.masking import masked
@@ -271,19 +273,19 @@ class Gate:
         service = await outbox.service_of(request.provider, request.model)
         request = masked(request, self._recorder.contents.secrets)
         worst = self._engine.budget.prices.worst_case(request, batch=True)
-        line = service.line(request, request_key)
+        line, tokens = service.line(request, request_key), likely_tokens(request, worst)
 
         def record_sent(label: str) -> None:
             self.start()
             self._recorder.record(self._unit_id, ev.Sent(request_key, worst.tokens, worst.usd, batch=label))
 
         async with outbox.turn:
-            await outbox.make_room(request, service, line)
+            await outbox.make_room(request, service, line, tokens)
             self._pause_if_asked()
             while shortfall := self._engine.budget.shortfall(worst):
                 await self._wait_for_budget(shortfall, worst)
                 self._pause_if_asked()
-            outbox.add(request, service, line, record_sent)
+            outbox.add(request, service, line, tokens, record_sent)
 
     def _record_sent(self, request: Request, request_key: str, worst: WorstCase) -> None:
         self.start()

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from haltline.protocol.faults import Fault
+from haltline.subagents.senders.batches.refusals import Refusal
 
 
 class Unanswered(Exception):
@@ -11,9 +12,9 @@ class Unanswered(Exception):
 
 class Progress(Struct, frozen=True):
     has_ended: bool
-    finished: int
+    finished: int | None  # None if the provider does not count them yet
     total: int  # 0 while OpenAI is still reading the batch
-    refusal: Fault | None = None  # the provider rejected the batch whole, and billed nothing
+    refusal: Refusal | Fault | None = None  # the provider rejected the batch whole, and billed nothing
 
 
 class Search(Struct, frozen=True):

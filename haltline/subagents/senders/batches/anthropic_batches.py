@@ -5,6 +5,7 @@ from datetime import datetime
 import msgspec
 from msgspec import Struct
 
+from haltline.protocol.dialects.batches import ANTHROPIC
 from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Request
 from haltline.subagents.providers.base import Json
@@ -67,15 +68,16 @@ class _Body:
 
 class AnthropicBatches(BatchService):
     path = "/v1/messages/batches"
-    most_requests = 100_000
-    most_bytes = 255_000_000  # of 256 MB, which leaves room for the commas
+    most_requests, most_bytes = ANTHROPIC.most_requests, ANTHROPIC.most_bytes
 
     def line(self, request: Request, request_key: str) -> bytes:
         return msgspec.json.encode({"custom_id": request_key, "params": self._body(request)})
 
     async def poll(self, batch_id: str) -> Progress:
         batch = await self._batch(batch_id)
-        return Progress(batch.has_ended, batch.total - batch.request_counts.get("processing", 0), batch.total)
+        finished = batch.total - batch.request_counts.get("processing", 0)
+        is_counted = finished or self.rules.counts_while_running
+        return Progress(batch.has_ended, finished if is_counted else None, batch.total)
 
     async def _create(self, lines: Sequence[bytes], label: str) -> str:
         headers: dict[str, str] = {}

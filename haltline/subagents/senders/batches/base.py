@@ -17,6 +17,7 @@ from haltline.protocol.wording import many
 from haltline.subagents.providers.base import Codec, Json
 from haltline.subagents.senders.batches import Progress, Search, Unanswered
 from haltline.subagents.senders.batches.calls import Calls, Created, Failed, longest_upload
+from haltline.subagents.senders.batches.refusals import TurnedAway
 from haltline.subagents.senders.exchange import CODECS, judged
 from haltline.subagents.senders.response import BODY_BYTES, SHAPE_ERRORS, TOO_LARGE, Response
 
@@ -56,7 +57,7 @@ class BatchService(ABC):
     most_bytes: int  # of all the lines together
 
     def __init__(self, calls: Calls) -> None:
-        self._calls = calls
+        self._calls, self.rules = calls, calls.rules
 
     @abstractmethod
     def line(self, request: Request, request_key: str) -> bytes:
@@ -82,8 +83,11 @@ class BatchService(ABC):
     def _outcome(self, result: Json) -> ResultLine | None:
         """A request that expired or was cancelled gives None. A shape that is not the API's raises."""
 
+    async def key_digest(self, salt: str) -> str:
+        return await self._calls.key_digest(salt)
+
     async def submit(self, lines: Sequence[bytes], label: str) -> str:
-        """The result is the batch's id. After Faulted it is certain that no batch was created."""
+        """The result is the batch's id. After Faulted, such as TurnedAway, it is certain that no batch was created."""
         try:
             return await self._create(lines, label)
         except Failed as error:
@@ -108,6 +112,8 @@ class BatchService(ABC):
     async def cancel(self, batch_id: str) -> None:
         try:
             await self._calls.post(f"{self.path}/{batch_id}/cancel", Created)
+        except TurnedAway as error:
+            raise Unanswered(str(error)) from None
         except Faulted:
             if await self._is_running(batch_id):
                 raise

@@ -1,19 +1,25 @@
 """Each call to a batch API is made once, with the client and the key of the provider's live requests."""
 
+import asyncio
+import hashlib
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from typing import Annotated, Any, Literal, TypeVar
 
 import httpx2
 import msgspec
 
 from haltline.protocol import limits, redact
+from haltline.protocol.dialects.batches import ANTHROPIC, OPENAI
 from haltline.protocol.faults import Fault, Faulted, as_exception, fault
 from haltline.protocol.secrets import Secrets
 from haltline.subagents.providers import failures
-from haltline.subagents.senders.batches import Unanswered
+from haltline.subagents.providers.error_bodies import codes_of, error_in
+from haltline.subagents.senders.batches import Unanswered, refusals
+from haltline.subagents.senders.batches.refusals import TurnedAway
 from haltline.subagents.senders.clients import Client, status_of
 from haltline.subagents.senders.keys import KeySource
 from haltline.subagents.senders.response import BODY_BYTES, made_no_connection, network_fault
@@ -46,6 +52,7 @@ def longest_upload(size: int) -> float:
 class Calls:
     def __init__(self, client: Client, keys: KeySource, secrets: Secrets) -> None:
         self._client, self._keys = client, keys
+        self.rules = ANTHROPIC if client.provider.api == "anthropic" else OPENAI
         self.host, self.secrets = client.host, secrets
         self.clock_ahead: float | None = None  # seconds by which the provider's clock was last seen to lead ours
 
@@ -76,6 +83,13 @@ class Calls:
         finally:
             await self._close(http)
 
+    async def key_digest(self, salt: str) -> str:
+        """The address and the plan's headers go in too, since either can lead the same key to another project."""
+        await self._keys.prepare()
+        client = self._client
+        whose = msgspec.json.encode((self._keys.key, client.address.geturl(), sorted(client.own_headers.items())))
+        return await asyncio.to_thread(_digest, whose, salt)
+
     def redacted(self, failure: Fault) -> Fault:
         return fault(failure.kind, failure.cause, redact.line(failure.message, self.secrets))
 
@@ -94,16 +108,21 @@ class Calls:
             status = status_of(http)
             if status < 300:
                 return http
-            error = await self._error_of(http, status)
+            error = await self._error_of(http, status, may_be_turned_away=method == "post")
             if not (status == 401 and may_renew and await self._keys.renew(renewals)):
                 raise error
             may_renew = False
 
-    async def _error_of(self, http: httpx2.Response, status: int) -> Failed | Faulted:
+    async def _error_of(self, http: httpx2.Response, status: int, *, may_be_turned_away: bool) -> Failed | Faulted:
         body = b""
         with suppress(Failed):  # the status says enough
             body = await self._body(http, limits.MB)
-        failure = self.redacted(failures.of_status(status, body.decode(errors="replace")))
+        text = body.decode(errors="replace")
+        failure = self.redacted(failures.of_status(status, text))
+        if may_be_turned_away and status < 500:
+            codes, wait = codes_of(error_in(text)), failures.retry_after(http.headers) or 0.0
+            if refusal := refusals.of_batch(self.rules, _about_no_reply(failure), codes, status, wait):
+                return TurnedAway(refusal)
         if status >= 500 or status == 408:
             return Failed(failure)
         if status == 429:
@@ -163,3 +182,9 @@ def _about_no_reply(failure: Fault) -> Fault:
     if failure.category == "logical" or failure.cause == "too_large":
         return fault("provider_error", "bad_request", failure.message)
     return failure
+
+
+@lru_cache(maxsize=256)
+def _digest(whose: bytes, salt: str) -> str:
+    """It is salted and slow, so guesses are dear, and so short that one in four billion wrong guesses fits too."""
+    return hashlib.scrypt(whose, salt=salt.encode(), n=2**14, r=8, p=1, dklen=4).hex()

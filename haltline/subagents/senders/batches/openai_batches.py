@@ -6,18 +6,20 @@ import msgspec
 from msgspec import Struct
 
 from haltline.protocol.config import Api
+from haltline.protocol.dialects.batches import OPENAI
 from haltline.protocol.faults import Fault, as_exception, fault
 from haltline.protocol.messages import Request
 from haltline.subagents.providers.base import Json
 from haltline.subagents.senders.batches import Progress, Search, Unanswered
 from haltline.subagents.senders.batches.base import BatchService, Downloads, ResultLine, text_or_none
 from haltline.subagents.senders.batches.calls import Calls, Created, Failed, Id
+from haltline.subagents.senders.batches.refusals import Refusal, of_batch
 from haltline.subagents.senders.exchange import CODECS
 
 _LABEL = "haltline"  # the key in a batch's metadata
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _NOT_RUN = ("batch_expired", "batch_cancelled")
-_OVER_A_LIMIT = ("token_limit_exceeded", "request_limit_exceeded", "insufficient_quota", "billing_hard_limit_reached")
+_OUT_OF_CREDIT = ("insufficient_quota", "billing_hard_limit_reached")
 _REASONS_SHOWN = 3
 
 
@@ -62,8 +64,7 @@ class _Page(Struct):
 
 class OpenAIBatches(BatchService):
     path = "/batches"
-    most_requests = 50_000
-    most_bytes = 199_000_000  # of 200 MB
+    most_requests, most_bytes = OPENAI.most_requests, OPENAI.most_bytes
 
     def __init__(self, calls: Calls, api: Api) -> None:
         super().__init__(calls)
@@ -78,14 +79,16 @@ class OpenAIBatches(BatchService):
         counts = batch.counts
         return Progress(batch.status in _ENDED, counts.completed + counts.failed, counts.total, self._refusal(batch))
 
-    def _refusal(self, batch: _Batch) -> Fault | None:
+    def _refusal(self, batch: _Batch) -> Refusal | Fault | None:
         if batch.status != "failed" or batch.counts.completed or batch.output_file_id:
             return None
         errors = (batch.errors and batch.errors.data) or []
         reasons = list(dict.fromkeys(filter(None, (error.message or error.code for error in errors))))
         message = f"the batch was rejected: {'; '.join(reasons[:_REASONS_SHOWN]) or 'no reason was given'}"
-        cause = "quota" if any(error.code in _OVER_A_LIMIT for error in errors) else "bad_request"
-        return self._calls.redacted(fault("provider_error", cause, message))
+        codes = [error.code for error in errors if error.code]
+        is_over_a_limit = any(code in _OUT_OF_CREDIT or code in self.rules.limit_codes for code in codes)
+        failure = self._calls.redacted(fault("provider_error", "quota" if is_over_a_limit else "bad_request", message))
+        return of_batch(self.rules, failure, codes) or failure
 
     async def _create(self, lines: Sequence[bytes], label: str) -> str:
         order = {"input_file_id": await self._upload(lines), "endpoint": self._endpoint, "completion_window": "24h"}
