@@ -53,6 +53,7 @@ class Turn(Struct, frozen=True):
     calls: list[Call]
     origin: str
     native: Any
+    prefix: str = ""  # a digest of all that came before it, which its signatures may cover
 
 
 class Media(Struct, frozen=True):
@@ -117,6 +118,12 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
     own: str
     media: tuple[Media, ...] = ()
 
+    @property
+    def text(self) -> str:
+        """A shared part that ends in white space runs on into the rest, as the opening of a task does."""
+        gap = "\n\n" if self.own and self.shared[-1:].strip() else ""
+        return f"{self.shared}{gap}{self.own}"
+
 
 class Forwarded(Struct, frozen=True):
     """A coding agent made this request, which has since been held to the brief's model and limit."""
@@ -150,6 +157,7 @@ class Request(Struct, frozen=True):
     rounds: list[Round] = []
     dialect: str | None = None
     forwarded: Forwarded | None = None  # sent in place of the prompt, the tools and the rounds
+    cache_key: str | None = None  # one for all requests that begin alike. None if no later one will
 
     @property
     def origin(self) -> str:

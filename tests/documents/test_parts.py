@@ -80,7 +80,7 @@ def test_each_service_takes_what_it_is_sent_and_each_file_follows_its_name(lab, 
 @pytest.mark.parametrize(("api", "dialect"), [("anthropic", None), ("openai", "openrouter")])
 def test_the_cache_is_marked_after_what_all_units_share(lab, api, dialect):
     media = (structs.replace(PDF, shared=True), PNG)
-    asked = request(*media, api=api, dialect=dialect, model="anthropic/claude", shared="for all")
+    asked = request(*media, api=api, dialect=dialect, model="anthropic/claude", shared="for all", cache_key="k")
     assert send(lab, asked).fault is None
     parts = lab.seen()[0].body["messages"][-1]["content"]
     assert ["cache_control" in part for part in parts] == [False, False, True, False, False, False]

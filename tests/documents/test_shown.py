@@ -358,7 +358,8 @@ def test_an_upgrade_lifts_no_halt_and_makes_nothing_stale(project, lab):
 def test_a_pdf_that_all_units_see_is_marked_for_the_cache(project, lab, context, is_cached):
     project.api = "anthropic"
     project.write("guide.pdf", sample("invoice.pdf"))
-    project.plan(rows(["guide"], context_files=[context]))
+    project.write("other.pdf", sample("invoice.pdf"))
+    project.plan(rows(["guide", "other"], context_files=[context]))
     lab.on("row", gives({}))
     project.cli("run")
     assert ('"cache_control"' in json.dumps(lab.seen()[0].body["messages"])) == is_cached

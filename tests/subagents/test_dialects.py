@@ -126,13 +126,13 @@ def marked_texts(body):
 
 
 def test_claude_through_openrouter_is_told_what_to_cache(lab):
-    claude = {"dialect": "openrouter", "model": "anthropic/claude-haiku-4.5"}
+    claude = {"dialect": "openrouter", "model": "anthropic/claude-haiku-4.5", "cache_key": "k"}
     shared, examples = Prompt("s", [("q", "a")], "shared", "own"), Prompt("s", [("q", "a")], "", "own")
     body = sent(lab, **claude, prompt=shared, tools=TOOLS, rounds=[round_of("c1")])
     assert marked_texts(body) == ["s", "shared", "seen"]
     assert [part["text"] for part in body["messages"][3]["content"]] == ["shared", "own"]
     assert marked_texts(sent(lab, **claude, prompt=examples)) == ["s", "a"]
-    assert marked_texts(sent(lab, **claude, params={"cache_control": {"type": "ephemeral", "ttl": "1h"}})) == []
+    assert marked_texts(sent(lab, **claude, params={"cache_control": None})) == []
     assert marked_texts(sent(lab, dialect="openrouter", model="qwen/qwen3", prompt=shared)) == []
 
 

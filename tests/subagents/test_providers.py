@@ -220,20 +220,15 @@ def test_a_refusal_of_native_output_is_not_downgraded(project, lab):
     assert (project.fault("a")[0], len(lab.seen())) == ("provider_error", 1)
 
 
-def test_anthropic_caches_the_stable_start_and_counts_it(project, lab):
+def test_anthropics_cached_tokens_count_as_input(project, lab):
     project.api = "anthropic"
-    project.write("shared.md", "shared words")
-    project.plan(question("a", context_files=["shared.md"]))
+    project.plan(question("a"))
     usage = {"input_tokens": 5, "cache_read_input_tokens": 900, "cache_creation_input_tokens": 95, "output_tokens": 9}
     lab.on(
         "a",
         Raw(200, {"content": [{"type": "text", "text": reply(result={})}], "stop_reason": "end_turn", "usage": usage}),
     )
     spend = haltline.run().usage
-    body = lab.seen()[0].body
-    shared, own = body["messages"][0]["content"]
-    assert "cache_control" in body["system"][0] and "cache_control" in shared and "cache_control" not in own
-    assert "shared words" in shared["text"]
     assert (spend.input_tokens, spend.cache_read_tokens, spend.cache_write_tokens) == (1000, 900, 95)
 
 

@@ -5,14 +5,19 @@ tables, so that a mistake there shows here. None was tried against a live servic
 """
 
 import base64
+import hashlib
+import json
 import re
 from itertools import pairwise
 
-from lab import Raw
+from lab import STREAMS, Raw, Says
 
 SAMPLING = ("temperature", "top_p", "top_k")
 RETIRED = re.compile(r"claude-(2|3|instant)|claude-(sonnet|opus)-4(-[01]|-\d{8}|$)|claude-sonnet-4-5")
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+NEWER_CLAUDE = re.compile(r"claude-(opus-4-[78]|(haiku|sonnet|opus|fable|mythos)-5)")
+BINDS_THINKING = re.compile(r"claude-((haiku|sonnet|opus)-5[-.][5-9]|fable-5[-.][1-9])")
+TAKES_BREAKPOINTS = re.compile(r"gpt-(5\.6|6)")
 COMBINERS = ("anyOf", "oneOf", "allOf")
 
 # The fields of each API, as its SDK's types list them.
@@ -23,10 +28,10 @@ FIELDS = {
     "openai": """model messages max_tokens max_completion_tokens stream stream_options response_format tools
         tool_choice parallel_tool_calls temperature top_p seed stop n frequency_penalty presence_penalty logit_bias
         logprobs top_logprobs reasoning_effort verbosity metadata store service_tier user prediction
-        prompt_cache_key safety_identifier""",
+        prompt_cache_key prompt_cache_options safety_identifier""",
     "openai-responses": """model input instructions max_output_tokens stream stream_options text tools tool_choice
         parallel_tool_calls max_tool_calls temperature top_p top_logprobs reasoning include store metadata
-        service_tier truncation user prompt_cache_key safety_identifier""",
+        service_tier truncation user prompt_cache_key prompt_cache_options safety_identifier""",
 }
 
 
@@ -45,7 +50,11 @@ def strictly(step, service=None):
         except Refusal as refusal:
             seen.refused = str(refusal)
             return Raw(refusal.status, {"error": {"type": "invalid_request_error", "message": seen.refused}})
-        return step(seen) if callable(step) else step
+        taken = step(seen) if callable(step) else step
+        if isinstance(taken, Says) and taken.thinking and "messages" in seen.body:
+            stream = STREAMS[seen.api](seen, taken).replace("signed-1", signature(seen.body, seen.body["messages"]))
+            return Raw(200, stream, {"content-type": "text/event-stream"})
+        return taken
 
     return answer
 
@@ -94,6 +103,67 @@ def has_cycle(schema):
         return False
 
     return reaches_itself(schema, {"#"})
+
+
+def objects_in(value):
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from objects_in(inner)
+
+
+# Cache marks, and thinking that is sent back
+
+
+def check_cache_marks(body):
+    """Claude's. One at the top of the request stands for a mark on its last block."""
+    in_order = [body.get("tools"), body.get("system"), body["messages"]]
+    marks = [each["cache_control"] for each in [*objects_in(in_order), body] if "cache_control" in each]
+    refuse_if(len(marks) > 4, "A maximum of 4 blocks with cache_control may be provided.")
+    lives = [mark.get("ttl", "5m") for mark in marks]
+    refuse_if(("5m", "1h") in pairwise(lives), "a ttl='1h' cache_control block must not come after a ttl='5m' one")
+
+
+def check_breakpoints(body):
+    """OpenAI's."""
+    messages = body.get("messages") or body["input"]
+    marked = [each for each in messages if any("prompt_cache_breakpoint" in part for part in objects_in(each))]
+    if not TAKES_BREAKPOINTS.search(body.get("model", "")):
+        refuse_if(marked, "prompt_cache_breakpoint is not supported on this model")
+        refuse_if("prompt_cache_options" in body, "prompt_cache_options is not supported on this model")
+    refuse_if(any(each.get("role") == "assistant" for each in marked), "Unknown parameter: 'prompt_cache_breakpoint'.")
+    refuse_if(len(body.get("prompt_cache_key", "")) > 64, "Invalid 'prompt_cache_key': string too long.")
+
+
+def signature(body, messages):
+    """Claude signs its thinking over the system prompt, the tools and the messages before it, without their marks."""
+
+    def plain(value):
+        if isinstance(value, list):
+            return [plain(each) for each in value]
+        if not isinstance(value, dict):
+            return value
+        if isinstance(value.get("content"), str):
+            value = value | {"content": [{"type": "text", "text": value["content"]}]}
+        return {key: plain(inner) for key, inner in value.items() if key != "cache_control"}
+
+    signed = plain([body.get("system"), body.get("tools"), messages])
+    return hashlib.sha256(json.dumps(signed, sort_keys=True).encode()).hexdigest()
+
+
+def check_bound_thinking(body):
+    if "drop_block" in json.dumps(body.get("thinking")):
+        return
+    for place, message in enumerate(body["messages"]):
+        for block in objects_in(message):
+            if block.get("type") in ("thinking", "reasoning.text"):
+                is_bound_elsewhere = block["signature"] != signature(body, body["messages"][:place])
+                refuse_if(is_bound_elsewhere, "Invalid `signature`. The block is bound to a different conversation.")
+
+
+def turns_of(body):
+    return [message for message in body.get("messages", []) if message.get("tool_calls")]
 
 
 # PDFs and images
@@ -167,6 +237,11 @@ def check_claude(seen):
     version = body.get("anthropic_version") or seen.headers["anthropic-version"]
     for name in SAMPLING:
         refuse_if(name in body and version[-10:] >= "2026-10-21", f"{name}: not supported in API version {version}")
+        refuse_if(body.get(name, 1) != 1 and NEWER_CLAUDE.search(model), f"`{name}` is deprecated for this model.")
+    has_budget = "budget_tokens" in body.get("thinking", {})
+    refuse_if(has_budget and NEWER_CLAUDE.search(model), '"thinking.type.enabled" is not supported for this model.')
+    if BINDS_THINKING.search(model):
+        check_bound_thinking(body)
     refuse_if(body["messages"][0]["role"] != "user", "messages: the first message must use the user role")
     blocks = []
     for content in (body.get("system", []), *(message["content"] for message in body["messages"])):
@@ -174,8 +249,7 @@ def check_claude(seen):
     for block in blocks:
         refuse_if(block["type"] == "text" and not block["text"], "messages: text content blocks must be non-empty")
         check_claude_part(block)
-    marks = sum("cache_control" in each for each in [*blocks, *body.get("tools", [])])
-    refuse_if(marks > 4, "A maximum of 4 blocks with cache_control may be provided.")
+    check_cache_marks(body)
     for number, tool in enumerate(body.get("tools", [])):
         schema, place = tool["input_schema"], f"tools.{number}.custom"
         refuse_if(not TOOL_NAME.fullmatch(tool["name"]), f"{place}.name: String should match pattern")
@@ -231,6 +305,7 @@ def check_openai(body, api):
     check_compatible(body, api)
     for name in body:
         refuse_if(name not in FIELDS[api].split(), f"Unknown parameter: '{name}'.")
+    check_breakpoints(body)
     refuse_if(body.get("max_output_tokens", 16) < 16, "Invalid 'max_output_tokens': integer below minimum value.")
     if re.fullmatch(r"(o\d|gpt-5)(-mini|-nano)?", body.get("model", "")):
         refuse_if("max_tokens" in body, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
@@ -276,8 +351,25 @@ def check_azure(body, api):
     refuse_if(properties > 100, "Invalid schema for response_format: more than 100 properties.")
 
 
+def check_openrouter(body, api):
+    """It passes on the refusals of the service behind it."""
+    check_compatible(body, api)
+    maker = body["model"].partition("/")[0]
+    if maker == "openai":
+        check_breakpoints(body)
+    if maker == "anthropic" and api == "openai":
+        check_cache_marks(body)
+        if BINDS_THINKING.search(body["model"]):
+            check_bound_thinking(body)
+    for turn in turns_of(body) if body["model"].startswith("google/gemini-3") else []:
+        refuse_if(not turn.get("reasoning_details"), "Function call is missing a thought_signature")
+
+
 def check_gemini(body, api):
     check_compatible(body, api)
+    for turn in turns_of(body) if body["model"].startswith("gemini-3") else []:
+        signed = turn["tool_calls"][0].get("extra_content", {}).get("google", {}).get("thought_signature")
+        refuse_if(not signed, "Function call is missing a thought_signature")
     for node, _ in nodes(output_schema(body)):
         for value in node.get("enum", []):
             refuse_if(type(value) not in (str, int, float), "Invalid schema: an enum holds strings or numbers.")
@@ -286,6 +378,8 @@ def check_gemini(body, api):
 def check_deepseek(body, api):
     check_compatible(body, api)
     refuse_if(output_format(body).get("type") == "json_schema", "This response_format type is unavailable now")
+    for turn in turns_of(body):
+        refuse_if(not turn.get("reasoning_content"), "The `reasoning_content` must be passed back to the API.")
 
 
 def check_groq(body, api):
@@ -310,7 +404,7 @@ SERVICES = {
     "deepseek": check_deepseek,
     "groq": check_groq,
     "mistral": check_mistral,
-    "openrouter": check_compatible,
+    "openrouter": check_openrouter,
     "ollama": check_compatible,
     "vllm": check_compatible,
     "llama.cpp": check_compatible,

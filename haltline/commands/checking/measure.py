@@ -40,7 +40,7 @@ class Measurer:
     """A Measurer builds only one prompt where they differ only in their tasks, and works the others out from it."""
 
     def __init__(self, inputs: Inputs, prices: Prices) -> None:
-        self._inputs, self._assignments, self._prices = inputs, Assignments(inputs.catalog.plan), prices
+        self._inputs, self._assignments, self._prices = inputs, Assignments(inputs.catalog), prices
         self._pattern: _Pattern | None = None
         self.warnings: dict[Problem, None] = {}
         self.first_prompt: str | None = None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from haltline.briefs import slots
 from haltline.briefs.plan import Brief
 from haltline.planner.inputs.facts import UnitInputs
+from haltline.planner.inputs.sharing import opening_of_task
 from haltline.protocol.messages import Media, Prompt
 
 BYTES_PER_TOKEN = 4
@@ -47,9 +48,7 @@ def _rounded(number: int) -> int:
 def size_of(shown: UnitInputs, words: Prompt, text_bytes: int) -> Size:
     brief = shown.unit.brief
     media = media_tokens(words.media)
-    fixed = len(words.system) + _wording(brief)
-    if not brief.names_context_by_item:
-        fixed += len(words.shared)
+    fixed = len(words.system) + len(words.shared.removesuffix(opening_of_task(brief))) + _wording(brief)
     return Size(
         characters=len(words.system) + len(words.shared) + len(words.own) + media * BYTES_PER_TOKEN,
         fixed=fixed,

@@ -52,7 +52,8 @@ def _param_problems(brief: Brief, model: str, provider: Provider) -> Iterator[Pr
     name = ModelId.parse(model).name
     for param, reason in refusals(dialect_of(provider), brief.keys.params, has_tools=brief.has_tools, model=name):
         hint = "take it out, or choose another model"
-        yield brief.at("params", param).problem(f"{model} {verb} params.{param}: {reason}", hint, warning=is_guess)
+        place = brief.at("params", *param.split("."))
+        yield place.problem(f"{model} {verb} params.{param}: {reason}", hint, warning=is_guess)
 
 
 def _schema_problems(brief: Brief, model: str, provider: Provider) -> Iterator[Problem]:

@@ -123,7 +123,7 @@ async def open_engine(
             workspace=workspace,
             catalog=catalog,
             inputs=inputs,
-            assignments=Assignments(plan),
+            assignments=Assignments(catalog),
             control=control,
             budget=budget,
             paces={name: Pace(provider, plan.retry) for name, provider in plan.providers.items()},

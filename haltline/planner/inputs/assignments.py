@@ -1,12 +1,17 @@
 from dataclasses import dataclass
 from typing import Any
 
-from haltline.briefs.plan import Brief, Plan
+from haltline.briefs import slots
+from haltline.briefs.plan import Brief
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.attached.forms import Form
+from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.sharing import is_named_for_all, opening_of_task
 from haltline.planner.inputs.showing import Material
 from haltline.protocol import events as ev
-from haltline.protocol.digest import digest
+from haltline.protocol import paths
+from haltline.protocol.dialects.table import dialect_of
+from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.messages import Assignment, Prompt, Request, Round
 from haltline.protocol.reply.confidence import least_tokens
 from haltline.protocol.reply.schema import Constraint, reply_schema
@@ -24,12 +29,14 @@ class _Frame:
     constraint: Constraint | None
     enforced: dict[str, Any] | None  # its schema, for a unit whose paths are the brief's own
     least_tokens: int
+    cache_key: str
     stored: str | None = None  # its digest, once it is in the ledger
 
 
 class Assignments:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._plan = catalog, catalog.plan
+        self._allowed: dict[str, set[str]] = {}  # by brief, what any of its units may change
         self._frames: dict[tuple[str, str], _Frame] = {}
         self._is_kept: dict[str, bool] = {}  # by the digest of each PDF and image that was sent
 
@@ -43,21 +50,16 @@ class Assignments:
         provider, model = self._plan.provider_of(fingerprint.model)
         frame = self._frame(brief, fingerprint.model)
         constraint = frame.enforced
-        if frame.constraint and brief.contract.files and unit.allowed != tuple(keys.allowed_files):
+        # A hosted service compiles each new schema, and starts a new cache for it. A stray path is out of scope anyway.
+        may_list_paths = dialect_of(provider).schema_for_each_unit or not _allows_by_item(brief)
+        if frame.constraint and brief.contract.files and may_list_paths and unit.allowed != tuple(keys.allowed_files):
             constraint = frame.constraint.schema(unit.allowed)
-        form = material.form(fingerprint.model)
-        words = Prompt(
-            frame.system,
-            frame.examples,
-            shared="\n\n".join([*_read_only_parts(material), *form.shared, *material.upstream.parts]),
-            own="\n\n".join([*material.own.parts, *form.own, *material.upstream.own_parts, material.task]),
-            media=tuple(form.media),
-        )
+        is_sent_again = brief.has_tools or len(self._catalog.listing(brief).units) > 1
         request = Request(
             provider.name,
             provider.api,
             model,
-            words,
+            self._prompt(material, frame, material.form(fingerprint.model)),
             brief.contract,
             fingerprint.max_tokens,
             keys.timeout,
@@ -65,6 +67,7 @@ class Assignments:
             constraint,
             rounds=rounds,
             dialect=provider.dialect,
+            cache_key=frame.cache_key if is_sent_again else None,
         )
         if brief.agent:
             return Assignment(request, self._plan.retry, keys.max_turns, agent=brief.agent)
@@ -113,6 +116,41 @@ class Assignments:
             least += material.context.least_tokens
         return least
 
+    def _prompt(self, material: Material, frame: _Frame, form: Form) -> Prompt:
+        brief, upstream, task = material.unit.brief, material.upstream, material.task
+        shared_files, other_files = self._read_only_parts(material)
+        shared = [*shared_files, *form.shared, *upstream.parts]
+        own = [*other_files, *material.own.parts, *form.own, *upstream.own_parts]
+        opening = "" if own or not all(each.shared for each in form.media) else opening_of_task(brief)
+        if opening and task.startswith(opening) and (rest := task.removeprefix(opening)).strip():
+            shared, task = [*shared, opening], rest
+        return Prompt(frame.system, frame.examples, "\n\n".join(shared), "\n\n".join([*own, task]), tuple(form.media))
+
+    def _read_only_parts(self, material: Material) -> tuple[list[str], list[str]]:
+        """The context files that all units are shown alike come first, and then the others.
+
+        One that the unit may also change is shown only among its own.
+        """
+        brief, context = material.unit.brief, material.context
+        is_shared = {path: self._is_shared(brief, path) for path in context.texts if path not in material.own.texts}
+        if context.listed:
+            parts = [context.list_of(list(is_shared))] if is_shared else []
+            is_whole = len(is_shared) == len(context.texts) or not _allows_by_item(brief)
+            return (parts, []) if is_whole and all(is_shared.values()) else ([], parts)
+        part_of = dict(zip(context.texts, context.parts, strict=True))
+        shared = [part_of[path] for path in is_shared if is_shared[path]]
+        return shared, [part_of[path] for path in is_shared if not is_shared[path]]
+
+    def _is_shared(self, brief: Brief, path: str) -> bool:
+        """A file that one unit may change is not shown among that unit's context, and differs for those after it."""
+        if not is_named_for_all(brief, path):
+            return False
+        if not _allows_by_item(brief):
+            return True
+        if brief.id not in self._allowed:
+            self._allowed[brief.id] = {entry for unit in self._catalog.listing(brief).units for entry in unit.allowed}
+        return self._allowed[brief.id].isdisjoint((path, *paths.folders_above(path)))
+
     def _frame(self, brief: Brief, model: str) -> _Frame:
         if frame := self._frames.get((brief.id, model)):
             return frame
@@ -131,15 +169,11 @@ class Assignments:
             brief.schema, allowed, review=brief.contract.review, all_required=all_required, limits=limits
         )
         system = prompt.system(brief, shown, limits)
-        frame = _Frame(system, prompt.examples(brief, limits), constraint, enforced, least_tokens(system))
+        cache_key = digest_of(self._plan.name, brief.id)
+        frame = _Frame(system, prompt.examples(brief, limits), constraint, enforced, least_tokens(system), cache_key)
         self._frames[brief.id, model] = frame
         return frame
 
 
-def _read_only_parts(material: Material) -> list[str]:
-    """A context file that the unit may also change is shown only among its own."""
-    context, own = material.context, material.own
-    if not context.listed:
-        return [part for path, part in zip(context.texts, context.parts, strict=True) if path not in own.texts]
-    names = [path for path in context.texts if path not in own.texts]
-    return [context.list_of(names)] if names else []
+def _allows_by_item(brief: Brief) -> bool:
+    return any(slots.ITEM.search(path) for path in brief.keys.allowed_files)

@@ -7,7 +7,7 @@ on those of the service behind it. They are in `subagents/providers`, and so is 
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -20,11 +20,18 @@ SAMPLING = ("temperature", "top_p", "top_k")
 
 
 class Refusal(Struct, frozen=True):
-    params: tuple[str, ...]
+    params: tuple[str, ...]  # a dot leads into a mapping
     reason: str
     models: str = ""  # a pattern to search for in the model's name
     only_with_tools: bool = False
     unless: tuple[Any, ...] = ()  # values that it does take
+
+
+class Thinking(Struct, frozen=True):
+    """These models refuse an earlier tool call that comes without thinking in this field."""
+
+    field: Literal["extra_content", "reasoning_details", "reasoning_content"]
+    models: str = ""
 
 
 class Dialect(Struct, frozen=True):
@@ -40,12 +47,15 @@ class Dialect(Struct, frozen=True):
     no_pdfs_on: tuple[Api, ...] = ()  # the APIs on which it has no part for a PDF
     blind_models: str | None = None  # a pattern for the models that are known to take no images
     media: MediaLimits = media_limits.OPENAI
+    cache_marks_for: str | None = None  # a pattern for the models that cache only as far as a `cache_control`
+    cache_breakpoints_for: str | None = None  # and for those that match only at a `prompt_cache_breakpoint`
+    schema_for_each_unit: bool = False  # another schema costs it nothing, and its small models need the paths listed
 
     # These are about Chat Completions.
     token_limit: str = "max_tokens"  # its name for the limit. Some servers ignore OpenAI's newer one
     takes_stream_options: bool = True
     json_mode: bool = False  # in place of a schema, it can be asked for any JSON object
-    cache_marks_for: str | None = None  # a pattern for the models that cache only what is marked
+    thinking_with_calls: Thinking | None = None
     pdf_as_image_url: bool = False  # it refuses the part for a file, and reads a PDF in the part for an image
     user_may_follow_tool: bool = True  # with no message of the assistant's between them
     thinking_only_in_total: bool = False  # `completion_tokens` leaves thinking out
@@ -63,6 +73,11 @@ _NO_SAMPLING_ON_REASONING_MODELS = Refusal(
     models=r"^(o[134]|gpt-5)(-mini|-nano|-pro)?(-\d{4}-\d\d-\d\d)?$",
     unless=(1,),
 )
+_FROM_GPT_5_6 = r"\bgpt-(5\.[6-9]|[6-9])\b"
+_FROM_GEMINI_3 = r"\bgemini-([3-9]|.*-latest$)"
+_FROM_CLAUDE_4_7 = r"claude-(opus-4-[78]|[a-z]+-5)\b"
+_OPENAI_CACHING = "https://developers.openai.com/api/docs/guides/prompt-caching"
+_OWN_GRAMMAR = "it applies a schema while it decodes, and keeps it out of the prompt"
 _OPENAI_SDK = "openai-python, types/chat/completion_create_params.py"
 _AZURE_REASONING = "https://learn.microsoft.com/azure/ai-foundry/openai/how-to/reasoning"
 _MISTRAL_SDK = "mistralai/client-python, models/chatcompletionstreamrequest.py"
@@ -77,17 +92,19 @@ _ROWS = [
         "anthropic",
         "ANTHROPIC_API_KEY",
         refuses=(
+            Refusal(SAMPLING, "this model takes no sampling parameters", models=_FROM_CLAUDE_4_7, unless=(1,)),
             Refusal(
-                SAMPLING,
-                "this model takes no sampling parameters",
-                models=r"claude-(opus-4-[78]|(opus|sonnet|fable)-5)\b",
-                unless=(1,),
+                ("thinking.budget_tokens",),
+                "this model takes no thinking budget, but thinking: {type: adaptive} and output_config.effort",
+                models=_FROM_CLAUDE_4_7,
             ),
         ),
         media=media_limits.CLAUDE,
+        cache_marks_for="",
         sources={
-            "refuses": "https://platform.claude.com/docs/en/about-claude/models/migration-guide",
+            "refuses": "https://platform.claude.com/docs/en/models/haiku-5-5/migration-guide, and those of the others",
             "media": _CLAUDE_VISION,
+            "cache_marks_for": "https://platform.claude.com/docs/en/build-with-claude/prompt-caching",
         },
     ),
     Dialect(
@@ -107,8 +124,10 @@ _ROWS = [
             ),
         ),
         token_limit="max_completion_tokens",
+        cache_breakpoints_for=_FROM_GPT_5_6,
         hosts=(".openai.com",),
         sources={
+            "cache_breakpoints_for": _OPENAI_CACHING,
             "refuses": f"{_AZURE_REASONING}, and OpenAI's own error messages as its users quote them",
             "token_limit": _OPENAI_SDK,
         },
@@ -119,7 +138,13 @@ _ROWS = [
         "https://openrouter.ai/api/v1",
         key_env="OPENROUTER_API_KEY",
         cache_marks_for=r"^~?anthropic/",
-        sources={"cache_marks_for": "https://openrouter.ai/docs/guides/best-practices/prompt-caching"},
+        cache_breakpoints_for=_FROM_GPT_5_6,
+        thinking_with_calls=Thinking("reasoning_details", _FROM_GEMINI_3),
+        sources={
+            "cache_marks_for": "https://openrouter.ai/docs/guides/best-practices/prompt-caching",
+            "cache_breakpoints_for": "https://openrouter.ai/docs/client-sdks/python/components/promptcacheoptions",
+            "thinking_with_calls": "what Roo Code and Cline send to it for another model's calls",
+        },
     ),
     Dialect(
         "ollama",
@@ -127,7 +152,9 @@ _ROWS = [
         "http://127.0.0.1:11434/v1",
         malformed_output=("error parsing tool call",),
         no_pdfs_on=_BOTH_APIS,
+        schema_for_each_unit=True,
         sources={
+            "schema_for_each_unit": _OWN_GRAMMAR,
             "malformed_output": "ollama/ollama, harmony/harmonyparser.go",
             "no_pdfs_on": "ollama/ollama, openai/openai.go",
         },
@@ -141,7 +168,9 @@ _ROWS = [
         hosts=("generativelanguage.googleapis.com",),
         pdf_as_image_url=True,
         media=media_limits.GEMINI,
+        thinking_with_calls=Thinking("extra_content", _FROM_GEMINI_3),
         sources={
+            "thinking_with_calls": "https://ai.google.dev/gemini-api/docs/thought-signatures",
             "thinking_only_in_total": "pydantic-ai, traffic recorded in tests/models/cassettes/test_openai",
             "pdf_as_image_url": 'its users\' reports of the error "Invalid content part type: file"',
             "media": "https://ai.google.dev/gemini-api/docs/image-understanding",
@@ -170,7 +199,9 @@ _ROWS = [
         json_mode=True,
         no_pdfs_on=_BOTH_APIS,
         blind_models=r"^deepseek-(chat|reasoner|v4-pro|v4-flash)$",
+        thinking_with_calls=Thinking("reasoning_content"),
         sources={
+            "thinking_with_calls": "https://api-docs.deepseek.com/guides/thinking_mode",
             "no_pdfs_on": "https://api-docs.deepseek.com/api/create-chat-completion",
             "blind_models": "https://github.com/rikkahub/rikkahub/issues/1433",
             "schemas": "https://github.com/UKGovernmentBEIS/inspect_ai/issues/4916",
@@ -203,7 +234,9 @@ _ROWS = [
         hosts=(".azure.com",),
         no_pdfs_on=("openai",),
         media=media_limits.AZURE,
+        cache_breakpoints_for=_FROM_GPT_5_6,
         sources={
+            "cache_breakpoints_for": "https://learn.microsoft.com/azure/foundry/openai/how-to/prompt-caching",
             "media": "https://learn.microsoft.com/azure/ai-services/openai/quotas-limits",
             "refuses": _AZURE_REASONING,
             "token_limit": _AZURE_REASONING,
@@ -214,7 +247,8 @@ _ROWS = [
         "vllm",
         schema_limits.GRAMMAR,
         no_pdfs_on=_BOTH_APIS,
-        sources={"no_pdfs_on": "vllm-project/vllm, entrypoints/chat_utils.py"},
+        schema_for_each_unit=True,
+        sources={"no_pdfs_on": "vllm-project/vllm, entrypoints/chat_utils.py", "schema_for_each_unit": _OWN_GRAMMAR},
     ),
     Dialect(
         "llama.cpp",
@@ -224,7 +258,9 @@ _ROWS = [
         no_pdfs_on=_BOTH_APIS,
         media=media_limits.LLAMA_CPP,
         server="llama.cpp",
+        schema_for_each_unit=True,
         sources={
+            "schema_for_each_unit": _OWN_GRAMMAR,
             "no_pdfs_on": "ggml-org/llama.cpp, tools/server/server-common.cpp",
             "media": "ggml-org/llama.cpp, tools/mtmd/mtmd-helper.cpp, which reads images with stb_image",
             "reuses_connections": "observed with llama-server",
@@ -234,7 +270,13 @@ _ROWS = [
 ]
 DIALECTS = {row.name: row for row in _ROWS}
 
-_OPENAI_RULES = Dialect("openai", schema_limits.OPENAI, refuses=DIALECTS["openai"].refuses)
+_OPENAI_RULES = Dialect(
+    "openai",
+    schema_limits.OPENAI,
+    refuses=DIALECTS["openai"].refuses,
+    cache_breakpoints_for=_FROM_GPT_5_6,
+    thinking_with_calls=DIALECTS["gemini"].thinking_with_calls,
+)
 
 
 def dialect_for(name: str | None, api: Api, host: str = "") -> Dialect:
@@ -261,6 +303,9 @@ def refusals(dialect: Dialect, params: Mapping[str, Any], *, has_tools: bool, mo
         if not re.search(refusal.models, model) or (refusal.only_with_tools and not has_tools):
             continue
         for name in refusal.params:
-            if params.get(name) is not None and params[name] not in refusal.unless:
+            value: Any = params
+            for step in name.split("."):
+                value = value.get(step) if isinstance(value, Mapping) else None
+            if value is not None and value not in refusal.unless:
                 found.append((name, refusal.reason))
     return found

@@ -1,16 +1,12 @@
 """The three APIs have this much in common."""
 
 import base64
-import hashlib
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from msgspec import structs
-
 from haltline.protocol.dialects.table import Dialect
-from haltline.protocol.messages import Call, Media, Prompt, Request, Turn, Usage
+from haltline.protocol.messages import Call, Media, Prompt, Request, Usage
 
 Ending = Literal["whole", "cut", "refused", "malformed", "schema"]
 Json = dict[str, Any]
@@ -34,6 +30,7 @@ class Codec(ABC):
         self.refusal = ""  # in the model's words
         self.grounds = ""  # for a refusal, in the provider's words
         self.size = 0  # characters of output so far
+        self.prefix = ""  # a digest of all that `body` put before the reply, if the reply may be a turn
 
     def ending_of(self, finish: str | None) -> Ending | None:
         return self.endings.get(finish or "")
@@ -90,12 +87,12 @@ class Codec(ABC):
 
 
 def with_params(body: Json, params: Json) -> Json:
-    """Params go beside what haltline sets. Where both give a mapping, the keys of both are kept."""
+    """Params go beside what haltline sets. Where both give a mapping, the keys of both are kept. A null removes."""
     merged = {**body, **params}
     for key in body.keys() & params.keys():
         if isinstance(body[key], dict) and isinstance(params[key], dict):
             merged[key] = {**params[key], **body[key]}
-    return merged
+    return {key: value for key, value in merged.items() if value is not None}
 
 
 class Parts(NamedTuple):
@@ -123,28 +120,8 @@ def text_part(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def cached(block: Json) -> Json:
-    return {**block, "cache_control": {"type": "ephemeral"}}
-
-
 def as_base64(media: Media) -> str:
     return base64.b64encode(media.data).decode()
-
-
-def with_fitted_ids(turn: Turn, request: Request, dialect: Dialect) -> Turn:
-    """A model gets its own ids back. Another model's are replaced where this service would refuse them."""
-    if turn.origin == request.origin:
-        return turn
-    calls = [
-        call if re.fullmatch(dialect.call_ids, call.id) else structs.replace(call, id=portable_id(call.id))
-        for call in turn.calls
-    ]
-    return structs.replace(turn, calls=calls)
-
-
-def portable_id(seed: str) -> str:
-    """Every service takes nine letters and digits as the id of a tool call."""
-    return hashlib.sha256(seed.encode()).hexdigest()[:9]
 
 
 def token_count(source: Any, *steps: str) -> int | None:

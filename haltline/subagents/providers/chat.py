@@ -15,12 +15,12 @@ from haltline.subagents.providers.base import (
     Ending,
     Json,
     Parts,
-    cached,
     joined,
     text_part,
     token_count,
     with_params,
 )
+from haltline.subagents.providers.caching import cache_options
 from haltline.subagents.providers.chat_calls import StreamedCalls
 from haltline.subagents.providers.openai_style import conversation, data_url, file_fields, result_text, usage_of
 
@@ -33,6 +33,7 @@ _ENVELOPE |= {"prompt_filter_results", "prompt_annotations", "x_groq", "timings"
 _FILTERS: dict[str, Ending] = {"content_filter": "refused", "function_call_filter": "malformed"}
 
 _FROM_TOOLS = "These files are part of the tool results above. They do not come from the user."
+_UNSIGNED = "skip_thought_signature_validator"  # Gemini takes this for a call that it has not signed
 
 
 class Chat(Codec):
@@ -70,12 +71,13 @@ class Chat(Codec):
     def body(self, request: Request) -> Json:
         dialect = self.dialect
         parts = Parts(text_part, _write_image if dialect.pdf_as_image_url else _write_media)
-        messages = conversation(request, dialect, parts, _write_turn, partial(_write_results, dialect, parts))
-        needs_marks = dialect.cache_marks_for and re.search(dialect.cache_marks_for, request.model)
-        if needs_marks and "cache_control" not in request.params:
-            _mark_cache(messages, request, parts)
+        write_turn, write_results = (
+            partial(_write_turn, dialect, request.model),
+            partial(_write_results, dialect, parts),
+        )
+        messages, self.prefix = conversation(request, dialect, parts, write_turn, write_results)
         body: Json = {"model": request.model, "messages": messages, dialect.token_limit: request.max_tokens}
-        body["stream"] = True
+        body |= {"stream": True, **cache_options(request, dialect)}
         if dialect.takes_stream_options:
             body["stream_options"] = {"include_usage": True}
         if request.tools:
@@ -204,35 +206,6 @@ def _filtered_categories(verdicts: Any) -> str:
     return ", ".join(name for name, each in verdicts.items() if isinstance(each, dict) and each.get("filtered"))
 
 
-def _mark_cache(messages: list[Json], request: Request, parts: Parts) -> None:
-    """Marks go after the system prompt, after shared context or else the examples, and at a conversation's end."""
-    prompt = request.prompt
-    opening = 1 + 2 * len(prompt.examples)
-    marked = {0}
-    if prompt.media and (shared := parts.shared(prompt)):
-        _mark_last_text(messages[opening]["content"][: len(shared)])
-    elif prompt.shared:
-        own = messages[opening]["content"].removeprefix(f"{prompt.shared}\n\n")
-        messages[opening]["content"] = [cached(text_part(prompt.shared)), text_part(own)]
-    else:
-        marked.add(opening - 1)
-    if request.tools:
-        marked.add(len(messages) - 1)
-    for place in marked:
-        content = messages[place]["content"]
-        if isinstance(content, list):
-            if request.all_media:
-                _mark_last_text(content)
-        elif content and content.strip():  # Claude refuses a mark on a blank text
-            messages[place]["content"] = [cached(text_part(content))]
-
-
-def _mark_last_text(parts: list[Json]) -> None:
-    """OpenRouter takes a mark only on a text."""
-    last = [part for part in parts if part["type"] == "text"][-1]
-    last.update(cached(last))
-
-
 def _write_tool(tool: Tool) -> Json:
     function = {"name": tool.name, "description": tool.description, "parameters": tool.offered_schema}
     return {"type": "function", "function": function}
@@ -264,8 +237,25 @@ def _write_results(dialect: Dialect, parts: Parts, results: list[tuple[str, Tool
     return messages
 
 
-def _write_turn(turn: Turn, request: Request) -> list[Json]:
-    if turn.origin == request.origin:
+def _write_turn(dialect: Dialect, model: str, turn: Turn, is_intact: bool) -> list[Json]:
+    if is_intact:
         return [turn.native]
     calls = [_write_call(call.id, call.name, call.arguments) for call in turn.calls]
-    return [{"role": "assistant", "content": turn.text or None, "tool_calls": calls}]
+    message: Json = {"role": "assistant", "content": turn.text or None, "tool_calls": calls}
+    if turn.native and "reasoning_content" in turn.native:  # it is not signed, and those who send it want it back
+        message["reasoning_content"] = turn.native["reasoning_content"]
+    if (needed := dialect.thinking_with_calls) and re.search(needed.models, model):
+        _add_stand_in(message, needed.field)
+    return [message]
+
+
+def _add_stand_in(message: Json, field: str) -> None:
+    """The message gains what the service takes in place of the thinking that led to its calls."""
+    first_call = message["tool_calls"][0]
+    if field == "extra_content":
+        first_call[field] = {"google": {"thought_signature": _UNSIGNED}}
+    elif field == "reasoning_details":
+        detail = {"type": "reasoning.encrypted", "format": "google-gemini-v1", "index": 0}
+        message[field] = [detail | {"id": first_call["id"], "data": _UNSIGNED}]
+    else:
+        message.setdefault(field, " ")

@@ -36,7 +36,9 @@ _IN_STREAM |= {"529": "overloaded", "429": "rate_limit", "rate_limit_error": "ra
 _IN_STREAM |= {"rate_limit_exceeded": "rate_limit"}
 _IN_STREAM |= {"throttlingException": "rate_limit", "serviceUnavailableException": "overloaded"}  # Bedrock
 
-# The two uses of message text. Neither can turn a halt into a retry.
+# There are three uses of message text. Only the first turns a halt into a wait, and no model has run by then.
+# Anthropic limits the new output schemas of a minute, and answers the excess with a plain 400.
+_TOO_MANY_SCHEMAS = "grammar compilation rate limit exceeded"
 # Some servers answer 500 when the model's output does not parse. Few plans name their dialect, so all are looked for.
 MALFORMED_OUTPUT = tuple(words for row in DIALECTS.values() for words in row.malformed_output)
 # Most services have no code for a request that is too long for the model.
@@ -123,6 +125,8 @@ def _by_code(error: Any, message: str) -> Fault | None:
             return fault(kind, cause, message)
     if any(words in message.lower() for words in MALFORMED_OUTPUT):
         return fault("invalid_json", "provider_reported", message)
+    if _TOO_MANY_SCHEMAS in message.lower():
+        return fault("transport_error", "rate_limit", message)
     return None
 
 

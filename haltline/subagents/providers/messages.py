@@ -12,13 +12,13 @@ from haltline.subagents.providers.base import (
     Json,
     Parts,
     as_base64,
-    cached,
     joined,
     text_part,
     token_count,
-    with_fitted_ids,
     with_params,
 )
+from haltline.subagents.providers.caching import mark, marks_for
+from haltline.subagents.providers.replay import Replay
 
 # The next version refuses sampling parameters. In all else that haltline sends and reads, the two are the same.
 _VERSION_WITH_SAMPLING = "2023-06-01"
@@ -45,12 +45,10 @@ class Messages(Codec):
         self._usage: Json = {}
 
     def body(self, request: Request) -> Json:
-        """The cache is marked after the system prompt, after shared context, and at the end of a conversation."""
-        messages = _conversation(request, self.dialect)
+        (system, *messages), self.prefix = _conversation(request, self.dialect)
         body: Json = {"model": request.model, "max_tokens": request.max_tokens, "stream": True}
-        body |= {"system": [cached(text_part(request.prompt.system))], "messages": messages}
+        body |= {"system": system["content"], "messages": messages}
         if request.tools:
-            messages[-1]["content"][-1] = cached(messages[-1]["content"][-1])
             body["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.offered_schema}
                 for tool in request.tools
@@ -68,7 +66,7 @@ class Messages(Codec):
 
     @staticmethod
     def headers_for(params: Mapping[str, Any]) -> dict[str, str]:
-        if params.keys() & SAMPLING:
+        if any(params.get(name) is not None for name in SAMPLING):
             return {"anthropic-version": _VERSION_WITH_SAMPLING}
         return {}
 
@@ -159,26 +157,26 @@ def _write_media(media: Media) -> Json:
 _PARTS = Parts(text_part, _write_media)
 
 
-def _conversation(request: Request, dialect: Dialect) -> list[Json]:
-    prompt = request.prompt
-    messages: list[Json] = []
+def _conversation(request: Request, dialect: Dialect) -> tuple[list[Json], str]:
+    """The messages start with the system prompt, and come with their digest."""
+    prompt, replay = request.prompt, Replay(request, dialect)
+    messages: list[Json] = [{"role": "system", "content": [text_part(prompt.system)]}]
     for task, reply in prompt.examples:
         messages += [{"role": "user", "content": task}, {"role": "assistant", "content": [text_part(reply)]}]
     shared = _PARTS.shared(prompt)
-    if shared:
-        shared[-1] = cached(shared[-1])
-    elif messages:
-        messages[-1]["content"] = [cached(messages[-1]["content"][0])]
     messages.append({"role": "user", "content": [*shared, *_PARTS.own(prompt)]})
     for each in request.rounds:
         if each.turn is None:
             messages[-1]["content"].append(text_part(each.note))
             continue
-        turn = with_fitted_ids(each.turn, request, dialect)
+        turn, is_intact = replay.fitted(each.turn, messages)
         results = [_write_result(call, each.results[number]) for number, call in enumerate(turn.calls)]
-        messages.append({"role": "assistant", "content": _write_turn(turn, request)})
+        messages.append({"role": "assistant", "content": turn.native if is_intact else _write_turn(turn)})
         messages.append({"role": "user", "content": results})
-    return messages
+    prefix = replay.prefix(messages) if request.tools else ""
+    if marks := marks_for(request, dialect):
+        mark(messages, request, marks, len(shared), text_part)
+    return messages, prefix
 
 
 def _write_result(call: Call, result: ToolResult) -> Json:
@@ -186,9 +184,7 @@ def _write_result(call: Call, result: ToolResult) -> Json:
     return {"type": "tool_result", "tool_use_id": call.id, "content": content, "is_error": not result.ok}
 
 
-def _write_turn(turn: Turn, request: Request) -> Any:
-    if turn.origin == request.origin:
-        return turn.native
+def _write_turn(turn: Turn) -> list[Json]:
     calls = [
         {"type": "tool_use", "id": call.id, "name": call.name, "input": _as_input(call.arguments)}
         for call in turn.calls

@@ -6,7 +6,11 @@ from typing import Any
 
 from haltline.protocol.dialects.table import Dialect
 from haltline.protocol.messages import Media, Request, ToolResult, Turn, Usage
-from haltline.subagents.providers.base import Json, Parts, as_base64, token_count, with_fitted_ids
+from haltline.subagents.providers.base import Json, Parts, as_base64, token_count
+from haltline.subagents.providers.caching import mark, marks_for
+from haltline.subagents.providers.replay import Replay
+
+_AFTER_SHARED_FILES = "The task follows."  # for a service that takes a cache mark only on a text
 
 
 def usage_of(reported: Any, input_name: str, output_name: str) -> Usage | None:
@@ -39,22 +43,29 @@ def conversation(
     request: Request,
     dialect: Dialect,
     parts: Parts,
-    write_turn: Callable[[Turn, Request], list[Json]],
+    write_turn: Callable[[Turn, bool], list[Json]],
     write_results: Callable[[list[tuple[str, ToolResult]]], list[Json]],
-) -> list[Json]:
-    """`write_turn` writes a turn of the model's, and `write_results` its tool results, each with its call's id."""
-    prompt = request.prompt
+) -> tuple[list[Json], str]:
+    """The messages come with their digest.
+
+    `write_turn` writes a turn of the model's, as it came if the flag is set. `write_results` writes its tool results,
+    each with its call's id.
+    """
+    prompt, replay, marks = request.prompt, Replay(request, dialect), marks_for(request, dialect)
     messages: list[Json] = [{"role": "system", "content": prompt.system}]
     for task, reply in prompt.examples:
         messages += [{"role": "user", "content": task}, {"role": "assistant", "content": reply}]
-    if prompt.media:
-        messages.append({"role": "user", "content": [*parts.shared(prompt), *parts.own(prompt)]})
+    shared = parts.shared(prompt)
+    if shared and not prompt.shared and marks and not marks.on_files:
+        shared.append(parts.text(_AFTER_SHARED_FILES))
+    if prompt.media or (shared and marks):
+        messages.append({"role": "user", "content": [*shared, *parts.own(prompt)]})
     else:
-        messages.append({"role": "user", "content": "\n\n".join(filter(None, (prompt.shared, prompt.own)))})
+        messages.append({"role": "user", "content": prompt.text})
     for each in request.rounds:
         if each.turn:
-            turn = with_fitted_ids(each.turn, request, dialect)
-            messages += write_turn(turn, request)
+            turn, is_intact = replay.fitted(each.turn, messages)
+            messages += write_turn(turn, is_intact)
             messages += write_results([(call.id, each.results[number]) for number, call in enumerate(turn.calls)])
         elif messages[-1].get("role") != "user":  # some chat templates refuse two in a row
             messages.append({"role": "user", "content": each.note})
@@ -62,4 +73,7 @@ def conversation(
             messages[-1]["content"] += f"\n\n{each.note}"
         else:
             messages[-1]["content"].append(parts.text(each.note))
-    return messages
+    prefix = replay.prefix(messages) if request.tools else ""
+    if marks:
+        mark(messages, request, marks, len(shared), parts.text)
+    return messages, prefix

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from haltline.protocol.dialects.table import Dialect
 from haltline.protocol.messages import Call, Media, Request, ToolResult, Turn, Usage
 from haltline.subagents.providers.base import Codec, Ending, Json, Parts, joined, with_params
+from haltline.subagents.providers.caching import cache_options
 from haltline.subagents.providers.openai_style import conversation, data_url, file_fields, result_text, usage_of
 
 # The other items that a client answers, and where each has its input.
@@ -32,9 +33,9 @@ class Responses(Codec):
         self._usage: Any = None
 
     def body(self, request: Request) -> Json:
-        items = conversation(request, self.dialect, _PARTS, _write_turn, _write_results)
+        items, self.prefix = conversation(request, self.dialect, _PARTS, _write_turn, _write_results)
         body: Json = {"model": request.model, "input": items, "max_output_tokens": request.max_tokens}
-        body |= {"stream": True, "store": False}
+        body |= {"stream": True, "store": False, **cache_options(request, self.dialect)}
         if request.tools:
             body["tools"] = [
                 {
@@ -138,8 +139,9 @@ def _write_results(results: list[tuple[str, ToolResult]]) -> list[Json]:
     return items
 
 
-def _write_turn(turn: Turn, request: Request) -> list[Json]:
-    if turn.origin == request.origin:
+def _write_turn(turn: Turn, is_intact: bool) -> list[Json]:
+    """Where the reasoning is left out, so are the ids of the items, or the API would ask for it."""
+    if is_intact:
         return list(turn.native)
     calls: list[Json] = [
         {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": json.dumps(call.arguments)}

@@ -32,9 +32,10 @@ from haltline.protocol.reply.judge import judge
 from haltline.protocol.secrets import Secrets
 from haltline.subagents import blame
 from haltline.subagents.providers import failures
-from haltline.subagents.providers.base import Codec, portable_id
+from haltline.subagents.providers.base import Codec
 from haltline.subagents.providers.chat import Chat
 from haltline.subagents.providers.messages import Messages
+from haltline.subagents.providers.replay import portable_id
 from haltline.subagents.providers.responses import Responses
 from haltline.subagents.senders import forwarded
 from haltline.subagents.senders.clients import Client

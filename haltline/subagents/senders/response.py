@@ -138,7 +138,8 @@ class Response:
     def turn(self, text: str, calls: list[Call], native: Any = None) -> Turn:
         """The turn goes through JSON and back, so that one that cannot be stored fails here, as a fault."""
         with self.decoding():
-            return msgspec.json.decode(msgspec.json.encode(Turn(text, calls, self._request.origin, native)), type=Turn)
+            turn = Turn(text, calls, self._request.origin, native, self.codec.prefix)
+            return msgspec.json.decode(msgspec.json.encode(turn), type=Turn)
 
     def evidence(self) -> str:
         codec = self.codec

@@ -9,6 +9,7 @@ from msgspec import structs
 from haltline.briefs.plan import Brief
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.attached.excerpt import Excerpt
+from haltline.planner.inputs.sharing import is_named_for_all
 from haltline.protocol.config import Provider
 from haltline.protocol.dialects.media import takes_images, takes_pdfs
 from haltline.protocol.digest import digest, digest_of
@@ -23,8 +24,8 @@ _NOT_SHOWN = re.compile(r"\[not shown: ([^\]]+)\]")
 
 @dataclass
 class Form:
-    shared: list[str] = field(default_factory=list)  # the parts of the prompt for its context files
-    own: list[str] = field(default_factory=list)  # and for its piece
+    shared: list[str] = field(default_factory=list)  # the parts of the prompt for the brief's context files
+    own: list[str] = field(default_factory=list)  # and for those that its item names, and its piece
     media: list[Media] = field(default_factory=list)
     originals: dict[str, bytes] = field(default_factory=dict)  # the files that `media` comes from, by digest
     contents: list[tuple[str, str]] = field(default_factory=list)  # each path, with a digest of what is sent of it
@@ -52,9 +53,10 @@ def form_of(brief: Brief, provider: Provider, model: str, whole: Sequence[Excerp
     """Faulted is raised if something would be missing from the form."""
     form = Form()
     for excerpt in whole:
-        form.shared += _add(form, excerpt, brief, provider, model)
-    if brief.for_each is not None and not brief.names_context_by_item:
-        form.media = [structs.replace(media, shared=True) for media in form.media]
+        is_shared, first_media = is_named_for_all(brief, excerpt.file.path), len(form.media)
+        (form.shared if is_shared else form.own).extend(_add(form, excerpt, brief, provider, model))
+        if is_shared and brief.for_each is not None:
+            form.media[first_media:] = [structs.replace(media, shared=True) for media in form.media[first_media:]]
     if piece:
         form.own += _add(form, piece, brief, provider, model)
     return form
