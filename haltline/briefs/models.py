@@ -328,7 +328,7 @@ class RoleKeys(Keys):
     )
     max_tokens: Count = 8192
     timeout: Seconds = _key(600, "Seconds for one request, start to end.")
-    params: dict[str, Json] = _key({}, "Passed to the provider as they are.")
+    params: dict[str, Json] = _key({}, "Passed to the provider as they are. A null removes that field.")
     structured: Literal["auto", "native", "prompt"] = "auto"
     unwrap: Annotated[list[Literal["fence", "think"]], BeforeValidator(_listed)] = []
     allow_no_change: bool = False
