@@ -95,10 +95,17 @@ def test_a_413_is_sent_smaller_and_only_a_request_that_is_too_large_alone_halts(
     assert "this request alone" in haltline.inspect("row:5").fault.message
 
 
-@pytest.mark.parametrize(("words", "bytes_per_token"), [(8000, 4), (3000, 2)])
-def test_a_request_larger_than_the_queue_halts_alone_until_the_limit_is_raised(project, lab, words, bytes_per_token):
-    lab.queue_tokens, lab.bytes_per_token = 7000, bytes_per_token
-    plan(project, ["a", "long " * words, "b"], on_halt="continue", retry=IMPATIENT | {"attempts": 4})
+def test_a_request_that_only_may_be_too_large_lets_the_others_go_and_is_named(project, lab):
+    lab.queue_tokens, lab.bytes_per_token = 7000, 2
+    plan(project, ["long " * 3000, "a", "b"], retry=IMPATIENT | {"attempts": 4})
+    status = haltline.run()
+    assert (status.stopped, states(project)) == ("rate_limit", ["done", "done", "pending"])
+    assert "row:0 alone" in status.notes[0]
+
+
+def test_a_request_larger_than_the_queue_halts_alone_until_the_limit_is_raised(project, lab):
+    lab.queue_tokens = 7000
+    plan(project, ["a", "long " * 8000, "b"], on_halt="continue")
     haltline.run()
     assert states(project) == ["done", "done", "halted"]
     message = haltline.inspect("row:1").fault.message
@@ -223,3 +230,18 @@ def test_whatever_is_refused_each_row_is_answered_once(project, lab, seed):
     status = haltline.run()
     assert [unit.fault for unit in status.units if unit.fault] == []
     assert (status.state, len(answered), len(set(answered))) == ("done", 20, 20)
+
+
+def test_stages_share_the_queue_of_their_model(project, lab):
+    lab.queue_tokens = 7000
+    lab.on("next", good)
+    later = question("next", task=f"<<next>> {LONG}", for_each={"after": "row"}, batch=True, canary=1, max_tokens=200)
+    plan(project, 12, later)
+    assert (haltline.run().state, len(lab.log), refused(lab)) == ("done", 24, 1)
+
+
+def test_batches_that_are_refused_in_turn_do_not_keep_each_other_going(project, lab, monkeypatch):
+    monkeypatch.setattr("haltline.planner.engine.batches.outbox._MOST_BYTES", 12_000)
+    lab.queue_tokens = lab.tokens_of_others = 90_000
+    plan(project, 6, retry=IMPATIENT)
+    assert (haltline.run().stopped, states(project)) == ("rate_limit", ["pending"] * 6)

@@ -122,7 +122,8 @@ class Waves:
 
         why_stop = None if others or not tries else self._why_stop(batch.model_id, tries, refusal.wait)
         if why_stop and is_alone and batch.tokens * _BYTES_PER_TOKEN > (refusal.most_tokens or math.inf):
-            return _too_large(batch, refusal)
+            unit_id = next(iter(batch.waiting.values()))
+            why_stop += f" Or the request of {unit_id} alone has more tokens than the limit, and must be shortened."
         event = ev.BatchRefused(batch.label, said, most_tokens, most_bytes, 0 if why_stop else tries, refusal.wait)
         self._recorder.record(PLAN, event)
         what = f"{batch.provider} turned away {many(requests, 'request')} of a batch for {batch.model}, at no cost"
