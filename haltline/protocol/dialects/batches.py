@@ -16,7 +16,6 @@ class BatchRules(Struct, frozen=True):
     counts_while_running: bool = True  # Otherwise no request is counted as finished until all are.
     limit_codes: Mapping[str, Limit] = {}  # the codes with which it refuses a whole batch, unbilled
     stated_tokens: str | None = None  # a pattern for the queue's limit, in the message of such a refusal
-    rate_limit_words: tuple[str, ...] = ()  # of a rate limit that comes as a bad request
     sources: Mapping[str, str] = {}  # by field
 
 
@@ -24,10 +23,8 @@ ANTHROPIC = BatchRules(
     100_000,
     255_000_000,  # of 256 MB, which leaves room for the commas
     counts_while_running=False,
-    rate_limit_words=("grammar compilation rate limit",),
     sources={
         "counts_while_running": "anthropic-sdk-python, types/messages/message_batch_request_counts.py",
-        "rate_limit_words": "users' reports in public repositories. No official page has it",
     },
 )
 OPENAI = BatchRules(

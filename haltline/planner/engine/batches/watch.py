@@ -199,7 +199,7 @@ class Watch:
         form = self._recorder.contents.verbatim_value(batch.opened.form, Request)
         async with aclosing(service.results(batch.id, lambda key: form if key in batch.waiting else None)) as results:
             async for key, answer in results:
-                if answer and (refusal := refusals.of_line(service.rules, answer)):
+                if answer and (refusal := refusals.of_line(answer)):
                     self._refusal = refusal
                     self._turned_away.add(key)
                 elif key in batch.waiting:

@@ -41,10 +41,7 @@ def of_batch(
     return Refusal(limit, failure, int(stated[1].replace(",", "")) if stated else None, wait)
 
 
-def of_line(rules: BatchRules, answer: Exchange) -> Refusal | None:
+def of_line(answer: Exchange) -> Refusal | None:
+    """Anthropic's limit on compiling schemas is a rate limit too, as it is for a live request."""
     failure = answer.fault
-    if failure is None or answer.billed:
-        return None
-    if failure.cause in _BUSY or any(words in failure.message.lower() for words in rules.rate_limit_words):
-        return Refusal("rate", failure)
-    return None
+    return Refusal("rate", failure) if failure and failure.cause in _BUSY and not answer.billed else None
