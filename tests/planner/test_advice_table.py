@@ -121,7 +121,7 @@ CASES = {
 ALIKE = {
     "invalid_json/prose": "arguments duplicate_key empty provider_reported syntax too_large tool_call unfinished",
     "invalid_json/fenced": "thinking",
-    "invalid_schema/type": "bad_plan provider_reported validator",
+    "invalid_schema/type": "bad_plan no_class provider_reported validator",
     "refused/content_filter": "refusal",
     "out_of_scope/not_allowed": "ignored link path",
     "verify_failed/exit_code": "stray",

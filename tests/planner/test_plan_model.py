@@ -233,7 +233,9 @@ class Comparison:
         for other, work in units.items():
             is_judged = other == f"{judge.after}:{key}" if key else other.startswith(f"{judge.after}:")
             if is_judged and work["state"] == "done":
-                assert not work["stale"], f"an approval of stale work is exported as current: {name}"
+                # An export also calls work stale while it awaits a new verify, which takes nothing from an approval.
+                why = self.provider.why_stale(work["result"]["value"], self.world)
+                assert not why, f"an approval of stale work is exported as current: {name}, though {why}"
                 assert flaw not in work["result"]["draft"], f"flawed work stands approved: {other}, by {name}"
 
     def assert_hard_rows_hold_back_no_others(self):
