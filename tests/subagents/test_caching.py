@@ -164,10 +164,10 @@ def test_an_older_model_gets_no_mark_and_the_task_as_it_was_written(project, mod
     assert body["messages"][-1]["content"] == GUIDE + "Row [1] <<row>>"
 
 
-def test_the_limit_on_new_schemas_is_waited_out_and_costs_nothing(project, lab):
+def test_the_limit_on_new_schemas_is_waited_out_beyond_the_usual_tries_and_costs_nothing(project, lab):
     project.api = "anthropic"
     error = {"type": "invalid_request_error", "message": "Grammar compilation rate limit exceeded. Try again later."}
-    project.plan(question("a"), retry={"base_delay": 0.001, "attempts": 4, "patience": 60})
+    project.plan(question("a"), retry={"base_delay": 0.001, "attempts": 2, "patience": 60})
     lab.on("a", *[Raw(400, {"type": "error", "error": error})] * 3, Says(reply(result={})))
     spend = haltline.run().usage
     assert project.states() == {"a": "done"} and len(lab.seen()) == 4

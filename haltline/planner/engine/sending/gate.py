@@ -304,7 +304,7 @@ class Gate:
         starts_a_pause = pace.note_turned_away(departure, answer.retry_after, now)
         left = self._patience_left(pace.refusing_since)
         if starts_a_pause and left > (answer.retry_after or 0.0):
-            what = "is limiting the rate" if answer.status == 429 else "is overloaded"
+            what = "is overloaded" if answer.status == 529 else "is limiting the rate"
             text = (
                 f"{provider} {what} (HTTP {answer.status}); one request tries again in {pace.paused_until - now:.1f} s"
             )

@@ -3,7 +3,7 @@
 Two limits come from the plan: `concurrency` and `requests_per_minute`. The third is learned, much as TCP learns how
 much a network carries. It is a window: the number of requests that may be out at once, which is unlimited at first.
 
-When the provider turns a request away with a 429 or a 529, the window closes to one. That one request is the probe, and
+When a rate limit or an overload turns a request away, the window closes to one. That one request is the probe, and
 it is repeated with backoff for as long as it is turned away. Once it is taken, the window opens by one for each request
 that is taken, up to most of what it was, and after that much more slowly. Pauses get shorter while the first probe is
 always taken, since the limit is then one that refills all the time, and waiting longer only wastes it.
@@ -36,7 +36,9 @@ _LONGEST_WRITE = 15  # seconds. By then the prompt has been read, though a model
 
 def is_turned_away(answer: Exchange) -> bool:
     """A rate limit or an overload costs nothing and may pass. A spent quota is neither."""
-    return answer.status in (429, 529) and answer.fault is not None and answer.fault.kind == "transport_error"
+    if answer.fault is None or answer.fault.kind != "transport_error":
+        return False
+    return answer.status in (429, 529) or (answer.status == 400 and answer.fault.cause == "rate_limit")
 
 
 @dataclass(slots=True)
