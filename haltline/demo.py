@@ -39,7 +39,7 @@ _STEPS = [
     ),
     _Step(
         "So you test the guess, with one approved attempt that changes one thing:",
-        ["experiment", "shout", "--max-tokens", "400", "--reason", "limit too low?", "--yes"],
+        ["experiment", "shout", "--max-tokens", "1000", "--reason", "limit too low?", "--yes"],
         0,
         {"count": "done", "shout": "done", "together": "pending"},
     ),

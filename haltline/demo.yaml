@@ -1,7 +1,7 @@
 roles:
   implementer:
     model: @MODEL@
-    max_tokens: 400@PARAMS@
+    max_tokens: 1000@PARAMS@
     examples:
       - task: Write double.py with a function double(x) that returns x times 2.
         reply: {summary: Added double., files: [{path: double.py, content: "def double(x):\n    return x * 2\n"}]}

@@ -161,7 +161,7 @@ def test_interrupting_a_notebooks_cell_is_like_ctrl_c(project, lab, monkeypatch,
 def test_the_manuals_dataframe_prints_what_the_page_shows(project, lab, capsys):
     page = (REPOSITORY / "docs/python.md").read_text()
     program, shown = re.search(r"## DataFrames.*?```py\w*\n(.*?)```\s*```text\n(.*?)```", page, re.DOTALL).groups()
-    program = program.replace("anthropic/claude-haiku-4-5", "lab/m").replace('"name":', '"providers": LAB, "name":')
+    program = program.replace("anthropic/claude-haiku-5-5", "lab/m").replace('"name":', '"providers": LAB, "name":')
     lab.on("", gives({"number": "A-17"}), gives({"number": "B-2"}))
     exec(program, {"__name__": "manual", "LAB": {"lab": project.provider()}})
     assert capsys.readouterr().out == shown

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,14 @@ HERE = Path(__file__).parent
 CAPTURED = [json.loads(line) for line in (HERE / "requests_of_1_0_0.jsonl").read_text().splitlines()]
 # It halts the unit, so a plan sends its first requests and runs no verify.
 PROSE = Says("Hello.")
+# The newest model of each family, and an older one. Under `chat` is OpenAI's Chat Completions.
+FAMILIES = {
+    "anthropic": "claude-haiku-5-5 claude-sonnet-5-6 claude-opus-5-6 claude-fable-5-2 claude-haiku-4-5",
+    "openai": "gpt-6.3-astra gpt-6-luna gpt-5-mini",
+    "chat": "gpt-6-luna gpt-5.4-mini",
+    "gemini": "gemini-3.5-flash gemini-2.5-flash",
+    "openrouter": "anthropic/claude-haiku-5.5 openai/gpt-6-luna openai/gpt-5-mini",
+}
 TOOL_SERVER = """
 import sys
 from mcp.server import MCPServer
@@ -36,6 +45,34 @@ def test_it_refuses_what_release_1_0_0_sent(sent):
     seen = Seen("", sent["api"], sent["body"], sent["headers"], "", 0, sent["path"])
     with pytest.raises(Refusal, match=sent["reason"]):
         check(seen, sent["service"])
+
+
+def said(role="user", **part):
+    return {"role": role, "content": [{"type": "text", "text": "Hello.", **part}]}
+
+
+BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+THOUGHT = {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm.", "signature": "of another prompt"}]}
+
+
+@pytest.mark.parametrize(
+    ("model", "keys", "reason"),
+    [
+        ("claude-haiku-5-5", {"temperature": 0}, "temperature"),
+        ("claude-haiku-5-5", {"thinking": {"type": "enabled", "budget_tokens": 2000}}, "enabled"),
+        ("claude-opus-5-5", {"thinking": {"type": "disabled"}}, "disabled"),
+        ("claude-opus-5-5", {"messages": [said(), THOUGHT, said()]}, "different conversation"),
+        ("claude-opus-5-5", {"messages": [said(cache_control={})], "cache_control": {"ttl": "1h"}}, "come after"),
+        ("claude-opus-5-5", {"messages": [said(cache_control={})] * 5}, "maximum of 4"),
+        ("gpt-5.5", {"messages": [said(**BREAKPOINT)]}, "not supported on this model"),
+        ("gpt-6-luna", {"messages": [said(), said("assistant", **BREAKPOINT), said()]}, "Unknown parameter"),
+    ],
+)
+def test_it_refuses_what_the_newest_models_refuse(model, keys, reason):
+    api = "anthropic" if "claude" in model else "openai"
+    body = {"model": model, "max_tokens": 100, "messages": [said()], **keys}
+    with pytest.raises(Refusal, match=reason):
+        check(Seen("", api, body, {"anthropic-version": "2023-06-01"}, "", 0, "/"))
 
 
 def models_in(value):
@@ -61,6 +98,21 @@ def on_loopback(plan, lab):
         if "headers" in keys:
             keys["headers"] = dict.fromkeys(keys["headers"], "dummy")
         plan["providers"][name] = keys | {"base_url": lab.url(keys["api"], keys.get("dialect")), "key_env": "LAB_KEY"}
+    return plan
+
+
+def with_every_model(plan, *more):
+    """Each brief may fall back on every model, so `doctor` sends its shape to each. Params are for one model only."""
+    plan = deepcopy(plan)
+    plan.pop("budget", None)  # some of them have no price
+    plan["providers"] = plan.get("providers", {}) | {"chat": {"api": "openai", "dialect": "openai"}}
+    models = [f"{provider}/{name}" for provider, names in FAMILIES.items() for name in names.split()]
+    for keys in [*plan.get("roles", {}).values(), *plan["briefs"]]:
+        keys.pop("params", None)
+        keys.pop("batch", None)
+    for brief in plan["briefs"]:
+        if "task" in brief:
+            brief["fallback"] = {"steps": [{"model": model} for model in [*models, *more]]}
     return plan
 
 
@@ -97,15 +149,11 @@ def test_an_example_is_accepted(project, lab, name):
 
 
 @pytest.mark.parametrize("name", WITHOUT_AGENTS)
-def test_an_example_is_accepted_by_every_other_service(project, lab, name):
+def test_an_example_is_accepted_by_every_other_service_and_model(project, lab, name):
     plan = example(project, name)
-    plan.pop("budget", None)  # these models have no price
     plan["providers"] = {f"as-{service}": {"api": "openai", "dialect": service} for service in SERVICES}
-    models = ["anthropic/claude-haiku-4-5", "openai/m", *(f"{provider}/m" for provider in plan["providers"])]
-    for brief in plan["briefs"]:
-        if "task" in brief:
-            brief["fallback"] = {"steps": [{"model": model} for model in models]}
-    assert_accepted(project, lab, plan, runs=False)
+    others = [f"{provider}/m" for provider in plan["providers"]]
+    assert_accepted(project, lab, with_every_model(plan, *others), runs=False)
 
 
 # The manual
@@ -127,7 +175,7 @@ def greetings(providers):
     """Briefs for a block that shows only settings: one for each provider that it names."""
     for name, keys in (providers or {"anthropic": {}}).items():
         is_claude = keys.get("api", name) == "anthropic"
-        model = f"{name}/claude-haiku-4-5" if is_claude else f"{name}/m"
+        model = f"{name}/claude-haiku-5-5" if is_claude else f"{name}/m"
         yield {"id": name, "role": "greeter", "model": model, "task": "Say hello.", "allowed_files": [f"{name}.txt"]}
 
 
@@ -155,3 +203,4 @@ def test_a_plan_of_the_manual_is_accepted(project, lab, page, text):
         if language == "csv":
             project.write("tickets.csv", block)
     assert_accepted(project, lab, plan)
+    assert_accepted(project, lab, with_every_model(plan), runs=False)

@@ -3,7 +3,7 @@
 #   haltline run
 name: ranges
 roles:
-  engineer: {agent: claude, model: anthropic/claude-haiku-4-5, max_turns: 30}
+  engineer: {agent: claude, model: anthropic/claude-haiku-5-5, max_turns: 30}
 budget: {usd: 2}
 briefs:
   - id: ranges

@@ -7,7 +7,7 @@ providers:
   chat: {api: openai, dialect: openai, base_url: "https://api.openai.com/v1", key_env: OPENAI_API_KEY}
 roles:
   engineer:
-    model: chat/gpt-5-mini
+    model: chat/gpt-5.4-mini
     max_turns: 30
     agent:
       command:

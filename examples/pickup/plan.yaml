@@ -1,7 +1,7 @@
 # Three failures, three treatments: haltline retries the map service by itself, the model corrects the
 # postcode, and the address outside coverage becomes an answer for the customer.
 roles:
-  agent: {model: anthropic/claude-haiku-4-5, max_tokens: 1000}
+  agent: {model: anthropic/claude-haiku-5-5, max_tokens: 4000}
 mcp_servers:
   courier: {command: [python, server.py]}
 briefs:

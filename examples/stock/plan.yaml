@@ -2,7 +2,7 @@
 #   haltline resolve stock --continue                 finish without the south, with the gap marked
 #   touch south-is-up && haltline resume --resend     or ask only the south again
 roles:
-  agent: {model: anthropic/claude-haiku-4-5, max_tokens: 1000}
+  agent: {model: anthropic/claude-haiku-5-5, max_tokens: 4000}
 mcp_servers:
   warehouses: {command: [python, server.py], timeout: 2}
 retry: {attempts: 2, base_delay: 0.5}

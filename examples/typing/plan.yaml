@@ -8,7 +8,7 @@ budget: {usd: 5}
 briefs:
   - id: annotate
     role: migrator
-    model: anthropic/claude-haiku-4-5
+    model: anthropic/claude-haiku-5-5
     for_each: {files: texttools/*.py}
     task: Add type annotations to every function in {{ item }}. Change no behaviour.
     allowed_files: ["{{ item }}"]

@@ -11,7 +11,7 @@ from haltline.briefs.models import json_schema
 from haltline.protocol.errors import Refused
 from haltline.protocol.ids import ModelId
 
-_FIRST_CHOICES = ("anthropic/claude-haiku-4-5", "openai/gpt-5.4-mini", "openrouter/anthropic/claude-haiku-4.5")
+_FIRST_CHOICES = ("anthropic/claude-haiku-5-5", "openai/gpt-6-luna", "openrouter/anthropic/claude-haiku-5.5")
 
 
 def write_starter(root: Path, model: str | None, environ: Mapping[str, str]) -> str:

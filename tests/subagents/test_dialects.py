@@ -17,6 +17,7 @@ from haltline.protocol.secrets import Secrets
 from haltline.subagents.senders import exchange
 
 GOOD = Says(reply())
+BUDGET = {"type": "enabled", "budget_tokens": 2000}
 TOOLS = [Tool("look", "look", "", {"type": "object", "properties": {}})]
 
 
@@ -66,6 +67,12 @@ def test_each_difference_has_a_source(name):
         ("anthropic", "claude-opus-4-5-20251101", {"temperature": 0}, False, []),
         ("anthropic", "eu.anthropic.claude-opus-4-7", {"temperature": 0, "top_k": 5}, False, ["temperature", "top_k"]),
         ("anthropic", "claude-sonnet-5-5", {"temperature": 1.0}, False, []),
+        ("anthropic", "claude-haiku-5-5", {"top_p": 0.5, "thinking": {"type": "disabled"}}, False, ["top_p"]),
+        ("anthropic", "claude-haiku-5-5", {"thinking": BUDGET}, False, ["thinking.budget_tokens"]),
+        ("anthropic", "claude-haiku-4-5", {"thinking": BUDGET}, False, []),
+        ("anthropic", "claude-sonnet-5-6", {"thinking": {"type": "disabled"}}, False, ["thinking.type"]),
+        ("anthropic", "claude-sonnet-5", {"thinking": {"type": "disabled"}}, False, []),
+        ("anthropic", "claude-opus-5-6", {"thinking": True}, False, []),
         ("openai", "gpt-5-mini", {"temperature": 0}, False, ["temperature"]),
         ("openai", "gpt-5.4-mini", {"temperature": 0, "reasoning_effort": "low"}, False, []),
         ("openai", "gpt-5.4-mini", {"reasoning_effort": "low"}, True, ["reasoning_effort"]),

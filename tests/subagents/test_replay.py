@@ -59,7 +59,7 @@ def test_rework_leaves_out_the_thinking_that_saw_the_old_file(project, lab, brow
 
 
 def test_a_higher_limit_keeps_the_thinking_and_a_revision_of_done_work_does_not(project, lab, browse):
-    browse(LOOKS, Says("Sure!"), HELLO, LOOKS, HELLO)
+    browse(LOOKS, Says("Sure!"), HELLO, LOOKS, writes({"a.txt": "hello there\n"}))
     haltline.run()
     project.cli("experiment", "a", "--max-tokens", "900", "--reason", "more room", "--yes")
     project.cli("revise", "a", "--note", "Look again.", "--yes")

@@ -17,6 +17,7 @@ RETIRED = re.compile(r"claude-(2|3|instant)|claude-(sonnet|opus)-4(-[01]|-\d{8}|
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 NEWER_CLAUDE = re.compile(r"claude-(opus-4-[78]|(haiku|sonnet|opus|fable|mythos)-5)")
 BINDS_THINKING = re.compile(r"claude-((haiku|sonnet|opus)-5[-.][5-9]|fable-5[-.][1-9])")
+ALWAYS_THINKS = re.compile(r"claude-(fable|mythos|(sonnet|opus)-5-[56])")
 TAKES_BREAKPOINTS = re.compile(r"gpt-(5\.6|6)")
 COMBINERS = ("anyOf", "oneOf", "allOf")
 
@@ -240,6 +241,8 @@ def check_claude(seen):
         refuse_if(body.get(name, 1) != 1 and NEWER_CLAUDE.search(model), f"`{name}` is deprecated for this model.")
     has_budget = "budget_tokens" in body.get("thinking", {})
     refuse_if(has_budget and NEWER_CLAUDE.search(model), '"thinking.type.enabled" is not supported for this model.')
+    is_off = body.get("thinking", {}).get("type") == "disabled"
+    refuse_if(is_off and ALWAYS_THINKS.search(model), '"thinking.type.disabled" is not supported for this model.')
     if BINDS_THINKING.search(model):
         check_bound_thinking(body)
     refuse_if(body["messages"][0]["role"] != "user", "messages: the first message must use the user role")

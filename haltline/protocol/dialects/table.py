@@ -98,11 +98,17 @@ _ROWS = [
                 "this model takes no thinking budget, but thinking: {type: adaptive} and output_config.effort",
                 models=_FROM_CLAUDE_4_7,
             ),
+            Refusal(
+                ("thinking.type",),
+                "this model always thinks, and thinks less at a lower output_config.effort",
+                models=r"claude-((fable|mythos)-5|(opus|sonnet)-5-[5-9])\b",
+                unless=("adaptive", "between_tools", "enabled"),  # the last has a budget, and is refused for that
+            ),
         ),
         media=media_limits.CLAUDE,
         cache_marks_for="",
         sources={
-            "refuses": "https://platform.claude.com/docs/en/models/haiku-5-5/migration-guide, and those of the others",
+            "refuses": "each model's migration guide, and platform.claude.com on thinking/reference/configuration",
             "media": _CLAUDE_VISION,
             "cache_marks_for": "https://platform.claude.com/docs/en/build-with-claude/prompt-caching",
         },

@@ -51,7 +51,7 @@ _LONGEST_REPLIES = [
     (r"gpt-4o|gpt-5[\d.]*-chat", 16_384),
     (r"claude-opus-4(?!-[5-9]\b)|gpt-4\.1", 32_000),
     (r"claude-|gemini-", 64_000),
-    (r"gpt-5|^o[34]\b", 100_000),
+    (r"gpt-[56]|^o[34]\b", 100_000),
 ]
 _USUAL_LONGEST_REPLY = 16_384
 _GROWTH, _LEAST_LIMIT = 8, 2000
