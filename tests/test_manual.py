@@ -69,9 +69,8 @@ def scripted(project, lab, monkeypatch):
     monkeypatch.setitem(providers.BUILT_IN, "local", local)
 
     def script(*replies, by_agent=False):
-        """Claude's agent uses beta fields, which the strict rules do not know."""
         lab.in_full = by_agent
-        lab.on("", *(replies if by_agent else map(strictly, replies)))
+        lab.on("", *map(strictly, replies))
 
     return script
 

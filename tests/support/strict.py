@@ -11,6 +11,7 @@ import re
 from itertools import pairwise
 
 from lab import STREAMS, Raw, Says
+from strict_agents import claude_refusals, responses_refusals
 
 SAMPLING = ("temperature", "top_p", "top_k")
 RETIRED = re.compile(r"claude-(2|3|instant)|claude-(sonnet|opus)-4(-[01]|-\d{8}|$)|claude-sonnet-4-5")
@@ -25,7 +26,7 @@ COMBINERS = ("anyOf", "oneOf", "allOf")
 FIELDS = {
     "anthropic": """model messages max_tokens system stream tools tool_choice thinking output_config metadata
         stop_sequences service_tier cache_control container inference_geo speed temperature top_p top_k
-        anthropic_version anthropic_beta""",
+        anthropic_version anthropic_beta context_management""",
     "openai": """model messages max_tokens max_completion_tokens stream stream_options response_format tools
         tool_choice parallel_tool_calls temperature top_p seed stop n frequency_penalty presence_penalty logit_bias
         logprobs top_logprobs reasoning_effort verbosity metadata store service_tier user prediction
@@ -69,6 +70,9 @@ def check(seen, service=None):
     service = service or (named[1] if named else "openai")
     SERVICES[service](seen.body, seen.api)
     check_parts(seen.body, seen.api, service)
+    if seen.api == "openai-responses":
+        for message in responses_refusals(seen, service):
+            raise Refusal(message)
 
 
 def refuse_if(condition, message, status=400):
@@ -206,7 +210,11 @@ def check_parts(body, api, service):
         role, content = message.get("role"), message.get("content", message.get("output"))
         refuse_if(unanswered > 0 and role != "tool", "'tool_calls' must be followed by a tool message for each call")
         unanswered = unanswered - 1 if role == "tool" else len(message.get("tool_calls") or [])
-        if role == "assistant" or message.get("type") == "reasoning" or not isinstance(content, list):
+        if (
+            role == "assistant"
+            or message.get("type") in ("reasoning", "agent_message")
+            or not isinstance(content, list)
+        ):
             continue
         for part in content:
             kind = part["type"]
@@ -253,6 +261,8 @@ def check_claude(seen):
         refuse_if(block["type"] == "text" and not block["text"], "messages: text content blocks must be non-empty")
         check_claude_part(block)
     check_cache_marks(body)
+    for message in claude_refusals(seen):
+        raise Refusal(message)
     for number, tool in enumerate(body.get("tools", [])):
         schema, place = tool["input_schema"], f"tools.{number}.custom"
         refuse_if(not TOOL_NAME.fullmatch(tool["name"]), f"{place}.name: String should match pattern")
@@ -294,11 +304,21 @@ def output_schema(body):
     return output_format(body).get("schema", {})
 
 
+def functions(holder):
+    """The function tools of a request, also those in a namespace, or in the conversation as Responses Lite has them."""
+    for tool in holder.get("tools", []):
+        if tool["type"] == "function":
+            yield tool.get("function", tool)
+        yield from functions(tool)
+    for item in holder["input"] if isinstance(holder.get("input"), list) else []:
+        yield from functions(item)
+
+
 def check_compatible(body, api):
     """What every server of these APIs is taken to refuse. Local servers refuse nothing more."""
     refuse_if("stream_options" in body and not body.get("stream"), "stream_options is only allowed with stream")
-    for tool in body.get("tools", []):
-        name = tool.get("function", tool)["name"]
+    for tool in functions(body):
+        name = tool["name"]
         refuse_if(not TOOL_NAME.fullmatch(name), "Invalid 'tools[0].name': string does not match pattern")
     if output_format(body).get("type") == "json_object":
         refuse_if("json" not in str(body.get("messages") or body).lower(), "The prompt must contain the word 'json'")
@@ -313,8 +333,7 @@ def check_openai(body, api):
     if re.fullmatch(r"(o\d|gpt-5)(-mini|-nano)?", body.get("model", "")):
         refuse_if("max_tokens" in body, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
         refuse_if(body.get("temperature", 1) != 1, "Unsupported parameter: 'temperature' is not supported.")
-    for tool in body.get("tools", []):
-        function = tool.get("function", tool)
+    for function in functions(body):
         schema, place = function["parameters"], f"Invalid schema for function '{function['name']}'"
         refuse_if("properties" not in schema, f"{place}: object schema missing properties.")
         refuse_if(schema.keys() & COMBINERS, f"{place}: schema must not have a union at the top level.")
