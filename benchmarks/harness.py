@@ -123,8 +123,8 @@ def table(title, header, rows):
 
 
 @contextmanager
-def bench():
-    argv = [sys.executable, str(HERE / "server.py")]
+def bench(provider="server.py"):
+    argv = [sys.executable, str(HERE / provider)]
     with (
         tempfile.TemporaryDirectory() as scratch,
         subprocess.Popen(argv, env={}, stdout=subprocess.PIPE, text=True) as server,
