@@ -18,6 +18,7 @@ class Usage(Struct, frozen=True, gc=False):
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None  # those of the writes that last an hour
 
 
 def total_usage(usages: Iterable[Usage | None]) -> Usage | None:

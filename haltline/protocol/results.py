@@ -48,6 +48,7 @@ class Spend(Struct, frozen=True):
     reasoning_tokens: int | None = None
     cost_usd: float | None = None
     unreported: int = 0
+    cache_write_1h_tokens: int | None = None
 
 
 class Unit(Struct, frozen=True, gc=False):

@@ -98,7 +98,7 @@ def test_any_usage_costs_what_the_library_says_and_no_more_than_was_reserved(pri
         written = chance.choice([sent, chance.randint(0, sent)])
         read = chance.randint(0, sent - written)
         cost = tariff.cost(Usage(sent, 700, read, written))
-        assert cost <= tariff.worst(most, 700) + 1e-12
+        assert cost <= tariff.worst(most, 700, {}) + 1e-12
         usage = genai_prices.Usage(
             input_tokens=sent, output_tokens=700, cache_read_tokens=read, cache_write_tokens=written
         )
@@ -125,3 +125,24 @@ def test_a_run_says_how_much_of_its_input_came_from_the_cache(project, lab, read
     assert shown in project.cli("run")
     each = (5000 - read - written) * 0.1 + read * 0.01 + written * 0.125 + 20 * 0.5
     assert haltline.status().usage.cost_usd == pytest.approx(2 * each / 1e6)
+
+
+def test_a_write_for_an_hour_is_reserved_and_recorded_at_twice_the_input_price(project, lab):
+    """Haiku 4.5 asks $1 for a million tokens, $1.25 to write them for five minutes, and $2 for an hour."""
+    project.api = "anthropic"
+    usage = {"input_tokens": 100, "output_tokens": 10, "cache_creation_input_tokens": 9000}
+    usage["cache_creation"] = {"ephemeral_5m_input_tokens": 1000, "ephemeral_1h_input_tokens": 8000}
+    content = [{"type": "text", "text": reply(result={})}]
+    lab.on("row", Raw(200, {"type": "message", "content": content, "stop_reason": "end_turn", "usage": usage}))
+
+    def worst_for_input(life, **keys):
+        params = {"cache_control": {"type": "ephemeral", "ttl": life}}
+        project.plan(rows(["word " * 5000], model="lab/claude-haiku-4-5", params=params), **keys)
+        return project.json("check")["cost_usd"] - 300 * 5 / 1e6
+
+    short, long = worst_for_input("5m"), worst_for_input("1h")
+    assert long / short == pytest.approx(2 / 1.25)
+    worst_for_input("1h", budget={"usd": long * 0.9})
+    assert (haltline.run().stopped, lab.seen()) == ("budget", [])
+    worst_for_input("1h", budget={"usd": long * 1.1})
+    assert haltline.run().usage.cost_usd == pytest.approx((100 + 1000 * 1.25 + 8000 * 2 + 10 * 5) / 1e6)

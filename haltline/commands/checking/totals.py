@@ -125,5 +125,7 @@ class Requests:
         tariff = prices.tariff(*ModelId.parse(self._brief.keys.model or ""), batch=share.is_batched)
         if tariff is None:
             return None
-        most_output = self._brief.keys.max_tokens
-        return sum(count * tariff.worst(most_input, most_output) for most_input, count in share.most_inputs.items())
+        keys = self._brief.keys
+        return sum(
+            count * tariff.worst(most, keys.max_tokens, keys.params) for most, count in share.most_inputs.items()
+        )

@@ -62,7 +62,7 @@ def _with_rework(briefs: list[BriefCheck], inputs: Inputs, prices: Prices) -> It
             measures = map(Measurer(inputs, prices).measure, inputs.catalog.listing(brief).units)
             # It is also shown its earlier reply, and what was found.
             most_input = max((one.most_input for one in measures if one), default=0) + 2 * brief.keys.max_tokens
-            cost = count * tariff.worst(most_input, brief.keys.max_tokens)
+            cost = count * tariff.worst(most_input, brief.keys.max_tokens, brief.keys.params)
         cost = total_cost([each.cost_usd, cost])
         yield structs.replace(each, requests=each.requests + count, rework=count, cost_usd=cost)
 

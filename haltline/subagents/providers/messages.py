@@ -107,7 +107,8 @@ class Messages(Codec):
         written = token_count(self._usage, "cache_creation_input_tokens")
         sent = None if uncached is None else uncached + (read or 0) + (written or 0)
         thinking = token_count(self._usage, "output_tokens_details", "thinking_tokens")
-        usage = Usage(sent, token_count(self._usage, "output_tokens"), read, written, thinking)
+        for_an_hour = token_count(self._usage, "cache_creation", "ephemeral_1h_input_tokens")
+        usage = Usage(sent, token_count(self._usage, "output_tokens"), read, written, thinking, for_an_hour)
         return None if usage == Usage() else usage
 
     def calls(self) -> list[tuple[str, str, str]]:

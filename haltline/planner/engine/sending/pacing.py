@@ -49,11 +49,13 @@ class Departure:
 
 def long_prefix(request: Request) -> int | None:
     """The result stands for what the request shares with others of its brief, unless that is too short to cache."""
+    if request.cache_key is None:
+        return None
     prompt = request.prompt
     texts = (prompt.system, *(text for example in prompt.examples for text in example), prompt.shared)
     media = tuple(each.name for each in prompt.media if each.shared)
     is_long = media or sum(map(len, texts)) >= _LONG_PREFIX
-    return hash((request.model, texts, media)) if is_long else None
+    return hash((request.cache_key, request.model, texts, media)) if is_long else None
 
 
 class Prefixes:

@@ -1,7 +1,7 @@
 """A request is priced by the plan's own prices, or else by the genai-prices library. An unknown cost is None."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ _IMAGE = 50_000  # tokens, for one that could not be measured. The dearest known
 _IN_A_BATCH = {"processing": "batch"}  # as genai-prices names it
 _DESCRIBED_TOOLS = (None, "function", "custom", "namespace")
 _ANY_LENGTH = -1
+_FOR_AN_HOUR = 2  # times the input price, is what Anthropic asks for such a write to its cache
 
 # Bedrock puts a route and a maker before a model's name, perhaps within an ARN. Both clouds put a revision after it.
 _ON_BEDROCK = re.compile(r"(?:arn:.*/)?(?P<id>(?:(?P<route>[a-z-]+)\.)?(?:anthropic|openai)\.(?P<name>.+))")
@@ -42,15 +43,24 @@ class Tariff:
         price = self._reached_by(sent)[-1]
         read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
         plain_rate, read_rate, write_rate = _input_rates(price)
-        for_input = max(0, sent - read - written) * plain_rate + read * read_rate + written * write_rate
+        for_an_hour = min(written, usage.cache_write_1h_tokens or 0)
+        for_input = max(0, sent - read - written) * plain_rate + read * read_rate
+        for_input += (written - for_an_hour) * write_rate + for_an_hour * _FOR_AN_HOUR * plain_rate
         return (for_input + (usage.output_tokens or 0) * price.output) / 1e6
 
-    def worst(self, most_input: int, most_output: int) -> float:
-        """A request may turn out shorter than its bound, and may be cached in any way."""
-        costs = (
-            most_input * max(_input_rates(price)) + most_output * price.output for price in self._reached_by(most_input)
-        )
-        return max(costs) / 1e6
+    def worst(self, most_input: int, most_output: int, params: Mapping[str, Any]) -> float:
+        """A request may turn out shorter than its bound, and may be cached in any way.
+
+        Only a brief's `params` can have it cached for an hour, since an agent's own marks are held to those.
+        """
+        mark = params.get("cache_control")
+        is_for_an_hour = isinstance(mark, Mapping) and mark.get("ttl") == "1h"
+
+        def cost(price: Price) -> float:
+            dearest = max(*_input_rates(price), _FOR_AN_HOUR * price.input if is_for_an_hour else 0)
+            return (most_input * dearest + most_output * price.output) / 1e6
+
+        return max(map(cost, self._reached_by(most_input)))
 
     def times(self, factor: float) -> "Tariff":
         def scaled(price: Price) -> Price:
@@ -91,7 +101,7 @@ class Prices:
     def worst_case(self, request: Request, batch: bool = False) -> WorstCase:
         sent = _most_input(request)
         tariff = self.tariff(request.provider, request.model, batch)
-        usd = tariff.worst(sent, request.max_tokens) if tariff else None
+        usd = tariff.worst(sent, request.max_tokens, request.params) if tariff else None
         return WorstCase(sent + request.max_tokens, usd)
 
 
