@@ -11,8 +11,8 @@ from haltline.commands.checking.likely import Forecast
 from haltline.commands.checking.measure import Measurer
 from haltline.commands.checking.rework import most_redone
 from haltline.commands.checking.totals import Past, Requests
+from haltline.commands.queries.daily_budget import daily_notes
 from haltline.planner.engine import confinement, preflight
-from haltline.planner.engine.sending.budget import daily_notes
 from haltline.planner.engine.sending.prices import Prices, total_cost
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.facts import Inputs, reading_inputs

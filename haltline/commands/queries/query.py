@@ -11,9 +11,9 @@ from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.commands.queries import halts, waiting
+from haltline.commands.queries.daily_budget import daily_notes
 from haltline.commands.queries.roster import roster_of
 from haltline.commands.queries.summary import Viewer
-from haltline.planner.engine.sending.budget import daily_notes
 from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.inputs.feedback import authors_of, rework_loop
 from haltline.planner.inputs.freshness import FRESH
