@@ -178,6 +178,8 @@ async def aresolve(
     result: Any = None,
     verify: bool = True,
     attempt: int | None = None,
+    allow: str | Sequence[str] = (),
+    drop: str | Sequence[str] = (),
     kind: str | None = None,
     cause: str | None = None,
     plan: Source = None,
@@ -186,18 +188,22 @@ async def aresolve(
     confirm: Confirm = True,
     on_event: Listener = None,
 ) -> Settled:
-    """A person's word settles the units. With `attempt`, a kept reply is accepted only if it is that attempt's."""
+    """A person's word settles the units. With `attempt`, a kept reply is accepted only if it is that attempt's.
+
+    `allow` and `drop` name what lands, and what is left out, of the files that it changes outside its scope.
+    """
     from haltline.commands.resolve import Resolution, resolve
 
     if choice not in ("skip", "done", "accept", "continue"):
         raise Refused(f'"{choice}" is not one of skip, done, accept and continue')
     has_stray_result = result is not None and choice != "done"
-    has_stray_options = (not verify or attempt) and choice != "accept"
+    has_stray_options = (not verify or attempt or allow or drop) and choice != "accept"
     if has_stray_result or has_stray_options:
-        raise Refused("a result goes only with --done; --no-verify and --attempt go only with --accept")
+        raise Refused("a result goes only with --done; --no-verify, --attempt, --allow and --drop only with --accept")
+    allow, drop = ((each,) if isinstance(each, str) else tuple(map(str, each)) for each in (allow, drop))
     sends = choice == "continue"
     async with _writing(plan, workspace, on_event, sends=sends, commit=commit, checks_all=False) as engine:
-        resolution = Resolution(choice, note, result, verify, seen_attempt=attempt)
+        resolution = Resolution(choice, note, result, verify, attempt, allow, drop)
         return await resolve(engine, _selection(unit, kind, cause), resolution, confirm)
 
 

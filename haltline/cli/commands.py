@@ -235,6 +235,12 @@ def resolve(
     result: Annotated[str | None, Option("--result", metavar="FILE", help="With --done: the result, as JSON.")] = None,
     no_verify: Annotated[bool, Option("--no-verify", help="With --accept: do not run verify.")] = False,
     attempt: Annotated[int | None, Option("--attempt", min=1, help="With --accept: only this attempt's reply.")] = None,
+    allow: Annotated[
+        list[str] | None, Option("--allow", metavar="PATH", help="With --accept: let this stray file land too.")
+    ] = None,
+    drop: Annotated[
+        list[str] | None, Option("--drop", metavar="PATH", help="With --accept: leave this stray file out.")
+    ] = None,
     note: Note = None,
     kind: Kind = None,
     cause: Cause = None,
@@ -246,7 +252,7 @@ def resolve(
     """Settle a halted or held unit by your own word."""
     flags: dict[Any, bool] = {"skip": skip, "done": done, "accept": accept, "continue": go_on}
     options: dict[str, Any] = {"kind": kind, "cause": cause, "plan": plan, "commit": commit, "confirm": confirmer(yes)}
-    options |= {"note": note, "verify": not no_verify, "attempt": attempt}
+    options |= {"note": note, "verify": not no_verify, "attempt": attempt, "allow": allow or (), "drop": drop or ()}
 
     def settle(emit: Progress) -> Settled:
         chosen = [choice for choice, is_set in flags.items() if is_set]

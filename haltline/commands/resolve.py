@@ -1,5 +1,6 @@
 """A person's decision is checked, confirmed and recorded, and then takes the same path as any work."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -33,6 +34,8 @@ class Resolution:
     result: Any
     verify: bool
     seen_attempt: int | None  # the attempt whose diff the person saw, counted from 1
+    allow: Sequence[str] = ()  # files, folders and globs, as the person gave them
+    drop: Sequence[str] = ()
 
 
 async def resolve(engine: Engine, selection: Selection, resolution: Resolution, confirm: Confirm) -> Settled:
