@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
 from haltline.briefs.source import as_text, plain
+from haltline.protocol import limits
 from haltline.protocol.config import AgentName, Api, Destination, Platform
 from haltline.protocol.faults import Kind
 
@@ -337,6 +338,9 @@ class RoleKeys(Keys):
     tools: Names = _key([], "server/tool, or server/*")
     browse: Names = _key([], "Paths that the model may read, list and search.")
     max_turns: Count = 20
+    max_repeats: Annotated[int, Field(ge=2, le=10**12)] = _key(
+        limits.REPEATS, "The same call with the same result, this many times in a row, halts the unit."
+    )
     confidence: ConfidenceKeys = Field(default_factory=ConfidenceKeys)
     fallback: FallbackKeys | None = None
     for_each: Any = _key(

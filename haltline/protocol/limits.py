@@ -13,5 +13,6 @@ KEPT_DOCUMENT_BYTES = 64 * MB  # past this, a file is read again in place of bei
 REPLY_BYTES = 16 * MB
 TOOL_RESULT_BYTES = 1 * MB
 TEMPORAL_BYTES = 2_000_000  # under the server's 2 MiB, leaving room for its own wrapping
+REPEATS = 5  # of one call with one result, unless the brief sets max_repeats
 SAMPLE_CHARS = 2000
 TRACE_CHARS = 8000

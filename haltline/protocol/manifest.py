@@ -13,6 +13,7 @@ from enum import Flag, auto
 from functools import cache
 from typing import NamedTuple
 
+from haltline.protocol import limits
 from haltline.protocol.faults import Fault
 
 Manifest = Mapping[str, str]
@@ -48,6 +49,7 @@ EFFECTS: dict[str, Effect] = {
     "params": SETS,
     "structured": SETS,  # as whether the output is in fact constrained
     "max_turns": SETS,
+    "max_repeats": SETS,
     "unwrap": NONE,
     "unwrap.fence": SETS,
     "unwrap.think": SETS,
@@ -83,14 +85,16 @@ EFFECTS: dict[str, Effect] = {
 
 class Remedy(NamedTuple):
     faults: tuple[str, ...]  # kinds or causes
-    must_rise: bool = False  # The part is a number, and is 0 where it is left out.
+    must_rise: bool = False  # The part is a number.
+    default: int = 0  # of that number, where the part is left out
 
 
 # The model never sees these parts, so a change to one counts only against the faults that it can cure.
 ONLY_FOR = {
     "unwrap.fence": Remedy(("fenced",), must_rise=True),
     "unwrap.think": Remedy(("thinking",), must_rise=True),
-    "max_turns": Remedy(("turn_limit",), must_rise=True),
+    "max_turns": Remedy(("max_turns",), must_rise=True),
+    "max_repeats": Remedy(("looping",), must_rise=True, default=limits.REPEATS),
     "agent.sandbox": Remedy(("blocked", "no_work", "turn_limit", "agent_failed")),
     "bytes": Remedy(("bad_edit",)),
 }
@@ -112,8 +116,8 @@ def changed_for(failure: Fault | None, then: Manifest, now: Manifest) -> set[str
     """A part is left out if it cannot bear on the fault with which `then` ended."""
     parts = changed(then, now)
     for part in parts & ONLY_FOR.keys():
-        faults, must_rise = ONLY_FOR[part]
+        faults, must_rise, default = ONLY_FOR[part]
         is_remedy = failure is not None and (failure.kind in faults or failure.cause in faults)
-        if not is_remedy or (must_rise and int(now.get(part, 0)) <= int(then.get(part, 0))):
+        if not is_remedy or (must_rise and int(now.get(part, default)) <= int(then.get(part, default))):
             parts.remove(part)
     return parts

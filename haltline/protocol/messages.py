@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from haltline.protocol import limits
 from haltline.protocol.config import Agent, Api, Retry
 from haltline.protocol.faults import Fault
 from haltline.protocol.reply.schemas import tools as tool_schemas
@@ -200,6 +201,7 @@ class Assignment(Struct, frozen=True):
     tools: tuple[str, ...] = ()
     builtin_tools: tuple[Tool, ...] = ()
     agent: Agent | None = None
+    max_repeats: int = limits.REPEATS
 
 
 class Report(Struct, frozen=True):

@@ -22,10 +22,12 @@ from msgspec import structs
 
 from haltline.protocol import strict_json
 from haltline.protocol.config import Retry
+from haltline.protocol.digest import digest
 from haltline.protocol.faults import Fault, Faulted, fault
 from haltline.protocol.messages import Assignment, Call, Report, Request, Round, Tool, ToolResult
 from haltline.protocol.ports import Gate, Paused
 from haltline.protocol.reply.violations import validator, violation
+from haltline.subagents.repeats import Repeats
 from haltline.subagents.retries import backoff, request_with_retries
 from haltline.subagents.tools import results as tool_results
 from haltline.subagents.tools.toolbox import Toolbox
@@ -44,17 +46,28 @@ async def _converse(assignment: Assignment, gate: Gate, toolbox: Toolbox) -> Fau
     request = assignment.request
     if assignment.tools or assignment.builtin_tools:
         request = structs.replace(request, tools=await toolbox.offer(assignment.tools, assignment.builtin_tools))
-    rounds = request.rounds
+    rounds, repeats = request.rounds, Repeats()
+    inherited = len(rounds)
     while True:
         turns = [number for number, each in enumerate(rounds) if each.turn]
         if len(turns) >= assignment.max_turns:
             return fault("turn_limit", "max_turns", f"the model was still calling tools after {len(turns)} replies")
         if turns and (escalation := await _run_calls(turns[-1], request, assignment, gate, toolbox)):
             return escalation
+        if len(rounds) > inherited:
+            repeats = repeats.after(_outcomes(rounds[-1]), assignment.max_repeats)
         answer = await request_with_retries(request, assignment.retry, gate)
         if answer.turn is None:
             return answer.fault
         rounds.append(Round(answer.turn))
+
+
+def _outcomes(finished: Round) -> list[tuple[Call, object]]:
+    assert finished.turn
+    return [
+        (finished.turn.calls[index], [result.ok, result.output, [digest(each.data) for each in result.media]])
+        for index, result in finished.results.items()
+    ]
 
 
 async def _run_calls(

@@ -125,6 +125,7 @@ ALIKE = {
     "refused/content_filter": "refusal",
     "out_of_scope/not_allowed": "ignored link path",
     "verify_failed/exit_code": "stray",
+    "turn_limit/max_turns": "looping",
     "bad_edit/old_missing": "changed_after_crash changed_meanwhile no_such_file not_shown old_ambiguous same_file "
     "masked too_large unreadable unwritable",
     "no_work/no_change": "undone_by_verify",

@@ -39,6 +39,7 @@ VALUES = {
     "tools": [None, ["odd/look"]],
     "browse": [None, ["notes.txt"]],
     "max_turns": [None, 21, 5],
+    "max_repeats": [None, 5, 9],
     "confidence": [None, {"accept": 0.9}],
     "fallback": [None, {"when": ["refused"], "steps": [{"model": "lab/other"}]}],
     "for_each": [[{"id": 1, "n": 1, "text": text, "gold": gold}] for text, gold in ("xa", "xb", "ya")],

@@ -111,8 +111,8 @@ CASES = {
         "send plan lab/m 100",
     ),
     "fenced, and another unwrap": (halted("invalid_json", cause="fenced"), edited(unwrap__think="1"), "stay"),
-    "out of turns, and more": (halted("turn_limit"), edited(max_turns="30"), "send plan lab/m 100"),
-    "out of turns, and fewer": (halted("turn_limit"), edited(max_turns="10"), "stay"),
+    "out of turns, and more": (halted("turn_limit", cause="max_turns"), edited(max_turns="30"), "send plan lab/m 100"),
+    "out of turns, and fewer": (halted("turn_limit", cause="max_turns"), edited(max_turns="10"), "stay"),
     "too long": (halted("provider_error", cause="too_large"), {}, "stay"),
     "a wrong key": (halted("provider_error", cause="key"), {}, "send plan lab/m 100"),
     "an edit that was reverted": (

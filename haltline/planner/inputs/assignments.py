@@ -70,11 +70,15 @@ class Assignments:
             cache_key=frame.cache_key if is_sent_again else None,
         )
         if brief.agent:
-            return Assignment(request, self._plan.retry, keys.max_turns, agent=brief.agent)
+            return Assignment(
+                request, self._plan.retry, keys.max_turns, agent=brief.agent, max_repeats=keys.max_repeats
+            )
         turns = sum(each.turn is not None for each in rounds)
         max_turns = max(keys.max_turns, turns + 1)  # whoever has a conversation go on wants at least one more reply
         built_in = browse.TOOLS if unit.browse or brief.lists_files else ()
-        return Assignment(request, self._plan.retry, max_turns, tuple(keys.tools), built_in)
+        return Assignment(
+            request, self._plan.retry, max_turns, tuple(keys.tools), built_in, max_repeats=keys.max_repeats
+        )
 
     def store_prompt(self, material: Material, model: str, contents: Contents, ledger: Ledger) -> tuple[str, ...]:
         """The parts that units share are stored only once. The task's digest comes last."""

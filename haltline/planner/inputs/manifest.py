@@ -81,6 +81,8 @@ class BriefManifest:
         parts = {part: _short(_plain(value)) for part, value in values.items() if value is not None}
         if self._brief.has_tools:
             parts["max_turns"] = str(keys.max_turns)
+        if "max_repeats" in parts:
+            parts["max_repeats"] = str(keys.max_repeats)
         return parts | {f"unwrap.{wrapper}": "1" for wrapper in keys.unwrap}
 
     def _as_they_count(self) -> dict[str, Any]:

@@ -340,6 +340,8 @@ def to_revise(history: UnitHistory) -> Attempt | None:
     """A coding agent's attempt may have broken off, and still have left a change to revise."""
     if history.state == "halted" and history.current and history.current.worked:
         return history.current
+    if history.fault and history.fault.cause == "looping":  # there is no reply, but a note may end the loop
+        return history.current
     return history.last_valid
 
 

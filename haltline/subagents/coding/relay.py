@@ -56,7 +56,7 @@ class Relay:
         self.report: Report | None = None  # why it stopped
         self.reply: str | None = None  # the agent's structured output, judged
         self.last_text = ""  # of the last reply without tool calls
-        self._calls = OpenCalls(gate)
+        self._calls = OpenCalls(gate, assignment.max_repeats)
         self._turns = 0
         self._under_way: set[_Answer] = set()
         self._undelivered: dict[bytes, _Answer] = {}  # by the digest of the request
@@ -202,7 +202,7 @@ class Relay:
 
     async def _forward(self, request: Request) -> bytes | None:
         assert request.forwarded
-        self._calls.settle(conversation_of(request.forwarded.body))
+        repeats = self._calls.settle(conversation_of(request.forwarded.body))
         # Every request is a turn, since some agents write their commands as plain text.
         if self._turns >= self._assignment.max_turns:
             message = "the agent was still asking when it had had all the replies that max_turns allows"
@@ -216,9 +216,8 @@ class Relay:
         if self._is_closed:
             return None
         self.reply = answer.final or self.reply
-        if answer.turn:
-            self._calls.announce(turn_number, answer.turn.calls)
-        elif answer.text and not request.forwarded.may_be_cut:  # such a request is one on the side
+        self._calls.announce(turn_number, answer, repeats)
+        if answer.text and not answer.turn and not request.forwarded.may_be_cut:  # such a request is one on the side
             self.last_text = answer.text
         return answer.body
 

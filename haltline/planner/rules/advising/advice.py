@@ -45,6 +45,7 @@ _EDITS: dict[str, tuple[str, str | None]] = {
     "verify_failed/timeout": ("Raise the timeout of verify (which costs no request)", None),
     "ungrounded": ("Ask for the exact words, or change quoted (which costs no request),", "a new task"),
     "turn_limit": ("Raise max_turns or narrow the task", "a new task"),
+    "looping": ("Raise max_repeats, if the repeats are meant, or reword the task", "a new task"),
     "stray": ("Mend verify (which costs no request), or allow the path,", None),
     "out_of_scope": ("Allow the path, or reword the task,", "a new task"),
     "bad_input": ("Mend the file or the item that is named above, or the brief", None),
@@ -180,6 +181,9 @@ class Adviser:
             free = " (which costs no request)" if failure.kind == "verify_failed" else ""
             text = f"Give the sandbox what it withheld in {brief_file or 'the brief'}{free}, then"
             yield self._say("resume", text, after_edit=True)
+        if failure.cause == "looping":
+            text = "Tell the model how to get out of the loop, with one approved attempt"
+            yield self._say("revise", text, unit_id, "--note", "what to do instead")
         is_verdict = failure.kind == "rejected" or (facts is not None and _is_check(facts))
         if is_verdict:
             for brief_id in judged[:3]:

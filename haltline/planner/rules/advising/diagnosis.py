@@ -65,6 +65,7 @@ EXPLANATIONS = {
     "ungrounded": "The model reworded this text or made it up, or it read it in a picture, which is not searched.",
     "no_quote": "A quote is a text that is not empty. If there may be none, let the schema allow null, and say so.",
     "turn_limit": "The model did not finish within max_turns. Raising it goes on with the same conversation.",
+    "turn_limit/looping": "The model went round in a loop, and each further turn would have been billed.",
     "gateway_error": "A gateway failed between here and the model, which may have run and been billed.",
     "tool_error": "A tool failed in a way that the model cannot mend. The calls that succeeded are kept.",
     "agent_failed": "The coding agent itself failed. The end of its output is above, and its change so far is kept.",
@@ -76,6 +77,7 @@ EXPLANATIONS = {
 _OF_AGENTS = {
     "not_allowed": "The agent changed files that the brief does not allow, so none of its change has landed.",
     "no_change": "The agent ended with nothing changed. If that can be right, set allow_no_change: true in the brief.",
+    "turn_limit/looping": "The agent went round in a loop, and each further turn would have been billed.",
     "turn_limit": "The agent did not finish within max_turns. Raising it goes on from the change so far.",
 }
 
