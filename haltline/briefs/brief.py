@@ -281,7 +281,7 @@ def _check_paths(brief: Brief) -> Iterator[Problem]:
                 yield brief.at(key, number).problem(message, "name the folder above it")
             elif objection := paths.objection(path):
                 yield brief.at(key, number).problem(f'"{path}" in {key} {objection}')
-            elif key != "context_files" and paths.is_glob(path):
+            elif key == "browse" and paths.is_glob(path):
                 hint = f'name each file, or the folder, as in "{paths.fixed_part(path)}"'
                 yield brief.at(key, number).problem(f"{key} takes exact paths, not globs", hint)
 

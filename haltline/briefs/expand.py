@@ -14,7 +14,7 @@ from haltline.briefs import shell, slots
 from haltline.briefs.models import PATH_KEYS
 from haltline.briefs.plan import Brief
 from haltline.briefs.source import Place
-from haltline.protocol import limits, paths
+from haltline.protocol import globs, limits, paths
 from haltline.protocol.digest import digest_of
 from haltline.protocol.errors import nearest
 from haltline.protocol.results import Problem
@@ -44,6 +44,7 @@ class Unit(Struct, frozen=True, gc=False):
     allowed: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
     browse: tuple[str, ...] = ()
+    protected: tuple[str, ...] = ()
 
     @property
     def packed(self) -> bytes:
@@ -60,8 +61,11 @@ class Unit(Struct, frozen=True, gc=False):
         return json_codec.decode(self.packed)
 
     def may_write(self, path: str) -> bool:
-        """A folder in `allowed_files` never covers the files that the plan is made of."""
-        return path in self.allowed or (paths.covers(self.allowed, path) and path not in self.brief.plan_files)
+        return globs.covers(self.allowed, path) and not self.guards(path)
+
+    def guards(self, path: str) -> bool:
+        """A folder or a glob in `allowed_files` never covers the files that the plan is made of."""
+        return globs.protects(self.protected, path) or (path in self.brief.plan_files and path not in self.allowed)
 
     @property
     def browsable(self) -> tuple[str, ...]:
@@ -129,7 +133,7 @@ class RowUnits(Sequence[Unit]):
 
     def unit(self, key: str) -> Unit:
         base = self._base
-        unit = Unit(f"{base.id}:{key}", base.brief, self.rows, base.allowed, base.context, base.browse)
+        unit = Unit(f"{base.id}:{key}", base.brief, self.rows, base.allowed, base.context, base.browse, base.protected)
         return with_paths(unit) if self._fills_paths else unit
 
     @cached_property
@@ -153,7 +157,8 @@ def fields_used(brief: Brief) -> list[str]:
 
 def single(brief: Brief) -> Unit:
     keys = brief.keys
-    return Unit(brief.id, brief, b"null", tuple(keys.allowed_files), tuple(keys.context_files), tuple(keys.browse))
+    groups = (keys.allowed_files, keys.context_files, keys.browse, keys.protected_files)
+    return Unit(brief.id, brief, b"null", *map(tuple, groups))
 
 
 def has_item_in_paths(brief: Brief) -> bool:
@@ -163,8 +168,9 @@ def has_item_in_paths(brief: Brief) -> bool:
 def with_paths(unit: Unit) -> Unit:
     """The item, which must have passed `check_items`, is filled into the brief's paths."""
     item = unit.item
-    allowed, context, browse = (_paths(unit.brief, item, group) for group in (unit.allowed, unit.context, unit.browse))
-    return structs.replace(unit, allowed=allowed, context=context, browse=browse)
+    groups = (unit.allowed, unit.context, unit.browse, unit.protected)
+    allowed, context, browse, protected = (_paths(unit.brief, item, group) for group in groups)
+    return structs.replace(unit, allowed=allowed, context=context, browse=browse, protected=protected)
 
 
 def expand(
@@ -174,7 +180,7 @@ def expand(
     units: list[Unit] = []
 
     def keep(key: str, packed: bytes) -> None:
-        unit = Unit(f"{brief.id}:{key}", brief, packed, base.allowed, base.context, base.browse)
+        unit = Unit(f"{brief.id}:{key}", brief, packed, base.allowed, base.context, base.browse, base.protected)
         units.append(with_paths(unit) if fills_paths else unit)
 
     problems = check_items(brief, items, origin, keep, keys)
@@ -193,7 +199,7 @@ def check_items(
     `items` come with their lines in the file of `origin`, where they have any. A later stage gives their `keys`.
     """
     base, fields = single(brief), fields_used(brief)
-    templated = (*base.allowed, *base.context, *base.browse) if has_item_in_paths(brief) else ()
+    templated = (*base.allowed, *base.context, *base.browse, *base.protected) if has_item_in_paths(brief) else ()
     given_keys = iter(keys or ())
     problems: list[Problem] = []
     first_seen: dict[str, int] = {}  # each key's line, or its item's number where there are no lines

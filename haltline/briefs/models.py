@@ -10,7 +10,8 @@ from haltline.protocol import limits
 from haltline.protocol.config import AgentName, Api, Destination, Platform
 from haltline.protocol.faults import Kind
 
-PATH_KEYS = ("allowed_files", "context_files", "browse")
+SHOWN_PATH_KEYS = ("allowed_files", "context_files", "browse")  # a model is given what these name
+PATH_KEYS = (*SHOWN_PATH_KEYS, "protected_files")
 
 Text = Annotated[str, BeforeValidator(as_text)]
 Name = Annotated[str, Field(min_length=1), BeforeValidator(as_text)]
@@ -304,7 +305,8 @@ class RoleKeys(Keys):
     task: Text | None = _key(None, "What to do. A brief with only id, needs and verify is a check.")
     instructions: Text = _key("", "The system prompt.")
     examples: list[ExampleKeys] = _key([], "Worked pairs, shown before the task.")
-    allowed_files: Names = _key([], "Exact paths that the unit may write; dir/ allows all below it.")
+    allowed_files: Names = _key([], "Paths or globs that the unit may write; dir/ allows all below it.")
+    protected_files: Names = _key([], "Files, folders or globs that are taken out of allowed_files.")
     context_files: Names = _key([], "Paths or globs, shown read-only.")
     needs: Names = _key([], "Briefs that must be done first. Their results go into the prompt.")
     reviews: Names = _key([], "Briefs whose diffs this unit approves or rejects.")

@@ -4,7 +4,7 @@ import os
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from haltline.protocol import paths
+from haltline.protocol import globs, paths
 
 
 class OwnFiles:
@@ -31,11 +31,11 @@ class OwnFiles:
         self._globs.append(paths.fold(paths.tidy(glob)).replace("[", "[[]"))
 
     def below(self, allowed: tuple[str, ...]) -> list[str]:
-        """These entries reach the files through a folder, and do not name them."""
+        """These entries reach the files through a folder or a glob, and do not name them."""
         return [
             path
             for path in self._paths.values()
-            if paths.covers(allowed, path) and path not in allowed and not paths.objection(path)
+            if globs.covers(allowed, path) and path not in allowed and not paths.objection(path)
         ]
 
 

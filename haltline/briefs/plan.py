@@ -10,7 +10,7 @@ from typing import Any
 from haltline.briefs import slots
 from haltline.briefs.connections.providers import full_name
 from haltline.briefs.models import (
-    PATH_KEYS,
+    SHOWN_PATH_KEYS,
     BriefKeys,
     BudgetKeys,
     ForEachKeys,
@@ -251,7 +251,7 @@ class Plan:
     @cached_property
     def named_files(self) -> frozenset[str]:
         """The plan gives these paths to models by name, and not through a folder, a glob or a row."""
-        named = [path for brief in self.briefs.values() for key in PATH_KEYS for path in getattr(brief.keys, key)]
+        named = [path for brief in self.briefs.values() for key in SHOWN_PATH_KEYS for path in getattr(brief.keys, key)]
         for brief in self.briefs.values():
             if isinstance(brief.for_each, ForEachKeys):
                 named += map(paths.tidy, brief.for_each.files or ())

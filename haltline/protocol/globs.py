@@ -1,7 +1,7 @@
 """A path in a plan may be a file, a folder or a glob. These functions say which files it names."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +16,33 @@ def matches(pattern: str, path: str) -> bool:
         return False
     with_literal_brackets = re.sub(r"[\[\] ]", r"\\\g<0>", pattern)
     return bool(gitignore_spec(f"/{with_literal_brackets}").match_file(path))
+
+
+def covers(allowed: Iterable[str], path: str) -> bool:
+    """An entry of `allowed_files` reaches into a folder only if it ends in a slash or in `**`."""
+    return any(_covers(entry, path) for entry in allowed)
+
+
+def _covers(entry: str, path: str) -> bool:
+    if not paths.is_glob(entry):
+        return paths.covers([entry], path)
+    name = entry.rpartition("/")[2]
+    return matches(entry, path) and (not name or matches(name, path.rpartition("/")[2]))
+
+
+def protects(protected: Iterable[str], path: str) -> bool:
+    """An entry of `protected_files` takes in all that is below a folder which it names, in any case of letters."""
+    entries = (paths.fold(entry) for entry in protected)
+    return any(matches(each, paths.fold(path)) for entry in entries for each in (entry, paths.tidy(f"{entry}/")))
+
+
+def may_hold(folder: str, entry: str) -> bool:
+    """The folder could hold a file that the entry names."""
+    start = paths.fixed_part(entry)
+    if paths.covers([folder], start):
+        return True
+    is_deep_enough = entry.endswith("/") or "**" in entry or entry.count("/") >= folder.count("/")
+    return paths.covers([start], folder) and is_deep_enough
 
 
 class Index:

@@ -41,6 +41,7 @@ EFFECTS: dict[str, Effect] = {
     "output_schema": ASKS | STALES,
     "output_schema.class": RECHECKS,  # whether a Pydantic class's validators judge the result
     "allowed_files": ASKS,
+    "protected_files": ASKS,
     "browse": ASKS,
     "tools": ASKS,
     "agent": ASKS,

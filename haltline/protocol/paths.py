@@ -55,6 +55,10 @@ def is_glob(pattern: str) -> bool:
     return "*" in pattern or "?" in pattern
 
 
+def is_one_file(entry: str) -> bool:
+    return not (entry.endswith("/") or is_glob(entry))
+
+
 def fixed_part(pattern: str) -> str:
     """The fixed part is the folder that holds all that a glob or a template can name, or else the path itself."""
     head, *rest = re.split(r"[*?]|\{\{\s*item\b", pattern, maxsplit=1)

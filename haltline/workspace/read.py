@@ -11,7 +11,7 @@ from haltline.protocol import limits, paths
 from haltline.protocol.digest import digest
 from haltline.protocol.errors import raise_if_machine_trouble
 from haltline.protocol.faults import Faulted
-from haltline.protocol.globs import matches
+from haltline.protocol.globs import covers, matches
 from haltline.system.stamps import Stamp
 from haltline.workspace.dotenvs import DotEnvs
 from haltline.workspace.walks import STAGED, Reach, Walk, Walker
@@ -116,8 +116,13 @@ class Files:
         return stat.S_IMODE(found.mode) if found else None
 
     def find_allowed(self, entry: str) -> Found:
-        """An entry of allowed_files stands for itself, or for all the files that are below it at this moment."""
-        return self._below(Reach(entry), None, fresh=True) if entry.endswith("/") else Found([entry], [])
+        """An entry of allowed_files stands for itself, or for the files that it covers now and git does not ignore."""
+        if paths.is_one_file(entry):
+            return Found([entry], [])
+        if not paths.is_glob(entry):
+            return self._below(Reach(entry), None, fresh=True)
+        found = self._below(_reach_of(entry)._replace(every_file=False), entry, fresh=True)
+        return found._replace(files=[path for path in found.files if covers([entry], path)])
 
     def matching(self, pattern: str) -> list[str]:
         return self.find(pattern).files
@@ -132,11 +137,7 @@ class Files:
             if self.is_folder(pattern):
                 return self._below(Reach(pattern.rstrip("/") + "/"), None, fresh=fresh)
             return Found([pattern] if self.may_exist(pattern) else [], [])
-        folder, name = paths.fixed_part(pattern), pattern.rpartition("/")[2]
-        depth = None
-        if name and "**" not in pattern:
-            depth = pattern.count("/") - folder.removeprefix("./").count("/")
-        return self._below(Reach(folder, bool(name.strip("*")), depth), pattern, fresh=fresh)
+        return self._below(_reach_of(pattern), pattern, fresh=fresh)
 
     def is_folder(self, path: str) -> bool:
         found = self.stamp(path)
@@ -182,6 +183,14 @@ class Files:
         suspects = [path for path in listed if has_other_names or path.casefold().endswith(name)]
         found = {path for path in suspects if self.is_env_file(path)}
         return [path for path in listed if path not in found]
+
+
+def _reach_of(glob: str) -> Reach:
+    folder, name = paths.fixed_part(glob), glob.rpartition("/")[2]
+    depth = None
+    if name and "**" not in glob:
+        depth = glob.count("/") - folder.removeprefix("./").count("/")
+    return Reach(folder, bool(name.strip("*")), depth)
 
 
 def staged_path(path: str) -> Path:

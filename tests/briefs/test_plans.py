@@ -49,7 +49,7 @@ def items(project):
         ("model: gpt", "provider/name"),
         ("concurrency: 3", "top of the plan"),
         ("allowed_files: [../x]", '".."'),
-        ("allowed_files: [src/*.py]", "not globs"),
+        ("browse: [p*.yaml]", "not globs"),
         ("context_files: [plan.yml]", 'did you mean "plan.yaml"'),
         ("params: {max_tokens: 9}", "sets itself"),
         ("tools: [s/t]", "unknown MCP server"),

@@ -23,6 +23,7 @@ VALUES = {
     "instructions": [None, "", "Be brief."],
     "examples": [None, [], [{"task": "Say one.", "reply": {"summary": "One.", "files": [], "result": {}}}]],
     "allowed_files": [["own.txt"], ["./own.txt"], ["own.txt", "new.txt"]],
+    "protected_files": [None, [], ["notes.txt"]],
     "context_files": [None, ["own.txt"], ["notes.txt"], ["notes.*"]],
     "needs": [["first"], ["first", "first"], ["first", "second"]],
     "reviews": [None, ["first"]],

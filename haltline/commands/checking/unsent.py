@@ -19,7 +19,7 @@ def not_sent(catalog: Catalog, shown: UnitInputs) -> list[Problem]:
     found += [brief.at("context_files").problem(why, warning=True) for why in shown.material.context.left_out]
     if fault is None or fault.cause == "missing":  # preflight has named what is missing
         return found
-    causes = preflight.unsendable_files(catalog.files, brief, unit.allowed, whole_files(unit), warning=True)
+    causes = preflight.unsendable_files(catalog.files, unit, unit.allowed, whole_files(unit), warning=True)
     if shown.material.attached and brief.keys.model:
         place = brief.at(_key_of_documents(brief))
         causes += [place.problem(why, warning=True) for why in shown.material.attached.obstacles()]

@@ -70,6 +70,7 @@ async def agent_workplace(
             env_file,
             is_overlay,
             how,
+            unit.protected,
         )
         copy = note.copy(root, folder)
         copy.make(versions)
@@ -121,7 +122,7 @@ def recover_agents_work(recorder: Recorder, plan_name: str, root: Path) -> None:
 class _Work:
     def __init__(self, recorder: Recorder, copy: Copy, note: Note, files: Files) -> None:
         self.copy, self.note, self._recorder = copy, note, recorder
-        scope = Scope("the agent", note.allowed, has_strays=True, has_ignored=True)
+        scope = Scope("the agent", note.allowed, note.protected, has_strays=True, has_ignored=True)
         scope.also_name(laid := {change.path for change in note.start})
         self.reader = ChangeReader(
             copy, files, scope, {path: name for path, name in note.seen.items() if path not in laid}

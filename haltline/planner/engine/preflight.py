@@ -7,7 +7,7 @@ from itertools import islice
 from haltline.briefs import braces, slots
 from haltline.briefs.connections.environment import provider_mistakes
 from haltline.briefs.expand import Unit, has_item_in_paths
-from haltline.briefs.models import PATH_KEYS, ForEachKeys
+from haltline.briefs.models import SHOWN_PATH_KEYS, ForEachKeys
 from haltline.briefs.plan import Brief, Plan
 from haltline.briefs.source import Place
 from haltline.planner.engine.confinement import sandbox_problems
@@ -17,7 +17,7 @@ from haltline.planner.inputs.attached.problems import document_problems
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.files import allowed_files, check_size, context_files, unsendable
 from haltline.planner.inputs.listing import has_dynamic_items
-from haltline.protocol import limits, paths
+from haltline.protocol import globs, limits, paths
 from haltline.protocol.errors import PlanError, missing_extra, nearest
 from haltline.protocol.faults import Faulted
 from haltline.protocol.ids import ModelId, ToolId
@@ -49,7 +49,7 @@ def find_problems(
         try:
             if _lists_folders(catalog.files, brief):
                 catalog.files.require_git()
-            if listing.known and any(getattr(brief.keys, key) for key in PATH_KEYS):
+            if listing.known and any(getattr(brief.keys, key) for key in SHOWN_PATH_KEYS):
                 found = _file_problems(catalog, brief, briefs_so_far)
                 problems += found if every_file else sorted(found, key=lambda problem: problem.warning)[:_MOST]
         except Faulted as error:
@@ -103,7 +103,7 @@ def _provider_problems(
 
 
 def _lists_folders(files: Files, brief: Brief) -> bool:
-    named = [path for key in PATH_KEYS for path in getattr(brief.keys, key)]
+    named = [path for key in SHOWN_PATH_KEYS for path in getattr(brief.keys, key)]
     if isinstance(brief.for_each, ForEachKeys) and brief.for_each.files:
         return True
     return any(paths.is_glob(path) or path.endswith("/") or files.is_folder(path) for path in named)
@@ -131,14 +131,15 @@ def _file_problems(catalog: Catalog, brief: Brief, briefs_so_far: set[str]) -> l
         to_do = list(units) if catalog.count_states(brief)["pending"] else []
     else:
         to_do = [unit for unit in units if catalog.state.state_of(unit.id) == "pending"]
+    found += _protection_in_vain(catalog.files, brief)
     found += _passed_over(catalog.files, brief, to_do)
     if to_do:
-        found += _unsendable_shared_files(catalog.files, brief)
+        found += _unsendable_shared_files(catalog.files, to_do[0])
     return found
 
 
 def _named_env_file(files: Files, brief: Brief) -> Iterator[Problem]:
-    for key in PATH_KEYS:
+    for key in SHOWN_PATH_KEYS:
         for number, path in enumerate(getattr(brief.keys, key)):
             if files.is_env_file(path):
                 yield brief.at(key, number).problem(f"{path} is the plan's env_file, which no model is shown")
@@ -164,9 +165,29 @@ def _missing_paths(
         yield place.problem(f'nothing matches "{path}" in {key}', hint, warning=is_warning)
 
 
+def _protection_in_vain(files: Files, brief: Brief) -> Iterator[Problem]:
+    """A misspelt entry would leave the very file unprotected that it was written for."""
+    entries = brief.keys.protected_files
+    protected = [entry for entry in entries if not (slots.ITEM.search(entry) or paths.objection(entry))]
+    for entry in brief.keys.allowed_files:
+        if paths.is_one_file(entry) and globs.protects(protected, entry):
+            message = f'"{entry}" is in allowed_files, but is protected, so it cannot be changed'
+            yield brief.at("allowed_files").problem(message, warning=True)
+
+    def is_there(entry: str) -> bool:
+        return bool(files.may_exist(entry) or files.matching(entry) or files.matching(paths.tidy(f"{entry}/")))
+
+    spare = braces.spare(tuple(entries), entries, is_there)
+    for entry in protected if brief.keys.allowed_files else ():
+        if entry not in spare and not is_there(entry):
+            message = f'nothing matches "{entry}" in protected_files, so it only keeps such a file from being made'
+            hint = "" if "/" in entry else f'to match in every folder, write "**/{entry}"'
+            yield brief.at("protected_files").problem(message, hint, warning=True)
+
+
 def _passed_over(files: Files, brief: Brief, units: list[Unit]) -> Iterator[Problem]:
     groups = {
-        "allowed_files": dict.fromkeys(path for unit in units for path in unit.allowed if path.endswith("/")),
+        "allowed_files": dict.fromkeys(path for unit in units for path in unit.allowed if not paths.is_one_file(path)),
         "context_files": dict.fromkeys(path for unit in units for path in unit.context),
         "browse": dict.fromkeys(path for unit in units for path in unit.browse),
     }
@@ -175,27 +196,29 @@ def _passed_over(files: Files, brief: Brief, units: list[Unit]) -> Iterator[Prob
             yield brief.at(key).problem(f"{why}, and is not shown", warning=True)
 
 
-def _unsendable_shared_files(files: Files, brief: Brief) -> Iterator[Problem]:
+def _unsendable_shared_files(files: Files, unit: Unit) -> Iterator[Problem]:
+    brief = unit.brief
+
     def shared(entries: Sequence[str]) -> list[str]:
         return [entry for entry in entries if brief.for_each is None or not slots.ITEM.search(entry)]
 
     allowed, context = shared(brief.keys.allowed_files), shared(brief.keys.context_files)
     try:
-        size = allowed_files(files, allowed, brief).size
+        size = allowed_files(files, allowed, unit).size
         check_size(size + context_files(files, context, lambda _: True, brief).size)
     except Faulted as error:
-        found = unsendable_files(files, brief, allowed, context, warning=False)
+        found = unsendable_files(files, unit, allowed, context, warning=False)
         yield from found or [brief.at("context_files" if context else "allowed_files").problem(str(error))]
 
 
 def unsendable_files(
-    files: Files, brief: Brief, allowed: Sequence[str], context: Sequence[str], *, warning: bool
+    files: Files, unit: Unit, allowed: Sequence[str], context: Sequence[str], *, warning: bool
 ) -> list[Problem]:
     return [
-        brief.at(key).problem(why, warning=warning)
+        unit.brief.at(key).problem(why, warning=warning)
         for key, entries in (("allowed_files", allowed), ("context_files", context))
         for entry in entries
-        for why in unsendable(files, entry, brief, writable=key == "allowed_files")
+        for why in unsendable(files, entry, unit, writable=key == "allowed_files")
     ]
 
 

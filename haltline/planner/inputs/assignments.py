@@ -152,7 +152,8 @@ class Assignments:
         if not _allows_by_item(brief):
             return True
         if brief.id not in self._allowed:
-            self._allowed[brief.id] = {entry for unit in self._catalog.listing(brief).units for entry in unit.allowed}
+            units = self._catalog.listing(brief).units
+            self._allowed[brief.id] = {paths.fixed_part(entry) for unit in units for entry in unit.allowed}
         return self._allowed[brief.id].isdisjoint((path, *paths.folders_above(path)))
 
     def _frame(self, brief: Brief, model: str) -> _Frame:

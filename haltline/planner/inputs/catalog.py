@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
@@ -11,7 +12,7 @@ from haltline.planner.inputs.row_upstream import RowUpstream
 from haltline.planner.inputs.unverified import Unverified
 from haltline.planner.inputs.upstream import Upstream
 from haltline.protocol import events as ev
-from haltline.protocol import paths
+from haltline.protocol import globs, paths
 from haltline.protocol.globs import Index
 from haltline.protocol.ids import UnitId
 from haltline.runs.contents import Contents
@@ -20,6 +21,17 @@ from haltline.runs.index.paged import PagedState
 from haltline.workspace.read import Files
 
 _CHANGES_A_UNITS_STATE = {ev.Started, ev.Done, ev.Halted, ev.Held, ev.Skipped, ev.Retired, ev.Decided}
+
+
+class _Writer(NamedTuple):
+    """A brief may write at or below some path, as far as its glob and its protected files let it."""
+
+    brief: str
+    glob: str | None
+    protected: tuple[str, ...]
+
+    def may_write(self, path: str) -> bool:
+        return (self.glob is None or globs.covers([self.glob], path)) and not globs.protects(self.protected, path)
 
 
 class Catalog:
@@ -123,7 +135,7 @@ class Catalog:
         return [f"{name}:{key}"]
 
     def writers_of(self, pattern: str) -> set[str]:
-        found: set[str] = set()
+        found: set[_Writer] = set()
         for path in (pattern, *paths.folders_above(pattern)):
             found.update(self._writers.get(path, ()))
         if paths.is_glob(pattern):
@@ -132,7 +144,9 @@ class Catalog:
             found.update(self._writers_of_folders_below.get(paths.fixed_part(pattern), ()))
         elif pattern.endswith("/"):
             found.update(self._writers_below.get(pattern, ()))
-        return found
+        else:
+            found = {each for each in found if each.may_write(pattern)}
+        return {each.brief for each in found}
 
     def may_be_written(self, pattern: str) -> bool:
         return bool(self.writers_of(pattern))
@@ -149,14 +163,15 @@ class Catalog:
             self.has_stale_units.pop(name, None)
 
     @cached_property
-    def _writers(self) -> dict[str, set[str]]:
-        writers: dict[str, set[str]] = {}
+    def _writers(self) -> dict[str, set[_Writer]]:
+        writers: dict[str, set[_Writer]] = {}
         for brief in self.plan.briefs.values():
             if not brief.keys.allowed_files:
                 continue
             for unit in self.listing(brief).units:
                 for path in unit.allowed:
-                    writers.setdefault(paths.fixed_part(path), set()).add(brief.id)
+                    writer = _Writer(brief.id, path if paths.is_glob(path) else None, unit.protected)
+                    writers.setdefault(paths.fixed_part(path), set()).add(writer)
         return writers
 
     @cached_property
@@ -164,16 +179,16 @@ class Catalog:
         return Index(list(self._writers))
 
     @cached_property
-    def _writers_below(self) -> dict[str, set[str]]:
+    def _writers_below(self) -> dict[str, set[_Writer]]:
         return _by_folder_above(self._writers)
 
     @cached_property
-    def _writers_of_folders_below(self) -> dict[str, set[str]]:
+    def _writers_of_folders_below(self) -> dict[str, set[_Writer]]:
         return _by_folder_above({path: briefs for path, briefs in self._writers.items() if path.endswith("/")})
 
 
-def _by_folder_above(writers: dict[str, set[str]]) -> dict[str, set[str]]:
-    found: dict[str, set[str]] = {}
+def _by_folder_above(writers: dict[str, set[_Writer]]) -> dict[str, set[_Writer]]:
+    found: dict[str, set[_Writer]] = {}
     for path, briefs in writers.items():
         for folder in (*paths.folders_above(path), path):
             found.setdefault(folder, set()).update(briefs)

@@ -72,7 +72,7 @@ def _wording(brief: Brief) -> str:
     examples = [(example.task, example.reply) for example in keys.examples]
     asks = (brief.task, keys.instructions, examples, brief.schema, keys.allowed_files, keys.context_files, keys.browse)
     settings = (keys.model, keys.max_tokens, keys.params, keys.tools, keys.verify and keys.verify.run, keys.rework)
-    return digest_of(asks, settings)
+    return digest_of(asks, settings, *keys.protected_files)
 
 
 def _findings(catalog: Catalog, unit: Unit) -> Iterator[str]:

@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 
 import msgspec
 
+from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
 from haltline.documents import MARKUP, Kind, kind_of
 from haltline.documents.other_files import is_another_document, is_text_in_another_encoding, why_not_read
@@ -109,17 +110,20 @@ def check_size(size: int) -> None:
         raise Faulted("bad_input", "too_large", f"{message}; name fewer files, or set inline: false")
 
 
-def allowed_files(files: Files, allowed: Sequence[str], brief: Brief) -> Shown:
-    shown = Shown.empty(brief, writable=True)
+def allowed_files(files: Files, allowed: Sequence[str], unit: Unit) -> Shown:
+    shown = Shown.empty(unit.brief, writable=True)
     for entry in allowed:
-        if not files.is_direct(entry):
-            where = files.real(entry)
-            hint = f'allow "{where}" instead' if where else "it leads outside the workspace"
-            raise Faulted("bad_input", "link", f"{entry} is, or lies behind, a link; {hint}")
-        found = files.find_allowed(entry)
-        writable = [path for path in found.files if path == entry or path not in brief.plan_files]
-        _gather(files, found._replace(files=writable), entry, shown)
+        _gather(files, _writable(files, entry, unit), entry, shown)
     return shown
+
+
+def _writable(files: Files, entry: str, unit: Unit) -> Found:
+    if not files.is_direct(start := paths.fixed_part(entry)):
+        where = files.real(start)
+        hint = f'allow "{where}" instead' if where else "it leads outside the workspace"
+        raise Faulted("bad_input", "link", f"{start} is, or lies behind, a link; {hint}")
+    found = files.find_allowed(entry)
+    return found._replace(files=[path for path in found.files if not unit.guards(path)])
 
 
 def context_files(files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool], brief: Brief) -> Shown:
@@ -138,18 +142,16 @@ def context_files(files: Files, patterns: Sequence[str], may_be_written: Callabl
     return shown
 
 
-def unsendable(files: Files, entry: str, brief: Brief, *, writable: bool) -> Iterator[str]:
+def unsendable(files: Files, entry: str, unit: Unit, *, writable: bool) -> Iterator[str]:
     """Every reason why the entry cannot be sent is given, where gathering stops at the first."""
     try:
-        if writable and not files.is_direct(entry):
-            allowed_files(files, [entry], brief)
-        found = files.find_allowed(entry) if writable else _find(files, entry)
+        found = _writable(files, entry, unit) if writable else _find(files, entry)
     except Faulted as error:
         yield str(error)
         return
     for path in found.files:
-        one, shown = Found([path], []), Shown.empty(brief, writable=writable)
-        _take_documents(one, entry, brief, shown)
+        one, shown = Found([path], []), Shown.empty(unit.brief, writable=writable)
+        _take_documents(one, entry, unit.brief, shown)
         try:
             _gather(files, one, entry, shown)
         except Faulted as error:

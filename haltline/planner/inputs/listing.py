@@ -252,7 +252,7 @@ def _with_true_items(masked: list[Unit], items: list[Any], place: Place) -> list
     units = []
     for unit, item in zip(masked, items, strict=True):
         true = next(iter(expand(unit.brief, [(item, None)], place)[0]), None)
-        if true is None or (true.allowed, true.context, true.browse) != (unit.allowed, unit.context, unit.browse):
+        if true is None or structs.replace(true, id=unit.id, row=unit.row) != unit:
             raise Unreadable(place.problem(f"the item of {unit.id} would put a credential into a path"))
         units.append(structs.replace(true, id=unit.id))
     return units

@@ -31,7 +31,8 @@ class BriefManifest:
         if brief.for_each is not None and unit.id == brief.id:  # It stands for items that are not known.
             return parts
         parts["task"] = _short(unit.command if brief.is_check else upstream.task_of(unit))
-        for key, paths in (("allowed_files", unit.allowed), ("browse", unit.browse)):
+        protected = unit.protected if unit.allowed else ()
+        for key, paths in (("allowed_files", unit.allowed), ("protected_files", protected), ("browse", unit.browse)):
             if paths:
                 parts[key] = _short(sorted(paths))
         if brief.keys.verify:
@@ -96,6 +97,7 @@ class BriefManifest:
             "agent": agent and (agent.name, agent.command, agent.sandbox is not False, agent.network is True),
             "agent.sandbox": _unless_default(brief.agent_sandbox) if agent else None,
             "documents": None,
+            "protected_files": None,
             "structured": self.is_constrained or None,
             "max_turns": None,
             "verify": verify and verify.run,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from haltline.briefs.expand import Unit
-from haltline.briefs.models import PATH_KEYS, ForEachKeys
+from haltline.briefs.models import SHOWN_PATH_KEYS, ForEachKeys
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs.catalog import Catalog
 from haltline.protocol import events as ev
@@ -44,7 +44,7 @@ def paths_of(plan: Plan, brief: Brief) -> list[str]:
     found = [path for path in given if isinstance(path, str)]
     if isinstance(brief.for_each, ForEachKeys):
         found += map(paths.tidy, brief.for_each.files or ())
-    for key in PATH_KEYS:
+    for key in SHOWN_PATH_KEYS:
         # An item that is a file's path says no more than the glob that found it.
         found += [path for path in getattr(brief.keys, key) if not (brief.names_files and _IS_THE_ITEM.fullmatch(path))]
     return list(dict.fromkeys(found))

@@ -11,6 +11,7 @@ from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.facts import Inputs
 from haltline.planner.inputs.upstream import Upstream
 from haltline.protocol.messages import Assignment, Prompt, Request
+from haltline.protocol.paths import is_one_file
 
 _SYSTEM = "This only tests the connection. Call no tool. Reply with one JSON object, as short as you can make it."
 _TASK = "Say hello."
@@ -37,4 +38,4 @@ def shape_of(request: Request) -> bytes:
 
 
 def _made_up(number: int, path: str) -> str:
-    return f"folder-{number}/" if path.endswith("/") else f"file-{number}"
+    return f"file-{number}" if is_one_file(path) else f"folder-{number}/"

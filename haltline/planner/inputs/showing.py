@@ -104,6 +104,8 @@ class Showing:
             notes.append(prompt.verify_for_agent(command))
         if own_files := brief.plan_files.below(unit.allowed) if unit.allowed else None:
             notes.append(f"These belong to the plan, and are not allowed: {', '.join(own_files[: prompt.MOST_LISTED])}")
+        if unit.allowed and unit.protected:
+            notes.append(f"These are protected, and must not be changed: {', '.join(unit.protected)}")
         found.task = prompt.task(task, unit.allowed, unit.browsable, notes)
         return found
 
@@ -163,7 +165,7 @@ class Showing:
         brief, form = unit.brief, NO_FORM
         upstream.require_usable()
         if unit.allowed:
-            found.own = allowed_files(self.catalog.files, unit.allowed, brief)
+            found.own = allowed_files(self.catalog.files, unit.allowed, unit)
         found.context = self.context(unit)
         if _has_attachments(unit, paths := tuple(found.context.documents)):
             found.attached = ready if ready and ready.paths == paths else self._attacher.attach(unit, paths)

@@ -14,7 +14,7 @@ from haltline.briefs.plan import Brief, Plan
 from haltline.protocol import events as ev
 from haltline.protocol import paths
 from haltline.protocol.faults import Faulted
-from haltline.protocol.globs import matches
+from haltline.protocol.globs import covers, matches
 from haltline.protocol.ids import UnitId
 from haltline.runs.state import State
 from haltline.workspace.read import Files
@@ -52,8 +52,8 @@ class Unverified:
             if pattern not in before.matched:
                 continue
             allowed = ["./"] if before.is_alone else self._allowed_of(unit_id)
-            found = {path for path in found if not paths.covers(allowed, path)}
-            found.update(path for path in before.matched[pattern] if paths.covers(allowed, path))
+            found = {path for path in found if not covers(allowed, path)}
+            found.update(path for path in before.matched[pattern] if covers(allowed, path))
         for history in map(self._state.of, self._state.unfinished()):
             for change in history.journal.changes if history.journal else ():
                 if change.before is None:

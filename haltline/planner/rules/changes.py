@@ -4,7 +4,7 @@ from typing import Protocol
 from haltline.briefs.expand import Unit
 from haltline.planner.rules.edits import edited
 from haltline.protocol import events as ev
-from haltline.protocol import paths
+from haltline.protocol import globs, paths
 from haltline.protocol.faults import Faulted
 from haltline.protocol.reply import confidence
 from haltline.protocol.reply.judge import Reply
@@ -29,8 +29,10 @@ def assess_reply(unit: Unit, attempt: Attempt, reply: Reply, store: TextStore) -
     if reply.blocked and reply.blocked.strip():
         raise Faulted("blocked", "model", f"the model says: {reply.blocked}")
     for path in (*(change.path for change in attempt.worked), *(paths.tidy(each.path) for each in reply.files or ())):
-        if paths.covers(unit.allowed, path) and not unit.may_write(path):
-            message = f'"{path}" is part of the plan, which a folder in allowed_files never covers'
+        if globs.covers(unit.allowed, path) and not unit.may_write(path):
+            message = f'"{path}" is part of the plan, which a folder or a glob in allowed_files never covers'
+            if globs.protects(unit.protected, path):
+                message = f'"{path}" is among the protected files'
             raise Faulted("out_of_scope", "not_allowed", message)
     if attempt.started.agent:
         changes, texts = attempt.worked, _texts_of_agent(unit, attempt, store)

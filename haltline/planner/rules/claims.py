@@ -1,13 +1,13 @@
 """Two units get in each other's way if one may write what the other reads or writes."""
 
+import re
 from bisect import bisect_left, insort
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from haltline.briefs.expand import Unit
+from haltline.briefs.expand import Unit, single
 from haltline.briefs.plan import Plan
-from haltline.protocol import paths
-from haltline.protocol.globs import matches
+from haltline.protocol import globs, paths
 
 Claim = tuple[str, str]  # a path or a glob, and how it is used
 
@@ -26,26 +26,51 @@ class Clash(NamedTuple):
     path: str  # that the two share
 
 
+class _Area(NamedTuple):
+    """A glob, or a folder with protected files in it, is claimed as one thing that other paths may reach into."""
+
+    entry: str
+    protected: tuple[str, ...]
+    is_written: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.entry} (less {', '.join(self.protected)})" if self.protected else self.entry
+
+    def meets(self, other: "_Area") -> bool:
+        """The answer is True wherever their spelling leaves it open."""
+        mine, theirs = paths.fold(self.entry), paths.fold(other.entry)
+        start = paths.fixed_part(theirs)
+        if globs.protects(self.protected, start) or globs.protects(other.protected, paths.fixed_part(mine)):
+            return False
+        if paths.is_one_file(theirs):
+            may_be_a_folder = not other.is_written and globs.may_hold(f"{theirs}/", mine)
+            return may_be_a_folder or globs.matches(mine, theirs)
+        if self.is_written and other.is_written and _end_differently(mine, theirs):
+            return False
+        return globs.may_hold(start, mine) and globs.may_hold(paths.fixed_part(mine), theirs)
+
+
 class Claimer:
     def __init__(self, plan: Plan) -> None:
-        briefs = plan.briefs.values()
-        self._anyone_writes = any(brief.keys.allowed_files for brief in briefs)
-        self._globs = {path for brief in briefs for path in brief.keys.context_files if _is_fixed_glob(path)}
+        units = [single(brief) for brief in plan.briefs.values()]
+        self._anyone_writes = any(unit.allowed for unit in units)
+        self._areas = {area for unit in units for area in _uses(unit) if _is_claimed_whole(area)}
 
     def claims(self, unit: Unit) -> frozenset[Claim]:
         if not (self._anyone_writes and (unit.allowed or unit.context or unit.browse)):
             return _NONE
         found = set()
-        for use, entries in (("write", unit.allowed), ("read", (*unit.context, *unit.browse))):
-            for entry in entries:
-                if entry in self._globs:
-                    found.add((entry, use))
-                    continue
-                path = paths.fixed_part(entry)
+        for own in _uses(unit):
+            use = "write" if own.is_written else "read"
+            if own in self._areas:
+                found.add((own.name, use))
+            else:
+                path = paths.fixed_part(own.entry)
                 found.add((_name(path), use))
                 found |= {(_name(folder), f"{use} part") for folder in paths.folders_above(path)}
-                if use == "write":
-                    found |= {(glob, "write part") for glob in self._globs if _reaches(path, glob)}
+            others = (area for area in self._areas if area != own and (area.is_written or own.is_written))
+            found |= {(area.name, f"{use} part") for area in others if area.meets(own)}
         return frozenset(found)
 
 
@@ -81,14 +106,21 @@ def _name(path: str) -> str:
     return paths.fold(path).rstrip("/")
 
 
-def _is_fixed_glob(path: str) -> bool:
-    return paths.is_glob(path) and "{{" not in path
+def _uses(unit: Unit) -> Iterator[_Area]:
+    for entry in unit.allowed:
+        yield _Area(entry, () if paths.is_one_file(entry) else unit.protected, is_written=True)
+    for entry in (*unit.context, *unit.browse):
+        yield _Area(entry, (), is_written=False)
 
 
-def _reaches(path: str, glob: str) -> bool:
-    """A glob reaches a file that it could match, and a folder that could hold one."""
-    if not path.endswith("/"):
-        return matches(paths.fold(glob), paths.fold(path))
-    folder = paths.fixed_part(glob)
-    goes_deeper = "**" in glob or glob.count("/") >= path.removeprefix("./").count("/")
-    return paths.covers([path], folder) or (paths.covers([folder], path) and goes_deeper)
+def _is_claimed_whole(area: _Area) -> bool:
+    """An area that differs by item is claimed as the folder that holds it."""
+    return (paths.is_glob(area.entry) or bool(area.protected)) and "{{" not in area.name
+
+
+def _end_differently(*entries: str) -> bool:
+    """No file can end as both `*.py` and `*.md` do."""
+    if any(entry.endswith("/") for entry in entries):
+        return False
+    shorter, longer = sorted((re.split(r"[*?/]", entry)[-1] for entry in entries), key=len)
+    return not longer.endswith(shorter)

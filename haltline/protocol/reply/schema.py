@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 from haltline.protocol.dialects.schema_limits import SchemaLimits
+from haltline.protocol.paths import is_one_file
 from haltline.protocol.reply.schemas.fitting import fitted
 from haltline.protocol.reply.schemas.sizes import excess
 from haltline.protocol.reply.schemas.walk import Unfit, closed_object, subschemas
@@ -73,7 +74,7 @@ def in_key_order(entry: dict[str, Any], limits: SchemaLimits | None) -> dict[str
 
 def _entries(allowed: Sequence[str], limits: SchemaLimits | None) -> list[dict[str, Any]]:
     text = {"type": "string"}
-    exact = not any(path.endswith("/") for path in allowed)
+    exact = all(map(is_one_file, allowed))
     path = {**text, "enum": list(allowed)} if exact else text
     true: dict[str, Any] = {"type": "boolean", "enum": [True]}
     if limits and not limits.booleans_in_enums:

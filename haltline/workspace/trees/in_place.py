@@ -126,7 +126,7 @@ class InPlace(Tree):
     def _is_worth_watching(self, path: str, files: Files, scope: Scope) -> bool:
         if path in self._in_git or scope.names(path) or (scope.has_strays and path in self.withheld):
             return True
-        return not (path.startswith(self._scratch) or files.is_ignored(path, scope.allowed))
+        return not (path.startswith(self._scratch) or files.is_ignored(path, scope.starts))
 
 
 def rescue_after_crash(root: Path, folder: Path, into: Path) -> list[str]:

@@ -25,6 +25,7 @@ class Note(msgspec.Struct):
     env_file: str | None
     is_overlay: bool
     how_it_began: Start
+    protected: tuple[str, ...] = ()
 
     def copy(self, root: Path, folder: Path) -> Copy:
         return (Overlay if self.is_overlay else PlainCopy)(root, folder, self.how_it_began)

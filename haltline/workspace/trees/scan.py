@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from haltline.protocol import paths
+from haltline.protocol import globs, paths
 from haltline.protocol.errors import raise_if_machine_trouble
 from haltline.protocol.faults import Faulted
 from haltline.protocol.globs import gitignore_spec
@@ -25,11 +25,21 @@ _LONGEST_RULES = 1_000_000
 class Scope:
     """A scope says where to look for a command's work."""
 
-    def __init__(self, doer: str, allowed: Sequence[str], *, has_strays: bool, has_ignored: bool = False) -> None:
+    def __init__(
+        self,
+        doer: str,
+        allowed: Sequence[str],
+        protected: Sequence[str] = (),
+        *,
+        has_strays: bool,
+        has_ignored: bool = False,
+    ) -> None:
         """With `has_strays`, all files are looked at. With `has_ignored`, so are allowed ones that git ignores."""
-        self.doer, self.allowed, self.has_strays, self.has_ignored = doer, allowed, has_strays, has_ignored
-        self._on_the_way = {above for entry in allowed for above in paths.folders_above(f"{entry}x")}
-        self._named = {*allowed, *self._on_the_way}
+        self.doer, self.has_strays, self.has_ignored = doer, has_strays, has_ignored
+        self._allowed, self._protected = allowed, protected
+        self.starts = [paths.fixed_part(entry) for entry in allowed]  # the files and folders that the plan names
+        self._on_the_way = {above for entry in self.starts for above in paths.folders_above(f"{entry}x")}
+        self._named = {*self.starts, *self._on_the_way}
 
     def also_name(self, files: Iterable[str]) -> None:
         """These files count from now on, even if git ignores them."""
@@ -40,7 +50,13 @@ class Scope:
         return path in self._named
 
     def allows(self, path: str) -> bool:
-        return paths.covers(self.allowed, path)
+        """A folder is allowed if a folder or a glob among the allowed files takes in any of it."""
+        if path.endswith("/"):
+            wide = (entry for entry in self._allowed if paths.covers([paths.fixed_part(entry)], path))
+            is_covered = any(globs.may_hold(path, entry) for entry in wide)
+        else:
+            is_covered = globs.covers(self._allowed, path)
+        return is_covered and not globs.protects(self._protected, path)
 
     def reaches(self, path: str) -> bool:
         """A folder's path ends in a slash. A file or a link that has taken a folder's place counts as that folder."""
@@ -155,7 +171,7 @@ class Scan:
         if self._scope.names(path) or self._tree.is_watched(path):
             return True
         if path not in self._is_ignored:
-            self._is_ignored[path] = self._files.is_ignored(path, self._scope.allowed)
+            self._is_ignored[path] = self._files.is_ignored(path, self._scope.starts)
         for above in reversed(paths.folders_above(path)):
             folder = above.removeprefix("./")
             if folder not in self._rules:

@@ -11,7 +11,6 @@ from haltline.planner.engine.parts import Engine
 from haltline.planner.inputs.showing import Material
 from haltline.planner.rules.quoting import quotes
 from haltline.planner.rules.quoting.quotes import Grounding
-from haltline.protocol import paths
 from haltline.protocol.messages import Source
 from haltline.runs.attempt import Attempt
 from haltline.runs.contents import Contents
@@ -92,7 +91,7 @@ def _files_as_seen(material: Material, attempt: Attempt, contents: Contents) -> 
     changed = {path for path in seen.keys() | now.keys() if seen.get(path) != now.get(path)}
     sources = [source for source in material.sources() if source.name not in changed]
     for path in sorted(changed & seen.keys()):
-        if paths.covers(material.unit.allowed, path):
+        if material.unit.may_write(path):
             sources.append(Source(path, contents.verbatim_text(seen[path]), first_line=1))
     return sources
 

@@ -110,7 +110,7 @@ def _withheld(engine: Engine, unit: Unit) -> list[str]:
 
 
 def _scope(unit: Unit, own: Changes, *, has_strays: bool) -> Scope:
-    scope = Scope("verify", unit.allowed, has_strays=has_strays)
+    scope = Scope("verify", unit.allowed, unit.protected, has_strays=has_strays)
     scope.also_name(change.path for change in own)
     return scope
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.rules.advising.cures import Cure
 from haltline.protocol.faults import STOP_KINDS, Fault
+from haltline.protocol.paths import is_one_file
 
 ONLY_THIS_FILE = "Write only {{ item }}."
 
@@ -30,7 +31,7 @@ def split_by_file(brief: Brief) -> list[str]:
     has_one_answer = brief.schema is not None or bool(keys.reviews)
     if brief.for_each is not None or brief.agent or has_one_answer:
         return []
-    if len(keys.allowed_files) < 2 or any(path.endswith("/") for path in keys.allowed_files):
+    if len(keys.allowed_files) < 2 or keys.protected_files or not all(map(is_one_file, keys.allowed_files)):
         return []
     lines = [
         f"for_each: {_yaml(keys.allowed_files)}",
