@@ -14,6 +14,7 @@ from haltline.api import (
     export,
     inspect,
     load,
+    log,
     queue,
     resolve,
     resume,
@@ -22,6 +23,7 @@ from haltline.api import (
     status,
 )
 from haltline.protocol.errors import Busy, Halted, HaltlineError, PlanError, Refused
+from haltline.protocol.logs import Log
 from haltline.protocol.results import Diff, Event, PlanDiff, Proposal, Queue, Settled, Status, UnitDetail
 
 __all__ = [
@@ -30,6 +32,7 @@ __all__ = [
     "Event",
     "Halted",
     "HaltlineError",
+    "Log",
     "Plan",
     "PlanDiff",
     "PlanError",
@@ -51,6 +54,7 @@ __all__ = [
     "export",
     "inspect",
     "load",
+    "log",
     "queue",
     "resolve",
     "resume",

@@ -19,6 +19,7 @@ import msgspec
 
 from haltline.protocol import results
 from haltline.protocol.errors import PlanError, Refused
+from haltline.protocol.logs import Log
 from haltline.protocol.results import Event, Proposal, Settled, Status
 
 if TYPE_CHECKING:
@@ -239,6 +240,14 @@ def inspect(unit: str, *, plan: Source = None, workspace: Location = ".") -> res
         return reader.detail(unit, reader.find(unit))
 
 
+def log(unit: str, *, plan: Source = None, workspace: Location = ".") -> Log:
+    """The log holds one unit's conversation over all of its attempts, as far as it has come."""
+    from haltline.commands.queries.log import whole_log
+
+    with _reading(plan, workspace) as reader:
+        return whole_log(reader, unit)
+
+
 @overload
 def diff(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.Diff: ...
 @overload
@@ -291,6 +300,12 @@ def last_request(unit: str, plan: Source) -> dict[str, Any]:
     with _reading(plan) as reader:
         reader.find(unit)
         return reader.last_request(unit)
+
+
+def follow_log(unit: str, plan: Source) -> Iterator[Log]:
+    from haltline.commands.queries.log import follow
+
+    yield from follow(lambda: _reading(plan), _root("."), unit)
 
 
 def inspect_halted(plan: Source) -> results.Inspection:

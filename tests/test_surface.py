@@ -35,7 +35,7 @@ def keys():
 
 
 def fields():
-    kinds = [Draft, *(getattr(results, name) for name in (*PRINTED, "Event", "Proposal"))]
+    kinds = [Draft, haltline.Log, *(getattr(results, name) for name in (*PRINTED, "Event", "Proposal"))]
     for name, schema in msgspec.json.schema_components(kinds)[1].items():
         for field, shape in schema["properties"].items():
             choices = [choice for each in shape.get("anyOf", [shape]) for choice in each.get("enum", []) if choice]

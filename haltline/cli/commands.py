@@ -11,7 +11,17 @@ from rich.console import Console
 from typer import Argument, Option
 
 from haltline import api
-from haltline.cli.showing import print_exactly, print_json, show_query, show_run, show_status, show_work, showing_errors
+from haltline.cli.showing import (
+    follow_log,
+    print_exactly,
+    print_json,
+    show_log,
+    show_query,
+    show_run,
+    show_status,
+    show_work,
+    showing_errors,
+)
 from haltline.protocol.errors import HaltlineError, Interrupted, Refused
 from haltline.protocol.results import Diff, PlanDiff, Settled
 from haltline.protocol.summary import PlanSummary
@@ -186,6 +196,20 @@ def inspect(
         show_query(json, lambda: api.inspect_halted(plan), evidence.halted)
     else:
         show_query(json, lambda: api.inspect(unit, plan=plan), evidence.unit)
+
+
+@app.command()
+def log(
+    unit: Unit,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on printing until the unit ends.")] = False,
+    plan: Plan = None,
+    json: Json = False,
+) -> None:
+    """Show a unit's conversation: words, commands, output, faults and spend."""
+    if follow:
+        follow_log(json, api.follow_log(unit, plan))
+    else:
+        show_query(json, lambda: api.log(unit, plan=plan), show_log)
 
 
 @app.command()

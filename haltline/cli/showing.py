@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar, cast
@@ -12,11 +12,13 @@ from rich.console import Console
 
 from haltline.api import UnitSink
 from haltline.protocol.errors import HaltlineError, Interrupted, PlanError
+from haltline.protocol.logs import Log
 from haltline.protocol.results import Problem
 from haltline.protocol.summary import PlanSummary
-from haltline.views import export, markdown, plans, status
+from haltline.views import export, log, markdown, plans, status
 from haltline.views.live import Progress
-from haltline.views.output import spool
+from haltline.views.output import is_output_abandoned, spool
+from haltline.views.pager import paged
 from haltline.views.text import console, say
 
 T = TypeVar("T")
@@ -62,6 +64,27 @@ def show_run(
                 out.print()
             status.status(out, found)
     raise typer.Exit(code)
+
+
+def show_log(out: Console, found: Log) -> None:
+    with paged(out):
+        log.whole(out, found)
+
+
+def follow_log(json: bool, pieces: Iterable[Log]) -> None:
+    """As JSON, each entry is a line of its own."""
+    out, last = console(), None
+    with showing_errors(json=json):
+        for last in pieces:
+            if json:
+                print_exactly("".join(f"{export.as_json(entry, indent=False)}\n" for entry in last.entries))
+            else:
+                log.entries(out, last.entries)
+            sys.stdout.flush()
+            if is_output_abandoned():
+                return
+    if last and not json:
+        log.ending(out, last)
 
 
 def _outcome(work: Callable[[Progress], T], exit_code: Callable[[T], int]) -> tuple[T, int]:

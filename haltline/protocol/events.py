@@ -230,6 +230,7 @@ class Received(_Event, frozen=True, tag="received"):
     thought: bool = False
     trace: str | None = None
     request_key: str | None = None  # which request it answers, if that is not the last one sent
+    words: str | None = None  # what a coding agent's model said, in a reply that has no turn to hold it
 
 
 class Returned(_Event, frozen=True, tag="returned"):

@@ -14,7 +14,8 @@ from haltline.protocol.reply.confidence import Sign
 UnitState = Literal["pending", "running", "held", "done", "halted", "skipped"]
 Priority = Literal["high", "medium", "low"]
 Action = Literal[
-    "inspect", "review", "diff", "run", "redo", "resume", "resend", "revise", "experiment", "accept", "continue", "skip"
+    "inspect", "review", "diff", "run", "redo", "resume", "resend", "revise", "experiment", "accept", "continue",
+    "skip", "log",
 ]  # fmt: skip
 
 

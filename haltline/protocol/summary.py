@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from haltline.protocol.faults import Fault, Lift, lifted_by
-from haltline.protocol.results import Status, Unit, UnitState
+from haltline.protocol.results import Status, Suggestion, Unit, UnitState
 
 FEW_UNITS = 12  # a plan with no more than these is shown unit by unit
 NAMED_UNITS = 5  # of those that halted alike
@@ -91,3 +91,4 @@ class PlanSummary:
     whole: Summary
     briefs: dict[str, Summary]  # those that have units, in the plan's order
     few: list[Unit]  # every unit, if there are at most FEW_UNITS
+    see_log: Suggestion | None = None  # if a coding agent has worked on one of them

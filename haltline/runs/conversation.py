@@ -33,6 +33,13 @@ def rounds_so_far(lineage: Sequence[Attempt], contents: Contents) -> list[Round]
     return rounds
 
 
+def words_of(answer: ev.Received, contents: Contents) -> str:
+    """They are to be shown, so a credential in them stays sealed."""
+    if answer.turn:
+        return str(contents.sealed_value(answer.turn)["text"]).strip()
+    return contents.sealed_text(answer.words).strip() if answer.words else ""
+
+
 def calls_of(lineage: Sequence[Attempt]) -> list[tuple[ev.Calling | ev.Called, int]]:
     """Each call gives its last record, and the number of its tries."""
     calls: dict[tuple[int | None, tuple[int, int]], tuple[ev.Calling | ev.Called, int]] = {}

@@ -27,6 +27,8 @@ class _Row:
     began: float = field(default_factory=time.monotonic)
     characters: int = 0
     tokens: int = 0
+    words: str = ""  # an agent's latest
+    output: str = ""  # the end of its latest
 
 
 @dataclass(slots=True)
@@ -71,6 +73,10 @@ class Progress:
         if kind == "receiving":
             if row := self._rows.get(unit):
                 row.characters = event.count
+        elif kind == "said" and unit in self._rows:
+            self._rows[unit].words = event.text
+        elif kind == "output" and unit in self._rows:
+            self._rows[unit].output = event.text
         elif kind in ("sent", "calling", "working", "verifying", "retrying", "queued"):
             self._on_activity(unit, event)
         elif kind == "received":
@@ -242,7 +248,11 @@ class Progress:
         lines += [text((each.standing, "cyan")) for each in out[:_ROWS]]
         if len(out) > _ROWS:
             lines.append(text((f"  and {len(out) - _ROWS:,} more", "dim")))
-        lines += [_unit_line(unit, row, now) for unit, row in rows[:_ROWS]]
+        shown = rows[:_ROWS]
+        spare = self._out.height - len(lines) - len(shown) - 3  # the rest are for the totals and the cursor
+        agents = sum(bool(row.words or row.output) for _, row in shown)
+        for unit, row in shown:
+            lines += [_unit_line(unit, row, now), *_agent_lines(row, spare // max(1, agents))]
         if len(rows) > _ROWS:
             lines.append(text((f"  and {len(rows) - _ROWS:,} more", "dim")))
         if self._requests or rows or self._uses_batches:
@@ -268,6 +278,14 @@ def _unit_line(unit: str, row: _Row, now: float) -> Text:
         received.append(f"{row.characters:,} characters")
     seconds = f"{now - row.began:.0f} s  "
     return text((f"{spinner} ", "cyan"), name, (seconds, "dim"), f"{row.doing}  ", (", ".join(received), "dim"))
+
+
+def _agent_lines(row: _Row, room: int) -> list[Text]:
+    """A view that is higher than the terminal cannot be drawn over, so the output gives way first."""
+    lines = [text(("  says ", "dim"), row.words)] if row.words and room > 0 else []
+    if row.output and room > len(lines):
+        lines += [text((f"  | {line.expandtabs(4)}", "dim")) for line in row.output.split("\n")[len(lines) - room :]]
+    return lines
 
 
 def _bar(share: float) -> Text:

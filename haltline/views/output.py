@@ -50,6 +50,16 @@ def guard_streams() -> Forgiving:
     return out
 
 
+def is_output_abandoned() -> bool:
+    """Standard output has failed, or is a pipe whose reader has left. A command that would go on for long asks this."""
+    raw = getattr(sys.stdout.buffer, "raw", None)
+    if not isinstance(raw, Forgiving):
+        return False
+    watcher = select.poll()
+    watcher.register(raw, 0)
+    return bool(raw.failure) or any(events & (select.POLLERR | select.POLLHUP) for _, events in watcher.poll(0))
+
+
 def spool() -> IO[bytes]:
     """A spool holds output that is not to be given out until all of it is made."""
     return SpooledTemporaryFile(_IN_MEMORY)

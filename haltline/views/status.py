@@ -23,6 +23,8 @@ def status(out: Console, summary: PlanSummary) -> None:
     elif summary.briefs:
         _brief_rows(out, summary.briefs)
         _causes(out, summary.whole.causes())
+    if see_log := summary.see_log:
+        out.print(text((f"{see_log.text}: ", "dim"), (see_log.command, "cyan")), soft_wrap=True)
     _ending(out, found)
 
 

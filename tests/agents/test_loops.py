@@ -99,6 +99,8 @@ def test_commands_that_are_written_as_text_can_loop_too(project, lab):
     lab.on("a", *polls, *[Says(f"Try {number}.\n```sh\ncat missing\n```") for number in range(9)])
     haltline.run()
     assert (project.fault("a"), len(lab.seen())) == (LOOPING, 7)
+    outputs = [entry.text for entry in haltline.log("a").entries if entry.kind == "output"]
+    assert outputs[:4] == [f"{number} a.txt" for number in range(1, 5)]
 
 
 @pytest.mark.parametrize("name", ["claude", "codex", "codex with scripts"])
@@ -119,6 +121,8 @@ def test_a_real_agent_may_poll_but_not_loop(project, lab, name):
     haltline.run()
     assert (project.fault("a"), len(lab.seen())) == (LOOPING, 6)
     assert "cat missing" in haltline.inspect("a").fault.message
+    shown = project.cli("log", "a")
+    assert "3 a.txt" in shown and shown.count("No such file") == 3 and "Wall time" not in shown
 
 
 class Conversations:

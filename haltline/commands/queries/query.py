@@ -110,7 +110,7 @@ class PlanReader:
             briefs = {brief_id: summary for brief_id, summary in summaries.items() if summary.counts}
             whole = Summary.of_all(briefs.values())
             few = list(self.views()) if whole.counts.total() <= FEW_UNITS else []
-            self._summary = PlanSummary(self._status(whole, briefs), whole, briefs, few)
+            self._summary = PlanSummary(self._status(whole, briefs), whole, briefs, few, self._see_a_log(whole))
         return self._summary
 
     def status(self) -> results.Status:
@@ -126,6 +126,8 @@ class PlanReader:
         history, view = self.state.of(unit_id), self.view(unit_id, unit)
         around = self._circumstances(unit_id, unit)
         suggestions = self._suggestions(view, unit, around)
+        if see_log := self.adviser.see_log(unit_id, history, is_running=view.state == "running"):
+            suggestions.append(see_log)
         explained = list(self._diagnosis(unit_id, unit))
         if any(self._goes_live(UnitId.parse(each.unit or "").brief, each) for each in suggestions):
             explained.append(_GOES_LIVE)
@@ -259,6 +261,18 @@ class PlanReader:
         if unit.brief.for_each is None and failure.category == "logical":
             return []  # a lone unit is better mended than given a fallback
         return list(preventions(plan, unit.brief, failure, around.cures, is_rare=is_rare))
+
+    def _see_a_log(self, whole: Summary) -> Suggestion | None:
+        """One agent stands for all: one that is at work, or else one that has halted, or else the first."""
+        at_work = self.state.unfinished() if self.running else []
+        halted = [halts.first[0] for halts in whole.causes()]
+        plan = self.inputs.catalog.plan if self.inputs else None
+        with_agents = [brief.id for brief in plan.briefs.values() if brief.agent] if plan else []
+        firsts = [unit_id for brief_id in with_agents for unit_id, _ in islice(self.roster(brief_id), 1)]
+        for unit_id in [*at_work, *halted, *firsts]:
+            if found := self.adviser.see_log(unit_id, self.state.of(unit_id), is_running=unit_id in at_work):
+                return found
+        return None
 
     def _status(self, whole: Summary, briefs: dict[str, Summary]) -> results.Status:
         state: Literal["done", "halted", "incomplete", "running"]

@@ -183,7 +183,7 @@ async def _attach_observers(
     outcomes: Outcomes,
     stack: AsyncExitStack,
 ) -> None:
-    recorder.listen(progress.reporter(recorder.state, control.emit))
+    recorder.listen(progress.reporter(recorder.state, recorder.contents, control.emit))
     telemetry.attach(plan, environ, recorder, control.notice, stack)
     if plan.keys.notify:
         notifier = Notifier(plan, environ, recorder, control.notice)

@@ -76,6 +76,7 @@ class Budget:
             thought=answer.thought,
             trace=answer.trace,
             request_key=None if request_key == last_sent.request_key else request_key,
+            words=contents.put_text(answer.text) if answer.text and not answer.turn else None,
         )
         self._recorder.record(unit_id, received)
 

@@ -25,6 +25,7 @@ _COMMANDS: dict[Action, tuple[str, str]] = {
     "inspect": ("inspect", ""),
     "review": ("review", ""),
     "diff": ("diff", ""),
+    "log": ("log", ""),
     "run": ("run", ""),
     "redo": ("run --redo", ""),
     "resume": ("resume", ""),
@@ -158,6 +159,13 @@ class Adviser:
 
     def collect(self) -> Suggestion:
         return self._say("resume", "Wait for the batch, and collect its answers")
+
+    def see_log(self, unit_id: str, history: UnitHistory, *, is_running: bool) -> Suggestion | None:
+        if not any(attempt.started.agent for attempt in history.attempts):
+            return None
+        if is_running:
+            return self._say("log", "Follow what the agent says and does", unit_id, "--follow")
+        return self._say("log", "Read what the agent said and did", unit_id)
 
     def see_canary(self, unit_id: str) -> Suggestion:
         return self._say("inspect", "See why the canary halted", unit_id)
