@@ -213,6 +213,7 @@ class Sent(_Event, frozen=True, tag="sent"):
     remote: bool = False
     conversation: str | None = None  # names the stored body of a coding agent's request
     batch: str | None = None  # the label of the batch that it goes in
+    is_main: bool = False  # It is a turn of Claude's or Codex's own conversation, and not a subagent's or a side task.
 
 
 class Received(_Event, frozen=True, tag="received"):

@@ -137,6 +137,7 @@ class Forwarded(Struct, frozen=True):
     media_bytes: int = 0  # of the body, that these take
     may_be_cut: bool = False  # the agent asked for only a few tokens
     may_be_empty: bool = False  # it has its final answer already
+    is_main: bool = False  # as in Sent
 
     @property
     def is_streamed(self) -> bool:
@@ -194,12 +195,22 @@ class Exchange(Struct, frozen=True):
     final: str | None = None  # the valid reply in it, if it is the agent's structured output
 
 
+class Conversation(Struct, frozen=True):
+    """A coding agent goes on from its latest request, what followed that, and a note."""
+
+    body: dict[str, Any]
+    last: Round | None = None  # a good reply to that request, with a result for each of its calls
+    ending: str = ""  # or else the words with which it ended
+    note: str = ""
+
+
 class Assignment(Struct, frozen=True):
     request: Request
     retry: Retry
     max_turns: int
     tools: tuple[str, ...] = ()
     builtin_tools: tuple[Tool, ...] = ()
+    earlier: Conversation | None = None
     agent: Agent | None = None
     max_repeats: int = limits.REPEATS
 

@@ -15,6 +15,7 @@ class SentRequest(Struct, gc=False):
     ended: float | None = None
     arrival: int = 0  # its answer's place among those of the attempt
     sent_by_then: int = 0  # how many of the attempt's requests had left when its answer came
+    calls_by_then: int = 0  # how many records of calls the attempt had by then
 
     @property
     def usage(self) -> Usage | None:

@@ -91,7 +91,7 @@ def _received(attempt: Attempt, at: float, event: ev.Received) -> None:
     request.received = event
     request.ended = attempt.ended = at
     request.arrival = max(each.arrival for each in attempt.requests) + 1
-    request.sent_by_then = len(attempt.requests)
+    request.sent_by_then, request.calls_by_then = len(attempt.requests), len(attempt.calls)
     if attempt.started.agent:  # its reply counts only once it has ended, with all of its change on record
         attempt.trace = attempt.trace or event.trace
     else:

@@ -312,6 +312,8 @@ def in_full(seen, stream):
             event["message"] |= {"id": id_, "type": "message", "role": "assistant", "model": seen.body["model"]}
         elif kind == "content_block_start":
             open_block = event["index"]
+            if event["content_block"]["type"] == "thinking":
+                event["content_block"] |= {"thinking": "", "signature": ""}
         elif kind == "response.created":
             event["response"] = {"id": id_}
         elif kind in ("response.completed", "response.incomplete"):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
+from haltline.planner.attempts import going_on
 from haltline.planner.attempts.model import FAILED_TRY, REQUEST_OUT, Expected, Prepared, Subagent
 from haltline.planner.inputs import prompt
 from haltline.planner.rules.changes import to_go_on_from
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from haltline.planner.inputs.showing import Material
     from haltline.planner.rules.step import Send
     from haltline.runs.attempt import Attempt
+    from haltline.runs.history import UnitHistory
     from haltline.runs.recorder import Recorder
 
 _OUTPUT_CHARS = 4000
@@ -31,26 +33,48 @@ _OUTPUT_CHARS = 4000
 
 class CodingAgent(Subagent):
     async def prepare(self, engine: Engine, unit_id: str, material: Material, step: Send, note: str | None) -> Prepared:
-        """An agent's conversation ends with its process. The next one starts from the files, and is told so."""
+        """The prompt has an account of any earlier work. Where it can, the relay sends the conversation instead."""
         import asyncio
 
         unit, assignment = material.unit, engine.assignments.make(material, step.request, [])
         assert unit.brief.agent
-        earlier = engine.recorder.state.of(unit_id).lineage(step.goes_on_from)
-        worked = earlier[-1].worked if earlier else ()
+        history, contents = engine.recorder.state.of(unit_id), engine.recorder.contents
+        lineage = history.lineage(step.goes_on_from)
+        worked = lineage[-1].worked if lineage else ()
+        keeps_strays = bool(lineage) and going_on.was_broken_off(lineage[-1], step)
         async with engine.workspace.lock.shared():
-            start, set_aside = await asyncio.to_thread(to_go_on_from, unit, worked, engine.workspace.files.digest)
-        turns_left, seen = assignment.max_turns, material.own.digests
+            digest = engine.workspace.files.digest
+            start, set_aside = await asyncio.to_thread(to_go_on_from, unit, worked, digest, keeps_strays=keeps_strays)
+        seen = material.own.digests
         if step.resumes:
-            turns_left, seen = turns_left - step.resumes.turns, step.resumes.started.seen or {}
+            seen = step.resumes.started.seen or {}
             if step.resumes.started.note:
-                note = engine.recorder.contents.verbatim_text(step.resumes.started.note)
-        told = [assignment.request.prompt.own, prompt.going_on([change.path for change in start], set_aside), note]
-        words = structs.replace(assignment.request.prompt, own="\n\n".join(filter(None, told)))
+                note = contents.verbatim_text(step.resumes.started.note)
+        words, earlier = assignment.request.prompt, None
+        if lineage and not going_on.why_not_continued(unit.brief, lineage, step):
+            root = str(engine.workspace.files.root)
+            earlier = going_on.conversation(lineage, step, contents, words, root, set_aside, note)
+        files = prompt.going_on([change.path for change in start], set_aside)
+        told = [words.own, going_on.account_of(lineage, contents), files, note]
+        words = structs.replace(words, own="\n\n".join(filter(None, told)))
         request = structs.replace(assignment.request, prompt=words)
-        assignment = structs.replace(assignment, request=request, max_turns=max(turns_left, 1))
+        max_turns = self.turn_limit(unit.brief, history, step)
+        assignment = structs.replace(assignment, request=request, max_turns=max_turns, earlier=earlier)
         make = partial(work_in_a_copy, engine, unit_id, unit, assignment, seen=seen, start=start)
         return Prepared(words, make, unit.brief.agent.label, [ev.Worked(start)])
+
+    def why_starts_over(self, brief: Brief, history: UnitHistory, step: Send) -> str | None:
+        lineage = history.lineage(step.goes_on_from)
+        if not any(attempt.turns for attempt in lineage):
+            return None
+        why = going_on.why_not_continued(brief, lineage, step)
+        return why and (
+            f"The conversation cannot be continued, since {why}. "
+            "The agent starts a new one with its change so far, and is told what was said and done."
+        )
+
+    def turn_limit(self, brief: Brief, history: UnitHistory, step: Send) -> int:
+        return going_on.turns_left(brief.keys.max_turns, history.lineage(step.goes_on_from), step)
 
     def loss(self, attempt: Attempt) -> Fault | None:
         if attempt.paused and not attempt.request_is_out:

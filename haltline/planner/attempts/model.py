@@ -14,6 +14,7 @@ from haltline.protocol.faults import Fault, fault
 from haltline.protocol.messages import Prompt, Report
 from haltline.runs import conversation
 from haltline.runs.attempt import Attempt
+from haltline.runs.history import UnitHistory
 
 if TYPE_CHECKING:
     from haltline.planner.engine.parts import Engine
@@ -53,6 +54,14 @@ class Subagent:
             rounds = conversation.rounds_after(earlier, contents, note, step.waives)
         assignment = engine.assignments.make(material, step.request, rounds)
         return Prepared(assignment.request.prompt, lambda gate: agent.work(assignment, gate, engine.toolbox))
+
+    def why_starts_over(self, brief: Brief, history: UnitHistory, step: Send) -> str | None:
+        """A person who approves the step is told this, if it cannot continue the conversation that it goes on from."""
+        return None
+
+    def turn_limit(self, brief: Brief, history: UnitHistory, step: Send) -> int:
+        """The step gets at most so many replies."""
+        return brief.keys.max_turns
 
     def loss(self, attempt: Attempt) -> Fault | None:
         """An open attempt whose process is gone must end with this fault. With none, it can go on."""

@@ -81,12 +81,12 @@ def _texts_of_agent(unit: Unit, attempt: Attempt, store: TextStore) -> _Texts:
 
 
 def to_go_on_from(
-    unit: Unit, worked: Iterable[ev.Change], digest_now: Callable[[str], str | None]
+    unit: Unit, worked: Iterable[ev.Change], digest_now: Callable[[str], str | None], *, keeps_strays: bool = False
 ) -> tuple[tuple[ev.Change, ...], list[str]]:
     """A coding agent's next run starts with a part of its earlier change. The list names the paths left out."""
     kept, set_aside = [], []
     for change in worked:
-        if not _is_allowed(unit, change):
+        if paths.objection(change.path) or not (keeps_strays or unit.may_write(change.path)):
             set_aside.append(change.path)
         elif (now := digest_now(change.path)) == change.before:
             kept.append(change)

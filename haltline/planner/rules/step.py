@@ -311,7 +311,11 @@ def blocking_attempt(history: UnitHistory, facts: Facts, request: ev.Fingerprint
     latest = None
     for attempt in history.live_attempts:
         was_told_more = attempt.started.note is not None
-        if was_told_more or not facts.today.is_same_brief(attempt, request):
+        if was_told_more:
+            continue
+        if not facts.today.is_same_brief(attempt, request):
+            if latest and attempt.started.request == latest.started.request:  # a resend, whose own halt is now lifted
+                latest = None
             continue
         if attempt.lifted_by == "change" and not facts.today.differs(attempt, SHOWS):
             return attempt
@@ -332,17 +336,32 @@ def approved_send(history: UnitHistory, facts: Facts, approved: ApprovedAttempt)
         request = with_overrides(request, earlier.model, earlier.max_tokens)
     may_go_on = not facts.today.differs(revised, ASKS) and revised.number not in facts.today.outdated
     continues = revised.number if may_go_on else None
+    if _is_between_agents(revised, facts):
+        continues = _furthest_from(history, revised).number
     about = None if approved.waives else revised
     return Send(approved.origin, request, continues, about, approved)
 
 
 def to_revise(history: UnitHistory) -> Attempt | None:
-    """A coding agent's attempt may have broken off, and still have left a change to revise."""
-    if history.state == "halted" and history.current and history.current.worked:
-        return history.current
-    if history.fault and history.fault.cause == "looping":  # there is no reply, but a note may end the loop
-        return history.current
+    """A coding agent's attempt may have broken off or been paused, and still have left work to revise."""
+    current = history.current
+    if history.state == "halted" and current and current.started.agent and (current.worked or current.turns):
+        return current
+    if history.state == "pending" and history.live_attempts and history.attempts[-1].started.agent:
+        return history.attempts[-1]
     return history.last_valid
+
+
+def _is_between_agents(earlier: Attempt, facts: Facts) -> bool:
+    """One coding agent goes on from another's work whatever has become of the brief."""
+    return earlier.started.agent is not None and "agent" in facts.request.manifest
+
+
+def _furthest_from(history: UnitHistory, attempt: Attempt) -> Attempt:
+    """A later attempt may have gone on from this one, broken off, and left the unit as it was."""
+    last = history.attempts[-1]
+    goes_on = any(each is attempt for each in history.lineage(last.number))
+    return last if goes_on and not (last.reply or history.withdrawn) else attempt
 
 
 def with_overrides(request: ev.Fingerprint, model: str | None, max_tokens: int | None) -> ev.Fingerprint:
@@ -449,6 +468,8 @@ def _conversation_to_continue(history: UnitHistory, facts: Facts) -> int | None:
         is_side_branch = attempt.origin in _REVISIONS and not (attempt.started.waives or attempt.started.agent)
         if earlier.model is None or is_side_branch:
             continue
+        if _is_between_agents(attempt, facts):
+            return attempt.number
         # New files call for a new conversation, unless the old one only broke off.
         inputs_still_do = not facts.today.differs(attempt, SHOWS) or attempt.lifted_by != "change"
         if not facts.today.differs(attempt, ASKS) and inputs_still_do:

@@ -31,6 +31,7 @@ class AgentRun:
         assert assignment.agent
         self._workplace, self._gate = workplace, gate
         self._agent, self._request = assignment.agent, assignment.request
+        self._earlier = assignment.earlier
         self._fitting = fitting_for(self._agent.name, provider)
         self._relay = Relay(assignment, self._fitting, gate, self._before_request)
         self._serving = AsyncExitStack()
@@ -77,7 +78,7 @@ class AgentRun:
         text = "\n\n".join(part for part in (prompt.system, prompt.shared, prompt.own) if part)
         file.write_text(text, encoding="utf-8", errors="replace")
         base_url = self._relay.base_url(listening)
-        start = Start(self._request, base_url, self._relay.token, home, file, self._fitting.takes_newest)
+        start = Start(self._request, base_url, self._relay.token, home, file, self._fitting.takes_newest, self._earlier)
         return adapters.launch(self._agent, start)
 
     async def _before_request(self) -> None:

@@ -18,6 +18,7 @@ from haltline.protocol.config import Api
 from haltline.protocol.dialects.agents import AS_IT_IS, Fitting
 from haltline.protocol.messages import Forwarded, Media, Prompt, Request
 from haltline.protocol.params import overlaid
+from haltline.subagents.coding.continuing import Continuation
 from haltline.subagents.coding.offered import keep_own_tools
 from haltline.subagents.coding.refusals import Malformed, objects, unaccountable
 from haltline.subagents.providers.base import Json, text_part
@@ -65,9 +66,13 @@ def held(
     fitting: Fitting = AS_IT_IS,
     *,
     has_final: bool,
+    is_main: bool = False,
+    continuation: Continuation | None = None,
 ) -> Request:
     """A request that is not the API's raises Malformed, and one whose cost has no bound raises Faulted."""
     asked = _parsed(data)
+    if continuation and conversation_of(asked):
+        asked = continuation.applied(asked, is_main=is_main)
     for key, what in _REFUSED_KEYS.items():
         if asked.get(key):
             raise unaccountable(f'uses "{key}", {what}')
@@ -94,6 +99,7 @@ def held(
         media_bytes=sum(len(encoded) for _, encoded in files),
         may_be_cut=max_tokens <= _TINY_LIMIT and max_tokens < brief.max_tokens and not tools,
         may_be_empty=has_final,
+        is_main=is_main,
     )
     return structs.replace(
         brief, prompt=Prompt("", [], "", ""), rounds=[], constraint=None, max_tokens=max_tokens, forwarded=forwarded

@@ -27,6 +27,7 @@ from haltline.protocol.faults import Faulted
 from haltline.protocol.messages import Assignment, Report, Request
 from haltline.protocol.ports import Gate, Paused
 from haltline.subagents.coding.calls import OpenCalls
+from haltline.subagents.coding.continuing import Continuation, is_main
 from haltline.subagents.coding.holding import conversation_of, held
 from haltline.subagents.coding.refusals import Malformed
 from haltline.subagents.retries import request_with_retries
@@ -37,6 +38,7 @@ REQUEST_BYTES = 32 * limits.MB  # the most that the Messages API takes
 
 _PING = b'event: ping\ndata: {"type":"ping"}\n\n'  # the Messages API's own
 _COMMENT = b": waiting\n\n"  # OpenAI's stream helpers refuse any event before the first of the reply
+_TOKEN_MARK = b"[the token for the relay]"
 _STOPPED = "haltline has stopped this attempt, and sends nothing more"
 _UNHEARD = logging.Logger("haltline.relay", logging.CRITICAL)  # aiohttp would print a traceback for garbled HTTP
 
@@ -57,6 +59,7 @@ class Relay:
         self.reply: str | None = None  # the agent's structured output, judged
         self.last_text = ""  # of the last reply without tool calls
         self._calls = OpenCalls(gate, assignment.max_repeats)
+        self._continuation = Continuation(assignment.earlier) if assignment.earlier else None
         self._turns = 0
         self._under_way: set[_Answer] = set()
         self._undelivered: dict[bytes, _Answer] = {}  # by the digest of the request
@@ -136,8 +139,7 @@ class Relay:
         except web.RequestPayloadError:
             return _refusal(400, "the body is not encoded as its headers say")
         try:
-            brief, has_final = self._assignment.request, self.reply is not None
-            request = held(data, http.headers, http.query, brief, self._fitting, has_final=has_final)
+            request = self._held(data, http)
         except Malformed as error:
             return _refusal(400, f"the request cannot be read: {error}")
         except Exception as error:
@@ -153,6 +155,19 @@ class Relay:
         except (ConnectionError, asyncio.CancelledError):  # the agent has hung up
             self._undelivered[digest] = answer
             raise
+
+    def _held(self, data: bytes, http: web.Request) -> Request:
+        agent = self._assignment.agent
+        return held(
+            data.replace(self.token.encode(), _TOKEN_MARK),  # a command may have printed it
+            http.headers,
+            http.query,
+            self._assignment.request,
+            self._fitting,
+            has_final=self.reply is not None,
+            is_main=bool(agent and agent.name) and is_main(http.headers),
+            continuation=self._continuation,
+        )
 
     def _has_token(self, http: web.Request) -> bool:
         scheme, _, bearer = http.headers.get("authorization", "").partition(" ")

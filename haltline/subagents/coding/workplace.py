@@ -7,7 +7,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from haltline.protocol.messages import Request
+from haltline.protocol.messages import Conversation, Request
 
 # The relay holds each request to the brief's timeout, and a request may wait long for its turn. So an agent's own
 # client must never be the one that gives up. This is near the most that a JavaScript timer can hold.
@@ -23,6 +23,7 @@ class Start(Struct, frozen=True):
     home: Path  # the scratch home
     prompt: Path  # a file in it
     takes_newest: bool  # the service takes the agent's newest fields and betas
+    earlier: Conversation | None = None  # that its model goes on with
 
 
 class Launch(Struct, frozen=True):

@@ -29,8 +29,11 @@ def judged_output(
     """Output that does not pass raises Faulted."""
     calls = [Call(call_id, name, response.arguments(name, raw)) for call_id, name, raw in raw_calls]
     with response.decoding():
+        native = None  # A turn that no later request repeats is all that its conversation can go on from.
+        if request.forwarded and request.forwarded.is_main:
+            native = response.codec.native([call.id for call in calls], [call.arguments for call in calls])
         calls += response.codec.freeform_calls()
-    turn = response.turn(text, calls)
+    turn = response.turn(text, calls, native)
     final = _final_call(request, response, raw_calls) if calls else _final_text(request, text)
     assert request.forwarded
     if bool(response.streamed) != request.forwarded.is_streamed:  # the agent could not read it, and would ask again

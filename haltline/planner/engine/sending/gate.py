@@ -290,8 +290,10 @@ class Gate:
     def _record_sent(self, request: Request, request_key: str, worst: WorstCase) -> None:
         self.start()
         is_remote = self._engine.plan.temporal is not None
-        conversation = self._bodies.put(request.forwarded.body) if request.forwarded else None
-        self._recorder.record(self._unit_id, ev.Sent(request_key, worst.tokens, worst.usd, is_remote, conversation))
+        sent = ev.Sent(request_key, worst.tokens, worst.usd, is_remote)
+        if forwarded := request.forwarded:
+            sent = structs.replace(sent, conversation=self._bodies.put(forwarded.body), is_main=forwarded.is_main)
+        self._recorder.record(self._unit_id, sent)
 
     def _learn_from(self, answer: Exchange, provider: str, pace: Pace, departure: Departure) -> None:
         now = time.monotonic()
