@@ -9,9 +9,10 @@ from itertools import pairwise
 import pytest
 from confining import AGENT, by_agent, need_a_sandbox, runs
 from confining import DONE as COMMAND_DONE
-from lab import Raw
+from lab import Raw, in_full
+from strict import strictly
 from project import until
-from test_current_models import plan, script
+from test_current_models import plan
 from test_real_agents import DONE, Rig, Says
 
 import haltline
@@ -39,6 +40,18 @@ def added(earlier, later):
     return "\n".join(after[len(before) :])
 
 
+def held_to_the_rules(says):
+    """A reply with thinking comes signed over all that precedes it, as a bare stream."""
+
+    def answer(seen):
+        reply = strictly(says)(seen)
+        if isinstance(reply, Raw) and reply.status == 200:
+            reply.body = in_full(seen, reply.body)
+        return reply
+
+    return answer
+
+
 @pytest.mark.parametrize(("agent", "service", "model"), AT_THEIR_MAKERS)
 def test_one_conversation_lasts_through_a_kill_a_move_a_pause_and_a_revision(
     project, lab, monkeypatch, agent, service, model
@@ -47,7 +60,8 @@ def test_one_conversation_lasts_through_a_kill_a_move_a_pause_and_a_revision(
     never = threading.Event()
     first = rig.runs("echo one >> a.txt; echo token=$ANTHROPIC_API_KEY$HALTLINE_API_KEY.", text="It is the carry.")
     second = rig.runs("echo two >> a.txt; echo finding-$((6*7))", thinking="Hm." if agent == "claude" else "")
-    script(lab, "a", first, Says("lost", after=never), second, DONE, rig.runs("echo three >> a.txt"), DONE)
+    steps = [first, Says("lost", after=never), second, DONE, rig.runs("echo three >> a.txt"), DONE]
+    lab.on("a", *map(held_to_the_rules, steps))
     child = project.start("run")
     until(lambda: len(lab.seen()) == 2)
     child.kill()
