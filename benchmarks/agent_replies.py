@@ -1,14 +1,17 @@
 """What the server says to a coding agent, as Messages for Claude and as Responses for Codex.
 
-The script `20x500` is a task of 20 turns whose replies take 500 ms. Any other script names a fault, which the first
-request meets. Every later request gets a good final answer, so an agent that asks again succeeds.
+The script `20x500` is a task of 20 turns whose replies take 500 ms. `billed12` is a task of 20 turns that is billed by
+billing_rules.py, and whose twelfth request meets a 504. Any other script names a fault, which the first request meets.
+Every later request gets a good final answer, so an agent that asks again succeeds.
 """
 
 import asyncio
 import json
+from collections import defaultdict
 from dataclasses import dataclass
 
 from aiohttp import web
+from billing_rules import MODELS, Cache, blocks_of
 
 GOOD_ANSWER = json.dumps({"summary": "Labelled the ticket.", "result": {"label": "billing"}, "blocked": None})
 USAGE = {"input_tokens": 12_000, "output_tokens": 70}
@@ -21,6 +24,22 @@ class Turn:
     text: str
     tool: str | None = None
     is_cut: bool = False
+
+
+class InputBill:
+    def __init__(self):
+        self.cache, self.requests, self.usd = Cache(), 0, 0.0
+
+    def add(self, body, fails_at):
+        """A request that fails is billed in full and leaves nothing in the cache, which is the worst that can be."""
+        used, entries = self.cache.look_up(body, blocks_of(body))
+        self.usd += used.usd(MODELS[body["model"]], in_batch=False)
+        self.requests += 1
+        if self.requests != fails_at:
+            self.cache.store(entries)
+
+
+bills = defaultdict(InputBill)  # by model and script
 
 
 def final(body, text):
@@ -100,7 +119,13 @@ def unstreamed(turn, number, model):
 
 async def answer(path, body, script, number):
     """The response to the request with this number, counted from 1."""
-    if number == 1 and script == "504":
+    fails_at = 1 if script == "504" else None
+    if script.startswith("billed"):
+        fails_at = int(script.removeprefix("billed")) or None
+        bill = bills[f"{body['model']} {script}"]
+        bill.add(body, fails_at)
+        number = bill.requests  # the count goes on over a halt
+    if number == fails_at:
         return web.Response(status=504, text="<html>Gateway Time-out</html>", content_type="text/html")
     if number == 1 and script == "400":
         error = {"type": "invalid_request_error", "message": "The request is not valid."}
@@ -110,7 +135,9 @@ async def answer(path, body, script, number):
         shell, argument, as_events = "Bash", "command", as_messages
     else:
         shell, argument, as_events = "exec_command", "cmd", as_responses
-    if "x" in script:
+    if script.startswith("billed"):
+        turn = turn_of_task(number - bool(fails_at and number > fails_at), 20, shell, argument)
+    elif "x" in script:
         turns, milliseconds = map(int, script.split("x"))
         await asyncio.sleep(milliseconds / 1000)
         turn = turn_of_task(number, turns, shell, argument)

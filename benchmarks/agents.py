@@ -1,4 +1,4 @@
-"""Claude's and Codex's coding agents, alone and under haltline: agents.py [faults] [time] [ledger].
+"""Claude's and Codex's coding agents, alone and under haltline: agents.py [faults] [going-on] [time] [ledger].
 
 It needs the extras `claude` and `codex`, bubblewrap, `unshare` and `ip`. The agents have other hosts built in, so it
 moves into a network namespace that has only loopback before it starts anything.
@@ -29,6 +29,7 @@ FAULTS = {
 QUESTION = "Label this ticket: I was charged twice."
 TASK = "Write each step that you take to steps.txt."
 REPEATS = 3
+BILLED_MODELS = {"claude": "claude-sonnet-5-5", "codex": "gpt-5.4-mini"}
 
 
 def record(**properties):
@@ -67,8 +68,9 @@ def alone(b, agent, script, is_question=False):
     return start(b, Path(tempfile.mkdtemp(dir=b.scratch)), argv)
 
 
-def under_haltline(b, agent, script, is_question=False):
-    api, ending, model = AGENTS[agent]
+def under_haltline(b, agent, script, is_question=False, model=None):
+    api, ending, usual_model = AGENTS[agent]
+    model = model or usual_model
     brief = {"id": "work", "role": "engineer", "agent": agent, "model": f"bench/{model}", "max_turns": 200}
     if is_question:
         brief |= {"task": QUESTION, "output_schema": LABEL}
@@ -112,6 +114,29 @@ def faults(b):
     table("Requests sent, and the outcome. Alone, each agent has its retries off.", ["first reply", *header], rows())
 
 
+def going_on(b):
+    def finished(agent, script):
+        """It counts only if each command ran once. The result is the requests sent, and their input in dollars."""
+        model = BILLED_MODELS[agent]
+        run = under_haltline(b, agent, script, model=model)
+        requests = run.requests
+        if run.code:
+            run = start(b, run.folder, [*HALTLINE, "resume", "--resend"])
+            requests += run.requests
+        steps = run.folder / "steps.txt"
+        if run.code or steps.read_text().splitlines() != [f"step {number}" for number in range(1, 20)]:
+            raise SystemExit(f"{agent} did not do the task: {run}")
+        return requests, b.ask("bills")[f"{model} {script}"]
+
+    def rows():
+        for agent in AGENTS:
+            (sent, usd), (sent_with, usd_with) = finished(agent, "billed0"), finished(agent, "billed12")
+            yield agent, sent, sent_with, f"{usd:.4f}", f"{usd_with:.4f}", f"{usd_with / usd:.2f}"
+
+    header = ["agent", "requests, no fault", "with the 504", "input, no fault, $", "with the 504, $", "ratio"]
+    table("A task of 20 turns meets a 504 at turn 12, and is resumed", header, rows())
+
+
 def wall_time(b):
     """The two ways take turns, so that a slow minute falls on both."""
 
@@ -142,7 +167,7 @@ def ledger(b):
     table("The ledger's size", ["agent", "20 turns, kB", "200 turns, kB", "ratio"], rows())
 
 
-PARTS = {"faults": faults, "time": wall_time, "ledger": ledger}
+PARTS = {"faults": faults, "going-on": going_on, "time": wall_time, "ledger": ledger}
 
 
 def measure():

@@ -69,7 +69,7 @@ def blocks_of(body):
     if schema:
         blocks.append(_block(schema))
     contents = [body.get("system"), body.get("instructions")]
-    contents += [message["content"] for message in body.get("messages") or body["input"]]
+    contents += [message.get("content", [message]) for message in body.get("messages") or body["input"]]
     for content in filter(None, contents):
         blocks += map(_block, [{"text": content}] if isinstance(content, str) else content)
 

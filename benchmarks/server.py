@@ -172,10 +172,14 @@ async def span(_):
     return web.json_response(agent_times["last"] - agent_times["first"])
 
 
+async def bills(_):
+    return web.json_response({name: bill.usd for name, bill in agent_replies.bills.items()})
+
+
 if __name__ == "__main__":
     app = web.Application(client_max_size=16_000_000)
     app.add_routes([web.post("/{mode}/v1/messages", answer), web.post("/{mode}/v1/responses", answer)])
-    app.add_routes([web.get("/count", count), web.get("/span", span)])
+    app.add_routes([web.get("/count", count), web.get("/span", span), web.get("/bills", bills)])
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     print(listener.getsockname()[1], flush=True)
     web.run_app(app, sock=listener, print=None, access_log=None, backlog=1024)

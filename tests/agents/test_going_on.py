@@ -10,8 +10,8 @@ import pytest
 from confining import AGENT, by_agent, need_a_sandbox, runs
 from confining import DONE as COMMAND_DONE
 from lab import Raw, in_full
-from strict import strictly
 from project import until
+from strict import strictly
 from test_current_models import plan
 from test_real_agents import DONE, Rig, Says
 
