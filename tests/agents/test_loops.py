@@ -123,6 +123,12 @@ def test_a_real_agent_may_poll_but_not_loop(project, lab, name):
     assert "cat missing" in haltline.inspect("a").fault.message
     shown = project.cli("log", "a")
     assert "3 a.txt" in shown and shown.count("No such file") == 3 and "Wall time" not in shown
+    if name != "codex with scripts":  # The conversation goes on with its old repeats in it, and they do not count.
+        rig.plan(max_repeats=4)
+        script(lab, "a", *[step("cat missing", number) for number in range(3)], DONE)
+        assert (haltline.resume().state, len(lab.seen())) == ("done", 10)
+        assert lab.seen()[-1].text.count("No such file") == 6
+        assert project.cli("log", "a").count("No such file") == 6
 
 
 class Conversations:

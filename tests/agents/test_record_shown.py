@@ -54,7 +54,7 @@ def test_a_halt_after_many_turns_shows_the_work_in_one_screen_of_inert_text(proj
     project.write("key.txt", KEY)
     first = runs(r"echo partial > a.txt; printf '\0\377' > a.bin")
     last = runs("echo no such test; cat key.txt; false # \x1b[2J [bold]")
-    lab.on("a", first, *[runs("true")] * 38, last, Says("cut sho", end="cut"))
+    lab.on("a", first, *[runs(f"true {number}") for number in range(38)], last, Says("cut sho", end="cut"))
     progress = project.cli("run", code=3)
     shown = project.cli("inspect", "a")
     assert "turn 40: shell echo no such test" in progress and "turn 41: command asks lab/m" in progress
