@@ -347,6 +347,8 @@ def to_revise(history: UnitHistory) -> Attempt | None:
     current = history.current
     if history.state == "halted" and current and current.started.agent and (current.worked or current.turns):
         return current
+    if history.fault and history.fault.cause == "looping":  # there is no reply, but a note may end the loop
+        return current
     if history.state == "pending" and history.live_attempts and history.attempts[-1].started.agent:
         return history.attempts[-1]
     return history.last_valid
