@@ -127,6 +127,9 @@ def _keys_offered(case: _Case) -> dict[str, str]:
     choices = [
         (_ENTER, "as suggested", case.default),
         ("a", "accept", case.suggested("accept")),
+        ("w", "with the strays", case.suggested("allow")),
+        ("n", "no strays", case.suggested("drop")),
+        ("f", "file by file", any(len(each.allow) > 1 for each in case.suggested("allow"))),
         ("r", "revise", case.suggested("revise")),
         ("c", "continue", case.suggested("continue")),
         ("g", "go again", is_halted and needs_no_edit),
@@ -153,6 +156,8 @@ def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> Sequence
                 _edit(case.first.place)
             elif key == "g":
                 return _resume(case.units, keys, resend=bool(case.suggested("resend")), asks=case.is_group)
+            elif key in ("w", "n", "f"):
+                return _settle_strays(case, key, keys)
             elif key == "r":
                 return _revise(case, units, keys)
             elif key == "x":
@@ -188,6 +193,15 @@ def _resume(units: list[str], keys: dict[str, Any], *, resend: bool, asks: bool)
     if asks and not prompts.agrees(f"Send {many(len(units), 'unit')} again{warning}? [y/N] "):
         return []
     return [api.advance(only=units, redo_stale=False, resend=resend, **keys).status]
+
+
+def _settle_strays(case: _Case, key: str, keys: dict[str, Any]) -> list[Settled]:
+    """Only the first unit's files were shown, so only it is settled."""
+    (chosen,) = case.suggested("drop" if key == "n" else "allow")
+    allow = [path for path in chosen.allow if key != "f" or prompts.agrees(f"Allow {path!r}? [y/N] ")]
+    drop = [*chosen.drop, *(path for path in chosen.allow if path not in allow)]
+    seen = case.diff.attempt if case.diff else None
+    return [api.resolve(case.first.id, "accept", allow=allow, drop=drop, attempt=seen, **keys)]
 
 
 def _revise(case: _Case, units: Any, keys: dict[str, Any]) -> list[Settled]:

@@ -45,6 +45,7 @@ class Unit(Struct, frozen=True, gc=False):
     context: tuple[str, ...] = ()
     browse: tuple[str, ...] = ()
     protected: tuple[str, ...] = ()
+    granted: tuple[str, ...] = ()  # the files that a person has allowed it afterwards, of which no manifest knows
 
     @property
     def packed(self) -> bytes:
@@ -60,8 +61,12 @@ class Unit(Struct, frozen=True, gc=False):
     def item(self) -> Any:
         return json_codec.decode(self.packed)
 
+    @property
+    def writable(self) -> tuple[str, ...]:
+        return self.allowed + self.granted
+
     def may_write(self, path: str) -> bool:
-        return globs.covers(self.allowed, path) and not self.guards(path)
+        return path in self.granted or (globs.covers(self.allowed, path) and not self.guards(path))
 
     def guards(self, path: str) -> bool:
         """A folder or a glob in `allowed_files` never covers the files that the plan is made of."""
@@ -70,7 +75,7 @@ class Unit(Struct, frozen=True, gc=False):
     @property
     def browsable(self) -> tuple[str, ...]:
         if self.brief.lists_files and not self.brief.agent:
-            return (*self.browse, *self.allowed, *self.context)
+            return (*self.browse, *self.writable, *self.context)
         return self.browse
 
     @property

@@ -4,19 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from msgspec import structs
+
 from haltline.briefs.expand import Unit
 from haltline.briefs.result_class import class_in, require_accepted
+from haltline.commands.accepting import acceptance, require_all_used
 from haltline.commands.approve import make_attempts, settled, storable, why_unsendable
 from haltline.commands.consent import Confirm, approval, person, require_consent
 from haltline.commands.run import IN_A_BATCH
 from haltline.commands.select import Selection, choose
 from haltline.planner.engine.loop import drive
 from haltline.planner.engine.parts import Engine
-from haltline.planner.rules.changes import assess_reply, proposed_changes, require_scope
 from haltline.planner.rules.scope import Scope
 from haltline.planner.rules.step import ApprovedAttempt
 from haltline.protocol import events as ev
 from haltline.protocol import strict_json
+from haltline.protocol.errors import Refused
 from haltline.protocol.faults import Faulted
 from haltline.protocol.manifest import ASKS
 from haltline.protocol.reply.judge import Reply
@@ -48,6 +51,10 @@ async def resolve(engine: Engine, selection: Selection, resolution: Resolution, 
         word = approval(note, {}, "The result was made without the calls that failed.")
         approved = ApprovedAttempt("revision", word, waives=True)
         return await make_attempts(engine, chosen, approved, "Finish from the partial results", confirm)
+    decisions = {unit.id: ev.Decided(choice, "") for unit in units}
+    if choice == "accept":
+        decisions = {unit.id: _acceptance(engine, unit, resolution) for unit in units}
+        require_all_used([*resolution.allow, *resolution.drop], list(decisions.values()))
     require_consent(confirm, Proposal(_ACTIONS[choice], [unit.id for unit in units], 0, 0.0, chosen.left_out))
 
     reply = None
@@ -55,10 +62,10 @@ async def resolve(engine: Engine, selection: Selection, resolution: Resolution, 
         reply = recorder.contents.put_value(Reply(note or "Done by hand.", result=resolution.result))
     for unit in units:
         history = recorder.state.of(unit.id)
-        accepted = history.last_valid.number if choice == "accept" and history.last_valid else None
         if history.open_attempt:
             recorder.record(unit.id, ev.Dropped())
-        recorder.record(unit.id, ev.Decided(choice, person(), note, accepted, resolution.verify, reply))
+        decided = structs.replace(decisions[unit.id], by=person(), note=note, verify=resolution.verify, reply=reply)
+        recorder.record(unit.id, decided)
         if choice == "skip":
             reason = f"skipped by {person()}: {note}" if note else f"skipped by {person()}"
             recorder.record(unit.id, ev.Skipped(reason, by_person=True))
@@ -68,6 +75,13 @@ async def resolve(engine: Engine, selection: Selection, resolution: Resolution, 
     await drive(engine, Scope(targets={}, skipped=ids) if choice == "skip" else Scope(targets=dict.fromkeys(ids)))
     wanted = "skipped" if choice == "skip" else "done"
     return settled(engine, chosen, passed=all(recorder.state.of(unit.id).state == wanted for unit in units))
+
+
+def _acceptance(engine: Engine, unit: Unit, resolution: Resolution) -> ev.Decided:
+    try:
+        return acceptance(engine, unit, resolution.allow, resolution.drop)
+    except Faulted as error:  # a file has changed in the moment since the unit was chosen
+        raise Refused(f"{unit.id} cannot be accepted: {engine.recorder.redacted(str(error))}") from None
 
 
 def _objection(engine: Engine, unit: Unit, selection: Selection, resolution: Resolution) -> str | None:
@@ -90,7 +104,7 @@ def _objection(engine: Engine, unit: Unit, selection: Selection, resolution: Res
             return f"needs {waits_for[0]}, which is not done"
     if choice == "done":
         return _why_not_done(engine, unit, resolution.result)
-    return _why_not_accepted(engine, unit, resolution.seen_attempt)
+    return _why_not_accepted(engine, unit, resolution)
 
 
 def _why_not_continued(engine: Engine, unit: Unit) -> str | None:
@@ -122,13 +136,13 @@ def _why_not_done(engine: Engine, unit: Unit, result: Any) -> str | None:
     return f"cannot take that result: at {strict_json.pointer(steps) or '/'}, {message}"
 
 
-def _why_not_accepted(engine: Engine, unit: Unit, seen_attempt: int | None) -> str | None:
-    recorder, workspace = engine.recorder, engine.workspace
+def _why_not_accepted(engine: Engine, unit: Unit, resolution: Resolution) -> str | None:
+    recorder = engine.recorder
     history = recorder.state.of(unit.id)
     kept = history.last_valid
     if not (kept and kept.reply):
         return "has no valid reply to accept"
-    if seen_attempt not in (None, kept.number + 1):
+    if resolution.seen_attempt not in (None, kept.number + 1):
         return "has had another attempt since its diff was shown. Look at it again"
     reply, schema = recorder.contents.verbatim_value(kept.reply, Reply), unit.brief.contract.schema
     if schema and (broken := violation(schema, reply.result)):
@@ -138,10 +152,7 @@ def _why_not_accepted(engine: Engine, unit: Unit, seen_attempt: int | None) -> s
         return "cannot be accepted: a Pydantic class refused its result, and this plan lacks that class"
     try:
         require_accepted(unit.brief.keys.output_schema, reply.result)
-        judged = assess_reply(unit, kept, reply, recorder.contents)
-        changes = proposed_changes(history, kept) if kept.judged else judged.changes
-        require_scope(unit, changes)
-        workspace.writer.check(change for change in changes if workspace.files.digest(change.path) != change.after)
+        acceptance(engine, unit, resolution.allow, resolution.drop)
     except Faulted as error:
         return f"cannot be accepted: {recorder.redacted(str(error))}"
     return None

@@ -261,6 +261,8 @@ class Worked(_Event, frozen=True, tag="worked"):
 
     changes: tuple[Change, ...]
     ignored: tuple[str, ...] = ()  # those of its paths that git ignores
+    links: tuple[str, ...] = ()  # the links and special files that it changed too, which no change can hold
+    discarded: tuple[str, ...] = ()  # some of what else it wrote, which is thrown away with its copy
 
 
 class Exited(_Event, frozen=True, tag="exited"):
@@ -323,6 +325,9 @@ class Decided(_Event, frozen=True, tag="decided"):
     attempt: int | None = None
     verify: bool = True
     reply: str | None = None
+    allowed: tuple[str, ...] = ()  # the files outside the unit's scope that land with the attempt's change
+    dropped: tuple[str, ...] = ()  # and those that are left out of it
+    seen: dict[str, str] | None = None  # the digests of allowed files that a reply's entries are applied to
 
 
 class Done(_Event, frozen=True, tag="done"):

@@ -15,7 +15,7 @@ UnitState = Literal["pending", "running", "held", "done", "halted", "skipped"]
 Priority = Literal["high", "medium", "low"]
 Action = Literal[
     "inspect", "review", "diff", "run", "redo", "resume", "resend", "revise", "experiment", "accept", "continue",
-    "skip", "log",
+    "skip", "log", "allow", "drop",
 ]  # fmt: skip
 
 
@@ -142,6 +142,8 @@ class Decision(Struct, frozen=True):
     by: str
     at: str
     note: str | None
+    allowed: tuple[str, ...] = ()  # the files outside its scope that were to land
+    dropped: tuple[str, ...] = ()
 
 
 class Advice(Struct, frozen=True):
@@ -163,6 +165,8 @@ class Suggestion(Struct, frozen=True):
     reason: str | None = None
     is_for_group: bool = False  # it is for every unit of the brief that halted with this cause, and needs no edit
     lines: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()  # the strays that it settles
+    drop: tuple[str, ...] = ()
 
 
 class UnitDetail(Unit, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """An attempt is the fold of its events."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, Lift, lifted_by
@@ -49,6 +49,10 @@ class Attempt(Struct, gc=False):
     calls: tuple[ev.Calling | ev.Called, ...] = ()
     worked: tuple[ev.Change, ...] = ()  # a coding agent's change so far
     ignored: tuple[str, ...] = ()  # the paths in it that git ignores
+    links: tuple[str, ...] = ()  # as in Worked
+    discarded: tuple[str, ...] = ()
+    allowed: tuple[str, ...] = ()  # as in Decided, over all decisions about it
+    dropped: tuple[str, ...] = ()
     withheld: tuple[str, ...] = ()  # what its sandbox kept from it, if it failed
     held_for: tuple[str, ...] = ()  # the tests without whose changes it fails
     output: str | None = None  # the digest of the end of what that agent printed
@@ -135,6 +139,12 @@ class Attempt(Struct, gc=False):
     def commands_under_way(self) -> list[ev.Calling]:
         last = {call.place: call for call in self.calls[self.earlier_calls :]}
         return [call for call in last.values() if isinstance(call, ev.Calling)]
+
+    def settle_scope(self, decided: ev.Decided) -> None:
+        self.allowed = tuple(sorted({*self.allowed, *decided.allowed} - set(decided.dropped)))
+        self.dropped = tuple(sorted({*self.dropped, *decided.dropped} - set(decided.allowed)))
+        if decided.seen:
+            self.started = structs.replace(self.started, seen=(self.started.seen or {}) | decided.seen)
 
     def request(self, key: str | None) -> SentRequest:
         if key is None:

@@ -26,6 +26,7 @@ def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
             history.attempts[-1].paused = False
         case ev.Worked():
             history.attempts[-1].worked, history.attempts[-1].ignored = event.changes, event.ignored
+            history.attempts[-1].links, history.attempts[-1].discarded = event.links, event.discarded
         case ev.Exited():
             attempt = history.attempts[-1]
             attempt.output, attempt.reply, attempt.ended = event.output, event.reply, at
@@ -115,6 +116,7 @@ def _decided(history: UnitHistory, at: float, event: ev.Decided) -> None:
         _start_over(history, at, "redone", set_attempts_aside=history.state != "skipped")
     if event.choice == "accept" and event.attempt is not None:
         attempt = history.attempts[event.attempt]
+        attempt.settle_scope(event)
         if attempt.latest_fault and attempt.latest_fault.kind == "ungrounded":
             attempt.quotes_overruled = True
 

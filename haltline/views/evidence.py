@@ -60,6 +60,9 @@ def unit(out: Console, found: UnitDetail, *, advice: bool = True) -> None:
     for decision in found.decisions:
         note = f": {decision.note}" if decision.note else ""
         field(out, "decided", f"{decision.choice}, by {decision.by} at {decision.at}", note)
+        for label, files in (("allowed", decision.allowed), ("dropped", decision.dropped)):
+            if files:
+                field(out, label, ", ".join(files))
     if found.diagnosis or found.cures:
         out.print()
         say(out, ("Diagnosis", "bold"))

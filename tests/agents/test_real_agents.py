@@ -73,6 +73,7 @@ def test_a_task_is_done_with_the_programs_on_our_path_and_without_our_key(rig, p
     ]
     assert os.environ["PATH"] in second.text
     assert KEY not in second.text
+    assert "You have no network" in first.text and "Network access is enabled" not in first.text
 
 
 @pytest.mark.parametrize(

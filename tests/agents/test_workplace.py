@@ -56,6 +56,7 @@ class Desk:
                 attempts = engine.recorder.state.of("a").attempts
                 self.attempts, self.changes = len(attempts), attempts[-1].worked if attempts else ()
                 self.ignored = attempts[-1].ignored if attempts else ()
+                self.links = attempts[-1].links if attempts else ()
                 text = {None: None}
                 for name in {name for change in self.changes for name in (change.before, change.after) if name}:
                     text[name] = engine.recorder.contents.verbatim(name).decode("latin-1")
@@ -279,10 +280,7 @@ def test_a_persons_edit_meanwhile_is_not_taken_for_the_start(desk):
 @pytest.mark.parametrize(
     ("script", "words"),
     [
-        ("ln -s a src/link", "src/link, a link"),
-        ("rm link", "link, a link"),
-        ("rm link; mkdir link; touch link/x", "link, a link"),
-        ("mkfifo src/pipe", "special file"),
+        ("ln -s a src/link; truncate -s 30M src/more", "src/link, a link"),
         ("truncate -s 30M src/huge", "larger than the limit"),
         ("touch 'src/a\nb'", "control character"),
         ("touch src/$(printf '\\377')", "not UTF-8"),
@@ -295,6 +293,22 @@ def test_what_no_change_can_hold_is_a_fault_and_the_rest_is_kept(desk, script, w
     with pytest.raises(Faulted, match=words):
         desk.run(f"echo new > src/b; {script}")
     assert desk.worked["src/b"] == ("old\n", "new\n") and len(desk.worked) <= 201
+
+
+@every_way
+@pytest.mark.parametrize(
+    ("script", "link"),
+    [
+        ("ln -s a src/link", "src/link"),
+        ("rm link", "link"),
+        ("rm link; mkdir link; touch link/x", "link"),
+        ("mkfifo src/pipe", "src/pipe"),
+    ],
+)
+def test_a_link_is_on_record_beside_the_change_so_that_it_can_be_dropped(desk, script, link):
+    desk.sh(f"ln -s src link; {COMMIT}")
+    desk.run(f"echo new > src/b; {script}")
+    assert (desk.worked, desk.links) == ({"src/b": ("old\n", "new\n")}, (link,))
 
 
 @every_way

@@ -67,6 +67,13 @@ CASES = {
     "verify_failed/exit_code": Case(
         writing("bad"), "once", "revise row", keys={**FILE, "verify": "grep -q good {{ item }}.txt"}
     ),
+    "verify_failed/stray": Case(
+        writing("bad"),
+        "once",
+        "resume",
+        {"verify": "true"},
+        {**FILE, "isolate": False, "verify": "grep -q good {{ item }}.txt || touch {{ item }}.left"},
+    ),
     "verify_failed/timeout": Case(
         writing("slow"),
         "once",
@@ -124,7 +131,6 @@ ALIKE = {
     "invalid_schema/type": "bad_plan no_class provider_reported validator",
     "refused/content_filter": "refusal",
     "out_of_scope/not_allowed": "ignored link path",
-    "verify_failed/exit_code": "stray",
     "turn_limit/max_turns": "looping",
     "bad_edit/old_missing": "changed_after_crash changed_meanwhile no_such_file not_shown old_ambiguous same_file "
     "masked too_large unreadable unwritable",
@@ -251,6 +257,8 @@ def test_each_command_is_accepted_and_the_first_ends_the_halt(project, lab, monk
     found = haltline.inspect("row:r5" if len(items) > 1 else "row")
     assert f"{found.fault.kind}/{found.fault.cause}" == name
     first, *others = found.advice
+    if len(items) > 1 and "--allow" in first.command:  # That settles one unit, and the next advice is for them all.
+        first, others = others[0], [first, *others[1:]]
     if len(items) > 1:
         assert case.first in first.command
         if by_fault(WAYS, found.fault):

@@ -82,7 +82,7 @@ def test_accept_never_leaves_the_allowed_files_and_still_verifies(project, lab):
     lab.on("a", writes({"a.txt": "", "z.txt": ""}))
     lab.on("b", writes({"b.txt": "b"}))
     haltline.run()
-    assert "not among the allowed" in project.cli("resolve", "a", "--accept", code=2)
+    assert "z.txt, outside the allowed" in project.cli("resolve", "a", "--accept", code=2)
     assert "haltline resolve b --accept" in haltline.inspect("b").next
     project.cli("resolve", "b", "--accept", code=3)
     project.write("../installed", "")

@@ -63,6 +63,19 @@ def test_review_settles_each_cause_with_one_key(project, lab, terminal):
     assert "Make it green." in lab.seen("red")[1].text
 
 
+def test_review_settles_strays_file_by_file(project, lab, terminal):
+    project.plan(brief("a"))
+    lab.on("a", writes({"a.txt": "a\n", "b.txt": "b\n", "c.txt": "c\n"}))
+    haltline.run()
+    screen = terminal("review")
+    press(screen, "f")
+    for path, answer in (("b.txt", "y"), ("c.txt", "n")):
+        screen.expect(f"Allow '{path}'")
+        screen.sendline(answer)
+    assert ends(screen) == 0
+    assert [project.read(path) for path in ("a.txt", "b.txt", "c.txt")] == ["a\n", "b\n", None]
+
+
 def test_review_edits_the_brief_goes_again_leaves_and_skips(project, lab, terminal):
     project.plan(brief("a"), brief("b"), brief("c"), on_halt="continue")
     lab.on("a", Says("no"), writes({"a.txt": "a"}))

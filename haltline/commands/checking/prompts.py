@@ -92,8 +92,8 @@ def _is_unseen_file(catalog: Catalog, unit: Unit, word: str) -> bool:
 
 
 def _is_shown(unit: Unit, path: str) -> bool:
-    entries = (*unit.allowed, *unit.context, *unit.browse)
-    if path == piece_path(unit) or paths.covers(entries, path):
+    entries = (*unit.context, *unit.browse)
+    if path == piece_path(unit) or unit.may_write(path) or paths.covers(entries, path):
         return True
     return any(matches(entry, path) or path.startswith(f"{entry}/") for entry in entries)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import islice
@@ -16,16 +17,20 @@ from haltline.commands.queries.roster import roster_of
 from haltline.commands.queries.summary import Viewer
 from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.inputs.feedback import authors_of, rework_loop
+from haltline.planner.inputs.files import editable_text
 from haltline.planner.inputs.freshness import FRESH
 from haltline.planner.rules.advising.advice import Adviser, Circumstances
 from haltline.planner.rules.advising.cures import Cure, cures
 from haltline.planner.rules.advising.diagnosis import diagnosis, why_rework_ended
 from haltline.planner.rules.advising.plan_edits import preventions, split_by_file
+from haltline.planner.rules.edits import edited
 from haltline.planner.rules.rework import Loop
+from haltline.planner.rules.strays import Strays, path_of, strays_of
 from haltline.protocol import excerpts, redact, results
+from haltline.protocol.digest import digest_of
 from haltline.protocol.errors import Refused, nearest
-from haltline.protocol.events import BatchSubmitted
-from haltline.protocol.faults import Fault
+from haltline.protocol.events import BatchSubmitted, Change
+from haltline.protocol.faults import Fault, Faulted
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Suggestion
 from haltline.protocol.summary import FEW_UNITS, PlanSummary, Summary
@@ -141,7 +146,10 @@ class PlanReader:
             attempts=[
                 evidence.attempt_view(history, each, self.contents, self._batch_name) for each in history.attempts
             ],
-            decisions=[results.Decision(d.choice, d.by, evidence.moment(at), d.note) for at, d in history.decisions],
+            decisions=[
+                results.Decision(d.choice, d.by, evidence.moment(at), d.note, d.allowed, d.dropped)
+                for at, d in history.decisions
+            ],
             prevention=self._prevention(unit, around),
         )
         adviser = self.inputs.catalog.plan.adviser if self.inputs else None
@@ -159,12 +167,36 @@ class PlanReader:
             text = diffs.unified(unjudged.worked, self.contents.sealed_text)
             return results.Diff(unit_id, False, unjudged.number + 1, text)
         if kept and history.state != "done" and not (done and done.attempt == kept.number):
+            if not kept.judged and kept.latest_fault and kept.latest_fault.cause == "not_allowed":
+                return results.Diff(unit_id, False, kept.number + 1, self._diff_with_strays(kept))
             changes = kept.judged.changes if kept.judged else ()
             return results.Diff(unit_id, False, kept.number + 1, diffs.unified(changes, self.contents.sealed_text))
         if done:
             text = diffs.unified(done.changes, self.contents.sealed_text)
             return results.Diff(unit_id, not history.withdrawn, done.attempt + 1, text)
         return None
+
+    def _diff_with_strays(self, kept: Attempt) -> str:
+        """A person who is to allow a file must see what the reply would make of it as it is now."""
+        assert kept.reply
+        seen, seal = kept.started.seen or {}, self.contents.secrets.seal
+        entries, changes = self.contents.sealed_reply(kept.reply).files or [], []
+        texts: dict[str | None, str | None] = {}
+
+        def before(path: str) -> str | None:
+            if path in seen:
+                return self.contents.sealed_text(seen[path])
+            text = editable_text(self.inputs.catalog.files, path) if self.inputs else None
+            return text and seal(text)
+
+        for path in dict.fromkeys(map(path_of, entries)):
+            with suppress(Faulted):  # accepting it will say what is wrong with these entries
+                own = [each for each in entries if path_of(each) == path]
+                for versions in edited(own, lambda _: True, before).values():
+                    names = [None if text is None else digest_of(text) for text in versions]
+                    texts |= dict(zip(names, versions, strict=True))
+                    changes.append(Change(path, names[0], names[1]))
+        return diffs.unified(changes, lambda name: texts[name] or "")
 
     def last_request(self, unit_id: str) -> dict[str, Any]:
         for attempt in reversed(self.state.of(unit_id).attempts):
@@ -219,7 +251,10 @@ class PlanReader:
         if not (waits_for or inputs.facts.skip):
             ways = list(cures(history, inputs.facts, self._models_for(inputs, history.fault), tally.longest_passed))
         split = [self.contents.secrets.seal(line) for line in split_by_file(unit.brief)]
-        return Circumstances(inputs.facts, brief_file, judged, tally, ways, split)
+        strays, kept = Strays(), history.last_valid
+        if kept and kept.reply and kept.latest_fault and kept.latest_fault.kind == "out_of_scope" and not waits_for:
+            strays = strays_of(unit, history, kept, self.contents.sealed_reply(kept.reply))
+        return Circumstances(inputs.facts, brief_file, judged, tally, ways, split, strays)
 
     def _models_for(self, inputs: UnitInputs, failure: Fault) -> list[str]:
         assert self.inputs

@@ -27,13 +27,14 @@ from haltline.workspace.sandbox.running import Command, Runner
 from haltline.workspace.sandbox.setup import home_of, make_folders
 from haltline.workspace.sandbox.support import support
 from haltline.workspace.trees import installed, lasting
-from haltline.workspace.trees.changes import ChangeReader, Reading, in_order
+from haltline.workspace.trees.changes import FOR_STRAYS, ChangeReader, Reading, in_order
 from haltline.workspace.trees.copies import Copy, Overlay, Start, versions_of
 from haltline.workspace.trees.lasting import Note
 from haltline.workspace.trees.scan import Scope
 from haltline.workspace.trees.tree import as_storage_error, folders_of, new_folder
 
 _AGENT_ENDS_WITHIN = 10.0  # seconds after haltline is killed
+_MOST_DISCARDED = 50  # paths on record
 _STDOUT_KEPT, _OUTPUT_KEPT = 16 * MB, 32_000
 
 
@@ -64,7 +65,7 @@ async def agent_workplace(
             engine.plan.name,
             unit_id,
             first_attempt,
-            unit.allowed,
+            unit.writable,
             dict(seen),
             in_order(start),
             env_file,
@@ -141,12 +142,23 @@ class _Work:
         if reading.unread:  # what could not be looked at this time stays as it was last seen
             kept = {each.path: each for each in on_record if paths.covers(reading.unread, each.path)}
             changes = in_order(({change.path: change for change in changes} | kept).values())
-        if changes == on_record and tuple(reading.ignored) == attempts[-1].ignored:
+        last, discarded = attempts[-1], tuple(map(_printable, reading.discarded[:_MOST_DISCARDED]))
+        worked = ev.Worked(changes, tuple(reading.ignored), _droppable_links(reading), discarded)
+        if worked == ev.Worked(on_record, last.ignored, last.links, last.discarded):
             return
         for data in self.reader.unstored.values():
             recorder.contents.put(data)
         self.reader.unstored.clear()
-        recorder.record(self.note.unit_id, ev.Worked(changes, tuple(reading.ignored)))
+        recorder.record(self.note.unit_id, worked)
+
+
+def _droppable_links(reading: Reading) -> tuple[str, ...]:
+    """If links are all that was left out, the rest of the change is whole, and a person can take it without them."""
+    return tuple(reading.links) if reading.links == reading.left_out and len(reading.links) <= FOR_STRAYS.files else ()
+
+
+def _printable(path: str) -> str:
+    return path if path.isprintable() else ascii(path)
 
 
 class AgentWorkplace:
@@ -207,7 +219,7 @@ class AgentWorkplace:
             lasting.discard(self._work.copy.folder)
 
         await off_the_loop(clear_up)
-        return reading.objection
+        return None if _droppable_links(reading) else reading.objection
 
     async def _save(self, *, is_last: bool) -> Reading | None:
         async with self._one_at_a_time:
@@ -216,16 +228,25 @@ class AgentWorkplace:
             self._is_closed = is_last
             with as_storage_error("read an agent's copy"):
                 reading = await off_the_loop(lambda: self._work.reader.read(is_last=is_last))
-            if reading.changes:
+            if is_last and self._keeps_packages(reading):
+                reading.discarded = [path for path in reading.discarded if path.rstrip("/") not in reading.packages]
+            if reading.changes or reading.links:
                 self._ensure_started()
             self._work.record(reading)
             return reading
 
-    def _set_packages_aside(self, reading: Reading) -> None:
+    def _has_added_packages(self, reading: Reading) -> bool:
+        return any(leftovers.lists_packages(change.path) for change in self._work.whole(reading))
+
+    def _keeps_packages(self, reading: Reading) -> bool:
         """An agent that has added no dependency has no business in the packages, and may have doctored them."""
-        copy, note, sandbox = self._work.copy, self._work.note, self._brief.agent_sandbox
-        has_added = any(leftovers.lists_packages(change.path) for change in self._work.whole(reading))
-        if not has_added:
+        sandbox = self._brief.agent_sandbox
+        may_install = sandbox is None or may_download(sandbox)
+        return self._work.note.is_overlay and may_install and self._has_added_packages(reading)
+
+    def _set_packages_aside(self, reading: Reading) -> None:
+        copy, note = self._work.copy, self._work.note
+        if not self._has_added_packages(reading):
             installed.discard(copy.root, note.plan, note.unit_id)
-        elif isinstance(copy, Overlay) and (sandbox is None or may_download(sandbox)):
+        elif isinstance(copy, Overlay) and self._keeps_packages(reading):
             installed.set_aside(note.plan, note.unit_id, copy, reading.packages)

@@ -6,6 +6,7 @@ from haltline.briefs.plan import Brief
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.attached.forms import Form
 from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.confines import told_to_agent
 from haltline.planner.inputs.sharing import is_named_for_all, opening_of_task
 from haltline.planner.inputs.showing import Material
 from haltline.protocol import events as ev
@@ -52,8 +53,8 @@ class Assignments:
         constraint = frame.enforced
         # A hosted service compiles each new schema, and starts a new cache for it. A stray path is out of scope anyway.
         may_list_paths = dialect_of(provider).schema_for_each_unit or not _allows_by_item(brief)
-        if frame.constraint and brief.contract.files and may_list_paths and unit.allowed != tuple(keys.allowed_files):
-            constraint = frame.constraint.schema(unit.allowed)
+        if frame.constraint and brief.contract.files and may_list_paths and unit.writable != tuple(keys.allowed_files):
+            constraint = frame.constraint.schema(unit.writable)
         is_sent_again = brief.has_tools or len(self._catalog.listing(brief).units) > 1
         request = Request(
             provider.name,
@@ -173,7 +174,8 @@ class Assignments:
         shown = reply_schema(
             brief.schema, allowed, review=brief.contract.review, all_required=all_required, limits=limits
         )
-        system = prompt.system(brief, shown, limits)
+        confines = told_to_agent(brief, self._catalog.files.root) if brief.agent else ""
+        system = prompt.system(brief, shown, limits, confines)
         cache_key = digest_of(self._plan.name, brief.id)
         frame = _Frame(system, prompt.examples(brief, limits), constraint, enforced, least_tokens(system), cache_key)
         self._frames[brief.id, model] = frame

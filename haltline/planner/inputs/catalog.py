@@ -44,6 +44,7 @@ class Catalog:
         self._upstreams: dict[str, Upstream] = {}
         self._latest_row: tuple[str, Upstream] | None = None  # one unit is asked about several times in a row
         self._unverified = Unverified(plan, state, files, self._allowed_files_of)
+        self._granted: set[str] | None = None
         self._dependants: dict[str, list[str]] = {}
         for brief in plan.briefs.values():
             for needed in brief.whole_needs:
@@ -52,6 +53,8 @@ class Catalog:
     def on_event(self, unit_id: str, event: ev.Event) -> None:
         self._unverified.on_event(unit_id, event)
         self._latest_row = None
+        if type(event) is ev.Decided:
+            self._granted = None
         if type(event) is ev.Restarted:
             self._upstreams.clear()
             self.has_stale_units.clear()
@@ -150,6 +153,14 @@ class Catalog:
 
     def may_be_written(self, pattern: str) -> bool:
         return bool(self.writers_of(pattern))
+
+    def was_granted(self, path: str) -> bool:
+        """A person has allowed some unit to write the file, though the plan does not."""
+        if self._granted is None:
+            ids = [unit_id for unit_id, _ in self.state.units_where(lambda standing: standing.has_grants)]
+            attempts = (attempt for unit_id in ids for attempt in self.state.of(unit_id).attempts)
+            self._granted = {path for attempt in attempts for path in attempt.allowed}
+        return path in self._granted
 
     def _allowed_files_of(self, unit_id: str) -> tuple[str, ...]:
         listing = self._listings.get(UnitId.parse(unit_id).brief)

@@ -62,7 +62,7 @@ class Inputs:
             fallback_steps=_usable_steps(material) if keys.fallback else (),
             escalate=keys.confidence.escalate,
         )
-        return UnitInputs(unit, facts, material)
+        return UnitInputs(material.unit, facts, material)
 
 
 @contextmanager

@@ -126,6 +126,14 @@ def _writable(files: Files, entry: str, unit: Unit) -> Found:
     return found._replace(files=[path for path in found.files if not unit.guards(path)])
 
 
+def editable_text(files: Files, path: str) -> str | None:
+    """A file that is missing, or that no model would be shown to change, gives None."""
+    if paths.objection(path) or not files.is_direct(path) or files.is_withheld(path):
+        return None
+    data = files.read(path)
+    return None if data is None or kind_of(path) not in (None, *MARKUP) else as_text(data)
+
+
 def context_files(files: Files, patterns: Sequence[str], may_be_written: Callable[[str], bool], brief: Brief) -> Shown:
     shown = Shown.empty(brief, writable=False)
     matches = [(pattern, _find(files, pattern)) for pattern in patterns]

@@ -194,4 +194,5 @@ class Freshness:
             paths = self._showing.changed_context(unit, then)
         except Faulted as error:
             return None if error.fault.cause == "git" else str(error)  # git's silence says nothing about the files
-        return next((f"{path} changed" for path in paths if not self._catalog.may_be_written(path)), None)
+        unexpected = (path for path in paths if not self._catalog.may_be_written(path))
+        return next((f"{path} changed" for path in unexpected if not self._catalog.was_granted(path)), None)

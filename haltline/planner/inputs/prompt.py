@@ -16,7 +16,7 @@ MOST_LISTED = 500  # names of files
 
 _IN_A_COPY = (
     "You work in a private copy of a project, and nobody can answer questions. Change only the allowed files, and none "
-    "if the task names none. If any other file is left changed, none of your work is used. "
+    "if the task names none. If any other file is left changed, your work waits for a person. "
     "Keep scratch files in $TMPDIR."
 )
 
@@ -54,9 +54,9 @@ def why_not_enforceable(brief: Brief, provider: Provider) -> str | None:
     return f"the provider cannot enforce {found}" if found else None
 
 
-def system(brief: Brief, schema: dict[str, Any], limits: SchemaLimits | None) -> str:
-    """There are `limits` only if the output is constrained."""
-    lines = [_IN_A_COPY] if brief.agent else []
+def system(brief: Brief, schema: dict[str, Any], limits: SchemaLimits | None, confines: str = "") -> str:
+    """There are `limits` only if the output is constrained. `confines` tells an agent of its sandbox."""
+    lines = [_IN_A_COPY, confines] if brief.agent else []
     if brief.takes_any_text:
         lines.append("End with a short message that says what you did.")
     else:

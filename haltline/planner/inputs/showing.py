@@ -22,6 +22,7 @@ from haltline.planner.inputs.files import NOTHING, Shown, allowed_files, check_s
 from haltline.planner.inputs.manifest import BriefManifest
 from haltline.planner.inputs.upstream import Upstream
 from haltline.planner.rules.quoting.quotes import nothing_to_compare
+from haltline.planner.rules.strays import with_grants
 from haltline.protocol import limits
 from haltline.protocol.dialects.media import takes_pdfs
 from haltline.protocol.digest import digest, digest_of
@@ -88,6 +89,7 @@ class Showing:
         self._contexts: dict[str, _Reading] = {}
 
     def material(self, unit: Unit, ready: Attached | None = None) -> Material:
+        unit = with_grants(unit, self.catalog.state.of(unit.id))
         brief, upstream = unit.brief, self.catalog.upstream_of(unit)
         found = Material(unit, upstream, self.manifests[brief.id].of(unit, upstream), NOTHING, NOTHING)
         is_unknown = brief.for_each is not None and unit.id == brief.id
@@ -99,6 +101,8 @@ class Showing:
         except Faulted as error:
             found.fault = error.fault
         self._add_files_to_manifest(found, form)
+        if unit.granted and not found.fault:
+            self._add_granted_files(found)
         notes = [*found.context.notes, *found.own.notes]
         if brief.agent and not is_unknown and (command := unit.command):
             notes.append(prompt.verify_for_agent(command))
@@ -106,7 +110,7 @@ class Showing:
             notes.append(f"These belong to the plan, and are not allowed: {', '.join(own_files[: prompt.MOST_LISTED])}")
         if unit.allowed and unit.protected:
             notes.append(f"These are protected, and must not be changed: {', '.join(unit.protected)}")
-        found.task = prompt.task(task, unit.allowed, unit.browsable, notes)
+        found.task = prompt.task(task, unit.writable, unit.browsable, notes)
         return found
 
     def attaching(self, unit: Unit) -> Callable[[], Attached] | None:
@@ -119,7 +123,8 @@ class Showing:
         return None
 
     def browsed(self, unit: Unit) -> Browsed:
-        return Browsed(unit, self.catalog.state.of(unit.id), self.catalog.contents)
+        history = self.catalog.state.of(unit.id)
+        return Browsed(with_grants(unit, history), history, self.catalog.contents)
 
     def context(self, unit: Unit) -> Shown:
         if not unit.context:
@@ -203,6 +208,14 @@ class Showing:
         found.manifest |= {"context": read_only, "shown": shown, "bytes": exact}
         if not found.fault and (shared := self.shared(unit.brief, context)):
             found.manifest["shared"] = shared
+
+    def _add_granted_files(self, found: Material) -> None:
+        """These are shown, if they can be, but stay out of the manifest. Allowing a file then lifts no halt."""
+        with suppress(Faulted):
+            own = allowed_files(self.catalog.files, found.unit.writable, found.unit)
+            if not found.unit.brief.lists_files:
+                _require_no_credential(self.catalog.contents.secrets, own.texts)
+            found.own = own
 
     def _has_files_to_show(self, brief: Brief, upstream: Upstream) -> bool:
         listing = self.catalog.listing(brief)

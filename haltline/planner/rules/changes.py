@@ -1,13 +1,14 @@
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from haltline.briefs.expand import Unit
 from haltline.planner.rules.edits import edited
+from haltline.planner.rules.strays import path_of
 from haltline.protocol import events as ev
 from haltline.protocol import globs, paths
 from haltline.protocol.faults import Faulted
 from haltline.protocol.reply import confidence
-from haltline.protocol.reply.judge import Reply
+from haltline.protocol.reply.judge import FileEdit, Reply
 from haltline.protocol.secrets import Secrets
 from haltline.protocol.wording import many, some
 from haltline.runs.attempt import Attempt
@@ -28,16 +29,20 @@ def assess_reply(unit: Unit, attempt: Attempt, reply: Reply, store: TextStore) -
     """The reply is held against the files as the model saw them, and none is touched. A misfit raises Faulted."""
     if reply.blocked and reply.blocked.strip():
         raise Faulted("blocked", "model", f"the model says: {reply.blocked}")
-    for path in (*(change.path for change in attempt.worked), *(paths.tidy(each.path) for each in reply.files or ())):
+    if links := [path for path in attempt.links if path not in attempt.dropped]:
+        raise Faulted("out_of_scope", "link", f"the agent made, changed or removed {links[0]}, a link or special file")
+    worked = tuple(change for change in attempt.worked if change.path not in attempt.dropped)
+    entries = [entry for entry in reply.files or () if path_of(entry) not in attempt.dropped]
+    for path in (*(change.path for change in worked), *map(path_of, entries)):
         if globs.covers(unit.allowed, path) and not unit.may_write(path):
             message = f'"{path}" is part of the plan, which a folder or a glob in allowed_files never covers'
             if globs.protects(unit.protected, path):
                 message = f'"{path}" is among the protected files'
             raise Faulted("out_of_scope", "not_allowed", message)
     if attempt.started.agent:
-        changes, texts = attempt.worked, _texts_of_agent(unit, attempt, store)
+        changes, texts = worked, _texts_of_agent(unit, attempt, worked, store)
     else:
-        changes, texts = _edits_of_reply(unit, attempt, reply, store)
+        changes, texts = _edits_of_reply(unit, attempt, entries, store)
     if not attempt.requests:  # no model made this reply, so there is nothing to score
         return ev.Judged(attempt.number, (), changes)
     edits = [(path, before, after) for path, (before, after) in texts.items() if before and after]
@@ -51,14 +56,14 @@ def assess_reply(unit: Unit, attempt: Attempt, reply: Reply, store: TextStore) -
 
 
 def _edits_of_reply(
-    unit: Unit, attempt: Attempt, reply: Reply, store: TextStore
+    unit: Unit, attempt: Attempt, entries: Sequence[FileEdit], store: TextStore
 ) -> tuple[tuple[ev.Change, ...], _Texts]:
     seen = attempt.started.seen or {}
 
     def text_as_seen(path: str) -> str | None:
         return store.verbatim_text(seen[path]) if path in seen else None
 
-    texts = edited(reply.files or [], unit.may_write, text_as_seen)
+    texts = edited(entries, unit.may_write, text_as_seen)
     changes = tuple(
         ev.Change(path, seen.get(path), None if after is None else store.put_text(after))
         for path, (_, after) in texts.items()
@@ -66,8 +71,8 @@ def _edits_of_reply(
     return changes, texts
 
 
-def _texts_of_agent(unit: Unit, attempt: Attempt, store: TextStore) -> _Texts:
-    strays = [change.path for change in attempt.worked if not _is_allowed(unit, change)]
+def _texts_of_agent(unit: Unit, attempt: Attempt, worked: Sequence[ev.Change], store: TextStore) -> _Texts:
+    strays = [change.path for change in worked if not _is_allowed(unit, change)]
     if strays:
         others = f" and {many(len(strays) - 1, 'other file')}" if len(strays) > 1 else ""
         message = f'the agent changed "{strays[0]}"{others}, outside the allowed files'
@@ -75,7 +80,7 @@ def _texts_of_agent(unit: Unit, attempt: Attempt, store: TextStore) -> _Texts:
     seen = attempt.started.seen or {}
     return {
         change.path: (store.verbatim_text(seen[change.path]), store.verbatim_text(change.after))
-        for change in attempt.worked
+        for change in worked
         if change.path in seen and change.after
     }
 
@@ -102,7 +107,8 @@ def _is_allowed(unit: Unit, change: ev.Change) -> bool:
 def proposed_changes(history: UnitHistory, attempt: Attempt) -> tuple[ev.Change, ...]:
     """After an undo, accepting an attempt writes the unit's whole change as `verify` had left it."""
     if history.done and history.done.attempt == attempt.number:
-        return history.done.changes if history.withdrawn else ()
+        changes = history.done.changes if history.withdrawn else ()
+        return tuple(change for change in changes if change.path not in attempt.dropped)
     return attempt.judged.changes if attempt.judged else ()
 
 
@@ -115,8 +121,8 @@ def require_scope(unit: Unit, changes: Iterable[ev.Change]) -> None:
 
 def require_nothing_ignored(attempt: Attempt) -> None:
     """Such a file would pass `verify` here, and be missing from every commit and every other checkout."""
-    if attempt.ignored:
-        message = f"the agent wrote {some(attempt.ignored, 3)}, which git ignores"
+    if ignored := [path for path in attempt.ignored if path not in (*attempt.allowed, *attempt.dropped)]:
+        message = f"the agent wrote {some(ignored, 3)}, which git ignores"
         raise Faulted("out_of_scope", "ignored", message)
 
 

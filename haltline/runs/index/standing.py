@@ -27,6 +27,7 @@ class Standing(Struct, frozen=True, array_like=True, gc=False):
     lacks_manifest: bool = False
     is_listed: bool = False  # it is among its brief's rows, as they were last recorded
     has_its_row: bool = False  # and that row is the one that its work was made from
+    has_grants: bool = False  # a person has allowed it files outside its scope
 
     @property
     def is_settled(self) -> bool:
@@ -49,6 +50,7 @@ class Standing(Struct, frozen=True, array_like=True, gc=False):
             has_work=self.has_work,
             lacks_manifest=self.lacks_manifest,
             is_listed=self.is_listed,
+            has_grants=self.has_grants,
         )
 
 
@@ -85,6 +87,7 @@ def entry_of(unit_id: str, history: UnitHistory) -> IndexEntry:
         origin=current.origin if current and (history.state == "done" or history.hold == "approval") else None,
         rests_on=rests_on,
         lacks_manifest=upgrade.is_due(history),
+        has_grants=any(attempt.allowed for attempt in history.attempts),
     )
     return IndexEntry(standing, basis.get("row") if "shared" in basis else None, sent.request_key if sent else None)
 

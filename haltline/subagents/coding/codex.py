@@ -21,6 +21,7 @@ _SETTINGS = {
     "model_providers.haltline.stream_idle_timeout_ms": PATIENCE_MS,
     "features.unbounded_connection_retries": False,
     "allow_login_shell": False,  # it would replace PATH, and lose the project's virtual environment
+    "include_permissions_instructions": False,  # it would say that nothing confines it, and that it has a network
     # The provider bills these apart.
     "web_search": "disabled",
     "features.image_generation": False,

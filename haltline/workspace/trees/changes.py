@@ -36,6 +36,8 @@ class Reading:
     changes: list[Change] = field(default_factory=list)
     objection: Faulted | None = None  # to the first thing that had to be left out
     left_out: list[str] = field(default_factory=list)  # what differs, and is not among the changes
+    links: list[str] = field(default_factory=list)  # those of them that are links or special files
+    discarded: list[str] = field(default_factory=list)  # ignored files and folders that were written, and do not count
     unread: list[str] = field(default_factory=list)  # files and folders that could not be looked at
     ignored: list[str] = field(default_factory=list)  # the changed files that git ignores
     edited_meanwhile: list[str] = field(default_factory=list)  # those that a person has changed too
@@ -59,7 +61,7 @@ class ChangeReader:
         if is_last:
             self._known.clear()  # a write through a memory map may have left no trace in a file's times
         left = {True: FOR_ALLOWED, False: FOR_STRAYS}
-        for candidate in self._scan.candidates():
+        for candidate in self._scan.candidates(is_last=is_last):
             with self._scan.despite_trouble(candidate.path):
                 is_allowed = self._scope.allows(candidate.path) and not candidate.is_ignored
                 room, size = left[is_allowed], candidate.found.size if candidate.found else 0
@@ -71,12 +73,14 @@ class ChangeReader:
                     reading.ignored += [candidate.path] if candidate.is_ignored else []
                     left[is_allowed] = Room(room.files - 1, room.size - size)
         reading.changes.sort(key=lambda change: change.path)
-        reading.packages = self._scan.packages
+        reading.packages, reading.discarded = self._scan.packages, self._scan.discarded
         return reading
 
     def _object_to(self, path: str, objection: Faulted) -> None:
         if objection.fault.cause in ("unreadable", "git"):
             self._reading.unread += [path, f"{path}/"]
+        if objection.fault.cause == "link":
+            self._reading.links.append(path)
         self._reading.left_out.append(path)
         self._reading.objection = self._reading.objection or objection
 

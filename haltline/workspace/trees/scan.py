@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from haltline.protocol import globs, paths
@@ -78,12 +78,16 @@ class Candidate(NamedTuple):
 class Scan:
     def __init__(self, tree: Tree, files: Files, scope: Scope, object_to: Callable[[str, Faulted], None]) -> None:
         self.packages: list[str] = []  # the folders of installed packages that the last scan passed over
+        self.discarded: list[str] = []  # all that it passed over, though it was written, except for tools' caches
         self._tree, self._files, self._scope, self._object_to = tree, files, scope, object_to
+        self._is_last = False
         self._is_ignored: dict[str, bool] = {}
         self._rules: dict[str, list[str]] = {}  # by folder, the old and the new text of a .gitignore that changed
 
-    def candidates(self) -> Iterator[Candidate]:
-        self._rules, self.packages = {}, []
+    def candidates(self, *, is_last: bool = False) -> Iterator[Candidate]:
+        """Only the last scan looks for what is discarded, which can take a walk through every ignored folder."""
+        self._is_last = is_last
+        self._rules, self.packages, self.discarded = {}, [], []
         with opened(str(self._tree.files), None, os.O_DIRECTORY) as top:
             yield from self._in_folder("", top, is_whole=not self._tree.layers)
 
@@ -145,13 +149,32 @@ class Scan:
                 yield Candidate(path, found, handle)
             elif self._is_work_all_the_same(path):
                 yield Candidate(path, found, handle, is_ignored=True)
+            else:
+                self._discard(path)
         elif stat.S_ISLNK(mode_before):
             return
         elif self._counts(f"{path}/") or self._is_work_all_the_same(f"{path}/"):
             with opened(name, handle, os.O_DIRECTORY) as inner:
                 yield from self._in_folder(f"{path}/", inner, is_whole=is_whole or is_opaque(inner))
-        elif name in leftovers.INSTALLED:
-            self.packages.append(path)
+        else:
+            self._discard(f"{path}/")
+            if name in leftovers.INSTALLED:
+                self.packages.append(path)
+
+    def _discard(self, path: str) -> None:
+        is_asked = self._is_last and self._scope.has_ignored
+        if is_asked and self._scope.reaches(path) and self._was_written(path.rstrip("/")):
+            self.discarded.append(path)
+
+    def _was_written(self, path: str) -> bool:
+        """A folder counts by the files in it, since a plain copy has every folder, and an import makes a cache."""
+        found = Stamp.of((self._tree.files / path).lstat())
+        if not stat.S_ISDIR(found.mode):
+            return not self._tree.is_untouched(path, found)
+        with suppress(OSError):  # this is only for a message, and a command may be removing the folder
+            names = (each.name for each in (self._tree.files / path).iterdir() if each.name not in leftovers.CACHES)
+            return path.count("/") < _DEEPEST and any(self._was_written(f"{path}/{name}") for name in names)
+        return False
 
     def _gone(self, path: str, handle: int) -> Iterator[Candidate]:
         """All that stood at or below this path is gone with it."""

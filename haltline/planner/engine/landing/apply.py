@@ -26,6 +26,7 @@ from haltline.planner.rules.changes import (
 from haltline.planner.rules.merge_queue import Changes
 from haltline.planner.rules.quoting.quotes import Grounding
 from haltline.planner.rules.step import Apply
+from haltline.planner.rules.strays import with_grants
 from haltline.planner.rules.tests import unasked_tests
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Faulted
@@ -52,6 +53,8 @@ _VIA: dict[ev.Origin, ev.Via] = {
 async def apply(engine: Engine, unit_id: str, inputs: UnitInputs, step: Apply) -> bool:
     """If the attempt does not pass, its fault is on record."""
     recorder = engine.recorder
+    if step.attempt.allowed:
+        inputs = inputs._replace(unit=with_grants(inputs.unit, recorder.state.of(unit_id), step.attempt))
     try:
         await _judge_and_land(engine, unit_id, inputs, step)
     except Faulted as error:
@@ -71,7 +74,8 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
         return
     judged = assess_reply(unit, attempt, reply, recorder.contents)
     grounding = await _record_with_quotes(engine, unit_id, inputs, attempt, reply, judged)
-    if not step.decision:
+    # Whoever settles strays has not been told what else may be wrong with the reply.
+    if not step.decision or (attempt.latest_fault and attempt.latest_fault.kind == "out_of_scope"):
         was_done = recorder.state.of(unit.id).standing_work is not None
         require_nothing_ignored(attempt)
         require_work(unit, reply, judged, is_redo=was_done and attempt.origin != "revision")
@@ -91,7 +95,7 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
     elif keys.approve and not step.decision:
         workspace.writer.check(judged.changes)
         recorder.record(unit_id, ev.Held(attempt.number, "approval", _basis(inputs, step)))
-    elif not unit.allowed and not keys.verify:
+    elif not unit.writable and not keys.verify:
         recorder.record(unit_id, _done(recorder.state.of(unit_id), inputs, step, (), (), commit=False))
     else:
         await _land_and_close(engine, inputs, step, reply)
@@ -204,7 +208,7 @@ def _unasked_tests(engine: Engine, unit: Unit, step: Apply, changes: Changes) ->
         return ()
     earlier = history.standing_work.changes if history.standing_work else ()
     its_own = {change.path for change in earlier if change.before is None}
-    return unasked_tests(unit.allowed, (change for change in changes if change.path not in its_own))
+    return unasked_tests(unit.writable, (change for change in changes if change.path not in its_own))
 
 
 async def _with_old_tests(

@@ -48,7 +48,7 @@ async def in_a_copy(engine: Engine, unit: Unit, result: Any, beneath: Changes, o
         with as_storage_error("make a private copy"):
             copy = await off_the_loop(lambda: make(folder))
         run = await verify(workspace, unit, result, copy)
-        if run.exit_code != 0 or not unit.allowed:
+        if run.exit_code != 0 or not unit.writable:
             return Verdict(run, own)
         reading, found = await _read(engine, copy, _scope(unit, own, has_strays=False))
     if reading.edited_meanwhile:
@@ -110,7 +110,7 @@ def _withheld(engine: Engine, unit: Unit) -> list[str]:
 
 
 def _scope(unit: Unit, own: Changes, *, has_strays: bool) -> Scope:
-    scope = Scope("verify", unit.allowed, unit.protected, has_strays=has_strays)
+    scope = Scope("verify", unit.writable, unit.protected, has_strays=has_strays)
     scope.also_name(change.path for change in own)
     return scope
 
@@ -131,7 +131,7 @@ def _store_side_effects(engine: Engine, unit: Unit, tree: Tree, reading: Reading
 
 def _is_its_own(unit: Unit, tree: Tree, path: str) -> bool:
     """What has taken the place of a folder of its files counts too, since those cannot be put back behind it."""
-    is_on_the_way = any(entry.startswith(f"{path}/") for entry in unit.allowed)
+    is_on_the_way = any(entry.startswith(f"{path}/") for entry in unit.writable)
     is_withheld = path in tree.withheld and tree.before(path) is not None
     return (unit.may_write(path) or is_on_the_way) and not is_withheld
 

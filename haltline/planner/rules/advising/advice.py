@@ -13,11 +13,12 @@ from haltline.planner.rules.advising.plan_edits import ONLY_THIS_FILE
 from haltline.planner.rules.advising.remedies import instruction, remedy
 from haltline.planner.rules.rework import Loop
 from haltline.planner.rules.step import Apply, Facts, Mode, Send, Supply, next_step
+from haltline.planner.rules.strays import Strays
 from haltline.protocol.faults import Fault, lifted_by
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Action, Suggestion
 from haltline.protocol.summary import Summary
-from haltline.protocol.wording import many
+from haltline.protocol.wording import many, some
 from haltline.runs.history import UnitHistory
 
 # Each action's command: the words before the unit's id, and those after it.
@@ -33,6 +34,8 @@ _COMMANDS: dict[Action, tuple[str, str]] = {
     "revise": ("revise", ""),
     "experiment": ("experiment", ""),
     "accept": ("resolve", "--accept"),
+    "allow": ("resolve", "--accept"),
+    "drop": ("resolve", "--accept"),
     "continue": ("resolve", "--continue"),
     "skip": ("resolve", "--skip"),
 }
@@ -53,6 +56,7 @@ _EDITS: dict[str, tuple[str, str | None]] = {
 }
 _USUAL_EDIT = ("Reword the task, or change the model,", "a new task")
 _MOST_GROUPS = 4  # whose commands are shown for a plan
+_MOST_STRAYS = 12  # that a command names one by one
 
 
 @dataclass
@@ -76,6 +80,7 @@ class Circumstances:
     tally: Tally = field(default_factory=Tally)
     cures: Sequence[Cure] = ()
     split: Sequence[str] = ()  # the lines that would split its brief by file
+    strays: Strays = field(default_factory=Strays)  # of its kept change
 
 
 @dataclass(frozen=True)
@@ -125,6 +130,7 @@ class Adviser:
             yield self._say("run", f"Renew {facts.stale_source}, which is stale, and go on")
             yield self._skip(unit_id)
         elif history.fault:
+            yield from self._for_strays(unit_id, around.strays)
             first = self.for_group(unit_id, history, around)
             if first:
                 yield first
@@ -178,6 +184,19 @@ class Adviser:
             if attempt.lifted_by == "resend":
                 yield self._say("resend", "Send that rework again, perhaps paying twice")
 
+    def _for_strays(self, unit_id: str, strays: Strays) -> Iterator[Suggestion]:
+        allowable = [path for path in strays.unsettled if path not in strays.forbidden]
+        choices: list[tuple[Action, str, Sequence[str], Sequence[str]]] = []
+        if allowable:
+            choices.append(("allow", f"with {some(allowable, 3)}", allowable, strays.forbidden))
+        if strays.unsettled and not strays.are_all:
+            choices.append(("drop", f"without {some(strays.unsettled, 3)}", (), strays.unsettled))
+        for action, how, allow, drop in choices:
+            # The narrower of two options prevails, so one of them can be "." for all the other strays.
+            options = _naming("--allow", allow) + _naming("--drop", drop, may_shorten=not allow)
+            found = self._say(action, f"Land the change {how}, with no request", unit_id, *options)
+            yield structs.replace(found, allow=tuple(allow), drop=tuple(drop))
+
     def _for_halt(
         self, unit_id: str, history: UnitHistory, failure: Fault, around: Circumstances
     ) -> Iterator[Suggestion]:
@@ -199,10 +218,10 @@ class Adviser:
         kept = history.last_valid
         if history.current and history.current.worked:
             yield self._say("diff", "See the agent's change", unit_id)
-        if kept and kept is history.current and failure.kind != "rejected":
+        if kept and kept is history.current and failure.kind != "rejected" and failure.cause != "stray":
             note = ["--note", "what it lacks"] if failure.kind in ("blocked", "no_work", "low_confidence") else []
             yield self._say("revise", "Show the model what was wrong, with one approved attempt", unit_id, *note)
-        if not is_verdict and failure.kind in ("verify_failed", "blocked"):
+        if not is_verdict and failure.kind in ("verify_failed", "blocked") and failure.cause != "stray":
             for brief_id in judged[:3]:
                 yield self._say("revise", f"If the cause lies in {brief_id}, show it this failure", brief_id)
         if not already_lifted:
@@ -218,8 +237,8 @@ class Adviser:
             if kept.latest_fault.kind == "ungrounded":
                 text = "Take the reply as it is, with quotes that were not found"
             yield self._say("accept", text, unit_id)
-        if kept and kept.latest_fault and kept.latest_fault.cause == "ignored":
-            yield self._say("accept", "Keep those files with the rest, with no request", unit_id)
+        if kept and kept is history.current and failure.cause == "stray":  # the model's code may be what wrote it
+            yield self._say("revise", "Show the model what was wrong, with one approved attempt", unit_id)
         if not already_lifted or lifted_by(failure) == "resume":
             for cure in around.cures:
                 if cure.way in ("limit", "model", "chance"):
@@ -246,7 +265,7 @@ class Adviser:
         if failure.kind == "transport_error":
             return self._say("resume", "Send it again, once the provider answers")
         if lifted_by(failure) == "resume":
-            return self._say("resume", _what_to_mend(failure, brief_file) or "Once that is mended")
+            return self._say("resume", _what_to_mend(history, failure, brief_file) or "Once that is mended")
         return self._say("resume", "The request has changed since, so send it")
 
     def _how_to_lift(self, history: UnitHistory, failure: Fault, around: Circumstances) -> Suggestion:
@@ -258,7 +277,7 @@ class Adviser:
         else:
             resend_would_do = isinstance(next_step(history, facts, Mode(resend=True)), Send)
         if not resend_would_do:
-            if mend := _what_to_mend(failure, brief_file):
+            if mend := _what_to_mend(history, failure, brief_file):
                 return self._say("resume", mend, after_edit=True)
             edit, costly_part = by_fault(_EDITS, failure) or _USUAL_EDIT
             text = f"{edit} in {brief_file or 'the brief'}"
@@ -313,6 +332,12 @@ class Adviser:
         return Suggestion(action, text, shlex.join(words), unit_id, after_edit=after_edit)
 
 
+def _naming(option: str, files: Sequence[str], *, may_shorten: bool = True) -> list[str]:
+    if may_shorten and (len(files) > _MOST_STRAYS or not all(path.isprintable() for path in files)):
+        files = ["."]
+    return [word for path in files for word in (option, path)]
+
+
 def _choosing(failure: Fault, tally: Tally) -> list[str]:
     if sum(cause == failure.cause for _, cause in tally.halted) > 1:
         return ["--kind", failure.kind, "--cause", failure.cause]
@@ -325,8 +350,8 @@ def _does_the_same(for_group: Suggestion, other: Suggestion) -> bool:
     return UnitId.parse(for_group.unit or "").brief == UnitId.parse(other.unit or "").brief
 
 
-def _what_to_mend(failure: Fault, brief_file: str) -> str | None:
-    found = remedy(failure)
+def _what_to_mend(history: UnitHistory, failure: Fault, brief_file: str) -> str | None:
+    found = remedy(failure, by_agent=bool(history.current and history.current.started.agent))
     if found is None:
         return None
     return f"{instruction(found, brief_file or 'the brief')}, then"

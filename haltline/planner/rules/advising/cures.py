@@ -28,6 +28,7 @@ WAYS: dict[str, tuple[Way, ...]] = {
     "no_work": ("revise", "model"),
     "verify_failed": ("revise", "model"),
     "verify_failed/timeout": ("verify", "revise", "model"),
+    "verify_failed/stray": (),  # the command wrote the file, and would write it again after any reply
     "rejected": (),  # another reviewer might approve by chance, so it is the work that has to change
     "low_confidence": ("model", "revise"),
     "ungrounded": ("revise", "model"),

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 from msgspec import structs
@@ -7,7 +7,7 @@ from haltline.planner.rules.advising.remedies import finer_cause
 from haltline.planner.rules.rework import Loop
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, named
-from haltline.protocol.wording import many
+from haltline.protocol.wording import many, some
 from haltline.runs.attempt import Attempt
 
 T = TypeVar("T")
@@ -95,7 +95,18 @@ def was_cut_short_of_limit(attempt: Attempt) -> bool:
 
 
 def diagnosis(failure: Fault, attempt: Attempt) -> str:
-    return " ".join([_explanation(failure, attempt), *withheld_from(failure, attempt)])
+    return " ".join(
+        [_explanation(failure, attempt), *_kept_from_verify(failure, attempt), *withheld_from(failure, attempt)]
+    )
+
+
+def _kept_from_verify(failure: Fault, attempt: Attempt) -> Iterator[str]:
+    """The agent's own test runs may have passed with these files."""
+    if attempt.discarded and failure.kind in ("verify_failed", "no_work"):
+        when = " before verify" if attempt.verifies else ""
+        yield f"Dropped from the agent's copy{when}, as ignored by git: {some(attempt.discarded, 8)}."
+    if attempt.dropped and failure.kind in ("verify_failed", "no_work"):
+        yield f"Left out by --drop: {some(attempt.dropped, 8)}."
 
 
 def withheld_from(failure: Fault, attempt: Attempt) -> tuple[str, ...]:

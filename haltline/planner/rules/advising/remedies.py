@@ -57,6 +57,8 @@ _UNKNOWN_FIELD = re.compile(
     r"(?:(?:unknown|unsupported|unrecognized) (?:parameter|name|field|request arguments? supplied)|^http \d+: property)"
     r":? ['\"`]?([a-z_]\w{0,40})|\b([a-z_]\w{0,40}): extra inputs"
 )
+# The same, with the whole way to a field that lies inside another.
+_UNKNOWN_PATH = re.compile(_UNKNOWN_FIELD.pattern.replace(r"\w{0,40}", r"[\w.\[\]]{0,80}"))
 # haltline sends these itself, so no change to params would help.
 _OWN_FIELDS = {"stream_options", "max_tokens", "max_completion_tokens", "store", "include", "cache_control", "strict"}
 
@@ -76,16 +78,18 @@ def finer_cause(failure: Fault) -> str:
     return failure.cause
 
 
-def remedy(failure: Fault) -> Remedy | None:
+def remedy(failure: Fault, *, by_agent: bool = False) -> Remedy | None:
     if failure.kind != "provider_error":
         return None
     cause = finer_cause(failure)
     if cause != "bad_request":
         return _BY_CAUSE.get(cause)
     said = failure.message.lower()
+    if by_agent and (own := _field_of_agent(said)):
+        return own
     mentions = [(found.start(), each) for words, each in _BY_WORDS if (found := re.search(words, said))]
     if found := _COMMON_PARAMS.search(said):
-        mentions.append((found.start(), _param(found[1])))
+        mentions.append((found.start(), _removal(found[1]) if by_agent else _param(found[1])))
     if found := _UNKNOWN_FIELD.search(said):
         field = found[1] or found[2]
         if field in _OWN_FIELDS:
@@ -104,3 +108,22 @@ def instruction(found: Remedy, brief_file: str = "the plan", plan_file: str = "t
 
 def _param(name: str) -> Remedy:
     return Remedy(f"params.{name}", f"Change or take out params.{name}")
+
+
+def _field_of_agent(said: str) -> Remedy | None:
+    """An agent writes its own requests, so there is nothing in `params` to take out. A null there removes a field."""
+    found = _UNKNOWN_PATH.search(said)
+    path = (found[1] or found[2]).rstrip(".") if found else ""
+    is_in_a_list = re.search(r"\.\d|\[", path) is not None  # which `params` can only replace as a whole
+    if is_in_a_list:
+        return _DIALECT
+    if not path or any(re.search(words, path) for words, _ in _BY_WORDS):
+        return None
+    return _removal(path)
+
+
+def _removal(path: str) -> Remedy:
+    value = "null"
+    for step in reversed(path.split(".")):
+        value = f"{{{step}: {value}}}"
+    return Remedy(f"params.{path}", f"Remove that field with params: {value}")
