@@ -146,10 +146,9 @@ async def aexperiment(
     on_event: Listener = None,
 ) -> Settled:
     """An experiment makes one attempt at each chosen halted unit, changing the model, the limit, or nothing."""
-    from haltline.commands import approve
-
-    async with _writing(plan, workspace, on_event, commit=commit, checks_all=False) as engine:
-        return await approve.experiment(engine, _selection(unit, kind, cause), reason, model, max_tokens, confirm)
+    arguments = {"reason": reason, "model": model, "max_tokens": max_tokens}
+    selection = _selection(unit, kind, cause)
+    return await _decide("experiment", selection, arguments, _plan(plan, workspace), confirm, on_event, commit=commit)
 
 
 async def arevise(
@@ -165,10 +164,8 @@ async def arevise(
     on_event: Listener = None,
 ) -> Settled:
     """A revision makes one attempt that sees the unit's kept reply, what was wrong with it, and the note."""
-    from haltline.commands import approve
-
-    async with _writing(plan, workspace, on_event, commit=commit, checks_all=False) as engine:
-        return await approve.revise(engine, _selection(unit, kind, cause), note, confirm)
+    selection = _selection(unit, kind, cause)
+    return await _decide("revise", selection, {"note": note}, _plan(plan, workspace), confirm, on_event, commit=commit)
 
 
 async def aresolve(
@@ -193,7 +190,7 @@ async def aresolve(
 
     `allow` and `drop` name what lands, and what is left out, of the files that it changes outside its scope.
     """
-    from haltline.commands.resolve import Resolution, resolve
+    from haltline.commands.resolve import Resolution
 
     if choice not in ("skip", "done", "accept", "continue"):
         raise Refused(f'"{choice}" is not one of skip, done, accept and continue')
@@ -202,10 +199,9 @@ async def aresolve(
     if has_stray_result or has_stray_options:
         raise Refused("a result goes only with --done; --no-verify, --attempt, --allow and --drop only with --accept")
     allow, drop = ((each,) if isinstance(each, str) else tuple(map(str, each)) for each in (allow, drop))
-    sends = choice == "continue"
-    async with _writing(plan, workspace, on_event, sends=sends, commit=commit, checks_all=False) as engine:
-        resolution = Resolution(choice, note, result, verify, attempt, allow, drop)
-        return await resolve(engine, _selection(unit, kind, cause), resolution, confirm)
+    arguments = vars(Resolution(choice, note, result, verify, attempt, allow, drop))
+    selection, checked, sends = _selection(unit, kind, cause), _plan(plan, workspace), choice == "continue"
+    return await _decide("resolve", selection, arguments, checked, confirm, on_event, commit=commit, sends=sends)
 
 
 async def aask(
@@ -428,9 +424,11 @@ async def aadvance(
     **options: Any,
 ) -> PlanSummary:
     """Both `run` and `resume` come here, where nothing is kept for each unit. `options` go to `Options`."""
+    from haltline.commands.deciding.hosting import open_to_decisions
     from haltline.commands.run import Options, reader_of, run_plan
 
-    async with _writing(plan, workspace, on_event, commit=commit, inputs=inputs) as engine:
+    checked = _plan(plan, workspace, inputs)
+    async with open_to_decisions(checked, on_event, sends=True, commit=commit, checks_all=True) as engine:
         found = await run_plan(engine, Options(only=_several(only), redo=_several(redo), **options))
         _list_units(reader_of(engine), on_unit)
         return found
@@ -561,13 +559,29 @@ def _reading(source: Source, workspace: Location = ".") -> AbstractContextManage
     return open_reader(_root(workspace), os.fspath(source) if source else None)
 
 
+async def _decide(
+    command: str,
+    selection: Selection,
+    arguments: dict[str, Any],
+    plan: plans.Plan,
+    confirm: Confirm,
+    listener: Listener,
+    *,
+    commit: bool,
+    sends: bool = True,
+) -> Settled:
+    from haltline.commands.deciding.decision import Decision
+    from haltline.commands.deciding.handing import decide
+
+    return await decide(plan, Decision(command, selection, arguments, sends, commit), confirm, listener)
+
+
 def _writing(
     source: Source,
     workspace: Location,
     listener: Listener,
     *,
     sends: bool = True,
-    commit: bool = False,
     inputs: Inputs = None,
     checks_all: bool = True,
     is_a_try: bool = False,
@@ -576,6 +590,4 @@ def _writing(
     from haltline.planner.engine.signals import interrupt
 
     plan = _plan(source, workspace, inputs)
-    return open_engine(
-        plan, listener, interrupt(), sends=sends, commit=commit, checks_all=checks_all, is_a_try=is_a_try
-    )
+    return open_engine(plan, listener, interrupt(), sends=sends, checks_all=checks_all, is_a_try=is_a_try)

@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from haltline.planner.engine.signals import has_a_loop, interrupt, run_to_end
+from haltline.planner.engine.signals import blocked_loop, has_a_loop, interrupt, run_to_end
 from haltline.protocol.results import Event
 
 T = TypeVar("T")
@@ -31,8 +31,10 @@ def block_on(work: Coroutine[Any, Any, T], emit: Callable[[Event], None] | None)
         on_interrupt.set_result(lambda: loop.call_soon_threadsafe(stop))
         return await work
 
+    context = contextvars.copy_context()
+    context.run(blocked_loop.set, asyncio.get_running_loop())
     with ThreadPoolExecutor(1, "haltline") as thread:
-        outcome = thread.submit(contextvars.copy_context().run, run_to_end, interruptible(), emit)
+        outcome = thread.submit(context.run, run_to_end, interruptible(), emit)
         was_interrupted = False
         while not outcome.done():
             try:

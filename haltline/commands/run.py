@@ -108,6 +108,9 @@ def _stays_halted(engine: Engine, unit_id: str, mode: Mode) -> bool:
 def conclude(engine: Engine) -> PlanReader:
     """A plan that has finished is noted as such, so that its budget starts again."""
     recorder = engine.recorder
+    if engine.is_guest:  # That is for the run to say, when it ends.
+        recorder.commit()
+        return reader_of(engine)
     engine.catalog.list_again(*engine.plan.briefs.values())
     engine.catalog.has_stale_units.clear()  # A person may have edited a file meanwhile.
     recorder.commit()
@@ -119,8 +122,8 @@ def conclude(engine: Engine) -> PlanReader:
 
 
 def reader_of(engine: Engine) -> PlanReader:
-    recorder = engine.recorder
-    return PlanReader(engine.plan.name, recorder.ledger, recorder.state, recorder.contents, engine.inputs)
+    recorder, goes_on = engine.recorder, engine.is_guest
+    return PlanReader(engine.plan.name, recorder.ledger, recorder.state, recorder.contents, engine.inputs, goes_on)
 
 
 def _announce_new_plan(engine: Engine) -> None:

@@ -3,6 +3,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from haltline.briefs.expand import Unit
 from haltline.planner.inputs.catalog import Catalog
@@ -25,6 +26,7 @@ class Selection:
     kind: str | None = None
     cause: str | None = None
     ids: Sequence[str] = ()  # in place of a pattern
+    objection: Any = None  # an Objection that comes before the command's own. It has no form in JSON.
 
     def names_just(self, units: Sequence[Unit]) -> bool:
         """A single unit that the person named by its id needs no confirmation."""
@@ -55,7 +57,7 @@ def choose(catalog: Catalog, selection: Selection, objection: Objection) -> Chos
     units = _with_ticket(catalog, selection) if selection.kind or selection.cause else named_units(catalog, selection)
     chosen, waiting, others = [], [], []
     for unit in units:
-        if (why := objection(unit)) is None:
+        if (why := (selection.objection and selection.objection(unit)) or objection(unit)) is None:
             chosen.append(unit)
         elif tickets.labels(catalog.state.of(unit.id)):
             waiting.append((unit, why))

@@ -162,6 +162,9 @@ class Units:
     def is_wholly_skipped(self, brief):
         return False
 
+    def own_units(self, unit, name):
+        return []
+
     def is_stale(self, unit):
         return unit.id in self.stale
 

@@ -1,6 +1,6 @@
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Literal
 
@@ -17,6 +17,7 @@ class Control:
         self.emit = emit
         self.notes: list[str] = []  # shown when the command ends
         self.uncommitted: list[str] = []  # files that --commit could not commit
+        self.targets: Collection[str] = ()  # the units of the decision that is being carried out
         self.wake = asyncio.Event()  # set when some unit may have become ready
         self._interrupt, self._secrets = interrupt, secrets
         self._stop: Stop | None = None

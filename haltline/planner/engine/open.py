@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 
 from haltline.briefs.connections.credentials import secrets_of, without_credentials
 from haltline.briefs.plan import Plan
@@ -57,6 +58,7 @@ async def open_engine(
     in_memory: bool = False,
     checks_all: bool = True,
     is_a_try: bool = False,
+    on_lock: Callable[[Path], None] | None = None,
 ) -> AsyncIterator[Engine]:
     """Unless the command `sends` the plan's requests, it does not need what they need, such as keys.
 
@@ -75,6 +77,11 @@ async def open_engine(
     async with AsyncExitStack() as stack:
         opening = ledgers.in_memory() if in_memory else ledgers.for_writing(plan.root)
         ledger = stack.enter_context(opening)
+        if on_lock:
+            try:
+                on_lock(plan.root / ledgers.HOME)
+            except OSError as error:
+                control.notice(f"warning: this command cannot take decisions while it works ({error})")
         state = stack.enter_context(paged.for_writing(ledger, plan.name))
         recorder = Recorder(ledger, state, plan.name, secrets, owes_audit=checks_all)
         stack.callback(_save_index, plan, recorder)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from haltline.briefs.plan import Plan
 from haltline.planner.engine.batches.batches import Batches
 from haltline.planner.engine.control import Control
+from haltline.planner.engine.floor import Floor
 from haltline.planner.engine.landing.merging import MergeQueue
 from haltline.planner.engine.outcomes import Outcomes
 from haltline.planner.engine.sending.budget import Budget
@@ -37,3 +38,5 @@ class Engine:
     toolbox: Toolbox
     halted_by_recovery: frozenset[str]
     merge_queue: MergeQueue = field(default_factory=MergeQueue)  # whose turn it is to change the files
+    floor: Floor = field(default_factory=Floor)  # what is running, for this command and for decisions that join it
+    is_guest: bool = False  # This is such a decision's bundle, which has a control of its own.

@@ -52,7 +52,8 @@ class ScheduledUnits:
         )
 
     def begin(self, brief: Brief) -> None:
-        if has_dynamic_items(brief):
+        # A guest must not shift the items under the run that it has joined.
+        if has_dynamic_items(brief) and not (self._engine.is_guest and self._catalog.listing(brief).known):
             self._catalog.list_again(brief)
             record_items(self._catalog, self._engine.recorder, brief)
         if brief.needs:  # What it needs may have changed since the pass began.

@@ -13,6 +13,8 @@ from haltline.protocol.results import Event
 T = TypeVar("T")
 
 _interrupt: ContextVar[asyncio.Event | None] = ContextVar("interrupt", default=None)
+# the loop that stands still until a blocking call, made from inside it, returns
+blocked_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("blocked_loop", default=None)
 
 
 def interrupt() -> asyncio.Event:

@@ -27,6 +27,7 @@ class Job(Struct, eq=False, gc=False):  # there may be a million, which the garb
     halted_on: str | None = None  # the kind and cause of the halt that it has from before
     was_under_way: bool = False  # An earlier command began its attempt.
     is_answered: bool = False  # Its deferred request has an answer.
+    is_put_off: bool = False  # It has had no turn, since what it needs was reopened.
 
     @property
     def is_rework(self) -> bool:

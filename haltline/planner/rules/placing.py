@@ -42,6 +42,7 @@ class Pass:
         self.total = 0  # its jobs, as far as they are known
         self.lanes = {brief.id: new_lane(index, brief) for index, brief in enumerate(plan.briefs.values())}
         self.unsettled_claims = Claims()
+        self.set_aside: dict[str, Job] = {}  # by unit, unsettled jobs that get no turn without a decision
         self.needed_by_halted: set[str] = set()  # briefs
         self._state, self._units, self._scope, self._rounds = state, units, scope, rounds
         self._had_a_turn, self._queue, self._unpark = had_a_turn, queue, unpark
@@ -193,6 +194,7 @@ class Pass:
         job = Job(unit, rank, self._claimer.claims(unit), lane, mode, approved)
         self.unsettled_claims.add(rank, job.claims)
         if not is_wanted:
+            self.set_aside[unit.id] = job
             return True
         job.ignores_halts = is_decision or history.state == "halted" or unit.id in self._followed_by_halted
         job.is_new_work = not (

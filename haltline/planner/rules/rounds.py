@@ -5,6 +5,7 @@ from collections import Counter
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Plan
 from haltline.planner.rules.rework import Loop, calls_for_rework
+from haltline.planner.rules.running import Work
 from haltline.planner.rules.scope import Scope, Units
 from haltline.planner.rules.step import ApprovedAttempt
 from haltline.protocol import events as ev
@@ -21,7 +22,7 @@ class Rounds:
         self._plan, self._state, self._units = plan, state, units
         self._due: dict[str, Loop] = {}  # in the next pass, by loop
         self._tried: set[tuple[str, ev.Rework]] = set()
-        self._redone: set[str] = set()  # units, and their briefs, that rework has changed or led to
+        self._redone = Work()  # what rework has changed or led to
         self.halts.update(*(state.halted.get(name, ()) for name in self.briefs))
         for judge in filter(None, map(units.find, sorted(filter(scope.wants, self.halts)))):
             # A round that was cut short goes on at once, or its judge would be asked about half of it.
@@ -79,10 +80,7 @@ class Rounds:
         ]
 
     def note_redone(self, unit: Unit) -> None:
-        self._redone.update((unit.id, unit.brief.id))
+        self._redone.add(unit)
 
     def have_led_to(self, unit: Unit) -> bool:
-        if not self._redone:
-            return False
-        own = (unit_id for name in unit.brief.row_needs for unit_id in self._units.own_units(unit, name))
-        return not (self._redone.isdisjoint(unit.brief.whole_needs) and self._redone.isdisjoint(own))
+        return self._redone.is_needed_by(unit, self._units.own_units)

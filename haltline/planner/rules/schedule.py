@@ -25,13 +25,16 @@ of such work has a job like any other. Nothing is in flight at that moment, so n
 A job whose request is deferred `wait`s: it is not running, and not settled. Once the answer is on record it is woken,
 and `take_answered` gives it whatever has halted or stopped, because that answer is paid for.
 
+A decision that is made during a run has a schedule of its own, and both see the same running jobs. When it has been
+carried out, the run's schedule will `look_again` at the jobs that it had set aside.
+
 Taking and finishing a job cost the same however many units the plan has.
 """
 
 import math
 from bisect import insort
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from haltline.briefs.plan import Plan
 from haltline.planner.rules import canary
@@ -39,6 +42,7 @@ from haltline.planner.rules.claims import Claims, Clash
 from haltline.planner.rules.lanes import Job, Lane
 from haltline.planner.rules.placing import Pass
 from haltline.planner.rules.rounds import Rounds
+from haltline.planner.rules.running import Running, Work
 from haltline.planner.rules.scope import Scope, Units
 from haltline.planner.rules.step import Send, next_step
 from haltline.protocol.faults import named
@@ -54,6 +58,7 @@ class Schedule:
         units: Units,
         scope: Scope,
         has_no_room: Callable[[str], bool] = lambda model: False,
+        running: Running | None = None,
     ) -> None:
         self.short_of_room: set[str] = set()  # the models for which the last `take` has held a job back
         self._has_no_room = has_no_room
@@ -68,7 +73,8 @@ class Schedule:
         self._given_up: set[str] = set()  # causes
         self._allowance = math.inf if scope.limit is None else scope.limit
         self._running_at: Counter[str] = Counter()  # by provider
-        self._running_claims = Claims()
+        self._running = running or Running()
+        self._behind_running: set[int] = set()  # the ranks of running jobs that others are parked behind
         self._had_a_turn: set[str] = set()  # units that are halted, or whose request came back unanswered
         self._finished = 0
         self._rounds = Rounds(plan, state, units, scope)
@@ -104,7 +110,9 @@ class Schedule:
             for lane in self._active:
                 job = lane.passed_over[0] if lane.passed_over and not lane.has_halted_canary else None
                 if job and self.may_start(job) and not self._in_the_way_of(job):
-                    return self._start(lane.passed_over.popleft())
+                    lane.passed_over.popleft()
+                    if not self._puts_off(job):
+                        return self._start(job)
         return None
 
     def may_start(self, job: Job) -> bool:
@@ -141,17 +149,87 @@ class Schedule:
         self._unpark(job.rank)
         has_worked = has_tried or job.was_under_way
         if not history.is_settled or history.is_under_way or (job.is_rework and not has_worked):
+            self._pass.set_aside[unit.id] = job
             return
         if (job.is_rework and history.attempts[-1].passed) or self._rounds.have_led_to(unit):
             self._rounds.note_redone(unit)
         self._pass.settle(job)
 
     def queue_again(self, job: Job) -> None:
+        self._pass.set_aside.pop(job.unit.id, None)
         self._queue_for(job).append(job)
         self._activate(job.lane)
 
     def is_past_canary(self, job: Job) -> bool:
         return not job.lane.canaries_left and self._scope.targets is None
+
+    # Decisions during a run
+
+    @property
+    def has_queued(self) -> bool:
+        return any(lane.old_work or lane.new_work for lane in self._active)
+
+    @property
+    def waits_for_others(self) -> bool:
+        return bool(self._behind_running)
+
+    def see_what_has_ended(self) -> None:
+        """Another schedule's job may have been in the way."""
+        for rank in [rank for rank in self._behind_running if rank not in self._running.jobs]:
+            self._unpark(rank)
+
+    def look_again(self, decided: Work, busy: Container[str]) -> set[Job]:
+        """Decisions on these units have been carried out. The jobs that this settles or queues are returned."""
+        taken = set()
+        for job in list(self._pass.set_aside.values()):
+            unit, history = job.unit, self._state.of(job.unit.id)
+            if unit.id in busy:
+                continue
+            is_settled = history.is_settled and not history.is_under_way
+            if job.is_put_off or self._is_freed(job, history, decided):
+                self._take_up(job, history)
+            elif is_settled and (unit.id in decided.units or not job.is_rework):
+                del self._pass.set_aside[unit.id]
+                self._rounds.give_up(unit)
+                self._unpark(job.rank)
+                self._pass.settle(job)
+            else:
+                continue
+            taken.add(job)
+        for lane in {job.lane for job in taken if job.lane.has_halted_canary}:
+            rows = (job.unit for job in self._pass.set_aside.values() if job.lane is lane)
+            lane.has_halted_canary = any(
+                canary.holds_the_rest(self._state.of(row.id), self._units.facts(row)) for row in rows
+            )
+        self._has_new_halt &= any(self._state.halted.values())
+        return taken
+
+    def _is_freed(self, job: Job, history: UnitHistory, decided: Work) -> bool:
+        """A halt may have turned it back before it began, or it has halted on work that has since been revised."""
+        unit = job.unit
+        if not (self._scope.is_a_run and self._scope.wants(unit.id)) or unit.id in decided.units or job.is_rework:
+            return False
+        if history.state == "pending":
+            return unit.id not in self._had_a_turn
+        if not (history.fault and history.current and decided.is_needed_by(unit, self._units.own_units)):
+            return False
+        return unit.brief.is_check or not self._units.facts(unit).today.is_same_question(history.current)
+
+    def _take_up(self, job: Job, history: UnitHistory) -> None:
+        if not job.is_put_off:
+            self._pass.total += 1
+            job.is_answered = job.was_under_way = False
+        if history.fault:
+            job.ignores_halts, job.is_new_work, job.halted_on = True, False, named(history.fault)
+        job.is_put_off = False
+        self.queue_again(job)
+
+    def _puts_off(self, job: Job) -> bool:
+        """Nothing is made from work that a decision is about to replace."""
+        if self._scope.is_a_run and self._running.reopened.is_needed_by(job.unit, self._units.own_units):
+            job.is_put_off = True
+            self._pass.set_aside[job.unit.id] = job
+        return job.is_put_off
 
     # Deferred requests
 
@@ -202,8 +280,10 @@ class Schedule:
     def take_answered(self) -> Job | None:
         while self._answered:
             job = self._answered.popleft()
-            if in_the_way := self._running_claims.clash(job.claims, before=math.inf):
-                self._parked.setdefault(in_the_way.rank, []).append(job)
+            if self._puts_off(job):
+                continue
+            if in_the_way := self._running.clash(job):
+                self._park(job, in_the_way.rank)
                 continue
             self._start_running(job)
             job.attempts_before = len(self._state.of(job.unit.id).attempts) - 1  # The deferred one counts as its own.
@@ -252,6 +332,8 @@ class Schedule:
 
     def _first_free_job(self, lane: Lane) -> Job | None:
         while job := self._next_in_line(lane):
+            if self._puts_off(job):
+                continue
             if lane.canaries_left and self._is_no_canary(job):
                 lane.passed_over.append(job)
                 continue
@@ -259,11 +341,11 @@ class Schedule:
             if not in_the_way:
                 job.ignores_halts |= self._stands_in_for_a_halted_row(lane)
                 return job
-            self._parked.setdefault(in_the_way.rank, []).append(job)
+            self._park(job, in_the_way.rank)
         return None
 
     def _in_the_way_of(self, job: Job) -> Clash | None:
-        clash = self._running_claims.clash(job.claims, math.inf) or self._waiting_claims.clash(job.claims, math.inf)
+        clash = self._running.clash(job) or self._waiting_claims.clash(job.claims, math.inf)
         if clash or not job.is_new_work or job.lane.brief.id in self._pass.needed_by_halted:
             return clash
         return self._pass.unsettled_claims.clash(job.claims, before=job.rank)
@@ -312,14 +394,20 @@ class Schedule:
     def _start_running(self, job: Job) -> None:
         job.lane.running += 1
         self._running_at[job.lane.provider] += 1
-        self._running_claims.add(job.rank, job.claims)
+        self._running.add(job)
 
     def _stop_running(self, job: Job) -> None:
         job.lane.running -= 1
         self._running_at[job.lane.provider] -= 1
-        self._running_claims.remove(job.rank, job.claims)
+        self._running.remove(job)
+
+    def _park(self, job: Job, rank: int) -> None:
+        self._parked.setdefault(rank, []).append(job)
+        if rank in self._running.jobs:
+            self._behind_running.add(rank)
 
     def _unpark(self, rank: int) -> None:
+        self._behind_running.discard(rank)
         for job in reversed(self._parked.pop(rank, [])):
             self._queue_for(job).appendleft(job)
             self._activate(job.lane)
