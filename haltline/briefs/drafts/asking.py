@@ -18,7 +18,6 @@ BRIEF_KEYS: dict[str, Any] = {
     "reviews": _NAMES,
     "task": _TEXT,
     "allowed_files": _NAMES,
-    "protected_files": _NAMES,
     "context_files": _NAMES,
     "verify": _TEXT,
 }
