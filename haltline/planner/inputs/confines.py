@@ -27,7 +27,9 @@ def told_to_agent(brief: Brief, root: Path) -> str:
     else:
         named = f", and also {', '.join(sandbox.read)}" if sandbox.read else ""
         lines = [
-            "You are in a sandbox. Do not try to get around it. If the task needs more than it allows, say what.",
+            # Codex's own sandbox is off, so it tells its model that the file system is unrestricted.
+            "You are in a sandbox, even if your own settings say that nothing is restricted.",
+            "Do not try to get around it. If the task needs more than it allows, say what.",
             _network(sandbox, has_own_loopback=support(root).way is not None),
             f"Outside the copy you can read only the system's folders and installed toolchains{named}.",
             "You can write only in the copy, in $TMPDIR and in a home folder that is thrown away.",
