@@ -69,6 +69,13 @@ def test_an_agent_that_fails_by_itself_shows_what_it_printed(agent, project):
     assert [kind for kind, _ in told()[2:]] == ["output", "fault", "state"] and "no settings" in told()[2][1]
 
 
+def test_a_decision_names_the_stray_files_that_it_settled(agent, project, lab):
+    lab.on("a", runs("echo hello | tee a.txt b.txt c.txt"), DONE)
+    haltline.run()
+    project.cli("resolve", "a", "--accept", "--allow", "b.txt", "--drop", "c.txt", "--note", "Fine.", "--yes")
+    assert ("decision", "Fine.\nallowed b.txt\ndropped c.txt") in told()
+
+
 def test_units_with_tools_and_plain_ones_have_a_log_too(project, lab):
     project.write("docs/x.txt", "the text\n")
     project.plan(question("a", browse="docs"), brief("b"), brief("c"), brief("d", needs=["c"]), on_halt="continue")

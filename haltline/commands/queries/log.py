@@ -107,7 +107,8 @@ class _Teller:
             case ev.Failed() if event.fault != self._fault:
                 self._failed(event.fault)
             case ev.Decided():
-                self._add("decision", f"{event.choice}, by {event.by}", event.note or "")
+                paths = [*(f"allowed {path}" for path in event.allowed), *(f"dropped {path}" for path in event.dropped)]
+                self._add("decision", f"{event.choice}, by {event.by}", "\n".join(filter(None, [event.note, *paths])))
                 self._reply(event.reply)
             case ev.Halted():
                 self._add("state", f"halted on {named(event.fault)}", failed=True, fault=event.fault)
