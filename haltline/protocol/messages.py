@@ -200,7 +200,6 @@ class Conversation(Struct, frozen=True):
 
     body: dict[str, Any]
     last: Round | None = None  # a good reply to that request, with a result for each of its calls
-    ending: str = ""  # or else the words with which it ended
     note: str = ""
 
 

@@ -16,6 +16,7 @@ from haltline.protocol.wire import is_from_model, messages_of, text_of
 from haltline.runs.attempt import Attempt, SentRequest
 from haltline.runs.bodies import read_body
 from haltline.runs.contents import Contents
+from haltline.runs.conversation import words_of
 
 _NOT_RUN = ToolResult(False, "This call was not made, because the work was stopped first.")
 _CUT_SHORT = ToolResult(False, "The work was stopped during this call. It may have been done in whole or in part.")
@@ -35,13 +36,11 @@ def latest_request(lineage: Sequence[Attempt]) -> tuple[Attempt, SentRequest] | 
     return None
 
 
-def up_to(attempt: Attempt, request: SentRequest, contents: Contents, *, with_ending: bool) -> Conversation:
-    """A reply that failed is left out. So are the agent's last words, unless something is to be said about them."""
+def up_to(attempt: Attempt, request: SentRequest, contents: Contents) -> Conversation:
+    """A reply that failed is left out. So is a final one, which a revision's note quotes."""
     assert request.sent.conversation
     body = read_body(request.sent.conversation, contents.sealed_value)
-    if attempt.reply:
-        return Conversation(body, ending=_ending(attempt, contents) if with_ending else "")
-    return Conversation(body, _round_after(attempt, request, contents))
+    return Conversation(body, None if attempt.reply else _round_after(attempt, request, contents))
 
 
 def said_and_done(lineage: Sequence[Attempt], contents: Contents) -> list[Entry]:
@@ -64,6 +63,8 @@ def said_and_done(lineage: Sequence[Attempt], contents: Contents) -> list[Entry]
             entries.append(Entry("said", _ending(attempt, contents)))
         elif requests and (last := _round_after(attempt, requests[-1], contents)):
             entries += _entries_of_round(last)
+        elif requests and (answer := requests[-1].received):
+            entries.append(Entry("said", words_of(answer, contents)))
     return [entry for entry in entries if entry.text.strip()]
 
 

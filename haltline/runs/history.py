@@ -110,6 +110,11 @@ class UnitHistory(Struct, weakref=True):
     def conversation(self) -> list[Attempt]:
         return self.lineage(self.current.number if self.current else None)
 
+    @property
+    def turns_so_far(self) -> int:
+        """They are those of the latest attempt, and of all that it goes on from."""
+        return sum(attempt.turns for attempt in self.lineage(len(self.attempts) - 1))
+
     def lineage(self, number: int | None) -> list[Attempt]:
         chain = []
         while number is not None:

@@ -123,15 +123,19 @@ def test_claude_may_edit_a_file_that_it_read_before_the_halt(project, lab):
     added(*lab.seen()[1:3])
 
 
-def test_another_model_is_told_what_was_said_and_done(project, lab):
+def test_a_conversation_that_cannot_go_on_is_told_to_a_new_one(project, lab):
     rig = Rig(project, "codex")
     rig.plan()
-    lab.on("a", rig.runs("echo one >> a.txt; echo finding-$((6*7))", text="It is the carry."), Raw(504), DONE)
+    too_long = Raw(400, {"error": {"code": "context_length_exceeded", "message": "It is too long."}})
+    first = rig.runs("echo one >> a.txt; echo finding-$((6*7))", text="It is the carry.")
+    lab.on("a", first, too_long, rig.runs("echo two >> a.txt"), Raw(504), DONE)
     project.cli("run", code=3)
+    haltline.experiment("a", reason="a new conversation is shorter", confirm=True)
     project.cli("experiment", "a", "--model", "lab/other", "--reason", "another", "--yes")
-    last = lab.seen()[-1]
-    assert all(words in last.text for words in ("said_and_done", "It is the carry.", "finding-42"))
-    assert "function_call_output" not in last.text and project.read("a.txt") == "one\n"
+    for opening in (lab.seen()[2], lab.seen()[4]):
+        assert all(words in opening.text for words in ("said_and_done", "It is the carry.", "finding-42"))
+        assert "function_call_output" not in opening.text
+    assert project.read("a.txt") == "one\ntwo\n"
 
 
 class TestACommand:

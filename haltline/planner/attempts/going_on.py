@@ -34,6 +34,11 @@ def why_not_continued(brief: Brief, lineage: Sequence[Attempt], step: Send) -> s
         return f"it was with {last.started.request.model}"
     if _edits(last, step) & _QUESTION:
         return "the task has changed"
+    if (failure := last.latest_fault) and failure.kind == "provider_error":
+        if failure.cause == "too_large":
+            return "it has become too long for the model"
+        if failure.cause == "bad_request" and last.started.continues is not None and not last.turns:
+            return "the provider has refused to go on with it"
     return None if found else "an earlier release recorded it"
 
 
@@ -64,7 +69,7 @@ def conversation(
         brief,
         note,
     ]
-    earlier = agent_conversation.up_to(attempt, request, contents, with_ending=note is not None)
+    earlier = agent_conversation.up_to(attempt, request, contents)
     return structs.replace(earlier, note="\n\n".join(filter(None, told)))
 
 

@@ -38,7 +38,8 @@ def reporter(state: State, contents: Contents, emit: Callable[[Event], None]) ->
         if type(event) is ev.Sent and not event.batch:  # the gate says "batched" of those
             attempt = state.of(unit).attempts[-1]
             origin = "" if attempt.origin == "plan" else f" ({attempt.origin})"
-            turn = f"turn {attempt.turns + 1}: {attempt.started.agent} asks " if attempt.started.agent else ""
+            agent = attempt.started.agent
+            turn = f"turn {state.of(unit).turns_so_far + 1}: {agent} asks " if agent else ""
             emit(Event("sent", unit, f"{turn}{attempt.started.request.model}{origin}"))
         elif type(event) is ev.Received:
             emit(Event("received", unit, usage=event.usage, cost_usd=event.usd))

@@ -68,8 +68,6 @@ def _as_messages(earlier: Conversation) -> list[Json]:
             for call, result in zip(last.turn.calls, last.results.values(), strict=True)
         ]
         messages += [{"role": "assistant", "content": last.turn.native}, {"role": "user", "content": results}]
-    elif earlier.ending.strip():
-        messages += [{"role": "assistant", "content": [text_part(earlier.ending)]}, {"role": "user", "content": []}]
     # The note joins the user's last message, since only the model may speak after a system message.
     message = _last_of_user(messages)
     content = message["content"]
@@ -78,12 +76,8 @@ def _as_messages(earlier: Conversation) -> list[Json]:
 
 
 def _as_items(earlier: Conversation) -> list[Json]:
-    items = list(earlier.body["input"])
-    if earlier.last:
-        items += _items_of_round(earlier.last)
-    elif earlier.ending.strip():
-        items.append(_item("assistant", "output_text", earlier.ending))
-    return [*items, _item("user", "input_text", earlier.note)]
+    note = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": earlier.note}]}
+    return [*earlier.body["input"], *(_items_of_round(earlier.last) if earlier.last else ()), note]
 
 
 def _items_of_round(last: Round) -> list[Json]:
@@ -98,10 +92,6 @@ def _items_of_round(last: Round) -> list[Json]:
         {"type": f"{call['type']}_output", "call_id": call["call_id"], "output": outputs[call["call_id"]]}
         for call in calls
     ]
-
-
-def _item(role: str, kind: str, text: str) -> Json:
-    return {"type": "message", "role": role, "content": [{"type": kind, "text": text}]}
 
 
 def _blocks(messages: list[Json]) -> list[Json]:

@@ -174,10 +174,10 @@ class Gate:
         is_enclosed = bool(brief and brief.agent_sandbox and not brief.agent_sandbox.reaches_outside)
         calling = ev.Calling(self._on_record(place), self._recorder.redacted(label), arguments, is_enclosed)
         self._recorder.record(self._unit_id, calling)
-        attempt = self._recorder.state.of(self._unit_id).attempts[-1]
-        if attempt.started.agent:
+        history = self._recorder.state.of(self._unit_id)
+        if history.attempts[-1].started.agent:
             command = self._recorder.redacted(f"{label} {call_subject(call.arguments)}", 160)
-            self._control.emit(Event("working", self._unit_id, f"turn {attempt.turns}: {command}"))
+            self._control.emit(Event("working", self._unit_id, f"turn {history.turns_so_far}: {command}"))
 
     def close(self) -> None:
         self._is_closed = True
