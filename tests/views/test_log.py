@@ -15,6 +15,8 @@ from rich.cells import cell_len
 from rich.console import Console
 
 import haltline
+from haltline.commands.queries.log import whole_log
+from haltline.commands.queries.reading import open_reader
 from haltline.protocol.results import Event
 from haltline.views import live, log
 
@@ -114,12 +116,13 @@ def test_a_models_text_is_redacted_and_never_reaches_the_left_edge(project, lab,
 @pytest.mark.parametrize("name", sorted(each.name for each in (REPOSITORY / "tests/stored").glob("format-*")))
 def test_every_unit_of_a_stored_ledger_has_a_log(project, name):
     project.restore(name)
-    for unit in haltline.status().units:
-        found, attempts = haltline.log(unit.id), haltline.inspect(unit.id).attempts
-        assert sum(each.kind == "attempt" for each in found.entries) == len(attempts)
-        log.whole(Console(file=StringIO()), found)
-        if unit.summary:
-            assert unit.summary in [each.text for each in found.entries if each.kind == "words"]
+    with open_reader(project.root, None) as reader:
+        for unit in reader.views():
+            found = whole_log(reader, unit.id)
+            assert sum(each.kind == "attempt" for each in found.entries) == len(reader.state.of(unit.id).attempts)
+            log.whole(Console(file=StringIO()), found)
+            if unit.summary:
+                assert unit.summary in [each.text for each in found.entries if each.kind == "words"]
 
 
 def test_following_gives_each_entry_once_and_ends_with_the_unit_or_its_reader(agent, project, lab):
