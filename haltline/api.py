@@ -318,6 +318,14 @@ def suggestions(unit: str | None, plan: Source) -> list[results.Suggestion]:
         return reader.suggestions(reader.view(unit, found), found)
 
 
+def limits_of_agents(units: Sequence[str], plan: Source, *, resend: bool) -> list[str]:
+    from haltline.commands.agent_limits import of_going_again
+    from haltline.planner.rules.step import Mode
+
+    with _reading(plan) as reader:
+        return of_going_again(reader.inputs, units, Mode(resend=resend)) if reader.inputs else []
+
+
 def check(plan: Source, workspace: Location, inputs: Inputs = None) -> results.Check:
     from haltline.commands.queries.check import check
 

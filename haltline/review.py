@@ -189,6 +189,8 @@ def _follow(case: _Case, suggestion: Suggestion, keys: dict[str, Any]) -> Sequen
 
 
 def _resume(units: list[str], keys: dict[str, Any], *, resend: bool, asks: bool) -> list[Status]:
+    for sentence in api.limits_of_agents(units, keys["plan"], resend=resend) if asks else ():
+        say(console(), sentence)
     warning = ", perhaps paying twice" if resend else ""
     if asks and not prompts.agrees(f"Send {many(len(units), 'unit')} again{warning}? [y/N] "):
         return []

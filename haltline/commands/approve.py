@@ -1,19 +1,23 @@
 """With `experiment` and `revise`, a person approves one attempt, which then takes the same path as any other."""
 
+from msgspec import structs
+
 from haltline.briefs.connections.providers import full_name, model_mistake
 from haltline.briefs.expand import Unit
-from haltline.commands.consent import TOOLS_NOTE, Confirm, approval, require_consent, worst_cost
+from haltline.commands.agent_limits import budget_left
+from haltline.commands.consent import TOOLS_NOTE, Confirm, approval, proposal_for, require_consent
 from haltline.commands.run import conclude
 from haltline.commands.select import Chosen, Selection, choose
 from haltline.planner.engine import preflight
 from haltline.planner.engine.loop import drive_approved
 from haltline.planner.engine.parts import Engine
-from haltline.planner.engine.sending.prices import total_cost
 from haltline.planner.engine.sending.workers import require_workers
 from haltline.planner.inputs.facts import Inputs
 from haltline.planner.rules.step import ApprovedAttempt, approved_send, to_revise, was_tried, with_overrides
+from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused
-from haltline.protocol.results import Proposal, Settled
+from haltline.protocol.results import Settled
+from haltline.protocol.wording import some
 
 CAVEAT = "One pass proves no cause: the same request might have passed by chance."
 
@@ -54,9 +58,18 @@ async def experiment(
 
 
 async def revise(engine: Engine, selection: Selection, note: str | None, confirm: Confirm) -> Settled:
+    has_note = bool(note and note.strip())
+
     def objection(unit: Unit) -> str | None:
         history = engine.recorder.state.of(unit.id)
-        if history.state not in ("halted", "held", "done") or not to_revise(history) or history.open_attempt:
+        if unit.id in engine.floor.listeners:
+            return None if has_note else "is an agent at work, which can only be sent a note. Add: --note TEXT"
+        begun = history.open_attempt
+        is_paused_agent = bool(begun and begun.started.agent and begun.paused)
+        if is_paused_agent and not has_note:
+            return "is a paused agent. Give it a note with --note TEXT, or let it go on with: haltline resume"
+        is_at_rest = history.state in ("halted", "held", "done") and not begun
+        if not ((is_at_rest or is_paused_agent) and to_revise(history)):
             return f"has no valid reply to revise. See what can be done with: haltline inspect {unit.id}"
         return why_unsendable(engine.inputs, unit)
 
@@ -67,20 +80,31 @@ async def revise(engine: Engine, selection: Selection, note: str | None, confirm
 async def make_attempts(
     engine: Engine, chosen: Chosen, approved: ApprovedAttempt, action: str, confirm: Confirm
 ) -> Settled:
-    state, units = engine.recorder.state, chosen.units
-    costs = []
-    for unit in units:
-        inputs = engine.inputs.of(unit)
-        costs.append(worst_cost(engine, inputs, approved_send(state.of(unit.id), inputs.facts, approved)))
-    models = [approved.model] if approved.model else [model for unit in units for model in unit.brief.models]
+    """An agent that is at work gets no new attempt. It is told the approval's reason at its next turn."""
+    state, listeners = engine.recorder.state, engine.floor.listeners
+    models = [approved.model] if approved.model else [model for unit in chosen.units for model in unit.brief.models]
     await require_workers(engine.plan, engine.sender, models)
-    notes = [TOOLS_NOTE] if any(unit.brief.has_tools for unit in units) else []
-    require_consent(
-        confirm,
-        Proposal(action, [unit.id for unit in units], len(units), total_cost(costs), [*chosen.left_out, *notes]),
-    )
+    working = [unit.id for unit in chosen.units if unit.id in listeners]
+    units = [unit for unit in chosen.units if unit.id not in listeners]
+    each_inputs = map(engine.inputs.of, units)
+    steps = ((each, approved_send(state.of(each.unit.id), each.facts, approved)) for each in each_inputs)
+    proposal = proposal_for(engine, action if units else "A note", [unit.id for unit in chosen.units], steps)
+    notes = [*chosen.left_out, *proposal.notes]
+    if any(unit.brief.has_tools and not unit.brief.agent for unit in units):
+        notes.append(TOOLS_NOTE)
+    limits = proposal.limits
+    if working:
+        gets_it = "An agent at work gets the note at its next turn, and no more turns than it has left."
+        limits = f"{gets_it} {limits or budget_left(engine.plan, state, models)}"
+    require_consent(confirm, structs.replace(proposal, notes=notes, limits=limits))
 
-    passed = await drive_approved(engine, [unit.id for unit in units], approved)
+    if working:
+        assert approved.approval and approved.approval.reason
+        for unit_id in working:
+            listeners[unit_id](ev.Told(approved.approval.by, approved.approval.reason))
+        await engine.recorder.durable()
+        engine.control.notes.append(f"The note is on record, and reaches {some(working, 3)} at its next turn.")
+    passed = not units or await drive_approved(engine, [unit.id for unit in units], approved)
     return settled(engine, chosen, passed=passed)
 
 

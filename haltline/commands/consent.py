@@ -1,9 +1,11 @@
 import getpass
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from haltline.commands import agent_limits
 from haltline.planner.attempts import subagent_for
 from haltline.planner.engine.parts import Engine
+from haltline.planner.engine.sending.prices import total_cost
 from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.rules.step import Send
 from haltline.protocol import events as ev
@@ -24,6 +26,24 @@ def require_consent(confirm: Confirm, proposal: Proposal) -> None:
         raise Refused(f"{proposal.action}: {len(proposal.units):,} units. That needs confirm=True. Nothing was sent.")
     if confirm is not True and not confirm(proposal):
         raise Refused("not confirmed. Nothing was sent or changed.")
+
+
+def proposal_for(
+    engine: Engine, action: str, unit_ids: list[str], steps: Iterable[tuple[UnitInputs, Send]]
+) -> Proposal:
+    """An agent counts with all the turns that it may take, and any other unit with its first request."""
+    state, costs, of_agents = engine.recorder.state, [], []
+    for inputs, step in steps:
+        costs.append(worst_cost(engine, inputs, step))
+        if inputs.unit.brief.agent:
+            of_agents.append((inputs.unit, step))
+    others = len(costs) - len(of_agents)
+    requests = others + sum(agent_limits.turns_of(state, unit, step) for unit, step in of_agents)
+    limits = agent_limits.limits_of(engine.plan, state, of_agents)
+    if limits and others:
+        limits += f" In all, that is up to {requests:,} requests."
+    notes = agent_limits.starting_over(state, of_agents)
+    return Proposal(action, unit_ids, requests, total_cost(costs), notes, limits)
 
 
 def worst_cost(engine: Engine, inputs: UnitInputs, step: Send) -> float | None:

@@ -8,13 +8,13 @@ from itertools import islice
 from msgspec import structs
 
 from haltline.briefs.expand import Unit
-from haltline.commands.consent import Confirm, person, require_consent, worst_cost
+from haltline.commands import agent_limits
+from haltline.commands.consent import Confirm, person, proposal_for, require_consent
 from haltline.commands.queries.query import PlanReader
 from haltline.commands.select import Selection, choose, matcher, named_units
 from haltline.planner.engine.landing.commits import commit_what_is_left
 from haltline.planner.engine.loop import drive
 from haltline.planner.engine.parts import Engine
-from haltline.planner.engine.sending.prices import total_cost
 from haltline.planner.engine.sending.workers import require_workers
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.listing import has_dynamic_items
@@ -24,7 +24,6 @@ from haltline.protocol import events as ev
 from haltline.protocol.drafts import is_draft
 from haltline.protocol.errors import Refused
 from haltline.protocol.ids import UnitId
-from haltline.protocol.results import Proposal
 from haltline.protocol.summary import PlanSummary
 from haltline.protocol.wording import many
 from haltline.runs.state import PLAN
@@ -75,6 +74,8 @@ async def run_plan(engine: Engine, options: Options) -> PlanSummary:
     scope = Scope(
         Mode(options.redo_stale, options.resend), options.keep_going, selects, options.limit, detach=options.detach
     )
+    for sentence in agent_limits.of_going_again(engine.inputs, halted, scope.mode):
+        control.notice(sentence)
     await drive(engine, scope)
 
     not_lifted = [
@@ -182,17 +183,14 @@ def _ask_before_redoing(engine: Engine, options: Options, selects: Selects, name
     units = units[: options.limit]
     if len(units) <= _UNASKED:
         return
-    costs = []
-    for unit in units:
-        inputs = engine.inputs.of(unit)
-        if inputs.facts.request.model:
-            costs.append(worst_cost(engine, inputs, Send("plan", inputs.facts.request)))
+    each_inputs = map(engine.inputs.of, units)
+    steps = ((each, Send("plan", each.facts.request)) for each in each_inputs if each.facts.request.model)
+    proposal = proposal_for(engine, "Redo work that is done", [unit.id for unit in units], steps)
     notes = []
     if unsure:
         notes.append(f"{unsure:,} of them are redone only if what they need turns out different.")
     notes.append("To finish the plan and leave done units alone: haltline resume")
-    ids = [unit.id for unit in units]
-    require_consent(options.confirm, Proposal("Redo work that is done", ids, len(ids), total_cost(costs), notes))
+    require_consent(options.confirm, structs.replace(proposal, notes=notes))
 
 
 def _stale_or_soon_stale(engine: Engine, selects: Selects, named: dict[str, Unit]) -> tuple[list[Unit], int]:

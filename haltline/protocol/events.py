@@ -307,6 +307,13 @@ class Failed(_Event, frozen=True, tag="failed"):
     trace: str | None = None  # the redacted traceback of an internal_error
 
 
+class Told(_Event, frozen=True, tag="told"):
+    """A person has left a note for the coding agent at work, which is to get it with its next request."""
+
+    by: str
+    note: str
+
+
 class Suspended(_Event, frozen=True, tag="suspended"):
     """The attempt was paused in good order, with nothing out, and goes on at the next resume."""
 
@@ -370,7 +377,7 @@ BatchEvent = BatchOpened | BatchBegun | BatchSubmitted | BatchRefused
 PlanEvent = Opened | Closed | Outlined | Listed | Finished | Restarted | BatchEvent
 AttemptEvent = Started | Sent | Received | Calling | Called | Judged | Journalled | RolledBack | Verified | Failed
 UnitEvent = Decided | Done | Committed | Halted | Held | Skipped | Retired
-AgentEvent = Worked | Exited
+AgentEvent = Worked | Exited | Told
 Event = PlanEvent | AttemptEvent | AgentEvent | Suspended | Returned | Dropped | Restated | UnitEvent
 
 Record = tuple[str, float, Event]  # the unit's id ("" for the plan), when, and what

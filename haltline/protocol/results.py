@@ -203,6 +203,7 @@ class Proposal(Struct, frozen=True):
     requests: int
     cost_usd: float | None
     notes: list[str] = []
+    limits: str = ""  # of coding agents, in words: their turns and the budget
 
 
 class Ticket(Struct, frozen=True):
@@ -259,6 +260,7 @@ class BriefCheck(Struct, frozen=True):
     prompt: str | None
     likely_usd: float | None = None
     likely_basis: str | None = None  # what that figure rests on
+    limits: str = ""  # as in Proposal
     batched: int = 0  # how many of its requests go in batches, and are priced so
     rework: int = 0  # of those requests, the ones that only rework would send
 

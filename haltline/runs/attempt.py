@@ -56,6 +56,7 @@ class Attempt(Struct, gc=False):
     withheld: tuple[str, ...] = ()  # what its sandbox kept from it, if it failed
     held_for: tuple[str, ...] = ()  # the tests without whose changes it fails
     output: str | None = None  # the digest of the end of what that agent printed
+    notes: tuple[tuple[int, str], ...] = ()  # left for it at work, each after so many requests
     earlier_calls: int = 0  # how many of `calls` belong to processes of that agent that have ended
     judged: ev.Judged | None = None
     quotes_overruled: bool = False  # a person took the reply, having been told that it is ungrounded

@@ -31,6 +31,9 @@ def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
             attempt = history.attempts[-1]
             attempt.output, attempt.reply, attempt.ended = event.output, event.reply, at
             attempt.earlier_calls, attempt.withheld = len(attempt.calls), event.withheld
+        case ev.Told():
+            attempt = history.attempts[-1]
+            attempt.notes += ((len(attempt.requests), event.note),)
         case ev.Suspended():
             attempt = history.attempts[-1]
             attempt.paused, attempt.earlier_calls = True, len(attempt.calls)

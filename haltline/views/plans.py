@@ -45,7 +45,9 @@ def check(out: Console, checked: Check, *, prompts: bool) -> None:
 def proposal(out: Console, asked: Proposal) -> None:
     count = f" ({len(asked.units):,})" if len(asked.units) > 1 else ""
     say(out, (f"{asked.action}: ", "bold"), some(asked.units, 5), count)
-    if not asked.requests:
+    if asked.limits:
+        say(out, asked.limits, indent=2)
+    elif not asked.requests:
         say(out, "No request is sent.", indent=2)
     elif asked.cost_usd is None:
         say(out, f"{many(asked.requests, 'request')}; the price is not known.", indent=2)
@@ -102,6 +104,8 @@ def _brief(out: Console, number: int, brief: BriefCheck) -> None:
         if first_tries > (brief.to_do or 0):
             worst += " (what tools return has no bound, except by a budget)"
         field(out, "at most", worst, f"; {brief.rework:,} for rework, if every round is needed" if brief.rework else "")
+        if brief.limits:
+            field(out, "agent", brief.limits)
         if brief.likely_usd:
             field(out, "likely", _roughly(brief.likely_usd), (f", {brief.likely_basis}", "dim"))
 

@@ -64,6 +64,8 @@ async def carry_out(
         if _WHOLE_PLAN in edited or unit.brief.id in edited:
             what = "a brief" if unit.brief.id in edited else "a plan"
             return f"has {what} that was edited after the run began. Stop the run with Ctrl-C, or wait for its end"
+        if decision.command == "revise" and unit.id in engine.floor.listeners:
+            return None
         return _why_busy(engine, unit, busy)
 
     def confirm_as_things_stand(proposal: Proposal) -> bool:

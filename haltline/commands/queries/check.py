@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from haltline.briefs.plan import Brief, Plan
+from haltline.commands.agent_limits import budget_left
 from haltline.commands.checking import prompts, turns
 from haltline.commands.checking.likely import Forecast
 from haltline.commands.checking.measure import Measurer
@@ -18,7 +19,7 @@ from haltline.planner.inputs import prompt
 from haltline.planner.inputs.facts import Inputs, reading_inputs
 from haltline.protocol.ids import ModelId
 from haltline.protocol.results import BriefCheck, Check, Problem
-from haltline.protocol.wording import some
+from haltline.protocol.wording import many, some
 from haltline.runs.storage.ledger import for_reading
 
 
@@ -101,6 +102,7 @@ def _check_brief(
     is_unbounded = (brief.has_tools and requests.count) or not listing.known
     worst = None if is_unbounded else requests.worst_usd(prices)
     likely = forecast.of(brief, past, requests, worst)
+    budget = budget_left(catalog.plan, catalog.state) if brief.agent else ""
     output = why_not_native = None
     if model:
         why_not_native = prompt.why_not_native(brief, catalog.plan.provider_of(model)[0])
@@ -121,4 +123,5 @@ def _check_brief(
         likely_usd=likely.usd,
         likely_basis=likely.basis,
         batched=requests.batched.count,
+        limits=f"Up to {many(brief.keys.max_turns, 'turn')} for each unit. {budget}" if brief.agent else "",
     )

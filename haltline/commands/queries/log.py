@@ -118,6 +118,8 @@ class _Teller:
                 self._add("state", "held for approval" if event.why == "approval" else "held, with its change undone")
             case ev.Skipped():
                 self._add("state", "skipped", event.reason)
+            case ev.Told():
+                self._add("note", f"from {event.by}", event.note)
             case ev.Suspended():
                 self._add("state", "paused")
             case ev.Returned():

@@ -55,7 +55,7 @@ class CodingAgent(Subagent):
             root = str(engine.workspace.files.root)
             earlier = going_on.conversation(lineage, step, contents, words, root, set_aside, note)
         files = prompt.going_on([change.path for change in start], set_aside)
-        told = [words.own, going_on.account_of(lineage, contents), files, note]
+        told = [words.own, going_on.account_of(lineage, contents), files, note, going_on.notes_of(lineage)]
         words = structs.replace(words, own="\n\n".join(filter(None, told)))
         request = structs.replace(assignment.request, prompt=words)
         max_turns = self.turn_limit(unit.brief, history, step)
@@ -123,12 +123,26 @@ async def work_in_a_copy(
 
     provider = engine.plan.providers[assignment.request.provider]
     report, withheld = Report(), list[str]()
+    notes: list[ev.Told] = []
+
+    def take_note(told: ev.Told) -> None:
+        """The closed gate pauses the agent at its next request, and it then goes on with the note."""
+        gate.start()
+        engine.recorder.record(unit_id, told)
+        notes.append(told)
+        gate.close()
+
+    engine.floor.listeners[unit_id] = take_note
     try:
         async with agent_workplace(engine, unit_id, unit, seen, start, gate.start) as workplace:
             report = await AgentRun(workplace, assignment, provider, gate).make()
             withheld = workplace.withheld()
     except Faulted as error:
         report = Report(report.fault or error.fault, output=report.output)
+    finally:
+        del engine.floor.listeners[unit_id]
+    if notes and not report.fault:  # Even if it has just finished, it has yet to hear them.
+        report = Report(paused=True)
     if not report.paused:
         gate.start()
         engine.recorder.record(unit_id, _exited(engine.recorder, report, withheld))

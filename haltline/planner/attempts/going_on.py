@@ -11,7 +11,7 @@ from haltline.protocol.manifest import changed
 from haltline.protocol.messages import Conversation, Prompt
 from haltline.runs import agent_conversation
 from haltline.runs.agent_conversation import Entry
-from haltline.runs.attempt import Attempt
+from haltline.runs.attempt import Attempt, SentRequest
 from haltline.runs.contents import Contents
 
 _QUESTION = {"task", "instructions", "output_schema"}
@@ -68,9 +68,21 @@ def conversation(
         _account("Your subagents had done this.", agent_conversation.calls_since(attempt, request, contents)),
         brief,
         note,
+        _notes_since(attempt, request, lineage),
     ]
     earlier = agent_conversation.up_to(attempt, request, contents)
     return structs.replace(earlier, note="\n\n".join(filter(None, told)))
+
+
+def notes_of(lineage: Sequence[Attempt]) -> str:
+    """A new conversation is told every note that a person left while the agent worked."""
+    return prompt.notes([note for attempt in lineage for _, note in attempt.notes])
+
+
+def _notes_since(attempt: Attempt, request: SentRequest, lineage: Sequence[Attempt]) -> str:
+    """No request leaves without the notes that came before it, so only the later ones are new."""
+    place = (attempt.number, attempt.requests.index(request))
+    return prompt.notes([note for each in lineage for sent, note in each.notes if (each.number, sent) > place])
 
 
 def account_of(lineage: Sequence[Attempt], contents: Contents) -> str:

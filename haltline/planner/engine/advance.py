@@ -50,8 +50,11 @@ async def advance(
                     starting.supply(engine.recorder, unit_id, inputs, Supply(step.origin, fault=fault))
                 approved = None
             case Send():
+                notes_before = len(step.resumes.notes) if step.resumes else 0
                 ending = await _send(engine, unit_id, inputs, step, may_start, past_canary and step.origin == "plan")
-                if ending != "finished":
+                if ending == "paused" and _has_paused_for_a_note(engine, unit_id, notes_before):
+                    may_start = _always  # It is work in flight, which another unit's halt does not stop.
+                elif ending != "finished":
                     return ending
                 approved = None  # an approval is for one attempt
             case Supply():
@@ -70,6 +73,16 @@ async def advance(
                 return "finished"
             case _:
                 assert_never(step)
+
+
+def _has_paused_for_a_note(engine: Engine, unit_id: str, notes_before: int) -> bool:
+    attempt = engine.recorder.state.of(unit_id).open_attempt
+    is_noted = attempt is not None and attempt.paused and len(attempt.notes) > notes_before
+    return is_noted and not engine.control.is_ending
+
+
+def _always() -> bool:
+    return True
 
 
 async def _read_inputs(engine: Engine, unit: Unit) -> UnitInputs:

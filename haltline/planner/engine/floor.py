@@ -1,11 +1,12 @@
 """A person's decision can join a command that is at work. Each has a loop of its own, and they share this floor."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from haltline.briefs.expand import Unit
 from haltline.planner.rules.running import Running
+from haltline.protocol import events as ev
 
 
 class Floor:
@@ -16,6 +17,7 @@ class Floor:
         self.targets: dict[str, Unit] = {}  # the units that decisions are being carried out on
         self.decided: list[Unit] = []  # those that guests have finished with, until the command has looked at them
         self.wanting_room: set[object] = set()  # the guests' loops that wait for a job to end. They go first.
+        self.listeners: dict[str, Callable[[ev.Told], None]] = {}  # by unit, the attempts that can take a note now
         self.guests_jobs = 0  # that have ended. They count in the command's progress.
         self._wakes: set[asyncio.Event] = set()
 

@@ -173,6 +173,10 @@ def task(text: str, allowed: Sequence[str], browse: Sequence[str], notes: Sequen
     return "\n\n".join(filter(None, ("\n".join(lines), text)))
 
 
+def notes(texts: Sequence[str]) -> str:
+    return "\n\n".join(quoted("note_from_the_person_in_charge", text) for text in texts)
+
+
 def feedback(
     reply: str | None,
     *,
@@ -199,6 +203,6 @@ def feedback(
     if findings:
         parts.append(quoted("review_findings", "\n".join(f"- {finding}" for finding in findings)))
     if note:
-        parts.append(quoted("note_from_the_person_in_charge", note))
+        parts.append(notes([note]))
     last = "Now finish the task" if by_agent else "Now give a whole new reply to the task"
     return "\n\n".join([*parts, f"{last}, with this mended."])

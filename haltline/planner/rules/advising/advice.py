@@ -211,6 +211,9 @@ class Adviser:
         if failure.cause == "looping":
             text = "Tell the model how to get out of the loop, with one approved attempt"
             yield self._say("revise", text, unit_id, "--note", "what to do instead")
+        may_have_asked = _may_have_asked(history, failure)
+        if may_have_asked:
+            yield self._say("revise", "Answer the agent, and let it go on", unit_id, "--note", "your answer")
         is_verdict = failure.kind == "rejected" or (facts is not None and _is_check(facts))
         if is_verdict:
             for brief_id in judged[:3]:
@@ -218,7 +221,8 @@ class Adviser:
         kept = history.last_valid
         if history.current and history.current.worked:
             yield self._say("diff", "See the agent's change", unit_id)
-        if kept and kept is history.current and failure.kind != "rejected" and failure.cause != "stray":
+        is_revisable = failure.kind != "rejected" and failure.cause != "stray" and not may_have_asked
+        if kept and kept is history.current and is_revisable:
             note = ["--note", "what it lacks"] if failure.kind in ("blocked", "no_work", "low_confidence") else []
             yield self._say("revise", "Show the model what was wrong, with one approved attempt", unit_id, *note)
         if not is_verdict and failure.kind in ("verify_failed", "blocked") and failure.cause != "stray":
@@ -355,6 +359,12 @@ def _what_to_mend(history: UnitHistory, failure: Fault, brief_file: str) -> str 
     if found is None:
         return None
     return f"{instruction(found, brief_file or 'the brief')}, then"
+
+
+def _may_have_asked(history: UnitHistory, failure: Fault) -> bool:
+    """An agent that needs to know something can only end, with the question as its last words."""
+    attempt = history.current
+    return bool(attempt and attempt.started.agent and attempt.reply) and failure.cause == "no_change"
 
 
 def _is_check(facts: Facts) -> bool:

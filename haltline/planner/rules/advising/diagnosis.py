@@ -76,7 +76,10 @@ EXPLANATIONS = {
 }
 _OF_AGENTS = {
     "not_allowed": "The agent changed files that the brief does not allow, so none of its change has landed.",
-    "no_change": "The agent ended with nothing changed. If that can be right, set allow_no_change: true in the brief.",
+    "no_change": (
+        "The agent ended with nothing changed. If its last words ask something, answer with a note. "
+        "If no change can be right, set allow_no_change: true in the brief."
+    ),
     "turn_limit/looping": "The agent went round in a loop, and each further turn would have been billed.",
     "turn_limit": "The agent did not finish within max_turns. Raising it goes on from the change so far.",
 }
