@@ -111,6 +111,7 @@ class AgentEvidence(Struct, frozen=True):
     turns: int
     changed: list[str]  # the paths of its change so far
     output: str | None  # the end of what it printed, once it has ended
+    last_words: str | None = None  # with which it ended, which may be a question
 
 
 class Attempt(Struct, frozen=True):

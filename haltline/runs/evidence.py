@@ -131,7 +131,9 @@ def _agent_view(attempt: Attempt, contents: Contents) -> results.AgentEvidence |
         return None
     output = contents.sealed_text(attempt.output) if attempt.output else None
     changed = [change.path for change in attempt.worked]
-    return results.AgentEvidence(attempt.started.agent, attempt.turns, changed, output)
+    summary = contents.sealed_reply(attempt.reply).summary if attempt.reply else None
+    last_words = redact.output(summary, contents.secrets, SAMPLE_CHARS) if summary else None
+    return results.AgentEvidence(attempt.started.agent, attempt.turns, changed, output, last_words)
 
 
 def _failed_calls(history: UnitHistory) -> list[ev.Called]:

@@ -317,7 +317,9 @@ def _agents_work(out: Console, agent: AgentEvidence, *, has_failed: bool) -> Non
         field(out, "change", f"{many(len(agent.changed), 'file')}: {some(agent.changed, _CHANGED_FILES)}")
     else:
         field(out, "change", ("none", "dim"))
-    if agent.output and agent.output.strip():
+    if agent.last_words and not agent.changed:  # They may be a question, so no line of them is cut.
+        field(out, "said", agent.last_words)
+    elif agent.output and agent.output.strip():
         field(out, "printed", _excerpt(agent.output, _OUTPUT_LINES if has_failed else 3, longest=300))
 
 

@@ -7,6 +7,9 @@ import pytest
 from confining import AGENT, DONE, by_agent, need_a_sandbox, runs
 from lab import Raw, Says
 from project import until
+from test_current_models import plan
+from test_going_on import AT_THEIR_MAKERS, added, held_to_the_rules
+from test_real_agents import Says as RealSays
 
 import haltline
 
@@ -50,7 +53,9 @@ def test_a_paused_agent_goes_on_with_a_note(project, lab):
 
 def test_an_agents_question_is_shown_and_answered(project, lab):
     project.plan(by_agent(max_turns=40))
-    lab.on("a", Says("I looked around. " * 100 + "Tabs-or-spaces?"), runs("echo tabs > a.txt"), DONE)
+    lab.on(
+        "a", Says("I looked around. " * 50 + "Tabs-or-spaces? " + "It matters. " * 50), runs("echo tabs > a.txt"), DONE
+    )
     haltline.run()
     assert "Tabs-or-spaces?" in project.cli("inspect", "a")
     assert haltline.inspect("a").next[0] == "haltline revise a --note 'your answer'"
@@ -68,3 +73,21 @@ def test_check_and_a_resend_state_the_turns_and_the_budget(project, lab):
     before_review_asks = haltline.api.limits_of_agents(["a"], None, resend=True)[0]
     assert "up to 39 turns" in before_review_asks and "of 900,000 tokens left" in before_review_asks
     assert before_review_asks in " ".join(project.cli("resume", "--resend").split())
+
+
+@pytest.mark.parametrize(("agent", "service", "model"), AT_THEIR_MAKERS[:1])
+def test_a_real_agent_gets_a_note_after_all_that_is_cached_and_can_ask(project, lab, agent, service, model):
+    rig, gate = plan(project, agent, service, model), threading.Event()
+    question = RealSays("I looked around.\n" * 40 + "Tabs-or-spaces? " + "It matters. " * 40)
+    lab.on("a", *map(held_to_the_rules, [rig.runs("echo finding-$((6*7))", after=gate), question]))
+    with ThreadPoolExecutor(1) as thread:
+        run = thread.submit(haltline.run)
+        try:
+            until(lab.seen)
+            assert haltline.revise("a", note="the-other-way").passed
+        finally:
+            gate.set()
+        run.result(60)
+    first, second = lab.seen()
+    assert all(added(first, second).count(words) == 1 for words in ("finding-42", "the-other-way"))
+    assert "Tabs-or-spaces?" in project.cli("inspect", "a")

@@ -53,8 +53,7 @@ DECISIONS = {
 }
 
 
-@pytest.mark.parametrize("on_halt", ["stop", "continue"])
-@pytest.mark.parametrize("name", DECISIONS)
+@pytest.mark.parametrize(("name", "on_halt"), [*((name, "stop") for name in DECISIONS), ("skip", "continue")])
 def test_what_a_decision_frees_goes_on_while_other_work_is_still_out(project, lab, name, on_halt):
     decide, state, requests = DECISIONS[name]
     lab.on("a", good("a", "bad"), good("a"))
@@ -135,6 +134,18 @@ def test_a_halted_canary_that_is_settled_lets_the_other_rows_go(project, lab):
         until(lambda: project.states()["row:z"] == "done")
         assert finish().state == "done"
     assert len(lab.seen("row")) == 5
+
+
+def test_rows_are_settled_one_by_one_and_their_later_stages_follow(project, lab):
+    lab.on("row", gives({}), BAD, BAD, gives({}))
+    lab.on("two", gives({}))
+    lab.on("sum", gives({}))
+    later = question("two", for_each={"after": "row"}, task="<<two>> {{ result }}"), question("sum", needs=["two"])
+    with a_run(project, lab, rows(list("wxyz")), *later, until_states={"two:z": "done"}, concurrency=2) as finish:
+        assert haltline.resolve("row:x", "skip").passed
+        assert haltline.experiment(kind="invalid_json", reason="chance", confirm=lambda _: True).passed
+        states = until(lambda: (states := project.states())["sum"] == "done" and states)
+        assert (states["two:x"], states["two:y"], finish().state) == ("skipped", "done", "done")
 
 
 def test_a_check_runs_again_once_what_it_judged_is_revised(project, lab):

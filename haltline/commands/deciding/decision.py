@@ -40,6 +40,9 @@ class Agreed(Struct, frozen=True):
     action: str
     units: dict[str, str]
 
+    def covers(self, other: "Agreed") -> bool:
+        return self.action == other.action and other.units.items() <= self.units.items()
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -74,8 +77,7 @@ async def carry_out(
         for unit in engine.catalog.in_order(proposal.units) if busy else ():
             if why := objection(unit):
                 raise Refused(f"{unit.id} {why}")
-        now = to_agree_to(engine, proposal)
-        if agreed and agreed.action == now.action and now.units.items() <= agreed.units.items():
+        if agreed and agreed.covers(to_agree_to(engine, proposal)):
             return True
         return confirm if isinstance(confirm, bool) else confirm(proposal)
 

@@ -182,9 +182,11 @@ class Schedule:
         """Decisions on these units have been carried out. The jobs that this settles or queues are returned."""
         taken = set()
         for job in list(self._pass.set_aside.values()):
-            unit, history = job.unit, self._state.of(job.unit.id)
-            if unit.id in busy:
-                continue
+            unit = job.unit
+            is_as_it_was = self._state.state_of(unit.id) in ("halted", "held") and not job.is_put_off
+            if unit.id in busy or (is_as_it_was and not decided.is_needed_by(unit, self._units.own_units)):
+                continue  # There may be thousands, whose histories need not be read.
+            history = self._state.of(unit.id)
             is_settled = history.is_settled and not history.is_under_way
             if job.is_put_off or self._is_freed(job, history, decided):
                 self._take_up(job, history)
