@@ -95,6 +95,20 @@ def test_the_first_fault_stops_the_agent_and_its_work_goes_on_afterwards(rig, pr
     assert project.read("a.txt") == "first\nsecond\n"
 
 
+@pytest.mark.parametrize("turn", [1, 2])
+def test_claude_may_not_ask_again_for_a_reply_that_it_could_not_read(project, lab, turn):
+    rig = Rig(project, "claude")
+    rig.plan()
+
+    def bare_at_that_turn(seen):
+        lab.in_full = len(lab.seen()) != turn
+        return rig.runs(f"echo {len(lab.seen())} >> a.txt")
+
+    lab.on("a", bare_at_that_turn)
+    project.cli("run", code=3)
+    assert (project.fault("a"), len(lab.seen())) == (("agent_failed", "asked_again"), turn)
+
+
 def test_a_stream_that_ends_early_is_retried_by_the_relay_alone(rig, project, lab):
     rig.plan()
     lab.on("a", rig.runs("echo unfinished > a.txt", end=None))

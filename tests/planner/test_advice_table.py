@@ -143,7 +143,7 @@ ALIKE = {
     "internal_error/http_501": "exception",
     "interrupted/request_out": "call_out worker_lost",
     "tool_error/permission": "server_start transient unknown_tool",
-    "agent_failed/exit_code": "crashed hung no_request not_started unaccountable",
+    "agent_failed/exit_code": "asked_again crashed hung no_request not_started unaccountable",
     "transport_error/overloaded": "connection rate_limit server_error stream_cut this_machine timeout unavailable "
     "unreachable",
     "provider_error/key": "local_model no_worker not_found permission quota redirect worker",

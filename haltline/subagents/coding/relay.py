@@ -24,12 +24,14 @@ from aiohttp import web
 from haltline.protocol import limits
 from haltline.protocol.dialects.agents import Fitting
 from haltline.protocol.faults import Faulted
-from haltline.protocol.messages import Assignment, Report, Request
+from haltline.protocol.messages import Assignment, Forwarded, Report, Request
 from haltline.protocol.ports import Gate, Paused
+from haltline.protocol.wire import is_from_model, messages_of
 from haltline.subagents.coding.calls import OpenCalls
 from haltline.subagents.coding.continuing import Continuation, is_main
 from haltline.subagents.coding.holding import conversation_of, held
 from haltline.subagents.coding.refusals import Malformed
+from haltline.subagents.providers.base import Json
 from haltline.subagents.retries import request_with_retries
 from haltline.subagents.senders.exchange import CODECS
 
@@ -61,6 +63,7 @@ class Relay:
         self._calls = OpenCalls(gate, assignment.max_repeats)
         self._continuation = Continuation(assignment.earlier) if assignment.earlier else None
         self._turns = 0
+        self._said_before: list[Json] | None = None  # the model's messages in the last request, if that was a main one
         self._under_way: set[_Answer] = set()
         self._undelivered: dict[bytes, _Answer] = {}  # by the digest of the request
         self._is_closed = False
@@ -217,6 +220,7 @@ class Relay:
 
     async def _forward(self, request: Request) -> bytes | None:
         assert request.forwarded
+        self._refuse_asking_again(request.forwarded)
         repeats = self._calls.settle(conversation_of(request.forwarded.body))
         # Every request is a turn, since some agents write their commands as plain text.
         if self._turns >= self._assignment.max_turns:
@@ -235,6 +239,15 @@ class Relay:
         if answer.text and not answer.turn and not request.forwarded.may_be_cut:  # such a request is one on the side
             self.last_text = answer.text
         return answer.body
+
+    def _refuse_asking_again(self, forwarded: Forwarded) -> None:
+        """Claude drops a reply that it cannot read and asks anew, whatever its settings say about retries."""
+        said = None
+        if forwarded.is_main and forwarded.body.get("tools"):
+            said = list(filter(is_from_model, messages_of(forwarded.body)))
+            if said == self._said_before:
+                raise Faulted("agent_failed", "asked_again", "the agent threw the model's reply away, and asked again")
+        self._said_before = said
 
 
 def _error_body(message: str) -> bytes:

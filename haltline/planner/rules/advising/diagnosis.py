@@ -41,6 +41,7 @@ EXPLANATIONS = {
     "unreachable": "Nothing answered at the provider's address. Is its server running?",
     "deadline": "The reply was still arriving at the brief's timeout, and another try would take as long.",
     "not_a_reply": "Something other than the model's API answered, such as a proxy or a sign-in page.",
+    "asked_again": "The agent could not use a reply that looked whole. A gateway may have left parts of it out.",
     "finish_reason": "The provider did not say that the reply was whole, so it cannot be trusted.",
     "server_start": "The MCP server did not start. Try its command by hand.",
     "provider_error/too_large": "The request is too long for the model, and would be as long if it were sent again.",
