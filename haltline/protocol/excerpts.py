@@ -28,9 +28,15 @@ _SIGNS = [
 ]
 _PASSED = re.compile(r"\s*(?:ok |# Subtest|[\u2713\u2714])")  # the name of a test may mention an error
 _COLOUR = re.compile(r"(?:\x1b|\\x1b)\[[\d;]*[mK]|\r|\\x0d")  # as it was printed, or spelled out
+_STYLE = re.compile(r"\x1b\[[\d;]*[mK]")
 _NUMBER = re.compile(r"\d+")
 _LINE_CHARS = 500
 _LINES_AFTER = 4  # the message may go on there, as after Rust's "panicked at"
+
+
+def without_colours(output: str) -> str:
+    """Spelled out, the codes would bury the words. Whatever else could steer a terminal stays, and is then shown."""
+    return _STYLE.sub("", output)
 
 
 def in_lines(output: str, most: int) -> list[str]:

@@ -82,7 +82,7 @@ def sample(text: str, secrets: Secrets, offset: int | None = None, size: int = S
 
 def output(text: str, secrets: Secrets, size: int = SAMPLE_CHARS) -> str:
     """What a program printed is redacted, and is shortened to its start, its errors and its end."""
-    shown = visible(redact(text, secrets))
+    shown = visible(redact(excerpts.without_colours(text), secrets))
     if len(shown) <= size:
         return shown
     quarter = (size - 120) // 4  # The rest is for the mark of the gap.

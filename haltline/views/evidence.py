@@ -76,7 +76,7 @@ def unit(out: Console, found: UnitDetail, *, advice: bool = True) -> None:
 
 def headline(out: Console, found: UnitDetail) -> None:
     pieces = [text((found.id, "bold")), text(state(found.state))]
-    if found.fault:
+    if found.fault and found.state != "running":
         pieces.append(text(named(found.fault)))
     elif found.via:
         pieces.append(text(f"via {found.via}"))
@@ -163,7 +163,8 @@ def _headlines(out: Console, units: Sequence[UnitDetail]) -> None:
 
 
 def _caveats(out: Console, units: Sequence[UnitDetail]) -> None:
-    approvals = [each.attempts[-1].approval for each in units if each.attempts and each.state == "done"]
+    passed = [each for each in units if each.attempts and each.state == "done" and each.via != "human"]
+    approvals = [each.attempts[-1].approval for each in passed]
     for caveat in {approval.caveat for approval in approvals if approval and approval.caveat}:
         say(out, (caveat, "yellow"))
 

@@ -116,7 +116,7 @@ def _about(unit: Unit, room: int) -> Text:
         return text(short(f"{named(unit.fault)}: {unit.fault.message}", 2 * room))
     remarks = "; ".join(_remarks(unit))
     room_left = min(room, 100) - len(remarks)
-    summary = short(unit.summary or "", room_left - 2) if room_left > 20 else ""
+    summary = short((unit.summary or "").strip().partition("\n")[0], room_left - 2) if room_left > 20 else ""
     gap = "  " if remarks and summary else ""
     return text((remarks, "yellow"), gap, (summary, "dim"))
 

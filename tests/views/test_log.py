@@ -176,3 +176,19 @@ def test_the_live_view_shows_words_and_output_within_the_terminal(monkeypatch, a
         assert sum("says I \\x1b[2J[red]think" in row for row in rows) == agents
     if agents == 1:
         assert [row[:12] for row in rows[2:5]] == ["  | one", "  | two", "  | 3 failed"]
+
+
+def test_colours_do_not_bury_what_a_command_printed(project, lab):
+    project.plan(brief("a", verify=r"printf '\033[31m1\033[0m \033[1mfailed\033[0m\033[2J'; false"))
+    lab.on("a", writes({"a.txt": "a"}))
+    project.cli("run", code=3)
+    for command in ("log", "inspect"):
+        assert "1 failed\\x1b[2J" in project.cli(command, "a")
+
+
+def test_a_turn_that_failed_is_taken_again_under_its_number(project, lab):
+    project.plan(brief("a"))
+    lab.on("a", Raw(504), writes({"a.txt": "a"}))
+    haltline.run()
+    haltline.resume(resend=True)
+    assert [entry.number for entry in haltline.log("a").entries if entry.kind == "turn"] == [1, 1]

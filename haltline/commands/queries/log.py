@@ -11,7 +11,7 @@ import msgspec
 
 from haltline.commands.queries.query import PlanReader
 from haltline.protocol import events as ev
-from haltline.protocol import redact
+from haltline.protocol import excerpts, redact
 from haltline.protocol.faults import Fault, named
 from haltline.protocol.logs import EntryKind, Log, LogEntry
 from haltline.protocol.results import call_subject
@@ -145,11 +145,10 @@ class _Teller:
         self._reply(event.reply)
 
     def _received(self, event: ev.Received) -> None:
-        self._turns += 1
         title = ""
         if not event.usage:
             title = "may have been billed" if event.billed else "not billed"
-        self._add("turn", title, number=self._turns, usage=event.usage, cost_usd=event.usd)
+        self._add("turn", title, number=self._turns + 1, usage=event.usage, cost_usd=event.usd)
         if words := words_of(event, self._contents):
             self._say(words)
         self._reply(event.reply)
@@ -158,6 +157,7 @@ class _Teller:
                 self._add("reply", "a sample", event.sample, failed=True)
             self._failed(event.fault)
         else:
+            self._turns += 1  # A turn that failed is taken again under its number, as in a run's own lines.
             self._awaits_response = not event.turn
 
     def _response(self, body_name: str) -> None:
@@ -205,6 +205,8 @@ class _Teller:
             self._say(words)
 
     def _add(self, kind: EntryKind, title: str = "", text: str = "", **more: Any) -> None:
+        if kind in ("output", "verify"):
+            text = excerpts.without_colours(text)
         title = redact.line(title, self._contents.secrets)
         self._entries.append(
             LogEntry(kind, self._attempts, evidence.moment(self._at), title, self._shown(text), **more)
