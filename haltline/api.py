@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from haltline.commands.queries.query import PlanReader
     from haltline.commands.select import Selection
     from haltline.planner.engine.parts import Engine
+    from haltline.protocol.config import AgentName
     from haltline.protocol.drafts import Draft
     from haltline.protocol.reports import Description, Overview
     from haltline.protocol.summary import PlanSummary
@@ -129,6 +130,28 @@ async def aresume(
     options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirm, "inputs": inputs}
     found = await aadvance(plan, workspace, redo_stale=False, on_event=on_event, on_unit=units.append, **options)
     return msgspec.structs.replace(found.status, units=units)
+
+
+async def ado(
+    task: str,
+    *,
+    agent: AgentName | None = None,
+    model: str | None = None,
+    verify: str | None = None,
+    files: Sequence[str] = (),
+    review: bool = False,
+    plan: Location | None = None,
+    workspace: Location = ".",
+    fresh: bool = False,
+    resend: bool = False,
+    commit: bool = False,
+    confirm: Confirm = True,
+    on_event: Listener = None,
+) -> Status:
+    """A task becomes a plan of one brief, which is kept and run. `plan` lends it providers and a budget."""
+    options: dict[str, Any] = {"agent": agent, "model": model, "verify": verify, "files": files, "review": review}
+    file = plan_for_task(task, plan, workspace, confirm, on_event, fresh=fresh, commit=commit, **options)
+    return await arun(file, workspace=workspace, fresh=fresh, resend=resend, commit=commit, on_event=on_event)
 
 
 async def aexperiment(
@@ -390,6 +413,26 @@ def unit_ids(plan: Source, workspace: Location, beginning: str, most: int) -> li
         return list(islice(fitting, most))
 
 
+def plan_for_task(
+    text: str,
+    lender: Location | None,
+    workspace: Location,
+    confirm: Confirm,
+    listener: Listener,
+    *,
+    files: Sequence[str],
+    fresh: bool,
+    commit: bool,
+    **options: Any,
+) -> str:
+    """The plan is written if the person agrees, and its path is returned. `options` go to `Task`."""
+    from haltline.briefs.drafts.task import Task
+    from haltline.commands.drafting.do import write_plan
+
+    task = Task(text, files=[os.fspath(path) for path in _several(files)], **options)
+    return write_plan(_root(workspace), task, os.fspath(lender or ""), confirm, listener, fresh=fresh, commit=commit)
+
+
 def init(model: str | None) -> str:
     from haltline.briefs.starter import write_starter
 
@@ -477,11 +520,19 @@ async def atrial(
 
 
 async def adraft(
-    goal: str, model: str, output: str, plan: str | None, confirm: Confirm, *, resend: bool, on_event: Listener
+    goal: str,
+    model: str,
+    output: str,
+    plan: str | None,
+    confirm: Confirm,
+    *,
+    agent: AgentName | None,
+    resend: bool,
+    on_event: Listener,
 ) -> Draft:
     from haltline.commands.drafting.draft import draft
 
-    return await draft(_root(), goal, model, output, plan or "", confirm, on_event, resend=resend)
+    return await draft(_root(), goal, model, agent, output, plan or "", confirm, on_event, resend=resend)
 
 
 async def adoctor(
@@ -503,6 +554,7 @@ async def aworker(file: str, *, on_event: Callable[[Event], None]) -> None:
 
 run = _blocking(arun)
 resume = _blocking(aresume)
+do = _blocking(ado)
 experiment = _blocking(aexperiment)
 revise = _blocking(arevise)
 resolve = _blocking(aresolve)

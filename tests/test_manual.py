@@ -132,6 +132,7 @@ REPLIES = {
         mood("good"),
     ],
     "drafts.md": [says("One brief adds the tax.", result={"briefs": [TAX_BRIEF]}, usage=(1830, 112))],
+    "tasks.md": [PRICE],
     "tools.md": [
         Says(calls=STOCK_CALLS, usage=(655, 142)),
         says("Counted two warehouses of three.", result={"units": 12, "not_counted": ["south"]}, usage=(931, 44)),

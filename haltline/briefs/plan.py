@@ -24,6 +24,7 @@ from haltline.briefs.own_files import OwnFiles
 from haltline.briefs.source import Place, locate
 from haltline.protocol import paths
 from haltline.protocol.config import Agent, Provider, Retry, Sandbox, Server, Temporal
+from haltline.protocol.drafts import is_task
 from haltline.protocol.ids import ModelId
 from haltline.protocol.messages import Contract
 from haltline.protocol.results import Problem, UnitDetail
@@ -263,12 +264,16 @@ class Plan:
 
     @cached_property
     def budget(self) -> BudgetKeys:
-        """An agent writes its own requests, so a plan with one is never left without a limit by mere omission."""
+        """An agent writes its own requests, so a plan with one is never left without a limit by mere omission.
+
+        Neither is a task of `do`, for which nobody has written a plan.
+        """
         return BudgetKeys(usd=_FOR_AGENTS) if self.has_default_budget else self.keys.budget
 
     @property
     def has_default_budget(self) -> bool:
-        return "budget" not in self.keys.model_fields_set and any(brief.keys.agent for brief in self.briefs.values())
+        needs_one = is_task(self.name) or any(brief.keys.agent for brief in self.briefs.values())
+        return needs_one and "budget" not in self.keys.model_fields_set
 
     @cached_property
     def retry(self) -> Retry:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from haltline.briefs.connections.providers import BUILT_IN, full_name, model_mistake
 from haltline.briefs.models import json_schema
+from haltline.protocol.config import Api, Provider
 from haltline.protocol.errors import Refused
 from haltline.protocol.ids import ModelId
 
@@ -16,7 +17,7 @@ _FIRST_CHOICES = ("anthropic/claude-haiku-5-5", "openai/gpt-6-luna", "openrouter
 
 def write_starter(root: Path, model: str | None, environ: Mapping[str, str]) -> str:
     """The model, which is returned, is the given one, that of the first provider with a key, or the local one."""
-    model = full_name(model or _default_model(environ))
+    model = full_name(model or default_model(BUILT_IN, environ))
     if mistake := model_mistake(model, BUILT_IN):
         raise Refused("; ".join(mistake))
     text = _plan_text(model)
@@ -32,11 +33,18 @@ def write_starter(root: Path, model: str | None, environ: Mapping[str, str]) -> 
     return model
 
 
-def _default_model(environ: Mapping[str, str]) -> str:
-    for model in _FIRST_CHOICES:
-        if BUILT_IN[ModelId.parse(model).provider].key_env in environ:
+def default_model(providers: Mapping[str, Provider], environ: Mapping[str, str], api: Api | None = None) -> str:
+    """An agent speaks one `api`, and cannot use the local model. So it gets its maker's, even if that has no key."""
+
+    def provider_of(model: str, among: Mapping[str, Provider]) -> Provider:
+        return among[ModelId.parse(model).provider]
+
+    fitting = [model for model in _FIRST_CHOICES if api in (None, provider_of(model, BUILT_IN).api)]
+    for model in fitting:
+        provider = provider_of(model, providers)
+        if provider.key_env in environ or provider.key_command:
             return model
-    return "local/smollm2"
+    return fitting[0] if api else "local/smollm2"
 
 
 def _plan_text(model: str) -> str:

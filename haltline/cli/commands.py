@@ -22,6 +22,7 @@ from haltline.cli.showing import (
     show_work,
     showing_errors,
 )
+from haltline.protocol.config import AgentName
 from haltline.protocol.errors import HaltlineError, Interrupted, Refused
 from haltline.protocol.results import Diff, PlanDiff, Settled
 from haltline.protocol.summary import PlanSummary
@@ -61,6 +62,8 @@ Only = Annotated[
     list[str] | None, Option("--only", metavar="GLOB", help="Only these units.", autocompletion=_complete_unit)
 ]
 Limit = Annotated[int | None, Option("--limit", min=1, help="Start at most this many units.")]
+Lender = Annotated[str | None, Option("--plan", metavar="FILE", help="Use this plan's providers and budget.")]
+Agent = Annotated[AgentName | None, Option("--agent", help="A coding agent does the work.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Give an input its value.")]
 Redo = Annotated[list[str] | None, Option("--redo", metavar="UNIT", help="Do it again.", autocompletion=_complete_unit)]
 
@@ -88,6 +91,35 @@ def _start(
 ) -> None:
     if directory:
         os.chdir(directory)
+
+
+@app.command()
+def do(
+    task: Annotated[str, Argument(metavar="TASK", help="What is to be done, in a sentence or a few.")],
+    agent: Agent = None,
+    model: Annotated[str | None, Option("--model", help="Default: by the key that you have set.")] = None,
+    verify: Annotated[str | None, Option("--verify", metavar="COMMAND", help="The change must pass it.")] = None,
+    files: Annotated[
+        list[str] | None,
+        Option("--files", metavar="PATH", help="Once for each file, folder or glob that may change. Default: all."),
+    ] = None,
+    review: Annotated[bool, Option("--review", help="Add a reviewer, with two rounds of rework.")] = False,
+    plan: Lender = None,
+    resend: Resend = False,
+    fresh: Annotated[bool, Option("--fresh", help="Do the task again, though it is done or halted.")] = False,
+    commit: Commit = False,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Do one task, with no plan to write."""
+    options: dict[str, Any] = {"agent": agent, "model": model, "verify": verify, "files": files or (), "review": review}
+    shared: dict[str, Any] = {"fresh": fresh, "commit": commit}
+
+    def work(emit: Progress, on_unit: api.UnitSink) -> PlanSummary:
+        file = api.plan_for_task(task, plan, ".", confirmer(yes), emit, **shared, **options)
+        return api.advance(file, redo_stale=True, resend=resend, on_event=emit, on_unit=on_unit, **shared)
+
+    show_run(json, work, partial(_run_exit_code, narrowed=False, detached=False, renews=True))
 
 
 @app.command()
@@ -466,7 +498,8 @@ def draft(
     goal: Annotated[str, Argument(metavar="GOAL", help="What the plan is for, in a sentence or a few.")],
     model: Annotated[str, Option("--model", help="The model that drafts the plan, and that its roles get.")],
     output: Annotated[str, Option("--output", "-o", metavar="FILE", help="A new file.")] = "plan.yaml",
-    plan: Annotated[str | None, Option("--plan", metavar="FILE", help="Use this plan's providers and budget.")] = None,
+    agent: Agent = None,
+    plan: Lender = None,
     resend: Resend = False,
     yes: Yes = False,
     json: Json = False,
@@ -474,7 +507,7 @@ def draft(
     """Have a model write a plan, for you to read. Runs nothing."""
     show_work(
         json,
-        lambda emit: api.draft(goal, model, output, plan, confirmer(yes), resend=resend, on_event=emit),
+        lambda emit: api.draft(goal, model, output, plan, confirmer(yes), agent=agent, resend=resend, on_event=emit),
         drafts.draft,
         lambda found: 0 if found.output else 3,
     )

@@ -21,7 +21,7 @@ from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.rules.scope import Scope
 from haltline.planner.rules.step import Mode, Send, next_step
 from haltline.protocol import events as ev
-from haltline.protocol.drafts import is_draft
+from haltline.protocol.drafts import is_draft, is_task
 from haltline.protocol.errors import Refused
 from haltline.protocol.ids import UnitId
 from haltline.protocol.summary import PlanSummary
@@ -49,7 +49,7 @@ class Options:
 
 async def run_plan(engine: Engine, options: Options) -> PlanSummary:
     recorder, state, control = engine.recorder, engine.recorder.state, engine.control
-    if state.is_new:
+    if state.is_new and not is_task(engine.plan.name):
         _announce_new_plan(engine)
     if options.fresh and state.batches_out:
         raise Refused(
@@ -129,7 +129,8 @@ def reader_of(engine: Engine) -> PlanReader:
 
 def _announce_new_plan(engine: Engine) -> None:
     notice = f"Starting {engine.plan.name}, a plan with no history here."
-    if others := [name for name in engine.recorder.ledger.plans() if name != engine.plan.name and not is_draft(name)]:
+    by_people = [name for name in engine.recorder.ledger.plans() if not (is_draft(name) or is_task(name))]
+    if others := [name for name in by_people if name != engine.plan.name]:
         notice += f" If it was renamed, set its old name in it. This workspace has run: {', '.join(others[-5:])}"
     engine.control.notice(notice)
 

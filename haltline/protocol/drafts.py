@@ -1,15 +1,20 @@
-"""A draft's own plan is told from a person's plans by its folder."""
+"""The plans that `draft` and `do` keep are told from a person's plans by their folders."""
 
 from msgspec import Struct
 
 from haltline.protocol.results import Check, Spend, UnitDetail
 
 FOLDER = ".haltline/drafts/"
+TASKS = ".haltline/tasks/"
 UNIT = "draft"
 
 
 def is_draft(plan_name: str) -> bool:
     return plan_name.startswith(FOLDER)
+
+
+def is_task(plan_name: str) -> bool:
+    return plan_name.startswith(TASKS)
 
 
 class Draft(Struct, frozen=True):

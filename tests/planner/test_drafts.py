@@ -1,14 +1,16 @@
 """draft: what is written, what halts, and that each command that it prints does what it says."""
 
+import json
 import shlex
 
 import pytest
 import yaml
+from confining import need_a_sandbox
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lab import Raw, Says, gives, writes
 from msgspec import structs
-from project import KEY, brief
+from project import KEY, brief, need
 from strict import strictly
 
 import haltline
@@ -16,6 +18,7 @@ from haltline.briefs.connections import providers
 from haltline.briefs.drafts.asking import BRIEF_KEYS
 from haltline.briefs.drafts.layout import plan_text
 from haltline.briefs.source import parse_yaml, plain
+from haltline.subagents.coding import adapters
 
 GOAL = "Greet {{ item }}, it's {{ inputs.model }} time. <<d>>"
 DRAFT = ("draft", GOAL, "--model", "lab/m", "--plan", "plan.yaml", "--output", "new.yaml", "--yes")
@@ -251,3 +254,17 @@ def test_any_text_reads_back_exactly(text, briefs):
     assert plain(parse_yaml(written, "plan.yaml", problems)) == plan == yaml.safe_load(written)
     assert problems == []
     assert written.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("each_api", ["anthropic"], indirect=True)
+def test_a_draft_for_an_agent_gives_it_the_work_and_leaves_the_review_to_the_model(each_api, lab):
+    project = each_api
+    need_a_sandbox(project.root)
+    need(adapters.program("claude"), "the extra claude")
+    project.plan(brief("own"))
+    lab.on("d", Raw(504), drafts(GREET, {"id": "r", "task": "Is it kind?", "reviews": ["a"]}))
+    assert "speaks only" in project.cli(*DRAFT, "--agent", "codex", code=2) and not lab.seen()
+    follow(project, project.json(*DRAFT, "--agent", "claude", code=3)["next"][0])
+    assert "goes to a coding agent" in json.dumps(lab.seen()[0].body)
+    roles = yaml.safe_load(project.read("new.yaml"))["roles"]
+    assert roles == {"implementer": {"model": "lab/m", "agent": "claude"}, "reviewer": {"model": "lab/m"}}

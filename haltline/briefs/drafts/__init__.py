@@ -1,1 +1,1 @@
-"""A draft has two plans: the one that asks a model for a plan, and the one that its answer becomes."""
+"""haltline writes these plans itself: the one that asks for a draft, the draft, and the one for a task of `do`."""

@@ -31,17 +31,18 @@ class DraftRequest(NamedTuple):
     output: str
     lender: str = ""  # the plan that lends its providers and budget
     other_model: str = ""  # one of the lender's, to suggest after a halt
+    agent: str = ""  # that does the drafted briefs
 
     @classmethod
     def of(cls, plan: Plan) -> Self | None:
-        if drafts.is_draft(plan.name) and plan.inputs.keys() == set(cls._fields):
+        if drafts.is_draft(plan.name) and {*plan.inputs, "agent"} == set(cls._fields):
             return cls(**plan.inputs)
         return None
 
     @property
     def record(self) -> str:
-        """One goal and one model make one draft, wherever it is to be written."""
-        words = " ".join([self.model, *self.goal.split()])
+        """One goal and one model, with or without an agent, make one draft, wherever it is to be written."""
+        words = " ".join([self.model, *self.goal.split()]) + ("\nfor an agent" if self.agent else "")
         return f"{drafts.FOLDER}{digest(words.encode())[:12]}.yaml"
 
 
@@ -58,9 +59,15 @@ def asking_plan(asked: DraftRequest, lent: Mapping[str, Any], *, every_key: bool
         "id": drafts.UNIT,
         "role": "planner",
         "model": asked.model,
-        "instructions": files(__package__).joinpath("prompt.txt").read_text("utf-8"),
+        "instructions": _instructions(asked),
         "task": "Write the briefs for this goal:\n\n{{ inputs.goal }}",
         "browse": ["."],
         "output_schema": closed_object({"briefs": {"type": "array", "items": drafted}}),
     }
     return {"name": asked.record, "inputs": asked._asdict(), **lent, "briefs": [brief]}
+
+
+def _instructions(asked: DraftRequest) -> str:
+    folder = files(__package__)
+    worker = folder.joinpath("for_an_agent.txt" if asked.agent else "for_a_model.txt").read_text("utf-8")
+    return folder.joinpath("prompt.txt").read_text("utf-8").replace("@WORKER@", worker.strip())

@@ -14,9 +14,9 @@ _MAY_BE_A_NUMBER = re.compile(r"[-+.\deE]*\d")  # haltline reads 1e3 as a number
 def plan_text(comment: str, plan: Mapping[str, Any]) -> str:
     words = "".join(char if char.isprintable() else " " for char in comment)
     head = "".join(f"# {line}\n" for line in textwrap.wrap(words, _WIDTH))
-    settings = _dump({key: value for key, value in plan.items() if key != "briefs"})
+    settings = {key: value for key, value in plan.items() if key != "briefs"}
     briefs = [textwrap.indent(_dump([_folding_its_task(brief)]), "  ") for brief in plan["briefs"]]
-    return f"{head}\n{settings}\nbriefs:\n" + "\n".join(briefs)
+    return "\n".join([head, *([_dump(settings)] if settings else []), "briefs:\n"]) + "\n".join(briefs)
 
 
 class _Paragraph(str):

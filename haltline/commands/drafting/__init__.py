@@ -1,1 +1,1 @@
-"""`draft` makes a plan from one sentence."""
+"""`draft` and `do` make a plan from one sentence."""

@@ -23,6 +23,8 @@ def advised(asked: DraftRequest, unit: UnitDetail) -> UnitDetail:
 
 def draft_command(asked: DraftRequest, *flags: str) -> str:
     options = ["--model", asked.model]
+    if asked.agent:
+        options += ["--agent", asked.agent]
     if asked.output != "plan.yaml":
         options += ["--output", asked.output]
     if asked.lender:

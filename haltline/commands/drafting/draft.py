@@ -1,7 +1,6 @@
 """A draft is asked for as any unit is, and its plan is written if it is sound."""
 
 import os
-import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
@@ -9,19 +8,17 @@ from typing import Any
 
 from msgspec import structs
 
-from haltline.briefs.connections.credentials import secrets_of
-from haltline.briefs.connections.providers import full_name, model_mistake
-from haltline.briefs.drafts.asking import DraftRequest, asking_plan, settings_of
+from haltline.briefs.drafts.asking import DraftRequest, asking_plan
 from haltline.briefs.drafts.layout import plan_text
 from haltline.briefs.load import load
 from haltline.briefs.plan import Plan
-from haltline.briefs.source import Place, plain
+from haltline.briefs.source import plain
 from haltline.commands.consent import TOOLS_NOTE, Confirm, require_consent, worst_cost
+from haltline.commands.drafting import lending
 from haltline.commands.drafting.advice import draft_command, redo_command
 from haltline.commands.drafting.rules import sound_plan_text, with_its_rules
 from haltline.commands.queries.check import check
 from haltline.commands.run import conclude
-from haltline.planner.engine import preflight
 from haltline.planner.engine.loop import drive
 from haltline.planner.engine.open import open_engine
 from haltline.planner.engine.parts import Engine
@@ -30,21 +27,19 @@ from haltline.planner.engine.signals import interrupt
 from haltline.planner.inputs.prompt import why_not_native
 from haltline.planner.rules.scope import Scope
 from haltline.planner.rules.step import Mode, Send, next_step
+from haltline.protocol.config import AgentName
 from haltline.protocol.drafts import UNIT, Draft
-from haltline.protocol.errors import Refused, StorageError
+from haltline.protocol.errors import PlanError, Refused, StorageError
 from haltline.protocol.faults import Faulted
 from haltline.protocol.reply.judge import Reply
-from haltline.protocol.results import Event, Problem, Proposal
-from haltline.protocol.secrets import is_secret, map_texts
-
-_LENT = ("env_file", "providers", "budget", "retry", "executor")
-_SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
+from haltline.protocol.results import Event, Proposal
 
 
 async def draft(
     root: Path,
     goal: str,
     model: str,
+    agent: AgentName | None,
     output: str,
     lent_by: str,
     confirm: Confirm,
@@ -52,16 +47,16 @@ async def draft(
     *,
     resend: bool,
 ) -> Draft:
-    asked = DraftRequest(goal, model, output, lent_by)
+    asked = DraftRequest(goal, model, output, lent_by, agent=agent or "")
     _require_free(root, asked.output)
     lender = load(root, asked.lender or {}, needs_briefs=False)
-    asked = _checked(asked, lender)
-    _require_no_credential(asked, lender)
+    asked = _checked(asked, agent, lender)
+    lending.require_no_credential("the goal", asked, lender)
     record = _record_text(asked, lender)
 
     asking = with_its_rules(load(root, asked.record, text=record))
     async with open_engine(asking, listener, interrupt(), sends=True) as engine:
-        _keep(root / asked.record, record)
+        lending.keep(root / asked.record, record)
         await _ask(engine, asked, confirm, Mode(resend=resend))
         reader, control = conclude(engine), engine.control
         unit = reader.detail(UNIT, reader.find(UNIT))
@@ -92,45 +87,25 @@ def _require_free(root: Path, output: str) -> None:
         raise Refused(f"cannot write {output}: its folder is missing, or closed to you")
 
 
-def _checked(asked: DraftRequest, lender: Plan) -> DraftRequest:
-    """The model gets its full name. Mistakes are found here, so that they are shown in the person's own files."""
+def _checked(asked: DraftRequest, agent: AgentName | None, lender: Plan) -> DraftRequest:
     if not asked.goal.strip():
         raise Refused('say what the plan is for, as in: haltline draft "Add a --verbose flag" --model MODEL')
-    try:
-        "".join(asked).encode()
-    except UnicodeEncodeError:
-        raise Refused("the command's arguments are not UTF-8 text") from None
-    preflight.require_sound(lender.problems)
-    model = full_name(asked.model)
-    if mistake := model_mistake(model, lender.providers):
-        raise Refused(f"{'; '.join(mistake)}\nFor a provider of your own, name the plan that declares it with --plan.")
-    environ = lender.environment(os.environ)
+    lending.require_text(asked)
+    model = lending.usable_model(asked.model, agent, lender)
 
-    def problems(name: str) -> list[Problem]:
-        return preflight.model_problems(lender, {name: Place("--model")}, environ, sends=True)
+    def is_usable(other: str) -> bool:
+        try:
+            return bool(lending.usable_model(other, agent, lender))
+        except (Refused, PlanError):
+            return False
 
-    preflight.require_sound(problems(model))
     others = sorted({str(each) for each in lender.models} - {model})
-    usable = (each for each in others if not model_mistake(each, lender.providers) and not problems(each))
-    return asked._replace(model=model, other_model=next(usable, ""))
-
-
-def _require_no_credential(asked: DraftRequest, lender: Plan) -> None:
-    copied = [*asked, settings_of(lender, *_LENT)]
-    if map_texts(copied, secrets_of(lender, os.environ).seal) != copied:
-        raise Refused("the goal or a provider's settings hold a credential, which would be copied into the plan")
-    for name, provider in lender.providers.items():
-        for header, value in provider.headers.items():
-            if _SECRET_HEADER.search(header) and is_secret(value):
-                raise Refused(
-                    f'the header {header} of provider "{name}" looks like a credential, which is never copied. '
-                    f"In {lender.path}, give it as {{env: NAME}}"
-                )
+    return asked._replace(model=model, other_model=next(filter(is_usable, others), ""))
 
 
 def _record_text(asked: DraftRequest, lender: Plan) -> str:
     """The schema in the draft's own plan requires every key only if that lets the provider enforce it."""
-    lent = settings_of(lender, *_LENT)
+    lent = lending.lent_by(lender)
     provider, _ = lender.provider_of(asked.model)
 
     def is_enforced(plan: dict[str, Any]) -> bool:
@@ -142,16 +117,6 @@ def _record_text(asked: DraftRequest, lender: Plan) -> str:
     elif not is_enforced(asking) and is_enforced(with_every_key):
         asking = with_every_key
     return plan_text("haltline draft keeps the brief below, and writes the settings anew each time.", asking)
-
-
-def _keep(file: Path, text: str) -> None:
-    try:
-        file.parent.mkdir(exist_ok=True)
-        staged = file.with_suffix(".new")  # the workspace is locked, so no one else uses this name
-        staged.write_text(text, encoding="utf-8")
-        staged.replace(file)
-    except OSError as error:
-        raise StorageError(f"cannot write {file}: {error.strerror}") from None
 
 
 async def _ask(engine: Engine, asked: DraftRequest, confirm: Confirm, mode: Mode) -> None:

@@ -60,6 +60,8 @@ def _drafted_text(asking: Plan, asked: DraftRequest, result: Mapping[str, Any]) 
     else:
         plan.pop("providers", None)
     plan["roles"] = {brief["role"]: {"model": asked.model} for brief in briefs if "role" in brief}
+    if asked.agent and "implementer" in plan["roles"]:
+        plan["roles"]["implementer"]["agent"] = asked.agent
     goal = textwrap.shorten(asked.goal, 300, placeholder=" ...")
     comment = f"Drafted by {asked.model}. Read each verify before you run it. The goal: {goal}"
     return plan_text(comment, {**plan, "briefs": briefs})

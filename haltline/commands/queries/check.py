@@ -71,7 +71,8 @@ def _with_rework(briefs: list[BriefCheck], inputs: Inputs, prices: Prices) -> It
 def _default_budget(plan: Plan, prices: Prices) -> Iterator[str]:
     if not plan.has_default_budget:
         return
-    yield f"The plan has an agent and no budget, so it stops at ${plan.budget.usd:g}."
+    has = "has an agent and" if any(brief.agent for brief in plan.briefs.values()) else "is a task, and has"
+    yield f"The plan {has} no budget, so it stops at ${plan.budget.usd:g}."
     if unpriced := sorted(str(model) for model in plan.models if prices.tariff(*model) is None):
         yield f"That does not count {some(unpriced, 3)}, whose price is not known. To limit it too, set a budget."
 

@@ -25,6 +25,10 @@ _ADAPTERS: dict[AgentName, _Adapter] = {
 }
 
 
+def api_of(name: AgentName) -> Api:
+    return _ADAPTERS[name].api
+
+
 def mistake(agent: Agent, api: Api) -> tuple[str, str] | None:
     """An agent that cannot work here with a provider of this API gives a message and a hint."""
     if agent.name is None:

@@ -35,7 +35,7 @@ class Budget:
         if state.batches:
             return "Batches count at their worst case until they are collected."
         if self._is_default:
-            return "That is the default with an agent. To go on, give the plan its own, as in budget: {usd: 20}."
+            return "That is the default budget. To go on, give the plan its own, as in budget: {usd: 20}."
         for at, left in state.recent.falling(time.time()) if limits.per else ():
             if not _shortfall(limits, left, worst):
                 return f"There is room again from {moment(at)}. Resume then, or raise it in the plan."
