@@ -95,6 +95,7 @@ async def arun(
     keep_going: bool = False,
     detach: bool = False,
     commit: bool = False,
+    squash: bool = False,
     confirm: Confirm = False,
     on_event: Listener = None,
 ) -> Status:
@@ -105,6 +106,7 @@ async def arun(
     units: list[results.Unit] = []
     options: dict[str, Any] = {"only": only, "limit": limit, "redo": redo, "fresh": fresh, "detach": detach}
     options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirm, "inputs": inputs}
+    options["squash"] = squash
     found = await aadvance(plan, workspace, redo_stale=True, on_event=on_event, on_unit=units.append, **options)
     return msgspec.structs.replace(found.status, units=units)
 
@@ -121,6 +123,7 @@ async def aresume(
     keep_going: bool = False,
     detach: bool = False,
     commit: bool = False,
+    squash: bool = False,
     confirm: Confirm = False,
     on_event: Listener = None,
 ) -> Status:
@@ -128,6 +131,7 @@ async def aresume(
     units: list[results.Unit] = []
     options: dict[str, Any] = {"only": only, "limit": limit, "redo": redo, "detach": detach}
     options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirm, "inputs": inputs}
+    options["squash"] = squash
     found = await aadvance(plan, workspace, redo_stale=False, on_event=on_event, on_unit=units.append, **options)
     return msgspec.structs.replace(found.status, units=units)
 
@@ -478,7 +482,7 @@ async def aadvance(
     from haltline.commands.deciding.hosting import open_to_decisions
     from haltline.commands.run import Options, reader_of, run_plan
 
-    checked = _plan(plan, workspace, inputs)
+    checked, commit = _plan(plan, workspace, inputs), commit or options.get("squash", False)
     async with open_to_decisions(checked, on_event, sends=True, commit=commit, checks_all=True) as engine:
         found = await run_plan(engine, Options(only=_several(only), redo=_several(redo), **options))
         _list_units(reader_of(engine), on_unit)

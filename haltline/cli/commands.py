@@ -54,7 +54,8 @@ Cause = Annotated[str | None, Option("--cause", help="Only units halted with thi
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
 Note = Annotated[str | None, Option("--note", help="Kept in the ledger.")]
-Commit = Annotated[bool, Option("--commit", help="Make a git commit of each done unit's files.")]
+Commit = Annotated[bool, Option("--commit", help="Commit each unit's work once its judges have passed.")]
+Squash = Annotated[bool, Option("--squash", help="Make one commit for the plan, once all of it is done.")]
 Resend = Annotated[bool, Option("--resend", help="Send again what may have been billed already.")]
 KeepGoing = Annotated[bool, Option("--keep-going", help="Let units that do not need a halted one go on.")]
 Detach = Annotated[bool, Option("--detach", help="Do not wait for batches. Exits 5 while any is still out.")]
@@ -135,13 +136,14 @@ def run(
     fresh: Annotated[bool, Option("--fresh", help="Start the plan over, abandoning its halts.")] = False,
     detach: Detach = False,
     commit: Commit = False,
+    squash: Squash = False,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
     """Do what is not done, and redo what is stale. PLAN defaults to plan.yaml."""
     options: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or (), "fresh": fresh, "detach": detach}
     options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
-    _advance(file or plan or "plan.yaml", set_, json, redo_stale=True, **options)
+    _advance(file or plan or "plan.yaml", set_, json, redo_stale=True, squash=squash, **options)
 
 
 @app.command()
@@ -156,13 +158,14 @@ def resume(
     redo: Redo = None,
     detach: Detach = False,
     commit: Commit = False,
+    squash: Squash = False,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
     """Finish what is not done, never paying again for what is."""
     options: dict[str, Any] = {"only": only or (), "limit": limit, "redo": redo or (), "detach": detach}
     options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirmer(yes)}
-    _advance(file or plan, set_, json, redo_stale=False, **options)
+    _advance(file or plan, set_, json, redo_stale=False, squash=squash, **options)
 
 
 @app.command()

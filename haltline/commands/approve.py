@@ -13,6 +13,7 @@ from haltline.planner.engine.loop import drive_approved
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.workers import require_workers
 from haltline.planner.inputs.facts import Inputs
+from haltline.planner.inputs.owed_commits import notes_on_waiting
 from haltline.planner.rules.step import ApprovedAttempt, approved_send, to_revise, was_tried, with_overrides
 from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused
@@ -111,7 +112,7 @@ async def make_attempts(
 def settled(engine: Engine, chosen: Chosen, *, passed: bool) -> Settled:
     reader, control = conclude(engine), engine.control
     details = [reader.detail(unit.id, unit) for unit in chosen.units]
-    notes = [*control.notes, *chosen.still_waiting]
+    notes = [*control.notes, *chosen.still_waiting, *notes_on_waiting(engine.inputs)]
     commands = details[0].next[:1] if engine.plan.adviser else reader.summary().status.next
     return Settled(passed, details, control.stopped, notes, control.uncommitted, commands)
 

@@ -45,6 +45,7 @@ class Options:
     fresh: bool = False
     confirm: Confirm = False
     detach: bool = False
+    squash: bool = False
 
 
 async def run_plan(engine: Engine, options: Options) -> PlanSummary:
@@ -67,7 +68,7 @@ async def run_plan(engine: Engine, options: Options) -> PlanSummary:
         recorder.record(PLAN, ev.Restarted(person()))
     for unit_id in redone:
         recorder.record(unit_id, ev.Decided("redo", person()))
-    await commit_what_is_left(engine)
+    await commit_what_is_left(engine, squash=options.squash)
     halted = [unit_id for units in state.halted.values() for unit_id in units if selects(unit_id)]
     attempts_before = {unit_id: len(state.of(unit_id).attempts) for unit_id in halted}
 

@@ -341,9 +341,23 @@ class Done(_Event, frozen=True, tag="done"):
     attempt: int
     via: Via
     changes: tuple[Change, ...] = ()  # the unit's whole change, over all of its attempts
-    commit: bool = False
+    commit: bool = False  # Older ledgers have this in place of Owed.
     basis: Manifest | None = None  # what the reply rests on and was judged by, unless that is its request's manifest
     written: tuple[Change, ...] | None = None  # this attempt's own part of the change, if the unit was done before
+
+
+class Owed(_Event, frozen=True, tag="owed"):
+    """The unit's work is to be committed, once its judges have passed."""
+
+    branch: str | None = None  # as a full ref, or HEAD if that was detached. None stands for any
+    squash: bool = False
+
+
+class Mended(_Event, frozen=True, tag="mended"):
+    """A git hook has changed files of the unit's, and `verify` has passed on them."""
+
+    changes: tuple[Change, ...]  # the unit's whole change from now on
+    written: tuple[Change, ...]
 
 
 class Committed(_Event, frozen=True, tag="committed"):
@@ -376,7 +390,7 @@ class Retired(_Event, frozen=True, tag="retired"):
 BatchEvent = BatchOpened | BatchBegun | BatchSubmitted | BatchRefused
 PlanEvent = Opened | Closed | Outlined | Listed | Finished | Restarted | BatchEvent
 AttemptEvent = Started | Sent | Received | Calling | Called | Judged | Journalled | RolledBack | Verified | Failed
-UnitEvent = Decided | Done | Committed | Halted | Held | Skipped | Retired
+UnitEvent = Decided | Done | Owed | Mended | Committed | Halted | Held | Skipped | Retired
 AgentEvent = Worked | Exited | Told
 Event = PlanEvent | AttemptEvent | AgentEvent | Suspended | Returned | Dropped | Restated | UnitEvent
 

@@ -5,7 +5,7 @@ from msgspec import structs
 from haltline.protocol import events as ev
 from haltline.runs.attempt import Attempt, SentRequest
 from haltline.runs.cures import cure
-from haltline.runs.history import LEFT_THE_PLAN, RecordedState, TicketRecord, UnitHistory
+from haltline.runs.history import LEFT_THE_PLAN, RecordedState, Step, TicketRecord, UnitHistory
 
 
 def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
@@ -56,7 +56,7 @@ def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
             _halted(history, at, event)
             history.halted_row = row
         case ev.Held():
-            _held(history, at, event)
+            _held(history, row, at, event)
         case ev.Skipped():
             _close_ticket(history, at, "skipped")
             _enter(history, "skipped", None)
@@ -64,10 +64,14 @@ def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
         case ev.Retired():
             _close_ticket(history, at, LEFT_THE_PLAN)
             _enter(history, "pending", None)
+        case ev.Owed():
+            history.owed = event
+        case ev.Mended():
+            _mended(history, row, event)
         case ev.Committed():
-            history.uncommitted = tuple(step for step in history.uncommitted if step.path in event.left_out)
-            if not event.left_out:
-                history.is_committed, history.owes_commit = True, False
+            history.uncommitted = tuple(step for step in history.uncommitted if step.change.path in event.left_out)
+            if history.done and not event.left_out:
+                history.owed, history.first_uncommitted = None, history.done.attempt + 1
         case ev.Restated():
             restate(history, event)
         case _:
@@ -77,6 +81,7 @@ def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
 def restart(history: UnitHistory, at: float) -> None:
     _start_over(history, at, "abandoned", set_attempts_aside=True)
     history.times_settled = 0
+    history.owed = None
 
 
 def restate(history: UnitHistory, event: ev.Restated) -> None:
@@ -154,23 +159,38 @@ def _done(history: UnitHistory, row: int, at: float, event: ev.Done) -> None:
     _enter(history, "done", attempt)
     history.done = event
     history.done_row = row
-    history.uncommitted = event.changes if event.written is None else history.uncommitted + event.written
-    history.owes_commit = event.commit
-    history.is_committed = False
+    if event.written is None:
+        history.uncommitted = ()
+    history.uncommitted += tuple(
+        Step(row, each) for each in (event.changes if event.written is None else event.written)
+    )
+    if event.written != () or history.withdrawn:
+        history.unmended = None
+    if event.commit:
+        history.owed = ev.Owed()
     history.withdrawn = False
 
 
-def _held(history: UnitHistory, at: float, event: ev.Held) -> None:
+def _mended(history: UnitHistory, row: int, event: ev.Mended) -> None:
+    assert history.done
+    if history.unmended is None:
+        history.unmended = history.done.changes
+    history.done = structs.replace(history.done, changes=event.changes)
+    history.uncommitted += tuple(Step(row, change) for change in event.written)
+    history.journal = None
+
+
+def _held(history: UnitHistory, row: int, at: float, event: ev.Held) -> None:
     attempt = _pass(history, event.attempt, at)
     attempt.held_for = event.tests
     _enter(history, "held", attempt)
     history.hold = event.why
-    history.owes_commit = False
     if event.why == "approval":
         attempt.basis = event.judging or attempt.started.request.manifest
     else:
         if work := history.standing_work:
-            history.uncommitted += tuple(change.inverse() for change in work.changes)
+            history.uncommitted += tuple(Step(row, change.inverse()) for change in work.changes)
+        history.owed = None
         history.withdrawn = True
         history.folders_made = ()
 

@@ -1,6 +1,6 @@
 """A history has all that the ledger says about one unit. `fold.py` builds it, and everything else only reads it."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -24,6 +24,11 @@ class TicketRecord(Struct, gc=False):
     cured: bool = False  # the unit went on to pass
 
 
+class Step(NamedTuple):
+    row: int  # of the ledger, which orders the steps of different units in one file
+    change: ev.Change
+
+
 class UnitHistory(Struct, weakref=True):
     state: RecordedState = "pending"
     attempts: tuple[Attempt, ...] = ()
@@ -41,9 +46,10 @@ class UnitHistory(Struct, weakref=True):
     decisions: tuple[tuple[float, ev.Decided], ...] = ()
     tickets: tuple[TicketRecord, ...] = ()
     folders_made: tuple[str, ...] = ()  # by its standing work
-    owes_commit: bool = False
-    is_committed: bool = False  # since it was last done
-    uncommitted: tuple[ev.Change, ...] = ()  # each step that it has made in a file since its last commit
+    owed: ev.Owed | None = None  # the commit that it owes
+    uncommitted: tuple[Step, ...] = ()  # each step that it has made in a file since its last commit
+    first_uncommitted: int = 0  # the attempt after the last one whose work was committed
+    unmended: tuple[ev.Change, ...] | None = None  # its change as later units saw it, if a hook has mended that since
     withdrawn: bool = False  # the changes in `done` are no longer in the files
     times_settled: int = 0  # as done or skipped, since the plan last started over
 
@@ -66,7 +72,7 @@ class UnitHistory(Struct, weakref=True):
 
     @property
     def has_work(self) -> bool:
-        return self.done is not None and (bool(self.done.changes or self.uncommitted) or self.owes_commit)
+        return self.done is not None and (bool(self.done.changes or self.uncommitted) or self.owed is not None)
 
     @property
     def open_ticket(self) -> TicketRecord | None:

@@ -29,7 +29,7 @@ class NetChange:
         for unit_id, _, event in records:
             if isinstance(event, ev.Journalled):
                 journal = event.changes
-            elif isinstance(event, ev.Done):
+            elif isinstance(event, ev.Done | ev.Mended):
                 self._done(unit_id, event.changes, event.written)
             elif isinstance(event, ev.Held) and event.why != "approval":
                 self._done(unit_id, (), journal if event.why == "undone" else None)

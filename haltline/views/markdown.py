@@ -1,6 +1,6 @@
 """These views write Markdown for GitHub: a pull request's description, and the summary of an Actions step.
 
-All that a person or a model wrote goes into code spans, where nothing is a link, a mention or HTML.
+All that a person or a model wrote goes into code spans or blocks, where nothing is a link, a mention or HTML.
 """
 
 import re
@@ -16,14 +16,23 @@ from haltline.views.text import short, some, spent
 
 _SECTION_CHARS = 10_000  # GitHub takes a description of 65,536 characters
 _CAUSES = 50
+_LINE_CHARS = 300
+_BLOCK_CHARS = 4000
 
 
-def code(words: str, width: int = 300) -> str:
+def code(words: str, width: int = _LINE_CHARS) -> str:
     flat = visible(short(words, width))
     fence = "`" * (1 + max(map(len, re.findall("`+", flat)), default=0))
     if "`" in flat or not flat:
         flat = f" {flat} "
     return f"{fence}{flat}{fence}"
+
+
+def _block(text: str) -> str:
+    """The block keeps its lines, and belongs to the entry of a list that comes before it."""
+    lines = visible(text if len(text) <= _BLOCK_CHARS else f"{text[:_BLOCK_CHARS]}...").splitlines()
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return "\n".join(f"  {line}".rstrip() for line in (f"{fence}text", *lines, fence))
 
 
 def step_summary(found: PlanSummary) -> str:
@@ -77,8 +86,12 @@ def _unit(unit: Unit, files: list[str]) -> str:
         entry += f" is **{'stale' if unit.stale else unit.state}**"
     elif unit.via not in ("model", "check"):
         entry += f" (via {unit.via})"
-    if words := unit.reason or unit.summary:
-        entry += f": {code(words)}"
+    headline, _, details = (unit.summary or "").partition("\n")
+    if unit.reason or headline:
+        entry += f": {code(unit.reason or headline)}"
+    details = (unit.summary or "" if len(headline) > _LINE_CHARS else details).strip("\n")
+    if details and not unit.reason:
+        entry += f"\n{_block(details)}"
     if files:
         entry += f"\n  - Files: {code(some(files, 8), 600)}"
     return entry

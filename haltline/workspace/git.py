@@ -1,11 +1,10 @@
-"""Each done unit gets one commit, of its own change and nothing else.
+"""A commit holds the change of its units and nothing else, and lands only on the branch that it is meant for.
 
 The commit is made from an index of its own, so what a person has staged stays staged, and what they have typed into one
 of the unit's files stays in that file. A hook or a setting can keep a file out of a commit that succeeds, so git's exit
 code is no proof. A file counts as committed only when HEAD holds it as it should.
 """
 
-import asyncio
 import os
 import shutil
 import tempfile
@@ -58,30 +57,58 @@ class CommitReport:
     commit: str | None = None  # None if none was made
     barred: dict[str, str] = field(default_factory=dict)  # files that cannot be committed here, each with why
     failed: dict[str, str] = field(default_factory=dict)  # files that another try may commit, each with why
+    was_taken_back: bool = False  # because a hook had changed what went into it
+    is_on_another_branch: bool = False
 
 
 class _Entangled(Exception):
     pass
 
 
+def _spoken(ref: str) -> str:
+    return "a detached HEAD" if ref == "HEAD" else f"the branch {ref.removeprefix('refs/heads/')}"
+
+
 class Committer:
     def __init__(self, root: Path, environ: Mapping[str, str]) -> None:
         self._root, self._env = root, git.environment(environ)
-        self._one_at_a_time = asyncio.Lock()
 
-    async def commit(self, edits: Mapping[str, Edit], message: str) -> CommitReport:
+    def branch(self) -> str:
+        """The answer is the full ref of the current branch, or HEAD if there is none."""
+        name = self._text("branch", "--show-current")
+        return f"refs/heads/{name}" if name else "HEAD"
+
+    def has_branch(self, ref: str) -> bool:
+        return ref != "HEAD" and bool(self._head(ref))
+
+    def has_hook(self) -> bool:
+        return os.access(self._root / self._text("rev-parse", "--git-path", "hooks/pre-commit"), os.X_OK)
+
+    async def commit(
+        self, edits: Mapping[str, Edit], message: str, branch: str | None, *, keeps_mends: bool
+    ) -> CommitReport:
+        """Unless it `keeps_mends`, a commit is taken back if a hook has put another version of a file into it."""
         outcome = CommitReport()
         for path in edits:
             if any(git.is_repository(self._root / folder) for folder in paths.folders_above(path)[1:]):
                 outcome.barred[path] = "it is inside a submodule or another repository"
         edits = {path: edit for path, edit in edits.items() if path not in outcome.barred}
-        async with self._one_at_a_time:
-            try:
-                if wanted := await off_the_loop(lambda: self._wanted(edits, outcome)):
-                    await self._commit(wanted, message, outcome)
-            except GitError as error:
-                outcome.failed = {path: f"git: {error}" for path in edits if path not in outcome.barred}
+        try:
+            if edits:
+                await off_the_loop(lambda: self._require_branch(branch, outcome))
+            if wanted := await off_the_loop(lambda: self._wanted(edits, outcome)):
+                await self._commit(wanted, message, branch, outcome, keeps_mends=keeps_mends)
+        except GitError as error:
+            why = str(error) if outcome.is_on_another_branch else f"git: {error}"
+            outcome.failed = {path: why for path in edits if path not in outcome.barred}
         return outcome
+
+    def _require_branch(self, branch: str | None, outcome: CommitReport) -> None:
+        if branch in (None, now := self.branch()):
+            return
+        outcome.is_on_another_branch = True
+        began, here = (_spoken(ref or "") for ref in (branch, now))
+        raise GitError(f"the run began on {began}, and the workspace is now on {here}. Switch back first")
 
     async def not_in_head(self, files: Sequence[str]) -> list[str]:
 
@@ -141,17 +168,22 @@ class Committer:
             raise _Entangled
         return self._text("hash-object", "-w", "--stdin", "--no-filters", given=answer.output)
 
-    async def _commit(self, wanted: _Blobs, message: str, outcome: CommitReport) -> None:
+    async def _commit(
+        self, wanted: _Blobs, message: str, branch: str | None, outcome: CommitReport, *, keeps_mends: bool
+    ) -> None:
         """The real index is changed first, as by `git add`, so that after a crash it is never behind HEAD."""
         with tempfile.TemporaryDirectory(prefix="haltline-commit-") as folder:
             env = self._env | {"GIT_INDEX_FILE": f"{folder}/index"}
             old_head, staged, parted = await off_the_loop(lambda: self._prepare(wanted, env))
             try:
-                argv = ["git", "commit", "--quiet", "--message", message]
+                Path(folder, "message").write_text(message, encoding="utf-8", errors="replace")
+                # With another way to clean up, which a user may have set, lines that start with # would be dropped.
+                argv = ["git", "commit", "--quiet", "--cleanup=whitespace", "--file", f"{folder}/message"]
                 code, output = await watched.run(argv, self._root, env, _TIMEOUT)
                 if code != 0:
                     raise GitError(output.strip() or "git commit failed")
-                await off_the_loop(lambda: self._look_at_commit(wanted, old_head, parted, outcome))
+                await off_the_loop(lambda: self._look_at_branch(branch, old_head, outcome))
+                await off_the_loop(lambda: self._look_at_commit(wanted, old_head, parted, outcome, keeps_mends))
             except BaseException:
                 await to_the_end(off_the_loop(lambda: self._stage(staged, self._env)))
                 raise
@@ -176,13 +208,29 @@ class Committer:
         except _Entangled:
             return wanted
 
-    def _look_at_commit(self, wanted: _Blobs, old_head: str, parted: Sequence[str], outcome: CommitReport) -> None:
+    def _look_at_branch(self, branch: str | None, old_head: str, outcome: CommitReport) -> None:
+        """A person may have switched branches while a hook ran. Git allows that if both are at the same commit."""
+        if branch and branch != self.branch() and (branch == "HEAD" or self._head(branch) == old_head):
+            if self._text("log", "-1", "--format=%P", "--no-show-signature") == old_head:
+                self._take_back(old_head)
+            self._require_branch(branch, outcome)
+
+    def _take_back(self, old_head: str) -> None:
+        self._text("update-ref", *(["HEAD", old_head] if old_head else ["-d", "HEAD"]))
+
+    def _look_at_commit(
+        self, wanted: _Blobs, old_head: str, parted: Sequence[str], outcome: CommitReport, keeps_mends: bool
+    ) -> None:
         head = self._in_head(wanted)
         altered = [path for path, blob in wanted.items() if head[path] != blob]
         formatted = [path for path in altered if self._is_on_disk(path, head[path])]
         if swept_in := [path for path in formatted if path in parted]:
-            self._text("update-ref", *(["HEAD", old_head] if old_head else ["-d", "HEAD"]))
+            self._take_back(old_head)
             raise GitError(f"a hook added all of {swept_in[0]}, with an edit that is not this unit's")
+        if formatted and not keeps_mends:
+            self._take_back(old_head)
+            outcome.was_taken_back = True
+            raise GitError(f"a hook changed {formatted[0]}")
         outcome.commit = self._head()
         for path in altered:
             if path not in formatted:
@@ -192,9 +240,9 @@ class Committer:
         others = git.listed(self._root, "diff-tree", *names_only, "HEAD", env=self._env)
         self._stage(self._in_head([*altered, *(path for path in others if path not in wanted)]), self._env)
 
-    def _head(self) -> str:
+    def _head(self, ref: str = "HEAD") -> str:
         """The id is empty in a repository that has no commit yet."""
-        return self._text("rev-list", "--max-count=1", "--ignore-missing", "HEAD", "--")
+        return self._text("rev-list", "--max-count=1", "--ignore-missing", ref, "--")
 
     def _in_head(self, files: Iterable[str]) -> _Blobs:
         found: dict[str, _Blob | None] = dict.fromkeys(files)

@@ -108,6 +108,6 @@ def test_the_commit_message_is_filled_once(project, lab):
     project.git("config", "user.email", "tester@example.com")
     lab.on("a", writes({"a.txt": "x"}, summary="{{ id }}\n\nSigned-off-by: x"))
     haltline.run(commit=True)
-    assert project.git("log", "--format=%B").strip() == "fix(a): {{ id }} Signed-off-by: x\n\nRefs: 7"
+    assert project.git("log", "--format=%B").strip() == "fix(a): {{ id }}\n\n Signed-off-by: x\n\nRefs: 7"
     project.plan(brief("a"), commit_message="{{ sumary }}")
     assert 'did you mean "summary"' in project.cli("check", code=2)

@@ -20,6 +20,7 @@ from haltline.runs import evidence
 from haltline.runs.attempt import Attempt
 from haltline.runs.patch import NetChange, patch
 from haltline.runs.stats import stats
+from haltline.runs.summaries import whole_summary
 from haltline.system.spill import Spill
 
 _DIFF_CHARS = 20_000  # of each diff that a report holds
@@ -92,7 +93,8 @@ def description(reader: PlanReader) -> Description:
         work = history.standing_work
         alike = sound if unit.state == "done" and not unit.stale else troubled
         if len(alike) < ENTRIES:
-            alike.append(unit)
+            whole = whole_summary(history, reader.contents) if unit.summary else None
+            alike.append(msgspec.structs.replace(unit, summary=whole))
             found.files[unit.id] = [change.path for change in work.changes] if work else []
         for key in dict.fromkeys((named(ticket.fault), ticket.closed_by) for ticket in history.tickets):
             halts.setdefault(key, []).append(unit.id)

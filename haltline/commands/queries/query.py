@@ -19,6 +19,7 @@ from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.inputs.feedback import authors_of, rework_loop
 from haltline.planner.inputs.files import editable_text
 from haltline.planner.inputs.freshness import FRESH
+from haltline.planner.inputs.owed_commits import notes_on_waiting
 from haltline.planner.rules.advising.advice import Adviser, Circumstances
 from haltline.planner.rules.advising.cures import Cure, cures
 from haltline.planner.rules.advising.diagnosis import diagnosis, why_rework_ended
@@ -326,6 +327,7 @@ class PlanReader:
             notes += waiting.broken_items(self.inputs.catalog)
         if self.inputs and not self.running:
             notes += waiting.reasons(self.inputs, whole, briefs)
+            notes += notes_on_waiting(self.inputs)
         if any(self._goes_live(brief_id, each) for (brief_id, _, _), each in self._group_suggestions.items()):
             notes.append(_GOES_LIVE)
         notes += [

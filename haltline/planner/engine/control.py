@@ -17,6 +17,7 @@ class Control:
         self.emit = emit
         self.notes: list[str] = []  # shown when the command ends
         self.uncommitted: list[str] = []  # files that --commit could not commit
+        self.commits_tried: dict[tuple[str, int], Literal["failed", "ended"]] = {}  # by unit, and its row as done
         self.targets: Collection[str] = ()  # the units of the decision that is being carried out
         self.wake = asyncio.Event()  # set when some unit may have become ready
         self._interrupt, self._secrets = interrupt, secrets

@@ -19,6 +19,8 @@ class Floor:
         self.wanting_room: set[object] = set()  # the guests' loops that wait for a job to end. They go first.
         self.listeners: dict[str, Callable[[ev.Told], None]] = {}  # by unit, the attempts that can take a note now
         self.guests_jobs = 0  # that have ended. They count in the command's progress.
+        self.commit_terms: ev.Owed | None = None  # They are settled once, as the first that commits begins.
+        self.committing = asyncio.Lock()
         self._wakes: set[asyncio.Event] = set()
 
     def busy(self) -> dict[str, Unit]:

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 
 from haltline.planner.engine.advance import Ending, advance
+from haltline.planner.engine.landing.commits import commit_what_is_due, settle_terms
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.scheduled import ScheduledUnits
 from haltline.planner.engine.sending.descriptors import affordable_concurrency
@@ -30,8 +31,10 @@ async def drive(engine: Engine, scope: Scope) -> None:
         left_alone = {*scope.left_alone, *engine.halted_by_recovery, *engine.outcomes.left_for_next_run}
         scope = replace(scope, left_alone=left_alone)
         engine.outcomes.take_new()  # the schedule finds those in the state
+    settle_terms(engine)
     with _on_the_floor(engine, [*(scope.targets or ()), *scope.skipped]):
         await (_GuestLoop if engine.is_guest else _HostLoop)(engine, scope).run()
+    await commit_what_is_due(engine)
 
 
 @contextmanager

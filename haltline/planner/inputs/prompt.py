@@ -14,6 +14,7 @@ from haltline.protocol.texts import as_shown
 
 MOST_LISTED = 500  # names of files
 
+_AS_A_COMMIT = "Word {} as a commit message: an imperative first line of at most 60 characters, then any details."
 _IN_A_COPY = (
     "You work in a private copy of a project, and nobody can answer questions. Change only the allowed files, and none "
     "if the task names none. If any other file is left changed, your work waits for a person. "
@@ -61,6 +62,8 @@ def system(brief: Brief, schema: dict[str, Any], limits: SchemaLimits | None, co
         lines.append("End with a short message that says what you did.")
     else:
         lines += _form_of_reply(brief, schema, limits)
+    if brief.keys.allowed_files:
+        lines.append(_AS_A_COMMIT.format("that message" if brief.takes_any_text else "the summary"))
     return "\n\n".join(filter(None, (brief.keys.instructions, "\n".join(lines))))
 
 

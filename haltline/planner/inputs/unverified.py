@@ -19,7 +19,7 @@ from haltline.protocol.ids import UnitId
 from haltline.runs.state import State
 from haltline.workspace.read import Files
 
-_ENDS_A_VERIFY = (ev.Done, ev.Held, ev.Failed, ev.Halted, ev.Dropped, ev.RolledBack)
+_ENDS_A_VERIFY = (ev.Done, ev.Mended, ev.Held, ev.Failed, ev.Halted, ev.Dropped, ev.RolledBack)
 
 
 class _Before(NamedTuple):

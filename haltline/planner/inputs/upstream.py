@@ -75,7 +75,7 @@ class Upstream:
         for name in self._needed:
             for unit_id, history in self._histories_of(name):
                 reply = self._sealed_reply(history)
-                changes = [(change.path, change.after) for change in _changes(history)]
+                changes = [(change.path, change.after) for change in _unmended(history)]
                 reviewed = changes if name in self._brief.keys.reviews else None
                 each_shown.append(
                     digest_of(unit_id, history.state, reply.summary, reply.result, reply.findings, reviewed)
@@ -167,6 +167,11 @@ class Upstream:
 
 def _changes(history: UnitHistory) -> tuple[Change, ...]:
     return history.done.changes if history.done and history.state == "done" else ()
+
+
+def _unmended(history: UnitHistory) -> tuple[Change, ...]:
+    """What a git hook has mended, and `verify` has passed, makes nothing stale."""
+    return history.unmended if history.unmended is not None and history.state == "done" else _changes(history)
 
 
 def _is_same(value: Any, wanted: Any) -> bool:

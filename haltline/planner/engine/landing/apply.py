@@ -11,7 +11,7 @@ from haltline.briefs.expand import Unit
 from haltline.briefs.result_class import class_in, require_accepted
 from haltline.planner.attempts import subagent_for
 from haltline.planner.engine.landing import verifying
-from haltline.planner.engine.landing.commits import commit_unit
+from haltline.planner.engine.landing.commits import commit_after, owe
 from haltline.planner.engine.landing.grounding import look_for_quotes
 from haltline.planner.engine.landing.merging import Verdict
 from haltline.planner.engine.parts import Engine
@@ -61,6 +61,7 @@ async def apply(engine: Engine, unit_id: str, inputs: UnitInputs, step: Apply) -
         failure = recorder.redacted_fault(error.fault)
         recorder.record(unit_id, ev.Failed(step.attempt.number, failure, _basis(inputs, step)))
         return False
+    await commit_after(engine, inputs.unit)
     return True
 
 
@@ -96,7 +97,7 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
         workspace.writer.check(judged.changes)
         recorder.record(unit_id, ev.Held(attempt.number, "approval", _basis(inputs, step)))
     elif not unit.writable and not keys.verify:
-        recorder.record(unit_id, _done(recorder.state.of(unit_id), inputs, step, (), (), commit=False))
+        recorder.record(unit_id, _done(recorder.state.of(unit_id), inputs, step, (), ()))
     else:
         await _land_and_close(engine, inputs, step, reply)
 
@@ -273,18 +274,16 @@ def _record_run(recorder: Recorder, unit: Unit, attempt: Attempt, run: Run, rema
 
 async def _close(engine: Engine, inputs: UnitInputs, step: Apply, already_there: Changes, written: Changes) -> None:
     """Done closes the unit's journal."""
-    recorder, workspace, unit = engine.recorder, engine.workspace, inputs.unit
+    recorder, unit = engine.recorder, inputs.unit
     history = recorder.state.of(unit.id)
     already = _by_hand(engine, inputs, step.attempt) if step.attempt.origin == "human" else already_there
     changes = own_part = diffs.combined(already, written)
     standing = history.standing_work
     if standing and history.attempts[standing.attempt].origin != "human":  # `undo` never takes back a person's edit
         changes = whole_change([*standing.changes, *own_part], recorder.contents)
-    commit = bool(changes or own_part) and (workspace.commits or (bool(step.owed) and history.owes_commit))
-    recorder.record(unit.id, _done(history, inputs, step, changes, own_part, commit=commit))
+    recorder.record(unit.id, _done(history, inputs, step, changes, own_part))
+    owe(engine, unit.id)
     await recorder.durable()
-    if recorder.state.of(unit.id).owes_commit:
-        await commit_unit(engine, unit.id, to_come={})
     subagent_for(unit.brief).landed(engine, unit)
 
 
@@ -303,9 +302,7 @@ def _by_hand(engine: Engine, inputs: UnitInputs, attempt: Attempt) -> list[ev.Ch
     return changes
 
 
-def _done(
-    history: UnitHistory, inputs: UnitInputs, step: Apply, changes: Changes, own_part: Changes, *, commit: bool
-) -> ev.Done:
+def _done(history: UnitHistory, inputs: UnitInputs, step: Apply, changes: Changes, own_part: Changes) -> ev.Done:
     started = step.attempt.started
     via: ev.Via
     if step.owed and history.done:
@@ -316,7 +313,8 @@ def _done(
         via = "check"
     else:
         via = _VIA[started.origin]
-    return ev.Done(step.attempt.number, via, changes, commit, _basis(inputs, step), own_part if history.done else None)
+    written = own_part if history.done else None
+    return ev.Done(step.attempt.number, via, changes, basis=_basis(inputs, step), written=written)
 
 
 def _basis(inputs: UnitInputs, step: Apply) -> Manifest | None:
