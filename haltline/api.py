@@ -21,6 +21,7 @@ from haltline.protocol import results
 from haltline.protocol.errors import PlanError, Refused
 from haltline.protocol.logs import Log
 from haltline.protocol.results import Event, Proposal, Settled, Status
+from haltline.protocol.suggested import chosen_branch, takes_branch
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -72,20 +73,27 @@ def _blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     return blocking
 
 
+@takes_branch
 def load(
-    source: Location | Mapping[str, Any] = "plan.yaml", *, workspace: Location = ".", inputs: Inputs = None
+    source: Location | Mapping[str, Any] = "plan.yaml",
+    *,
+    workspace: Location = ".",
+    branch: str | None = None,
+    inputs: Inputs = None,
 ) -> Plan:
     """`load` reads a plan from a file, or builds one from a mapping with the same keys. It raises PlanError."""
-    plan = _plan(source, workspace, inputs)
+    plan = _plan(source, workspace, inputs, may_begin=True)
     if plan.is_broken:
         raise PlanError(plan.problems)
     return Plan(plan, inputs)
 
 
+@takes_branch
 async def arun(
     plan: Source = "plan.yaml",
     *,
     workspace: Location = ".",
+    branch: str | None = None,
     inputs: Inputs = None,
     only: Sequence[str] = (),
     limit: int | None = None,
@@ -111,10 +119,12 @@ async def arun(
     return msgspec.structs.replace(found.status, units=units)
 
 
+@takes_branch
 async def aresume(
     plan: Source = None,
     *,
     workspace: Location = ".",
+    branch: str | None = None,
     inputs: Inputs = None,
     only: Sequence[str] = (),
     limit: int | None = None,
@@ -136,6 +146,7 @@ async def aresume(
     return msgspec.structs.replace(found.status, units=units)
 
 
+@takes_branch
 async def ado(
     task: str,
     *,
@@ -146,6 +157,7 @@ async def ado(
     review: bool = False,
     plan: Location | None = None,
     workspace: Location = ".",
+    branch: str | None = None,
     fresh: bool = False,
     resend: bool = False,
     commit: bool = False,
@@ -158,6 +170,7 @@ async def ado(
     return await arun(file, workspace=workspace, fresh=fresh, resend=resend, commit=commit, on_event=on_event)
 
 
+@takes_branch
 async def aexperiment(
     unit: Units = None,
     *,
@@ -168,6 +181,7 @@ async def aexperiment(
     cause: str | None = None,
     plan: Source = None,
     workspace: Location = ".",
+    branch: str | None = None,
     commit: bool = False,
     confirm: Confirm = True,
     on_event: Listener = None,
@@ -178,6 +192,7 @@ async def aexperiment(
     return await _decide("experiment", selection, arguments, _plan(plan, workspace), confirm, on_event, commit=commit)
 
 
+@takes_branch
 async def arevise(
     unit: Units = None,
     *,
@@ -186,6 +201,7 @@ async def arevise(
     cause: str | None = None,
     plan: Source = None,
     workspace: Location = ".",
+    branch: str | None = None,
     commit: bool = False,
     confirm: Confirm = True,
     on_event: Listener = None,
@@ -195,6 +211,7 @@ async def arevise(
     return await _decide("revise", selection, {"note": note}, _plan(plan, workspace), confirm, on_event, commit=commit)
 
 
+@takes_branch
 async def aresolve(
     unit: Units,
     choice: Literal["skip", "done", "accept", "continue"],
@@ -209,6 +226,7 @@ async def aresolve(
     cause: str | None = None,
     plan: Source = None,
     workspace: Location = ".",
+    branch: str | None = None,
     commit: bool = False,
     confirm: Confirm = True,
     on_event: Listener = None,
@@ -248,7 +266,10 @@ async def aask(
     return await ask(result_type, brief, providers)
 
 
-def status(plan: Source = None, *, summary: bool = False, workspace: Location = ".") -> Status:
+@takes_branch
+def status(
+    plan: Source = None, *, summary: bool = False, workspace: Location = ".", branch: str | None = None
+) -> Status:
     """A status can be read during a run, and while the plan's file is broken.
 
     With `summary` its list of units is empty, and `counts` says how many are in each state.
@@ -257,13 +278,17 @@ def status(plan: Source = None, *, summary: bool = False, workspace: Location = 
         return reader.summary().status if summary else reader.status()
 
 
-def inspect(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.UnitDetail:
+@takes_branch
+def inspect(
+    unit: str, *, plan: Source = None, workspace: Location = ".", branch: str | None = None
+) -> results.UnitDetail:
     """The detail holds one unit's evidence, its diagnosis and the next commands."""
     with _reading(plan, workspace) as reader:
         return reader.detail(unit, reader.find(unit))
 
 
-def log(unit: str, *, plan: Source = None, workspace: Location = ".") -> Log:
+@takes_branch
+def log(unit: str, *, plan: Source = None, workspace: Location = ".", branch: str | None = None) -> Log:
     """The log holds one unit's conversation over all of its attempts, as far as it has come."""
     from haltline.commands.queries.log import whole_log
 
@@ -272,10 +297,15 @@ def log(unit: str, *, plan: Source = None, workspace: Location = ".") -> Log:
 
 
 @overload
-def diff(unit: str, *, plan: Source = None, workspace: Location = ".") -> results.Diff: ...
+def diff(unit: str, *, plan: Source = None, workspace: Location = ".", branch: str | None = None) -> results.Diff: ...
 @overload
-def diff(unit: None = None, *, plan: Source = None, workspace: Location = ".") -> results.PlanDiff: ...
-def diff(unit: str | None = None, *, plan: Source = None, workspace: Location = ".") -> results.Diff | results.PlanDiff:
+def diff(
+    unit: None = None, *, plan: Source = None, workspace: Location = ".", branch: str | None = None
+) -> results.PlanDiff: ...
+@takes_branch
+def diff(
+    unit: str | None = None, *, plan: Source = None, workspace: Location = ".", branch: str | None = None
+) -> results.Diff | results.PlanDiff:
     """A unit's diff is what it changed, or what its kept reply would change. With no unit, it is the plan's."""
     from haltline.commands.queries.overview import whole_diff
 
@@ -288,14 +318,21 @@ def diff(unit: str | None = None, *, plan: Source = None, workspace: Location = 
     raise Refused(f"{unit} has no valid reply, so there is no change to show")
 
 
-def queue(plan: Source = None, *, workspace: Location = ".") -> results.Queue:
+@takes_branch
+def queue(plan: Source = None, *, workspace: Location = ".", branch: str | None = None) -> results.Queue:
     """The queue holds the open tickets, by priority and grouped by cause."""
     with _reading(plan, workspace) as reader:
         return reader.queue()
 
 
+@takes_branch
 def export(
-    plan: Source = None, *, wide: bool = False, stale: bool = False, workspace: Location = "."
+    plan: Source = None,
+    *,
+    wide: bool = False,
+    stale: bool = False,
+    workspace: Location = ".",
+    branch: str | None = None,
 ) -> list[dict[str, Any]]:
     """The rows hold plain values under the same keys. There is one for each unit or, with `wide`, each item.
 
@@ -356,7 +393,7 @@ def limits_of_agents(units: Sequence[str], plan: Source, *, resend: bool) -> lis
 def check(plan: Source, workspace: Location, inputs: Inputs = None) -> results.Check:
     from haltline.commands.queries.check import check
 
-    return check(_plan(plan, workspace, inputs))
+    return check(_plan(plan, workspace, inputs, may_begin=True))
 
 
 def stats(plan: Source, by: str) -> results.Stats:
@@ -392,7 +429,7 @@ def writing_to(file: Path | None, plan: Source, *, is_named: bool = True) -> Ite
         yield
         return
     with _reading(plan) as reader:
-        target = destinations.require_free(reader, _root(), file, is_named=is_named)
+        target = destinations.require_free(reader, _checkout(), file, is_named=is_named)
     yield
     target.keep_receipt()
 
@@ -440,7 +477,7 @@ def plan_for_task(
 def init(model: str | None) -> str:
     from haltline.briefs.starter import write_starter
 
-    return write_starter(_root(), model, os.environ)
+    return write_starter(_checkout(), model, os.environ)
 
 
 def schema(kind: Literal["plan", "brief"]) -> dict[str, Any]:
@@ -454,7 +491,7 @@ def read_result(file: str) -> Any:
     from haltline.briefs.source import Unreadable, plain
 
     try:
-        return plain(read_value(_root(), file))
+        return plain(read_value(_checkout(), file))
     except Unreadable as error:
         raise PlanError([error.problem]) from None
 
@@ -482,7 +519,8 @@ async def aadvance(
     from haltline.commands.deciding.hosting import open_to_decisions
     from haltline.commands.run import Options, reader_of, run_plan
 
-    checked, commit = _plan(plan, workspace, inputs), commit or options.get("squash", False)
+    checked = _plan(plan, workspace, inputs, may_begin=options["redo_stale"])
+    commit = commit or options.get("squash", False)
     async with open_to_decisions(checked, on_event, sends=True, commit=commit, checks_all=True) as engine:
         found = await run_plan(engine, Options(only=_several(only), redo=_several(redo), **options))
         _list_units(reader_of(engine), on_unit)
@@ -536,7 +574,7 @@ async def adraft(
 ) -> Draft:
     from haltline.commands.drafting.draft import draft
 
-    return await draft(_root(), goal, model, agent, output, plan or "", confirm, on_event, resend=resend)
+    return await draft(_checkout(), goal, model, agent, output, plan or "", confirm, on_event, resend=resend)
 
 
 async def adoctor(
@@ -553,7 +591,7 @@ async def aworker(file: str, *, on_event: Callable[[Event], None]) -> None:
     from haltline.commands.worker import serve
     from haltline.planner.engine.signals import interrupt
 
-    await serve(load(_root(), file, needs_briefs=False), on_event, interrupt())
+    await serve(load(_checkout(), file, needs_briefs=False), on_event, interrupt())
 
 
 run = _blocking(arun)
@@ -572,27 +610,37 @@ doctor = _blocking(adoctor)
 worker = _blocking(aworker)
 
 
-def _root(workspace: Location = ".") -> Path:
+def _checkout(workspace: Location = ".") -> Path:
     if not (root := Path(workspace).resolve()).is_dir():
         raise Refused(f"the workspace {workspace} is not a folder")
     return root
+
+
+def _root(workspace: Location = ".", *, may_begin: bool = True) -> Path:
+    """On a branch the workspace is that branch's own, which is made for a command that `may_begin` work."""
+    if (branch := chosen_branch.get()) is None:
+        return _checkout(workspace)
+    from haltline.workspace.branches import worktree
+
+    return worktree.find(_checkout(workspace), branch, may_begin=may_begin).root
 
 
 def _several(patterns: Sequence[str]) -> Sequence[str]:
     return [patterns] if isinstance(patterns, str) else patterns
 
 
-def _plan(source: Source, workspace: Location, inputs: Inputs = None) -> plans.Plan:
+def _plan(source: Source, workspace: Location, inputs: Inputs = None, *, may_begin: bool = False) -> plans.Plan:
     from haltline.commands.given import load_with_inputs
     from haltline.commands.queries.reading import last_plan
 
     if isinstance(source, Plan):
         checked = source._checked
-        if not checked.keys.inputs and not inputs:
+        root = _root(checked.root, may_begin=may_begin) if chosen_branch.get() else checked.root
+        if root == checked.root and not checked.keys.inputs and not inputs:
             return checked
         # Other values may have been given since it was loaded.
-        return load_with_inputs(checked.root, checked.path or checked.written, {**source._inputs, **(inputs or {})})
-    root = _root(workspace)
+        return load_with_inputs(root, checked.path or checked.written, {**source._inputs, **(inputs or {})})
+    root = _root(workspace, may_begin=may_begin)
     return load_with_inputs(
         root, source if isinstance(source, Mapping) else os.fspath(source or last_plan(root)), inputs
     )
@@ -620,7 +668,7 @@ def _reading(source: Source, workspace: Location = ".") -> AbstractContextManage
     if isinstance(source, Plan | Mapping):
         plan = _plan(source, workspace)
         return open_reader(plan.root, plan)
-    return open_reader(_root(workspace), os.fspath(source) if source else None)
+    return open_reader(_root(workspace, may_begin=False), os.fspath(source) if source else None)
 
 
 async def _decide(
@@ -653,5 +701,5 @@ def _writing(
     from haltline.planner.engine.open import open_engine
     from haltline.planner.engine.signals import interrupt
 
-    plan = _plan(source, workspace, inputs)
+    plan = _plan(source, workspace, inputs, may_begin=is_a_try)
     return open_engine(plan, listener, interrupt(), sends=sends, checks_all=checks_all, is_a_try=is_a_try)

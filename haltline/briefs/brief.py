@@ -52,6 +52,7 @@ class PlanContext:
     inputs: Values
     own_files: OwnFiles
     sandbox: SandboxKeys | bool | None
+    is_on_a_branch: bool
 
 
 def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanContext) -> Brief | None:
@@ -119,6 +120,7 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
         table.sheet,
         table.encoding,
         table.hidden,
+        is_on_a_branch=context.is_on_a_branch,
     )
 
     problems += [brief.at(key).problem(*mistake) for key, mistake in dict.fromkeys(filler.mistakes)]

@@ -23,6 +23,7 @@ from haltline.protocol.errors import PlanError, nearest
 from haltline.protocol.ids import UnitId
 from haltline.protocol.paths import is_glob
 from haltline.protocol.results import Problem
+from haltline.system.branches import branch_at, checkout_of
 
 _PLAN_KEYS = PlanKeys.model_fields.keys()
 
@@ -40,9 +41,14 @@ def load(
 ) -> Plan:
     """PlanError is raised only if the plan cannot be read at all. Otherwise its mistakes are in `problems`.
 
-    With `text`, it is read as if the file held that.
+    With `text`, it is read as if the file held that. A branch's plan is read from the user's checkout, as it stands
+    there, unless only the branch has it.
     """
     problems: list[Problem] = []
+    workspace, root = root, checkout_of(root)
+    if isinstance(source, str) and (workspace / source).exists():
+        is_kept_there = source.startswith(".haltline/")  # as the plan of `do` is
+        root = workspace if is_kept_there or not (root / source).exists() else root
     path = Path(os.path.relpath(root / source, root)).as_posix() if isinstance(source, str) else None
     top = Place(path or "<plan>")
     raw = _read_file(root, path, text, problems) if path else plain(dict(source))  # type: ignore[arg-type]
@@ -71,6 +77,7 @@ def load(
         inputs={**keys.inputs, **plan.given},
         own_files=OwnFiles(root),
         sandbox=keys.sandbox,
+        is_on_a_branch=branch_at(workspace) is not None,
     )
     if path:
         context.own_files.add(path)
@@ -84,8 +91,8 @@ def load(
         problems.append(plan.at("briefs").problem("the plan has no briefs", 'list them under "briefs:"'))
     briefs = stages.joined(_in_order(briefs, problems), problems)
     _check_references(briefs, problems)
-    plan = replace(plan, providers=known, briefs=briefs)
-    return replace(plan, from_env_file=read_env_file(plan))
+    plan = replace(plan, root=checkout_of(workspace), providers=known, briefs=briefs)
+    return replace(plan, root=workspace, from_env_file=read_env_file(plan))
 
 
 def _read_file(root: Path, path: str, text: str | None, problems: list[Problem]) -> Any:

@@ -49,6 +49,7 @@ class Brief:
     sheet: str | None = None  # of its for_each file
     encoding: str | None = None
     hidden: bool | None = None  # whether the sheet's hidden rows are items
+    is_on_a_branch: bool = False  # whose files only a private copy can show at the workspace's path
     follows: "Brief | None" = field(default=None, repr=False)  # what `after` names, once the whole plan is read
 
     @cached_property
@@ -144,6 +145,8 @@ class Brief:
     @property
     def wants_a_copy(self) -> bool:
         """Its `verify` gets a private copy only on a system that can mount one."""
+        if self.is_on_a_branch:
+            return True
         return self.verify_sandbox is not None if self.keys.isolate is None else self.keys.isolate
 
     def verifies_alone(self, *, in_a_copy: bool) -> bool:
@@ -153,6 +156,8 @@ class Brief:
             return False
         if verify.exclusive is not None:
             return verify.exclusive
+        if self.is_on_a_branch and (sandbox is None or self.keys.isolate is False):
+            return True  # as it would on the real files
         return not in_a_copy or (sandbox is not None and sandbox.reaches_outside)
 
     @property

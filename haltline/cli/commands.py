@@ -11,6 +11,7 @@ from rich.console import Console
 from typer import Argument, Option
 
 from haltline import api
+from haltline.cli.branching import WithBranch
 from haltline.cli.showing import (
     follow_log,
     print_exactly,
@@ -69,6 +70,7 @@ Set = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Gi
 Redo = Annotated[list[str] | None, Option("--redo", metavar="UNIT", help="Do it again.", autocompletion=_complete_unit)]
 
 app = typer.Typer(
+    cls=WithBranch,
     help="Run plans of model work. The first malformed reply halts, with its evidence kept, and you decide.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,

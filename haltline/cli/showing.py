@@ -14,6 +14,7 @@ from haltline.api import UnitSink
 from haltline.protocol.errors import HaltlineError, Interrupted, PlanError
 from haltline.protocol.logs import Log
 from haltline.protocol.results import Problem
+from haltline.protocol.suggested import advised, with_branch
 from haltline.protocol.summary import PlanSummary
 from haltline.views import export, log, markdown, plans, status
 from haltline.views.live import Progress
@@ -26,7 +27,7 @@ T = TypeVar("T")
 
 def show_query(json: bool, query: Callable[[], T], show: Callable[[Console, T], None]) -> None:
     with showing_errors(json=json):
-        _show(json, query(), show)
+        _show(json, advised(query()), show)
 
 
 def show_work(
@@ -42,7 +43,7 @@ def show_work(
 def show_status(json: bool, query: Callable[[UnitSink], PlanSummary]) -> None:
     with showing_errors(json=json), spool() as units:
         document = export.StatusDocument(units, indent=sys.stdout.isatty())
-        found = query(document.add if json else None)
+        found = advised(query(document.add if json else None))
         if json:
             document.write(found.status, sys.stdout.buffer)
         else:
@@ -94,8 +95,8 @@ def _outcome(work: Callable[[Progress], T], exit_code: Callable[[T], int]) -> tu
     except Interrupted as interrupted:
         if interrupted.result is None:
             raise
-        return cast("T", interrupted.result), 130
-    return found, exit_code(found)
+        return advised(cast("T", interrupted.result)), 130
+    return advised(found), exit_code(found)
 
 
 def _show(json: bool, found: T, show: Callable[[Console, T], None]) -> None:
@@ -119,9 +120,9 @@ def showing_errors(*, json: bool) -> Iterator[None]:
         yield
     except (HaltlineError, KeyboardInterrupt) as error:
         if isinstance(error, HaltlineError):
-            code, message = error.exit_code, str(error)
+            code, message = error.exit_code, str(advised(error))
         else:
-            code, message = 130, "Interrupted. See: haltline status"
+            code, message = 130, with_branch("Interrupted. See: haltline status")
         problems = error.problems if isinstance(error, PlanError) else []
         if problems:
             plans.problems(console("err"), problems)

@@ -18,6 +18,7 @@ from haltline.protocol.errors import Refused
 from haltline.system import git, process, watched
 from haltline.system.git import GitError
 from haltline.system.waiting import off_the_loop, to_the_end
+from haltline.workspace.branches import hooks
 
 _TIMEOUT = 600
 _ENTANGLED = "an edit that is not this unit's, and is not committed, cannot be parted from its change"
@@ -82,7 +83,7 @@ class Committer:
         return ref != "HEAD" and bool(self._head(ref))
 
     def has_hook(self) -> bool:
-        return os.access(self._root / self._text("rev-parse", "--git-path", "hooks/pre-commit"), os.X_OK)
+        return os.access(hooks.folder(self._root) / "pre-commit", os.X_OK)
 
     async def commit(
         self, edits: Mapping[str, Edit], message: str, branch: str | None, *, keeps_mends: bool
@@ -178,7 +179,8 @@ class Committer:
             try:
                 Path(folder, "message").write_text(message, encoding="utf-8", errors="replace")
                 # With another way to clean up, which a user may have set, lines that start with # would be dropped.
-                argv = ["git", "commit", "--quiet", "--cleanup=whitespace", "--file", f"{folder}/message"]
+                options = ["--quiet", "--cleanup=whitespace", "--file", f"{folder}/message"]
+                argv = [*await off_the_loop(lambda: hooks.git_with_hooks(self._root, Path(folder))), "commit", *options]
                 code, output = await watched.run(argv, self._root, env, _TIMEOUT)
                 if code != 0:
                     raise GitError(output.strip() or "git commit failed")

@@ -16,6 +16,7 @@ from haltline.protocol import events as ev
 from haltline.protocol import redact
 from haltline.protocol.faults import Fault, Faulted, fault
 from haltline.protocol.messages import Assignment, Report
+from haltline.system.branches import checkout_of
 
 if TYPE_CHECKING:
     from haltline.briefs.expand import Unit
@@ -52,7 +53,7 @@ class CodingAgent(Subagent):
                 note = contents.verbatim_text(step.resumes.started.note)
         words, earlier = assignment.request.prompt, None
         if lineage and not going_on.why_not_continued(unit.brief, lineage, step):
-            root = str(engine.workspace.files.root)
+            root = str(checkout_of(engine.workspace.files.root))
             earlier = going_on.conversation(lineage, step, contents, words, root, set_aside, note)
         files = prompt.going_on([change.path for change in start], set_aside)
         told = [words.own, going_on.account_of(lineage, contents), files, note, going_on.notes_of(lineage)]

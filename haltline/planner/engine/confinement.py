@@ -17,6 +17,11 @@ def sandbox_problems(plan: Plan, files: Files, environ: Mapping[str, str]) -> It
     if confined and (why := support(plan.root).why_no_sandbox):
         hint = "install bubblewrap; or, to run a model's code with your own rights, write sandbox: false in the plan"
         yield confined[0].at("agent" if confined[0].agent else "verify").problem(f"{NO_SANDBOX}: {why}", hint)
+    running = [brief for brief in briefs if brief.is_on_a_branch and (brief.keys.verify or brief.agent)]
+    if running and (why := support(plan.root).why_no_copies):
+        key = "verify" if running[0].keys.verify else "agent"
+        message = f"on a branch, {key} would find the checkout's code, since no private copy can be mounted: {why}"
+        yield (running[0].at(key).problem(message, "switch to the branch, and use --commit in place of --branch"))
     verifying = [brief for brief in briefs if brief.keys.verify]
     if verifying and not shutil.which("bash", path=environ.get("PATH")):
         yield verifying[0].at("verify").problem("verify runs in bash, which is not on the PATH", "install bash")

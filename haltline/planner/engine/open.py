@@ -21,6 +21,7 @@ from haltline.planner.engine.sending.budget import Budget
 from haltline.planner.engine.sending.pacing import Pace
 from haltline.planner.inputs import data_files
 from haltline.planner.inputs.assignments import Assignments
+from haltline.planner.inputs.borrowed import wanted_by
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.facts import Inputs, reading_inputs
 from haltline.planner.inputs.outline import record_outline
@@ -40,6 +41,8 @@ from haltline.runs.storage import ledger as ledgers
 from haltline.runs.storage.ledger import Ledger
 from haltline.subagents.senders.direct import Direct
 from haltline.subagents.tools.toolbox import Toolbox
+from haltline.system.branches import branch_at
+from haltline.workspace.branches import worktree
 from haltline.workspace.git import Committer, require_repository
 from haltline.workspace.parts import Workspace
 from haltline.workspace.read import Files
@@ -70,13 +73,16 @@ async def open_engine(
     if plan.is_broken:  # all of its mistakes are reported at once, and nothing is written
         with ledgers.for_reading(plan.root) as ledger, reading_inputs(plan, ledger) as inputs:
             preflight.require_sound(preflight.find_problems(inputs.catalog, environ, sends=sends))
-    if commit:
+    branch = branch_at(plan.root)
+    if commit := commit or bool(branch and not is_a_try):
         require_repository(plan.root)
     secrets = secrets_of(plan, environ)
     control = Control(interrupt, progress.shielded(listener), secrets)
     async with AsyncExitStack() as stack:
         opening = ledgers.in_memory() if in_memory else ledgers.for_writing(plan.root)
         ledger = stack.enter_context(opening)
+        if branch:
+            stack.enter_context(worktree.holding(branch, wanted_by(plan), commits=commit))
         if on_lock:
             try:
                 on_lock(plan.root / ledgers.HOME)

@@ -145,9 +145,7 @@ class LedgerFiles:
                 self._put_back(copy, _fate(self._expected, now))
 
     def _take_home(self) -> None:
-        self._home.mkdir(mode=0o700, exist_ok=True)
-        if not (ignore := self._home / ".gitignore").exists() or not ignore.stat().st_size:
-            ignore.write_text("*\n")
+        make_home(self._home)
         self._lock.enter_context(lock.writing(self._home))
 
     def _create(self) -> None:
@@ -239,6 +237,12 @@ class LedgerFiles:
         if trouble := self._try_to_save(copy):
             return f"The ledger could not be saved ({trouble})."
         return f"The ledger was saved as {copy}. To go on from it, put it in an empty {HOME}/, then: haltline resume"
+
+
+def make_home(home: Path) -> None:
+    home.mkdir(mode=0o700, exist_ok=True)
+    if not (ignore := home / ".gitignore").exists() or not ignore.stat().st_size:
+        ignore.write_text("*\n")
 
 
 def read_mark(home: Path) -> Mark:

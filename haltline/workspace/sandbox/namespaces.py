@@ -16,6 +16,12 @@ from typing import Literal, NamedTuple
 from haltline.protocol.config import Sandbox
 from haltline.protocol.digest import digest
 from haltline.runs.storage.ledger import HOME
+from haltline.system import git
+from haltline.system.branches import Branch
+from haltline.workspace import leftovers
+from haltline.workspace.branches import lending
+from haltline.workspace.branches.worktree import git_folder
+from haltline.workspace.dotenvs import DotEnvs
 from haltline.workspace.sandbox.environment import may_download
 from haltline.workspace.sandbox.setup import Setup, home_of, link_into_home, temporary_of
 from haltline.workspace.sandbox.view import View, outer_git_folder
@@ -26,6 +32,10 @@ class Way(NamedTuple):
     bubblewrap: str
     as_root: bool  # with no user namespace, in which root could not write another user's files
     mounter: Literal["bubblewrap", "unshare"] | None  # of overlays
+
+    def entering(self) -> list[str]:
+        user = [] if self.as_root else ["--unshare-user", "--uid", str(os.geteuid()), "--gid", str(os.getegid())]
+        return [self.bubblewrap, *user]
 
 
 def ways(bubblewrap: str) -> Iterator[Way]:
@@ -38,22 +48,22 @@ def ways(bubblewrap: str) -> Iterator[Way]:
 def only_a_copy(way: Way, tree: Tree) -> Setup:
     """Nothing is confined. The command sees the machine as it is, with the overlay at the workspace's path."""
     mounts = _Mounts(way, tree.folder)
-    mounts.overlay(tree.root, tree.layers, tree.files)
-    if git_folder := outer_git_folder(tree.root):
+    if git_folder := outer_git_folder(tree.place):
         (tree.folder / "git").mkdir(exist_ok=True)
         mounts.overlay(git_folder, [git_folder], tree.folder / "git")
-    return Setup(tree.root, mounts.command(["--dev-bind", "/", "/"], tree.root))
+    _mount_workspace(mounts, tree)
+    return Setup(tree.place, mounts.command(["--dev-bind", "/", "/"], tree.place))
 
 
 def confined(way: Way, tree: Tree, view: View, sandbox: Sandbox) -> Setup:
-    mounts, setup = _Mounts(way, tree.folder), Setup(tree.root)
+    mounts, setup = _Mounts(way, tree.folder), Setup(tree.place)
     mounts.at[Path("/dev")], mounts.at[Path("/proc")] = ["--dev", "/dev"], ["--proc", "/proc"]
     for folder in ("/run", "/var/tmp"):
         mounts.at[Path(folder)] = ["--dir", folder]
     mounts.bind(temporary_of(tree), Path("/tmp"))
     mounts.bind(home_of(tree), home_of(tree))
     setup.env = {"HOME": str(view.home), "TMPDIR": "/tmp"}
-    if view.home.is_relative_to(tree.root) or view.home in view.shown or view.home == Path("/"):
+    if view.home.is_relative_to(tree.place) or view.home in view.shown or view.home == Path("/"):
         setup.env["HOME"] = link_into_home(tree, view, {*view.shown, *view.caches})["HOME"]
     else:
         mounts.bind(home_of(tree), view.home)
@@ -62,7 +72,10 @@ def confined(way: Way, tree: Tree, view: View, sandbox: Sandbox) -> Setup:
     _mount_caches(mounts, tree, view, sandbox)
     _mount_workspace(mounts, tree)
     for place in {*view.hidden, *_sockets()}:
-        if view.shows(place.parent) and not place.is_relative_to(tree.root):
+        if view.shows(place.parent) and not place.is_relative_to(tree.place):
+            mounts.hide(place)
+    if tree.branch:
+        for place in _secrets_in_lent_folders(tree, tree.branch):
             mounts.hide(place)
     for link, target in view.links.items():
         if not view.shows(link.parent) and link.parts[1] not in ("proc", "dev"):
@@ -76,14 +89,16 @@ def confined(way: Way, tree: Tree, view: View, sandbox: Sandbox) -> Setup:
         _open_doors(setup, mounts, sandbox)
         if any(port < 1024 for _, port in setup.doors):
             options += ["--cap-add", "CAP_NET_BIND_SERVICE"]
-    setup.prefix = mounts.command(options, tree.root)
+    setup.prefix = mounts.command(options, tree.place)
     return setup
 
 
 def _mount_workspace(mounts: "_Mounts", tree: Tree) -> None:
     root = tree.root
     if tree.layers:
-        mounts.overlay(root, tree.layers, tree.files)
+        mounts.overlay(tree.place, tree.layers, tree.files)
+        if tree.branch:
+            _mount_branch(mounts, tree, tree.branch)
         return
     mounts.bind(tree.files, root)
     if tree.files == root:  # a copy simply lacks these
@@ -92,6 +107,38 @@ def _mount_workspace(mounts: "_Mounts", tree: Tree) -> None:
         for place in (Path(os.path.realpath(root / path)) for path in (HOME, *tree.withheld)):
             if place.is_relative_to(root):
                 mounts.hide(place)
+
+
+def _mount_branch(mounts: "_Mounts", tree: Tree, branch: Branch) -> None:
+    """The worktree covers the user's, with its ignored folders and git's data. What is written to those is dropped."""
+
+    def throwaway(place: Path, *layers: Path) -> None:
+        name = digest(os.fsencode(place))[:12]
+        earlier = [tree.earlier_caches / name] if tree.earlier_caches and place in installed else []
+        (tree.caches / name).mkdir(parents=True, exist_ok=True)
+        mounts.overlay(place, [layer for layer in (*earlier, *layers) if layer.is_dir()], tree.caches / name)
+
+    lent = [branch.top / path for path in lending.folders(branch)]
+    installed = [place for place in lent if place.name in leftovers.INSTALLED]
+    if branch.top != tree.place:
+        throwaway(branch.top, tree.around, branch.worktree)
+    for place in lent:
+        inside = place.is_relative_to(tree.place) and place.relative_to(tree.place)
+        throwaway(place, *([layer / inside for layer in tree.layers[:-1]] if inside else []), place)
+        if git.is_repository(place):  # a submodule's own link to git's data would now lead nowhere
+            mounts.link_to_git(place, git_folder(place), git_folder(branch.top, "--git-common-dir"))
+    data = git_folder(branch.top, "--git-common-dir")
+    throwaway(mounts.git_data, data)
+    mounts.link_to_git(branch.top, git_folder(branch.worktree), data)
+
+
+def _secrets_in_lent_folders(tree: Tree, branch: Branch) -> Iterator[Path]:
+    lent = [branch.top / path for path in lending.folders(branch)]
+    for folder in lent:
+        if folder.name not in leftovers.INSTALLED:
+            yield from (folder / path for path in DotEnvs(folder).find())
+    named = (Path(os.path.realpath(tree.place / path)) for path in tree.withheld)
+    yield from (place for place in named if any(map(place.is_relative_to, lent)))
 
 
 def _mount_caches(mounts: "_Mounts", tree: Tree, view: View, sandbox: Sandbox) -> None:
@@ -140,10 +187,19 @@ class _Mounts:
     def __init__(self, way: Way, folder: Path) -> None:
         self.way, self.folder = way, folder
         self.at: dict[Path, list[str]] = {}
+        self.git_data = folder / "repository"  # for a branch, whose worktree covers the usual place
         self._beforehand: list[str] = []
 
     def bind(self, source: Path, place: Path, option: str = "--bind") -> None:
         self.at[place] = [option, str(source), str(place)]
+
+    def link_to_git(self, top: Path, own: Path, data: Path) -> None:
+        """The working tree at `top` is led to its `own` part of the repository's `data`, as that is mounted here."""
+        if own.is_relative_to(data):
+            self.git_data.mkdir(exist_ok=True)
+            link = self.folder / f"link-{digest(os.fsencode(top))[:12]}"
+            link.write_bytes(os.fsencode(f"gitdir: {self.git_data / own.relative_to(data)}\n"))
+            self.bind(link, top / ".git", "--ro-bind")
 
     def hide(self, place: Path) -> None:
         with suppress(OSError):
@@ -175,9 +231,7 @@ class _Mounts:
         self.bind(own / "merged", place)
 
     def command(self, options: list[str], start_in: Path) -> list[str]:
-        argv = [self.way.bubblewrap]
-        if not self.way.as_root:
-            argv += ["--unshare-user", "--uid", str(os.geteuid()), "--gid", str(os.getegid())]
+        argv = self.way.entering()
         argv += [
             *options,
             *(word for place in sorted(self.at) for word in self.at[place]),

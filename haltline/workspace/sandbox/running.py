@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from haltline.protocol.config import Destination, Sandbox
-from haltline.protocol.errors import StorageError, raise_if_machine_trouble
+from haltline.protocol.errors import Refused, StorageError, raise_if_machine_trouble
 from haltline.subagents.coding.workplace import Launch
 from haltline.system import watched
 from haltline.system.waiting import off_the_loop, to_the_end
@@ -92,6 +92,8 @@ class Runner:
 
     def _prepare(self, command: Command) -> Setup:
         tree, sandbox = self._tree, self._sandbox
+        if tree.branch and not tree.layers:  # the plan's check says so first, with the reason
+            raise Refused(f"{command.name} needs a private copy on a branch, or it would find the checkout's code")
         make_folders(tree)
         if sandbox is None and command.is_the_users:
             setup = self._unconfined()
@@ -99,7 +101,7 @@ class Runner:
             return setup
         needs = [*command.needs, _STARTER, Path(sys.base_prefix), Path(os.path.realpath(sys.executable))]
         read = sandbox.read if sandbox else ()
-        view = self._view = View.of(tree.root, self._environ, command.words, needs, read, tree.withheld)
+        view = self._view = View.of(tree.place, self._environ, command.words, needs, read, tree.withheld)
         readable = [*map(view.named, read), *view.beside_code]
         self._workspace.mask_secrets_in([str(place) for place in readable if has_env_name(place.name)])
         way = support(tree.root).way if sandbox else None

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from haltline.protocol.config import Sandbox
 from haltline.protocol.errors import raise_if_machine_trouble
 from haltline.system import process
+from haltline.system.branches import checkout_of
 from haltline.workspace.sandbox import landlock, namespaces, setup
 from haltline.workspace.sandbox.view import View
 from haltline.workspace.trees.copies import Overlay, PlainCopy, Start
@@ -31,7 +32,7 @@ class Support(NamedTuple):
 
 def support(root: Path) -> Support:
     """Trouble on this machine is raised, and so is not remembered."""
-    return _support(root.resolve(), shutil.which("bwrap"), tempfile.gettempdir())
+    return _support(checkout_of(root.resolve()), shutil.which("bwrap"), tempfile.gettempdir())
 
 
 @cache

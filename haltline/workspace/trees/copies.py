@@ -22,7 +22,9 @@ from haltline.protocol.events import Change
 from haltline.protocol.faults import Faulted
 from haltline.runs.contents import Contents
 from haltline.runs.storage.ledger import HOME
+from haltline.system.branches import Branch
 from haltline.system.stamps import Stamp, stamp_at
+from haltline.workspace.branches import lending
 from haltline.workspace.read import Files
 from haltline.workspace.trees import layers
 from haltline.workspace.trees.layers import Version
@@ -120,9 +122,23 @@ class Overlay(Copy):
         self.earlier_caches = installed / "caches" if installed else None
 
     def _lay(self, versions: Mapping[str, Version]) -> None:
+        if self.branch:
+            versions = self._renew(self.branch, versions)
         layers.Layer(self.root, self._laid, self._folders).lay(versions)
         self.files.mkdir()
         layers.make_like(self.files, self.root)
+
+    def _renew(self, branch: Branch, versions: Mapping[str, Version]) -> dict[str, Version]:
+        """The workspace's files join the versions. Those of the rest of the repository get a layer of their own."""
+        self.around.mkdir()
+        taken = {*versions, *self.start.written}
+        inside = {}
+        for path, version in lending.renewed(branch).items():
+            if not (real := branch.worktree / path).is_relative_to(self.root):
+                layers.write(self.around / path, version, real)
+            elif taken.isdisjoint(map(str, (name := real.relative_to(self.root), *name.parents))):
+                inside[name.as_posix()] = version
+        return {**inside, **versions}
 
 
 class PlainCopy(Copy):

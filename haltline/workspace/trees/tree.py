@@ -10,6 +10,7 @@ from pathlib import Path
 
 from haltline.protocol.digest import digest
 from haltline.protocol.errors import StorageError
+from haltline.system.branches import branch_at, checkout_of
 from haltline.system.stamps import Stamp
 
 VERIFY = "verify"  # the kind of scratch folder
@@ -22,6 +23,9 @@ class Tree(ABC):
     def __init__(self, root: Path, folder: Path, withheld: Collection[str]) -> None:
         """`folder` is a scratch folder of the tree's own. The command must not read the files that are `withheld`."""
         self.root, self.folder, self.withheld = root, folder, withheld
+        self.branch = branch_at(root)
+        self.place = checkout_of(root)  # where a command finds the files, if they are mounted
+        self.around = folder / "around"  # a layer over the rest of a branch's worktree
         self.caches = folder / "caches"  # takes what the command writes to the package managers' caches
         self.earlier_caches: Path | None = None  # the same of an agent, for the verify of its change
 
