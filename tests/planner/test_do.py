@@ -116,6 +116,12 @@ def test_the_lender_sets_the_budget_and_the_task_cannot_rewrite_it(project, lab)
     assert project.fault("add-greeting")[0] == "out_of_scope"
 
 
+def test_a_plan_outside_the_workspace_can_lend(project, lab):
+    (project.root / "plan.yaml").rename(project.root.parent / "shared.yaml")
+    lab.on("a", writes({"a.txt": "hi"}))
+    assert do(plan="../shared.yaml").state == "done"
+
+
 @pytest.mark.parametrize("path", ["src", "./src/", "{root}/src", "src/*.txt"])
 def test_files_can_be_named_as_a_shell_completes_them(project, lab, path):
     project.write("src/old.txt", "old")

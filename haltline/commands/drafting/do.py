@@ -50,7 +50,8 @@ def write_plan(
     task = _with_model(task, earlier, lender)
     lending.require_no_credential("the task", [task.text, task.verify or "", *task.files], lender)
     kept = {key: value for key, value in plain(earlier.written).items() if key not in lending.LENT}
-    text = task_plan(task, lending.lent_by(lender) | kept, lender.path)
+    is_within_reach = lender.path and not paths.objection(lender.path) and (root / lender.path).exists()
+    text = task_plan(task, lending.lent_by(lender) | kept, lender.path if is_within_reach else None)
     plan = load(root, task.file, text=text)
     # Under another name, the plan has no history, as after a fresh start.
     if proposal := _proposal(replace(plan, name=f"{plan.name} afresh") if fresh else plan, task, landing):
