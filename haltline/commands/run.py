@@ -1,8 +1,9 @@
 """`run` and `resume` differ only in whether stale units are redone."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 from msgspec import structs
@@ -18,17 +19,18 @@ from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.workers import require_workers
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.listing import has_dynamic_items
+from haltline.planner.rules.rework import UNASKED
 from haltline.planner.rules.scope import Scope
-from haltline.planner.rules.step import Mode, Send, next_step
+from haltline.planner.rules.step import ApprovedAttempt, Mode, Send, approved_send, next_step
 from haltline.protocol import events as ev
 from haltline.protocol.drafts import is_draft, is_task
 from haltline.protocol.errors import Refused
 from haltline.protocol.ids import UnitId
+from haltline.protocol.results import Event
 from haltline.protocol.summary import PlanSummary
 from haltline.protocol.wording import many
 from haltline.runs.state import PLAN
 
-_UNASKED = 10  # done units that may be redone with no confirmation
 IN_A_BATCH = "is in a batch. Collect it with: haltline resume, or end it with: haltline cancel"
 
 Selects = Callable[[str], bool]
@@ -75,6 +77,7 @@ async def run_plan(engine: Engine, options: Options) -> PlanSummary:
     scope = Scope(
         Mode(options.redo_stale, options.resend), options.keep_going, selects, options.limit, detach=options.detach
     )
+    scope = replace(scope, consents=partial(_consents_to_rework, engine, options.confirm))
     for sentence in agent_limits.of_going_again(engine.inputs, halted, scope.mode):
         control.notice(sentence)
     await drive(engine, scope)
@@ -183,7 +186,7 @@ def _ask_before_redoing(engine: Engine, options: Options, selects: Selects, name
         stale, unsure = _stale_or_soon_stale(engine, selects, named)
         units += stale
     units = units[: options.limit]
-    if len(units) <= _UNASKED:
+    if len(units) <= UNASKED:
         return
     each_inputs = map(engine.inputs.of, units)
     steps = ((each, Send("plan", each.facts.request)) for each in each_inputs if each.facts.request.model)
@@ -193,6 +196,27 @@ def _ask_before_redoing(engine: Engine, options: Options, selects: Selects, name
         notes.append(f"{unsure:,} of them are redone only if what they need turns out different.")
     notes.append("To finish the plan and leave done units alone: haltline resume")
     require_consent(options.confirm, structs.replace(proposal, notes=notes))
+
+
+def _consents_to_rework(engine: Engine, confirm: Confirm, check: str, attempts: Mapping[str, ApprovedAttempt]) -> bool:
+    """A refusal is no error, since the run has done work that its summary must tell of."""
+    state = engine.recorder.state
+    each_inputs = (engine.inputs.of(unit.loaded()) for unit in engine.catalog.in_order(attempts))
+    steps = (
+        (each, approved_send(state.of(each.unit.id), each.facts, attempts[each.unit.id]))
+        for each in each_inputs
+        if not (each.facts.fault or each.facts.skip)
+    )
+    engine.recorder.commit()  # The answer may be long in coming.
+    engine.control.emit(Event("asking"))
+    try:
+        require_consent(confirm, proposal_for(engine, f"Rework all that {check} needs", list(attempts), steps))
+    except Refused:
+        how = "resume(confirm=True)" if confirm is False else "haltline resume --yes"
+        units = many(len(attempts), "unit")
+        engine.control.notes.append(f"The rework of all {units} for {check} was not approved. To approve it: {how}")
+        return False
+    return True
 
 
 def _stale_or_soon_stale(engine: Engine, selects: Selects, named: dict[str, Unit]) -> tuple[list[Unit], int]:

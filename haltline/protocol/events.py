@@ -15,6 +15,7 @@ from haltline.protocol.reply.confidence import Sign
 
 Origin = Literal["plan", "experiment", "revision", "fallback", "human", "trial", "rework"]
 Via = Literal["model", "experiment", "revision", "fallback", "human", "check", "rework"]
+Finding = Literal["guilty", "cannot_start", "flaky", "fails_without", "no_copy", "too_many_runs"]
 Hold = Literal["approval", "undone", "put_back"]
 
 
@@ -41,6 +42,12 @@ class Rework(Struct, frozen=True):
     round: int
     briefs: str  # the digest of that brief and the authors'
     work: str  # the digest of the work that it failed
+
+
+class Guilty(Struct, frozen=True, omit_defaults=True):
+    unit: str
+    output: str | None = None  # of the check without the other guilty units' changes, if there are any such
+    partners: tuple[str, ...] = ()  # It fails only together with these.
 
 
 class Change(Struct, frozen=True, omit_defaults=True):
@@ -370,6 +377,22 @@ class Halted(_Event, frozen=True, tag="halted"):
     fault: Fault
 
 
+class Blamed(_Event, frozen=True, tag="blamed"):
+    """A check has failed over several units, and this was found out about whose failure it is."""
+
+    attempt: int
+    briefs: str  # as in Rework
+    work: str
+    files: str  # the digest of the files that the units have changed, as they then were
+    finding: Finding
+    guilty: tuple[Guilty, ...] = ()
+    runs: int = 0  # of the check, to find that out
+
+    @property
+    def is_nobodys(self) -> bool:
+        return self.finding in ("cannot_start", "flaky")
+
+
 class Held(_Event, frozen=True, tag="held"):
     attempt: int
     why: Hold
@@ -390,7 +413,7 @@ class Retired(_Event, frozen=True, tag="retired"):
 BatchEvent = BatchOpened | BatchBegun | BatchSubmitted | BatchRefused
 PlanEvent = Opened | Closed | Outlined | Listed | Finished | Restarted | BatchEvent
 AttemptEvent = Started | Sent | Received | Calling | Called | Judged | Journalled | RolledBack | Verified | Failed
-UnitEvent = Decided | Done | Owed | Mended | Committed | Halted | Held | Skipped | Retired
+UnitEvent = Decided | Done | Owed | Mended | Committed | Halted | Blamed | Held | Skipped | Retired
 AgentEvent = Worked | Exited | Told
 Event = PlanEvent | AttemptEvent | AgentEvent | Suspended | Returned | Dropped | Restated | UnitEvent
 

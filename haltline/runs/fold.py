@@ -55,6 +55,8 @@ def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
         case ev.Halted():
             _halted(history, at, event)
             history.halted_row = row
+        case ev.Blamed():
+            history.blame = event
         case ev.Held():
             _held(history, row, at, event)
         case ev.Skipped():
@@ -233,6 +235,7 @@ def _start_over(history: UnitHistory, at: float, why: str, *, set_attempts_aside
     _enter(history, "pending", None)
     if set_attempts_aside:
         history.first_live_attempt = len(history.attempts)
+        history.blame = None
 
 
 def _close_ticket(history: UnitHistory, at: float, by: str) -> None:

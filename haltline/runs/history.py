@@ -39,6 +39,7 @@ class UnitHistory(Struct, weakref=True):
     done: ev.Done | None = None  # the latest, whatever the state is now
     done_row: int = 0  # of the ledger, where that stands
     halted_row: int = 0  # where it last halted, which may be on an attempt from long before
+    blame: ev.Blamed | None = None  # the latest, of a check
     hold: ev.Hold | None = None
     skip: ev.Skipped | None = None
     journal: ev.Journalled | None = None  # of files that are changed, and not yet kept or put back

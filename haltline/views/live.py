@@ -99,6 +99,9 @@ class Progress:
             self._on_batch(event.text)
         elif kind == "waited":
             self._waiting = ""
+        elif kind == "asking" and self._live:  # It would draw over the question. The next unit starts it again.
+            self._live.stop()
+            self._live = None
         elif kind == "notice":
             self._print(text((event.text, "yellow" if event.text.startswith("warning") else "dim")))
 

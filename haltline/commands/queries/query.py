@@ -22,7 +22,7 @@ from haltline.planner.inputs.freshness import FRESH
 from haltline.planner.inputs.owed_commits import notes_on_waiting
 from haltline.planner.rules.advising.advice import Adviser, Circumstances
 from haltline.planner.rules.advising.cures import Cure, cures
-from haltline.planner.rules.advising.diagnosis import diagnosis, why_rework_ended
+from haltline.planner.rules.advising.diagnosis import diagnosis, who_broke_it, why_rework_ended
 from haltline.planner.rules.advising.plan_edits import preventions, split_by_file
 from haltline.planner.rules.edits import edited
 from haltline.planner.rules.rework import Loop
@@ -388,6 +388,20 @@ class PlanReader:
         loop = self._rework(unit) if unit and history.fault else None
         if loop and (why := why_rework_ended(loop, self._last_words)):
             yield why
+        yield from self._blame(unit_id)
+
+    def _blame(self, unit_id: str) -> Iterator[str]:
+        """A check says what was found out about its failure, and so does a unit that was reworked for that."""
+        history = self.state.of(unit_id)
+        if (blame := history.blame) and history.current:
+            if history.fault and blame.attempt == history.current.number:
+                yield who_broke_it(blame)
+            elif blame.guilty:
+                yield f"It failed earlier. {who_broke_it(blame)}"
+        mark = history.attempts[-1].started.rework if history.attempts else None
+        blame = self.state.of(mark.judge).blame if mark else None
+        if mark and blame and blame.work == mark.work and any(each.unit == unit_id for each in blame.guilty):
+            yield f"It was sent back by {mark.judge}. {who_broke_it(blame)}"
 
     def _rework(self, unit: Unit) -> Loop | None:
         return rework_loop(self.inputs, unit) if self.inputs else None

@@ -9,6 +9,7 @@ from haltline.planner.inputs.facts import Inputs
 from haltline.planner.inputs.feedback import rework_loop
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.rules import canary
+from haltline.planner.rules.advising.diagnosis import who_broke_it
 from haltline.protocol.faults import named
 from haltline.protocol.summary import Summary
 from haltline.protocol.wording import many
@@ -57,10 +58,12 @@ def halted_canary(inputs: Inputs, brief: Brief) -> str | None:
 
 
 def _faults_of_rework(inputs: Inputs, brief: Brief) -> Iterator[str]:
-    """An author whose rework failed stays done, so its fault shows nowhere else."""
+    """An author whose rework failed stays done, so its fault shows nowhere else. Nor does why no round began."""
     halted = inputs.catalog.state.halted.get(brief.id, ()) if brief.keys.rework else ()
     for judge in inputs.catalog.in_order(sorted(halted)[: _JUDGES_LOOKED_AT if brief.follows else 1]):
         loop = rework_loop(inputs, judge)
+        if loop and loop.blame and loop.blame.is_nobodys:
+            yield f"{judge.id}: {who_broke_it(loop.blame)}"
         for unit_id, attempt in loop.failed.items() if loop else ():
             assert attempt.latest_fault
             yield f"The rework of {unit_id} failed with {named(attempt.latest_fault)}: {attempt.latest_fault.message}"

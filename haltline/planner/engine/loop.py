@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 
 from haltline.planner.engine.advance import Ending, advance
+from haltline.planner.engine.landing.blaming import find_who_broke
 from haltline.planner.engine.landing.commits import commit_what_is_due, settle_terms
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.scheduled import ScheduledUnits
@@ -165,6 +166,8 @@ class _Loop:
         past_canary = self._schedule.is_past_canary(job)
         try:
             ending = await advance(self._engine, job.unit, job.mode, job.approved, may_start, past_canary=past_canary)
+            if self._scope.is_a_run:
+                await find_who_broke(self._engine, job.unit, resend=self._scope.mode.resend)
         except Unreachable:
             raise  # what the workers have is safe with them
         except HaltlineError as error:

@@ -1,7 +1,6 @@
 """A failure reaches the unit that can mend it, through a revision, a round of rework or a re-ask."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
@@ -11,11 +10,14 @@ from haltline.planner.inputs.facts import Inputs
 from haltline.planner.rules import rework
 from haltline.protocol import redact
 from haltline.protocol.digest import digest_of
+from haltline.protocol.events import Guilty
 from haltline.protocol.ids import UnitId
 from haltline.protocol.reply.judge import Reply
+from haltline.protocol.wording import some
 from haltline.runs import diffs
 from haltline.runs.attempt import Attempt
 from haltline.runs.contents import Contents
+from haltline.runs.history import UnitHistory
 
 _FAILURES_TOLD = 3  # for each brief; the items of a for_each tend to fail alike
 _CHANGE_CHARS = 30_000
@@ -64,7 +66,7 @@ def rework_loop(inputs: Inputs, unit: Unit, *, resend: bool = False) -> rework.L
     if not authors:
         return None
     wording = digest_of(*map(_wording, [brief, *briefs]))
-    return rework.loop_of(brief, authors, wording, work, is_current=is_current, resend=resend)
+    return rework.loop_of(brief, judge, authors, wording, work, is_current=is_current, resend=resend)
 
 
 def _wording(brief: Brief) -> str:
@@ -97,15 +99,31 @@ def _findings(catalog: Catalog, unit: Unit) -> Iterator[str]:
                 if history.current and history.current.reply:
                     yield from catalog.contents.verbatim_value(history.current.reply, Reply).findings or []
         elif not brief.keys.reviews:
-            halted = ((unit_id, each.current) for unit_id, each in since if each.fault and each.current)
-            failed = ((unit_id, attempt) for unit_id, attempt in halted if attempt.reply)
-            for unit_id, attempt in islice(failed, _FAILURES_TOLD):
-                yield _failure(catalog.contents, unit_id, attempt, is_check=brief.is_check)
+            halted = [(name, each) for name, each in since if each.fault and each.current and each.current.reply]
+            blaming = [(name, each) for name, each in halted if _guilt(each, unit.id)]
+            for unit_id, history in (blaming or halted)[:_FAILURES_TOLD]:
+                assert history.current
+                guilt = _guilt(history, unit.id)
+                yield _failure(catalog.contents, unit_id, history.current, guilt, is_check=brief.is_check)
 
 
-def _failure(contents: Contents, unit_id: str, attempt: Attempt, *, is_check: bool) -> str:
+def _guilt(check: UnitHistory, unit_id: str) -> Guilty | None:
+    """What was found out counts while the check fails on the same work."""
+    blame = check.blame
+    if not (blame and check.current and check.current.basis.get("upstream", blame.work) == blame.work):
+        return None
+    return next((each for each in blame.guilty if each.unit == unit_id), None)
+
+
+def _failure(contents: Contents, unit_id: str, attempt: Attempt, guilt: Guilty | None, *, is_check: bool) -> str:
     """The other unit's task is left out, since a model that is shown two tasks tends to do both."""
     output = contents.verbatim_text(attempt.verifies[-1].output) if attempt.verifies else None
+    if guilt:
+        output = contents.verbatim_text(guilt.output) if guilt.output else output
+        why = "Your change makes it fail"
+        if guilt.partners:
+            why += f", but only together with that of {some(guilt.partners, 5)}, which is being revised too"
+        return f'The check "{unit_id}" failed afterwards. {why}:\n{output or ""}'
     if is_check:
         return f'The check "{unit_id}" failed afterwards:\n{output or ""}'
     parts = [f'The later step "{unit_id}", which builds on your work, failed.']

@@ -6,7 +6,7 @@ from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Plan
 from haltline.planner.rules.rework import Loop, calls_for_rework
 from haltline.planner.rules.running import Work
-from haltline.planner.rules.scope import Scope, Units
+from haltline.planner.rules.scope import Consents, Scope, Units
 from haltline.planner.rules.step import ApprovedAttempt
 from haltline.protocol import events as ev
 from haltline.protocol.wording import many
@@ -39,8 +39,9 @@ class Rounds:
         self.give_up(judge)
         if not calls_for_rework(judge.brief, self._state.of(judge.id)):
             return False
-        # The units of a later stage each judge their own work. Those of any other brief all judge the same.
-        name = judge.id if judge.brief.follows else judge.brief.id
+        # The units of a later stage each judge their own work. Those of any other brief all judge the same,
+        # though each of a check's may find others guilty.
+        name = judge.id if judge.brief.follows or judge.brief.is_check else judge.brief.id
         loop = self._due.get(name) or self._units.rework(judge)
         if not (loop and loop.authors) or (only_if_begun and not loop.has_begun):
             return False
@@ -62,12 +63,23 @@ class Rounds:
         else:
             self.halts.discard(judge.id)
 
+    def ask_for_consent(self, consents: Consents) -> None:
+        """A check whose round the person does not agree to stays halted."""
+        asking: dict[str, dict[str, ev.Rework]] = {}  # the authors, by the check's brief
+        for loop in self._due.values():
+            if loop.needs_consent:
+                asking.setdefault(loop.round.judge, {}).update(dict.fromkeys(loop.authors, loop.round))
+        for check, authors in asking.items():
+            if not consents(check, {author: _approved(mark) for author, mark in authors.items()}):
+                self._due = {name: loop for name, loop in self._due.items() if loop.round.judge != check}
+                self.halts |= self.judges.pop(check, set())
+
     def begin(self) -> list[str]:
         """The rounds that are due become this pass's, and each gets a notice."""
         self.authors = {}
         for loop in self._due.values():
             for author in loop.authors:
-                self.authors.setdefault(author, ApprovedAttempt("rework", approval=None, rework=loop.round))
+                self.authors.setdefault(author, _approved(loop.round))
         self._due = {}
         marks = {author: each.rework for author, each in self.authors.items() if each.rework}
         self._tried.update(marks.items())
@@ -84,3 +96,7 @@ class Rounds:
 
     def have_led_to(self, unit: Unit) -> bool:
         return self._redone.is_needed_by(unit, self._units.own_units)
+
+
+def _approved(mark: ev.Rework) -> ApprovedAttempt:
+    return ApprovedAttempt("rework", approval=None, rework=mark)

@@ -88,6 +88,9 @@ class Schedule:
         """No job may be running when this is called."""
         if not self._rounds.are_due or self._allowance <= 0 or (self._stops_on_halt and self._has_new_halt):
             return False
+        self._rounds.ask_for_consent(self._scope.consents)
+        if not self._rounds.are_due:
+            return False
         self._begin_pass()
         return True
 

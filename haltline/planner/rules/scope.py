@@ -9,6 +9,8 @@ from haltline.briefs.plan import Brief
 from haltline.planner.rules.rework import Loop
 from haltline.planner.rules.step import ApprovedAttempt, Facts, Mode
 
+Consents = Callable[[str, Mapping[str, ApprovedAttempt]], bool]  # to a check's round, which makes these attempts
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -21,6 +23,7 @@ class Scope:
     left_alone: Collection[str] = ()  # units that are to have no turn in this command
     detach: bool = False  # Deferred answers are not waited for.
     sends: bool = True  # Otherwise only the answers that have come are dealt with.
+    consents: Consents = lambda _check, _attempts: False
 
     @property
     def is_a_run(self) -> bool:

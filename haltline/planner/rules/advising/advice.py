@@ -177,7 +177,9 @@ class Adviser:
         return self._say("inspect", "See why the canary halted", unit_id)
 
     def for_rework(self, loop: Loop) -> Iterator[Suggestion]:
-        if loop.authors:
+        if loop.needs_consent:
+            yield self._say("resume", f"Rework all {len(loop.authors):,} units, after a question")
+        elif loop.authors or loop.suspects:
             yield self._say("resume", "Go on with the rework")
         for unit_id, attempt in list(loop.failed.items())[:3]:
             yield self._say("inspect", f"See how the rework of {unit_id} failed", unit_id)

@@ -6,6 +6,7 @@ from msgspec import structs
 from haltline.planner.rules.advising.remedies import finer_cause
 from haltline.planner.rules.rework import Loop
 from haltline.protocol import events as ev
+from haltline.protocol.events import Blamed, Finding
 from haltline.protocol.faults import Fault, named
 from haltline.protocol.wording import many, some
 from haltline.runs.attempt import Attempt
@@ -128,6 +129,26 @@ def _explanation(failure: Fault, attempt: Attempt) -> str:
     if attempt.verifies and attempt.judged and attempt.judged.changes and not attempt.passed:
         said += " The unit's own changes were not kept." if failure.cause == "stray" else " Its changes were not kept."
     return said
+
+
+_NOBODY_FOUND: dict[Finding, str] = {
+    "cannot_start": "The check cannot even start, so no rework begins. Mend its command, or install what it runs.",
+    "flaky": "The check passed when it ran again on the same work, so it is flaky, and no rework begins.",
+    "fails_without": "The check fails without the units' changes too, so rework is for all of them.",
+    "no_copy": "The check has no private copy in which to leave changes out, so rework is for all of its units.",
+    "too_many_runs": "Bisecting reached its limit of runs, so rework is for all of the check's units.",
+}
+
+
+def who_broke_it(blame: Blamed) -> str:
+    if not blame.guilty:
+        return _NOBODY_FOUND[blame.finding]
+    alone = [each.unit for each in blame.guilty if not each.partners]
+    groups = dict.fromkeys(tuple(sorted((each.unit, *each.partners))) for each in blame.guilty if each.partners)
+    ways = [f"with the change of {'each of ' * (len(alone) > 1)}{some(alone, 10)}"] if alone else []
+    ways += [f"with the changes of {' and '.join(group)} together" for group in groups]
+    found = f"Bisecting found in {many(blame.runs, 'run')} that the check passes without the units' changes"
+    return f"{found}, and fails {', and '.join(ways)}."
 
 
 def why_rework_ended(loop: Loop, last_words: Callable[[Attempt], str]) -> str | None:
