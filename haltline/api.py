@@ -161,13 +161,17 @@ async def ado(
     fresh: bool = False,
     resend: bool = False,
     commit: bool = False,
+    squash: bool = False,
     confirm: Confirm = True,
     on_event: Listener = None,
 ) -> Status:
     """A task becomes a plan of one brief, which is kept and run. `plan` lends it providers and a budget."""
     options: dict[str, Any] = {"agent": agent, "model": model, "verify": verify, "files": files, "review": review}
-    file = plan_for_task(task, plan, workspace, confirm, on_event, fresh=fresh, commit=commit, **options)
-    return await arun(file, workspace=workspace, fresh=fresh, resend=resend, commit=commit, on_event=on_event)
+    shared: dict[str, Any] = {"fresh": fresh, "commit": commit or squash}
+    file = plan_for_task(task, plan, workspace, confirm, on_event, **shared, **options)
+    return await arun(
+        file, workspace=workspace, branch=branch, resend=resend, squash=squash, on_event=on_event, **shared
+    )
 
 
 @takes_branch
@@ -470,7 +474,7 @@ def plan_for_task(
     from haltline.briefs.drafts.task import Task
     from haltline.commands.drafting.do import write_plan
 
-    task = Task(text, files=[os.fspath(path) for path in _several(files)], **options)
+    task = Task(text, files=[os.fspath(path) for path in _several(files)], branch=chosen_branch.get(), **options)
     return write_plan(_root(workspace), task, os.fspath(lender or ""), confirm, listener, fresh=fresh, commit=commit)
 
 

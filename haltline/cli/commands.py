@@ -111,16 +111,19 @@ def do(
     resend: Resend = False,
     fresh: Annotated[bool, Option("--fresh", help="Do the task again, though it is done or halted.")] = False,
     commit: Commit = False,
+    squash: Squash = False,
     yes: Yes = False,
     json: Json = False,
 ) -> None:
     """Do one task, with no plan to write."""
     options: dict[str, Any] = {"agent": agent, "model": model, "verify": verify, "files": files or (), "review": review}
-    shared: dict[str, Any] = {"fresh": fresh, "commit": commit}
+    shared: dict[str, Any] = {"fresh": fresh, "commit": commit or squash}
 
     def work(emit: Progress, on_unit: api.UnitSink) -> PlanSummary:
         file = api.plan_for_task(task, plan, ".", confirmer(yes), emit, **shared, **options)
-        return api.advance(file, redo_stale=True, resend=resend, on_event=emit, on_unit=on_unit, **shared)
+        return api.advance(
+            file, redo_stale=True, resend=resend, squash=squash, on_event=emit, on_unit=on_unit, **shared
+        )
 
     show_run(json, work, partial(_run_exit_code, narrowed=False, detached=False, renews=True))
 

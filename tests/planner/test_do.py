@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 import yaml
+from confining import need_a_sandbox
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from lab import Raw, Says, reply, writes
@@ -141,6 +142,7 @@ def test_files_can_be_named_as_a_shell_completes_them(project, lab, path):
         ([GREET, "--verify", f"test {KEY}"], "hold a credential"),
         ([GREET, "--commit"], "git"),
         ([GREET, "--agent", "codex"], "speaks only the openai-responses API"),
+        ([GREET, "--branch", "b"], "needs a git repository"),
         (["Caf\udce9"], "not UTF-8"),
     ],
 )
@@ -199,3 +201,18 @@ def test_the_unit_is_named_by_the_first_words(text, name):
 )
 def test_the_default_model_fits_the_agent(keys, api, provider):
     assert default_model(BUILT_IN, dict.fromkeys(keys, "dummy"), api).partition("/")[0] == provider
+
+
+def test_each_branch_has_its_own_plan_and_a_second_task_builds_on_the_first(project, lab):
+    need_a_sandbox(project.root)
+    repository(project)
+    lab.on("a", writes({"a.txt": "one"}), writes({"a.txt": "two"}))
+    lab.on("b", writes({"b.txt": "b"}))
+    first = do(branch="one", verify="grep -q one a.txt")
+    said = project.cli("do", GREET, *LAB, "--branch", "two", "--yes")
+    assert "committed on the branch two" in said and "Nothing will test" in said
+    assert do("Add more. <<b>>", branch="one", verify="test -f a.txt", squash=True).state == "done"
+    assert do(branch="one", confirm=False).state == "done" and len(lab.seen()) == 3
+    assert [project.git("show", f"{name}:a.txt") for name in ("one", "two")] == ["one", "two"]
+    assert project.git("rev-list", "--count", "main..one") == "2\n" and project.git("status", "--short") == ""
+    assert "grep -q one" in project.read(first.plan), "advice names this path, so a person must find it there"

@@ -38,6 +38,7 @@ class Task:
     verify: str | None = None
     files: Sequence[str] = ()
     review: bool = False
+    branch: str | None = None
 
     @property
     def unit(self) -> str:
@@ -52,8 +53,9 @@ class Task:
 
     @property
     def file(self) -> str:
-        """One text makes one plan, so a change of options is a change of that plan's keys, and loses no work."""
-        return f"{drafts.TASKS}{self.unit}-{digest(self.text.encode())[:8]}.yaml"
+        """One text makes one plan on each branch, so new options only change that plan's keys, and lose no work."""
+        identity = f"{self.branch}\0{self.text}" if self.branch else self.text
+        return f"{drafts.TASKS}{self.unit}-{digest(identity.encode())[:8]}.yaml"
 
 
 def task_plan(task: Task, earlier: Mapping[str, Any], lender: str | None) -> str:

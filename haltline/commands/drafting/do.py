@@ -27,6 +27,7 @@ from haltline.protocol.results import Event, Proposal
 from haltline.protocol.wording import many, some
 from haltline.runs.storage.ledger import for_reading, for_writing
 from haltline.subagents.coding import adapters
+from haltline.system.branches import checkout_of
 from haltline.workspace.git import require_repository
 
 
@@ -40,10 +41,9 @@ def write_plan(
     fresh: bool,
     commit: bool,
 ) -> str:
-    """The plan's path is returned."""
+    """The plan's path is returned. A branch's plan lies in the checkout too, so that advice can name it."""
     if commit:
         require_repository(root)
-    landing = "The change goes into your files" + (", and is committed." if commit else ", and is not committed.")
     task = _tidied(root, task)
     earlier = _earlier(root, task)
     lender = load(root, lent_by or lending.lent_by(earlier), needs_briefs=False)
@@ -54,12 +54,12 @@ def write_plan(
     text = task_plan(task, lending.lent_by(lender) | kept, lender.path if is_within_reach else None)
     plan = load(root, task.file, text=text)
     # Under another name, the plan has no history, as after a fresh start.
-    if proposal := _proposal(replace(plan, name=f"{plan.name} afresh") if fresh else plan, task, landing):
+    if proposal := _proposal(replace(plan, name=f"{plan.name} afresh") if fresh else plan, task, commit=commit):
         require_consent(confirm, proposal)
     elif listener:
         listener(Event("notice", text="This task is done, so nothing is sent. To have it done again, add --fresh."))
     with for_writing(root):
-        lending.keep(root / task.file, text)
+        lending.keep(checkout_of(root) / task.file, text)
     return task.file
 
 
@@ -75,15 +75,15 @@ def _tidied(root: Path, task: Task) -> Task:
     lending.require_text([task.text, task.model or "", task.verify or "", *task.files])
     files = []
     for path in task.files:
-        if Path(path).is_relative_to(root):
-            path = path.replace(str(root), ".", 1)
+        if Path(path).is_relative_to(checkout_of(root)):
+            path = path.replace(str(checkout_of(root)), ".", 1)
         files.append(paths.tidy(f"{path}/" if os.path.isdir(root / path) else path))  # noqa: PTH112
     return replace(task, text=task.text.strip(), files=files)
 
 
 def _earlier(root: Path, task: Task) -> Plan:
     """This is the plan as the task last left it, with a person's edits. For a new task, it is empty."""
-    if not (root / task.file).exists():
+    if not (checkout_of(root) / task.file).exists():
         return load(root, {}, needs_briefs=False)
     plan = load(root, task.file)
     preflight.require_sound(plan.problems)
@@ -104,11 +104,11 @@ def _with_model(task: Task, earlier: Plan, lender: Plan) -> Task:
     return replace(task, model=lending.usable_model(model, agent, lender))
 
 
-def _proposal(plan: Plan, task: Task, landing: str) -> Proposal | None:
+def _proposal(plan: Plan, task: Task, *, commit: bool) -> Proposal | None:
     """There is nothing to agree to if all of the work is done."""
     with for_reading(plan.root) as ledger, reading_inputs(plan, ledger) as inputs:
         problems = preflight.find_problems(inputs.catalog, os.environ, sends=True)
-        if not (plan.root / task.file).exists():  # A line of a file that was never written would help nobody.
+        if not (checkout_of(plan.root) / task.file).exists():  # A line of an unwritten file would help nobody.
             problems = [structs.replace(each, file="haltline do", line=None, column=None) for each in problems]
         preflight.require_sound(problems)
         budget = budget_left(plan, inputs.catalog.state, [str(model) for model in plan.models])
@@ -118,10 +118,10 @@ def _proposal(plan: Plan, task: Task, landing: str) -> Proposal | None:
     # What an agent or a tool sends has no bound but the budget.
     limits = f"Up to {many(checked.requests, 'request')}. {budget}" if checked.cost_usd is None else ""
     units = [brief.id for brief in checked.briefs if brief.requests]
-    return Proposal("Do", units, checked.requests, checked.cost_usd, [*_in_words(plan, task), landing], limits)
+    return Proposal("Do", units, checked.requests, checked.cost_usd, list(_in_words(plan, task, commit=commit)), limits)
 
 
-def _in_words(plan: Plan, task: Task) -> Iterator[str]:
+def _in_words(plan: Plan, task: Task, *, commit: bool) -> Iterator[str]:
     brief = plan.briefs[task.unit]
     keys = brief.keys
     who = f"The agent {brief.agent.label}, on {keys.model}," if brief.agent else keys.model
@@ -136,3 +136,7 @@ def _in_words(plan: Plan, task: Task) -> Iterator[str]:
         yield "Nothing will test the change. For that, add --verify."
     if reviewer := plan.briefs.get(REVIEWER):
         yield f"The same model then reviews it, with up to {many(reviewer.keys.rework, 'round')} of rework."
+    if task.branch:
+        yield f"The work is done and committed on the branch {task.branch}. Your own files are left as they are."
+    else:
+        yield f"The change goes into your files, and is {'' if commit else 'not '}committed."
