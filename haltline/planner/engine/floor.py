@@ -20,6 +20,7 @@ class Floor:
         self.listeners: dict[str, Callable[[ev.Told], None]] = {}  # by unit, the attempts that can take a note now
         self.guests_jobs = 0  # that have ended. They count in the command's progress.
         self.commit_terms: ev.Owed | None = None  # They are settled once, as the first that commits begins.
+        self.may_commit = False  # If not, no time is spent on looking for commits that are due.
         self.committing = asyncio.Lock()
         self._wakes: set[asyncio.Event] = set()
 

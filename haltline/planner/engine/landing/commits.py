@@ -31,12 +31,14 @@ def settle_terms(engine: Engine, *, squash: bool = False) -> None:
     """A command goes on with the branch and the `--squash` of a run that still owes commits."""
     if engine.floor.commit_terms:
         return
-    owed = [each.owed for each in engine.recorder.state.with_work().values() if each.owed and each.owed.branch]
+    owed = [each.owed for each in engine.recorder.state.with_work().values() if each.owed]
+    engine.floor.may_commit = bool(owed) or engine.workspace.commits
     squash = squash or any(each.squash for each in owed)
     if engine.workspace.commits or squash:
         committer = engine.workspace.committer
         try:
-            kept = next(filter(committer.has_branch, dict.fromkeys(each.branch or "" for each in owed)), None)
+            branches = dict.fromkeys(each.branch for each in owed if each.branch)
+            kept = next(filter(committer.has_branch, branches), None)
             engine.floor.commit_terms = ev.Owed(kept or committer.branch(), squash)
         except GitError as error:
             raise Refused(f"nothing can be committed. git says: {error}") from None
@@ -74,7 +76,7 @@ async def commit_after(engine: Engine, unit: Unit) -> None:
 
 async def commit_what_is_due(engine: Engine) -> None:
     workspace, joined = engine.workspace, list[tuple[str, str]]()
-    if not _due(engine, joined):
+    if not (engine.floor.may_commit and _due(engine, joined)):
         return
     async with engine.floor.committing, AsyncExitStack() as stack:
         has_hook = False
