@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import pytest
 import yaml
 from batching import lab  # noqa: F401
-from plan_model import HARD, REFUSES_RED, SHARED_FILE, Edit, scenario
+from plan_model import HARD, MARKS_OF_FLAWS, REFUSES_RED, SHARED_FILE, Edit, scenario
 from plan_provider import Provider, given_by, word
 from project import Project
 from typer.testing import CliRunner
@@ -85,6 +85,11 @@ class Folder(Project):
             head = {path: entry for entry, path in entries}
         return Outcome(code, self.units(), wide, files, head)
 
+    def assert_no_commit_holds_rejected_work(self):
+        """A writer has only the flaws that one of its judges rejects, and nobody here overrules a judge."""
+        flawed = self.git("log", "--all", "--patch", "-G", "|".join(MARKS_OF_FLAWS), "--", ":!plan.yaml")
+        assert not flawed, f"a commit holds work that a judge rejects:\n{flawed}"
+
     def _save(self, files):
         for path, text in files.items():
             self.write(path, text)
@@ -125,6 +130,8 @@ class Comparison:
             folder = Folder(self.folder.root.with_name(f"fresh-{len(self.fresh_runs)}"), self.lab, self.world)
             ran = folder.command(*self.world.whole_run())
             assert ran.exit_code == 0 or not self.world.can_be_finished(), f"a fresh run fails:\n{ran.output}"
+            if self.world.commits:
+                folder.assert_no_commit_holds_rejected_work()
             self.fresh_runs[repr(self.world)] = folder.outcome(ran.exit_code)
         return self.fresh_runs[repr(self.world)]
 
@@ -144,6 +151,8 @@ class Comparison:
             return ran
         assert ran.exit_code in (0, 3, BATCH_IS_OUT), f"the command fails:\n{ran.output}"
         self.assert_nothing_is_built_on_stale_results(sent)
+        if self.world.commits:
+            self.folder.assert_no_commit_holds_rejected_work()
         if promised is not None:
             self.assert_promise_is_kept(promised, sent)
         if "--limit" in words:
@@ -285,7 +294,17 @@ def test_any_plan_after_any_edits_and_commands(project, seed):
 
 def test_the_seeds_reach_each_mechanism(project, tmp_path):
     """What counts is what a run of the plan did, and not what the plan asks for."""
-    missing = {"rework by review", "rework by check", "group", "skip", "batch out", "commit", "rename", "shared file"}
+    missing = {
+        "commit after rework",
+        "rework by review",
+        "rework by check",
+        "group",
+        "skip",
+        "batch out",
+        "commit",
+        "rename",
+        "shared file",
+    }
     for seed in CHOSEN_SEEDS:
         world, steps = scenario(seed)
         Provider(project.lab, world)
@@ -294,6 +313,7 @@ def test_the_seeds_reach_each_mechanism(project, tmp_path):
         folder.command(*world.whole_run())
         states = {(name.partition(":")[0], unit["state"]) for name, unit in folder.units().items()}
         detaches = any("--detach" in step for step in steps if not isinstance(step, Edit))
+        is_reworked = any(seen.tag == "write" and "MEND-" in seen.text for seen in project.lab.seen())
         reached = {
             "rework by review": any("MEND-rude" in seen.text for seen in project.lab.seen()),
             "rework by check": any("MEND-broken" in seen.text for seen in project.lab.seen()),
@@ -301,6 +321,7 @@ def test_the_seeds_reach_each_mechanism(project, tmp_path):
             "skip": any(state == "skipped" for _, state in states),
             "batch out": project.lab.batched() and detaches,
             "commit": world.commits and len(folder.git("log", "--oneline").splitlines()) > 1,
+            "commit after rework": world.commits and is_reworked and "has 0 flaws" in folder.git("log", "--patch"),
             "rename": any(folder.root.glob("src/*/*.ts")),
             "shared file": folder.read(SHARED_FILE) != world.files()[SHARED_FILE],
         }

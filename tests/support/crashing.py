@@ -54,4 +54,4 @@ def run_until(step, root, environ, command="run"):
     if command == "undo":
         haltline.api.undo("a", None, root, True)
     else:
-        haltline.run(workspace=root)
+        haltline.run(workspace=root, commit=command == "commit")

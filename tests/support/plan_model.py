@@ -13,6 +13,7 @@ KINDS = ("red", "green", "blue")  # Each result has one of these, for `only_if` 
 TEAMS = ("north", "south")
 HARD = "hard"  # A row with this text always gets a malformed reply.
 ROUNDS = 8  # A draft needs at most two, but an edit of a row may bring a new draft in the middle of a count.
+MARKS_OF_FLAWS = ("is rude", "is broken", "has [1-9] flaws")  # A file that a judge rejects matches one of these.
 SHARED_FILE = "shared.txt"
 SETTINGS = "safe\n"
 PASSES = 'test -s "$HALTLINE_RESULT"'

@@ -1,5 +1,9 @@
 """A commit waits for its judges, lands on the run's branch, takes in a hook's mends, and tells of the whole change."""
 
+import os
+import signal
+
+import crashing
 import pytest
 from lab import Says, reply, writes
 from project import brief
@@ -172,6 +176,21 @@ def test_a_version_that_a_hook_cannot_mend_is_committed_with_the_later_one(proje
     lab.on("b", writes({"a.txt": "MESSY\nmore\n"}))
     lab.on("r", APPROVE)
     assert haltline.run(commit=True).notes == [] and project.git("show", "HEAD:a.txt") == "tidy\nmore\n"
+
+
+def test_a_kill_while_a_mend_is_verified_leaves_the_commit_owed(project, lab):
+    """Verify kills the run when it first sees the mended file, which it can do only outside a sandbox."""
+    kills = "if grep -q tidy a.txt && mkdir .git/killed; then kill -9 $(cat .git/pid); fi"
+    begin(project, brief("a", verify=kills, sandbox=False), review("a", rework=1), hook=f"{TIDIES}; git add a.txt")
+    lab.on("a", writes({"a.txt": "rude\n"}), writes({"a.txt": "MESSY\n"}))
+    lab.on("r", REJECT, APPROVE)
+    child = crashing.FORKS.Process(target=crashing.run_until, args=(-1, project.root, dict(os.environ), "commit"))
+    child.start()
+    project.write(".git/pid", str(child.pid))
+    child.join(60)
+    assert (child.exitcode, log(project)) == (-signal.SIGKILL, [])
+    assert haltline.resume().uncommitted == [] and len(log(project)) == 1 and len(lab.seen()) == 4
+    assert (project.git("show", "HEAD:a.txt"), project.git("status", "--short")) == ("tidy\n", "")
 
 
 LONG = "Add a function that formats a rate for people, such as 3 kB/s, and test it well"
