@@ -10,6 +10,7 @@ import os
 import warnings
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import wraps
 from itertools import islice
 from pathlib import Path
@@ -21,7 +22,7 @@ from haltline.protocol import results
 from haltline.protocol.errors import PlanError, Refused
 from haltline.protocol.logs import Log
 from haltline.protocol.results import Event, Proposal, Settled, Status
-from haltline.protocol.suggested import chosen_branch, takes_branch
+from haltline.protocol.suggested import advised, chosen_branch, takes_branch, with_branch
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -278,8 +279,9 @@ def status(
 
     With `summary` its list of units is empty, and `counts` says how many are in each state.
     """
-    with _reading(plan, workspace) as reader:
-        return reader.summary().status if summary else reader.status()
+    with _other_branches(plan, workspace) as others, _reading(plan, workspace) as reader:
+        found = reader.summary().status if summary else reader.status()
+        return msgspec.structs.replace(found, notes=[*others, *found.notes])
 
 
 @takes_branch
@@ -354,10 +356,10 @@ def export(
 
 
 def summary(plan: Source, on_unit: UnitSink) -> PlanSummary:
-    with _reading(plan) as reader:
+    with _other_branches(plan, ".") as others, _reading(plan) as reader:
         found = reader.summary()
         _list_units(reader, on_unit)
-        return found
+        return replace(found, status=msgspec.structs.replace(found.status, notes=[*others, *found.status.notes]))
 
 
 def last_request(unit: str, plan: Source) -> dict[str, Any]:
@@ -421,7 +423,7 @@ def exported(
         staleness.require_todays_rows()
         yield wide_table(reader, staleness) if wide else rows(reader, staleness)
         for note in staleness.notes():
-            on_note(note)
+            on_note(with_branch(note))
 
 
 @contextmanager
@@ -442,7 +444,7 @@ def report(plan: Source) -> Overview:
     from haltline.commands.queries.overview import overview
 
     with _reading(plan) as reader:
-        return overview(reader)
+        return advised(overview(reader))
 
 
 def description(plan: Source) -> Description:
@@ -663,7 +665,7 @@ def _selection(unit: Units, kind: str | None, cause: str | None) -> Selection:
 def _list_units(reader: PlanReader, on_unit: UnitSink) -> None:
     if on_unit:
         for view in reader.views():
-            on_unit(view)
+            on_unit(advised(view))
 
 
 def _reading(source: Source, workspace: Location = ".") -> AbstractContextManager[PlanReader]:
@@ -673,6 +675,12 @@ def _reading(source: Source, workspace: Location = ".") -> AbstractContextManage
         plan = _plan(source, workspace)
         return open_reader(plan.root, plan)
     return open_reader(_root(workspace, may_begin=False), os.fspath(source) if source else None)
+
+
+def _other_branches(source: Source, workspace: Location) -> AbstractContextManager[list[str]]:
+    from haltline.commands.queries.branches import other_branches
+
+    return other_branches(_root(source._checked.root if isinstance(source, Plan) else workspace, may_begin=False))
 
 
 async def _decide(

@@ -15,6 +15,7 @@ from haltline import api
 from haltline.protocol.errors import HaltlineError, PlanError, Refused
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Action, Diff, Settled, Status, Suggestion, TicketGroup, UnitDetail
+from haltline.protocol.suggested import with_branch
 from haltline.protocol.wording import many
 from haltline.views import evidence, plans, prompts
 from haltline.views.live import Progress
@@ -70,7 +71,7 @@ def review(plan: str | None, commit: bool) -> bool:
             for outcome in _act(out, key, case, {"plan": plan, "commit": commit}):
                 uncommitted += outcome.uncommitted
                 for note in outcome.notes:
-                    say(out, (note, "yellow"))
+                    say(out, (with_branch(note), "yellow"))
     remaining = len(api.queue(plan).tickets)
     say(out, f"\n{many(remaining, 'ticket')} still open." if remaining else "\nThe queue is empty.")
     for suggestion in api.suggestions(None, plan):
@@ -169,7 +170,7 @@ def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> Sequence
     except PlanError as error:
         plans.problems(out, error.problems)
     except HaltlineError as error:
-        say(out, ("error: ", "bold red"), str(error))
+        say(out, ("error: ", "bold red"), with_branch(str(error)))
     return []
 
 

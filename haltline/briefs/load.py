@@ -46,9 +46,8 @@ def load(
     """
     problems: list[Problem] = []
     workspace, root = root, checkout_of(root)
-    if isinstance(source, str) and (workspace / source).exists():
-        is_kept_there = source.startswith(".haltline/")  # as the plan of `do` is
-        root = workspace if is_kept_there or not (root / source).exists() else root
+    if isinstance(source, str) and not (root / source).exists() and (workspace / source).exists():
+        root = workspace
     path = Path(os.path.relpath(root / source, root)).as_posix() if isinstance(source, str) else None
     top = Place(path or "<plan>")
     raw = _read_file(root, path, text, problems) if path else plain(dict(source))  # type: ignore[arg-type]

@@ -23,6 +23,7 @@ from haltline.protocol.results import (
     UnitDetail,
     call_subject,
 )
+from haltline.protocol.suggested import with_branch
 from haltline.protocol.wording import many
 from haltline.views.text import (
     NOT_REPORTED,
@@ -106,7 +107,7 @@ def halted(out: Console, found: Inspection) -> None:
         else:
             _halted_group(out, fault, units)
     if rest := causes[_GROUPS:]:
-        say(out, f"\n{many(len(rest), 'other cause')} can be seen with: haltline queue")
+        say(out, with_branch(f"\n{many(len(rest), 'other cause')} can be seen with: haltline queue"))
 
 
 def settled(out: Console, found: Settled) -> None:

@@ -11,6 +11,7 @@ from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
 from haltline.protocol.reports import Overview
 from haltline.protocol.results import UnitDetail
+from haltline.protocol.suggested import with_branch
 from haltline.protocol.wording import many
 from haltline.views import charts, export, measures, text
 from haltline.views.status import batches_out
@@ -29,6 +30,7 @@ def report(overview: Overview) -> Iterator[str]:
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
     helpers = (text.money, text.duration, text.spent, text.tokens, named, text.short, in_a_line, many, text.cured)
+    environment.filters["with_branch"] = with_branch
     environment.filters |= {each.__name__: each for each in (*helpers, measures.share, export.as_json, batches_out)}
     nodes, edges = charts.graph(overview)
     attempts = (attempt for unit in overview.details.values() for attempt in unit.attempts)

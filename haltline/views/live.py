@@ -11,6 +11,7 @@ from rich.text import Text
 
 from haltline.protocol.errors import Interrupted
 from haltline.protocol.results import Event
+from haltline.protocol.suggested import with_branch
 from haltline.protocol.wording import many
 from haltline.views.text import console, duration, money, short, state, text
 
@@ -66,7 +67,8 @@ class Progress:
             self._live.stop()
         has_status = isinstance(error, Interrupted) and error.result is not None  # which says this itself
         if error and self._uses_batches and not has_status:
-            self._print(text(("Batches that are out go on at the provider. To collect them: haltline resume", "cyan")))
+            said = with_branch("Batches that are out go on at the provider. To collect them: haltline resume")
+            self._print(text((said, "cyan")))
 
     def __call__(self, event: Event) -> None:
         kind, unit = event.type, event.unit or ""

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from haltline.protocol.faults import named
 from haltline.protocol.results import Queue, Status, Unit, UnitState
+from haltline.protocol.suggested import with_branch
 from haltline.protocol.summary import Halts, PlanSummary, Summary
 from haltline.protocol.wording import many
 from haltline.views.text import STYLES, Piece, command, cured, say, short, some, spent, state, table, text
@@ -52,8 +53,10 @@ def batches_out(found: Status) -> str:
     if found.state == "running":
         return said
     if is_one:
-        return f"{said} It goes on at the provider: haltline resume collects it, and haltline cancel stops it."
-    return f"{said} They go on at the provider: haltline resume collects them, and haltline cancel stops them."
+        said += " It goes on at the provider: haltline resume collects it, and haltline cancel stops it."
+    else:
+        said += " They go on at the provider: haltline resume collects them, and haltline cancel stops them."
+    return with_branch(said)
 
 
 def queue(out: Console, found: Queue) -> None:

@@ -13,6 +13,7 @@ from haltline.protocol import wording
 from haltline.protocol.messages import Usage
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Spend
+from haltline.protocol.suggested import with_branch
 from haltline.protocol.wording import many
 
 STYLES = {"done": "green", "halted": "red", "held": "yellow", "running": "cyan", "pending": "dim", "skipped": "dim"}
@@ -51,7 +52,7 @@ def say(out: Console, *pieces: Piece, indent: int = 0) -> None:
 
 def command(out: Console, line: str, indent: int = 2) -> None:
     """A command is never broken across lines, so that it can be copied."""
-    out.print(text(" " * indent, (line, "bold cyan")), soft_wrap=True)
+    out.print(text(" " * indent, (with_branch(line), "bold cyan")), soft_wrap=True)
 
 
 def field(out: Console, label: str, *pieces: Piece) -> None:

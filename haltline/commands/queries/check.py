@@ -16,6 +16,7 @@ from haltline.commands.queries.daily_budget import daily_notes
 from haltline.planner.engine import confinement, preflight
 from haltline.planner.engine.sending.prices import Prices, total_cost
 from haltline.planner.inputs import prompt
+from haltline.planner.inputs.borrowed import refresh_branch
 from haltline.planner.inputs.facts import Inputs, reading_inputs
 from haltline.protocol.ids import ModelId
 from haltline.protocol.results import BriefCheck, Check, Problem
@@ -24,6 +25,7 @@ from haltline.runs.storage.ledger import for_reading
 
 
 def check(plan: Plan) -> Check:
+    refresh_branch(plan)
     with for_reading(plan.root) as ledger, reading_inputs(plan, ledger) as inputs:
         inputs.catalog.files.freeze()
         problems = preflight.find_problems(inputs.catalog, os.environ, sends=False, every_file=True)

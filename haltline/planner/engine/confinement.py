@@ -6,6 +6,7 @@ from haltline.briefs.plan import Brief, Plan
 from haltline.protocol.errors import NO_SANDBOX
 from haltline.protocol.results import Problem
 from haltline.protocol.wording import some
+from haltline.system.branches import checkout_of
 from haltline.workspace.read import Files
 from haltline.workspace.sandbox.support import support
 from haltline.workspace.sandbox.view import View
@@ -56,6 +57,7 @@ def description(plan: Plan) -> str | None:
 
 
 def _unreadable(plan: Plan, brief: Brief, files: Files, environ: Mapping[str, str]) -> Iterator[Problem]:
+    in_the_checkout = Files(checkout_of(plan.root), files.env_file)
     for entry in sorted({entry for sandbox in brief.sandboxes for entry in sandbox.read}):
         place = brief.at("sandbox") if any("sandbox" in raw for raw in brief.written) else None
         place = place or (
@@ -63,7 +65,7 @@ def _unreadable(plan: Plan, brief: Brief, files: Files, environ: Mapping[str, st
         )
         if "\0" in entry:
             yield place.problem("a path under read holds a NUL character")
-        elif files.is_env_file(os.fspath(path := View(plan.root, environ).named(entry))):
+        elif in_the_checkout.is_env_file(os.fspath(path := View(in_the_checkout.root, environ).named(entry))):
             message = f"the sandbox cannot read {entry}, which is the plan's env_file"
             yield place.problem(message, "name the variables that it needs under env")
         elif not os.path.exists(path):  # noqa: PTH110 (it never raises)

@@ -32,6 +32,7 @@ from haltline.protocol.errors import StorageError
 from haltline.protocol.ports import Sender
 from haltline.protocol.results import Event
 from haltline.protocol.secrets import Secrets, suggests_a_secret
+from haltline.protocol.wording import some
 from haltline.runs import upgrade
 from haltline.runs.contents import Contents
 from haltline.runs.index import paged
@@ -41,7 +42,7 @@ from haltline.runs.storage import ledger as ledgers
 from haltline.runs.storage.ledger import Ledger
 from haltline.subagents.senders.direct import Direct
 from haltline.subagents.tools.toolbox import Toolbox
-from haltline.system.branches import branch_at
+from haltline.system.branches import Branch, branch_at, checkout_of
 from haltline.workspace.branches import worktree
 from haltline.workspace.git import Committer, require_repository
 from haltline.workspace.parts import Workspace
@@ -82,7 +83,7 @@ async def open_engine(
         opening = ledgers.in_memory() if in_memory else ledgers.for_writing(plan.root)
         ledger = stack.enter_context(opening)
         if branch:
-            stack.enter_context(worktree.holding(branch, wanted_by(plan), commits=commit))
+            _hold(branch, plan, control, stack, commits=commit)
         if on_lock:
             try:
                 on_lock(plan.root / ledgers.HOME)
@@ -109,7 +110,7 @@ async def open_engine(
             for problem in problems:
                 control.notice(f"warning: {problem.one_line}")
 
-        direct = Direct(plan.providers, environ, secrets, str(plan.root), control.emit, stack)
+        direct = Direct(plan.providers, environ, secrets, str(checkout_of(plan.root)), control.emit, stack)
         sender: Sender = direct
         toolbox = Toolbox(plan.servers, environ, str(plan.root), stack)
         budget = Budget(plan, recorder)
@@ -146,6 +147,12 @@ async def open_engine(
             toolbox=toolbox,
             halted_by_recovery=halted_by_recovery,
         )
+
+
+def _hold(branch: Branch, plan: Plan, control: Control, stack: AsyncExitStack, *, commits: bool) -> None:
+    wanted = wanted_by(plan)
+    if edited := stack.enter_context(worktree.holding(branch, wanted, commits=commits)):
+        control.notice(f"warning: the branch does not have your edits of {some(edited, 3)}, which are not committed")
 
 
 def _workspace(plan: Plan, environ: Mapping[str, str], contents: Contents, commit: bool) -> Workspace:

@@ -4,11 +4,14 @@ from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Plan
 from haltline.briefs.slots import ITEM
 from haltline.protocol import paths
+from haltline.system.branches import branch_at
+from haltline.workspace.branches import worktree
 from haltline.workspace.branches.lending import Wanted
 
 
 def wanted_by(plan: Plan) -> Wanted:
-    """A folder or a glob of context is left out, since it would bring a person's unfinished code along."""
+    """A folder or a glob of context is only `shown`, or it would bring a person's unfinished code along."""
+    shown: list[str] = []
     read: list[str] = []
     written: list[str] = []
     for brief in plan.briefs.values():
@@ -20,7 +23,18 @@ def wanted_by(plan: Plan) -> Wanted:
             is_by_row = ITEM.search(entry) and paths.fixed_part(entry) != "./"
             if is_by_row or (paths.fixed_part(entry) == entry and not entry.endswith("/")):
                 read.append(_as_glob(entry))
-    return Wanted(set(map(paths.tidy, read)), written, plan.keys.env_file)
+            else:
+                shown.append(entry)
+        shown += brief.keys.browse
+    given = {paths.tidy(entry) for brief in plan.briefs.values() for each in brief.sandboxes for entry in each.read}
+    env_file = plan.keys.env_file and paths.tidy(plan.keys.env_file)
+    return Wanted(set(map(paths.tidy, read)), set(map(paths.tidy, shown)), written, given, env_file)
+
+
+def refresh_branch(plan: Plan) -> None:
+    """A command that only looks ahead must see the branch's files as a run would."""
+    if branch := branch_at(plan.root):
+        worktree.refresh(branch, wanted_by(plan))
 
 
 def _as_glob(entry: str) -> str:

@@ -11,6 +11,7 @@ from haltline.briefs.plan import Plan
 from haltline.protocol import events as ev
 from haltline.protocol.faults import named
 from haltline.protocol.ids import UnitId
+from haltline.protocol.suggested import with_branch
 from haltline.protocol.wording import many
 from haltline.runs.recorder import Recorder
 
@@ -83,7 +84,7 @@ class Notifier:
         title = self._recorder.redacted(f"haltline: {many(total, 'unit')} {verb} a person in {self._plan_name}")
         lines = [f"{n:,} x {group}. {self._examples[group]}" for group, n in self._counts.most_common(_LINES)]
         self._counts, self._examples = Counter(), {}
-        body = "\n".join([*lines, "See: haltline queue"])
+        body = "\n".join([*lines, with_branch("See: haltline queue")])
         loop, over = asyncio.get_running_loop(), asyncio.Event()
         failures = ["it did not answer in time"]
 

@@ -7,6 +7,7 @@ from haltline.protocol import redact
 from haltline.protocol.faults import named
 from haltline.protocol.results import Event
 from haltline.protocol.secrets import Secrets
+from haltline.protocol.suggested import advised
 from haltline.runs.contents import Contents
 from haltline.runs.conversation import words_of
 from haltline.runs.evidence import why_held
@@ -25,7 +26,7 @@ def shielded(listener: Callable[[Event], None] | None) -> Callable[[Event], None
         nonlocal listener
         try:
             if listener:
-                listener(event)
+                listener(advised(event))
         except Exception:
             listener = None
             logging.getLogger("haltline").exception("on_event raised, and is not called again")

@@ -15,6 +15,7 @@ from haltline.runs.storage.files import FORMAT as FORMAT
 from haltline.runs.storage.files import LedgerFiles, WorkspaceLost
 from haltline.runs.storage.integrity import COLUMNS, READ_ERRORS, Damage, EventRow, Mark
 from haltline.runs.storage.names import HOME as HOME
+from haltline.system.branches import branch_at
 
 _NO_MARK = Mark()
 _ROWS_OF_UNIT = f"SELECT {COLUMNS} FROM events WHERE plan = ? AND unit = ? AND seq <= ? ORDER BY seq"
@@ -290,7 +291,7 @@ def for_writing(root: Path) -> Iterator[Ledger]:
         try:
             held.open()
         except READ_ERRORS as error:
-            raise (_unreadable(error) if integrity.is_damage(error) else integrity.unwritable(error)) from error
+            raise (_unreadable(error, root) if integrity.is_damage(error) else integrity.unwritable(error)) from error
         ledger = Ledger(held.db, root / HOME, held=held)
         ledger.was_touched = held.was_touched
         yield ledger
@@ -312,7 +313,7 @@ def for_reading(root: Path) -> Iterator[Ledger]:
             else:
                 ledger = stack.enter_context(in_memory())
         except READ_ERRORS as error:
-            raise _unreadable(error) from None
+            raise _unreadable(error, root) from None
         yield ledger
 
 
@@ -323,13 +324,14 @@ def in_memory() -> Iterator[Ledger]:
         yield Ledger(db)
 
 
-def _unreadable(error: Exception) -> HaltlineError:
+def _unreadable(error: Exception, root: Path | None = None) -> HaltlineError:
+    home = root / HOME if root and branch_at(root) else HOME
     if not integrity.is_damage(error):
         return StorageError(
-            f"this machine cannot open the ledger in {HOME}/ just now ({error}). That says nothing against the "
+            f"this machine cannot open the ledger in {home}/ just now ({error}). That says nothing against the "
             "ledger, so keep it. Check the permissions, the disk and the limit on open files, and try again."
         )
     return Refused(
-        f"cannot read the ledger in {HOME}/, because it is damaged ({error}). Restore the whole folder from a copy, "
+        f"cannot read the ledger in {home}/, because it is damaged ({error}). Restore the whole folder from a copy, "
         "or move it away to start with no history, which pays again for what was done."
     )

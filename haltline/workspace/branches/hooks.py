@@ -32,9 +32,12 @@ def git_with_hooks(root: Path, scratch: Path) -> list[str]:
         return branch.checkout / FOLDER / place.relative_to(branch.top) if place.is_relative_to(branch.top) else place
 
     lent = lending.folders(branch)
-    (scratch / "link").write_bytes(os.fsencode(f"gitdir: {moved(git_folder(branch.worktree))}\n"))
-    mounts = [(branch.worktree, branch.top), (scratch / "link", branch.top / ".git"), (branch.top, moved(branch.top))]
+    mounts = [(branch.worktree, branch.top), (branch.top, moved(branch.top))]
     mounts += [(branch.top / path, branch.top / path) for path in lent]
+    for number, (source, place) in enumerate([mounts[0], *mounts[2:]]):
+        if (source / ".git").is_file():  # The worktree, and each submodule, must be told where git's data is now.
+            (link := scratch / f"link-{number}").write_bytes(os.fsencode(f"gitdir: {moved(git_folder(source))}\n"))
+            mounts.append((link, place / ".git"))
     argv = [*way.entering(), "--dev-bind", "/", "/"]
     argv += [word for source, place in mounts for word in ("--bind", str(source), str(place))]
     settings = [] if _has_them(branch, hooks, lent) else ["-c", f"core.hooksPath={moved(hooks)}"]

@@ -29,29 +29,41 @@ class Wanted(NamedTuple):
     """These are paths and globs from the workspace."""
 
     read: Collection[str]
+    shown: Collection[str]  # folders and globs, of which only what lies in an ignored folder is wanted
     written: Collection[str]  # a person's unfinished work among these must stay out of the branch
+    given: Collection[str]  # to a sandbox
     env_file: str | None
+
+    def is_input(self, path: str) -> bool:
+        """A glob takes in an ignored file if it says something of that file's name."""
+        by_name = (each for each in self.shown if paths.is_glob(each) and each.rpartition("/")[2].strip("*"))
+        return path in self.written or globs.covers([*self.read, *by_name], path)
 
 
 class _Lent(msgspec.Struct):
     """Paths start at the top of the repository."""
 
     files: dict[bytes, int] = {}  # each with its inode, by which it is told from work that has taken its place
-    secrets: list[bytes] = []
+    passing: list[bytes] = []  # These may hold secrets, so they are lent only while a command runs.
     folders: list[bytes] = []
 
 
 def lend(branch: Branch, wanted: Wanted) -> None:
-    lent, files = _Lent(), list(_named(branch, wanted))
+    lent, files = _Lent(), list[str]()
     for path in _ignored(branch):
         _sort(branch, path.rstrip("/"), files, lent.folders)
+    prefix = "".join(f"{step}/" for step in branch.checkout.relative_to(branch.top).parts)
+    inputs = {path for path in files if path.startswith(prefix) and wanted.is_input(path.removeprefix(prefix))}
+    inputs.update(prefix + path for path in _named(branch, wanted, lent.folders))
+    given = (each for each in wanted.given if paths.objection(each) is None and (branch.checkout / each).is_file())
+    files += [*inputs, *(prefix + path for path in given if not _is_tracked(branch, path))]
     lent.folders += map(os.fsencode, _submodules(branch))
     files = [path for path in dict.fromkeys(files) if _has_room(branch.worktree, path)]
     for path in files:
         if found := stamp_at(branch.top / path):
             lent.files[os.fsencode(path)] = found.inode
-            if has_env_name(path) or (wanted.env_file and branch.top / path == branch.checkout / wanted.env_file):
-                lent.secrets.append(os.fsencode(path))
+            if path not in inputs or has_env_name(path) or path == f"{prefix}{wanted.env_file}":
+                lent.passing.append(os.fsencode(path))
     _write(branch, lent)  # first, so that a kill leaves nothing that cannot be taken back
     for folder in lent.folders:
         (branch.worktree / os.fsdecode(folder)).mkdir(parents=True, exist_ok=True)
@@ -67,15 +79,16 @@ def lend(branch: Branch, wanted: Wanted) -> None:
     _write(branch, lent)
 
 
-def take_back(branch: Branch, *, only_secrets: bool = False) -> None:
-    """The other files stay between commands, since `status` and `export` read a plan's data too."""
+def take_back(branch: Branch, *, keeps_inputs: bool = False) -> None:
+    """A plan's inputs stay between commands, since `status` and `export` read them too."""
     lent = _read(branch)
-    for path in lent.secrets if only_secrets else list(lent.files):
+    taken = lent.passing if keeps_inputs else list(lent.files)
+    for path in taken:
         place = branch.worktree / os.fsdecode(path)
         if (found := stamp_at(place)) and found.inode == lent.files.pop(path, None):
             place.unlink()
-    if not only_secrets:
-        for folder in lent.folders:
+    if not keeps_inputs:
+        for folder in {*map(os.path.dirname, taken), *lent.folders} - {b""}:
             with suppress(OSError):
                 os.removedirs(branch.worktree / os.fsdecode(folder))
         lent = _Lent()
@@ -83,9 +96,16 @@ def take_back(branch: Branch, *, only_secrets: bool = False) -> None:
 
 
 def folders(branch: Branch) -> list[str]:
-    """A folder that the branch has put files into by now is the branch's own."""
-    lent = map(os.fsdecode, _read(branch).folders)
-    return [path for path in lent if (branch.top / path).is_dir() and _is_empty(branch.worktree / path)]
+    return [path for path in map(os.fsdecode, _read(branch).folders) if (branch.top / path).is_dir()]
+
+
+def edits_left_behind(branch: Branch, wanted: Wanted) -> list[str]:
+    """The plan reads these files, and a person has edited them in the checkout. The branch has its own versions."""
+    edited = git.listed(
+        branch.checkout, "--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "-uno", "."
+    )
+    names = ((branch.top / entry[3:]).relative_to(branch.checkout).as_posix() for entry in edited)
+    return [path for path in names if globs.covers(wanted.read, path)]
 
 
 def renewed(branch: Branch) -> dict[str, Version]:
@@ -105,14 +125,21 @@ def renewed(branch: Branch) -> dict[str, Version]:
     return versions
 
 
-def _named(branch: Branch, wanted: Wanted) -> Iterator[str]:
-    starts = [paths.fixed_part(entry) or "." for entry in wanted.read]
+def _named(branch: Branch, wanted: Wanted, folders: list[bytes]) -> Iterator[str]:
+    ignored = [branch.top / os.fsdecode(path) for path in folders]
+    shown = [
+        each for each in wanted.shown if any(map((branch.checkout / paths.fixed_part(each)).is_relative_to, ignored))
+    ]
+    starts = [paths.fixed_part(entry) for entry in (*wanted.read, *shown)]
     starts = [start for start in starts if not (start.startswith("/") or ".." in start.split("/"))]
-    prefix = branch.checkout.relative_to(branch.top)
     for path in git.listed(branch.checkout, "ls-files", "-z", "--others", "--", *starts) if starts else ():
         is_data = path in wanted.read or (globs.covers(wanted.read, path) and not globs.covers(wanted.written, path))
-        if is_data and not path.endswith("/") and HOME not in path.split("/"):
-            yield (prefix / path).as_posix()
+        if (is_data or globs.covers(shown, path)) and not path.endswith("/") and HOME not in path.split("/"):
+            yield path
+
+
+def _is_tracked(branch: Branch, path: str) -> bool:
+    return bool(git.ask(branch.checkout, "ls-files", "--", path))
 
 
 def _ignored(branch: Branch) -> list[str]:
@@ -128,11 +155,7 @@ def _sort(branch: Branch, path: str, files: list[str], folders: list[bytes]) -> 
     if source.is_symlink() or source.is_file():
         files.append(path)
     elif source.is_dir() and (_has_room(branch.worktree, path) or _is_empty(own)):
-        if branch.checkout.is_relative_to(source):
-            for inside in source.iterdir():
-                _sort(branch, f"{path}/{inside.name}", files, folders)
-        else:
-            folders.append(os.fsencode(path))
+        folders.append(os.fsencode(path))
     elif source.is_dir() and own.is_dir():
         for inside in source.iterdir():
             _sort(branch, f"{path}/{inside.name}", files, folders)

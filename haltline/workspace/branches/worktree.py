@@ -46,8 +46,11 @@ def find(checkout: Path, name: str, *, may_begin: bool) -> Branch:
 
 
 @contextmanager
-def holding(branch: Branch, wanted: lending.Wanted, *, commits: bool) -> Iterator[None]:
-    """The caller holds the ledger's lock. The files are brought up to date, and the branch is taken if it `commits`."""
+def holding(branch: Branch, wanted: lending.Wanted, *, commits: bool) -> Iterator[list[str]]:
+    """The caller holds the ledger's lock. The files are brought up to date, and the branch is taken if it `commits`.
+
+    The block is given the `edits_left_behind`.
+    """
     with _as_refusal(branch):
         _release(branch)
         if commits:
@@ -60,7 +63,8 @@ def holding(branch: Branch, wanted: lending.Wanted, *, commits: bool) -> Iterato
             if commits:
                 _git(branch.worktree, "switch", "--quiet", "--no-guess", *([] if tip else ["--create"]), branch.name)
             lending.lend(branch, wanted)
-        yield
+            edited = lending.edits_left_behind(branch, wanted)
+        yield edited
     finally:
         with suppress(GitError, OSError):  # the next command tries again
             _release(branch)
@@ -73,6 +77,18 @@ def release_if_abandoned(branch: Branch) -> None:
         if not lock.is_held(home) and (git_folder(branch.worktree) / "HEAD").read_bytes().startswith(b"ref:"):
             with lock.writing(home):
                 _release(branch)
+
+
+def refresh(branch: Branch, wanted: lending.Wanted) -> None:
+    """The files become as a run would find them, unless one is at work there."""
+    with suppress(Busy), lock.writing(branch.root / HOME), holding(branch, wanted, commits=False):
+        pass
+
+
+def exists(branch: Branch) -> bool:
+    with suppress(GitError):
+        return bool(_commit(branch.top, branch.ref))
+    return False
 
 
 def git_folder(top: Path, *which: str) -> Path:
@@ -154,7 +170,7 @@ def _move_to(branch: Branch, commit: str) -> None:
 def _release(branch: Branch) -> None:
     """The branch is let go, and the files catch up with any commit that a person has forced onto it meanwhile."""
     worktree = branch.worktree
-    lending.take_back(branch, only_secrets=True)
+    lending.take_back(branch, keeps_inputs=True)
     own = git_folder(worktree)
     for name in ("index", "HEAD", _CAUGHT_UP):
         (own / f"{name}.lock").unlink(missing_ok=True)  # a git that was killed leaves these

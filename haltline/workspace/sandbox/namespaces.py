@@ -16,7 +16,6 @@ from typing import Literal, NamedTuple
 from haltline.protocol.config import Sandbox
 from haltline.protocol.digest import digest
 from haltline.runs.storage.ledger import HOME
-from haltline.system import git
 from haltline.system.branches import Branch
 from haltline.workspace import leftovers
 from haltline.workspace.branches import lending
@@ -75,7 +74,7 @@ def confined(way: Way, tree: Tree, view: View, sandbox: Sandbox) -> Setup:
         if view.shows(place.parent) and not place.is_relative_to(tree.place):
             mounts.hide(place)
     if tree.branch:
-        for place in _secrets_in_lent_folders(tree, tree.branch):
+        for place in _secrets_in_lent_folders(tree, tree.branch, sandbox):
             mounts.hide(place)
     for link, target in view.links.items():
         if not view.shows(link.parent) and link.parts[1] not in ("proc", "dev"):
@@ -122,23 +121,27 @@ def _mount_branch(mounts: "_Mounts", tree: Tree, branch: Branch) -> None:
     installed = [place for place in lent if place.name in leftovers.INSTALLED]
     if branch.top != tree.place:
         throwaway(branch.top, tree.around, branch.worktree)
+    data = git_folder(branch.top, "--git-common-dir")
     for place in lent:
         inside = place.is_relative_to(tree.place) and place.relative_to(tree.place)
-        throwaway(place, *([layer / inside for layer in tree.layers[:-1]] if inside else []), place)
-        if git.is_repository(place):  # a submodule's own link to git's data would now lead nowhere
-            mounts.link_to_git(place, git_folder(place), git_folder(branch.top, "--git-common-dir"))
-    data = git_folder(branch.top, "--git-common-dir")
+        throwaway(place, *([layer / inside for layer in tree.layers] if inside else []), place)
+        if (place / ".git").is_file():  # a submodule's own link to git's data would now lead nowhere
+            mounts.link_to_git(place, git_folder(place), data)
     throwaway(mounts.git_data, data)
     mounts.link_to_git(branch.top, git_folder(branch.worktree), data)
 
 
-def _secrets_in_lent_folders(tree: Tree, branch: Branch) -> Iterator[Path]:
+def _secrets_in_lent_folders(tree: Tree, branch: Branch, sandbox: Sandbox) -> Iterator[Path]:
+    """The copy lacks its own private files already. These would be seen through the checkout's ignored folders."""
     lent = [branch.top / path for path in lending.folders(branch)]
+    private = [tree.place / path for path in tree.withheld]
     for folder in lent:
         if folder.name not in leftovers.INSTALLED:
-            yield from (folder / path for path in DotEnvs(folder).find())
-    named = (Path(os.path.realpath(tree.place / path)) for path in tree.withheld)
-    yield from (place for place in named if any(map(place.is_relative_to, lent)))
+            private += [folder / path for path in DotEnvs(folder).find()]
+            private.append(folder / HOME)
+    given = {tree.place / entry for entry in sandbox.read} - {tree.place / path for path in tree.withheld}
+    places = (Path(os.path.realpath(place)) for place in private if place not in given)
+    yield from (place for place in places if any(map(place.is_relative_to, lent)))
 
 
 def _mount_caches(mounts: "_Mounts", tree: Tree, view: View, sandbox: Sandbox) -> None:

@@ -109,6 +109,8 @@ class Copy(Tree):
             if named.is_file() and named.stat().st_nlink > 1:
                 places += _hard_links(self.root, named.stat())
         inside = (place for place in places if self.root in place.parents and os.path.lexists(place))
+        # A branch's worktree may hold such a link. Naming that would lay the folders above it, and so uncover them.
+        inside = (place for place in inside if self.root / HOME not in place.parents)
         return {place.relative_to(self.root).as_posix() for place in inside}
 
 
