@@ -87,6 +87,7 @@ class Progress:
             self._on_left(unit)
         elif kind in _ENDINGS:
             self._on_ending(unit, event)
+            self._failures.pop(unit, None)  # The ending has told of it, and a halted check may yet be run again.
         elif kind == "failed" and self._total <= _FEW:
             self._failures[unit] = event.text
         elif kind == "total":

@@ -88,7 +88,8 @@ def test_each_of_several_guilty_units_is_shown_its_own_failure(project, lab, mon
 def test_two_that_fail_only_together_are_both_reworked(project, lab):
     check = suite("if [ $(cat /dev/null out/* | grep -c port) = 2 ]; then echo told-$((6*7)); exit 1; fi")
     files(project, lab, 5, {0: "port", 3: "port"}, check)
-    assert "t:0 and t:3 together" in " ".join(project.cli("run").split())
+    said = " ".join(project.cli("run").split())
+    assert "t:0 and t:3 together" in said and said.count("verify exited with 1") == 1
     assert reworked(lab, 5).keys() == {0, 3} and "only together with that of t:0" in reworked(lab, 5)[3]
 
 
