@@ -88,7 +88,7 @@ class Committer:
     async def commit(
         self, edits: Mapping[str, Edit], message: str, branch: str | None, *, keeps_mends: bool
     ) -> CommitReport:
-        """Unless it `keeps_mends`, a commit is taken back if a hook has put another version of a file into it."""
+        """Unless it `keeps_mends`, a commit is taken back if a hook has changed one of its files."""
         outcome = CommitReport()
         for path in edits:
             if any(git.is_repository(self._root / folder) for folder in paths.folders_above(path)[1:]):
@@ -229,10 +229,14 @@ class Committer:
         if swept_in := [path for path in formatted if path in parted]:
             self._take_back(old_head)
             raise GitError(f"a hook added all of {swept_in[0]}, with an edit that is not this unit's")
-        if formatted and not keeps_mends:
+        # Some hooks mend a file and pass without adding it, which would leave the mend out of every commit.
+        not_added = [
+            path for path in wanted if path not in (*parted, *altered) and not self._is_on_disk(path, head[path])
+        ]
+        if (mended := [*formatted, *not_added]) and not keeps_mends:
             self._take_back(old_head)
             outcome.was_taken_back = True
-            raise GitError(f"a hook changed {formatted[0]}")
+            raise GitError(f"a hook changed {mended[0]}")
         outcome.commit = self._head()
         for path in altered:
             if path not in formatted:

@@ -131,7 +131,7 @@ def test_a_squash_waits_for_the_end_of_the_plan_and_is_remembered(project, lab):
     assert project.git("log", "-1", "--format=%b").strip() == "- a: Add a\n- b: Add b"
 
 
-@pytest.mark.parametrize(("ending", "isolate"), [("exit 1", False), ("git add a.txt", None)])
+@pytest.mark.parametrize(("ending", "isolate"), [("exit 1", False), ("git add a.txt", None), ("exit 0", None)])
 def test_a_hooks_mend_is_verified_and_becomes_the_units_change(project, lab, ending, isolate):
     begin(project, brief("a", verify="test -s a.txt", isolate=isolate), review("a"), hook=f"{TIDIES}; {ending}")
     lab.on("a", writes({"a.txt": "MESSY\n"}))
