@@ -8,6 +8,8 @@ from haltline.protocol.manifest import ASKS, HELPS, SETS, SHOWS, changed, parts_
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
 
+MENDED_WORK = "a change to the work"  # which is what gets a reviewer past its rejection
+
 _Lever = Literal["model", "max_tokens", "brief", "inputs", "settings"]
 
 _REQUEST: set[_Lever] = {"model", "brief", "inputs", "settings"}
@@ -58,7 +60,7 @@ def _changes(failed: Attempt, passed: Attempt) -> Iterator[tuple[_Lever, str]]:
         yield "brief", "a rewritten brief"
     if parts & parts_with(SHOWS):
         is_review = failed.first_fault and failed.first_fault.kind == "rejected"
-        yield "inputs", "a change to the work" if is_review else "changed inputs"
+        yield "inputs", MENDED_WORK if is_review else "changed inputs"
     if parts & parts_with(SETS | HELPS):
         yield "settings", "changed settings"
 

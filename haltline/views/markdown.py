@@ -6,6 +6,7 @@ All that a person or a model wrote goes into code spans or blocks, where nothing
 import re
 from collections.abc import Iterable, Iterator
 
+from haltline.protocol.drafts import is_task
 from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
 from haltline.protocol.reports import ENTRIES, Description
@@ -52,12 +53,16 @@ def step_summary(found: PlanSummary) -> str:
 def description(found: Description) -> str:
     status = found.status
     counted = ", ".join(f"{count:,} {state}" for state, count in found.counts.items())
-    lines = [f"The plan {code(status.plan)} is **{status.state}**: {counted}.", ""]
+    # A task's plan is a file that the readers of a pull request never see.
+    subject = "The task" if is_task(status.plan) else f"The plan {code(status.plan)}"
+    lines = [f"{subject} is **{status.state}**: {counted}.", ""]
     if status.batches:
         lines += [batches_out(status), ""]
     lines += _section("Notes", map(code, status.notes))
     lines += _section("What was asked", (f"{code(brief)}: {code(task, 1500)}" for brief, task in found.tasks.items()))
-    units = (_unit(unit, found.files.get(unit.id, [])) for unit in found.units)
+    approvers = {review.unit for review in found.reviews if review.approved}  # They have a section of their own.
+    told = (u for u in found.units if u.id not in approvers or u.state != "done" or u.stale or u.via == "human")
+    units = (_unit(unit, found.files.get(unit.id, [])) for unit in told)
     lines += _section("What was done", units, left_out=found.counts.total() - len(found.units))
     lines += _section("What verified it", _verified(found))
     lines += _section("Reviews", _reviews(found), left_out=found.review_count - len(found.reviews))

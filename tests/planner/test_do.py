@@ -216,3 +216,22 @@ def test_each_branch_has_its_own_plan_and_a_second_task_builds_on_the_first(proj
     assert [project.git("show", f"{name}:a.txt") for name in ("one", "two")] == ["one", "two"]
     assert project.git("rev-list", "--count", "main..one") == "2\n" and project.git("status", "--short") == ""
     assert "grep -q one" in project.read(first.plan), "advice names this path, so a person must find it there"
+
+
+@pytest.mark.parametrize(
+    ("summary", "message"),
+    [
+        ("Greet the user\n\nIt is kind.", "Greet the user\n\nIt is kind."),
+        (f"I have{' now' * 20} done it.", f"Add a greeting. <<a>>\n\nI have{' now' * 16}\n{'now ' * 4}done it."),
+    ],
+    ids=["a subject", "chat"],
+)
+def test_the_commit_and_the_pull_request_tell_of_the_work_and_not_of_the_plan(project, lab, summary, message):
+    repository(project)
+    lab.on("a", Says(reply({"a.txt": "x"}, summary=summary)), Says(reply({"a.txt": "y"}, summary="Be warmer.")))
+    lab.on("", REJECTS, APPROVES)
+    do(review=True, commit=True)
+    assert project.git("log", "-1", "--format=%B").strip() == f"{message}\n\nIt was then revised: Be warmer."
+    text = project.cli("report", "--format", "markdown")
+    assert text.startswith("The task is **done**") and ".haltline" not in text and "## Halts" not in text
+    assert "Too curt." in text and "`review`" not in text.partition("## Reviews")[0]

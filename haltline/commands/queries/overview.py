@@ -11,6 +11,7 @@ from haltline.commands.queries.staleness import Staleness
 from haltline.commands.queries.wide import quotes_of, results
 from haltline.protocol import redact
 from haltline.protocol.digest import digest
+from haltline.protocol.drafts import is_task
 from haltline.protocol.faults import named
 from haltline.protocol.ids import UnitId
 from haltline.protocol.reports import ENTRIES, Description, HaltGroup, Overview, Review, Span
@@ -18,6 +19,7 @@ from haltline.protocol.results import PlanDiff, Row, Unit, UnitDetail
 from haltline.protocol.secrets import map_texts
 from haltline.runs import evidence
 from haltline.runs.attempt import Attempt
+from haltline.runs.cures import MENDED_WORK
 from haltline.runs.patch import NetChange, patch
 from haltline.runs.stats import stats
 from haltline.runs.summaries import whole_summary
@@ -82,7 +84,9 @@ def whole_diff(reader: PlanReader) -> PlanDiff:
 def description(reader: PlanReader) -> Description:
     secrets = reader.contents.secrets
     briefs = reader.inputs.catalog.plan.briefs if reader.inputs else {}
-    tasks = {brief.id: secrets.seal(brief.task) for brief in briefs.values() if not brief.is_check}
+    asked = (brief for brief in briefs.values() if not brief.is_check)
+    # The reviewer of a task has haltline's own words, which nobody asked for.
+    tasks = {brief.id: secrets.seal(brief.task) for brief in asked if not (is_task(reader.name) and brief.keys.reviews)}
     found = Description(reader.summary().status, tasks)
     halts: dict[tuple[str, str | None], list[str]] = {}
     troubled: list[Unit] = []
@@ -97,7 +101,8 @@ def description(reader: PlanReader) -> Description:
             alike.append(msgspec.structs.replace(unit, summary=whole))
             found.files[unit.id] = [change.path for change in work.changes] if work else []
         for key in dict.fromkeys((named(ticket.fault), ticket.closed_by) for ticket in history.tickets):
-            halts.setdefault(key, []).append(unit.id)
+            if key[1] != MENDED_WORK:  # The reviews tell of a rejection that was mended.
+                halts.setdefault(key, []).append(unit.id)
         brief = briefs.get(UnitId.parse(unit.id).brief)
         if brief and brief.keys.reviews:
             for review in _reviews(reader, unit.id):

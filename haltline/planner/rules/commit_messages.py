@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from haltline.briefs.inputs import commit_message
 from haltline.briefs.plan import Plan
+from haltline.protocol.drafts import is_task
 from haltline.protocol.ids import UnitId
 from haltline.protocol.wording import many
 
@@ -27,11 +28,20 @@ def message(plan: Plan, summaries: Mapping[str, str]) -> str:
         body = body if re.search(r"\{\{\s*summary\s*\}\}", plan.keys.commit_message) else ""
         return _paragraphs(subject or name, _without_trailers(body), own_words)
     subject = f"{name}: {headline}" if headline else name
+    if is_task(plan.name) and len(parts) == 1 and name in plan.briefs:
+        # A task's id would only repeat its words. The task itself says more than a first line that is cut short.
+        subject, asked = headline, _parts(plan.briefs[name].task)[0]
+        if not headline or len(asked) <= _WIDTH < len(headline):
+            subject, body = asked.removesuffix("."), _paragraphs(_filled(headline), body)
     if len(subject) > _WIDTH:
         subject = _shortened(subject)
         if len(parts) == 1:
-            body = _paragraphs(textwrap.fill(headline, _WIDTH, break_long_words=False, break_on_hyphens=False), body)
+            body = _paragraphs(_filled(headline), body)
     return _paragraphs(subject, _without_trailers(body))
+
+
+def _filled(line: str) -> str:
+    return textwrap.fill(line, _WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
 def _parts(summary: str) -> tuple[str, str]:
