@@ -92,6 +92,13 @@ TAX_BRIEF = {
 }
 
 
+def adds_with_a_test(name, formula, of_100):
+    code = f"def {name}(cents):\n    return {formula}\n"
+    test = f"import unittest\nfrom shop import {name}\nclass Test(unittest.TestCase):\n"
+    test += f"    def test(self):\n        self.assertEqual({name}(100), {of_100})\n"
+    return runs(f"cat > shop.py <<END\n{code}END\ncat > test_shop.py <<END\n{test}END")
+
+
 def mood(result):
     return says("Read the review.", result=result, usage=(190, 14))
 
@@ -107,7 +114,7 @@ def copies_an_invoice(seen):
 
 # What the model replies on each page that has commands, in order. The last reply repeats.
 REPLIES = {
-    "README.md": [CUT, PRICE],
+    "README.md": [CUT, adds_with_a_test("with_tax", "cents * 121 // 100", 121), Says("Add with_tax"), PRICE],
     # These three are what local/smollm2 replied.
     "guide/1-first-halt.md": [
         says("Added count_words.", {"count_words.py": COUNT_WORDS}, usage=(441, 55)),
@@ -124,6 +131,9 @@ REPLIES = {
         runs("printf 'def with_tax(cents):\\n    return (cents * 121 + 50) // 100\\n' > price.py"),
         Raw(504, "Gateway Time-out"),
         Says("Added with_tax, and checked it.", usage=(14_300, 12)),
+        adds_with_a_test("discount", "cents * 9 // 10", 90),
+        Says("Add a discount of 10%", usage=(14_300, 12)),
+        APPROVAL,
     ],
     # Three requests are doctor's, three the trial's, and the rest the run's.
     "guide/6-a-large-run.md": [
@@ -165,7 +175,10 @@ def follow(page, project, run):
             project.write("tickets.csv", block)
         for command, shown in commands_in(language, block):
             os.chdir(project.root)  # an earlier -C has moved this process
-            printed = run(*shlex.split(command, comments=True)[1:], code=3 if "# exits 3" in command else 0)
+            words = shlex.split(command, comments=True)[1:]
+            if words[0] == "do":
+                words.append("--yes")  # A reader is asked, and agrees.
+            printed = run(*words, code=3 if "# exits 3" in command else 0)
             if shown is not None:
                 yield command, shown, printed
 
@@ -189,11 +202,12 @@ def prepare(project):
     project.git("init", "-q")
     project.git("config", "user.name", "Test")
     project.git("config", "user.email", "test@example.invalid")
+    project.git("commit", "-q", "--allow-empty", "-m", "Begin")
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if has_commands(page)], ids=name_of)
 def test_commands_print_what_the_page_shows(project, scripted, page):
-    by_agent = page.name == "5-coding-agents.md"
+    by_agent = name_of(page) in ("README.md", "guide/5-coding-agents.md")
     if by_agent:
         need_agent(project, "claude")
     prepare(project)
