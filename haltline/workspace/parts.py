@@ -3,10 +3,13 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from haltline.protocol import paths
 from haltline.protocol.config import Sandbox
 from haltline.protocol.secrets import Secrets
+from haltline.system.branches import branch_at
+from haltline.workspace.dotenvs import DotEnvs
 from haltline.workspace.git import Committer
 from haltline.workspace.lock import WorkspaceLock
 from haltline.workspace.read import Files
@@ -36,9 +39,17 @@ class Workspace:
         """The command must not read these files, and their secrets are masked from now on."""
         withheld = self.files.withheld()
         self.mask_secrets_in(withheld)
+        if self._in_the_checkout:  # a branch's copy also shows the checkout's ignored folders, and git's settings
+            for name, value in self._in_the_checkout.secrets_in(self._in_the_checkout.find()):
+                self.secrets.mask_too(name, value)
         given = set(map(paths.tidy, sandbox.read)) if sandbox else set()
         return [path for path in withheld if path not in given or self.files.is_env_file(path)]
 
     def mask_secrets_in(self, dotenvs: list[str]) -> None:
         for name, value in self.files.dotenvs.secrets_in(dotenvs):
             self.secrets.mask_too(name, value)
+
+    @cached_property
+    def _in_the_checkout(self) -> DotEnvs | None:
+        branch = branch_at(self.files.root)
+        return DotEnvs(branch.checkout) if branch else None

@@ -4,13 +4,15 @@ import os
 import re
 import shlex
 import signal
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import pytest
 import typer
 import yaml
-from confining import AGENT, DONE, by_agent, confine_by, need_copies, runs
+from confining import AGENT, DONE, as_nobody, by_agent, confine_by, need_copies, runs
 from lab import Says, gives, reply, writes
 from project import KEY, brief, question, until
 
@@ -302,9 +304,10 @@ def test_branches_run_at_once_and_a_decision_reaches_its_own(project, lab):
     assert [haltline.status(branch=name).state for name in ("one", "two")] == ["halted", "done"]
     (project.root / "plan.yaml").unlink()
     said = project.cli("status", code=2)
-    assert "The branch one needs a person for 1 unit: haltline status --branch one" in said and "two" not in said
+    assert "The branch one needs a person for 1 unit: haltline status --branch one" in said
+    assert "The branch two is done" in said
     project.git("branch", "-D", "one")
-    assert "The branch" not in project.cli("status", code=2)
+    assert "The branch one" not in project.cli("status", code=2)
 
 
 def test_every_suggested_command_carries_the_branch(project, lab):
@@ -347,3 +350,42 @@ def test_a_branch_at_work_uncovers_nothing_to_a_verify_in_the_checkout(project, 
         os.link(project.root / ".env", project.root / FOLDER / str(number) / ".env")
     lab.on("a", HELLO)
     assert haltline.run().state == "done"
+
+
+def test_what_an_agent_installs_reaches_verify_and_not_the_checkout(project, lab):
+    need_copies(project.root)
+    verify = "test -e node_modules/old -a -e node_modules/second"
+    project.plan(
+        by_agent(allowed_files=["package.json"], verify=verify, sandbox={"network": [f"127.0.0.1:{lab.server_port}"]})
+    )
+    begin(project, {"agent.py": AGENT}, "node_modules/\n")
+    project.write("node_modules/old", "")
+    lab.on("a", runs("echo 1 > package.json; touch node_modules/first"), DONE, runs("touch node_modules/second"), DONE)
+    assert haltline.run(branch="x").state == "halted"
+    assert haltline.revise("a", branch="x").passed
+    assert [file.name for file in (project.root / "node_modules").iterdir()] == ["old"]
+
+
+def test_the_checkouts_secrets_are_masked_in_what_verify_prints(project, lab):
+    need_copies(project.root)
+    project.plan(brief("a", verify="git remote -v; cat data/.env; false", sandbox=False))
+    begin(project, ignored="data/\n")
+    project.git("remote", "add", "origin", "https://me:9c1e77b04d5a3f68e2@example.invalid/repo")
+    project.write("data/.env", "TOKEN=3f9a71c2e8b44d06\n")
+    lab.on("a", HELLO)
+    haltline.run(branch="x")
+    said = haltline.inspect("a", branch="x").attempts[-1].verify.output
+    assert "example.invalid" in said and "TOKEN=" in said and "9c1e77b0" not in said and "3f9a71c2" not in said
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
+def test_an_ordinary_user_gets_the_copy_and_the_hooks_too(project, lab):
+    need_copies(project.root)
+    project.plan(brief("a", verify="venv/test"))
+    begin(project, ignored="venv/\n")
+    script(project, "venv/test", f"grep -q hello {project.root}/a.txt; git status")
+    script(project, ".git/hooks/pre-commit", "venv/test; touch venv/hook-ran")
+    lab.on("a", HELLO)
+    argv = [*as_nobody(project.root.parent), sys.executable, "-m", "haltline", "run", "--branch", "x"]
+    ran = subprocess.run(argv, capture_output=True, text=True)
+    assert (ran.returncode, project.read("venv/hook-ran")) == (0, ""), ran.stdout + ran.stderr

@@ -15,23 +15,25 @@ from haltline.runs.storage.ledger import HOME, for_reading
 from haltline.system.branches import Branch, branches_of, checkout_of
 from haltline.workspace.branches import worktree
 
+_DONE = "is done"
+
 
 @contextmanager
 def other_branches(root: Path) -> Iterator[list[str]]:
-    """The block gets one note about them all, if there are any. If it finds no plan, its error has that note."""
-    lines = [
-        f"The branch {branch.name} {standing}: {with_branch('haltline status', branch.name)}"
-        for branch in branches_of(checkout_of(root))
-        if branch.root != root and (standing := _standing(branch))
-    ]
-    notes = ["\n".join(lines)] if lines else []
+    """The block gets one note on them all, if any matter. If it finds no plan, its error names the done ones too."""
+    standings = {each.name: _standing(each) for each in branches_of(checkout_of(root)) if each.root != root}
+    lines = {
+        name: f"The branch {name} {standing}: {with_branch('haltline status', name)}"
+        for name, standing in standings.items()
+        if standing
+    }
+    note = "\n".join(line for name, line in lines.items() if standings[name] != _DONE)
     try:
-        yield notes
+        yield [note] if note else []
     except PlanError as error:
-        if not notes:
-            raise
         *first, last = error.problems
-        raise PlanError([*first, structs.replace(last, hint="\n".join([last.hint, *notes]).strip())]) from None
+        hint = "\n".join(filter(None, [last.hint, *lines.values()]))
+        raise PlanError([*first, structs.replace(last, hint=hint)]) from None
 
 
 def _standing(branch: Branch) -> str | None:
@@ -54,4 +56,4 @@ def _standing(branch: Branch) -> str | None:
         return f"needs a person for {many(waiting, 'unit')}"
     if not summary.whole.is_finished:
         return "has stopped with work left"
-    return "has work that is not committed" if is_owed else None
+    return "has work that is not committed" if is_owed else _DONE

@@ -6,6 +6,7 @@ that a person can switch to the branch, add to it, merge it or delete it.
 
 import os
 import shutil
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -73,7 +74,7 @@ def holding(branch: Branch, wanted: lending.Wanted, *, commits: bool) -> Iterato
 def release_if_abandoned(branch: Branch) -> None:
     """A command that was killed has left the branch checked out."""
     home = branch.root / HOME
-    with suppress(Busy, GitError, OSError):
+    with suppress(Busy, GitError, OSError, sqlite3.Error):
         if not lock.is_held(home) and (git_folder(branch.worktree) / "HEAD").read_bytes().startswith(b"ref:"):
             with lock.writing(home):
                 _release(branch)

@@ -112,10 +112,10 @@ def _mount_branch(mounts: "_Mounts", tree: Tree, branch: Branch) -> None:
     """The worktree covers the user's, with its ignored folders and git's data. What is written to those is dropped."""
 
     def throwaway(place: Path, *layers: Path) -> None:
-        name = digest(os.fsencode(place))[:12]
-        earlier = [tree.earlier_caches / name] if tree.earlier_caches and place in installed else []
-        (tree.caches / name).mkdir(parents=True, exist_ok=True)
-        mounts.overlay(place, [layer for layer in (*earlier, *layers) if layer.is_dir()], tree.caches / name)
+        top = tree.cache_for(place)
+        earlier = [tree.earlier_caches / top.name] if tree.earlier_caches and place in installed else []
+        top.mkdir(parents=True, exist_ok=True)
+        mounts.overlay(place, [layer for layer in (*earlier, *layers) if layer.is_dir()], top)
 
     lent = [branch.top / path for path in lending.folders(branch)]
     installed = [place for place in lent if place.name in leftovers.INSTALLED]
@@ -147,9 +147,9 @@ def _secrets_in_lent_folders(tree: Tree, branch: Branch, sandbox: Sandbox) -> It
 def _mount_caches(mounts: "_Mounts", tree: Tree, view: View, sandbox: Sandbox) -> None:
     to_read = view.caches_to_read(may_download=may_download(sandbox))
     for place in sorted(view.caches):
-        name = digest(os.fsencode(place))[:12]
-        candidates = [tree.earlier_caches / name, place] if tree.earlier_caches else [place]
-        layers, top = [layer for layer in candidates if layer.is_dir()], tree.caches / name
+        top = tree.cache_for(place)
+        candidates = [tree.earlier_caches / top.name, place] if tree.earlier_caches else [place]
+        layers = [layer for layer in candidates if layer.is_dir()]
         if layers and mounts.way.mounter:
             top.mkdir(parents=True, exist_ok=True)
             mounts.overlay(place, layers, top)

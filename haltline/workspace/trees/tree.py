@@ -29,6 +29,10 @@ class Tree(ABC):
         self.caches = folder / "caches"  # takes what the command writes to the package managers' caches
         self.earlier_caches: Path | None = None  # the same of an agent, for the verify of its change
 
+    def cache_for(self, place: Path) -> Path:
+        """This folder takes what the command writes to a place that is mounted apart from the workspace."""
+        return self.caches / digest(os.fsencode(place))[:12]
+
     @abstractmethod
     def before(self, path: str) -> Stamp | None:
         """The stamp is that of what stood at the path when the command began."""
