@@ -191,6 +191,7 @@ def steady(output):
     )  # varies with the system
     output = re.sub(r"^  request  id .*\n", "", output, flags=re.MULTILINE)
     output = re.sub(r"\b[\d.]+ m?s\b", "TIME", output)
+    output = re.sub(r"git show \w+", "COMMIT", output)
     output = re.sub(r"up to [\d,]+ bytes", "SIZE", output)  # a real local server is sent a different schema
     output = re.sub(r"Traceback .*?AssertionError", "TRACEBACK", output, flags=re.DOTALL)  # varies with the Python
     return [line.rstrip() for line in output.splitlines()]

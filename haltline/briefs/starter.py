@@ -12,6 +12,7 @@ from haltline.protocol.config import Api, Provider
 from haltline.protocol.errors import Refused
 from haltline.protocol.ids import ModelId
 
+LOCAL_MODEL = "local/smollm2"
 _FIRST_CHOICES = ("anthropic/claude-haiku-5-5", "openai/gpt-6-luna", "openrouter/anthropic/claude-haiku-5.5")
 
 
@@ -44,7 +45,7 @@ def default_model(providers: Mapping[str, Provider], environ: Mapping[str, str],
         provider = provider_of(model, providers)
         if provider.key_env in environ or provider.key_command:
             return model
-    return fitting[0] if api else "local/smollm2"
+    return fitting[0] if api else LOCAL_MODEL
 
 
 def _plan_text(model: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from importlib.util import find_spec
 
 import pytest
 import yaml
@@ -9,7 +10,7 @@ from confining import need_a_sandbox
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from lab import Raw, Says, reply, writes
-from project import KEY, brief
+from project import KEY, brief, need
 
 import haltline
 from haltline.briefs import slots
@@ -89,6 +90,11 @@ def test_it_asks_once_for_all_rounds_and_a_price_bounds_them(project, lab):
 def test_nothing_is_kept_unless_a_person_agrees(project, lab):
     assert "add --yes" in project.cli("do", GREET, *LAB, code=2)
     assert not (project.root / ".haltline").exists() and not lab.seen()
+
+
+def test_with_no_key_a_person_hears_that_the_local_model_is_small(project):
+    need(find_spec("xllamacpp"), "the extra local")
+    assert "too small for most tasks" in project.cli("do", GREET, code=2)
 
 
 def test_a_halt_stands_and_the_suggested_command_ends_it(project, lab):
@@ -211,6 +217,7 @@ def test_each_branch_has_its_own_plan_and_a_second_task_builds_on_the_first(proj
     first = do(branch="one", verify="grep -q one a.txt")
     said = project.cli("do", GREET, *LAB, "--branch", "two", "--yes")
     assert "committed on the branch two" in said and "Nothing will test" in said
+    assert f"git show {project.git('rev-parse', 'two')[:12]}" in said
     assert do("Add more. <<b>>", branch="one", verify="test -f a.txt", squash=True).state == "done"
     assert do(branch="one", confirm=False).state == "done" and len(lab.seen()) == 3
     assert [project.git("show", f"{name}:a.txt") for name in ("one", "two")] == ["one", "two"]

@@ -13,7 +13,7 @@ from haltline.briefs.load import load
 from haltline.briefs.plan import Plan
 from haltline.briefs.slots import unescaped
 from haltline.briefs.source import plain
-from haltline.briefs.starter import default_model
+from haltline.briefs.starter import LOCAL_MODEL, default_model
 from haltline.commands.agent_limits import budget_left
 from haltline.commands.consent import Confirm, require_consent
 from haltline.commands.drafting import lending
@@ -130,6 +130,8 @@ def _in_words(plan: Plan, task: Task, *, commit: bool) -> Iterator[str]:
     else:
         reads = "may read the workspace, and" if brief.agent else "may read and"
         yield f"{who} {reads} change {some(keys.allowed_files, 8)}."
+    if keys.model == LOCAL_MODEL:
+        yield "That model is too small for most tasks. Set a provider's key, or name another with --model."
     if keys.verify:
         yield f"The change must pass: {unescaped(keys.verify.run)}"
     else:

@@ -14,6 +14,7 @@ from haltline.planner.inputs.judges import Judges
 from haltline.planner.inputs.owed_commits import OwedCommit, owed_commits
 from haltline.planner.rules.commit_messages import message
 from haltline.protocol import events as ev
+from haltline.protocol.drafts import is_task
 from haltline.protocol.errors import Refused
 from haltline.protocol.faults import Faulted
 from haltline.protocol.redact import visible
@@ -174,6 +175,8 @@ async def _commit(engine: Engine, units: Sequence[str], *, keeps_mends: bool) ->
 
 def _report(engine: Engine, units: Sequence[str], outcome: CommitReport) -> None:
     recorder, control = engine.recorder, engine.control
+    if outcome.commit and is_task(engine.plan.name):  # That commit is what the person asked for.
+        control.notice(f"Committed. To read it: git show {outcome.commit[:12]}")
     by_reason: dict[tuple[str, bool], list[str]] = {}
     for path, why in (outcome.barred | outcome.failed).items():
         by_reason.setdefault((why, path in outcome.failed), []).append(path)
