@@ -114,6 +114,8 @@ def test_a_new_verify_judges_the_kept_reply_and_a_persons_keys_stay(project, lab
     assert (do(verify="test -f a.txt").state, len(lab.seen())) == ("done", 1)
     plan = yaml.safe_load(project.read(file))
     assert (plan["concurrency"], plan["briefs"][0]["timeout"]) == (2, 99)
+    lab.on("", APPROVES)
+    assert (do(review=True).counts["done"], len(lab.seen("a")), len(lab.seen())) == (2, 1, 2)
 
 
 def test_the_lender_sets_the_budget_and_the_task_cannot_rewrite_it(project, lab):
