@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 
 import pytest
 from confining import AGENT, DONE, by_agent, confine_by, need_copies, runs
@@ -268,7 +267,8 @@ LEFTOVERS = "mkdir -p web/node_modules/x web/dist; touch web/node_modules/x/y we
 def test_an_ignored_file_that_an_agent_wrote_halts_and_can_be_kept_with_no_request(way, ignoring, lab):
     lab.on("a", runs(f"{LEFTOVERS}; mkdir web/lib; echo util > web/lib/util.js"), DONE)
     assert "the agent wrote web/lib/util.js, which git ignores" in " ".join(ignoring.cli("run", code=3).split())
-    assert "+util" in ignoring.cli("diff", "a") and "haltline resolve a --accept" in haltline.inspect("a").next
+    assert "+util" in ignoring.cli("diff", "a")
+    assert "haltline resolve a --accept --allow web/lib/util.js" in haltline.inspect("a").next
     ignoring.cli("resolve", "a", "--accept")
     assert ignoring.git("status", "--short", "--ignored", "web") == "?? web/app\n!! web/lib/\n" and len(lab.seen()) == 2
 
@@ -286,6 +286,6 @@ def test_a_plan_with_an_agent_has_a_budget_unless_it_sets_its_own(project, lab, 
     providers = {"lab": project.provider(prices={"m": {"input": 1, "output": 1}})}
     project.plan(by_agent(), providers=providers, **keys)
     assert ("stops at $10" in project.cli("check")) == (not keys)
-    lab.on("a", Says(calls=[("sh", {"cmd": f"{sys.executable} -V"})], usage=(3_400_000, 1)))
+    lab.on("a", Says(calls=[("sh", {"cmd": "echo more >> a.txt; wc -l a.txt"})], usage=(3_400_000, 1)))
     status = haltline.run()
     assert (status.stopped, len(lab.seen()), "the default" in status.notes[0]) == ("budget", requests, not keys)
