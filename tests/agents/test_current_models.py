@@ -7,6 +7,7 @@ import lab as scripted
 import pytest
 from frames import binary, chunk
 from lab import Raw
+from project import further
 from strict import strictly
 from strict_agents import LITE
 from test_real_agents import DONE, Rig, Says
@@ -60,12 +61,14 @@ def run(project, lab):
     ("service", "model", "subagents"),
     [
         ("anthropic", "claude-opus-5-5", "haiku"),
-        ("anthropic", "claude-haiku-5-5", "fable"),
         ("anthropic", "claude-haiku-4-5", "sonnet"),
         ("gateway", "claude-fable-5-1", "haiku"),
         ("bedrock", "eu.anthropic.claude-sonnet-5-5", "haiku"),
-        ("bedrock", "eu.anthropic.claude-haiku-4-5-20251001-v1:0", "opus"),
-        ("vertex", "claude-sonnet-4-6", "fable"),
+        *further(
+            ("anthropic", "claude-haiku-5-5", "fable"),
+            ("bedrock", "eu.anthropic.claude-haiku-4-5-20251001-v1:0", "opus"),
+            ("vertex", "claude-sonnet-4-6", "fable"),
+        ),
     ],
 )
 def test_claude_and_its_subagent_are_accepted(project, lab, service, model, subagents):
@@ -99,7 +102,7 @@ def calls(name, arguments, **keys):
 WRITES = executes('notify("begun"); text(await tools.exec_command({cmd: "echo hello > a.txt; echo written"}))')
 
 
-@pytest.mark.parametrize("model", ["gpt-6.1-sol", "gpt-6-astra", "gpt-5.6-luna"])
+@pytest.mark.parametrize("model", ["gpt-6.1-sol", *further("gpt-6-astra", "gpt-5.6-luna")])
 def test_codex_is_accepted_in_responses_lite_and_its_calls_are_on_record(project, lab, model):
     plan(project, "codex", "openai", model)
     script(lab, "a", WRITES, DONE)

@@ -15,15 +15,16 @@ import yaml
 from batching import lab  # noqa: F401
 from plan_model import HARD, MARKS_OF_FLAWS, REFUSES_RED, SHARED_FILE, Edit, scenario
 from plan_provider import Provider, given_by, word
-from project import Project
+from project import Project, further
 from typer.testing import CliRunner
 
 import haltline
 from haltline.cli import app
 
 # A seed takes seconds, so these are chosen to differ. Choose again after a change to what a seed generates.
-CHOSEN_SEEDS = (2, 5, 6, 8, 12, 15, 16, 19, 209, 233)
-SEEDS = sorted({*CHOSEN_SEEDS, *range(int(os.environ.get("HALTLINE_TEST_SEEDS", "0")))})
+CHOSEN_SEEDS, FURTHER_SEEDS = {2, 6, 8, 16, 209}, {5, 12, 15, 19, 233}
+ASKED_FOR = set(range(int(os.environ.get("HALTLINE_TEST_SEEDS", "0"))))
+SEEDS = [*sorted(CHOSEN_SEEDS | ASKED_FOR), *further(*sorted(FURTHER_SEEDS - ASKED_FOR))]
 REFUSED, BATCH_IS_OUT = 2, 5
 
 

@@ -10,7 +10,7 @@ import random
 
 import pytest
 from lab import Lab, Raw, Says, gives, reply
-from project import Project
+from project import Project, further
 from stop_rule_model import ANSWERS, EDITS, NEEDS, TRANSPORT_TRIES, Effect, Model, Refusal, Unit
 
 import haltline
@@ -256,7 +256,7 @@ class Walk:
 
 
 @pytest.mark.parametrize("on_halt", ["stop", "continue"])
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [0, 1, *further(2, 3, 4)])
 def test_any_sequence_of_edits_faults_and_decisions(project, bytes_of, seed, on_halt):
     both = Comparison(project, bytes_of, on_halt)
     walk = Walk(both, random.Random(f"{on_halt} {seed}"))

@@ -14,7 +14,7 @@ import pytest
 from agreement import assert_index_agrees, assert_totals_agree
 from crashing import FORKS
 from lab import Says, gives
-from project import Project, question
+from project import Project, further, question
 
 import haltline
 from haltline.planner.engine.scheduled import ScheduledUnits
@@ -173,7 +173,7 @@ def little_memory(monkeypatch):
         monkeypatch.setattr(paged, name, value)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, *further(2, 3, 4, 5)])
 def test_it_agrees_with_the_ledger_through_edits_decisions_kills_and_losses(project, little_memory, tmp_path, seed):
     chance, job, kills = random.Random(seed), Job(project, 6), 0
     job.has_ends, job.failing = seed % 2 == 1, {"row:2", "second:4"}
@@ -215,7 +215,7 @@ def test_a_kill_at_each_step_leaves_an_index_that_agrees_and_nothing_is_sent_twi
     assert step > 20 and project.states() == dict.fromkeys(job.units(), "done")
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, *further(2, 3, 4, 5)])
 def test_its_short_cuts_change_nothing_that_is_sent_or_settled(project, lab, little_memory, monkeypatch, seed):
     """A twin workspace gets the same commands, and looks at every unit for each."""
     chance, job, taken = random.Random(100 + seed), Job(project, 6), set()

@@ -31,6 +31,11 @@ def need(found, what):
     pytest.skip(f"needs {what}")
 
 
+def further(*cases):
+    """These cases of a slow test run only with `-m further`, as before a release."""
+    return [pytest.param(*case if isinstance(case, tuple) else [case], marks=pytest.mark.further) for case in cases]
+
+
 def brief(name, **keys):
     return {"id": name, "role": "worker", "task": f"Work on <<{name}>>.", "allowed_files": [f"{name}.txt"], **keys}
 

@@ -15,7 +15,7 @@ import pytest
 from confining import need_copies
 from crashing import FORKS
 from lab import Says, gives, reply, writes
-from project import brief, is_alive, question, unconfined, until
+from project import brief, further, is_alive, question, unconfined, until
 
 import haltline
 
@@ -58,7 +58,7 @@ def copies(project, monkeypatch, tmp_path_factory):
     return lambda: list(folder.glob("haltline-verify-*"))
 
 
-@pytest.mark.parametrize(("verify", "ending", "wanted"), [("true", "done", NEW), ("false", "halted", OLD)])
+@pytest.mark.parametrize(("verify", "ending", "wanted"), [("true", "done", NEW), *further(("false", "halted", OLD))])
 def test_a_crash_at_every_step(project, lab, verify, ending, wanted):
     lab.on("a", CHANGE)
     met = set()
@@ -79,7 +79,7 @@ def test_a_crash_at_every_step(project, lab, verify, ending, wanted):
 
 @pytest.mark.parametrize(
     ("verify", "ending", "wanted"),
-    [("echo more >> keep", "done", NEW | {"keep": "ONE\nmore\n"}), ("false", "halted", OLD)],
+    [("echo more >> keep", "done", NEW | {"keep": "ONE\nmore\n"}), *further(("false", "halted", OLD))],
 )
 def test_a_crash_at_every_step_of_the_merge_queue(project, lab, copies, verify, ending, wanted):
     lab.on("a", CHANGE)
