@@ -143,6 +143,7 @@ REPLIES = {
     ],
     "drafts.md": [says("One brief adds the tax.", result={"briefs": [TAX_BRIEF]}, usage=(1830, 112))],
     "tasks.md": [PRICE],
+    "branches.md": [PRICE, APPROVAL],
     "tools.md": [
         Says(calls=STOCK_CALLS, usage=(655, 142)),
         says("Counted two warehouses of three.", result={"units": 12, "not_counted": ["south"]}, usage=(931, 44)),
@@ -213,8 +214,9 @@ def test_commands_print_what_the_page_shows(project, scripted, page):
         need_agent(project, "claude")
     prepare(project)
     scripted(*REPLIES[name_of(page)], by_agent=by_agent)
-    if page.name == "README.md":  # it opens with a halt of the guide's second plan
+    if page.name in ("README.md", "branches.md"):  # They show no plan of their own at first.
         project.write("plan.yaml", next(block for _, block in blocks(GUIDE[1]) if block.startswith(NEW_PLAN)))
+    if page.name == "README.md":  # It opens with a halt.
         project.cli("run", code=3)
     for command, shown, printed in follow(page, project, project.cli):
         assert steady(printed) == steady(shown), command

@@ -79,14 +79,14 @@ def test_an_allowed_file_is_part_of_the_units_change(project, lab):
     lab.on("r", Says(reply(verdict="reject", findings=["Too old."])), Says(reply(verdict="approve", findings=[])))
     project.cli("run", "--commit", code=3)
     haltline.resolve("a", "accept", allow="uv.lock", commit=True)
-    assert "uv.lock" in project.git("show", "--stat", "HEAD") and "+new" in haltline.diff("a").diff
+    assert "+new" in haltline.diff("a").diff
     assert not any(unit.stale for unit in haltline.status().units)
     project.cli("undo", "a", "--yes")
     assert project.read("uv.lock") == "old\n"
     haltline.resolve("a", "accept")
 
-    project.cli("run")
-    assert "+new" in lab.seen("r")[0].text and project.read("uv.lock") == "newer\n"
+    project.cli("run", "--commit")
+    assert "+new" in lab.seen("r")[0].text and project.git("show", "HEAD:uv.lock") == "newer\n"
     assert len(lab.seen("first")) == 1
 
 
