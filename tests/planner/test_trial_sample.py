@@ -12,7 +12,7 @@ from project import REPOSITORY, question, rows, until
 from rich.console import Console
 
 import haltline
-from haltline.commands.trial.values import same
+from haltline.protocol.equality import same
 from haltline.protocol.results import Rate, Spend, Trial
 from haltline.runs.stats import sign_test, wilson
 from haltline.views import measures

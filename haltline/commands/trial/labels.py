@@ -9,7 +9,7 @@ from haltline.briefs import slots
 from haltline.briefs.expand import Unit, field_of, templates
 from haltline.briefs.plan import Brief
 from haltline.briefs.quoted import shapes_of
-from haltline.commands.trial.values import as_number, as_truth, is_blank, same
+from haltline.protocol.equality import as_number, as_truth, is_blank, same
 from haltline.protocol.errors import Refused, nearest
 from haltline.protocol.reply.schemas.walk import types_of
 from haltline.protocol.wording import many

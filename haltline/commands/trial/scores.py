@@ -8,7 +8,7 @@ from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.commands.trial.labels import Expectation, labels_of
-from haltline.commands.trial.values import same
+from haltline.protocol.equality import same
 from haltline.protocol.results import Disagreement, Rate
 from haltline.protocol.secrets import map_texts
 from haltline.runs.attempt import Attempt
