@@ -1,4 +1,4 @@
-"""Answers are compared with labels and with each other. A CSV file has only text, so text takes the type opposite it."""
+"""Answers are compared with labels and each other. A CSV file has only text, so text takes the type opposite it."""
 
 import json
 import re
