@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from shutil import copyfileobj
 from tempfile import TemporaryDirectory
@@ -29,20 +30,32 @@ _GROUP_BYTES = 2 * 2**20  # as JSON
 
 
 def write_xlsx(table: Table, stream: IO[bytes]) -> None:
+    if len(table.columns) > EXCEL_COLUMNS:
+        raise _no_fit(f"there are {len(table.columns):,} columns, and a sheet holds {EXCEL_COLUMNS:,}")
+    with workbook(stream) as book:
+        _fill(book, table)
+
+
+@contextmanager
+def workbook(stream: IO[bytes]) -> Iterator[Any]:
+    """The block fills the workbook, each tab from the top down, and it then goes to the stream."""
     import xlsxwriter
     from xlsxwriter.exceptions import FileCreateError
 
-    if len(table.columns) > EXCEL_COLUMNS:
-        raise _no_fit(f"there are {len(table.columns):,} columns, and a sheet holds {EXCEL_COLUMNS:,}")
     with TemporaryDirectory(prefix="haltline-") as folder:
         file = Path(folder, "results.xlsx")
         try:
             with xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": folder, "use_zip64": True}) as book:
-                _fill(book, table)
+                yield book
         except FileCreateError as error:
             raise error.args[0] from None  # the OSError inside it
         with file.open("rb") as written:
             copyfileobj(written, stream)
+
+
+def is_held_exactly(value: Any) -> bool:
+    """The value is a number, and loses no digit in a workbook."""
+    return type(value) is float or (type(value) is int and abs(value) < 10**_EXCEL_DIGITS)
 
 
 def write_parquet(table: Table, stream: IO[bytes]) -> None:
@@ -98,7 +111,7 @@ def _fill(book: Any, table: Table) -> None:
             value = row.get(column)
             if isinstance(value, bool):
                 sheet.write_boolean(number, place, value)
-            elif isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**_EXCEL_DIGITS):
+            elif is_held_exactly(value):
                 sheet.write_number(number, place, value)
             elif value is not None:
                 sheet.write_string(number, place, _fitting(text_of(value), number, column), text)

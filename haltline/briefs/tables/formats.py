@@ -35,6 +35,8 @@ _MONTHS = (
     "November",
     "December",
 )
+_DURATION_CODES = {"[h]", "[hh]", "[m]", "[mm]", "[s]", "[ss]"}
+_MOMENT_CODES = {"y", "m", "d", "h", "s"}
 _LONGEST_FORMAT = 255  # as in Excel
 _ROUNDING = Context(prec=1000, rounding=ROUND_HALF_UP)
 
@@ -52,9 +54,9 @@ def shown(value: int | float, number_format: str, epoch: datetime) -> str:
     number = Decimal(value) if isinstance(value, int) else Decimal(f"{value:.15g}")
     sections = _sections(number_format)
     section = _section_for(number, sections)
-    if section.codes & {"[h]", "[hh]", "[m]", "[mm]", "[s]", "[ss]"}:
+    if section.codes & _DURATION_CODES:
         return duration(round(number * 86_400_000) * 10**6)
-    if section.codes & {"y", "m", "d", "h", "s"}:
+    if section.codes & _MOMENT_CODES:
         return _moment(value, section, epoch) or _plain(number)
     if "@" in section.codes:
         return _plain(number)
@@ -68,6 +70,11 @@ def shown(value: int | float, number_format: str, epoch: datetime) -> str:
     if number < 0 and not has_own_sign and re.search("[1-9]", text):
         return "-" + text
     return text
+
+
+def is_for_times(number_format: str) -> bool:
+    """The format shows a date, a time of day or a duration."""
+    return bool(_sections(number_format)[0].codes & (_DURATION_CODES | _MOMENT_CODES))
 
 
 def shown_text(text: str, number_format: str) -> str:

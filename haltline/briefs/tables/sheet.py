@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element
 
 from haltline.briefs.tables import formats
 from haltline.briefs.tables.book import Book, Tab, is_set
-from haltline.briefs.tables.styles import Run, Style, runs_of, unescaped, written
+from haltline.briefs.tables.styles import Font, Run, Style, runs_of, unescaped, written
 from haltline.briefs.tables.values import iso
 
 _LAST_COLUMN = 16_384
@@ -21,6 +21,11 @@ class Area(NamedTuple):
     left: int
     bottom: int
     right: int
+
+
+class Cell(NamedTuple):
+    text: str
+    kind: Literal["text", "number", "error", "any"]  # A CSV file's cells have no kind, and a date's is of no account.
 
 
 class NotCalculated(Exception):
@@ -72,6 +77,25 @@ class Sheet:
         if first_formula and self.book.asks_to_be_calculated and not has_results:
             raise NotCalculated(self.title, *first_formula)
 
+    def stored(self) -> Iterator[tuple[int, int, Cell]]:
+        """A number comes as it is stored, whatever its format shows of it. Of fonts, only striking out counts."""
+        for line, column, cell in self._cells(None):
+            kind, stored = cell.get("t", "n"), (cell.findtext("v") or "").strip()
+            number_format, font = self.book.styles.get(int(cell.get("s") or 0), _PLAIN)
+            if (runs := self._runs(cell)) is not None:
+                struck = [(text, Font(is_struck=(own or font).is_struck)) for text, own in runs]
+                found = Cell(written(struck, font), "text")
+            elif kind == "e" or (not stored and kind != "str" and cell.find("f") is not None):
+                found = Cell(stored or "#N/A", "error")
+            elif not stored:
+                continue
+            elif kind == "n" and not formats.is_for_times(number_format):
+                found = Cell(self._value(kind, stored, "General"), "number")
+            else:
+                found = Cell(self._value(kind, stored, number_format), "any")
+            if found.text:
+                yield line, column, found
+
     def _cells(self, on_other: Callable[[Element], None] | None) -> Iterator[tuple[int, int, Element]]:
         """A row or a cell that does not say where it is follows the one before it."""
         line = 0
@@ -104,20 +128,22 @@ class Sheet:
         """The letters for the kinds of cell are those of ECMA-376, 18.18.11."""
         kind, stored = cell.get("t", "n"), (cell.findtext("v") or "").strip()
         number_format, font = self.book.styles.get(int(cell.get("s") or 0), _PLAIN)
-        runs: list[Run]
-        if (inline := cell.find("is")) is not None:
-            runs = runs_of(inline)
-        elif not stored:
+        if (runs := self._runs(cell)) is not None:
+            return formats.shown_text(written(runs, font), number_format)
+        if not stored:
             return ""
-        elif kind == "s":
-            runs = self.book.shared_text(int(stored))
-        elif kind in ("str", "inlineStr"):
-            runs = [(unescaped(stored), None)]
-        elif kind == "e" and cell.get("vm"):  # the error is only for programs that cannot show what is there
+        if kind == "e" and cell.get("vm"):  # the error is only for programs that cannot show what is there
             return "[not shown: a picture or linked data]"
-        else:
-            return written([(self._value(kind, stored, number_format), None)], font)
-        return formats.shown_text(written(runs, font), number_format)
+        return written([(self._value(kind, stored, number_format), None)], font)
+
+    def _runs(self, cell: Element) -> list[Run] | None:
+        """A cell that holds no text gives None."""
+        if (inline := cell.find("is")) is not None:
+            return runs_of(inline)
+        kind = cell.get("t")
+        if kind not in ("s", "str", "inlineStr") or not (stored := (cell.findtext("v") or "").strip()):
+            return None
+        return self.book.shared_text(int(stored)) if kind == "s" else [(unescaped(stored), None)]
 
     def _value(self, kind: str, stored: str, number_format: str) -> str:
         if kind == "n":

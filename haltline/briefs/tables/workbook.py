@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from xml.etree.ElementTree import Element
 from zipfile import ZipFile
@@ -24,15 +25,22 @@ _STREAMED = re.compile(r"xl/(worksheets/[^/]+|sharedStrings)\.xml")
 def read_sheet(root: Path, brief: Brief) -> Generator[NumberedCells, None, None]:
     """Blank rows are left out. The others have one width, and start at the first column that is used."""
     file = str(brief.for_each)
-    try:
+    with naming_damage(file):
         with (root / file).open("rb") as stream, ZipFile(stream) as archive:
-            _check_size(archive, file)
+            check_size(archive, file)
             book = Book(archive)
             sheet = Sheet(book, _chosen(book, brief.sheet, file, brief.at("for_each", "sheet")))
             grid = _Table(sheet, brief).read()
         if corners := grid.corners():
             columns = range(corners.left, corners.right + 1)
             yield from ((line, [cells.get(column, "") for column in columns]) for line, cells in grid.lines())
+
+
+@contextmanager
+def naming_damage(file: str) -> Iterator[None]:
+    """Whatever is wrong with the workbook that the block reads raises Unreadable."""
+    try:
+        yield
     except NotCalculated as error:
         hint = f"open {file} in a spreadsheet program, recalculate it and save it; or write values, not formulas"
         raise Unreadable(Place(file, error.line).problem(str(error), hint)) from None
@@ -118,7 +126,7 @@ class _Table:
         return Unreadable(self._brief.at("for_each").problem(message, hint))
 
 
-def _check_size(archive: ZipFile, file: str) -> None:
+def check_size(archive: ZipFile, file: str) -> None:
     """zipfile never unpacks more than the size that a member states. Only what is streamed may grow with the rows."""
     members = archive.infolist()
     total = sum(member.file_size for member in members)

@@ -1,12 +1,11 @@
 """The items that a trial sends are drawn by lot."""
 
-from array import array
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from haltline.briefs.expand import Unit
 from haltline.commands.approve import why_unsendable
+from haltline.commands.lots import Lots
 from haltline.commands.select import Selection, named_units
 from haltline.commands.trial import labels
 from haltline.planner.engine.parts import Engine
@@ -23,29 +22,12 @@ class Sample:
     notes: list[str]  # on what was left out, and on what makes the scores doubtful
 
 
-class _Lots:
-    """The draw keeps only the units' positions, in piles that are sorted when they are reached."""
-
-    def __init__(self, units: Sequence[Unit]) -> None:
-        self._units = units
-        self._piles: dict[str, array[int]] = defaultdict(lambda: array("I"))  # by how their lots begin
-        self.count = 0
-
-    def add(self, position: int, unit: Unit) -> None:
-        self._piles[_lot(unit)[:3]].append(position)
-        self.count += 1
-
-    def in_order(self) -> Iterator[Unit]:
-        for start in sorted(self._piles):
-            yield from sorted((self._units[position] for position in self._piles[start]), key=_lot)
-
-
 def draw(engine: Engine, pattern: str, size: int | None, expect: Sequence[str]) -> Sample:
     """Every item that has a label is drawn, if there is no `size`."""
     units = _items(engine, pattern)
     expected = labels.expectations(expect, units)
     notes = []
-    lots = _Lots(units)
+    lots = Lots(units, _lot)
     for position, unit in enumerate(units):
         if not expected or labels.labels_of(unit, expected):
             lots.add(position, unit)
