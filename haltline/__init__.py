@@ -10,6 +10,7 @@ from haltline.api import (
     arevise,
     arun,
     ask,
+    atrial,
     diff,
     do,
     experiment,
@@ -22,11 +23,13 @@ from haltline.api import (
     resume,
     revise,
     run,
+    stats,
     status,
+    trial,
 )
 from haltline.protocol.errors import Busy, Halted, HaltlineError, PlanError, Refused
 from haltline.protocol.logs import Log
-from haltline.protocol.results import Diff, Event, PlanDiff, Proposal, Queue, Settled, Status, UnitDetail
+from haltline.protocol.results import Diff, Event, PlanDiff, Proposal, Queue, Settled, Stats, Status, Trial, UnitDetail
 
 __all__ = [
     "Busy",
@@ -42,7 +45,9 @@ __all__ = [
     "Queue",
     "Refused",
     "Settled",
+    "Stats",
     "Status",
+    "Trial",
     "UnitDetail",
     "aask",
     "ado",
@@ -52,6 +57,7 @@ __all__ = [
     "arevise",
     "arun",
     "ask",
+    "atrial",
     "diff",
     "do",
     "experiment",
@@ -64,5 +70,7 @@ __all__ = [
     "resume",
     "revise",
     "run",
+    "stats",
     "status",
+    "trial",
 ]

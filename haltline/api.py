@@ -254,6 +254,34 @@ async def aresolve(
     return await _decide("resolve", selection, arguments, checked, confirm, on_event, commit=commit, sends=sends)
 
 
+@takes_branch
+async def atrial(
+    unit: str,
+    *,
+    model: str | Sequence[str] = (),
+    max_tokens: int | Sequence[int] = (),
+    repeat: int | None = None,
+    sample: int | None = None,
+    expect: str | Sequence[str] = (),
+    plan: Source = None,
+    workspace: Location = ".",
+    branch: str | None = None,
+    inputs: Inputs = None,
+    confirm: Confirm = True,
+    on_event: Listener = None,
+) -> results.Trial:
+    """A trial gives each model or limit the same work, and measures the replies. It changes no unit."""
+    from haltline.commands.trial.command import trial
+
+    limits = [max_tokens] if isinstance(max_tokens, int) else max_tokens
+    if any(number is not None and number < 1 for number in (repeat, sample, *limits)):
+        raise Refused("repeat, sample and max_tokens must each be at least 1")
+    async with _writing(plan, workspace, on_event, sends=False, inputs=inputs, is_a_try=True) as engine:
+        return await trial(
+            engine, unit, _several(model), limits, repeat, confirm, sample=sample, expect=_several(expect)
+        )
+
+
 async def aask(
     result_type: type[M],
     task: str,
@@ -336,16 +364,19 @@ def export(
     plan: Source = None,
     *,
     wide: bool = False,
+    columns: str | Sequence[str] | None = None,
+    each: str | None = None,
     stale: bool = False,
     workspace: Location = ".",
     branch: str | None = None,
 ) -> list[dict[str, Any]]:
     """The rows hold plain values under the same keys. There is one for each unit or, with `wide`, each item.
 
-    A row whose result is stale says so, and has that result only with `stale`.
+    A row whose result is stale says so, and has that result only with `stale`. `columns` chooses the keys, and `each`
+    names a list as BRIEF.FIELD, whose elements become the rows. Both imply `wide`.
     """
     notes: list[str] = []
-    with exported(plan, workspace, wide=wide, stale=stale, on_note=notes.append) as found:
+    with exported(plan, workspace, wide=wide, columns=columns, each=each, stale=stale, on_note=notes.append) as found:
         if isinstance(found, results.Table):
             rows = list(found.rows)
         else:
@@ -353,6 +384,23 @@ def export(
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return rows
+
+
+@takes_branch
+def stats(
+    plan: Source = None,
+    *,
+    by: Literal["model", "role", "kind", "brief"] = "model",
+    workspace: Location = ".",
+    branch: str | None = None,
+) -> results.Stats:
+    """The figures are of the plan's whole history: how often attempts halted, how they recovered, and the spend."""
+    from haltline.runs.stats import stats
+
+    if by not in ("model", "role", "kind", "brief"):
+        raise Refused(f'"{by}" is not one of model, role, kind and brief')
+    with _reading(plan, workspace) as reader:
+        return stats(reader.state, by)
 
 
 def summary(plan: Source, on_unit: UnitSink) -> PlanSummary:
@@ -402,16 +450,16 @@ def check(plan: Source, workspace: Location, inputs: Inputs = None) -> results.C
     return check(_plan(plan, workspace, inputs, may_begin=True))
 
 
-def stats(plan: Source, by: str) -> results.Stats:
-    from haltline.runs.stats import stats
-
-    with _reading(plan) as reader:
-        return stats(reader.state, by)
-
-
 @contextmanager
 def exported(
-    plan: Source, workspace: Location, *, wide: bool, stale: bool, on_note: Callable[[str], None]
+    plan: Source,
+    workspace: Location,
+    *,
+    wide: bool,
+    columns: str | Sequence[str] | None,
+    each: str | None,
+    stale: bool,
+    on_note: Callable[[str], None],
 ) -> Iterator[results.Table | Iterator[results.Row]]:
     """The rows are made as they are read, and the notes on them are given afterwards."""
     from haltline.commands.queries.overview import rows
@@ -421,8 +469,12 @@ def exported(
     with _reading(plan, workspace) as reader:
         staleness = Staleness(reader, gives_stale=stale)
         staleness.require_todays_rows()
-        yield wide_table(reader, staleness) if wide else rows(reader, staleness)
-        for note in staleness.notes():
+        notes: list[str] = []
+        if wide or columns is not None or each is not None:
+            yield wide_table(reader, staleness, only=columns, each=each, on_note=notes.append)
+        else:
+            yield rows(reader, staleness)
+        for note in [*notes, *staleness.notes()]:
             on_note(with_branch(note))
 
 
@@ -546,25 +598,6 @@ async def acancel(
     from haltline.planner.engine.signals import interrupt
 
     return await cancel(_plan(plan, workspace), confirm, on_event, on_unit, interrupt(), give_up=give_up)
-
-
-async def atrial(
-    unit: str,
-    models: Sequence[str],
-    limits: Sequence[int],
-    repeat: int | None,
-    *,
-    sample: int | None,
-    expect: Sequence[str],
-    plan: Source,
-    confirm: Confirm,
-    on_event: Listener,
-    inputs: Inputs,
-) -> results.Trial:
-    from haltline.commands.trial.command import trial
-
-    async with _writing(plan, ".", on_event, sends=False, inputs=inputs, is_a_try=True) as engine:
-        return await trial(engine, unit, models, limits, repeat, confirm, sample=sample, expect=expect)
 
 
 async def adraft(

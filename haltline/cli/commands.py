@@ -388,7 +388,7 @@ def stats(
     json: Json = False,
 ) -> None:
     """Show halt rates, recovery and spend."""
-    show_query(json, lambda: api.stats(plan, by), measures.stats)
+    show_query(json, lambda: api.stats(plan, by=by), measures.stats)
 
 
 @app.command()
@@ -417,7 +417,13 @@ def trial(
     show_work(
         json,
         lambda emit: api.trial(
-            unit, model or (), max_tokens or (), repeat, inputs=_given_inputs(set_), on_event=emit, **options
+            unit,
+            model=model or (),
+            max_tokens=max_tokens or (),
+            repeat=repeat,
+            inputs=_given_inputs(set_),
+            on_event=emit,
+            **options,
         ),
         measures.trial,
         lambda found: 3 if found.stopped else 0,
@@ -464,6 +470,12 @@ def export_(
     ] = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Default: standard output.")] = None,
     wide: Annotated[bool, Option("--wide", help="One row for each item, with every stage's result.")] = False,
+    columns: Annotated[
+        str | None, Option("--columns", metavar="A,B", help="Only these columns of --wide, in this order.")
+    ] = None,
+    each: Annotated[
+        str | None, Option("--each", metavar="BRIEF.FIELD", help="As --wide, with a row for each element of this list.")
+    ] = None,
     stale: Annotated[bool, Option("--stale", help="Give stale results too, which are otherwise left empty.")] = False,
     plan: Plan = None,
 ) -> None:
@@ -471,7 +483,8 @@ def export_(
     tell = partial(say, console("err"))
     with showing_errors(json=False):
         form = export.choose_format(form, output)
-        with api.writing_to(output, plan), api.exported(plan, ".", wide=wide, stale=stale, on_note=tell) as rows:
+        exported = api.exported(plan, ".", wide=wide, columns=columns, each=each, stale=stale, on_note=tell)
+        with api.writing_to(output, plan), exported as rows:
             export.write(rows, form, output)
 
 

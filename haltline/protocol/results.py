@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from msgspec import Struct
 
@@ -10,6 +10,11 @@ from haltline.protocol.events import Approval, Origin, Quote, Via
 from haltline.protocol.faults import Fault
 from haltline.protocol.messages import Usage
 from haltline.protocol.reply.confidence import Sign
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+M = TypeVar("M", bound="BaseModel")
 
 UnitState = Literal["pending", "running", "held", "done", "halted", "skipped"]
 Priority = Literal["high", "medium", "low"]
@@ -64,6 +69,12 @@ class Unit(Struct, frozen=True, gc=False):
     reason: str | None = None  # why it is held, skipped or stale
     failed_calls: int = 0
     gaps: tuple[str, ...] = ()  # failed calls that the result was made without
+
+    def result_as(self, result_type: type[M]) -> M:
+        """The result becomes an instance of a Pydantic class. A missing or unfit result raises ValueError."""
+        if self.state != "done":
+            raise ValueError(f"{self.id} is {self.state}, so it has no result")
+        return result_type.model_validate_json(json.dumps(self.result))
 
 
 class Status(Struct, frozen=True):

@@ -43,6 +43,11 @@ class Stage:
         return self.follows.first if self.follows else self
 
     @property
+    def lineage(self) -> list[Stage]:
+        """It begins with this stage, and goes back to the first."""
+        return [self, *self.follows.lineage] if self.follows else [self]
+
+    @property
     def is_lone(self) -> bool:
         return self.head is not None and self.head.key == NO_KEY
 

@@ -1,6 +1,7 @@
 """`export --wide` and the report have one row for each item, with each stage's outcome beside it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -8,14 +9,18 @@ from msgspec import structs
 
 from haltline.briefs import slots
 from haltline.briefs.expand import field_of, fields_used
+from haltline.commands.queries import columns
+from haltline.commands.queries.elements import ListField, lists_declared, lists_in
 from haltline.commands.queries.pipelines import Member, Stage, side_by_side, stages
 from haltline.commands.queries.query import PlanReader
 from haltline.commands.queries.staleness import Staleness
 from haltline.protocol import redact
+from haltline.protocol.errors import Refused
 from haltline.protocol.events import Quote
 from haltline.protocol.faults import named
 from haltline.protocol.results import ResultRow, Results, StageResult, Table, quote_places
 from haltline.protocol.secrets import Secrets, map_texts
+from haltline.protocol.wording import many
 from haltline.runs import evidence
 from haltline.runs.history import UnitHistory
 from haltline.system.spill import Spill
@@ -24,13 +29,30 @@ _REPORT_ROWS = 200
 _WHOLE = None  # in place of a field's name, for a result that is not an object
 
 
-def wide(reader: PlanReader, staleness: Staleness) -> Table:
+def wide(
+    reader: PlanReader,
+    staleness: Staleness,
+    *,
+    only: str | Sequence[str] | None = None,
+    each: str | None = None,
+    on_note: Callable[[str], None],
+) -> Table:
     """Pipelines over different items stand one below the other. A plan with no for_each is one row."""
+    names = None if only is None else columns.names_in(only)
     every = stages(reader)
     chosen = [stage for stage in every if stage.has_items]
     firsts = [stage for stage in chosen if stage.first is stage]
-    sheet = _Sheet(reader, chosen or every, firsts or every[:1], staleness)
-    return Table(sheet.columns, map(sheet.cells, sheet.rows()))
+    spread = None if each is None else _find_list(reader, every, each.strip())
+    if spread and chosen:
+        # A group stands on each of its rows, and its elements would be counted as often. So the groups are the rows.
+        firsts = [next(stage for stage in spread[0].lineage if stage.groups is not None or not stage.follows)]
+        chosen = [stage for stage in every if firsts[0] in stage.lineage]
+    sheet = _Sheet(reader, chosen or every, firsts or every[:1], staleness, spread=spread)
+    if names is None:
+        return Table(sheet.columns, (line for row in sheet.rows() for line in sheet.lines(row)))
+    lists = [_list_name(stage, field) for stage in chosen or every for field in lists_declared(_schema(stage))]
+    kept = columns.choose(names, sheet.columns, [] if spread else lists)
+    return Table(kept, _narrowed(sheet, kept, on_note))
 
 
 def results(reader: PlanReader) -> Iterator[Results]:
@@ -63,19 +85,25 @@ class _Sheet:
         firsts: Sequence[Stage],
         staleness: Staleness,
         only: Sequence[str] | None = None,
+        spread: tuple[Stage, ListField] | None = None,
     ) -> None:
-        """With `only`, an item shows just those fields."""
+        """With `only`, an item shows just those fields. With `spread`, each element of that list is a line."""
         self._reader, self._stages, self._firsts = reader, members, firsts
-        self._staleness, self._only = staleness, only
-        self._rows_of_group = _rows_of_groups([stage for stage in members if stage.is_grouped])
+        self._staleness, self._only, self._spread = staleness, only, spread
+        self._rows_of_group = _rows_of_groups(firsts, [stage for stage in members if stage.is_grouped])
         self._repeated: Spill[StageResult] = Spill()  # of the units that stand on several rows
         self._own: dict[Stage, list[str]] = {}
         self.fields: dict[Stage, dict[str | None, str]] = {}  # each field of the result, and its column
+        self._element_columns: dict[str | None, str] = {}
+        self.result_columns: dict[Stage, list[str]] = {}
         stage_columns = []
         for stage in members:
             self._own[stage], self.fields[stage] = self._learn(stage)
             own = [f"{stage.id}.{name}" for name in self._own[stage]]
-            stage_columns += [*own[:3], *self.fields[stage].values(), *own[3:]]
+            self.result_columns[stage] = list(self.fields[stage].values())
+            if spread and spread[0] is stage:
+                self._make_room_for_elements(*spread, own)
+            stage_columns += [*own[:3], *self.result_columns[stage], *own[3:]]
         items = (self._item(first, member) for first in firsts for member in first.members())
         names = dict.fromkeys(name for item in items for name in item)
         self.item_columns = _item_columns(list(names), set(stage_columns))
@@ -83,12 +111,32 @@ class _Sheet:
 
     def rows(self) -> Iterator[ResultRow]:
         for first in self._firsts:
-            beside = [stage for stage in self._stages if stage.first is first or not stage.has_items]
+            beside = [stage for stage in self._stages if first in stage.lineage or not stage.has_items]
             for row, members in side_by_side(first, beside):
                 outcomes = {stage.id: self._outcome_once(stage, member) for stage, member in members.items()}
                 yield ResultRow(self._item(first, row), outcomes)
 
-    def cells(self, row: ResultRow) -> dict[str, Any]:
+    def lines(self, row: ResultRow) -> Iterator[dict[str, Any]]:
+        """An item with no element, because its list is empty or it has no result, still has a line."""
+        cells = self._cells(row)
+        if not self._spread:
+            yield cells
+            return
+        stage, field = self._spread
+        outcome = row.outcomes.get(stage.id)
+        fields = outcome.fields if outcome else {}
+        elements = field.elements(fields.get(_WHOLE, fields or None)) or [None]
+        for costly in self._stages:  # so that the column adds up to what was spent
+            if cells[column := f"{costly.id}.cost_usd"]:
+                cells[column] /= len(elements)
+        quotes = field.share_out(outcome.quotes if outcome else (), len(elements))
+        for element, own_quotes in zip(elements, quotes, strict=True):
+            line = cells | {self._element_columns[name]: value for name, value in _fields(element).items()}
+            if "quoted_at" in self._own[stage]:
+                line[f"{stage.id}.quoted_at"] = quote_places(own_quotes)
+            yield line
+
+    def _cells(self, row: ResultRow) -> dict[str, Any]:
         cells: dict[str, Any] = dict.fromkeys(self.columns)
         cells |= {self.item_columns[name]: value for name, value in row.item.items()}
         for stage in self._stages:
@@ -103,12 +151,33 @@ class _Sheet:
                     "gaps": list(outcome.gaps) or None,
                 }
                 cells |= {f"{stage.id}.{name}": own[name] for name in self._own[stage]}
-                cells |= {self.fields[stage][name]: value for name, value in outcome.fields.items()}
+                shown = self.fields[stage]
+                cells |= {shown[name]: value for name, value in outcome.fields.items() if name in shown}
         return cells
+
+    def _make_room_for_elements(self, stage: Stage, field: ListField, own: Sequence[str]) -> None:
+        """The elements' columns take the place of the list's, or stand after that of the object which holds it."""
+        names = dict.fromkeys(field.declared(_schema(stage)))
+        for result in _results_of(self._reader, stage):
+            for element in field.elements(result):
+                names |= dict.fromkeys(_fields(element))
+        shown, holder = self.result_columns[stage], field.steps[0] if field.steps else _WHOLE
+        place = shown.index(self.fields[stage][holder]) + 1 if holder in self.fields[stage] else len(shown)
+        if len(field.steps) <= 1 and holder in self.fields[stage]:
+            place -= 1
+            del shown[place], self.fields[stage][holder]
+        taken, path = {*own, *shown}, ".".join(field.steps) or "result"
+        for name in names or [_WHOLE]:
+            column = path if name is _WHOLE else f"{path}.{name}"
+            while f"{stage.id}.{column}" in taken:
+                column = f"result.{column}"
+            self._element_columns[name] = f"{stage.id}.{column}"
+            taken.add(self._element_columns[name])
+        shown[place:place] = self._element_columns.values()
 
     def _learn(self, stage: Stage) -> tuple[list[str], dict[str | None, str]]:
         """A result's columns are the schema's fields, and then any others that it has."""
-        schema = stage.brief.schema if stage.brief and isinstance(stage.brief.schema, dict) else {}
+        schema = _schema(stage)
         declared = schema.get("properties", {})
         names: dict[str | None, None] = dict.fromkeys(declared)
         has_quotes, has_gaps = bool(stage.brief and stage.brief.keys.quoted), False
@@ -165,6 +234,63 @@ class _Sheet:
         return StageResult("stale" if is_stale else "done", model, cost, fields, quotes, view.gaps, via=view.via)
 
 
+def _find_list(reader: PlanReader, every: Sequence[Stage], name: str) -> tuple[Stage, ListField]:
+    """A list is known by its schema or, where that does not say, by a result that has it."""
+
+    def candidates() -> Iterator[tuple[Stage, ListField]]:
+        for stage in every:
+            yield from ((stage, field) for field in lists_declared(_schema(stage)))
+        for stage in sorted(every, key=lambda stage: not name.startswith(f"{stage.id}.")):
+            for result in _results_of(reader, stage):
+                yield from ((stage, field) for field in lists_in(result))
+
+    known: dict[str, None] = {}
+    for stage, field in candidates():
+        if (found := _list_name(stage, field)) == name:
+            return stage, field
+        known[found] = None
+    hint = columns.hint(name, list(known)) if known else "no brief's output_schema or result has a list"
+    raise Refused(f'--each takes a list, as BRIEF.FIELD, and "{name}" is none; {hint}')
+
+
+def _list_name(stage: Stage, field: ListField) -> str:
+    return ".".join([stage.id, *(field.steps or ["result"])])
+
+
+def _schema(stage: Stage) -> dict[str, Any]:
+    return stage.brief.schema if stage.brief and isinstance(stage.brief.schema, dict) else {}
+
+
+def _results_of(reader: PlanReader, stage: Stage) -> Iterator[Any]:
+    for member in stage.members():
+        yield evidence.unit_view(
+            member.id, reader.state.of(member.id), reader.contents, stale=None, running=False
+        ).result
+
+
+def _narrowed(sheet: _Sheet, kept: Sequence[str], on_note: Callable[[str], None]) -> Iterator[dict[str, Any]]:
+    """Without its state, a row that has no result looks like one whose result is empty, so those are counted."""
+    unexplained = [
+        stage.id
+        for stage, shown in sheet.result_columns.items()
+        if f"{stage.id}.state" not in kept and not set(shown).isdisjoint(kept)
+    ]
+    states: dict[str, Counter[str]] = {brief_id: Counter() for brief_id in unexplained}
+    for row in sheet.rows():
+        for brief_id, counts in states.items():
+            if (outcome := row.outcomes.get(brief_id)) and outcome.state not in ("done", "stale"):
+                counts[outcome.state] += 1
+        for line in sheet.lines(row):
+            yield {column: line[column] for column in kept}
+    for brief_id, counts in states.items():
+        if counts:
+            which = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+            on_note(
+                f"Left empty: {many(counts.total(), 'row')} with no result of {brief_id} ({which}). "
+                f"To see which, add the column {brief_id}.state."
+            )
+
+
 def _used_fields(pipeline: Sequence[Stage]) -> list[str] | None:
     """A report is made to be shared, so it has only the fields that the briefs use. None stands for all of them."""
     names: list[str] = []
@@ -207,10 +333,11 @@ def _redacted_quote(quote: Quote, secrets: Secrets) -> Quote:
     return structs.replace(quote, before=before, text=text, after=after)
 
 
-def _rows_of_groups(grouped: Sequence[Stage]) -> Mapping[str, int]:
+def _rows_of_groups(firsts: Sequence[Stage], grouped: Sequence[Stage]) -> Mapping[str, int]:
     counts: Spill[int] = Spill()
-    for first in dict.fromkeys(stage.first for stage in grouped):
-        for _, members in side_by_side(first, [stage for stage in grouped if stage.first is first]):
+    for first in firsts:
+        beside = [stage for stage in grouped if first in stage.lineage]
+        for _, members in side_by_side(first, beside) if beside else ():
             for member in members.values():
                 counts[member.id] = counts.get(member.id, 0) + 1
     return counts
