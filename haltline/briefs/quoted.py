@@ -1,6 +1,6 @@
 """The pointers of `quoted` are compared with the brief's output_schema."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from haltline.briefs.plan import Brief
@@ -13,6 +13,11 @@ from haltline.protocol.strict_json import steps_of
 
 EACH = "*"
 _MOST_SHAPES = 1000  # a schema may refer to itself
+
+
+class NoSuchStep(Exception):
+    def __init__(self, number: int, shapes: list[Schema]) -> None:
+        self.number, self.shapes = number, shapes  # of the step, and of the value that lacks it
 
 
 class _Unreachable(Exception):
@@ -43,34 +48,45 @@ def is_declared(schema: Any, pointer: str) -> bool:
         return False
 
 
-def _follow(schema: Any, pointer: str) -> bool:
-    """The answer is True if the schema names every step, and False if it merely allows one."""
-    shapes, place = shapes_of(schema, schema), "the result"
-    steps = steps_of(pointer)
+def shapes_at(schema: Any, steps: Sequence[str]) -> list[Schema] | None:
+    """None says that the schema does not name a step, and merely allows it. NoSuchStep says that it does neither."""
+    shapes = shapes_of(schema, schema)
     for number, step in enumerate(steps):
         inner = [child for shape in shapes for child in _children(shape, step)]
         if not inner:
             if all(_is_open(shape, step) for shape in shapes):
-                return False
-            raise _no_such_step(shapes, step, place)
+                return None
+            raise NoSuchStep(number, shapes)
         shapes = [shape for child in inner for shape in shapes_of(child, schema)]
-        place = strict_json.pointer(steps[: number + 1])
-    if any(_may_be(shape, "string") for shape in shapes):
+    return shapes
+
+
+def _follow(schema: Any, pointer: str) -> bool:
+    """The answer is True if the schema names every step, and False if it merely allows one."""
+    steps = steps_of(pointer)
+    try:
+        shapes = shapes_at(schema, steps)
+    except NoSuchStep as error:
+        place = strict_json.pointer(steps[: error.number]) or "the result"
+        raise _no_such_step(error.shapes, steps[error.number], place) from None
+    if shapes is None:
+        return False
+    if any(may_be(shape, "string") for shape in shapes):
         return True
-    if any(_may_be(shape, "array") for shape in shapes):
+    if any(may_be(shape, "array") for shape in shapes):
         raise _Unreachable("output_schema makes it a list", f'for each element, write "{pointer}/*"')
-    if fields := _fields(shapes):
+    if fields := fields_of(shapes):
         raise _Unreachable("output_schema makes it an object", f'name a field, as in "{pointer}/{fields[0]}"')
     raise _Unreachable("output_schema gives it another type", "make it a string, or add a field for the words")
 
 
 def _no_such_step(shapes: list[Schema], step: str, place: str) -> _Unreachable:
-    fields = _fields(shapes)
+    fields = fields_of(shapes)
     if step == "result" and place == "the result":
         hint = 'the pointer starts inside the result, so leave out "/result"'
     elif fields:
         hint = nearest(step, fields) or f"it has: {', '.join(fields[:12])}"
-    elif any(_may_be(shape, "array") for shape in shapes):
+    elif any(may_be(shape, "array") for shape in shapes):
         hint = "it is a list, so write * for each element"
     else:
         hint = f"end the pointer at {place}"
@@ -103,11 +119,11 @@ def shapes_of(schema: Any, root: Any) -> list[Schema]:
 
 def _children(shape: Schema, step: str) -> list[Any]:
     children = []
-    if _may_be(shape, "array") and _is_for_lists(step):
+    if may_be(shape, "array") and _is_for_lists(step):
         items = shape.get("items", [])
         children += shape.get("prefixItems", [])
         children += items if isinstance(items, list) else [items]
-    if _may_be(shape, "object"):
+    if may_be(shape, "object"):
         named = shape.get("properties", {})
         children += [child for name, child in named.items() if step in (name, EACH)]
         if step not in named:
@@ -121,15 +137,15 @@ def _is_open(shape: Schema, step: str) -> bool:
     """An open shape says nothing of what it holds. A null beside such a shape does not close it."""
     if shape.get("properties") or shape.get("additionalProperties") is False:
         return False
-    is_open_list = _may_be(shape, "array") and _is_for_lists(step)
-    return is_open_list or _may_be(shape, "object") or shape.get("type") == "null"
+    is_open_list = may_be(shape, "array") and _is_for_lists(step)
+    return is_open_list or may_be(shape, "object") or shape.get("type") == "null"
 
 
 def _is_for_lists(step: str) -> bool:
     return step == EACH or (step.isascii() and step.isdigit())
 
 
-def _may_be(shape: Schema, kind: str) -> bool:
+def may_be(shape: Schema, kind: str) -> bool:
     values = constants(shape)
     if values is not None:
         python_type = {"string": str, "array": list, "object": dict}[kind]
@@ -139,5 +155,5 @@ def _may_be(shape: Schema, kind: str) -> bool:
     return "type" not in shape or kind in types_of(shape)
 
 
-def _fields(shapes: list[Schema]) -> list[str]:
+def fields_of(shapes: list[Schema]) -> list[str]:
     return list(dict.fromkeys(name for shape in shapes for name in shape.get("properties", {})))
