@@ -136,6 +136,7 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
         problems += check_slots(brief, as_written, context.inputs)
     if not wrong & {"output_schema", "allowed_files", "reviews"}:
         problems += check_quoted(brief)
+        problems += _check_rules(brief)
         problems += _check_examples(brief)
         problems += _check_fallback(brief)
     return with_item_shown(brief)
@@ -328,6 +329,13 @@ def check_rework(brief: Brief, briefs: Mapping[str, Brief]) -> Iterator[Problem]
     elif all(name in briefs and briefs[name].is_check for name in brief.needs):
         message = f'the check "{brief.id}" has rework, and needs nothing that a model wrote'
         yield brief.at("rework").problem(message, 'name the briefs to revise in its "needs"')
+
+
+def _check_rules(brief: Brief) -> Iterator[Problem]:
+    if brief.keys.require or isinstance(brief.keys.approve, str):
+        from haltline.briefs.expressions.checking import check_rules
+
+        yield from check_rules(brief)
 
 
 def _check_examples(brief: Brief) -> Iterator[Problem]:

@@ -295,6 +295,12 @@ def _command(value: Any) -> Any:
     return value if isinstance(value, dict | list) else {"run": value}
 
 
+def _flag_or_rule(value: Any) -> bool | str:
+    if not isinstance(value, bool | str):
+        raise ValueError("must be true, false, or one expression such as result.total > 1000")
+    return value
+
+
 class RoleKeys(Keys):
     """Defaults for the briefs that name the role."""
 
@@ -327,15 +333,18 @@ class RoleKeys(Keys):
         "With source, an extraction is shown a web page's markup.",
     )
     quoted: Annotated[list[Pointer], BeforeValidator(_listed, json_schema_input_type=list[str] | str)] = _key(
-        [], "Pointers into the result whose text must occur in the unit's item or files. * stands for each element."
+        [], "Pointers into the result whose value must occur in the unit's item or files. * stands for each element."
     )
+    require: Names = _key([], "Jinja expressions over result and item. A reply halts unless each is true.")
     max_tokens: Count = 8192
     timeout: Seconds = _key(600, "Seconds for one request, start to end.")
     params: dict[str, Json] = _key({}, "Passed to the provider as they are. A null removes that field.")
     structured: Literal["auto", "native", "prompt"] = "auto"
     unwrap: Annotated[list[Literal["fence", "think"]], BeforeValidator(_listed)] = []
     allow_no_change: bool = False
-    approve: bool = _key(False, "Hold a valid reply until a person accepts it.")
+    approve: Annotated[bool | str, PlainValidator(_flag_or_rule, json_schema_input_type=bool | str)] = _key(
+        False, "Hold a valid reply until a person accepts it: always, or if this Jinja expression is true."
+    )
     only_if: OnlyIfKeys | None = None
     tools: Names = _key([], "server/tool, or server/*")
     browse: Names = _key([], "Paths that the model may read, list and search.")

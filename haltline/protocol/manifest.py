@@ -58,6 +58,7 @@ EFFECTS: dict[str, Effect] = {
     "verify": JUDGES | RECHECKS,
     "verify.conditions": JUDGES,  # its time limit and its sandbox, which are widened for the units that failed
     "quoted": JUDGES | RECHECKS,
+    "require": JUDGES | RECHECKS,
     "confidence": JUDGES | RECHECKS,
     "allow_no_change": JUDGES | RECHECKS,
     "approve": JUDGES,
@@ -69,7 +70,7 @@ EFFECTS: dict[str, Effect] = {
     **dict.fromkeys(["id", "role", "canary", "batch", "isolate", "fallback", "rework"], NONE),
     # These are what the keys lead to.
     "item": STALES,  # With a key, it is only the fields that fill a path.
-    "item.verified": JUDGES | RECHECKS,  # all the fields of a keyed row, which `verify` can read
+    "item.verified": JUDGES | RECHECKS,  # all the fields of a keyed row, where `verify` or a rule can read them
     "inputs": STALES,  # those that fill a path
     "context": STALES,  # It names a stored map of each context file to its digest.
     "reading": STALES,  # Only stored work has it, if a document was read for it less faithfully than it is now.

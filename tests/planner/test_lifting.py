@@ -35,7 +35,7 @@ VALUES = {
     "structured": [None, "native", "prompt"],
     "unwrap": [None, ["fence"]],
     "allow_no_change": [None, True],
-    "approve": [None, True],
+    "approve": [None, True, "item.n > 0"],
     "only_if": [None, {"from": "first", "path": "/n", "in": [1]}],
     "tools": [None, ["odd/look"]],
     "browse": [None, ["notes.txt"]],
@@ -52,6 +52,7 @@ VALUES = {
     "rework": [None, 0],
     "documents": [None, "text"],
     "quoted": [None, []],
+    "require": [None, ["item.n > 0"]],
 }
 FIRST = {key: values[0] for key, values in VALUES.items()}
 HALTS = {"prose": Says("Sure."), "504": Raw(504)}

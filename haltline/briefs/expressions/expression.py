@@ -41,7 +41,7 @@ class Expression:
         if not isinstance(tree, nodes.Compare) or len(tree.ops) > 1:
             return None
         left, right = tree.expr, tree.ops[0].expr
-        if not tree.find((nodes.Filter, nodes.BinExpr, nodes.Call, nodes.Concat)):
+        if not any(map(tree.find, (nodes.Filter, nodes.BinExpr, nodes.Call, nodes.Concat))):
             return None
         return compiled(left), SIGNS[tree.ops[0].op], compiled(right)
 

@@ -10,7 +10,16 @@ _GATHERED = "\0"  # As the last step, it makes a list of the values at the path 
 _KEEP_THE_ELEMENTS = {"select", "reject", "selectattr", "rejectattr", "sort", "unique", "reverse", "list"}
 _KEEP_THE_VALUE = {"default", "d"}
 _PICK_AN_ELEMENT = {"first", "last", "min", "max"}
-_PLACE_OF_ATTRIBUTE = {"sum": 0, "selectattr": 0, "rejectattr": 0, "join": 1, "unique": 1, "min": 1, "max": 1, "sort": 2}
+_PLACE_OF_ATTRIBUTE = {
+    "sum": 0,
+    "selectattr": 0,
+    "rejectattr": 0,
+    "join": 1,
+    "unique": 1,
+    "min": 1,
+    "max": 1,
+    "sort": 2,
+}
 
 
 def paths_read(tree: nodes.Expr) -> list[Path]:
@@ -23,7 +32,8 @@ def paths_read(tree: nodes.Expr) -> list[Path]:
 def _follow(node: nodes.Node, found: dict[Path, None]) -> Path | None:
     """The answer says where the node's value comes from, if that is known."""
     inner = [_follow(child, found) for child in node.iter_child_nodes()]
-    source, path = inner[0] if inner else None, None
+    source = inner[0] if inner else None
+    path: Path | None = None
     if isinstance(node, nodes.Name) and node.name in ("result", "item"):
         path = (node.name,)
     elif isinstance(node, nodes.Call) and isinstance(node.node, nodes.Getattr) and source:

@@ -64,7 +64,8 @@ class Exactly(NodeTransformer):
         return _filter(nodes.List([self.visit(each) for each in node.nodes]), "join")
 
     def visit_Compare(self, node: nodes.Compare) -> nodes.Expr:
-        left, whole = self.visit(node.expr), None
+        left = self.visit(node.expr)
+        whole: nodes.Expr | None = None
         for operand in node.ops:
             right = self.visit(operand.expr)
             test = nodes.Test(left, SIGNS[operand.op], [right], [], None, None)

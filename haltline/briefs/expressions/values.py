@@ -172,7 +172,7 @@ def shown(value: Any) -> str:
 def _power(base: Number, exponent: Number) -> Number:
     if exponent.denominator != 1:
         raise Unworkable(f"a power of {shown(exponent)} has no exact value")
-    if max(base.numerator.bit_length(), base.denominator.bit_length()) * abs(exponent) > _MOST_BITS:
+    if max(base.numerator.bit_length(), base.denominator.bit_length()) * abs(int(exponent)) > _MOST_BITS:
         raise Unworkable(f"{shown(base)} ** {shown(exponent)} has too many digits")
     return Fraction(base) ** int(exponent)
 
