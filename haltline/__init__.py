@@ -9,6 +9,7 @@ from haltline.api import (
     aresume,
     arevise,
     arun,
+    asettle,
     ask,
     atrial,
     diff,
@@ -23,13 +24,27 @@ from haltline.api import (
     resume,
     revise,
     run,
+    settle,
     stats,
     status,
     trial,
 )
 from haltline.protocol.errors import Busy, Halted, HaltlineError, PlanError, Refused
 from haltline.protocol.logs import Log
-from haltline.protocol.results import Diff, Event, PlanDiff, Proposal, Queue, Settled, Stats, Status, Trial, UnitDetail
+from haltline.protocol.results import (
+    Diff,
+    Event,
+    PlanDiff,
+    Proposal,
+    Queue,
+    Settled,
+    Settlement,
+    Stats,
+    Status,
+    Trial,
+    UnitDetail,
+    Verdict,
+)
 
 __all__ = [
     "Busy",
@@ -45,10 +60,12 @@ __all__ = [
     "Queue",
     "Refused",
     "Settled",
+    "Settlement",
     "Stats",
     "Status",
     "Trial",
     "UnitDetail",
+    "Verdict",
     "aask",
     "ado",
     "aexperiment",
@@ -56,6 +73,7 @@ __all__ = [
     "aresume",
     "arevise",
     "arun",
+    "asettle",
     "ask",
     "atrial",
     "diff",
@@ -70,6 +88,7 @@ __all__ = [
     "resume",
     "revise",
     "run",
+    "settle",
     "stats",
     "status",
     "trial",

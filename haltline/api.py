@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import wraps
@@ -21,7 +21,7 @@ import msgspec
 from haltline.protocol import results
 from haltline.protocol.errors import PlanError, Refused
 from haltline.protocol.logs import Log
-from haltline.protocol.results import Event, Proposal, Settled, Status
+from haltline.protocol.results import Event, Proposal, Settled, Settlement, Status, Verdict
 from haltline.protocol.suggested import advised, chosen_branch, takes_branch, with_branch
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
+S = TypeVar("S", Settled, Settlement)
 M = TypeVar("M", bound="BaseModel")
 
 
@@ -56,6 +57,7 @@ class Plan:
 Location = str | os.PathLike[str]
 Source = Plan | Location | Mapping[str, Any] | None  # None is the plan that was last run in the workspace
 Units = str | Sequence[str] | None  # an id or a glob, or several ids
+Seen = str | Mapping[str, str] | None  # a unit's version as the person saw it, or that of each unit by its id
 Inputs = Mapping[str, str | int | float] | None  # those that are left out keep their last values
 Confirm = bool | Callable[[Proposal], bool]
 Listener = Callable[[Event], None] | None
@@ -182,6 +184,7 @@ async def aexperiment(
     reason: str,
     model: str | None = None,
     max_tokens: int | None = None,
+    seen: Seen = None,
     kind: str | None = None,
     cause: str | None = None,
     plan: Source = None,
@@ -193,8 +196,8 @@ async def aexperiment(
 ) -> Settled:
     """An experiment makes one attempt at each chosen halted unit, changing the model, the limit, or nothing."""
     arguments = {"reason": reason, "model": model, "max_tokens": max_tokens}
-    selection = _selection(unit, kind, cause)
-    return await _decide("experiment", selection, arguments, _plan(plan, workspace), confirm, on_event, commit=commit)
+    selection, checked = _selection(unit, kind, cause, seen), _plan(plan, workspace)
+    return await _decide("experiment", selection, arguments, checked, confirm, on_event, Settled, commit=commit)
 
 
 @takes_branch
@@ -202,6 +205,7 @@ async def arevise(
     unit: Units = None,
     *,
     note: str | None = None,
+    seen: Seen = None,
     kind: str | None = None,
     cause: str | None = None,
     plan: Source = None,
@@ -212,8 +216,8 @@ async def arevise(
     on_event: Listener = None,
 ) -> Settled:
     """A revision makes one attempt that sees the unit's kept reply, what was wrong with it, and the note."""
-    selection = _selection(unit, kind, cause)
-    return await _decide("revise", selection, {"note": note}, _plan(plan, workspace), confirm, on_event, commit=commit)
+    selection, checked = _selection(unit, kind, cause, seen), _plan(plan, workspace)
+    return await _decide("revise", selection, {"note": note}, checked, confirm, on_event, Settled, commit=commit)
 
 
 @takes_branch
@@ -223,7 +227,9 @@ async def aresolve(
     *,
     note: str | None = None,
     result: Any = None,
+    fields: Mapping[str, Any] | None = None,
     verify: bool = True,
+    seen: Seen = None,
     attempt: int | None = None,
     allow: str | Sequence[str] = (),
     drop: str | Sequence[str] = (),
@@ -236,22 +242,49 @@ async def aresolve(
     confirm: Confirm = True,
     on_event: Listener = None,
 ) -> Settled:
-    """A person's word settles the units. With `attempt`, a kept reply is accepted only if it is that attempt's.
+    """A person's word settles the units. With `seen`, a unit that has moved on since is refused.
 
+    "done" takes a whole `result`, or `fields` that change the one that waits or stands.
+    With `attempt`, a kept reply is accepted only if it is that attempt's.
     `allow` and `drop` name what lands, and what is left out, of the files that it changes outside its scope.
     """
     from haltline.commands.resolve import Resolution
 
     if choice not in ("skip", "done", "accept", "continue"):
         raise Refused(f'"{choice}" is not one of skip, done, accept and continue')
-    has_stray_result = result is not None and choice != "done"
-    has_stray_options = (not verify or attempt or allow or drop) and choice != "accept"
-    if has_stray_result or has_stray_options:
-        raise Refused("a result goes only with --done; --no-verify, --attempt, --allow and --drop only with --accept")
+    if (result is not None or fields) and choice != "done":
+        raise Refused("--result and --field go only with --done")
+    if (attempt or allow or drop) and choice != "accept":
+        raise Refused("--attempt, --allow and --drop go only with --accept")
+    if not verify and choice not in ("done", "accept"):
+        raise Refused("--no-verify goes only with --accept and --done")
     allow, drop = ((each,) if isinstance(each, str) else tuple(map(str, each)) for each in (allow, drop))
-    arguments = vars(Resolution(choice, note, result, verify, attempt, allow, drop))
-    selection, checked, sends = _selection(unit, kind, cause), _plan(plan, workspace), choice == "continue"
-    return await _decide("resolve", selection, arguments, checked, confirm, on_event, commit=commit, sends=sends)
+    arguments = vars(Resolution(choice, note, result, dict(fields or {}), verify, attempt, allow, drop))
+    selection, checked, sends = _selection(unit, kind, cause, seen), _plan(plan, workspace), choice == "continue"
+    return await _decide(
+        "resolve", selection, arguments, checked, confirm, on_event, Settled, commit=commit, sends=sends
+    )
+
+
+@takes_branch
+async def asettle(
+    verdicts: Iterable[Verdict],
+    *,
+    plan: Source = None,
+    workspace: Location = ".",
+    branch: str | None = None,
+    commit: bool = False,
+    confirm: Confirm = True,
+    on_event: Listener = None,
+) -> Settlement:
+    """Many verdicts are carried out at once, as `resolve` would each. One that is refused holds back no other."""
+    from haltline.commands.select import Selection
+
+    arguments = {"verdicts": [msgspec.structs.asdict(verdict) for verdict in verdicts]}
+    checked = _plan(plan, workspace)
+    return await _decide(
+        "settle", Selection(None), arguments, checked, confirm, on_event, Settlement, commit=commit, sends=False
+    )
 
 
 @takes_branch
@@ -568,6 +601,7 @@ async def aadvance(
     inputs: Inputs = None,
     only: Sequence[str] = (),
     redo: Sequence[str] = (),
+    seen: Seen = None,
     commit: bool = False,
     on_event: Listener = None,
     on_unit: UnitSink = None,
@@ -580,7 +614,7 @@ async def aadvance(
     checked = _plan(plan, workspace, inputs, may_begin=options["redo_stale"])
     commit = commit or options.get("squash", False)
     async with open_to_decisions(checked, on_event, sends=True, commit=commit, checks_all=True) as engine:
-        found = await run_plan(engine, Options(only=_several(only), redo=_several(redo), **options))
+        found = await run_plan(engine, Options(only=_several(only), redo=_several(redo), seen=_plain(seen), **options))
         _list_units(reader_of(engine), on_unit)
         return found
 
@@ -639,6 +673,7 @@ do = _blocking(ado)
 experiment = _blocking(aexperiment)
 revise = _blocking(arevise)
 resolve = _blocking(aresolve)
+settle = _blocking(asettle)
 ask = _blocking(aask)
 advance = _blocking(aadvance)
 undo = _blocking(aundo)
@@ -685,14 +720,18 @@ def _plan(source: Source, workspace: Location, inputs: Inputs = None, *, may_beg
     )
 
 
-def _selection(unit: Units, kind: str | None, cause: str | None) -> Selection:
+def _selection(unit: Units, kind: str | None, cause: str | None, seen: Seen = None) -> Selection:
     from haltline.commands.select import Selection
 
     if unit is None or isinstance(unit, str):
-        return Selection(unit, kind, cause)
+        return Selection(unit, kind, cause, seen=_plain(seen))
     if not unit:
         raise Refused("the list of units is empty")
-    return Selection(None, kind, cause, unit)
+    return Selection(None, kind, cause, unit, _plain(seen))
+
+
+def _plain(seen: Seen) -> str | dict[str, str] | None:
+    return dict(seen) if isinstance(seen, Mapping) else seen
 
 
 def _list_units(reader: PlanReader, on_unit: UnitSink) -> None:
@@ -723,14 +762,15 @@ async def _decide(
     plan: plans.Plan,
     confirm: Confirm,
     listener: Listener,
+    gives: type[S],
     *,
     commit: bool,
     sends: bool = True,
-) -> Settled:
+) -> S:
     from haltline.commands.deciding.decision import Decision
     from haltline.commands.deciding.handing import decide
 
-    return await decide(plan, Decision(command, selection, arguments, sends, commit), confirm, listener)
+    return await decide(plan, Decision(command, selection, arguments, sends, commit), confirm, listener, gives)
 
 
 def _writing(

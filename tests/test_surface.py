@@ -35,9 +35,13 @@ def keys():
 
 
 def fields():
-    kinds = [Draft, haltline.Log, *(getattr(results, name) for name in (*PRINTED, "Event", "Proposal"))]
+    kinds = [
+        Draft,
+        haltline.Log,
+        *(getattr(results, name) for name in (*PRINTED, "Event", "Proposal", "Verdict", "Settlement")),
+    ]
     for name, schema in msgspec.json.schema_components(kinds)[1].items():
-        for field, shape in schema["properties"].items():
+        for field, shape in schema.get("properties", {}).items():
             choices = [choice for each in shape.get("anyOf", [shape]) for choice in each.get("enum", []) if choice]
             yield from (f"field {name}.{field}{choice}" for choice in ["", *(f" {choice}" for choice in choices)])
 

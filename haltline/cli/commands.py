@@ -293,11 +293,14 @@ def revise(
 def resolve(
     unit: Units = None,
     skip: Annotated[bool, Option("--skip", help="Go on without it and its dependants.")] = False,
-    done: Annotated[bool, Option("--done", help="It was done by hand. verify still runs.")] = False,
-    accept: Annotated[bool, Option("--accept", help="Apply the kept reply.")] = False,
+    done: Annotated[bool, Option("--done", help="It was done or corrected by hand. verify still runs.")] = False,
+    accept: Annotated[bool, Option("--accept", help="Apply the kept reply, or confirm a done one.")] = False,
     go_on: Annotated[bool, Option("--continue", help="Let the model finish without the failed calls.")] = False,
     result: Annotated[str | None, Option("--result", metavar="FILE", help="With --done: the result, as JSON.")] = None,
-    no_verify: Annotated[bool, Option("--no-verify", help="With --accept: do not run verify.")] = False,
+    field: Annotated[
+        list[str] | None, Option("--field", metavar="NAME=VALUE", help="With --done: correct one field of the result.")
+    ] = None,
+    no_verify: Annotated[bool, Option("--no-verify", help="Do not run verify, and overrule the rules.")] = False,
     attempt: Annotated[int | None, Option("--attempt", min=1, help="With --accept: only this attempt's reply.")] = None,
     allow: Annotated[
         list[str] | None, Option("--allow", metavar="PATH", help="With --accept: let this stray file land too.")
@@ -313,7 +316,7 @@ def resolve(
     yes: Yes = False,
     json: Json = False,
 ) -> None:
-    """Settle a halted or held unit by your own word."""
+    """Settle a halted or held unit by your own word, or correct or confirm a result."""
     flags: dict[Any, bool] = {"skip": skip, "done": done, "accept": accept, "continue": go_on}
     options: dict[str, Any] = {"kind": kind, "cause": cause, "plan": plan, "commit": commit, "confirm": confirmer(yes)}
     options |= {"note": note, "verify": not no_verify, "attempt": attempt, "allow": allow or (), "drop": drop or ()}
@@ -323,7 +326,10 @@ def resolve(
         if len(chosen) != 1:
             raise Refused("choose one of --skip, --done, --accept and --continue")
         given = api.read_result(result) if result else None
-        return api.resolve(unit, chosen[0], result=given, on_event=emit, **options)
+        if bare := [each for each in field or () if "=" not in each]:
+            raise Refused(f'--field takes NAME=VALUE, and "{bare[0]}" has no "="')
+        fields = {name.strip(): value for name, _, value in (each.partition("=") for each in field or ())}
+        return api.resolve(unit, chosen[0], result=given, fields=fields, on_event=emit, **options)
 
     def exit_code(found: Settled) -> int:
         if go_on and not (found.stopped or found.uncommitted):

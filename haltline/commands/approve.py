@@ -13,6 +13,7 @@ from haltline.planner.engine.loop import drive_approved
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.workers import require_workers
 from haltline.planner.inputs.facts import Inputs
+from haltline.planner.inputs.lasting import has_lasting_result
 from haltline.planner.inputs.owed_commits import notes_on_waiting
 from haltline.planner.rules.step import ApprovedAttempt, approved_send, to_revise, was_tried, with_overrides
 from haltline.protocol import events as ev
@@ -65,6 +66,8 @@ async def revise(engine: Engine, selection: Selection, note: str | None, confirm
         history = engine.recorder.state.of(unit.id)
         if unit.id in engine.floor.listeners:
             return None if has_note else "is an agent at work, which can only be sent a note. Add: --note TEXT"
+        if has_lasting_result(unit, history):
+            return f"has a result that a person gave or confirmed. To replace it: haltline run --redo {unit.id}"
         begun = history.open_attempt
         is_paused_agent = bool(begun and begun.started.agent and begun.paused)
         if is_paused_agent and not has_note:

@@ -1,7 +1,7 @@
 """`run` and `resume` differ only in whether stale units are redone."""
 
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -12,12 +12,13 @@ from haltline.briefs.expand import Unit
 from haltline.commands import agent_limits
 from haltline.commands.consent import Confirm, person, proposal_for, require_consent
 from haltline.commands.queries.query import PlanReader
-from haltline.commands.select import Selection, choose, matcher, named_units
+from haltline.commands.select import Seen, Selection, choose, matcher, named_units, why_moved_on
 from haltline.planner.engine.landing.commits import commit_what_is_left
 from haltline.planner.engine.loop import drive
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.workers import require_workers
 from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.lasting import has_lasting_result
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.rules.rework import UNASKED
 from haltline.planner.rules.scope import Scope
@@ -28,7 +29,7 @@ from haltline.protocol.errors import Refused
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Event
 from haltline.protocol.summary import PlanSummary
-from haltline.protocol.wording import many
+from haltline.protocol.wording import many, some
 from haltline.runs.state import PLAN
 
 IN_A_BATCH = "is in a batch. Collect it with: haltline resume, or end it with: haltline cancel"
@@ -48,6 +49,7 @@ class Options:
     confirm: Confirm = False
     detach: bool = False
     squash: bool = False
+    seen: Seen = None  # of the units that `only` names
 
 
 async def run_plan(engine: Engine, options: Options) -> PlanSummary:
@@ -60,6 +62,8 @@ async def run_plan(engine: Engine, options: Options) -> PlanSummary:
             "Collect it with: haltline resume, or end it with: haltline cancel"
         )
     selects = _selector(engine.catalog, options.only)
+    if options.seen is not None:
+        selects = _as_they_were_seen(engine, options)
     redone = {unit.id: unit for pattern in options.redo for unit in _to_redo(engine.catalog, pattern)}
     if not options.fresh:
         _ask_before_redoing(engine, options, selects, redone)
@@ -168,6 +172,16 @@ def _selector(catalog: Catalog, only: Sequence[str]) -> Selects:
     return selects
 
 
+def _as_they_were_seen(engine: Engine, options: Options) -> Selects:
+    """A unit that has moved on is left out, so the same decision made twice sends nothing twice."""
+    if not options.only:
+        raise Refused("seen goes only with the ids of the units that it is about")
+    selection = Selection(None, ids=options.only)
+    chosen = choose(engine.catalog, selection, lambda unit: why_moved_on(engine.inputs, unit, options.seen))
+    engine.control.notes += chosen.left_out
+    return {unit.id for unit in chosen.units}.__contains__
+
+
 def _to_redo(catalog: Catalog, pattern: str) -> list[Unit]:
     def objection(unit: Unit) -> str | None:
         state = catalog.state.of(unit.id).state
@@ -186,16 +200,32 @@ def _ask_before_redoing(engine: Engine, options: Options, selects: Selects, name
         stale, unsure = _stale_or_soon_stale(engine, selects, named)
         units += stale
     units = units[: options.limit]
-    if len(units) <= UNASKED:
+    settled = [unit.id for unit in units if has_lasting_result(unit, engine.recorder.state.of(unit.id))]
+    notes = list(_on_results_to_be_replaced(settled, named))
+    # Whoever names a brief or a glob may not have thought of the results that people gave in it.
+    takes_a_persons_result = any(unit_id in named and unit_id not in options.redo for unit_id in settled)
+    needs_consent = len(units) > UNASKED or takes_a_persons_result
+    for note in notes if options.confirm is True or not needs_consent else ():
+        engine.control.notice(note)
+    if not needs_consent:
         return
     each_inputs = map(engine.inputs.of, units)
     steps = ((each, Send("plan", each.facts.request)) for each in each_inputs if each.facts.request.model)
     proposal = proposal_for(engine, "Redo work that is done", [unit.id for unit in units], steps)
-    notes = []
     if unsure:
         notes.append(f"{unsure:,} of them are redone only if what they need turns out different.")
     notes.append("To finish the plan and leave done units alone: haltline resume")
     require_consent(options.confirm, structs.replace(proposal, notes=notes))
+
+
+def _on_results_to_be_replaced(unit_ids: list[str], named: dict[str, Unit]) -> Iterator[str]:
+    if redone := [unit_id for unit_id in unit_ids if unit_id in named]:
+        yield f"--redo replaces {many(len(redone), 'result')} that a person gave or confirmed: {some(redone, 5)}."
+    if stale := [unit_id for unit_id in unit_ids if unit_id not in named]:
+        yield (
+            f"{many(len(stale), 'result')} that a person gave or confirmed may be replaced, since what they went by "
+            f"has changed: {some(stale, 5)}. The record keeps them."
+        )
 
 
 def _consents_to_rework(engine: Engine, confirm: Confirm, check: str, attempts: Mapping[str, ApprovedAttempt]) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from haltline.briefs.expand import Unit
 from haltline.planner.inputs.catalog import Catalog
+from haltline.planner.inputs.facts import Inputs
 from haltline.protocol.errors import Refused, nearest
 from haltline.protocol.ids import UnitId
 from haltline.protocol.paths import is_glob
@@ -16,6 +17,7 @@ from haltline.runs import tickets
 _REASONS_TOLD = 4
 
 Objection = Callable[[Unit], str | None]  # why the command cannot be about this unit, worded to follow its id
+Seen = str | dict[str, str] | None  # the version of one unit as a person saw it, or that of each unit by its id
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,22 @@ class Selection:
     kind: str | None = None
     cause: str | None = None
     ids: Sequence[str] = ()  # in place of a pattern
+    seen: Seen = None
     objection: Any = None  # an Objection that comes before the command's own. It has no form in JSON.
 
     def names_just(self, units: Sequence[Unit]) -> bool:
         """A single unit that the person named by its id needs no confirmation."""
         return [unit.id for unit in units] == [self.pattern]
+
+
+def why_moved_on(inputs: Inputs, unit: Unit, seen: Seen) -> str | None:
+    if isinstance(seen, dict):
+        if unit.id not in seen:
+            return "was not among those that you saw"
+        seen = seen[unit.id]
+    if seen is not None and seen != inputs.versions.of(unit):
+        return "has moved on since you saw it. Look at it again"
+    return None
 
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:

@@ -21,7 +21,7 @@ async def undo(engine: Engine, selection: Selection, confirm: Confirm) -> Settle
         work = history.standing_work
         if not work or not work.changes or history.open_attempt:
             return "has no change in the files to undo"
-        if history.attempts[work.attempt].origin == "human":
+        if history.author and history.author.origin == "human":
             return "was done by hand, and haltline never takes back a person's edit"
         return None
 

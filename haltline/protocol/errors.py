@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from haltline.protocol.faults import named
-from haltline.protocol.results import Problem, UnitDetail
+from haltline.protocol.results import FieldProblem, Problem, UnitDetail
 
 NO_SANDBOX = "no sandbox can run here"  # how the problem begins that says so
 
@@ -20,7 +20,14 @@ class HaltlineError(Exception):
 
 
 class Refused(HaltlineError):
-    """The usage is bad, or the rules do not allow the decision. Nothing was sent."""
+    """The usage is bad, or the rules do not allow the decision. Nothing was sent.
+
+    If a person's result is refused, `problems` says what is wrong at which of its fields.
+    """
+
+    def __init__(self, message: str, problems: Sequence[FieldProblem] = ()) -> None:
+        super().__init__(message)
+        self.problems = list(problems)
 
 
 class PlanError(HaltlineError):

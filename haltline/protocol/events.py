@@ -342,6 +342,8 @@ class Decided(_Event, frozen=True, tag="decided"):
     allowed: tuple[str, ...] = ()  # the files outside the unit's scope that land with the attempt's change
     dropped: tuple[str, ...] = ()  # and those that are left out of it
     seen: dict[str, str] | None = None  # the digests of allowed files that a reply's entries are applied to
+    corrects: int | None = None  # the attempt whose result the person's `reply` takes the place of
+    audit: bool = False  # The unit was drawn at random, to be checked.
 
 
 class Done(_Event, frozen=True, tag="done"):
@@ -351,6 +353,7 @@ class Done(_Event, frozen=True, tag="done"):
     commit: bool = False  # Older ledgers have this in place of Owed.
     basis: Manifest | None = None  # what the reply rests on and was judged by, unless that is its request's manifest
     written: tuple[Change, ...] | None = None  # this attempt's own part of the change, if the unit was done before
+    grounds: str | None = None  # with a person's word, the digest of the earlier results and inputs that they went by
 
 
 class Owed(_Event, frozen=True, tag="owed"):

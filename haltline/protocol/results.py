@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -41,6 +41,11 @@ class Problem(Struct, frozen=True):
     def one_line(self) -> str:
         said = f"{self.place}: {self.message}"
         return f"{said}; {self.hint}" if self.hint else said
+
+
+class FieldProblem(NamedTuple):
+    pointer: str  # into the result. It is empty for the whole of it
+    message: str
 
 
 class Spend(Struct, frozen=True):
@@ -149,6 +154,14 @@ class Attempt(Struct, frozen=True):
     nearest: Quote | None = None  # the passage that comes closest to a quote that was not found
 
 
+class FieldChange(Struct, frozen=True):
+    """A field that is not there counts as None."""
+
+    pointer: str
+    old: Any
+    new: Any
+
+
 class Decision(Struct, frozen=True):
     choice: str
     by: str
@@ -156,6 +169,7 @@ class Decision(Struct, frozen=True):
     note: str | None
     allowed: tuple[str, ...] = ()  # the files outside its scope that were to land
     dropped: tuple[str, ...] = ()
+    changes: tuple[FieldChange, ...] = ()  # that the person made to the result
 
 
 class Advice(Struct, frozen=True):
@@ -190,6 +204,8 @@ class UnitDetail(Unit, frozen=True, kw_only=True):
     attempts: list[Attempt] = []
     decisions: list[Decision] = []
     prevention: list[str] = []  # the settings that would have kept the run going
+    version: str = ""  # It changes whenever the unit moves on. A decision takes it as `seen`.
+    proposed: Any = None  # the result that waits for a person, or that stands
 
 
 class Inspection(Struct, frozen=True):
@@ -205,6 +221,36 @@ class Settled(Struct, frozen=True):
     notes: list[str] = []
     uncommitted: list[str] = []
     next: list[str] = []  # for the whole plan
+
+
+class Verdict(Struct, frozen=True):
+    """A Verdict is a person's word on one unit, for `settle`. Its fields mean what they do in `resolve`."""
+
+    unit: str
+    choice: Literal["accept", "done", "skip"]
+    seen: str | None = None
+    result: Any = None
+    fields: dict[str, Any] | None = None
+    note: str | None = None
+    audit: bool = False  # The unit was drawn at random, so the verdict counts towards the brief's accuracy.
+    verify: bool = True
+
+
+class Refusal(Struct, frozen=True):
+    unit: str
+    message: str
+    problems: list[FieldProblem] = []  # of a result that was refused
+
+
+class Settlement(Struct, frozen=True):
+    """Each verdict is either carried out or refused. The units are as they are now."""
+
+    carried_out: list[Unit]
+    refused: list[Refusal]
+    stopped: str | None = None
+    notes: list[str] = []
+    uncommitted: list[str] = []
+    next: list[str] = []
 
 
 class Proposal(Struct, frozen=True):
@@ -225,6 +271,7 @@ class Ticket(Struct, frozen=True):
     cause: str
     message: str
     opened: str
+    version: str = ""  # as in UnitDetail
 
 
 class TicketGroup(Struct, frozen=True):

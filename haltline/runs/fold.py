@@ -112,6 +112,9 @@ def _received(attempt: Attempt, at: float, event: ev.Received) -> None:
 def _started(history: UnitHistory, row: int, at: float, event: ev.Started) -> None:
     history.open_attempt = Attempt(len(history.attempts), event, row, at, at, event.reply, event.request.manifest)
     history.attempts += (history.open_attempt,)
+    if event.origin == "human" and history.decision:
+        history.open_attempt.corrects = history.decision.corrects
+        history.open_attempt.amends = history.state == "done" and history.decision.corrects is not None
     # An attempt that a person approved leaves the unit as it is, until its outcome is known.
     if event.origin in ("plan", "fallback"):
         history.state = "pending"
@@ -151,6 +154,10 @@ def _done(history: UnitHistory, row: int, at: float, event: ev.Done) -> None:
         history.journal = None
         return
     _pass(history, event.attempt, at)
+    attempt.is_confirmed |= history.decision is not None
+    # A word on only the result leaves the unit's change where it is among those of the others.
+    if not (history.state == "done" and history.decision and event.written == ()):
+        history.done_row = row
     is_predefined_answer = attempt.origin == "fallback" and not attempt.was_worked_on and not history.decision
     if is_predefined_answer:  # the unit is done, but a person should hear why no model's answer was used
         failed = history.attempts[attempt.number - 1]
@@ -160,7 +167,6 @@ def _done(history: UnitHistory, row: int, at: float, event: ev.Done) -> None:
         history.folders_made = tuple(sorted({*history.folders_made, *history.journal.folders}))
     _enter(history, "done", attempt)
     history.done = event
-    history.done_row = row
     if event.written is None:
         history.uncommitted = ()
     history.uncommitted += tuple(

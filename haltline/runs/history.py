@@ -76,6 +76,11 @@ class UnitHistory(Struct, weakref=True):
         return self.done is not None and (bool(self.done.changes or self.uncommitted) or self.owed is not None)
 
     @property
+    def result_row(self) -> int:
+        """Its result has been what it is since this row of the ledger."""
+        return max(self.done_row, self.current.row if self.current else 0)
+
+    @property
     def open_ticket(self) -> TicketRecord | None:
         if self.tickets and self.tickets[-1].closed is None:
             return self.tickets[-1]
@@ -103,6 +108,47 @@ class UnitHistory(Struct, weakref=True):
             if attempt.reply and attempt.was_worked_on:
                 return attempt
         return None
+
+    @property
+    def proposing(self) -> Attempt | None:
+        """This attempt has the result that waits or stands. It may be a person's, which has failed a new judging."""
+        return self.last_valid or (
+            self.current if self.done and self.current is self.attempts[self.done.attempt] else None
+        )
+
+    @property
+    def proposed_reply(self) -> str | None:
+        """A correction that a kill has left on record comes first, so that the next one does not lose it."""
+        if self.decision and self.decision.reply:
+            return self.decision.reply
+        return self.proposing.reply if self.proposing else None
+
+    @property
+    def persons_result(self) -> Attempt | None:
+        """A person gave or confirmed this attempt's reply. Whether it is stale, the history cannot tell.
+
+        To accept a model's change to files is no word on its result.
+        """
+        attempt = self.current
+        if self.state != "done" or not (self.done and attempt and attempt.is_confirmed):
+            return None
+        return attempt if attempt.origin == "human" or not self.done.changes else None
+
+    @property
+    def models_answer(self) -> Attempt | None:
+        """It is the last valid reply of a model's that stood or waited, whatever a person has made of it since."""
+        attempt = self.proposing
+        while attempt and attempt.corrects is not None:
+            attempt = self.attempts[attempt.corrects]
+        return attempt if attempt and attempt.was_worked_on else None
+
+    @property
+    def author(self) -> Attempt | None:
+        """This attempt last did the unit's work. A correction of only its result is passed over."""
+        attempt = self.attempts[self.done.attempt] if self.done else None
+        while attempt and attempt.amends and attempt.corrects is not None:
+            attempt = self.attempts[attempt.corrects]
+        return attempt
 
     @property
     def unjudged_work(self) -> Attempt | None:

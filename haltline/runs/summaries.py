@@ -10,9 +10,10 @@ _CHARS = 4000  # of each round's summary
 
 def whole_summary(history: UnitHistory, contents: Contents, *, since: int = 0) -> str:
     """The work's first summary is followed by those of later rounds. Attempts before `since` are left out."""
-    assert history.done
+    assert history.author
+    last = history.author.number
     rounds: list[Attempt] = []
-    for attempt in reversed(history.attempts[min(since, history.done.attempt) : history.done.attempt + 1]):
+    for attempt in reversed(history.attempts[min(since, last) : last + 1]):
         failure = attempt.first_fault
         if attempt.reply and (attempt.passed or (failure and failure.kind == "verify_failed")):
             rounds.insert(0, attempt)

@@ -249,7 +249,9 @@ class _Today:
         only_a_field_differs = self._is_keyed and request["terms"] == "null" and request["task"] == self._asked
         only_a_field_differs &= not self._lacked_its_item
         if basis["words"] not in (self._words, self._whole_words) and not only_a_field_differs:
-            return parts | {"item": basis["words"], "row": basis["words"]}
+            # A person's result lasts while the row is the same. With no key, the unit's id says that it is.
+            is_same_row = not self._is_keyed or basis.get("item") == self._item
+            return parts | {"item": basis["words"]} | ({} if is_same_row else {"row": basis["words"]})
         has_same_row = basis["item"] == self._item if "item" in basis else basis["words"] == self._whole_words
         if "item.verified" in self._parts and not has_same_row:
             parts["item.verified"] = basis["words"]

@@ -42,7 +42,7 @@ from haltline.views.text import (
 )
 
 _OUTPUT_LINES, _CALLS, _GROUPS = 25, 20, 10
-_COMMANDS, _CHANGED_FILES = 12, 6
+_COMMANDS, _CHANGED_FILES, _CHANGED_FIELDS = 12, 6, 20
 _DIFF_STYLES = (("diff ", "bold"), ("+++", "bold"), ("---", "bold"), ("@@", "cyan"), ("+", "green"), ("-", "red"))
 
 
@@ -61,6 +61,11 @@ def unit(out: Console, found: UnitDetail, *, advice: bool = True) -> None:
     for decision in found.decisions:
         note = f": {decision.note}" if decision.note else ""
         field(out, "decided", f"{decision.choice}, by {decision.by} at {decision.at}", note)
+        for change in decision.changes[:_CHANGED_FIELDS]:
+            old, new = (cut(json.dumps(value, ensure_ascii=False), 240) for value in (change.old, change.new))
+            field(out, "changed", f"{change.pointer or 'the result'} from ", (old, "red"), " to ", (new, "green"))
+        if untold := decision.changes[_CHANGED_FIELDS:]:
+            field(out, "changed", f"{many(len(untold), 'other field')}, which --json lists")
         for label, files in (("allowed", decision.allowed), ("dropped", decision.dropped)):
             if files:
                 field(out, label, ", ".join(files))

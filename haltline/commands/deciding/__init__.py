@@ -1,1 +1,1 @@
-"""The one writer carries out `resolve`, `revise` and `experiment`: this command, or one that is at work already."""
+"""The one writer carries out a person's decisions: this command, or one that is at work already."""

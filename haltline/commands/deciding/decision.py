@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from msgspec import Struct
+import msgspec
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Plan
@@ -12,13 +12,14 @@ from haltline.briefs.result_class import class_in
 from haltline.commands import approve
 from haltline.commands.consent import Confirm
 from haltline.commands.resolve import Resolution, resolve
-from haltline.commands.select import Selection
+from haltline.commands.select import Selection, why_moved_on
+from haltline.commands.settling import settle
 from haltline.planner.engine.parts import Engine
 from haltline.planner.inputs.listing import has_dynamic_items
 from haltline.planner.rules.running import Work
 from haltline.protocol.digest import digest_of
 from haltline.protocol.errors import Refused
-from haltline.protocol.results import Proposal, Settled
+from haltline.protocol.results import Proposal, Settled, Settlement, Verdict
 
 _WHOLE_PLAN = ""
 
@@ -27,21 +28,20 @@ def _resolve(engine: Engine, selection: Selection, confirm: Confirm, **arguments
     return resolve(engine, selection, Resolution(**arguments), confirm)
 
 
-_COMMANDS: dict[str, Callable[..., Awaitable[Settled]]] = {
+def _settle(engine: Engine, selection: Selection, confirm: Confirm, verdicts: list[Any]) -> Awaitable[Settlement]:
+    try:
+        checked = msgspec.convert(verdicts, list[Verdict])
+    except msgspec.ValidationError as error:
+        raise Refused(f"a verdict is not valid: {error}") from None
+    return settle(engine, selection, checked, confirm)
+
+
+_COMMANDS: dict[str, Callable[..., Awaitable[Settled | Settlement]]] = {
+    "settle": _settle,
     "resolve": _resolve,
     "revise": approve.revise,
     "experiment": approve.experiment,
 }
-
-
-class Agreed(Struct, frozen=True):
-    """A person's consent is to an action on some units, as they stood then."""
-
-    action: str
-    units: dict[str, str]
-
-    def covers(self, other: "Agreed") -> bool:
-        return self.action == other.action and other.units.items() <= self.units.items()
 
 
 @dataclass(frozen=True)
@@ -51,19 +51,18 @@ class Decision:
     arguments: dict[str, Any]  # the command's own, by name, as values that JSON can hold
     sends: bool = True
     commit: bool = False
-    agreed: Agreed | None = None
 
 
 async def carry_out(
     engine: Engine, decision: Decision, confirm: Confirm, edition: dict[str, str] | None = None
-) -> Settled:
+) -> Settled | Settlement:
     """`edition` is that of the plan as the person has it, if they are in another process."""
-    agreed, busy = decision.agreed, engine.floor.busy()
+    seen, busy = decision.selection.seen, engine.floor.busy()
     edited = {name for name, value in edition_of(engine.plan).items() if edition.get(name) != value} if edition else ()
 
     def objection(unit: Unit) -> str | None:
-        if agreed and unit.id not in agreed.units:
-            return "was not among those that you approved"
+        if why := why_moved_on(engine.inputs, unit, seen):
+            return why
         if _WHOLE_PLAN in edited or unit.brief.id in edited:
             what = "a brief" if unit.brief.id in edited else "a plan"
             return f"has {what} that was edited after the run began. Stop the run with Ctrl-C, or wait for its end"
@@ -74,21 +73,14 @@ async def carry_out(
     def confirm_as_things_stand(proposal: Proposal) -> bool:
         nonlocal busy
         busy = engine.floor.busy()  # The command may have waited for something since it chose its units.
-        for unit in engine.catalog.in_order(proposal.units) if busy else ():
+        for unit in engine.catalog.in_order(proposal.units) if busy or seen else ():
             if why := objection(unit):
                 raise Refused(f"{unit.id} {why}")
-        if agreed and agreed.covers(to_agree_to(engine, proposal)):
-            return True
         return confirm if isinstance(confirm, bool) else confirm(proposal)
 
     selection = replace(decision.selection, objection=objection)
     asking = confirm_as_things_stand if confirm else False
     return await _COMMANDS[decision.command](engine, selection, confirm=asking, **decision.arguments)
-
-
-def to_agree_to(engine: Engine, proposal: Proposal) -> Agreed:
-    histories = ((unit_id, engine.recorder.state.of(unit_id)) for unit_id in proposal.units)
-    return Agreed(proposal.action, {name: f"{h.state} {len(h.attempts)} {len(h.decisions)}" for name, h in histories})
 
 
 def edition_of(plan: Plan) -> dict[str, str]:

@@ -1,8 +1,8 @@
 """A command that is at work takes decisions from other processes, and carries each out beside its own work.
 
 The caller sends one `decision`. It is told each `event`, and then one of `settled`, `error` and `ask`. After `ask` it
-calls again with the person's consent, so nothing here waits for a person. A decision goes on if its caller is gone, and
-pauses if the caller sends `interrupt`.
+calls again with the person's consent and the versions of the units, so nothing here waits for a person. A decision goes
+on if its caller is gone, and pauses if the caller sends `interrupt`.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ import msgspec
 
 from haltline.briefs.plan import Plan
 from haltline.commands.consent import person
-from haltline.commands.deciding.decision import Decision, carry_out, to_agree_to
+from haltline.commands.deciding.decision import Decision, carry_out
 from haltline.planner.engine import preflight
 from haltline.planner.engine.channel import Channel, Line
 from haltline.planner.engine.control import Control
@@ -24,8 +24,8 @@ from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.signals import interrupt
 from haltline.planner.observers import progress
 from haltline.protocol import events as ev
-from haltline.protocol.errors import Busy, HaltlineError, PlanError, trace_of
-from haltline.protocol.results import Event, Proposal, Settled
+from haltline.protocol.errors import Busy, HaltlineError, PlanError, Refused, trace_of
+from haltline.protocol.results import Event, Proposal, Settled, Settlement
 from haltline.protocol.wording import some
 from haltline.workspace.git import require_repository
 
@@ -93,14 +93,15 @@ class _Host:
         try:
             return "settled", msgspec.to_builtins(await self._take(line, msgspec.convert(value, Handed)))
         except _Unconfirmed as asking:
-            return "ask", msgspec.to_builtins([asking.proposal, to_agree_to(self._engine, asking.proposal)])
+            units, versions = self._engine.catalog.in_order(asking.proposal.units), self._engine.inputs.versions
+            return "ask", msgspec.to_builtins([asking.proposal, {unit.id: versions.of(unit) for unit in units}])
         except HaltlineError as error:
-            problems = error.problems if isinstance(error, PlanError) else []
+            problems = error.problems if isinstance(error, PlanError | Refused) else []
             return "error", [type(error).__name__, str(error), msgspec.to_builtins(problems)]
         except Exception as error:  # A bug in a decision is no reason to end the run.
             return "error", ["", self._engine.recorder.contents.secrets.mask(trace_of(error)), []]
 
-    async def _take(self, line: Line, handed: Handed) -> Settled:
+    async def _take(self, line: Line, handed: Handed) -> Settled | Settlement:
         host, decision = self._engine, handed.decision
         if (handed.workspace, handed.plan) != (str(host.plan.root), host.plan.name):
             raise Busy(f"a run of {host.plan.name} is writing this workspace, and cannot decide for {handed.plan}")
@@ -146,7 +147,8 @@ class _Host:
             del self._reporters[line]
             for watch in watches:
                 watch.cancel()
-        host.control.notice(f"{person()} used {decision.command} on {some([unit.id for unit in settled.units], 3)}.")
+        if units := settled.units if isinstance(settled, Settled) else settled.carried_out:
+            host.control.notice(f"{person()} used {decision.command} on {some([unit.id for unit in units], 3)}.")
         return settled
 
     def _report(self, unit_id: str, event: ev.Event) -> None:

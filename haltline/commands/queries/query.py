@@ -20,6 +20,7 @@ from haltline.planner.inputs.feedback import authors_of, rework_loop
 from haltline.planner.inputs.files import editable_text
 from haltline.planner.inputs.freshness import FRESH
 from haltline.planner.inputs.owed_commits import notes_on_waiting
+from haltline.planner.inputs.versions import version
 from haltline.planner.rules.advising.advice import Adviser, Circumstances
 from haltline.planner.rules.advising.cures import Cure, cures
 from haltline.planner.rules.advising.diagnosis import diagnosis, who_broke_it, why_rework_ended
@@ -36,7 +37,7 @@ from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Suggestion
 from haltline.protocol.summary import FEW_UNITS, PlanSummary, Summary
 from haltline.protocol.wording import some
-from haltline.runs import diffs, evidence, tickets
+from haltline.runs import corrections, diffs, evidence, tickets
 from haltline.runs.attempt import Attempt
 from haltline.runs.batch import Queue
 from haltline.runs.bodies import read_body
@@ -148,13 +149,32 @@ class PlanReader:
                 evidence.attempt_view(history, each, self.contents, self._batch_name) for each in history.attempts
             ],
             decisions=[
-                results.Decision(d.choice, d.by, evidence.moment(at), d.note, d.allowed, d.dropped)
+                results.Decision(
+                    d.choice,
+                    d.by,
+                    evidence.moment(at),
+                    d.note,
+                    d.allowed,
+                    d.dropped,
+                    corrections.changes_of(history, d, self.contents),
+                )
                 for at, d in history.decisions
             ],
             prevention=self._prevention(unit, around),
+            version=self.version(unit_id, unit),
+            proposed=self.proposed(unit_id),
         )
         adviser = self.inputs.catalog.plan.adviser if self.inputs else None
         return adviser(detail) if adviser else detail
+
+    def version(self, unit_id: str, unit: Unit | None) -> str:
+        return self.inputs.versions.of(unit) if self.inputs and unit else version(self.state.of(unit_id))
+
+    def proposed(self, unit_id: str) -> Any:
+        """The result waits for a person, or stands. A unit that is skipped, or is to be sent again, has none."""
+        history = self.state.of(unit_id)
+        name = history.proposed_reply if history.state in ("done", "held", "halted") else None
+        return self.contents.sealed_reply(name).result if name else None
 
     def suggestions(self, view: results.Unit, unit: Unit | None) -> list[Suggestion]:
         return self._suggestions(view, unit, self._circumstances(view.id, unit))
@@ -216,7 +236,9 @@ class PlanReader:
             structs.replace(group, next=list(dict.fromkeys(commands.get((group.kind, group.cause), []))))
             for group in found.groups
         ]
-        return structs.replace(found, groups=groups)
+        units = dict(open_)
+        with_versions = [structs.replace(t, version=self.version(t.unit, units[t.unit])) for t in found.tickets]
+        return structs.replace(found, tickets=with_versions, groups=groups)
 
     def _suggestions(self, view: results.Unit, unit: Unit | None, around: Circumstances) -> list[Suggestion]:
         has_left_the_plan = self.inputs and not unit

@@ -9,7 +9,7 @@ from msgspec import structs
 from haltline.briefs.expand import Unit
 from haltline.commands.queries.roster import Roster
 from haltline.planner.inputs.facts import Inputs
-from haltline.planner.inputs.freshness import FRESH, WORK_REPLACED, Condition
+from haltline.planner.inputs.freshness import DECISION, FRESH, WORK_REPLACED, Condition
 from haltline.protocol import results
 from haltline.protocol.summary import NAMED_UNITS, Summary
 from haltline.runs import evidence, tickets
@@ -99,6 +99,8 @@ class Viewer:
 
 
 def _why_owed(parts: frozenset[str]) -> str:
+    if DECISION in parts:
+        return "a person's word on it is on record, and has yet to be carried out"
     if keys := sorted(parts - {"item.verified"}):
         return f"it has not been judged since {' and '.join(keys)} changed"
     return "its row has changed since verify ran"

@@ -13,6 +13,7 @@ from haltline.planner.inputs.attached.gathering import Attached
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.freshness import Freshness
 from haltline.planner.inputs.showing import Material, Showing
+from haltline.planner.inputs.versions import Versions
 from haltline.planner.rules.sameness import Comparison
 from haltline.planner.rules.step import Facts
 from haltline.protocol import events as ev
@@ -33,6 +34,7 @@ class Inputs:
         self.catalog = catalog
         self.showing = Showing(catalog)
         self.freshness = Freshness(self.showing)
+        self.versions = Versions(catalog)
 
     @classmethod
     def for_reading(cls, plan: Plan, ledger: Ledger, state: paged.PagedState) -> Self:

@@ -61,8 +61,13 @@ def rework_loop(inputs: Inputs, unit: Unit, *, resend: bool = False) -> rework.L
     briefs = authors_of(catalog.plan, brief)
     ids = (unit_id for each in briefs for unit_id in catalog.own_units(unit, each.id))
     histories = {unit_id: catalog.state.of(unit_id) for unit_id in ids}
-    # What a person did by hand, or gave as a predefined answer, is not a model's to change.
-    authors = {unit_id: each for unit_id, each in histories.items() if each.current and each.current.requests}
+    # What a person did by hand, confirmed, or gave as a predefined answer, is not a model's to change.
+    authors = {
+        unit_id: each
+        for unit_id, each in histories.items()
+        if each.current and each.current.requests
+        if not (each.persons_result and catalog.plan.briefs[UnitId.parse(unit_id).brief].schema is not None)
+    }
     if not authors:
         return None
     wording = digest_of(*map(_wording, [brief, *briefs]))

@@ -2,6 +2,7 @@
 
 A done unit is stale if a part of its manifest that STALES has changed, or if anything that it was made from is stale.
 It owes a judging if only a part that RECHECKS has changed. A skip is over once its reason has gone.
+A result that a person gave or confirmed outlasts most of that, as `lasting.py` says.
 
 `of` answers for one unit. `unsure` names the few rows of a large brief that need to be asked about at all.
 """
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from haltline.briefs.expand import Unit, single
 from haltline.briefs.plan import Brief
+from haltline.planner.inputs import lasting
 from haltline.planner.inputs.files import NOTHING
 from haltline.planner.inputs.manifest import row_name
 from haltline.planner.inputs.showing import Showing, joined
@@ -23,6 +25,10 @@ from haltline.runs.history import UnitHistory
 from haltline.runs.index.standing import Standing
 
 WORK_REPLACED = "what it needs has changed"
+DECISION = "decision"  # It is owed by a done unit on which a person's word is on record, and not yet carried out.
+
+# A person's word overrules the other means of judging.
+_BINDS_A_PERSON = frozenset({"verify", "item.verified", "output_schema.class", "formats"})
 
 
 class Condition(NamedTuple):
@@ -47,6 +53,8 @@ class Freshness:
             return Condition(stale=self._why_source_is_stale(unit))
         if history.state not in ("done", "held") or history.current is None:
             return FRESH
+        if history.state == "done" and history.decision:
+            return Condition(owed=frozenset({DECISION}))
         if unit.brief.data_file and self._plainly_stands(unit.brief, UnitId.parse(unit.id).key, row_name(unit)):
             return FRESH
         basis, upstream = history.current.basis, self._catalog.upstream_of(unit)
@@ -63,13 +71,19 @@ class Freshness:
             why = "its brief or its item changed"
         else:
             why = self._why_context_is_stale(unit, basis["context"]) or ""
+        owed = parts & parts_with(RECHECKS)
+        if lasting.has_lasting_result(unit, history):
+            owed &= _BINDS_A_PERSON
+            if why and not upstream.skip:
+                over = lasting.why_result_is_over(unit, history, upstream, parts, self._catalog.contents)
+                why = over or self._why_context_is_stale(unit, basis["context"], only_its_own=True) or ""
         if from_source := self._why_source_is_stale(unit):
             return Condition(why or from_source)
         if history.state == "held":
             return Condition(why or None)
         if why:  # A check costs no request, so even `resume` runs a stale one again.
             return Condition(why, frozenset({"verify"} if unit.brief.is_check else ()))
-        return Condition(owed=frozenset(parts & parts_with(RECHECKS)))
+        return Condition(owed=frozenset(owed))
 
     def stale_source(self, unit: Unit) -> str | None:
         brief = unit.brief
@@ -152,7 +166,7 @@ class Freshness:
         if shared is None or shared != self._shared_today(brief) or not self._whole_needs_stand(brief):
             return False
         return all(
-            self._state.of(f"{name}:{key}").done_row < attempt.row
+            self._state.of(f"{name}:{key}").result_row < attempt.row
             and self._plainly_stands(self._catalog.plan.briefs[name], key, row)
             for name in brief.row_needs
         )
@@ -188,11 +202,13 @@ class Freshness:
         source = self.stale_source(unit)
         return source and f"it was made from {source}, which is stale"
 
-    def _why_context_is_stale(self, unit: Unit, then: str) -> str | None:
+    def _why_context_is_stale(self, unit: Unit, then: str, *, only_its_own: bool = False) -> str | None:
         """A file that some unit may write is expected to change, and makes nothing stale."""
         try:
             paths = self._showing.changed_context(unit, then)
         except Faulted as error:
             return None if error.fault.cause == "git" else str(error)  # git's silence says nothing about the files
+        if only_its_own:
+            paths = [path for path in paths if lasting.is_own_file(unit, path)]
         unexpected = (path for path in paths if not self._catalog.may_be_written(path))
         return next((f"{path} changed" for path in unexpected if not self._catalog.was_granted(path)), None)

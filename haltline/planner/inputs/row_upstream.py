@@ -62,6 +62,10 @@ class RowUpstream(Upstream):
         with_writes = digest_of(whole.with_writes, shown.with_writes, picked, written)
         return Digests(digest_of(whole.shown, shown.shown), with_writes)
 
+    @cached_property
+    def outcomes(self) -> str:
+        return digest_of(self._whole.outcomes, self._own.outcomes)
+
     def diffing(self) -> Callable[[], None] | None:
         return self._whole.diffing() or self._shown.diffing()
 

@@ -84,6 +84,18 @@ class Upstream:
         shown = digest_of(sorted(each_shown))
         return Digests(shown, digest_of(shown, sorted(written, key=str)))
 
+    @cached_property
+    def outcomes(self) -> str:
+        """This digest is blind to how a result was summed up, which changes with each new reply."""
+        each = []
+        for name in self._needed:
+            for unit_id, history in self._histories_of(name):
+                reply = self._sealed_reply(history)
+                changes = [(change.path, change.after) for change in _unmended(history)]
+                said = reply.summary if reply.result is None and not changes else reply.result
+                each.append(digest_of(unit_id, history.state, said, changes))
+        return digest_of(sorted(each))
+
     def diffing(self) -> Callable[[], None] | None:
         """The slow work for `parts` does not use the ledger, so it may run in a thread."""
         if self._diffs is not None or not self._brief.keys.reviews:

@@ -403,7 +403,7 @@ def _after_fault(case: _Case, attempt: Attempt) -> Step:
 def _leaves_unit_as_it_was(history: UnitHistory, failed: Attempt, failure: Fault) -> bool:
     if failed.origin == "trial":
         return True
-    if failed.origin in _REVISIONS and history.state in ("done", "held") and history.current is not failed:
+    if failed.origin in (*_REVISIONS, "human") and history.state in ("done", "held") and history.current is not failed:
         return True  # the earlier work still stands
     # An approved attempt that got no reply says nothing about the halt that it was meant to test.
     return failed.started.approval is not None and failure.kind in _UNANSWERED and history.state == "halted"

@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 import jsonschema_rs
@@ -22,6 +22,7 @@ from haltline.protocol.reply.schemas.walk import subschemas
 
 Steps = list[str | int]
 
+_MOST_LISTED = 50
 _UNIONS = ("anyOf", "oneOf")
 _BRANCH_IN_REF = re.compile(r"(/anyOf|/oneOf)(?=/\d+(?:/|$))")
 _DRAFT_WITHOUT_IF = re.compile(r"draft-0[46]")
@@ -40,6 +41,21 @@ def violation(schema: str, value: Any, *, checks_formats: bool = True) -> tuple[
     parts, inside_wrapper = _with_quiet_unions(schema, checks_formats)
     error = _first_error(parts["#"], value)
     assert error, "wrapping the unions changes no verdict"
+    return _explained(error, value, parts, inside_wrapper)
+
+
+def violations(schema: str, value: Any) -> list[tuple[Steps, str]]:
+    """Each place where a value breaks a schema comes with how. A missing field is a place of its own."""
+    parts, inside_wrapper = _with_quiet_unions(schema, True)
+    found = []
+    for error in islice(parts["#"].iter_errors(value), _MOST_LISTED):
+        steps, _, message = _explained(error, value, parts, inside_wrapper)
+        is_missing = isinstance(error.kind, ValidationErrorKind.Required)
+        found.append(([*steps, error.kind.value] if is_missing else steps, message))
+    return found
+
+
+def _explained(error: ValidationError, value: Any, parts: ValidatorMap, inside_wrapper: str) -> tuple[Steps, str, str]:
     steps: Steps = []
     followed = set()
     while True:

@@ -15,6 +15,7 @@ from haltline.planner.engine.landing.commits import commit_after, owe
 from haltline.planner.engine.landing.grounding import look_for_quotes
 from haltline.planner.engine.landing.merging import Verdict
 from haltline.planner.engine.parts import Engine
+from haltline.planner.inputs import lasting
 from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.rules.changes import (
     assess_reply,
@@ -30,11 +31,12 @@ from haltline.planner.rules.strays import with_grants
 from haltline.planner.rules.tests import unasked_tests
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Faulted
-from haltline.protocol.manifest import Manifest
+from haltline.protocol.manifest import Manifest, changed
 from haltline.protocol.reply.judge import Reply, require_fit
 from haltline.protocol.results import Event
 from haltline.runs import diffs
 from haltline.runs.attempt import Attempt
+from haltline.runs.corrections import field_changes
 from haltline.runs.history import UnitHistory
 from haltline.runs.recorder import Recorder
 from haltline.runs.whole_change import whole_change
@@ -97,7 +99,9 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
         workspace.writer.check(judged.changes)
         recorder.record(unit_id, ev.Held(attempt.number, "approval", _basis(inputs, step)))
     elif not unit.writable and not keys.verify:
-        recorder.record(unit_id, _done(recorder.state.of(unit_id), inputs, step, (), ()))
+        history = recorder.state.of(unit_id)
+        standing = history.done.changes if history.done and history.state == "done" and step.decision else ()
+        recorder.record(unit_id, _done(history, inputs, step, standing, ()))
     else:
         await _land_and_close(engine, inputs, step, reply)
 
@@ -127,9 +131,22 @@ async def _record_with_quotes(
 ) -> Grounding:
     grounding = await look_for_quotes(engine, inputs.material, attempt, reply.result)
     judged = structs.replace(judged, quotes=grounding.quotes, nearest=grounding.nearest)
+    if attempt.amends and inputs.unit.writable:
+        judged = structs.replace(judged, quotes=_quotes_that_stay(engine.recorder, unit_id, attempt, reply))
     if judged != attempt.judged:
         engine.recorder.record(unit_id, judged)
     return grounding
+
+
+def _quotes_that_stay(recorder: Recorder, unit_id: str, correction: Attempt, reply: Reply) -> tuple[ev.Quote, ...]:
+    """The files hold the unit's own change by now, which must not vouch for its result."""
+    assert correction.corrects is not None
+    earlier = recorder.state.of(unit_id).attempts[correction.corrects]
+    assert earlier.reply
+    changes = field_changes(recorder.contents.verbatim_value(earlier.reply, Reply).result, reply.result)
+    places = tuple(f"{change.pointer}/" for change in changes)
+    quotes = earlier.judged.quotes if earlier.judged else ()
+    return tuple(quote for quote in quotes if not f"{quote.pointer}/".startswith(places))
 
 
 async def _land_and_close(engine: Engine, inputs: UnitInputs, step: Apply, reply: Reply) -> None:
@@ -276,10 +293,13 @@ async def _close(engine: Engine, inputs: UnitInputs, step: Apply, already_there:
     """Done closes the unit's journal."""
     recorder, unit = engine.recorder, inputs.unit
     history = recorder.state.of(unit.id)
-    already = _by_hand(engine, inputs, step.attempt) if step.attempt.origin == "human" else already_there
+    is_by_hand = step.attempt.origin == "human" and not (step.attempt.amends or step.attempt is history.current)
+    already = _by_hand(engine, inputs, step.attempt) if is_by_hand else already_there
     changes = own_part = diffs.combined(already, written)
     standing = history.standing_work
-    if standing and history.attempts[standing.attempt].origin != "human":  # `undo` never takes back a person's edit
+    is_a_persons = history.author is not None and history.author.origin == "human"
+    # `undo` never takes back a person's edit, so that is no part of what a model does later.
+    if standing and (not is_a_persons or (step.attempt.origin == "human" and not is_by_hand)):
         changes = whole_change([*standing.changes, *own_part], recorder.contents)
     recorder.record(unit.id, _done(history, inputs, step, changes, own_part))
     owe(engine, unit.id)
@@ -314,7 +334,13 @@ def _done(history: UnitHistory, inputs: UnitInputs, step: Apply, changes: Change
     else:
         via = _VIA[started.origin]
     written = own_part if history.done else None
-    return ev.Done(step.attempt.number, via, changes, basis=_basis(inputs, step), written=written)
+    basis, today = _basis(inputs, step), inputs.facts.request.manifest
+    if step.decision and history.state == "done":  # Whoever confirms a result does so for the item as it is today.
+        basis = None if today == started.request.manifest else today
+    grounds = history.done.grounds if step.owed and history.done else None
+    if step.decision and lasting.is_made_from_todays(inputs.unit, changed(basis or started.request.manifest, today)):
+        grounds = lasting.grounds(inputs.unit, inputs.material.upstream)
+    return ev.Done(step.attempt.number, via, changes, basis=basis, written=written, grounds=grounds)
 
 
 def _basis(inputs: UnitInputs, step: Apply) -> Manifest | None:
