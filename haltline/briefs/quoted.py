@@ -1,7 +1,8 @@
 """The pointers of `quoted` are compared with the brief's output_schema."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, Literal
 
 from haltline.briefs.plan import Brief
 from haltline.protocol import strict_json
@@ -10,6 +11,8 @@ from haltline.protocol.reply.schemas.unions import constants
 from haltline.protocol.reply.schemas.walk import Schema, Unfit, target, types_of
 from haltline.protocol.results import Problem
 from haltline.protocol.strict_json import steps_of
+
+Kind = Literal["text", "number", "date"]
 
 EACH = "*"
 _MOST_SHAPES = 1000  # a schema may refer to itself
@@ -21,7 +24,7 @@ class NoSuchStep(Exception):
 
 
 class _Unreachable(Exception):
-    """A pointer can never lead to a text. The arguments say why, and give a hint."""
+    """A pointer can never lead to a text or a number. The arguments say why, and give a hint."""
 
 
 def check_quoted(brief: Brief) -> Iterator[Problem]:
@@ -37,7 +40,9 @@ def check_quoted(brief: Brief) -> Iterator[Problem]:
             _follow(brief.schema, pointer)
         except _Unreachable as error:
             why, hint = error.args
-            yield brief.at("quoted", number).problem(f'"{pointer}" in quoted can never be a text: {why}', hint)
+            yield brief.at("quoted", number).problem(
+                f'"{pointer}" in quoted can never be a text or a number: {why}', hint
+            )
 
 
 def is_declared(schema: Any, pointer: str) -> bool:
@@ -46,6 +51,25 @@ def is_declared(schema: Any, pointer: str) -> bool:
         return _follow(schema, pointer)
     except _Unreachable:
         return False
+
+
+@lru_cache(maxsize=1000)
+def kinds_at(brief: Brief, pointer: str) -> frozenset[Kind]:
+    """The set is empty where the schema does not say what the pointer leads to."""
+    try:
+        return _kinds(shapes_at(brief.schema, steps_of(pointer)) or [])
+    except NoSuchStep:
+        return frozenset()
+
+
+def _kinds(shapes: list[Schema]) -> frozenset[Kind]:
+    kinds: set[Kind] = set()
+    for shape in shapes:
+        if may_be(shape, "string"):
+            kinds.add("date" if shape.get("format") == "date" else "text")
+        elif may_be(shape, "number") or may_be(shape, "integer"):
+            kinds.add("number")
+    return frozenset(kinds)
 
 
 def shapes_at(schema: Any, steps: Sequence[str]) -> list[Schema] | None:
@@ -71,13 +95,15 @@ def _follow(schema: Any, pointer: str) -> bool:
         raise _no_such_step(error.shapes, steps[error.number], place) from None
     if shapes is None:
         return False
-    if any(may_be(shape, "string") for shape in shapes):
+    if _kinds(shapes):
         return True
     if any(may_be(shape, "array") for shape in shapes):
         raise _Unreachable("output_schema makes it a list", f'for each element, write "{pointer}/*"')
     if fields := fields_of(shapes):
         raise _Unreachable("output_schema makes it an object", f'name a field, as in "{pointer}/{fields[0]}"')
-    raise _Unreachable("output_schema gives it another type", "make it a string, or add a field for the words")
+    raise _Unreachable(
+        "output_schema gives it another type", "make it a string or a number, or add a field for the words"
+    )
 
 
 def _no_such_step(shapes: list[Schema], step: str, place: str) -> _Unreachable:
@@ -148,8 +174,8 @@ def _is_for_lists(step: str) -> bool:
 def may_be(shape: Schema, kind: str) -> bool:
     values = constants(shape)
     if values is not None:
-        python_type = {"string": str, "array": list, "object": dict}[kind]
-        return any(isinstance(value, python_type) for value in values)
+        python_type = {"string": str, "array": list, "object": dict, "number": float, "integer": int}[kind]
+        return any(isinstance(value, python_type) and not isinstance(value, bool) for value in values)
     if "type" not in shape and "properties" in shape:
         return kind == "object"
     return "type" not in shape or kind in types_of(shape)

@@ -38,7 +38,8 @@ def test_a_quote_null_or_an_optional_field_passes(project, lab, result):
     [
         ({"q": ""}, "no_quote"),
         ({"q": " \n"}, "no_quote"),
-        ({"q": 30}, "no_quote"),
+        ({"q": True}, "no_quote"),
+        ({"q": 3}, "not_in_source"),
         ({"Q": "Terms"}, "no_quote"),
         ({"q": "Work on"}, "not_in_source"),
     ],

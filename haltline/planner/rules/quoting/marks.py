@@ -142,6 +142,15 @@ class Marked:
                     return whole
         return None
 
+    def counts(self, span: Span) -> bool:
+        """A number or a date must be the text's own, and not struck out, an exponent, or the number of a note."""
+        for mark in self._near(*span):
+            around = self._text[mark.start - 1 : mark.start] + self._text[mark.end : mark.end + 1]
+            splits_digits = mark.kind == "struck out" and len(around) == 2 and around.isdecimal()
+            if splits_digits and (mark.start == span[1] or mark.end == span[0]):
+                return False
+        return self._is_whole(span, as_sent=False)
+
     def _near(self, start: int, end: int) -> list[Mark]:
         return self._marks[max(0, bisect_left(self._starts, start) - 2) : bisect_right(self._starts, end)]
 

@@ -1,7 +1,10 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from datetime import date
+from decimal import Decimal
 from functools import cached_property, lru_cache
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
 from haltline.planner.rules.quoting.marks import Marked, has_words
 from haltline.planner.rules.quoting.search import Searchable, Span
@@ -9,6 +12,12 @@ from haltline.protocol import events as ev
 from haltline.protocol import redact
 from haltline.protocol.messages import Source
 from haltline.protocol.secrets import Secrets
+
+if TYPE_CHECKING:  # Their patterns take time to compile, so they are imported late.
+    from haltline.planner.rules.quoting.dates import Dates
+    from haltline.planner.rules.quoting.numbers import Numbers
+
+Wanted = str | Decimal | date
 
 _QUOTE_CHARS, _CONTEXT_CHARS = 300, 60  # as they are stored
 _MARGIN = 2000  # searched for credentials around what is stored, which may hold only a part of one
@@ -24,7 +33,18 @@ def _prepared(text: str, running: tuple[Span, ...], is_plain: bool) -> Searchabl
     return Searchable(text) if is_plain else Marked(text, running)
 
 
+def _numbers_in(text: str, decimal_mark: str | None) -> "Numbers":
+    from haltline.planner.rules.quoting.numbers import Numbers
+
+    return Numbers(text, decimal_mark)
+
+
 _kept_prepared = lru_cache(maxsize=4)(_prepared)
+_kept_numbers_in = lru_cache(maxsize=4)(_numbers_in)
+
+
+class NumberField(Source, frozen=True):
+    """The item has this field as a number, so its point is surely a decimal point."""
 
 
 class Text:
@@ -33,6 +53,7 @@ class Text:
     def __init__(self, pages: Sequence[Source]) -> None:
         self._pages = pages
         self.whole = "\n".join(page.text for page in pages)
+        self._is_plain = pages[0].first_line is not None  # What looks like a mark in a text file is its own text.
         self._page_starts = list(accumulate((len(page.text) + 1 for page in pages), initial=0))
 
     @cached_property
@@ -42,11 +63,33 @@ class Text:
             for page, offset in zip(self._pages, self._page_starts, strict=False)
             for start, end in _running_lines(page)
         )
-        is_plain = self._pages[0].first_line is not None  # What looks like a mark in a text file is its own text.
-        return (_kept_prepared if len(self.whole) > _WORTH_KEEPING else _prepared)(self.whole, running, is_plain)
+        return (_kept_prepared if len(self.whole) > _WORTH_KEEPING else _prepared)(self.whole, running, self._is_plain)
 
-    def find(self, quote: str) -> Span | None:
-        return self._searchable.find(quote)
+    @cached_property
+    def _numbers(self) -> "Numbers":
+        mark = "." if isinstance(self._pages[0], NumberField) else None
+        return (_kept_numbers_in if len(self.whole) > _WORTH_KEEPING else _numbers_in)(self.whole, mark)
+
+    @cached_property
+    def _dates(self) -> "Dates":
+        from haltline.planner.rules.quoting.dates import Dates
+
+        return Dates(self.whole)
+
+    def find(self, wanted: Wanted) -> Span | None:
+        if isinstance(wanted, str):
+            return self._searchable.find(wanted)
+        spans = self._dates.spans(wanted) if isinstance(wanted, date) else self._numbers.spans(wanted)
+        return next(filter(self._counts, spans), None)
+
+    def likest(self, wanted: Decimal | date) -> tuple[float, Span] | None:
+        if isinstance(wanted, date):
+            return self._dates.nearest(wanted, _SEARCHED_CHARS)
+        return next(self._numbers.nearest(wanted), None)
+
+    def _counts(self, span: Span) -> bool:
+        marked = None if self._is_plain else self._searchable
+        return not isinstance(marked, Marked) or marked.counts(span)
 
     def quote(self, pointer: str, span: Span, secrets: Secrets) -> ev.Quote:
         start, end = span
@@ -99,6 +142,14 @@ def texts_of(sources: Sequence[Source]) -> list[Text]:
         else:
             runs.append([source])
     return [Text(run) for run in runs]
+
+
+def nearest_value(wanted: Decimal | date, texts: Sequence[Text]) -> tuple[Text, Span] | None:
+    found = [(likest, text) for text in texts if (likest := text.likest(wanted))]
+    if not found:
+        return None
+    (_, span), text = max(found, key=lambda each: each[0][0])
+    return text, span
 
 
 def nearest_passage(quote: str, texts: Sequence[Text]) -> tuple[Text, Span] | None:

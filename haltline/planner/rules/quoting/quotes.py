@@ -1,15 +1,18 @@
-"""The texts of a result that `quoted` names must stand in the unit's item or files."""
+"""The texts, numbers and dates of a result that `quoted` names must stand in the unit's item or files."""
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import date
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from haltline.briefs.expand import Unit
 from haltline.briefs.models import ForEachKeys
 from haltline.briefs.plan import Brief
-from haltline.briefs.quoted import EACH, is_declared
+from haltline.briefs.quoted import EACH, is_declared, kinds_at
 from haltline.planner.rules.quoting.marks import has_words
-from haltline.planner.rules.quoting.places import Text, nearest_passage, texts_of
+from haltline.planner.rules.quoting.places import NumberField, Text, Wanted, nearest_passage, nearest_value, texts_of
 from haltline.protocol import events as ev
 from haltline.protocol import redact, strict_json
 from haltline.protocol.faults import Fault, as_exception, fault
@@ -27,7 +30,7 @@ _OTHERS_NAMED = 5
 class Grounding(NamedTuple):
     quotes: tuple[ev.Quote, ...] = ()  # those that were found
     fault: Fault | None = None
-    missed: str | None = None  # the text that the fault is about, if it is one that was not found
+    missed: Wanted | None = None  # the value that the fault is about, if it is one that was not found
     nearest: ev.Quote | None = None  # the passage that is most like it
 
     def require(self) -> None:
@@ -72,7 +75,7 @@ def ground(brief: Brief, result: Any, sources: Sequence[Source], secrets: Secret
     texts = texts_of(sources)
     quotes, failed = [], {}
     for pointer, value in _claims(brief, result).items():
-        if isinstance(value, str) and (quote := _found(pointer, value, texts, secrets)):
+        if isinstance(value, Wanted) and (quote := _found(pointer, value, texts, secrets)):
             quotes.append(quote)
         else:
             failed[pointer] = value
@@ -88,15 +91,16 @@ def ground(brief: Brief, result: Any, sources: Sequence[Source], secrets: Secret
     return Grounding(tuple(quotes), fault("ungrounded", cause, message), value if cause == "not_in_source" else None)
 
 
-def nearest(missed: str, sources: Sequence[Source], secrets: Secrets) -> ev.Quote | None:
-    found = nearest_passage(missed, texts_of(sources))
+def nearest(missed: Wanted, sources: Sequence[Source], secrets: Secrets) -> ev.Quote | None:
+    texts = texts_of(sources)
+    found = nearest_passage(missed, texts) if isinstance(missed, str) else nearest_value(missed, texts)
     if found is None:
         return None
     text, span = found
     return text.quote("nearest", span, secrets)
 
 
-def _found(pointer: str, value: str, texts: Sequence[Text], secrets: Secrets) -> ev.Quote | None:
+def _found(pointer: str, value: Wanted, texts: Sequence[Text], secrets: Secrets) -> ev.Quote | None:
     for text in texts:
         if span := text.find(value):
             return text.quote(secrets.seal(pointer), span, secrets)
@@ -106,8 +110,11 @@ def _found(pointer: str, value: str, texts: Sequence[Text], secrets: Secrets) ->
 def _why_not(value: Any, secrets: Secrets) -> tuple[str, str]:
     if value is _ABSENT:
         return "no_quote", "is missing, and must be a quote or null"
+    if isinstance(value, Decimal | date):
+        kind = "date" if isinstance(value, date) else "number"
+        return "not_in_source", f"is not in the item or the files, in any usual spelling of the {kind}: {value}"
     if not isinstance(value, str):
-        return "no_quote", "is not a text, and must be a quote or null"
+        return "no_quote", "is not a text or a number, and must be a quote or null"
     if not value.strip():
         return "no_quote", "is empty, and must be a quote or null"
     shown = json.dumps(redact.line(value, secrets, 120), ensure_ascii=False)
@@ -120,8 +127,18 @@ def _claims(brief: Brief, result: Any) -> dict[str, Any]:
     for pattern in brief.keys.quoted:
         for pointer, value in _reached(result, steps_of(pattern), ""):
             if value is not _ABSENT or not is_declared(brief.schema, pattern):
-                claims[pointer] = value
+                claims[pointer] = _as_wanted(value, is_date="date" in kinds_at(brief, pattern))
     return claims
+
+
+def _as_wanted(value: Any, *, is_date: bool) -> Any:
+    if type(value) in (int, float):
+        return Decimal(repr(value))
+    if is_date and isinstance(value, str):
+        with suppress(ValueError):  # The schema may allow other texts too.
+            if (day := date.fromisoformat(value)).isoformat() == value:
+                return day
+    return value
 
 
 def _reached(value: Any, steps: Sequence[str], pointer: str) -> Iterator[tuple[str, Any]]:
@@ -150,4 +167,4 @@ def _fields(name: str, value: Any) -> Iterator[Source]:
         for key, child in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _fields(f"{name}.{key}", child)
     elif value is not None and not isinstance(value, bool):
-        yield Source(name, text_of(value))
+        yield (Source if isinstance(value, str) else NumberField)(name, text_of(value))
