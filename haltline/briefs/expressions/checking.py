@@ -83,6 +83,8 @@ def _unknown_words(rule: Expression) -> Iterator[Mistake]:
         if name not in _NAMES and name not in called:
             hint = "write none" if name == "null" else nearest(name, _NAMES)
             yield Mistake(f'has the unknown name "{name}"', hint or f'write result.{name}, item.{name} or "{name}"')
+    if any(each.expr2 is None for each in whole.find_all(nodes.CondExpr)):
+        yield Mistake('has an "if" with no "else"', "end it with else true, or else false")
     for test in whole.find_all(nodes.Test):
         yield from _unless_known("test", test.name, SANDBOX.tests)
     for each in whole.find_all(nodes.Filter):

@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief
+from haltline.protocol.faults import Faulted
+from haltline.protocol.wording import many
+from haltline.runs.attempt import Attempt
 
 
 class Finding(NamedTuple):
@@ -15,6 +19,36 @@ class Finding(NamedTuple):
 def broken_rules(brief: Brief, result: Any, item: Any) -> list[Finding]:
     """A rule is broken if it is false, or cannot be worked out."""
     return _unless(True, brief.keys.require, result, item)
+
+
+def require_rules(unit: Unit, attempt: Attempt, result: Any) -> None:
+    """The rules bind a model's reply, until a person who has been told of a broken one takes it all the same."""
+    if not unit.brief.keys.require or not attempt.was_worked_on or attempt.rules_overruled:
+        return
+    if broken := broken_rules(unit.brief, result, _item_for(unit.brief.keys.require, unit)):
+        first, *others = broken
+        also = f"; {many(len(others), 'other rule')} failed too: " if others else ""
+        raise Faulted("verify_failed", "rule", first.message + also + "; ".join(each.message for each in others))
+
+
+def reason_to_hold(unit: Unit, result: Any) -> str | None:
+    """The reason is empty if the brief holds every reply. A rule that cannot be worked out holds the reply too."""
+    rule = unit.brief.keys.approve
+    if isinstance(rule, bool):
+        return "" if rule else None
+    return next((each.message for each in _unless(False, [rule], result, _item_for([rule], unit))), None)
+
+
+def read_the_item(rules: Sequence[str]) -> bool:
+    if not rules:
+        return False
+    from haltline.briefs.expressions.expression import expression
+
+    return any(expression(rule).reads_item for rule in rules)
+
+
+def _item_for(rules: Sequence[str], unit: Unit) -> Any:
+    return unit.item if read_the_item(rules) else None
 
 
 def _unless(wanted: bool, rules: Sequence[str], result: Any, item: Any) -> list[Finding]:
