@@ -86,7 +86,7 @@ class Change(Struct, frozen=True, omit_defaults=True):
 
 
 class Quote(Struct, frozen=True, omit_defaults=True):
-    """A text of the result stands at this place in the unit's sources."""
+    """A value of the result stands at this place in the unit's sources."""
 
     pointer: str
     source: str  # a path, or a field of the item
@@ -401,6 +401,7 @@ class Held(_Event, frozen=True, tag="held"):
     why: Hold
     judging: Manifest | None = None  # as the basis in Done
     tests: tuple[str, ...] = ()  # it waits for approval because it passes only by changing these
+    rule: str = ""  # the rule of `approve` that holds it, with its values
 
 
 class Skipped(_Event, frozen=True, tag="skipped"):

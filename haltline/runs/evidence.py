@@ -26,6 +26,8 @@ def why_held(history: UnitHistory) -> str:
     assert history.hold and history.current
     if tests := history.current.held_for:
         return f"it passes only by changing its tests: {some(tests, 3)}"
+    if rule := history.current.held_by:
+        return f"{_HOLDS[history.hold]}, because {rule}"
     return _HOLDS[history.hold]
 
 

@@ -132,6 +132,8 @@ def _decided(history: UnitHistory, at: float, event: ev.Decided) -> None:
         attempt.settle_scope(event)
         if attempt.latest_fault and attempt.latest_fault.kind == "ungrounded":
             attempt.quotes_overruled = True
+        if attempt.latest_fault and attempt.latest_fault.cause == "rule":
+            attempt.rules_overruled = True
 
 
 def _failed(history: UnitHistory, at: float, event: ev.Failed) -> None:
@@ -190,7 +192,7 @@ def _mended(history: UnitHistory, row: int, event: ev.Mended) -> None:
 
 def _held(history: UnitHistory, row: int, at: float, event: ev.Held) -> None:
     attempt = _pass(history, event.attempt, at)
-    attempt.held_for = event.tests
+    attempt.held_for, attempt.held_by = event.tests, event.rule
     _enter(history, "held", attempt)
     history.hold = event.why
     if event.why == "approval":

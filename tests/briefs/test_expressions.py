@@ -25,7 +25,8 @@ def broken(rule, result=RESULT, item=ITEM):
         "result.total == 0.1 + 0.2 == 3 / 10 and -result.total < 0 < result.total <= 0.3",
         "result.total / 7 * 7 == result.total and result.total % 0.1 == 0 and result.total // 0.1 == 3",
         "1.1 ** result.n == 1.331 and 10 ** -1 * result.n == result.total",
-        "[2.675 | round(2), 2.5 | round, -2.5 | round, 1.01 | round(1, 'ceil'), 15 | round(-1)] == [2.68, 3, -3, 1.1, 20]",
+        "[2.675 | round(2), 2.5 | round, -2.5 | round, 1.01 | round(1, 'ceil')] == [2.68, 3, -3, 1.1]",
+        "15 | round(-1) == 20",
         'item.total == result.total and item["Net amount"] * 2 == result.n and item.nine + item.ten == 19',
         "item.nine < item.ten and [item.nine, item.ten] | max == 10 and [item.ten, item.nine] | sort | first == 9",
         'item.nine in [8, 9] and result.n in ["3", "x"] and result.name in [1, "Ann"] and result.name not in [1, "B"]',
@@ -94,7 +95,7 @@ def test_a_value_that_looks_like_code_stays_a_value():
 
 
 def test_sums_and_taxes_agree_with_decimal_arithmetic():
-    rng, rule = random.Random(7), '(result.lines | sum * item.rate / 100) | round(2) == result.tax'
+    rng, rule = random.Random(7), "(result.lines | sum * item.rate / 100) | round(2) == result.tax"
     for _ in range(300):
         lines = [Decimal(rng.randrange(-(10**4), 10**7)) / 100 for _ in range(rng.randrange(20))]
         rate = rng.choice(["5", "7.7", "19", "50"])

@@ -39,7 +39,7 @@ def test_a_quote_null_or_an_optional_field_passes(project, lab, result):
         ({"q": ""}, "no_quote"),
         ({"q": " \n"}, "no_quote"),
         ({"q": True}, "no_quote"),
-        ({"q": 3}, "not_in_source"),
+        ({"q": 3}, "value_not_in_source"),
         ({"Q": "Terms"}, "no_quote"),
         ({"q": "Work on"}, "not_in_source"),
     ],

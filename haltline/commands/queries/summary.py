@@ -103,4 +103,4 @@ def _why_owed(parts: frozenset[str]) -> str:
         return "a person's word on it is on record, and has yet to be carried out"
     if keys := sorted(parts - {"item.verified"}):
         return f"it has not been judged since {' and '.join(keys)} changed"
-    return "its row has changed since verify ran"
+    return "its row has changed since it was judged"

@@ -28,7 +28,7 @@ def feedback(catalog: Catalog, unit: Unit, about: Attempt, note: str | None) -> 
     work = catalog.state.of(unit.id).standing_work
     is_applied = work is not None and work.attempt == about.number
     verify = None
-    if about.verifies and failure and failure.kind == "verify_failed":
+    if about.verifies and failure and failure.kind == "verify_failed" and failure.cause != "rule":
         verify = (unit.command or "", contents.verbatim_text(about.verifies[-1].output))
     return prompt.feedback(
         contents.verbatim_text(about.reply) if about.reply else None,

@@ -12,6 +12,7 @@ from haltline.briefs.plan import Brief, Plan
 from haltline.briefs.result_class import class_in
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.upstream import Upstream
+from haltline.planner.rules.requirements import read_the_item
 from haltline.protocol.config import Sandbox
 from haltline.protocol.digest import digest, digest_of
 from haltline.protocol.manifest import EFFECTS, RECHECKS, STALES, parts_with
@@ -44,7 +45,7 @@ class BriefManifest:
             parts["item"] = _short(unit.item)
             return parts
         parts["item"] = _short("keyed", self.fields_in_paths(unit)) if self._names_in_paths else "keyed"
-        if brief.keys.verify:
+        if brief.keys.verify or read_the_item(brief.keys.require):
             parts["item.verified"] = _short(unit.item)
         return parts
 
@@ -103,6 +104,7 @@ class BriefManifest:
             "verify": verify and verify.run,
             "verify.conditions": verify and (float(verify.timeout), brief.verify_sandbox),
             "quoted": sorted(set(keys.quoted)) or None,
+            "require": sorted({rule.strip() for rule in keys.require}) or None,
             "confidence": None if accept == _DEFAULTS.confidence.accept else float(accept),
             "inputs": dict(brief.inputs_in_paths) or None,
         }

@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from haltline.briefs.plan import Brief
+from haltline.briefs.quoted import kinds_at
 from haltline.protocol import redact
 from haltline.protocol.config import Provider
 from haltline.protocol.dialects.schema_limits import OPENAI, SchemaLimits
@@ -84,10 +85,25 @@ def _form_of_reply(brief: Brief, schema: dict[str, Any], limits: SchemaLimits | 
             lines.append('Start a replacement with "old", and a deletion with "delete".')
     if brief.contract.review:
         lines.append('"findings" lists what is wrong with the work under review, and "verdict" approves or rejects it.')
-    if brief.keys.quoted:
-        places = ", ".join(f"/result{pointer}" for pointer in sorted(set(brief.keys.quoted)))
-        lines.append(f"Copy the text at {places} word for word from the material, as one unbroken passage each.")
+    lines += _how_to_quote(brief)
     lines.append('Only if you cannot do the task, give the reason in "blocked".')
+    return lines
+
+
+def _how_to_quote(brief: Brief) -> list[str]:
+    """A number or a date has the schema's spelling, so a model must not be told to copy it word for word."""
+    texts: list[str] = []
+    values: list[str] = []
+    for pointer in sorted(set(brief.keys.quoted)):
+        kinds = kinds_at(brief, pointer)
+        (values if kinds and "text" not in kinds else texts).append(f"/result{pointer}")
+    lines = []
+    if texts:
+        lines.append(
+            f"Copy the text at {', '.join(texts)} word for word from the material, as one unbroken passage each."
+        )
+    if values:
+        lines.append(f"The values at {', '.join(values)} must be stated in the material, and not worked out from it.")
     return lines
 
 

@@ -26,6 +26,7 @@ from haltline.planner.rules.changes import (
 )
 from haltline.planner.rules.merge_queue import Changes
 from haltline.planner.rules.quoting.quotes import Grounding
+from haltline.planner.rules.requirements import reason_to_hold, require_rules
 from haltline.planner.rules.step import Apply
 from haltline.planner.rules.strays import with_grants
 from haltline.planner.rules.tests import unasked_tests
@@ -92,12 +93,14 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
         raise Faulted(
             "invalid_schema", "no_class", "a Pydantic class was to judge this result, and the plan now lacks it"
         )
+    require_rules(unit, attempt, reply.result)
 
     if attempt.origin == "trial":
         recorder.record(unit_id, ev.Dropped())
-    elif keys.approve and not step.decision:
+    elif not step.decision and (reason := reason_to_hold(unit, reply.result)) is not None:
         workspace.writer.check(judged.changes)
-        recorder.record(unit_id, ev.Held(attempt.number, "approval", _basis(inputs, step)))
+        rule = recorder.redacted(reason, 600)
+        recorder.record(unit_id, ev.Held(attempt.number, "approval", _basis(inputs, step), rule=rule))
     elif not unit.writable and not keys.verify:
         history = recorder.state.of(unit_id)
         standing = history.done.changes if history.done and history.state == "done" and step.decision else ()
@@ -118,6 +121,8 @@ async def _check_done_work(engine: Engine, inputs: UnitInputs, step: Apply, repl
     if "quoted" in step.owed:
         grounding = await _record_with_quotes(engine, unit.id, inputs, attempt, reply, judged)
         grounding.require()
+    if step.owed & {"require", "item.verified"} and history.done.via != "human":
+        require_rules(unit, attempt, reply.result)
     if step.owed & {"confidence", "allow_no_change"} and history.done.via != "human":
         require_work(unit, reply, judged, is_redo=bool(history.done.changes))
     if step.owed & {"verify", "item.verified"} and unit.brief.keys.verify:

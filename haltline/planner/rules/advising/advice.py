@@ -47,6 +47,8 @@ _EDITS: dict[str, tuple[str, str | None]] = {
     "invalid_schema": ("Reword the task, loosen output_schema, or change the model,", "a new task or schema"),
     "verify_failed": ("Reword the task, or mend verify (which costs no request),", "a new task"),
     "verify_failed/timeout": ("Raise the timeout of verify (which costs no request)", None),
+    "verify_failed/rule": ("Reword the task, or mend require (which costs no request),", "a new task"),
+    "value_not_in_source": ("Say how to read the value, or change quoted (which costs no request),", "a new task"),
     "ungrounded": ("Ask for the exact words, or change quoted (which costs no request),", "a new task"),
     "turn_limit": ("Raise max_turns or narrow the task", "a new task"),
     "looping": ("Raise max_repeats, if the repeats are meant, or reword the task", "a new task"),
@@ -242,6 +244,8 @@ class Adviser:
             text = "Verify the kept reply again, with no request" if kept.verifies else "Take the reply as it is"
             if kept.latest_fault.kind == "ungrounded":
                 text = "Take the reply as it is, with quotes that were not found"
+            elif kept.latest_fault.cause == "rule":
+                text = "Take the reply as it is, though it fails the rule"
             yield self._say("accept", text, unit_id)
         if kept and kept is history.current and failure.cause == "stray":  # the model's code may be what wrote it
             yield self._say("revise", "Show the model what was wrong, with one approved attempt", unit_id)

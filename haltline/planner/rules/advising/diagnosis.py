@@ -48,6 +48,7 @@ EXPLANATIONS = {
     "provider_error/too_large": "The request is too long for the model, and would be as long if it were sent again.",
     "tool_call": "The model called a tool, though the brief gives it none.",
     "verify_failed/timeout": "verify ran out of time. The work may hang, or the machine may have been busy.",
+    "verify_failed/rule": "The result fails a rule in require. Either may be wrong, or the source itself may be.",
     "stray": "That is still as verify left it. If verify should write there, have git ignore the file, or allow it.",
     "ignored": "No commit would hold such a file. If it is source, mend .gitignore. If not, have it removed.",
     "rate_limit": "The provider's rate limit held for as long as haltline would wait.",
@@ -65,7 +66,8 @@ EXPLANATIONS = {
     "rejected": "The reviewer rejected the work.",
     "low_confidence": "The reply is valid, but shows signs of not being real work.",
     "ungrounded": "The model reworded this text or made it up, or it read it in a picture, which is not searched.",
-    "no_quote": "A quote is a text that is not empty. If there may be none, let the schema allow null, and say so.",
+    "value_not_in_source": "The model misread this value or worked it out, or it read it in a picture.",
+    "no_quote": "A quote is a number, or a text that is not empty. If there may be none, let the schema allow null.",
     "turn_limit": "The model did not finish within max_turns. Raising it goes on with the same conversation.",
     "turn_limit/looping": "The model went round in a loop, and each further turn would have been billed.",
     "gateway_error": "A gateway failed between here and the model, which may have run and been billed.",
@@ -116,7 +118,7 @@ def _kept_from_verify(failure: Fault, attempt: Attempt) -> Iterator[str]:
 
 def withheld_from(failure: Fault, attempt: Attempt) -> tuple[str, ...]:
     if failure.kind == "verify_failed":
-        return attempt.verifies[-1].withheld if attempt.verifies else ()
+        return attempt.verifies[-1].withheld if attempt.verifies and failure.cause != "rule" else ()
     return attempt.withheld if failure.kind in ("agent_failed", "blocked", "no_work") else ()
 
 

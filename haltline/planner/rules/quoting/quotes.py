@@ -88,7 +88,7 @@ def ground(brief: Brief, result: Any, sources: Sequence[Source], secrets: Secret
         named = ", ".join(f"/result{other}" for other, _ in others[:_OTHERS_NAMED])
         more = ", ..." if len(others) > _OTHERS_NAMED else ""
         message += f"; {many(len(others), 'other quote')} failed too: {named}{more}"
-    return Grounding(tuple(quotes), fault("ungrounded", cause, message), value if cause == "not_in_source" else None)
+    return Grounding(tuple(quotes), fault("ungrounded", cause, message), None if cause == "no_quote" else value)
 
 
 def nearest(missed: Wanted, sources: Sequence[Source], secrets: Secrets) -> ev.Quote | None:
@@ -112,7 +112,7 @@ def _why_not(value: Any, secrets: Secrets) -> tuple[str, str]:
         return "no_quote", "is missing, and must be a quote or null"
     if isinstance(value, Decimal | date):
         kind = "date" if isinstance(value, date) else "number"
-        return "not_in_source", f"is not in the item or the files, in any usual spelling of the {kind}: {value}"
+        return "value_not_in_source", f"is not in the item or the files, in any usual spelling of the {kind}: {value}"
     if not isinstance(value, str):
         return "no_quote", "is not a text or a number, and must be a quote or null"
     if not value.strip():
