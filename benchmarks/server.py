@@ -12,6 +12,7 @@ import time
 
 import agent_replies
 from aiohttp import web
+from invoices import invoice
 from job import TROUBLE
 
 MARK = "left-as-evidence"
@@ -68,6 +69,9 @@ def content(body, mode):
         path, text = re.search(r"WRITE<(\S+) (\w+)>", json.dumps(body)).groups()
         reply = {"summary": "Rewrote the file.", "files": [{"path": path, "content": f"{text}\n"}]}
         return {"type": "text", "text": json.dumps(reply)}, "end_turn"
+    if mode == "invoice":
+        _, result = invoice(int(re.search(r"Rechnung R-(\d+)", json.dumps(body["messages"]))[1]))
+        return {"type": "text", "text": json.dumps({"summary": "Read the invoice.", "result": result})}, "end_turn"
     if mode == "reviewed":
         return {"type": "text", "text": json.dumps(reviewed_reply(body))}, "end_turn"
     result = {"category": "billing", "urgent": False, "reason": f"The customer was charged twice for order {counted}."}

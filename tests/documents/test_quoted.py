@@ -186,6 +186,7 @@ NESTED = {
             "properties": {
                 "text": {"anyOf": [{"type": "string"}, {"type": "null"}]},
                 "days": {"type": "integer"},
+                "binds": {"type": "boolean"},
                 "part": {"anyOf": [{"$ref": "#/$defs/clause"}, {"type": "null"}]},
             },
         }
@@ -201,7 +202,8 @@ NESTED = {
         ("/clauses/text", "write * for each element"),
         ("/clauses", '"/clauses/*"'),
         ("/clauses/*", '"/clauses/*/text"'),
-        ("/clauses/*/days", "another type"),
+        ("/clauses/*/days", None),
+        ("/clauses/*/binds", "another type"),
         ("/clauses/*/text/x", "end the pointer at /clauses/*/text"),
         ("/result/clauses", 'leave out "/result"'),
     ],
