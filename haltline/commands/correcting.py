@@ -9,6 +9,7 @@ from haltline.briefs.expand import Unit
 from haltline.briefs.result_class import require_accepted
 from haltline.commands.fields import with_fields
 from haltline.planner.engine.parts import Engine
+from haltline.planner.rules.requirements import broken_rules
 from haltline.protocol import strict_json
 from haltline.protocol.errors import Refused
 from haltline.protocol.faults import Faulted
@@ -70,6 +71,9 @@ def _problems(unit: Unit, result: Any, *, verify: bool) -> Iterator[FieldProblem
     except Faulted as error:
         pointer, _, message = str(error).removeprefix("/result").partition(": ")
         yield FieldProblem(pointer, message)
+    for rule in broken_rules(unit.brief, result, unit.item) if verify else ():
+        message = f"the rule {rule.message} (--no-verify overrules it)"
+        yield from (FieldProblem(pointer, message) for pointer in rule.pointers or [""])
 
 
 def _refusal(engine: Engine, problems: list[FieldProblem]) -> Refused:

@@ -95,8 +95,25 @@ def test_consent_is_for_the_units_as_they_were_shown(project, lab):
         return True
 
     with a_run(project, lab, brief("a"), until_states={"a": "halted"}):
-        assert haltline.experiment("a", reason="second", confirm=confirm).passed
-    assert asked == [["a"], ["a"]]
+        with pytest.raises(haltline.Refused, match="moved on"):
+            haltline.experiment("a", reason="second", confirm=confirm)
+    assert (asked, len(lab.seen("a"))) == ([["a"]], 2)
+
+
+def test_verdicts_are_handed_to_the_run_with_their_versions_and_problems(project, lab):
+    lab.on("row", gives({"n": 1}))
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    held = {"row:a": "held", "row:b": "held"}
+    with a_run(project, lab, rows(["a", "b"], approve=True, output_schema=schema), until_states=held) as finish:
+        seen = {ticket.unit: ticket.version for ticket in haltline.queue().tickets}
+        with pytest.raises(haltline.Refused) as refusal:
+            haltline.resolve("row:b", "done", fields={"n": "x"}, seen=seen)
+        verdicts = [haltline.Verdict(unit, "done", seen[unit], fields={"n": n}) for unit, n in zip(held, "2x", strict=True)]
+        outcome = haltline.settle(verdicts, confirm=lambda proposal: proposal.units == ["row:a"])
+        assert [(unit.id, unit.result) for unit in outcome.carried_out] == [("row:a", {"n": 2})]
+        assert outcome.refused[0].problems == refusal.value.problems == [("/n", '"x" is not a whole number')]
+        assert "moved on" in haltline.settle(verdicts).refused[0].message
+        assert finish().counts["held"] == 1
 
 
 def test_a_decision_is_not_lost_if_the_run_ends_while_the_person_thinks(project, lab):
