@@ -65,7 +65,9 @@ async def run_plan(engine: Engine, options: Options) -> PlanSummary:
     if options.seen is not None:
         selects = _as_they_were_seen(engine, options)
     redone = {unit.id: unit for pattern in options.redo for unit in _to_redo(engine.catalog, pattern)}
-    if not options.fresh:
+    if options.fresh:
+        _ask_before_starting_over(engine, options.confirm)
+    else:
         _ask_before_redoing(engine, options, selects, redone)
     sendable = (u for u in engine.catalog.units() if selects(u.id) and _may_be_sent(engine, u, options, redone))
     await require_workers(engine.plan, engine.sender, (model for unit in sendable for model in unit.brief.models))
@@ -192,6 +194,19 @@ def _to_redo(catalog: Catalog, pattern: str) -> list[Unit]:
         return "has not been done yet" if state == "pending" else None
 
     return choose(catalog, Selection(pattern), objection).units
+
+
+def _ask_before_starting_over(engine: Engine, confirm: Confirm) -> None:
+    state = engine.recorder.state
+    unvouched = [unit_id for unit_id, _ in state.units_where(lambda each: each.state == "done" and not each.rests_on)]
+    if units := [unit for unit in engine.catalog.in_order(unvouched) if has_lasting_result(unit, state.of(unit.id))]:
+        steps = (
+            (each, Send("plan", each.facts.request))
+            for each in map(engine.inputs.of, units)
+            if each.facts.request.model
+        )
+        action = "Start over, and replace results that a person gave or confirmed"
+        require_consent(confirm, proposal_for(engine, action, [unit.id for unit in units], steps))
 
 
 def _ask_before_redoing(engine: Engine, options: Options, selects: Selects, named: dict[str, Unit]) -> None:

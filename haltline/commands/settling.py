@@ -48,14 +48,17 @@ def _ruling(engine: Engine, selection: Selection, verdict: Verdict, together: Co
     unit = engine.catalog.find(verdict.unit)
     if unit is None:
         raise Refused("is not in the plan")
-    if why := why_moved_on(engine.inputs, unit, verdict.seen) or selection.objection(unit):
+    if why := why_moved_on(engine.inputs, unit, verdict.seen):
         raise Refused(why)
     if (verdict.result is not None or verdict.fields) and verdict.choice != "done":
         raise Refused(f'takes a result or fields only with "done", and not with "{verdict.choice}"')
     resolution = Resolution(
         verdict.choice, verdict.note, verdict.result, verdict.fields or {}, verdict.verify, audit=verdict.audit
     )
-    return ruling_on(engine, unit, resolution, is_named=True, comes_along=together.__contains__)
+    ruling = ruling_on(engine, unit, resolution, is_named=True, comes_along=together.__contains__)
+    if why := selection.objection(unit):  # last, since a verdict that was refused is not among those approved either
+        raise Refused(why)
+    return ruling
 
 
 def _why_not_passed(engine: Engine, unit: Unit) -> str:

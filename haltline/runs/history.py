@@ -125,14 +125,16 @@ class UnitHistory(Struct, weakref=True):
 
     @property
     def persons_result(self) -> Attempt | None:
-        """A person gave or confirmed this attempt's reply. Whether it is stale, the history cannot tell.
+        """A person gave or confirmed this attempt's reply. Whether it is stale, the history cannot tell."""
+        return self.current if self.state == "done" and self.was_done_on_a_persons_word else None
 
-        To accept a model's change to files is no word on its result.
-        """
-        attempt = self.current
-        if self.state != "done" or not (self.done and attempt and attempt.is_confirmed):
-            return None
-        return attempt if attempt.origin == "human" or not self.done.changes else None
+    @property
+    def was_done_on_a_persons_word(self) -> bool:
+        """To accept a model's change to files is no word on its result."""
+        attempt = self.attempts[self.done.attempt] if self.done else None
+        return bool(
+            self.done and attempt and attempt.is_confirmed and (attempt.origin == "human" or not self.done.changes)
+        )
 
     @property
     def models_answer(self) -> Attempt | None:

@@ -56,7 +56,9 @@ def table(project, lab):
 
 
 def found():
-    return {unit.id: "stale" if unit.stale else unit.result and unit.result["label"] for unit in haltline.status().units}
+    return {
+        unit.id: "stale" if unit.stale else unit.result and unit.result["label"] for unit in haltline.status().units
+    }
 
 
 def correct(unit, label="mine", **keys):
@@ -184,7 +186,9 @@ def test_a_pydantic_class_judges_a_correction_and_can_give_one(project, lab):
     with pytest.raises(Refused, match="too early") as refusal:
         haltline.resolve("a", "done", fields={"day": datetime.date(1999, 1, 1)}, plan=plan)
     assert refusal.value.problems[0].pointer == "/day"
-    assert haltline.resolve("a", "done", result=Due(day="2025-02-03"), plan=plan).units[0].result == {"day": "2025-02-03"}
+    assert haltline.resolve("a", "done", result=Due(day="2025-02-03"), plan=plan).units[0].result == {
+        "day": "2025-02-03"
+    }
 
 
 @pytest.mark.parametrize("files", [[], ["a.txt"]])
@@ -208,7 +212,13 @@ def test_a_correction_that_fails_verify_takes_nothing_from_a_done_unit(project, 
 @pytest.mark.parametrize("commit_first", [True, False])
 def test_a_corrected_unit_keeps_its_change_and_its_commit(project, lab, commit_first):
     project.plan(brief("a", output_schema=LABEL))
-    for words in ("init -q", "config user.name Test", "config user.email t@example.invalid", "add .", "commit -qm Begin"):
+    for words in (
+        "init -q",
+        "config user.name Test",
+        "config user.email t@example.invalid",
+        "add .",
+        "commit -qm Begin",
+    ):
         project.git(*words.split())
     lab.on("a", Says(reply({"a.txt": "work\n"}, result={"label": "model"})))
     haltline.run(commit=commit_first)
@@ -294,6 +304,17 @@ def test_it_ends_with_its_own_file_and_not_with_a_shared_one(project, lab):
         correct("t:in/b.txt", seen=seen)
 
 
+def test_it_is_confirmed_for_its_file_as_that_is_now(project, lab):
+    project.write("a.txt", "first")
+    project.plan(question("a", context_files=["a.txt"], output_schema=LABEL))
+    lab.on("a", gives({"label": "model"}))
+    haltline.run()
+    project.write("a.txt", "second")
+    assert haltline.resolve("a", "accept").passed and found() == {"a": "model"}
+    project.write("a.txt", "third")
+    assert found() == {"a": "stale"}
+
+
 def test_it_ends_with_its_own_piece(project, lab):
     project.write("long.txt", f"{'one ' * 200}\n\n{'two ' * 200}\n")
     project.plan(question("t", for_each={"files": "long.txt", "split": {"chars": 1000}}, output_schema=LABEL))
@@ -305,7 +326,9 @@ def test_it_ends_with_its_own_piece(project, lab):
 
 def test_a_lone_unit_has_its_inputs_for_an_item(project, lab):
     def plan(wording):
-        project.plan(question("a", task=wording + " {{ inputs.text }} <<a>>", output_schema=LABEL), inputs={"text": "1"})
+        project.plan(
+            question("a", task=wording + " {{ inputs.text }} <<a>>", output_schema=LABEL), inputs={"text": "1"}
+        )
 
     plan("Label")
     lab.on("a", gives({"label": "model"}))
@@ -322,7 +345,10 @@ def test_it_ends_only_if_the_earlier_result_turns_out_different(project, lab, ta
     correct(["next:1", "next:2"])
     project.plan(labels(wording="Label with care"), later())
     assert found()["next:1"] == "stale"
-    lab.on("t", lambda seen: Says(reply(summary="Other words.", result={"label": "x" if "[two]" in seen.text else "model"})))
+    lab.on(
+        "t",
+        lambda seen: Says(reply(summary="Other words.", result={"label": "x" if "[two]" in seen.text else "model"})),
+    )
     assert haltline.run().state == "done"
     assert (found()["next:1"], found()["next:2"]) == ("mine", "later")
 
@@ -330,7 +356,16 @@ def test_it_ends_only_if_the_earlier_result_turns_out_different(project, lab, ta
 def test_only_redo_replaces_it_and_says_so_first(project, lab, settled):
     assert "--redo t:1" in project.cli("revise", "t:1", "--yes", code=2)
     assert "2 results that a person" in project.cli("run", "--redo", "t", code=2) and len(lab.seen()) == 3
+    assert "a person gave" in project.cli("run", "--fresh", code=2) and len(lab.seen()) == 3
     assert "replaces 1 result" in project.cli("run", "--redo", "t:1") and found()["t:1"] == "model"
+
+
+def test_a_new_verify_can_halt_it_but_not_replace_it(project, lab, settled):
+    project.plan(labels(verify=unconfined('! grep -q mine "$HALTLINE_RESULT"'), model="lab/other"))
+    haltline.run()
+    assert haltline.run().state == "halted" and haltline.inspect("t:1").proposed == {"label": "mine"}
+    project.plan(labels(model="lab/other"))
+    assert haltline.run().state == "done" and (found()["t:1"], len(lab.seen())) == ("mine", 3)
 
 
 def test_rework_leaves_it_alone(project, lab, settled):
@@ -407,7 +442,11 @@ def test_settle_carries_out_what_it_can_and_names_the_rest(project, lab, table):
         Verdict("t:8", "accept"),
     ]
     outcome = haltline.settle(verdicts)
-    assert [(unit.id, unit.state) for unit in outcome.carried_out] == [("t:1", "done"), ("t:2", "done"), ("t:3", "skipped")]
+    assert [(unit.id, unit.state) for unit in outcome.carried_out] == [
+        ("t:1", "done"),
+        ("t:2", "done"),
+        ("t:3", "skipped"),
+    ]
     assert [each.unit for each in outcome.refused] == [each.unit for each in verdicts[3:]]
     assert outcome.refused[0].problems[0].pointer == "/label"
     assert (project.states()["next:3"], project.states()["next:1"], len(lab.seen())) == ("skipped", "pending", 7)

@@ -94,9 +94,8 @@ def test_consent_is_for_the_units_as_they_were_shown(project, lab):
             assert not haltline.experiment("a", reason="first", max_tokens=400).passed
         return True
 
-    with a_run(project, lab, brief("a"), until_states={"a": "halted"}):
-        with pytest.raises(haltline.Refused, match="moved on"):
-            haltline.experiment("a", reason="second", confirm=confirm)
+    with a_run(project, lab, brief("a"), until_states={"a": "halted"}), pytest.raises(haltline.Refused, match="moved"):
+        haltline.experiment("a", reason="second", confirm=confirm)
     assert (asked, len(lab.seen("a"))) == ([["a"]], 2)
 
 
@@ -108,7 +107,9 @@ def test_verdicts_are_handed_to_the_run_with_their_versions_and_problems(project
         seen = {ticket.unit: ticket.version for ticket in haltline.queue().tickets}
         with pytest.raises(haltline.Refused) as refusal:
             haltline.resolve("row:b", "done", fields={"n": "x"}, seen=seen)
-        verdicts = [haltline.Verdict(unit, "done", seen[unit], fields={"n": n}) for unit, n in zip(held, "2x", strict=True)]
+        verdicts = [
+            haltline.Verdict(unit, "done", seen[unit], fields={"n": n}) for unit, n in zip(held, "2x", strict=True)
+        ]
         outcome = haltline.settle(verdicts, confirm=lambda proposal: proposal.units == ["row:a"])
         assert [(unit.id, unit.result) for unit in outcome.carried_out] == [("row:a", {"n": 2})]
         assert outcome.refused[0].problems == refusal.value.problems == [("/n", '"x" is not a whole number')]

@@ -250,7 +250,7 @@ class Walk:
 
     def redo(self, name):
         if self.chance.random() < 0.2:
-            self.both.do("run", fresh=True)
+            self.both.do("run", fresh=True, confirm=self.chance.random() < 0.7)
         else:
             self.both.do("run", redo=[name])
 

@@ -125,6 +125,7 @@ class Unit:
     attempts: list = field(default_factory=list)
     done_by: Attempt | None = None
     last_valid: Attempt | None = None  # the latest valid reply since the unit was last done
+    confirmed_for: Draft | None = None  # what a person went by, who gave or confirmed its result
     was_via: str | None = None  # how it was done, before a new judging failed it
     rejudged: tuple | None = None  # how many attempts it had by then, and its draft
 
@@ -156,7 +157,9 @@ class Model:
 
     # Commands. Their arguments are those of haltline's functions.
 
-    def run(self, *, resend=False, redo=(), fresh=False):
+    def run(self, *, resend=False, redo=(), fresh=False, confirm=False):
+        if fresh and not confirm and any(unit.via == "human" for unit in self.units.values()):
+            raise Refusal("it would replace a person's result")
         for name in redo:
             self._redo(self.units[name])
         if fresh:
@@ -186,16 +189,18 @@ class Model:
         unit = self.units[name]
         if unit.state not in ("halted", "done") or unit.kept is None:
             raise Refusal("there is no valid reply to revise")
+        if unit.via == "human":
+            raise Refusal("only --redo replaces a person's result")
         self._require_fresh_needs(unit)
         draft = self._draft(unit)
-        if unit.kept.origin != "human" and self._same_question(unit.kept.draft, draft):
+        if self._same_question(unit.kept.draft, draft):
             # The model and the limit that gave the reply also revise it.
             draft = draft.with_keys(unit.kept.draft.values_of(["model", "max_tokens"]))
         self._settle_approved(unit, self._send(unit, "revision", draft, revises=unit.kept.result))
 
     def resolve(self, name, choice, *, note, result=None):
         unit = self.units[name]
-        if unit.state not in ("pending", "halted"):
+        if unit.state == "skipped" or (unit.state == "done" and choice == "skip"):
             raise Refusal("it waits for no decision")
         if choice == "skip":
             unit.become("skipped")
@@ -205,11 +210,19 @@ class Model:
         self._require_needs(unit)
         if choice == "done":
             attempt = Attempt("human", self._draft(unit), result, fault=None)
-        elif unit.state == "halted" and unit.kept is not None:
+        elif unit.state != "pending" and unit.kept is not None:
             attempt = unit.kept
         else:
             raise Refusal("there is no valid reply to accept")
         self._judge(unit, attempt)
+        if unit.state == "done" and attempt.fault:
+            if choice == "accept":
+                self._halt_done_work(unit)
+            return
+        if unit.state == "done":  # It is confirmed as things are today.
+            unit.confirmed_for = self._draft(unit)
+        else:
+            unit.confirmed_for = attempt.draft
         self._settle(unit, attempt, via="human")
 
     # Questions.
@@ -223,6 +236,8 @@ class Model:
             return False
         if not self._needs_are_done(unit) or self._need_is_stale(unit):
             return True
+        if unit.via == "human":
+            return not self._has_same_grounds(unit.confirmed_for, self._draft(unit))
         then = unit.done_by.draft
         settings_then = then.values_of(keys_with(Effect.SETTING, Effect.UNSENT, Effect.JUDGING))
         return not self._same_request(then, self._draft(unit).with_keys(settings_then))
@@ -297,11 +312,21 @@ class Model:
         return kept.judged_by != self._judging(unit) and self._same_question(kept.draft, draft)
 
     def _owes_judging(self, unit):
-        return unit.state == "done" and not self.is_stale(unit) and unit.done_by.judged_by != self._judging(unit)
+        if unit.state != "done" or self.is_stale(unit):
+            return False
+        if unit.via == "human":  # A person's word overrules all but verify.
+            return unit.done_by.judged_by["verify"] != unit.keys["verify"]
+        return unit.done_by.judged_by != self._judging(unit)
+
+    def _has_same_grounds(self, one, other):
+        return (one.notes, one.upstream) == (other.notes, other.upstream)
 
     def _has_only_failed_a_new_judging(self, unit, draft):
         if unit.state != "halted" or not unit.rejudged or unit.rejudged[0] != len(unit.attempts):
             return False
+        if unit.was_via == "human":
+            then = unit.rejudged[1]
+            return self._has_same_grounds(then, draft) and then.keys["output_schema"] == draft.keys["output_schema"]
         planned = [each.draft for each in unit.attempts if each.origin == "plan"] or [draft]
         return self._same_request(unit.rejudged[1].with_keys(planned[-1].values_of(["model", "max_tokens"])), draft)
 
@@ -312,9 +337,13 @@ class Model:
             return
         self._judge(unit, attempt)
         if attempt.fault:
-            unit.was_via, unit.rejudged = unit.via, (len(unit.attempts), self._draft(unit))
-            unit.become("halted", fault=attempt.fault)
-            unit.last_valid = None if attempt.origin == "human" else attempt
+            self._halt_done_work(unit)
+
+    def _halt_done_work(self, unit):
+        attempt = unit.done_by
+        unit.was_via, unit.rejudged = unit.via, (len(unit.attempts), self._draft(unit))
+        unit.become("halted", fault=attempt.fault)
+        unit.last_valid = None if attempt.origin == "human" else attempt
 
     def _same_request(self, one, other):
         return one == other or self.bytes_of(one) == self.bytes_of(other)

@@ -49,6 +49,8 @@ _JUDGED: tuple[Kind, ...] = ("verify_failed", "low_confidence", "no_work", "ungr
 # Faults that say nothing about what the model would have replied.
 _UNANSWERED: tuple[Kind, ...] = ("transport_error", "provider_error", "gateway_error", "interrupted", "internal_error")
 _REVISIONS: tuple[ev.Origin, ...] = ("revision", "rework")
+# A person's result that has failed a new judging is asked for again only after a change to one of these parts.
+_ENDS_A_PERSONS_WORD = frozenset({"row", "context", "upstream", "output_schema"})
 
 
 class Facts(Struct, frozen=True, gc=False):
@@ -247,7 +249,10 @@ def _keep_to_work_that_was_done(case: _Case) -> Step | None:
     planned = [each.started.request for each in history.live_attempts if each.origin == "plan" and each.requests]
     has_new_model = any((each.model, each.max_tokens) != (today.model, today.max_tokens) for each in planned[-1:])
     parts = changed_for(history.fault, attempt.basis, today.manifest)
-    if has_new_model or parts & parts_with(ASKS | SETS | SHOWS):
+    if history.was_done_on_a_persons_word and "output_schema" in today.manifest:
+        if parts & _ENDS_A_PERSONS_WORD:
+            return None
+    elif has_new_model or parts & parts_with(ASKS | SETS | SHOWS):
         return None
     return Apply(attempt, owed=parts_with(RECHECKS)) if parts & parts_with(JUDGES) else Stay()
 
