@@ -143,6 +143,7 @@ REPLIES = {
     ],
     "drafts.md": [says("One brief adds the tax.", result={"briefs": [TAX_BRIEF]}, usage=(1830, 112))],
     "tasks.md": [PRICE],
+    "corrections.md": [order(order="120")],
     "branches.md": [PRICE, APPROVAL],
     "tools.md": [
         Says(calls=STOCK_CALLS, usage=(655, 142)),
@@ -246,6 +247,7 @@ PROGRAM_REPLIES = {
     "python-1": [order(number="A-17")],
     "python-2": [order(number="A-17"), CUT, order(number="B-2")],
     "python-3": [order(number="A-17")],
+    "python-4": [order(number="A-17")],
     "tools-1": [],
 }
 

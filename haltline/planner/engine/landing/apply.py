@@ -58,6 +58,8 @@ async def apply(engine: Engine, unit_id: str, inputs: UnitInputs, step: Apply) -
     recorder = engine.recorder
     if step.attempt.allowed:
         inputs = inputs._replace(unit=with_grants(inputs.unit, recorder.state.of(unit_id), step.attempt))
+    if step.decision or step.owed:  # The reply may come to rest on today's files, which no request has stored.
+        recorder.contents.put_json(inputs.material.context_map)
     try:
         await _judge_and_land(engine, unit_id, inputs, step)
     except Faulted as error:
