@@ -223,7 +223,7 @@ async def arevise(
 @takes_branch
 async def aresolve(
     unit: Units,
-    choice: Literal["skip", "done", "accept", "continue"],
+    choice: Literal["skip", "done", "accept", "second", "continue"],
     *,
     note: str | None = None,
     result: Any = None,
@@ -245,19 +245,20 @@ async def aresolve(
     """A person's word settles the units. With `seen`, a unit that has moved on since is refused.
 
     "done" takes a whole `result`, or `fields` that change the one that waits or stands.
+    "second" takes the second model's answer to a disputed unit, where "accept" takes the first's.
     With `attempt`, a kept reply is accepted only if it is that attempt's.
     `allow` and `drop` name what lands, and what is left out, of the files that it changes outside its scope.
     """
     from haltline.commands.resolve import Resolution
 
-    if choice not in ("skip", "done", "accept", "continue"):
-        raise Refused(f'"{choice}" is not one of skip, done, accept and continue')
+    if choice not in ("skip", "done", "accept", "second", "continue"):
+        raise Refused(f'"{choice}" is not one of skip, done, accept, second and continue')
     if (result is not None or fields) and choice != "done":
         raise Refused("--result and --field go only with --done")
     if (attempt or allow or drop) and choice != "accept":
         raise Refused("--attempt, --allow and --drop go only with --accept")
-    if not verify and choice not in ("done", "accept"):
-        raise Refused("--no-verify goes only with --accept and --done")
+    if not verify and choice not in ("done", "accept", "second"):
+        raise Refused("--no-verify goes only with --accept, --second and --done")
     allow, drop = ((each,) if isinstance(each, str) else tuple(map(str, each)) for each in (allow, drop))
     arguments = vars(Resolution(choice, note, result, dict(fields or {}), verify, attempt, allow, drop))
     selection, checked, sends = _selection(unit, kind, cause, seen), _plan(plan, workspace), choice == "continue"
@@ -433,7 +434,7 @@ def stats(
     if by not in ("model", "role", "kind", "brief"):
         raise Refused(f'"{by}" is not one of model, role, kind and brief')
     with _reading(plan, workspace) as reader:
-        return stats(reader.state, by)
+        return stats(reader.state, by, reader.contents)
 
 
 def summary(plan: Source, on_unit: UnitSink) -> PlanSummary:

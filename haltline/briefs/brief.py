@@ -10,6 +10,7 @@ from typing import Any
 
 from haltline.briefs import braces, shell, slots
 from haltline.briefs.connections.providers import full_name, model_mistake
+from haltline.briefs.cross_check import check_cross_check
 from haltline.briefs.inputs import Filler, Values
 from haltline.briefs.models import PATH_KEYS, BriefKeys, ForEachKeys, RoleKeys, SandboxKeys
 from haltline.briefs.own_files import OwnFiles
@@ -137,6 +138,7 @@ def read_brief(raw: Any, default_id: str | None, place: Place, context: PlanCont
     if not wrong & {"output_schema", "allowed_files", "reviews"}:
         problems += check_quoted(brief)
         problems += _check_rules(brief)
+        problems += check_cross_check(brief)
         problems += _check_examples(brief)
         problems += _check_fallback(brief)
     return with_item_shown(brief)
@@ -180,6 +182,8 @@ def _normalized(keys: BriefKeys) -> BriefKeys:
     update["examples"] = [each.model_copy(update={"task": slots.unescaped(each.task)}) for each in keys.examples]
     update["for_each"] = _unescaped_source(keys.for_each)
     update["model"] = keys.model and full_name(keys.model)
+    if keys.cross_check:
+        update["cross_check"] = keys.cross_check.model_copy(update={"model": full_name(keys.cross_check.model)})
     if keys.agent:
         update |= {key: value for key, value in _AGENT_DEFAULTS.items() if key not in keys.model_fields_set}
     if keys.fallback:
@@ -246,7 +250,7 @@ def _check_models(brief: Brief, providers: Mapping[str, Provider] | None) -> Ite
     keys = brief.keys
     for model in brief.models:
         if providers and (mistake := model_mistake(model, providers)):
-            yield brief.at("model" if model == keys.model else "fallback").problem(*mistake)
+            yield brief.naming(model).problem(*mistake)
     for param in sorted(keys.params.keys() & _OWN_PARAMS):
         hint = "use the brief's max_tokens" if param.startswith("max_") else ""
         yield brief.at("params", param).problem(f'params cannot set "{param}", which haltline sets itself', hint)
@@ -357,6 +361,10 @@ def _check_fallback(brief: Brief) -> Iterator[Problem]:
         place = brief.at("fallback", "when", number)
         if kind in ("interrupted", "internal_error", "bad_input"):
             yield place.problem(f"there is no fallback from {kind}", "a person must look at it")
+        elif kind == "disputed":
+            yield place.problem(
+                "there is no fallback from disputed", "a third answer would be a vote, so a person decides"
+            )
         elif kind == "rejected" and (rounds := sum(step.reask or 0 for step in fallback.steps)):
             message = "a reviewer that is asked again until it approves has proved nothing"
             yield place.problem(message, f"to send a rejection to the authors, write rework: {rounds} in its place")

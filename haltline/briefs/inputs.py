@@ -79,6 +79,9 @@ class Filler:
         }
         update["model"] = self._name("model", keys.model)
         update["for_each"] = self._for_each(keys.for_each)
+        if keys.cross_check:
+            second = self._name("cross_check", keys.cross_check.model)
+            update["cross_check"] = keys.cross_check.model_copy(update={"model": second})
         if keys.fallback:
             steps = [s.model_copy(update={"model": self._name("fallback", s.model)}) for s in keys.fallback.steps]
             update["fallback"] = keys.fallback.model_copy(update={"steps": steps})

@@ -287,6 +287,19 @@ class AgentKeys(Keys):
         return self
 
 
+class CrossCheckKeys(Keys):
+    model: Name = Field(description="The second model, as provider/name.")
+    fields: Annotated[list[Pointer], BeforeValidator(_listed, json_schema_input_type=list[str] | str)] = _key(
+        [], "Pointers into the result that are compared. * stands for each element. Default: all of it."
+    )
+
+
+def _second_model(value: Any) -> Any:
+    if not isinstance(value, str | dict):
+        raise ValueError('must be a model, or a mapping with "model" and "fields"')
+    return {"model": value} if isinstance(value, str) else value
+
+
 def _named(value: Any) -> Any:
     return value if isinstance(value, dict | list) else {"name": value}
 
@@ -336,6 +349,9 @@ class RoleKeys(Keys):
         [], "Pointers into the result whose value must occur in the unit's item or files. * stands for each element."
     )
     require: Names = _key([], "Jinja expressions over result and item. A reply halts unless each is true.")
+    cross_check: (
+        Annotated[CrossCheckKeys, BeforeValidator(_second_model, json_schema_input_type=CrossCheckKeys | str)] | None
+    ) = _key(None, "A second model that is sent the same request. If the results differ, the unit halts.")
     max_tokens: Count = 8192
     timeout: Seconds = _key(600, "Seconds for one request, start to end.")
     params: dict[str, Json] = _key({}, "Passed to the provider as they are. A null removes that field.")

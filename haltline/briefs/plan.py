@@ -191,7 +191,15 @@ class Brief:
 
     @property
     def models(self) -> list[str]:
-        return [model for model in (self.keys.model, *(step.model for step in self.steps)) if model]
+        return [model for model in (self.keys.model, *(step.model for step in self.steps), self.second_model) if model]
+
+    @property
+    def second_model(self) -> str | None:
+        return self.keys.cross_check.model if self.keys.cross_check else None
+
+    def naming(self, model: str) -> Place:
+        """The answer is where the brief names one of its models."""
+        return self.at({self.second_model: "cross_check", self.keys.model: "model"}.get(model, "fallback"))
 
     def at(self, *steps: str | int) -> Place:
         return place_of(self.written, self.place, *steps)

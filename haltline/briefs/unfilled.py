@@ -59,6 +59,7 @@ def _texts(keys: BriefKeys) -> Iterator[tuple[str, str]]:
         "examples": [example.task for example in keys.examples],
         "verify": [keys.verify and keys.verify.run],
         "model": [keys.model],
+        "cross_check": [keys.cross_check and keys.cross_check.model],
         "fallback": [step.model for step in keys.fallback.steps] if keys.fallback else [],
         "for_each": [each for source in sources for each in (source if isinstance(source, list) else [source])],
         **{key: getattr(keys, key) for key in PATH_KEYS},

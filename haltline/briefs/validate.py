@@ -72,7 +72,7 @@ def _wrong_value(error: ErrorDetails, names: list[str], where: str, place: Place
         choices = re.findall(r"'([^']+)'", error["ctx"]["expected"])
         hint = nearest(str(given), choices) or f"choose from: {', '.join(choices)}"
         return place.problem(f"{subject} cannot be {_described(given)}", hint)
-    if kind == "string_pattern_mismatch" and names[-1] == "path":
+    if kind == "string_pattern_mismatch" and names[-1] in ("path", "fields", "quoted"):
         return place.problem(f"{subject} must be a JSON pointer", f'did you mean "/{given}"?')
     if kind == "string_pattern_mismatch":  # the value may be the key itself, so the line is not quoted
         return place._replace(source="").problem(f"{subject} must be the name of an environment variable")

@@ -295,6 +295,7 @@ def resolve(
     skip: Annotated[bool, Option("--skip", help="Go on without it and its dependants.")] = False,
     done: Annotated[bool, Option("--done", help="It was done or corrected by hand. verify still runs.")] = False,
     accept: Annotated[bool, Option("--accept", help="Apply the kept reply, or confirm a done one.")] = False,
+    second: Annotated[bool, Option("--second", help="Take the second model's answer to a disputed unit.")] = False,
     go_on: Annotated[bool, Option("--continue", help="Let the model finish without the failed calls.")] = False,
     result: Annotated[str | None, Option("--result", metavar="FILE", help="With --done: the result, as JSON.")] = None,
     field: Annotated[
@@ -317,14 +318,14 @@ def resolve(
     json: Json = False,
 ) -> None:
     """Settle a halted or held unit by your own word, or correct or confirm a result."""
-    flags: dict[Any, bool] = {"skip": skip, "done": done, "accept": accept, "continue": go_on}
+    flags: dict[Any, bool] = {"skip": skip, "done": done, "accept": accept, "second": second, "continue": go_on}
     options: dict[str, Any] = {"kind": kind, "cause": cause, "plan": plan, "commit": commit, "confirm": confirmer(yes)}
     options |= {"note": note, "verify": not no_verify, "attempt": attempt, "allow": allow or (), "drop": drop or ()}
 
     def settle(emit: Progress) -> Settled:
         chosen = [choice for choice, is_set in flags.items() if is_set]
         if len(chosen) != 1:
-            raise Refused("choose one of --skip, --done, --accept and --continue")
+            raise Refused("choose one of --skip, --done, --accept, --second and --continue")
         given = api.read_result(result) if result else None
         if bare := [each for each in field or () if "=" not in each]:
             raise Refused(f'--field takes NAME=VALUE, and "{bare[0]}" has no "="')

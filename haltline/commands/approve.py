@@ -15,7 +15,7 @@ from haltline.planner.engine.sending.workers import require_workers
 from haltline.planner.inputs.facts import Inputs
 from haltline.planner.inputs.lasting import has_lasting_result
 from haltline.planner.inputs.owed_commits import notes_on_waiting
-from haltline.planner.rules.step import ApprovedAttempt, approved_send, to_revise, was_tried, with_overrides
+from haltline.planner.rules.step import ApprovedAttempt, approved_send, to_revise, was_tried
 from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused
 from haltline.protocol.results import Settled
@@ -39,6 +39,7 @@ async def experiment(
     elif max_tokens:
         changed["max_tokens"] = max_tokens
         action = f"One attempt with max_tokens {max_tokens}"
+    approved = ApprovedAttempt("experiment", approval(storable(engine, reason), changed, CAVEAT), model, max_tokens)
 
     def objection(unit: Unit) -> str | None:
         history = engine.recorder.state.of(unit.id)
@@ -51,11 +52,14 @@ async def experiment(
         if model and (mistake := preflight.agent_mistake(engine.plan, unit.brief, model)):
             return f"cannot be sent: {mistake[0]}"
         facts = engine.inputs.of(unit).facts
-        if was_tried(history, facts, with_overrides(facts.request, model, max_tokens)):
+        step = approved_send(history, facts, approved)
+        other = facts.second_model if step.checks is None else history.attempts[step.checks].started.request.model
+        if step.request.model == other:
+            return f"is cross-checked, and {other} would give both answers. Name another model"
+        if was_tried(history, facts, step.request):
             return "has had this very experiment. Change something else, or measure it with: haltline trial"
         return None
 
-    approved = ApprovedAttempt("experiment", approval(storable(engine, reason), changed, CAVEAT), model, max_tokens)
     return await make_attempts(engine, choose(engine.catalog, selection, objection), approved, action, confirm)
 
 

@@ -7,7 +7,8 @@ from haltline.planner.attempts import subagent_for
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.prices import total_cost
 from haltline.planner.inputs.facts import UnitInputs
-from haltline.planner.rules.step import Send
+from haltline.planner.rules.seconds import second_answer_to
+from haltline.planner.rules.step import Send, with_overrides
 from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused
 from haltline.protocol.faults import Faulted
@@ -31,10 +32,12 @@ def require_consent(confirm: Confirm, proposal: Proposal) -> None:
 def proposal_for(
     engine: Engine, action: str, unit_ids: list[str], steps: Iterable[tuple[UnitInputs, Send]]
 ) -> Proposal:
-    """An agent counts with all the turns that it may take, and any other unit with its first request."""
+    """An agent counts with all the turns that it may take, and another unit with one request and its cross-check."""
     state, costs, of_agents = engine.recorder.state, [], []
     for inputs, step in steps:
         costs.append(worst_cost(engine, inputs, step))
+        if second := _cross_check_of(engine, inputs, step):
+            costs.append(worst_cost(engine, inputs, second))
         if inputs.unit.brief.agent:
             of_agents.append((inputs.unit, step))
     others = len(costs) - len(of_agents)
@@ -44,6 +47,16 @@ def proposal_for(
         limits += f" In all, that is up to {requests:,} requests."
     notes = agent_limits.starting_over(state, of_agents)
     return Proposal(action, unit_ids, requests, total_cost(costs), notes, limits)
+
+
+def _cross_check_of(engine: Engine, inputs: UnitInputs, step: Send) -> Send | None:
+    """An approved attempt is compared with the second answer that the unit has, if it has one."""
+    facts, history = inputs.facts, engine.recorder.state.of(inputs.unit.id)
+    if not facts.second_model or facts.second_fault or step.origin in ("trial", "cross_check"):
+        return None
+    if step.approved and second_answer_to(history, step.request, facts.request.manifest):
+        return None
+    return Send("cross_check", with_overrides(facts.request, facts.second_model, None))
 
 
 def worst_cost(engine: Engine, inputs: UnitInputs, step: Send) -> float | None:

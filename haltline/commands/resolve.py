@@ -1,7 +1,7 @@
 """A person's decision is checked, confirmed and recorded, and then takes the same path as any work."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from msgspec import structs
@@ -25,14 +25,19 @@ from haltline.protocol.manifest import ASKS
 from haltline.protocol.reply.judge import Reply
 from haltline.protocol.reply.violations import violation
 from haltline.protocol.results import FieldProblem, Proposal, Settled
-from haltline.runs import tickets
+from haltline.runs import disputes, tickets
 
-_ACTIONS = {"skip": "Skip, with what depends on them", "done": "Mark as done by hand", "accept": "Apply the kept reply"}
+_ACTIONS = {
+    "skip": "Skip, with what depends on them",
+    "done": "Mark as done by hand",
+    "accept": "Apply the kept reply",
+    "second": "Take the second answer",
+}
 
 
 @dataclass(frozen=True)
 class Resolution:
-    choice: Literal["skip", "done", "accept", "continue"]
+    choice: Literal["skip", "done", "accept", "second", "continue"]
     note: str | None = None
     result: Any = None
     fields: Mapping[str, Any] = field(default_factory=dict)  # the values to put into the result, by name or pointer
@@ -86,6 +91,8 @@ def ruling_on(
     engine: Engine, unit: Unit, resolution: Resolution, *, is_named: bool, comes_along: Callable[[str], bool]
 ) -> Ruling:
     """A refusal is worded to follow the unit's id. `comes_along` says whether an earlier unit is decided on too."""
+    if resolution.choice == "second":
+        resolution = replace(resolution, choice="done", result=_second_result(engine, unit))
     state, choice = engine.recorder.state, resolution.choice
     history, note = state.of(unit.id), storable(engine, resolution.note)
     if history.is_deferred:
@@ -108,6 +115,13 @@ def ruling_on(
         decided = ev.Decided("skip", "")
     decided = structs.replace(decided, by=person(), note=note, verify=resolution.verify, audit=resolution.audit)
     return Ruling(unit, decided, reply)
+
+
+def _second_result(engine: Engine, unit: Unit) -> Any:
+    _, second = disputes.pair(engine.recorder.state.of(unit.id)) or (None, None)
+    if not (second and second.reply):
+        raise Refused("is not disputed, so it has no second answer to take")
+    return engine.recorder.contents.verbatim_value(second.reply, Reply).result
 
 
 async def carry_out_rulings(engine: Engine, rulings: Sequence[Ruling]) -> None:

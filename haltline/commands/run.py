@@ -150,7 +150,9 @@ def _may_be_sent(engine: Engine, unit: Unit, options: Options, redone: dict[str,
         return True
     history = engine.recorder.state.of(unit.id)
     if history.state in ("pending", "halted"):
-        return not (history.open_attempt and history.open_attempt.reply)
+        return bool(unit.brief.second_model) or not (history.open_attempt and history.open_attempt.reply)
+    if unit.brief.second_model and "cross_check" in engine.inputs.freshness.of(unit).owed:
+        return True
     return options.redo_stale and engine.inputs.freshness.of(unit).stale is not None
 
 

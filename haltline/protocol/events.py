@@ -13,7 +13,7 @@ from haltline.protocol.manifest import Manifest
 from haltline.protocol.messages import Usage
 from haltline.protocol.reply.confidence import Sign
 
-Origin = Literal["plan", "experiment", "revision", "fallback", "human", "trial", "rework"]
+Origin = Literal["plan", "experiment", "revision", "fallback", "human", "trial", "rework", "cross_check"]
 Via = Literal["model", "experiment", "revision", "fallback", "human", "check", "rework"]
 Finding = Literal["guilty", "cannot_start", "flaky", "fails_without", "no_copy", "too_many_runs"]
 Hold = Literal["approval", "undone", "put_back"]
@@ -203,6 +203,7 @@ class Started(_Event, frozen=True, tag="started"):
     agent: str | None = None  # the coding agent that makes the attempt
     past_canary: bool = False  # Its brief had been proved, so a halt on this attempt holds no other row.
     sources: tuple[str, str] | None = None  # with `quoted`, these name the text of its files and its item, as sent
+    checks: int | None = None  # It is a cross-check, which gives a second answer beside this attempt's.
 
 
 class Restated(_Event, frozen=True, tag="restated"):
@@ -286,6 +287,19 @@ class Judged(_Event, frozen=True, tag="judged"):
     changes: tuple[Change, ...] = ()
     quotes: tuple[Quote, ...] = ()
     nearest: Quote | None = None  # the passage that is most like the first quote that was not found
+
+
+class Referred(_Event, frozen=True, tag="referred"):
+    """The attempt's reply has passed by itself, and waits for a second model's."""
+
+    attempt: int
+    judging: Manifest | None = None  # as the basis in Done
+
+
+class Compared(_Event, frozen=True, tag="compared"):
+    attempt: int
+    second: int
+    differing: tuple[str, ...] = ()  # pointers into the two results
 
 
 class Journalled(_Event, frozen=True, tag="journalled"):
@@ -419,6 +433,7 @@ PlanEvent = Opened | Closed | Outlined | Listed | Finished | Restarted | BatchEv
 AttemptEvent = Started | Sent | Received | Calling | Called | Judged | Journalled | RolledBack | Verified | Failed
 UnitEvent = Decided | Done | Owed | Mended | Committed | Halted | Blamed | Held | Skipped | Retired
 AgentEvent = Worked | Exited | Told
-Event = PlanEvent | AttemptEvent | AgentEvent | Suspended | Returned | Dropped | Restated | UnitEvent
+CrossCheckEvent = Referred | Compared
+Event = PlanEvent | AttemptEvent | AgentEvent | CrossCheckEvent | Suspended | Returned | Dropped | Restated | UnitEvent
 
 Record = tuple[str, float, Event]  # the unit's id ("" for the plan), when, and what

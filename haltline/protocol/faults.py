@@ -7,7 +7,7 @@ from msgspec import Struct
 Kind = Literal[
     "invalid_json", "invalid_schema", "refused", "blocked", "out_of_scope", "bad_edit", "bad_input", "no_work",
     "verify_failed", "rejected", "low_confidence", "turn_limit", "gateway_error", "tool_error", "interrupted",
-    "internal_error", "transport_error", "provider_error", "agent_failed", "ungrounded",
+    "internal_error", "transport_error", "provider_error", "agent_failed", "ungrounded", "disputed",
 ]  # fmt: skip
 Category = Literal["logical", "critical", "transient"]
 Lift = Literal["change", "resend", "resume"]
@@ -31,6 +31,7 @@ STOP_RULE: dict[Kind, Rule] = {
     "rejected": Rule("logical", "change"),
     "low_confidence": Rule("logical", "change"),
     "ungrounded": Rule("logical", "change"),
+    "disputed": Rule("logical", "change"),
     "turn_limit": Rule("logical", "change"),
     "gateway_error": Rule("critical", "resend"),
     "tool_error": Rule("critical", "resend"),

@@ -59,6 +59,8 @@ EFFECTS: dict[str, Effect] = {
     "verify.conditions": JUDGES,  # its time limit and its sandbox, which are widened for the units that failed
     "quoted": JUDGES | RECHECKS,
     "require": JUDGES | RECHECKS,
+    "cross_check": JUDGES | RECHECKS,  # its model. A reply that lacks that model's answer waits for it.
+    "cross_check.fields": JUDGES | RECHECKS,
     "confidence": JUDGES | RECHECKS,
     "allow_no_change": JUDGES | RECHECKS,
     "approve": JUDGES,

@@ -20,7 +20,7 @@ UnitState = Literal["pending", "running", "held", "done", "halted", "skipped"]
 Priority = Literal["high", "medium", "low"]
 Action = Literal[
     "inspect", "review", "diff", "run", "redo", "resume", "resend", "revise", "experiment", "accept", "continue",
-    "skip", "log", "allow", "drop",
+    "skip", "log", "allow", "drop", "second", "correct",
 ]  # fmt: skip
 
 
@@ -195,6 +195,16 @@ class Suggestion(Struct, frozen=True):
     drop: tuple[str, ...] = ()
 
 
+class Dispute(Struct, frozen=True):
+    """Two models gave these results, which differ at `pointers`."""
+
+    first_model: str
+    second_model: str
+    first: Any
+    second: Any
+    pointers: tuple[str, ...]
+
+
 class UnitDetail(Unit, frozen=True, kw_only=True):
     place: str = ""
     diagnosis: str = ""
@@ -206,6 +216,7 @@ class UnitDetail(Unit, frozen=True, kw_only=True):
     prevention: list[str] = []  # the settings that would have kept the run going
     version: str = ""  # It changes whenever the unit moves on. A decision takes it as `seen`.
     proposed: Any = None  # the result that waits for a person, or that stands
+    dispute: Dispute | None = None
 
 
 class Inspection(Struct, frozen=True):
@@ -322,6 +333,8 @@ class BriefCheck(Struct, frozen=True):
     limits: str = ""  # as in Proposal
     batched: int = 0  # how many of its requests go in batches, and are priced so
     rework: int = 0  # of those requests, the ones that only rework would send
+    cross_check: str | None = None  # the second model
+    cross_checks: int = 0  # of those requests, the ones that go to it
 
 
 class Check(Struct, frozen=True):
@@ -354,6 +367,19 @@ class Share(Struct, frozen=True):
     of: int
 
 
+class CrossCheck(Struct, frozen=True):
+    """The counts are of units. The last three are of those that differed, and that a person then decided."""
+
+    brief: str
+    first_model: str
+    second_model: str
+    compared: int
+    differed: int
+    first_right: int
+    second_right: int
+    neither_right: int
+
+
 class Stats(Struct, frozen=True):
     by: str
     rows: list[Rate]
@@ -366,6 +392,7 @@ class Stats(Struct, frozen=True):
     spend: Spend
     spend_on_halts: Spend
     spend_on_experiments: Spend  # and on revisions and trials
+    cross_checks: list[CrossCheck] = []
 
 
 class Disagreement(Struct, frozen=True):

@@ -80,6 +80,14 @@ def follow(value: Any, path: str) -> Any:
     return value
 
 
+def at(value: Any, path: str) -> Any:
+    """A path that leads nowhere gives None."""
+    try:
+        return follow(value, path)
+    except LookupError:
+        return None
+
+
 def locate(text: str, steps: Sequence[str | int]) -> int:
     """The offset is where the value at these steps begins. The text must be valid JSON."""
     read = json.JSONDecoder().raw_decode

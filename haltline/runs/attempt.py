@@ -62,6 +62,8 @@ class Attempt(Struct, gc=False):
     judged: ev.Judged | None = None
     quotes_overruled: bool = False  # a person took the reply, having been told that it is ungrounded
     rules_overruled: bool = False  # a person took the reply, having been told that it breaks a rule
+    referred: Manifest | None = None  # what its reply has passed by, while it waits for a second answer
+    compared: ev.Compared | None = None
     verifies: tuple[ev.Verified, ...] = ()
     first_fault: Fault | None = None  # it stays in evidence whatever follows
     latest_fault: Fault | None = None  # None once the reply has passed
@@ -77,6 +79,11 @@ class Attempt(Struct, gc=False):
     @property
     def origin(self) -> ev.Origin:
         return self.started.origin
+
+    @property
+    def is_second(self) -> bool:
+        """A second answer is only ever compared. It does not become the unit's result, and is not revised."""
+        return self.started.checks is not None
 
     @property
     def was_worked_on(self) -> bool:

@@ -28,6 +28,10 @@ _BEARING: dict[str, set[_Lever]] = {
 def cure(history: UnitHistory, failed: Attempt, passed: Attempt) -> str:
     if history.decision:
         return f"resolve --{history.decision.choice}"
+    if failed.is_second:  # It is a later second answer that has got past the halt, if there is one.
+        if not passed.compared or passed.compared.second < failed.number:
+            return "a change to how it is judged"
+        passed = history.attempts[passed.compared.second]
     if passed.first_fault:
         return "a change to how it is judged"
     if passed.started.waives:
@@ -36,13 +40,13 @@ def cure(history: UnitHistory, failed: Attempt, passed: Attempt) -> str:
         return "rework"
     if passed.origin == "revision":
         return "revise"
-    if passed.origin not in ("plan", "experiment"):
+    if passed.origin not in ("plan", "experiment", "cross_check"):
         return "fallback"
     changes = dict(_changes(failed, passed))
     credited = [words for lever, words in changes.items() if _bears_on(lever, failed, passed)]
     if changes and not credited:
         return "sending it again"
-    if passed.origin == "experiment":
+    if passed.started.approval:
         return f"an experiment with {credited[0] if credited else 'nothing changed'}"
     if credited:
         return " and ".join(credited)

@@ -37,6 +37,10 @@ def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
         case ev.Suspended():
             attempt = history.attempts[-1]
             attempt.paused, attempt.earlier_calls = True, len(attempt.calls)
+        case ev.Referred():
+            _referred(history, event)
+        case ev.Compared():
+            history.attempts[event.attempt].compared = event
         case ev.Journalled():
             history.journal = event
         case ev.RolledBack():
@@ -116,9 +120,23 @@ def _started(history: UnitHistory, row: int, at: float, event: ev.Started) -> No
         history.open_attempt.corrects = history.decision.corrects
         history.open_attempt.amends = history.state == "done" and history.decision.corrects is not None
     # An attempt that a person approved leaves the unit as it is, until its outcome is known.
-    if event.origin in ("plan", "fallback"):
-        history.state = "pending"
-        history.fault = history.hold = history.skip = None
+    is_second_sent_again = event.origin == "cross_check" and history.state == "halted" and not event.approval
+    if event.origin in ("plan", "fallback") or is_second_sent_again:
+        _reopen(history)
+
+
+def _referred(history: UnitHistory, event: ev.Referred) -> None:
+    """Work that is done or held stays so while it waits. Any other reply is now what the unit rests on."""
+    attempt = history.attempts[event.attempt]
+    attempt.referred, attempt.latest_fault = event.judging or attempt.started.request.manifest, None
+    history.open_attempt = None
+    if not (history.state in ("done", "held") and attempt is history.current):
+        _reopen(history)
+
+
+def _reopen(history: UnitHistory) -> None:
+    history.state = "pending"
+    history.fault = history.hold = history.skip = None
 
 
 def _decided(history: UnitHistory, at: float, event: ev.Decided) -> None:
@@ -139,7 +157,7 @@ def _decided(history: UnitHistory, at: float, event: ev.Decided) -> None:
 def _failed(history: UnitHistory, at: float, event: ev.Failed) -> None:
     attempt = history.attempts[event.attempt]
     attempt.first_fault = attempt.first_fault or event.fault
-    attempt.latest_fault = event.fault
+    attempt.latest_fault, attempt.referred = event.fault, None
     attempt.basis = event.judging or attempt.started.request.manifest
     attempt.trace = attempt.trace or event.trace
     attempt.decided = history.decision is not None
@@ -153,7 +171,7 @@ def _done(history: UnitHistory, row: int, at: float, event: ev.Done) -> None:
     attempt.basis = event.basis or attempt.started.request.manifest
     if history.state == "done" and attempt is history.current and event.written == () and not history.decision:
         # It was only judged again, so it keeps its place in the order, its commit and its ticket.
-        history.journal = None
+        history.journal = attempt.referred = None
         return
     _pass(history, event.attempt, at)
     attempt.is_confirmed |= history.decision is not None
@@ -230,7 +248,7 @@ def _pass(history: UnitHistory, number: int, at: float) -> Attempt:
     attempt = history.attempts[number]
     if not attempt.passed and not attempt.first_fault:
         attempt.ended = at
-    attempt.latest_fault = None
+    attempt.latest_fault = attempt.referred = None
     attempt.passed = True
     if ticket := history.open_ticket:
         ticket.cured = True

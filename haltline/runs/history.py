@@ -102,10 +102,11 @@ class UnitHistory(Struct, weakref=True):
             return self.current
         first = self.first_live_attempt
         if self.done:  # work that was done is not offered again, unless it was taken back or has failed since
-            is_offered = self.withdrawn or self.attempts[self.done.attempt].latest_fault
+            work = self.attempts[self.done.attempt]
+            is_offered = self.withdrawn or work.latest_fault or work.referred
             first = max(first, self.done.attempt if is_offered else self.done.attempt + 1)
         for attempt in reversed(self.attempts[first:]):
-            if attempt.reply and attempt.was_worked_on:
+            if attempt.reply and attempt.was_worked_on and not attempt.is_second:
                 return attempt
         return None
 
@@ -151,6 +152,12 @@ class UnitHistory(Struct, weakref=True):
         while attempt and attempt.amends and attempt.corrects is not None:
             attempt = self.attempts[attempt.corrects]
         return attempt
+
+    @property
+    def latest(self) -> Attempt:
+        """This is the last attempt or, if that only gave a second answer, the one that it checks."""
+        checks = self.attempts[-1].started.checks
+        return self.attempts[-1 if checks is None else checks]
 
     @property
     def unjudged_work(self) -> Attempt | None:

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Rate, Share, Stats
+from haltline.runs import disputes
 from haltline.runs.attempt import Attempt
+from haltline.runs.contents import Contents
 from haltline.runs.history import LEFT_THE_PLAN, UnitHistory
 from haltline.runs.spending import Spent
 from haltline.runs.state import State
@@ -67,8 +69,8 @@ def rate(name: str, attempts: Iterable[Attempt]) -> Rate:
     return group.rate(name)
 
 
-def stats(state: State, by: str) -> Stats:
-    totals = _Totals(by)
+def stats(state: State, by: str, contents: Contents) -> Stats:
+    totals = _Totals(by, contents)
     for unit_id, history in state.histories():
         totals.add(unit_id, history)
     return totals.stats()
@@ -77,8 +79,9 @@ def stats(state: State, by: str) -> Stats:
 class _Totals:
     """The totals take one unit at a time, so that a large plan need not be in memory."""
 
-    def __init__(self, by: str) -> None:
+    def __init__(self, by: str, contents: Contents) -> None:
         self._by = by
+        self._cross_checks = disputes.Tally(contents)
         self._groups: defaultdict[str, _Group] = defaultdict(_Group)
         self._sizes: defaultdict[int, _Group] = defaultdict(_Group)  # by how many of _SIZES the prompt has reached
         self._all, self._failed, self._experiments = _Group(), _Group(), _Group()
@@ -95,6 +98,7 @@ class _Totals:
                 self._experiments.add(attempt)
             if attempt.origin == "plan":
                 self._add_planned(unit_id, history, attempt)
+        self._cross_checks.add(unit_id, history)
         for ticket in history.tickets:
             if ticket.closed is None:
                 self._open_tickets += 1
@@ -117,11 +121,12 @@ class _Totals:
             spend=self._all.spent.total,
             spend_on_halts=self._failed.spent.total,
             spend_on_experiments=self._experiments.spent.total,
+            cross_checks=self._cross_checks.rows(),
         )
 
     def _add_planned(self, unit_id: str, history: UnitHistory, attempt: Attempt) -> None:
         self._retries.update(_retries(attempt))
-        if not (attempt.started.request.model and (attempt.first_fault or attempt.passed)):
+        if not (attempt.started.request.model and (attempt.first_fault or attempt.passed or attempt.referred)):
             return
         self._groups[GROUPS[self._by](unit_id, attempt)].add(attempt)
         self._sizes[bisect_right(_SIZES, attempt.started.size)].add(attempt)
@@ -150,6 +155,8 @@ def _size_class(passed: int) -> str:
 def _last_fallback(history: UnitHistory, first: Attempt) -> Attempt:
     last = first
     for attempt in history.attempts[first.number + 1 :]:
+        if attempt.is_second:
+            continue
         if attempt.origin != "fallback":
             break
         last = attempt

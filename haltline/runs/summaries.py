@@ -17,7 +17,7 @@ def whole_summary(history: UnitHistory, contents: Contents, *, since: int = 0) -
         failure = attempt.first_fault
         if attempt.reply and (attempt.passed or (failure and failure.kind == "verify_failed")):
             rounds.insert(0, attempt)
-        if attempt.origin not in ("rework", "revision"):
+        if attempt.origin not in ("rework", "revision", "cross_check"):
             break
     later = [each for each in rounds[1:] if each.passed and each.judged and each.judged.changes]
     texts = (contents.sealed_reply(each.reply).summary for each in (*rounds[:1], *later) if each.reply)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from rich.cells import cell_len
 from rich.console import Console
 
-from haltline.protocol import excerpts
+from haltline.protocol import excerpts, strict_json
 from haltline.protocol.faults import Fault, named
 from haltline.protocol.redact import visible
 from haltline.protocol.results import (
@@ -18,6 +18,7 @@ from haltline.protocol.results import (
     Attempt,
     CallEvidence,
     Diff,
+    Dispute,
     Inspection,
     Settled,
     UnitDetail,
@@ -27,6 +28,7 @@ from haltline.protocol.suggested import with_branch
 from haltline.protocol.wording import many
 from haltline.views.text import (
     NOT_REPORTED,
+    Piece,
     command,
     cost,
     cured,
@@ -34,6 +36,7 @@ from haltline.views.text import (
     field,
     say,
     short,
+    side_by_side,
     some,
     state,
     table,
@@ -43,6 +46,7 @@ from haltline.views.text import (
 
 _OUTPUT_LINES, _CALLS, _GROUPS = 25, 20, 10
 _COMMANDS, _CHANGED_FILES, _CHANGED_FIELDS = 12, 6, 20
+_FIELDS = 20  # of a dispute
 _DIFF_STYLES = (("diff ", "bold"), ("+++", "bold"), ("---", "bold"), ("@@", "cyan"), ("+", "green"), ("-", "red"))
 
 
@@ -52,6 +56,9 @@ def unit(out: Console, found: UnitDetail, *, advice: bool = True) -> None:
         say(out, found.fault.message, indent=2)
     if found.state == "done":
         _result(out, found)
+    if found.dispute:
+        out.print()
+        _dispute(out, found.dispute)
     if found.attempts:
         out.print()
         for number, earlier in list(enumerate(found.attempts[:-1], 1))[-8:]:
@@ -152,11 +159,15 @@ def _halted_group(out: Console, fault: Fault, units: list[UnitDetail]) -> None:
     all_alike = f" {shlex.join(['--kind', fault.kind, '--cause', fault.cause])} "
     advice = []
     for each in first.advice:
-        if one in f"{each.command} " and each.command.split()[1] in ("experiment", "revise", "resolve"):
+        is_decision = each.command.split()[1] in ("experiment", "revise", "resolve")
+        # Each dispute has its own right answer, so no command is offered that would settle them all unseen.
+        if one in f"{each.command} " and is_decision and fault.kind != "disputed":
             words = each.text.replace("this unit and its", "these units and their").replace(" it ", " each ", 1)
             advice.append(Advice(words, f"{each.command} ".replace(one, all_alike, 1).rstrip()))
         else:
             advice.append(each)
+    if fault.kind == "disputed":
+        advice.insert(0, Advice("Go through them one by one", with_branch("haltline review")))
     _advice(out, advice)
     _prevention(out, first.prevention)
 
@@ -182,6 +193,29 @@ def _title(number: int, attempt: Attempt) -> str:
     if attempt.model:
         title += f", {attempt.model}"
     return title
+
+
+def _dispute(out: Console, dispute: Dispute) -> None:
+    """The fields that differ come first, and then those of the results' own fields that do not."""
+    results = (dispute.first, dispute.second)
+    names = (name for result in results if isinstance(result, dict) for name in result)
+    differing = {step for pointer in dispute.pointers for step in strict_json.steps_of(pointer)[:1]}
+    others = dict.fromkeys(strict_json.pointer([name]) for name in names if name not in differing)
+    rows = [(pointer, "yellow") for pointer in dispute.pointers] + [(pointer, "dim") for pointer in others]
+    cells = [
+        [(pointer or "result", style), *((_value(strict_json.at(each, pointer)), style) for each in results)]
+        for pointer, style in rows[:_FIELDS]
+    ]
+    marked: list[list[Piece]] = [
+        ["≠" if number < len(dispute.pointers) else "", *row] for number, row in enumerate(cells)
+    ]
+    side_by_side(out, ["", "", f"first: {dispute.first_model}", f"second: {dispute.second_model}"], marked)
+    if rest := rows[_FIELDS:]:
+        say(out, (f"and {many(len(rest), 'other field')}, which --json gives", "dim"), indent=2)
+
+
+def _value(value: object) -> str:
+    return cut(json.dumps(value, ensure_ascii=False), 400)
 
 
 def _result(out: Console, found: UnitDetail) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from haltline.protocol.results import Disagreement, Doctor, Rate, Shape, Share, Stats, Trial, VerifyProbe
+from haltline.protocol.results import CrossCheck, Disagreement, Doctor, Rate, Shape, Share, Stats, Trial, VerifyProbe
 from haltline.protocol.wording import many, some
 from haltline.views.text import Piece, duration, money, say, short, spent, table, text
 
@@ -19,6 +19,8 @@ def stats(out: Console, found: Stats) -> None:
     if len(found.by_prompt_size) > 1:
         say(out, ("\nBy size of prompt", "bold"))
         _rates(out, "characters", found.by_prompt_size)
+    for each in found.cross_checks:
+        _cross_check(out, each)
     settled = share(found.settled)
     if found.median_seconds_to_settle is not None:
         settled += f", in a median of {duration(found.median_seconds_to_settle)}"
@@ -34,6 +36,15 @@ def stats(out: Console, found: Stats) -> None:
     totals = {"in all": found.spend, "on halted attempts": found.spend_on_halts}
     totals["experiments, revisions, trials"] = found.spend_on_experiments
     table(out, ["", ""], ((name, spent(spend)) for name, spend in totals.items()))
+
+
+def _cross_check(out: Console, found: CrossCheck) -> None:
+    say(out, (f"\nCross-check of {found.brief}", "bold"), f": {found.first_model}, then {found.second_model}")
+    rows = [("the two differed", share(Share(found.differed, found.compared)))]
+    verdicts = {"the first": found.first_right, "the second": found.second_right, "neither": found.neither_right}
+    if decided := sum(verdicts.values()):
+        rows += [(f"a person found {who} right", share(Share(count, decided))) for who, count in verdicts.items()]
+    table(out, ["", ""], rows)
 
 
 def trial(out: Console, found: Trial) -> None:

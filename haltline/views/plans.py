@@ -96,12 +96,14 @@ def _brief(out: Console, number: int, brief: BriefCheck) -> None:
         shown = f", showing {some(brief.files, 5)}" if brief.files else ""
         if first_tries := brief.requests - brief.rework:
             field(out, "prompt", f"up to {brief.prompt_bytes:,} bytes{shown}")
+        if brief.cross_checks:
+            field(out, "second", f"{many(brief.cross_checks, 'request')} to {brief.cross_check}, as the cross-check")
         if brief.batched:
             live = first_tries - brief.batched
             first = f", after {live:,} live as the canary" if live else ""
             field(out, "batch", f"{many(brief.batched, 'request')} at the batch price{first}")
         worst = _worst_case(brief.requests, brief.cost_usd)
-        if first_tries > (brief.to_do or 0):
+        if first_tries - brief.cross_checks > (brief.to_do or 0):
             worst += " (what tools return has no bound, except by a budget)"
         field(out, "at most", worst, f"; {brief.rework:,} for rework, if every round is needed" if brief.rework else "")
         if brief.limits:

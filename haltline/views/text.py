@@ -73,6 +73,18 @@ def table(out: Console, header: Sequence[str], rows: Iterable[Sequence[Piece]], 
             overflow="fold",
             max_width=None if last else 48,
         )
+    _draw(out, grid, rows)
+
+
+def side_by_side(out: Console, header: Sequence[str], rows: Iterable[Sequence[Piece]]) -> None:
+    """Every column folds in a narrow terminal, so that no value is cut."""
+    grid = Table(box=None, header_style="dim", pad_edge=False)
+    for name in header:
+        grid.add_column(text(name), overflow="fold")
+    _draw(out, grid, rows)
+
+
+def _draw(out: Console, grid: Table, rows: Iterable[Sequence[Piece]]) -> None:
     for row in rows:
         grid.add_row(*map(text, row))
     with out.capture() as drawn:

@@ -87,6 +87,7 @@ CASES = {
     "ungrounded/not_in_source": Case(
         gives({"quote": "made up"}), "once", "revise row", keys={"quoted": "/quote", "context_files": "{{ item }}.txt"}
     ),
+    "disputed/differs": Case(gives({"quote": "another"}), "model", "--accept", keys={"cross_check": "lab/big"}),
     "rejected/review": Case(
         Says(reply(verdict="reject", findings=["Wrong."], result={})),
         "once",
@@ -277,6 +278,8 @@ def test_each_command_is_accepted_and_the_first_ends_the_halt(project, lab, monk
     if first.text.endswith("then") and case.edit:
         write_plan(project, name, items, case.edit)
     follow(first.command)
+    if found.dispute and len(items) > 1:  # Each dispute is decided by itself.
+        follow(haltline.inspect("row:r4").next[0])
     if "reviews" in case.keys:  # the work has changed, and is yet to be judged again
         follow(haltline.inspect(found.id).next[0])
     assert set(project.states().values()) == {"done"}

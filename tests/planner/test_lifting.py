@@ -61,7 +61,8 @@ HALTS = {"prose": Says("Sure."), "504": Raw(504)}
 def test_every_key_is_covered():
     # Another id is another unit. An agent writes its own requests, so tests/agents/test_agent_units.py covers that key.
     # A batch needs a provider that takes one, so test_batch_runs.py covers that key.
-    assert {*VALUES, "id", "agent", "batch"} == set(BriefKeys.model_fields)
+    # A cross-check is for a brief with no allowed files, so test_cross_checks.py covers that key.
+    assert {*VALUES, "id", "agent", "batch", "cross_check"} == set(BriefKeys.model_fields)
     assert set(BriefKeys.model_fields) <= EFFECTS.keys()
 
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import pytest
 import yaml
 from batching import lab  # noqa: F401
-from plan_model import HARD, MARKS_OF_FLAWS, REFUSES_RED, SHARED_FILE, Edit, scenario
-from plan_provider import Provider, given_by, word
+from plan_model import CONTRARY, HARD, MARKS_OF_FLAWS, REFUSES_RED, SHARED_FILE, Edit, scenario
+from plan_provider import Provider, given_by, model_of, word
 from project import Project, further
 from typer.testing import CliRunner
 
@@ -121,6 +121,7 @@ class Comparison:
         self.rows_written = set()
         self.rows_removed = set()
         self.rows_halted = set()
+        self.answered = set()  # Each is a model, with a value that it has given in this folder.
 
     @property
     def world(self):
@@ -190,6 +191,7 @@ class Comparison:
         units = [f"{seen.tag}:{word('ROW', seen) or ''}" for seen in sent]
         print(f"haltline {' '.join(words)}\n  exits {ran.exit_code}, and sends {' '.join(units) or 'nothing'}")
         self.rows_written |= {word("ROW", seen) for seen in sent if seen.tag == "write"}
+        self.answered |= {(model_of(seen), self.provider.value_for(seen)) for seen in sent}
         for seen in sent:
             if word("TEXT", seen) == HARD:
                 self.rows_halted.add(word("ROW", seen))
@@ -231,6 +233,9 @@ class Comparison:
             value = unit["result"]["value"]
             why = self.provider.why_stale(value, self.world)
             assert not why, f"a stale result is exported as current: that of {name}, though {why}"
+            if second := stage.second_model:
+                assert (second, value) in self.answered, f"a result is current with no cross-check: that of {name}"
+                assert (second, unit["result"]["kind"]) != (CONTRARY, "red"), f"a disputed result is current: {name}"
             if stage.over != "rows":
                 fresh = self.fresh().units.get(name)
                 assert fresh, f"a fresh run has no such unit: {name}"
@@ -253,6 +258,8 @@ class Comparison:
         world, first = self.world, self.world.first
         shares_a_file = first.job == "write" and world.flaw_goes_in == "shared"
         if world.keys["on_halt"] == "stop" or shares_a_file or first.keys.get("verify") == REFUSES_RED:
+            return
+        if first.second_model == CONTRARY:
             return
         for name, unit in self.folder.units().items():
             if name.startswith(f"{first.name}:") and row_of(name) in world.rows:
@@ -305,6 +312,7 @@ def test_the_seeds_reach_each_mechanism(project, tmp_path):
         "commit",
         "rename",
         "shared file",
+        "cross-check",
     }
     for seed in CHOSEN_SEEDS:
         world, steps = scenario(seed)
@@ -318,6 +326,7 @@ def test_the_seeds_reach_each_mechanism(project, tmp_path):
         reached = {
             "rework by review": any("MEND-rude" in seen.text for seen in project.lab.seen()),
             "rework by check": any("MEND-broken" in seen.text for seen in project.lab.seen()),
+            "cross-check": any(model_of(seen) != "lab/m" for seen in project.lab.seen()),
             "group": ("group", "done") in states,
             "skip": any(state == "skipped" for _, state in states),
             "batch out": project.lab.batched() and detaches,

@@ -18,6 +18,7 @@ SHARED_FILE = "shared.txt"
 SETTINGS = "safe\n"
 PASSES = 'test -s "$HALTLINE_RESULT"'
 REFUSES_RED = '! grep -q \'"red"\' "$HALTLINE_RESULT"'
+CONTRARY = "lab/contrary"  # As a second model, it disputes each red result.
 TEXT = {"type": "string"}
 FIELDS = ("value", "kind", "draft", "drafts_shown")
 SCHEMA = {
@@ -44,6 +45,10 @@ class Stage:
     has_context: bool = False
     wording: int = 0
     keys: dict = field(default_factory=dict)  # These go into the brief as they are.
+
+    @property
+    def second_model(self):
+        return (self.keys.get("cross_check") or {}).get("model")
 
 
 @dataclass
@@ -146,7 +151,11 @@ class World:
 
     def can_be_finished(self):
         refuses = any(stage.keys.get("verify") == REFUSES_RED for stage in self.stages.values())
-        return not refuses and all(row.text != HARD for row in self.rows.values())
+        return (
+            not refuses
+            and not any(stage.second_model == CONTRARY for stage in self.stages.values())
+            and all(row.text != HARD for row in self.rows.values())
+        )
 
     def needs_every_row(self):
         """What the writer wrote for a row stays when the row is removed or skipped, as it should.
@@ -168,7 +177,8 @@ def scenario(seed):
     """The result is a world and its steps. A step is an `Edit`, or the words of a command."""
     chance = random.Random(seed)
     start = _random_world(chance)
-    person = _Person(start, chance)
+    person = _Person(start, chance, random.Random(f"cross_check {seed}"))
+    person.change_cross_checks()
     steps = [person.command() if chance.random() < 0.4 else start.whole_run()]
     for _ in range(3):
         steps += [person.edit() for _ in range(chance.choice([1, 1, 2]))]
@@ -246,8 +256,8 @@ def _random_condition(chance, stage):
 class _Person:
     """The person makes each edit on a copy of the world. An edit that the world does not allow gives None."""
 
-    def __init__(self, world, chance):
-        self.world, self.chance = world, chance
+    def __init__(self, world, chance, other_chance):
+        self.world, self.chance, self.other_chance = world, chance, other_chance
         self.rows_made = len(world.rows)
 
     def command(self):
@@ -270,7 +280,18 @@ class _Person:
         self.world = deepcopy(self.world)
         while not (what := self.chance.choice(edits)()):
             pass
-        return Edit(what, self.world)
+        return Edit(", and ".join([what, *self.change_cross_checks()]), self.world)
+
+    def change_cross_checks(self):
+        """They come and go along with other edits. Only fields that no rework changes are compared."""
+        chance, changes = self.other_chance, []
+        for stage in self.world.stages.values():
+            if stage.job == "ask" and chance.random() < 0.25:
+                model = chance.choice([None, "lab/two", "lab/two", "lab/three", CONTRARY])
+                fields = chance.choice([["/value"], ["/value", "/kind"]])
+                stage.keys["cross_check"] = model and {"model": model, "fields": fields}
+                changes.append(f"{stage.name} gets the cross_check {stage.keys['cross_check']}")
+        return changes
 
     def clear_the_way(self):
         """The last edit takes away what makes a unit halt for good, so that the plan can be finished."""
@@ -283,7 +304,9 @@ class _Person:
         for stage in self.world.stages.values():
             if stage.keys.get("verify") == REFUSES_RED:
                 stage.keys["verify"] = PASSES
-        return [Edit("no row is hard, and no verify refuses", self.world)]
+            if stage.second_model == CONTRARY:
+                stage.keys["cross_check"]["model"] = "lab/two"
+        return [Edit("no row is hard, no verify refuses, and no model disputes", self.world)]
 
     def change_text(self):
         if self.world.source == "renamed":  # The file may be gone.

@@ -9,7 +9,7 @@ import re
 from hashlib import sha256
 
 from lab import Says, reply
-from plan_model import HARD, KINDS, SETTINGS
+from plan_model import CONTRARY, HARD, KINDS, SETTINGS
 
 _VALUE = re.compile(r"value-[0-9a-f]{10}")
 _DRAFT = re.compile(r"DRAFT\((value-\w+):([\w ]*)\)")
@@ -20,6 +20,10 @@ _OTHERS_TASK = re.compile(r"<task_of_the_work_under_review.*?</task_of_the_work_
 
 def shown_by(seen):
     return "\n".join(message["content"] for message in seen.body["messages"][1:])
+
+
+def model_of(seen):
+    return f"lab/{seen.body['model']}"
 
 
 def given_by(seen):
@@ -68,14 +72,19 @@ class Provider:
             return Says(reply(verdict="reject", findings=["MEND-rude"], blocked=None))
         return Says(reply(verdict="approve", findings=[], blocked=None))
 
-    def work(self, seen):
-        # A file that is to be renamed is shown only until that is done, so its text must not count.
-        text = None if self.world.source == "renamed" else word("TEXT", seen)
-        if text == HARD:
-            return Says("This is no JSON.")
+    def value_for(self, seen):
         words = [word(name, seen) for name in ("WORDING", "ROW", "CONTEXT")]
-        digest = _digest(seen.tag, words, text, given_by(seen))
-        value, number = f"value-{digest}", int(digest, 16)
+        return f"value-{_digest(seen.tag, words, self._text(seen), given_by(seen))}"
+
+    def _text(self, seen):
+        """A file that is to be renamed is shown only until that is done, so its text must not count."""
+        return None if self.world.source == "renamed" else word("TEXT", seen)
+
+    def work(self, seen):
+        if self._text(seen) == HARD:
+            return Says("This is no JSON.")
+        value = self.value_for(seen)
+        number = int(value.removeprefix("value-"), 16)
         self.requests[value] = seen
         flaws = self._flaws(seen, value, number)
         drafts = _DRAFT.findall(_NOT_GIVEN.sub("", shown_by(seen)))
@@ -85,6 +94,8 @@ class Provider:
             "draft": f"DRAFT({value}:{' '.join(flaws)})",
             "drafts_shown": _digest(drafts),
         }
+        if model_of(seen) == CONTRARY and result["kind"] == "red":
+            result["value"] = "another"
         files = self._changes(seen, value, flaws) if seen.tag == "write" else None
         return Says(reply(files, result=result))
 

@@ -61,14 +61,15 @@ class Forecast:
             return Likely(None, "its items are not known yet")
         if not requests.count:
             return Likely(0.0, "it has nothing to send")
-        provider, model = ModelId.parse(brief.keys.model or "")
+        provider, model = ModelId.parse(requests.model)
         tariff = self._prices.tariff(provider, model)
         later = self._prices.tariff(provider, model, batch=brief.keys.batch)
         if tariff is None or later is None:
             return Likely(None, "the price is not known")
         if past.samples:
             samples = sorted((self._sample(*each) for each in past.samples), key=lambda sample: sample.row)
-            self._replies[brief.id] = fmean(sample.made - sample.reasoning for sample in samples)
+            if requests.model == brief.keys.model:
+                self._replies[brief.id] = fmean(sample.made - sample.reasoning for sample in samples)
             turns, usage_of = fmean(sample.turns for sample in samples), _learned(brief, samples, requests)
             basis = f"from {many(len(samples), 'done unit')}{_caveat(samples, requests)}"
         else:
@@ -87,7 +88,7 @@ class Forecast:
         characters = attempt.started.size
         if attaching := self._inputs.showing.attaching(unit):  # the ledger's size leaves out PDFs and images
             with suppress(Faulted):
-                media = attaching().form(unit.brief.keys.model or "", 0).media
+                media = attaching().form(attempt.started.request.model or "", 0).media
                 characters += media_tokens(media) * BYTES_PER_TOKEN
         usage, turns = attempt.usage or Usage(), sum(request.billed for request in attempt.requests) or 1
         return _Sample(

@@ -11,6 +11,7 @@ from haltline.planner.engine.sending.prices import Prices
 from haltline.planner.inputs.assignments import Assignments
 from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.rules.quoting.quotes import nothing_to_compare
+from haltline.planner.rules.step import with_overrides
 from haltline.protocol import limits, redact
 from haltline.protocol.messages import Media, Prompt
 from haltline.protocol.results import Problem
@@ -39,7 +40,9 @@ class _Pattern(NamedTuple):
 class Measurer:
     """A Measurer builds only one prompt where they differ only in their tasks, and works the others out from it."""
 
-    def __init__(self, inputs: Inputs, prices: Prices) -> None:
+    def __init__(self, inputs: Inputs, prices: Prices, model: str | None = None) -> None:
+        """`model` takes the place of the brief's own."""
+        self._model = model
         self._inputs, self._assignments, self._prices = inputs, Assignments(inputs.catalog), prices
         self._pattern: _Pattern | None = None
         self.warnings: dict[Problem, None] = {}
@@ -53,9 +56,10 @@ class Measurer:
     def _in_full(self, unit: Unit) -> Measure | None:
         catalog, shown = self._inputs.catalog, self._inputs.of(unit)
         self.warnings |= dict.fromkeys([*unsent.not_sent(catalog, shown), *unsent.documents_not_sent(shown)])
-        if shown.facts.request.model is None:
+        if shown.facts.request.model is None or (self._model and shown.material.why_not_for(self._model)):
             return None
-        request = self._assignments.make(shown.material, shown.facts.request, []).request
+        asked = with_overrides(shown.facts.request, self._model, None)
+        request = self._assignments.make(shown.material, asked, []).request
         parts, media = _parts(request.prompt), request.prompt.media
         text_bytes = sum(len(part.encode()) for part in parts)
         measure = Measure(

@@ -18,8 +18,8 @@ _FIRST_UNITS = 20  # of each brief, for the files that their tasks name
 
 
 class Past:
-    def __init__(self, brief: Brief) -> None:
-        self._brief = brief
+    def __init__(self, brief: Brief, model: str | None) -> None:
+        self._brief, self._model = brief, model
         self.to_do = 0
         self.unsettled = 0
         self.canaries = 0  # that have passed. One that a fallback or a decision ended is no proof
@@ -44,8 +44,9 @@ class Past:
         brief = self._brief
         for attempt in reversed(history.attempts):
             started = attempt.started
-            is_alike = started.request.model == brief.keys.model and subagent_that_made(attempt) is subagent_for(brief)
-            if attempt.passed and attempt.requests and is_alike and not started.note and started.continues is None:
+            is_alike = started.request.model == self._model and subagent_that_made(attempt) is subagent_for(brief)
+            has_passed = attempt.passed or (attempt.is_second and attempt.reply)
+            if has_passed and attempt.requests and is_alike and not started.note and started.continues is None:
                 return attempt
         return None
 
@@ -80,8 +81,8 @@ class Share:
 class Requests:
     """The first request of each unit that would be sent is counted. The shares are whole only after `close`."""
 
-    def __init__(self, brief: Brief) -> None:
-        self._brief = brief
+    def __init__(self, brief: Brief, model: str | None) -> None:
+        self._brief, self.model = brief, model or ""
         self.count = 0
         self.live, self.batched = Share(is_batched=False), Share(is_batched=True)
         self._rest = self.batched if brief.keys.batch else self.live
@@ -122,7 +123,7 @@ class Requests:
         return total_cost(self._worst_usd(share, prices) for share in (self.live, self.batched) if share.count)
 
     def _worst_usd(self, share: Share, prices: Prices) -> float | None:
-        tariff = prices.tariff(*ModelId.parse(self._brief.keys.model or ""), batch=share.is_batched)
+        tariff = prices.tariff(*ModelId.parse(self.model), batch=share.is_batched)
         if tariff is None:
             return None
         keys = self._brief.keys

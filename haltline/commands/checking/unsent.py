@@ -38,7 +38,8 @@ def documents_not_sent(shown: UnitInputs) -> Iterator[Problem]:
             for why in shown.material.form(model).left_out:
                 yield brief.at(_key_of_documents(brief)).problem(why, warning=True)
         except Faulted as error:
-            yield brief.at("fallback").problem(f"{shown.unit.id} would not fall back on {model}: {error}", warning=True)
+            what = "would halt at its cross-check by" if model == brief.second_model else "would not fall back on"
+            yield brief.naming(model).problem(f"{shown.unit.id} {what} {model}: {error}", warning=True)
 
 
 def _key_of_documents(brief: Brief) -> str:

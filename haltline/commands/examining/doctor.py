@@ -141,7 +141,7 @@ def _advice(engine: Engine, sample: _Sample, failure: Fault) -> list[str]:
     if found.owner == "provider":
         places = [engine.plan.at("providers", sample.request.provider, *steps)]
     elif found.key == "model":
-        places = [brief.at("model" if brief.keys.model == sample.model else "fallback") for brief in sample.briefs]
+        places = [brief.naming(sample.model) for brief in sample.briefs]
     else:
         places = [brief.at(*steps) for brief in sample.briefs]
     lines = list(dict.fromkeys(f"{place.file}:{place.line or 1}" for place in places))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
+from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.commands.agent_limits import budget_left
 from haltline.commands.checking import prompts, turns
@@ -18,6 +19,8 @@ from haltline.planner.engine.sending.prices import Prices, total_cost
 from haltline.planner.inputs import prompt
 from haltline.planner.inputs.borrowed import refresh_branch
 from haltline.planner.inputs.facts import Inputs, reading_inputs
+from haltline.planner.rules.seconds import second_answer
+from haltline.planner.rules.step import awaiting_second
 from haltline.protocol.ids import ModelId
 from haltline.protocol.results import BriefCheck, Check, Problem
 from haltline.protocol.wording import many, some
@@ -33,7 +36,7 @@ def check(plan: Plan) -> Check:
         prices = Prices(plan)
         forecast = Forecast(inputs, prices)
         briefs = [_check_brief(each, inputs, prices, forecast, problems) for each in plan.briefs.values()]
-        briefs = list(_with_rework(briefs, inputs, prices))
+        briefs = [_with_cross_check(each, inputs, prices, forecast) for each in _with_rework(briefs, inputs, prices)]
         problems += turns.serial_warnings(inputs.catalog, {brief.id: brief.to_do or 0 for brief in briefs})
         notes = [*filter(None, [confinement.description(plan)]), *_default_budget(plan, prices)]
         notes += daily_notes(plan.budget, inputs.catalog.state.recent)
@@ -70,6 +73,48 @@ def _with_rework(briefs: list[BriefCheck], inputs: Inputs, prices: Prices) -> It
         yield structs.replace(each, requests=each.requests + count, rework=count, cost_usd=cost)
 
 
+def _with_cross_check(first: BriefCheck, inputs: Inputs, prices: Prices, forecast: Forecast) -> BriefCheck:
+    catalog, brief = inputs.catalog, inputs.catalog.plan.briefs[first.id]
+    model, listing = brief.second_model, catalog.listing(brief)
+    if model is None or not listing.known:
+        return structs.replace(first, cross_check=model)
+    past, requests, measurer = Past(brief, model), Requests(brief, model), Measurer(inputs, prices, model)
+    for unit in listing.units:
+        is_to_do = _may_need_second(inputs, unit)
+        past.add(unit, catalog.state.of(unit.id), is_to_do=is_to_do)
+        if is_to_do and (measure := measurer.measure(unit)):
+            requests.add(unit, measure)
+    requests.close(past.canaries)
+    worst = requests.worst_usd(prices)
+    likely = forecast.of(brief, past, requests, worst)
+    return structs.replace(
+        first,
+        cross_check=model,
+        cross_checks=requests.count,
+        requests=first.requests + requests.count,
+        batched=first.batched + requests.batched.count,
+        prompt_bytes=max(first.prompt_bytes, requests.largest_bytes),
+        cost_usd=total_cost([first.cost_usd, worst]),
+        likely_usd=total_cost([first.likely_usd, likely.usd]),
+        likely_basis=first.likely_basis if first.requests else likely.basis,
+    )
+
+
+def _awaits_second(inputs: Inputs, unit: Unit) -> bool:
+    history = inputs.catalog.state.of(unit.id)
+    return bool(history.attempts) and awaiting_second(history, inputs.of(unit).facts) is not None
+
+
+def _may_need_second(inputs: Inputs, unit: Unit) -> bool:
+    history, condition = inputs.catalog.state.of(unit.id), inputs.freshness.of(unit)
+    if not history.is_settled or condition.stale or condition.is_skip_over:
+        return True
+    first, done = history.current, history.done
+    if not ("cross_check" in condition.owed and first and first.requests and done and done.via != "human"):
+        return False
+    return second_answer(history, first, inputs.of(unit).facts.request.manifest) is None
+
+
 def _default_budget(plan: Plan, prices: Prices) -> Iterator[str]:
     if not plan.has_default_budget:
         return
@@ -88,13 +133,14 @@ def _check_brief(
     """
     catalog, model = inputs.catalog, brief.keys.model
     listing = catalog.listing(brief)
-    past, requests, measurer = Past(brief), Requests(brief), Measurer(inputs, prices)
+    past, requests, measurer = Past(brief, model), Requests(brief, model), Measurer(inputs, prices)
     for unit in listing.units:
         history = catalog.state.of(unit.id)
         condition = inputs.freshness.of(unit)
         is_to_do = not history.is_settled or condition.stale is not None or condition.is_skip_over
         past.add(unit, history, is_to_do=is_to_do)
-        if is_to_do and model and listing.known and (measure := measurer.measure(unit)):
+        has_its_answer = brief.second_model and not history.is_settled and _awaits_second(inputs, unit)
+        if is_to_do and model and listing.known and not has_its_answer and (measure := measurer.measure(unit)):
             requests.add(unit, measure)
     requests.close(past.canaries)
     warnings += measurer.warnings

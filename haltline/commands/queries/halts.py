@@ -27,7 +27,7 @@ def tally(state: PagedState, brief: Brief) -> Tally:
 def other_models(plan: Plan, brief: Brief) -> list[str]:
     """These are the models with which an experiment on the brief would be accepted. Its own fallbacks come first."""
     named = [*brief.models, *sorted(f"{model.provider}/{model.name}" for model in plan.models)]
-    others = [model for model in dict.fromkeys(named) if model != brief.keys.model]
+    others = [model for model in dict.fromkeys(named) if model not in (brief.keys.model, brief.second_model)]
     if not (others and brief.keys.model):
         return []
     # A key that the brief's own model lacks too is only missing from this shell.

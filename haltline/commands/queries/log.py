@@ -110,6 +110,8 @@ class _Teller:
                 paths = [*(f"allowed {path}" for path in event.allowed), *(f"dropped {path}" for path in event.dropped)]
                 self._add("decision", f"{event.choice}, by {event.by}", "\n".join(filter(None, [event.note, *paths])))
                 self._reply(event.reply)
+            case ev.Compared() if not event.differing:
+                self._add("state", f"attempts {event.attempt + 1} and {event.second + 1} agree")
             case ev.Halted():
                 self._add("state", f"halted on {named(event.fault)}", failed=True, fault=event.fault)
             case ev.Done():

@@ -63,7 +63,7 @@ def overview(reader: PlanReader) -> Overview:
             text = found.diff.replace("\r\n", "\n")
             diffs[unit_id] = redact.sample(text, reader.contents.secrets, size=_DIFF_CHARS)[0]
     made = evidence.moment(time.time())
-    rates, tables = stats(reader.state, "model"), list(results(reader))
+    rates, tables = stats(reader.state, "model", reader.contents), list(results(reader))
     return Overview(made, reader.summary(), rates, reader.briefs(), spans.values(), details, diffs, tables)
 
 

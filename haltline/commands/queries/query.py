@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Any, Literal, get_args
@@ -37,7 +37,7 @@ from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Suggestion
 from haltline.protocol.summary import FEW_UNITS, PlanSummary, Summary
 from haltline.protocol.wording import some
-from haltline.runs import corrections, diffs, evidence, tickets
+from haltline.runs import corrections, diffs, disputes, evidence, tickets
 from haltline.runs.attempt import Attempt
 from haltline.runs.batch import Queue
 from haltline.runs.bodies import read_body
@@ -163,6 +163,7 @@ class PlanReader:
             prevention=self._prevention(unit, around),
             version=self.version(unit_id, unit),
             proposed=self.proposed(unit_id),
+            dispute=disputes.standing(history, self.contents),
         )
         adviser = self.inputs.catalog.plan.adviser if self.inputs else None
         return adviser(detail) if adviser else detail
@@ -315,6 +316,8 @@ class PlanReader:
     def _prevention(self, unit: Unit | None, around: Circumstances) -> list[str]:
         if not (self.inputs and unit and (failure := self.state.of(unit.id).fault)):
             return []
+        if (current := self.state.of(unit.id).current) and current.is_second:  # A fallback is only for the first.
+            around = replace(around, cures=())
         plan, is_rare = self.inputs.catalog.plan, around.tally.most_have_passed
         if unit.brief.for_each is None and failure.category == "logical":
             return []  # a lone unit is better mended than given a fallback
@@ -420,7 +423,7 @@ class PlanReader:
                 yield who_broke_it(blame)
             elif blame.guilty:
                 yield f"It failed earlier. {who_broke_it(blame)}"
-        mark = history.attempts[-1].started.rework if history.attempts else None
+        mark = history.latest.started.rework if history.attempts else None
         blame = self.state.of(mark.judge).blame if mark else None
         if mark and blame and blame.work == mark.work and any(each.unit == unit_id for each in blame.guilty):
             yield f"It was sent back by {mark.judge}. {who_broke_it(blame)}"

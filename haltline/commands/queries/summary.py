@@ -101,6 +101,6 @@ class Viewer:
 def _why_owed(parts: frozenset[str]) -> str:
     if DECISION in parts:
         return "a person's word on it is on record, and has yet to be carried out"
-    if keys := sorted(parts - {"item.verified"}):
+    if keys := sorted({part.removesuffix(".fields") for part in parts} - {"item.verified"}):
         return f"it has not been judged since {' and '.join(keys)} changed"
     return "its row has changed since it was judged"

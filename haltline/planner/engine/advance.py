@@ -32,10 +32,12 @@ async def advance(
 ) -> Ending:
     """The unit is taken as far as it can go.
 
-    A trial is `recorded_as` another id, and so leaves the unit untouched. Only the plan's own attempt is deferred,
-    and only past the canary. A fallback step is for the few that failed, and they should not wait another day.
+    A trial is `recorded_as` another id, and so leaves the unit untouched. Only the plan's own attempt and its
+    cross-check are deferred, and only past the canary. A fallback step is for the few that failed, and they should not
+    wait another day.
     """
     unit, unit_id = unit.loaded(), recorded_as or unit.id
+    may_defer = past_canary and approved is None
     inputs = await _read_inputs(engine, unit)
     while True:
         step = next_step(engine.recorder.state.of(unit_id), inputs.facts, mode, approved)
@@ -47,11 +49,13 @@ async def advance(
                 if step.resumes:
                     engine.recorder.record_fault(unit_id, fault)
                 else:
-                    starting.supply(engine.recorder, unit_id, inputs, Supply(step.origin, fault=fault))
+                    supply = Supply(step.origin, fault=fault, checks=step.checks)
+                    starting.supply(engine.recorder, unit_id, inputs, supply)
                 approved = None
             case Send():
                 notes_before = len(step.resumes.notes) if step.resumes else 0
-                ending = await _send(engine, unit_id, inputs, step, may_start, past_canary and step.origin == "plan")
+                is_planned = step.origin in ("plan", "cross_check")
+                ending = await _send(engine, unit_id, inputs, step, may_start, may_defer and is_planned)
                 if ending == "paused" and _has_paused_for_a_note(engine, unit_id, notes_before):
                     may_start = _always  # It is work in flight, which another unit's halt does not stop.
                 elif ending != "finished":

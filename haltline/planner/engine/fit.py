@@ -41,9 +41,10 @@ def _batch_problems(plan: Plan, brief: Brief) -> Iterator[Problem]:
     if plan.temporal:
         yield refused("the plan's requests go through Temporal workers", "take out batch or executor")
         return
-    provider = plan.providers.get(ModelId.parse(keys.model or "").provider)
-    if provider and provider.dialect in (None, *DIALECTS) and (why := why_no_batches(provider)):
-        yield refused(why, "take out batch, or choose another model")
+    for key, model in (("model", keys.model), ("model for cross_check", brief.second_model)):
+        provider = plan.providers.get(ModelId.parse(model or "").provider)
+        if provider and provider.dialect in (None, *DIALECTS) and (why := why_no_batches(provider)):
+            yield refused(why, f"take out batch, or choose another {key}")
 
 
 def _param_problems(brief: Brief, model: str, provider: Provider) -> Iterator[Problem]:

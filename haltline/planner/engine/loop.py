@@ -62,8 +62,8 @@ async def drive_approved(engine: Engine, unit_ids: Sequence[str], approved: Appr
     state = engine.recorder.state
     attempts_before = {unit_id: len(state.of(unit_id).attempts) for unit_id in unit_ids}
     await drive(engine, Scope(targets=dict.fromkeys(unit_ids, approved)))
-    made = [state.of(unit_id).attempts[count:] for unit_id, count in attempts_before.items()]
-    return all(attempts and attempts[-1].passed for attempts in made)
+    histories = ((state.of(unit_id), count) for unit_id, count in attempts_before.items())
+    return all(len(history.attempts) > count and history.latest.passed for history, count in histories)
 
 
 @asynccontextmanager

@@ -58,7 +58,7 @@ def find_problems(
     if units > limits.UNITS:
         problems.append(plan.at("briefs").problem(f"the plan has more than the limit of {limits.UNITS:,} units"))
     problems += document_problems(catalog, sends=sends, is_sound=all(problem.warning for problem in problems))
-    models = {model: brief.at("model") for brief in plan.briefs.values() for model in brief.models}
+    models = {model: brief.naming(model) for brief in plan.briefs.values() for model in brief.models}
     problems += model_problems(plan, models, environ, sends=sends)
     problems += _server_problems(plan, environ, sends=sends)
     problems += _missing_software(plan, sends=sends)

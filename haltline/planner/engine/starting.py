@@ -36,6 +36,7 @@ def started(
         agent=prepared.made_by,
         past_canary=past_canary,
         sources=store_sources(engine, material),
+        checks=step.checks,
     )
 
 
@@ -59,6 +60,7 @@ def supply(recorder: Recorder, unit_id: str, inputs: UnitInputs, step: Supply) -
         seen=sent[-1].started.seen if sent else None,
         step=step.fallback_step,
         reply=reply,
+        checks=step.checks,
     )
     recorder.record(unit_id, event)
     if step.fault:

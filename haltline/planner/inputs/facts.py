@@ -63,6 +63,8 @@ class Inputs:
             fallback_when=keys.fallback.when if keys.fallback else (),
             fallback_steps=_usable_steps(material) if keys.fallback else (),
             escalate=keys.confidence.escalate,
+            second_model=unit.brief.second_model,
+            second_fault=material.why_not_for(keys.cross_check.model) if keys.cross_check else None,
         )
         return UnitInputs(material.unit, facts, material)
 

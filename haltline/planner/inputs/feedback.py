@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.planner.inputs import prompt
@@ -27,6 +29,8 @@ def feedback(catalog: Catalog, unit: Unit, about: Attempt, note: str | None) -> 
     contents, failure = catalog.contents, about.latest_fault
     work = catalog.state.of(unit.id).standing_work
     is_applied = work is not None and work.attempt == about.number
+    if failure and failure.kind == "disputed":  # A model that is shown the other's answer would copy it.
+        failure = structs.replace(failure, message="another model, which was asked the same, gave a different result")
     verify = None
     if about.verifies and failure and failure.kind == "verify_failed" and failure.cause != "rule":
         verify = (unit.command or "", contents.verbatim_text(about.verifies[-1].output))

@@ -105,6 +105,8 @@ class BriefManifest:
             "verify.conditions": verify and (float(verify.timeout), brief.verify_sandbox),
             "quoted": sorted(set(keys.quoted)) or None,
             "require": sorted({rule.strip() for rule in keys.require}) or None,
+            "cross_check": brief.second_model,
+            "cross_check.fields": (keys.cross_check and sorted(set(keys.cross_check.fields))) or None,
             "confidence": None if accept == _DEFAULTS.confidence.accept else float(accept),
             "inputs": dict(brief.inputs_in_paths) or None,
         }

@@ -31,7 +31,7 @@ def holds_the_rest(history: UnitHistory, facts: Facts) -> bool:
     """A halted row stands as a canary only if it was sent as one, on today's brief, and had not halted before."""
     if not (history.fault and history.current) or history.fault.kind == "bad_input":
         return False
-    planned = [each for each in history.live_attempts if each.origin == "plan"]
+    planned = [each for each in history.live_attempts if each.origin in ("plan", "cross_check")]
     if planned and planned[-1].started.past_canary:
         return False
     # A reviewer that rejects, round after round, is still on its first row.

@@ -62,11 +62,14 @@ class Pass:
         self._open(self._settle(job.lane, job.unit.id))
 
     def count_canary(self, lane: Lane, unit: Unit, history: UnitHistory) -> None:
-        if lane.canaries_left and canary.has_passed(history) and not self._units.is_stale(unit):
-            lane.canaries_left -= 1
-            while lane.passed_over and not lane.canaries_left:
-                job = lane.passed_over.pop()
-                lane.queue_for(job).appendleft(job)
+        if not (lane.canaries_left and canary.has_passed(history)) or self._units.is_stale(unit):
+            return
+        if unit.brief.second_model and self._units.owes_judging(unit):  # The second model may be untried.
+            return
+        lane.canaries_left -= 1
+        while lane.passed_over and not lane.canaries_left:
+            job = lane.passed_over.pop()
+            lane.queue_for(job).appendleft(job)
 
     def _prepare(self, lane: Lane) -> None:
         brief = lane.brief

@@ -101,9 +101,9 @@ class Schedule:
         for lane in list(self._active):
             if self._is_full(lane):
                 continue
-            if self._lacks_room(lane):
+            if model := self._lacks_room(lane):
                 if lane.old_work or (lane.new_work and not self._is_held_by_a_halt(lane)):
-                    self.short_of_room.add(lane.brief.keys.model or "")
+                    self.short_of_room.add(model)
                 continue
             if job := self._first_free_job(lane):
                 return self._start(job)
@@ -154,7 +154,7 @@ class Schedule:
         if not history.is_settled or history.is_under_way or (job.is_rework and not has_worked):
             self._pass.set_aside[unit.id] = job
             return
-        if (job.is_rework and history.attempts[-1].passed) or self._rounds.have_led_to(unit):
+        if (job.is_rework and history.latest.passed) or self._rounds.have_led_to(unit):
             self._rounds.note_redone(unit)
         self._pass.settle(job)
 
@@ -249,6 +249,9 @@ class Schedule:
         """There was no room for its request, so it has not had its turn."""
         self._stop_running(job)
         self._allowance += 1
+        if job.is_answered:  # Its first answer has come, and the second must wait its turn like any request.
+            job.is_answered = job.was_under_way = False
+            job.is_new_work = not job.ignores_halts
         self._unpark(job.rank)
         self._queue_for(job).appendleft(job)
         self._activate(job.lane)
@@ -331,9 +334,12 @@ class Schedule:
         provider = self._plan.providers.get(lane.provider)
         return provider is not None and self._running_at[lane.provider] >= (provider.concurrency or math.inf)
 
-    def _lacks_room(self, lane: Lane) -> bool:
-        defers = lane.brief.defers and not lane.canaries_left and self._scope.is_a_run
-        return defers and self._has_no_room(lane.brief.keys.model or "")
+    def _lacks_room(self, lane: Lane) -> str | None:
+        """The answer is a model of the lane's that has no room for its deferred requests."""
+        if not lane.brief.defers or lane.canaries_left or not self._scope.is_a_run:
+            return None
+        models = (lane.brief.keys.model, lane.brief.second_model)
+        return next((model for model in models if model and self._has_no_room(model)), None)
 
     def _first_free_job(self, lane: Lane) -> Job | None:
         while job := self._next_in_line(lane):
@@ -427,7 +433,7 @@ class Schedule:
     # Finishing a job
 
     def _count_outcome(self, job: Job, history: UnitHistory) -> None:
-        has_failed_rework = job.is_rework and history.attempts[-1].latest_fault is not None
+        has_failed_rework = job.is_rework and history.latest.latest_fault is not None
         is_a_new_halt = history.state == "halted" and job.halted_on is None and self._scope.targets is None
         self._has_new_halt |= has_failed_rework or is_a_new_halt
         if history.open_attempt:

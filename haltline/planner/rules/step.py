@@ -8,7 +8,7 @@ looks at the unit's history and at `Facts` about the world, and answers with one
     ------   ---------------------------------------   --------------------------------------
     Send     asks a model, in a new or paused attempt  a reply, a fault or a pause
     Supply   makes an attempt that asks no model       a reply or a fault
-    Apply    judges a reply, writes it, runs verify    done, held or a fault
+    Apply    judges a reply, writes it, runs verify    done, held, a fault or a cross-check
     Record   records one event                         halted, skipped, or the attempt dropped
     Stay     nothing                                   the unit stays as it is
 
@@ -21,7 +21,8 @@ The rules are tried in the order of `_RULES`, and the first that applies gives t
    a unit whose request is deferred stays as it is, whatever has changed, until the answer is on record.
 2. An attempt that a person has just approved comes next. It is the only way past the stop rule.
 3. A unit that is skipped, done or held is left alone, unless it is stale and stale units are being redone. Only a
-   judging that is owed is always caught up with, since that costs no request.
+   judging that is owed is always caught up with. That costs no request, except the second answer of a `cross_check`.
+   A reply that waits for one is never asked for again, and the stop rule holds for the second request by itself.
 4. What needs no model is settled: a skip, a request that cannot be put together, a check. Nothing but a skip is made
    on top of a stale result, so such a unit stays as it is.
 5. The request is sent, unless an earlier attempt forbids it. That test, `blocking_attempt`, is the stop rule.
@@ -37,6 +38,7 @@ from msgspec import Struct, structs
 
 from haltline.briefs.models import StepKeys
 from haltline.planner.rules.sameness import Comparison
+from haltline.planner.rules.seconds import second_answer
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, Kind, Lift, lifted_by
 from haltline.protocol.manifest import ASKS, JUDGES, RECHECKS, SETS, SHOWS, changed_for, parts_with
@@ -45,7 +47,7 @@ from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
 
 # Faults that depend on how a valid reply is judged, and not only on the reply.
-_JUDGED: tuple[Kind, ...] = ("verify_failed", "low_confidence", "no_work", "ungrounded")
+_JUDGED: tuple[Kind, ...] = ("verify_failed", "low_confidence", "no_work", "ungrounded", "disputed")
 # Faults that say nothing about what the model would have replied.
 _UNANSWERED: tuple[Kind, ...] = ("transport_error", "provider_error", "gateway_error", "interrupted", "internal_error")
 _REVISIONS: tuple[ev.Origin, ...] = ("revision", "rework")
@@ -65,6 +67,8 @@ class Facts(Struct, frozen=True, gc=False):
     fallback_when: Sequence[Kind] = ()
     fallback_steps: Sequence[StepKeys] = ()
     escalate: float = 0.0  # a score under this goes to a person, and never to a fallback
+    second_model: str | None = None  # of its cross_check
+    second_fault: Fault | None = None  # why that model cannot be sent the request
 
     @property
     def request(self) -> ev.Fingerprint:
@@ -96,6 +100,7 @@ class Send(Struct, frozen=True, gc=False):
     fallback_step: int | None = None
     lifted_by: Lift | None = None
     resumes: Attempt | None = None  # a paused attempt, which goes on as itself
+    checks: int | None = None  # the attempt for which this is the second answer
 
     @property
     def goes_on_from(self) -> int | None:
@@ -112,6 +117,7 @@ class Supply(Struct, frozen=True):
     reply: str | None = None  # the digest of a person's reply
     fault: Fault | None = None
     fallback_step: int | None = None
+    checks: int | None = None  # as in Send
 
 
 class Apply(Struct, frozen=True, gc=False):
@@ -156,6 +162,8 @@ def _finish_open_attempt(case: _Case) -> Step | None:
         return Stay()
     if attempt.latest_fault:
         return _after_fault(case, attempt)
+    if attempt.is_second:  # Whatever it has brought is on record, and `_finish_cross_check` goes on from there.
+        return Record(ev.Dropped(), final=False)
     if attempt.reply:
         return Apply(attempt, history.decision)
     # It was paused. It goes on, unless the brief or a person has since asked for something else.
@@ -184,6 +192,9 @@ def _make_approved_attempt(case: _Case) -> Step | None:
     if case.approved is None:
         return None
     current, rework = case.history.current, case.approved.rework
+    kept = case.history.last_valid
+    if rework and kept and kept.referred and kept.started.rework == rework:
+        return _finish_cross_check(case) or Stay()
     has_answered_round = rework is not None and current is not None and current.started.rework == rework
     if has_answered_round or case.facts.stale_source or (rework and (case.facts.fault or case.facts.skip)):
         return Stay()
@@ -195,6 +206,48 @@ def _leave_skipped(case: _Case) -> Step | None:
     if skip and (skip.by_person or case.facts.skip):
         return Stay()
     return None
+
+
+def _finish_cross_check(case: _Case) -> Step | None:
+    history, facts = case.history, case.facts
+    first = awaiting_second(history, facts)
+    if first is None:
+        return None
+    assert first.referred
+    has_new_judging = changed_for(None, first.referred, facts.request.manifest) & parts_with(JUDGES)
+    if has_new_judging or second_answer(history, first, facts.request.manifest):
+        return None if history.state in ("done", "held") else _judge_again(history, first)
+    if facts.second_fault:
+        is_known = history.fault == facts.second_fault
+        return Stay() if is_known else Supply("cross_check", fault=facts.second_fault, checks=first.number)
+    request = second_request(facts, first)
+    blocking = blocking_attempt(history, facts, request, of_seconds=True)
+    if blocking is None or _may_resend(blocking, case.mode):
+        lift = lifted_by(history.fault) if history.fault else None
+        return Send("cross_check", request, lifted_by=lift, checks=first.number)
+    assert blocking.latest_fault
+    return Stay() if history.state == "halted" else Record(ev.Halted(blocking.number, blocking.latest_fault))
+
+
+def awaiting_second(history: UnitHistory, facts: Facts) -> Attempt | None:
+    """A reply waits for a second answer only while it answers today's question. Its settings may have changed."""
+    first = history.last_valid
+    if first is None or first.referred is None or facts.skip or facts.fault or facts.stale_source:
+        return None
+    if facts.stale and history.state in ("done", "held"):
+        return None
+    return None if changed_for(None, first.referred, facts.request.manifest) & parts_with(ASKS | SHOWS) else first
+
+
+def second_request(facts: Facts, first: Attempt) -> ev.Fingerprint:
+    """No model checks its own answer. If the two models have changed places since, the brief's own is asked."""
+    is_its_own = first.started.request.model == facts.second_model
+    return with_overrides(facts.request, None if is_its_own else facts.second_model, None)
+
+
+def _judge_again(history: UnitHistory, attempt: Attempt) -> Apply:
+    work = history.standing_work
+    return Apply(attempt, owed=parts_with(RECHECKS) if work and work.attempt == attempt.number else frozenset())
 
 
 def _judge_held_reply_again(case: _Case) -> Step | None:
@@ -240,21 +293,27 @@ def _run_check(case: _Case) -> Step | None:
     return None
 
 
-def _keep_to_work_that_was_done(case: _Case) -> Step | None:
-    """Done work that has failed a new judging is not sent again for what it changed itself, only for a later change."""
+def _keep_to_judged_work(case: _Case) -> Step | None:
+    """Done work that has failed a new judging is not sent again for what it changed itself, only for a later change.
+
+    Nor is an answer that is disputed, even if a fallback or a revision gave it and the brief's own request is free.
+    """
     history, today = case.history, case.facts.request
     attempt, work = history.current, history.standing_work
-    if not (history.fault and attempt and work and work.attempt == attempt.number):
+    if not (history.fault and attempt):
+        return None
+    was_done = work is not None and work.attempt == attempt.number
+    if not was_done and history.fault.kind != "disputed":
         return None
     planned = [each.started.request for each in history.live_attempts if each.origin == "plan" and each.requests]
     has_new_model = any((each.model, each.max_tokens) != (today.model, today.max_tokens) for each in planned[-1:])
     parts = changed_for(history.fault, attempt.basis, today.manifest)
-    if history.was_done_on_a_persons_word and "output_schema" in today.manifest:
+    if was_done and history.was_done_on_a_persons_word and "output_schema" in today.manifest:
         if parts & _ENDS_A_PERSONS_WORD:
             return None
     elif has_new_model or parts & parts_with(ASKS | SETS | SHOWS):
         return None
-    return Apply(attempt, owed=parts_with(RECHECKS)) if parts & parts_with(JUDGES) else Stay()
+    return _judge_again(history, attempt) if parts & parts_with(JUDGES) else Stay()
 
 
 def _send_unless_forbidden(case: _Case) -> Step | None:
@@ -276,7 +335,7 @@ def _stay_halted_or_fall_back(case: _Case) -> Step | None:
     """A fallback chain may have been added since the halt, or may have broken off at a step that got no reply."""
     if case.history.state != "halted":
         return None
-    last = case.history.attempts[-1]
+    last = case.history.latest
     if not case.facts.today.is_same_question(last):
         return Stay()
     return _same_fallback_step(case, last) or _next_fallback_step(case, last) or Stay()
@@ -294,20 +353,23 @@ _RULES: tuple[Callable[[_Case], Step | None], ...] = (
     _carry_out_decision,
     _make_approved_attempt,
     _leave_skipped,
+    _finish_cross_check,
     _judge_held_reply_again,
     _leave_finished,
     _skip,
     _wait_for_renewal,
     _report_bad_input,
     _run_check,
-    _keep_to_work_that_was_done,
+    _keep_to_judged_work,
     _send_unless_forbidden,
     _judge_failed_reply_again,
     _stay_halted_or_fall_back,
 )
 
 
-def blocking_attempt(history: UnitHistory, facts: Facts, request: ev.Fingerprint) -> Attempt | None:
+def blocking_attempt(
+    history: UnitHistory, facts: Facts, request: ev.Fingerprint, *, of_seconds: bool = False
+) -> Attempt | None:
     """The stop rule looks for an earlier attempt that forbids this request.
 
     A fault that is lifted by change forbids that very request for good. One that is lifted by resend forbids the
@@ -316,7 +378,7 @@ def blocking_attempt(history: UnitHistory, facts: Facts, request: ev.Fingerprint
     latest = None
     for attempt in history.live_attempts:
         was_told_more = attempt.started.note is not None
-        if was_told_more:
+        if was_told_more or attempt.is_second != of_seconds:
             continue
         if not facts.today.is_same_brief(attempt, request):
             if latest and attempt.started.request == latest.started.request:  # a resend, whose own halt is now lifted
@@ -331,6 +393,9 @@ def blocking_attempt(history: UnitHistory, facts: Facts, request: ev.Fingerprint
 
 
 def approved_send(history: UnitHistory, facts: Facts, approved: ApprovedAttempt) -> Send:
+    if approved.origin == "experiment" and (first := awaiting_second(history, facts)):  # It is the second that failed.
+        request = with_overrides(second_request(facts, first), approved.model, approved.max_tokens)
+        return Send("cross_check", request, approved=approved, checks=first.number)
     request = with_overrides(facts.request, approved.model, approved.max_tokens)
     if approved.origin not in _REVISIONS:
         return Send(approved.origin, request, _conversation_to_continue(history, facts), approved=approved)
@@ -378,7 +443,8 @@ def with_overrides(request: ev.Fingerprint, model: str | None, max_tokens: int |
 def was_tried(history: UnitHistory, facts: Facts, request: ev.Fingerprint) -> bool:
     for attempt in history.live_attempts:
         had_reply = attempt.reply or (attempt.latest_fault and attempt.latest_fault.category == "logical")
-        if had_reply and attempt.origin == "experiment" and facts.today.is_same_request(attempt, request):
+        is_experiment = attempt.origin == "experiment" or (attempt.is_second and attempt.started.approval)
+        if had_reply and is_experiment and facts.today.is_same_request(attempt, request):
             return True
     return False
 
@@ -408,6 +474,8 @@ def _after_fault(case: _Case, attempt: Attempt) -> Step:
 def _leaves_unit_as_it_was(history: UnitHistory, failed: Attempt, failure: Fault) -> bool:
     if failed.origin == "trial":
         return True
+    if failure.kind == "disputed":  # Only a halt puts both answers before a person.
+        return False
     if failed.origin in (*_REVISIONS, "human") and history.state in ("done", "held") and history.current is not failed:
         return True  # the earlier work still stands
     # An approved attempt that got no reply says nothing about the halt that it was meant to test.
@@ -473,7 +541,7 @@ def _conversation_to_continue(history: UnitHistory, facts: Facts) -> int | None:
         earlier = attempt.started.request
         # A revision's turns answer what it was told, but a coding agent's change stands by itself.
         is_side_branch = attempt.origin in _REVISIONS and not (attempt.started.waives or attempt.started.agent)
-        if earlier.model is None or is_side_branch:
+        if earlier.model is None or is_side_branch or attempt.is_second:
             continue
         if _is_between_agents(attempt, facts):
             return attempt.number

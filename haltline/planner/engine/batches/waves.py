@@ -137,7 +137,7 @@ class Waves:
 
     def _why_stop(self, model: str, tries: int, asks_to_wait: float) -> str | None:
         retry, queue = self._plan.retry, self._queue(model)
-        briefs = (brief for brief in self._plan.briefs.values() if brief.keys.model == model)
+        briefs = (brief for brief in self._plan.briefs.values() if model in (brief.keys.model, brief.second_model))
         patience = max(map(self._plan.patience, briefs), default=0.0)
         waited = time.time() - queue.refusing_since if queue.tries and tries > 1 else 0.0
         if asks_to_wait > max(patience - waited, retry.max_delay):

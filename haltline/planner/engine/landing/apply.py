@@ -12,6 +12,7 @@ from haltline.briefs.result_class import class_in, require_accepted
 from haltline.planner.attempts import subagent_for
 from haltline.planner.engine.landing import verifying
 from haltline.planner.engine.landing.commits import commit_after, owe
+from haltline.planner.engine.landing.comparing import Referred, require_agreement
 from haltline.planner.engine.landing.grounding import look_for_quotes
 from haltline.planner.engine.landing.merging import Verdict
 from haltline.planner.engine.parts import Engine
@@ -54,7 +55,7 @@ _VIA: dict[ev.Origin, ev.Via] = {
 
 
 async def apply(engine: Engine, unit_id: str, inputs: UnitInputs, step: Apply) -> bool:
-    """If the attempt does not pass, its fault is on record."""
+    """If the attempt does not pass, its fault is on record, or else that it waits for a second answer."""
     recorder = engine.recorder
     if step.attempt.allowed:
         inputs = inputs._replace(unit=with_grants(inputs.unit, recorder.state.of(unit_id), step.attempt))
@@ -65,6 +66,8 @@ async def apply(engine: Engine, unit_id: str, inputs: UnitInputs, step: Apply) -
     except Faulted as error:
         failure = recorder.redacted_fault(error.fault)
         recorder.record(unit_id, ev.Failed(step.attempt.number, failure, _basis(inputs, step)))
+        return False
+    except Referred:
         return False
     await commit_after(engine, inputs.unit)
     return True
@@ -96,6 +99,8 @@ async def _judge_and_land(engine: Engine, unit_id: str, inputs: UnitInputs, step
             "invalid_schema", "no_class", "a Pydantic class was to judge this result, and the plan now lacks it"
         )
     require_rules(unit, attempt, reply.result)
+    if attempt.origin != "trial" and not step.decision:
+        require_agreement(recorder, inputs, attempt, reply.result, _basis(inputs, step))
 
     if attempt.origin == "trial":
         recorder.record(unit_id, ev.Dropped())
@@ -127,6 +132,8 @@ async def _check_done_work(engine: Engine, inputs: UnitInputs, step: Apply, repl
         require_rules(unit, attempt, reply.result)
     if step.owed & {"confidence", "allow_no_change"} and history.done.via != "human":
         require_work(unit, reply, judged, is_redo=bool(history.done.changes))
+    if step.owed & {"cross_check", "cross_check.fields"} and history.done.via != "human":
+        require_agreement(recorder, inputs, attempt, reply.result, _basis(inputs, step))
     if step.owed & {"verify", "item.verified"} and unit.brief.keys.verify:
         await _land_and_close(engine, inputs, step, reply)
     else:

@@ -1,5 +1,6 @@
 """Advice lists the commands that could come next, best first. `next_step` is asked whether each would do anything."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from haltline.planner.rules.advising.diagnosis import by_fault, withheld_from
 from haltline.planner.rules.advising.plan_edits import ONLY_THIS_FILE
 from haltline.planner.rules.advising.remedies import instruction, remedy
 from haltline.planner.rules.rework import Loop
+from haltline.planner.rules.seconds import second_answer
 from haltline.planner.rules.step import Apply, Facts, Mode, Send, Supply, next_step
 from haltline.planner.rules.strays import Strays
 from haltline.protocol.faults import Fault, lifted_by
@@ -34,6 +36,8 @@ _COMMANDS: dict[Action, tuple[str, str]] = {
     "revise": ("revise", ""),
     "experiment": ("experiment", ""),
     "accept": ("resolve", "--accept"),
+    "second": ("resolve", "--second"),
+    "correct": ("resolve", "--done"),
     "allow": ("resolve", "--accept"),
     "drop": ("resolve", "--accept"),
     "continue": ("resolve", "--continue"),
@@ -50,6 +54,7 @@ _EDITS: dict[str, tuple[str, str | None]] = {
     "verify_failed/rule": ("Reword the task, or mend require (which costs no request),", "a new task"),
     "value_not_in_source": ("Say how to read the value, or change quoted (which costs no request),", "a new task"),
     "ungrounded": ("Ask for the exact words, or change quoted (which costs no request),", "a new task"),
+    "disputed": ("Compare fewer fields (which costs no request), or reword the task,", "a new task"),
     "turn_limit": ("Raise max_turns or narrow the task", "a new task"),
     "looping": ("Raise max_repeats, if the repeats are meant, or reword the task", "a new task"),
     "stray": ("Mend verify (which costs no request), or allow the path,", None),
@@ -57,6 +62,12 @@ _EDITS: dict[str, tuple[str, str | None]] = {
     "bad_input": ("Mend the file or the item that is named above, or the brief", None),
 }
 _USUAL_EDIT = ("Reword the task, or change the model,", "a new task")
+# These leave the first answer as it is.
+_EDITS_FOR_A_SECOND = {
+    "truncated": "Raise max_tokens",
+    "fenced": "Add unwrap: [fence]",
+    "thinking": "Add unwrap: [think]",
+}
 _MOST_GROUPS = 4  # whose commands are shown for a plan
 _MOST_STRAYS = 12  # that a command names one by one
 
@@ -131,6 +142,8 @@ class Adviser:
         if history.fault and facts and facts.stale_source:
             yield self._say("run", f"Renew {facts.stale_source}, which is stale, and go on")
             yield self._skip(unit_id)
+        elif history.fault and history.fault.kind == "disputed":
+            yield from self._for_dispute(unit_id, history, history.fault, around)
         elif history.fault:
             yield from self._for_strays(unit_id, around.strays)
             first = self.for_group(unit_id, history, around)
@@ -149,6 +162,8 @@ class Adviser:
             if history.open_ticket:
                 yield self._say("accept", "Keep the predefined answer", unit_id)
                 yield self._say("redo", "Ask again", unit_id)
+            elif facts and "cross_check" in facts.owed and facts.second_model:
+                yield self._say("resume", f"Have it cross-checked by {facts.second_model}")
             elif facts and facts.owed:
                 yield self._say("resume", "Judge it again, which costs no request")
             elif facts and facts.stale:
@@ -201,6 +216,23 @@ class Adviser:
             found = self._say(action, f"Land the change {how}, with no request", unit_id, *options)
             yield structs.replace(found, allow=tuple(allow), drop=tuple(drop))
 
+    def _for_dispute(
+        self, unit_id: str, history: UnitHistory, failure: Fault, around: Circumstances
+    ) -> Iterator[Suggestion]:
+        if lifted := self._if_lifted(history, failure, around.facts, around.brief_file):
+            yield lifted
+        yield self._say("accept", "Take the first answer", unit_id)
+        yield self._say("second", "Take the second answer", unit_id)
+        compared = history.current.compared if history.current else None
+        pointer = compared.differing[0] if compared and compared.differing else ""
+        if pointer and pointer.isprintable() and "=" not in pointer:
+            yield self._say("correct", "Give the right value", unit_id, "--field", f"{pointer}=VALUE")
+        else:
+            yield self._say("correct", "Give the right result", unit_id, "--result", "FILE")
+        yield self._skip(unit_id)
+        if not lifted:
+            yield self._how_to_lift(history, failure, around)
+
     def _for_halt(
         self, unit_id: str, history: UnitHistory, failure: Fault, around: Circumstances
     ) -> Iterator[Suggestion]:
@@ -247,6 +279,8 @@ class Adviser:
             elif kept.latest_fault.cause == "rule":
                 text = "Take the reply as it is, though it fails the rule"
             yield self._say("accept", text, unit_id)
+        if kept and kept.referred:
+            yield self._say("accept", "Take the first answer, with no cross-check", unit_id)
         if kept and kept is history.current and failure.cause == "stray":  # the model's code may be what wrote it
             yield self._say("revise", "Show the model what was wrong, with one approved attempt", unit_id)
         if not already_lifted or lifted_by(failure) == "resume":
@@ -266,6 +300,8 @@ class Adviser:
             step = next_step(history, facts, Mode())
             if isinstance(step, Apply):
                 text = "How it is judged has changed, so judge the kept reply again, with no request"
+                if facts.second_model and not second_answer(history, step.attempt, facts.request.manifest):
+                    text += f" but one to {facts.second_model}"
                 return self._say("resume", text)
             would_send = isinstance(step, Send | Supply)
         if not would_send:
@@ -290,6 +326,8 @@ class Adviser:
             if mend := _what_to_mend(history, failure, brief_file):
                 return self._say("resume", mend, after_edit=True)
             edit, costly_part = by_fault(_EDITS, failure) or _USUAL_EDIT
+            if history.current and history.current.is_second:
+                edit, costly_part = _EDITS_FOR_A_SECOND.get(failure.cause, "Change the model of cross_check"), None
             text = f"{edit} in {brief_file or 'the brief'}"
             if costly_part and around.tally.done:
                 text += f" ({costly_part} makes {many(around.tally.done, 'done unit')} stale)"
@@ -364,6 +402,8 @@ def _what_to_mend(history: UnitHistory, failure: Fault, brief_file: str) -> str 
     found = remedy(failure, by_agent=bool(history.current and history.current.started.agent))
     if found is None:
         return None
+    if history.current and history.current.is_second:
+        found = found._replace(edit=re.sub(r"(?<!a )\bmodel\b", "the model of cross_check", found.edit))
     return f"{instruction(found, brief_file or 'the brief')}, then"
 
 

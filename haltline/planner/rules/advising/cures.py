@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from msgspec import structs
+
 from haltline.planner.rules.advising.diagnosis import by_fault, was_cut_short_of_limit
-from haltline.planner.rules.step import Facts, Mode, Send, next_step, to_revise
+from haltline.planner.rules.step import Facts, Mode, Send, awaiting_second, next_step, second_request, to_revise
 from haltline.protocol.faults import Fault
 from haltline.protocol.ids import ModelId
 from haltline.runs.attempt import Attempt
@@ -32,6 +34,7 @@ WAYS: dict[str, tuple[Way, ...]] = {
     "rejected": (),  # another reviewer might approve by chance, so it is the work that has to change
     "low_confidence": ("model", "revise"),
     "ungrounded": ("revise", "model"),
+    "disputed": (),  # a third answer would be a vote
     "turn_limit": (),
     "gateway_error": ("resend", "model"),
     "tool_error": ("resend",),
@@ -67,6 +70,9 @@ class Cure(NamedTuple):
 def cures(history: UnitHistory, facts: Facts, models: Sequence[str], longest_passed: int) -> Iterator[Cure]:
     """`models` are the others that can take the unit, best first. `longest_passed` is in its brief, in tokens."""
     failure, today = history.fault, facts.request
+    if first := awaiting_second(history, facts):
+        today = second_request(facts, first)
+        facts = structs.replace(facts, today=structs.replace(facts.today, request=today))
     if not (failure and history.current and today.model and today.max_tokens):
         return
     earlier = [attempt for attempt in history.live_attempts if facts.today.is_same_question(attempt)]

@@ -68,6 +68,10 @@ EXPLANATIONS = {
     "ungrounded": "The model reworded this text or made it up, or it read it in a picture, which is not searched.",
     "value_not_in_source": "The model misread this value or worked it out, or it read it in a picture.",
     "no_quote": "A quote is a number, or a text that is not empty. If there may be none, let the schema allow null.",
+    "disputed": (
+        "Each model answered by itself, and at least one is wrong, unless the field can be put in two ways. "
+        "Leave such a field out of the fields of cross_check."
+    ),
     "turn_limit": "The model did not finish within max_turns. Raising it goes on with the same conversation.",
     "turn_limit/looping": "The model went round in a loop, and each further turn would have been billed.",
     "gateway_error": "A gateway failed between here and the model, which may have run and been billed.",
@@ -102,9 +106,10 @@ def was_cut_short_of_limit(attempt: Attempt) -> bool:
 
 
 def diagnosis(failure: Fault, attempt: Attempt) -> str:
-    return " ".join(
-        [_explanation(failure, attempt), *_kept_from_verify(failure, attempt), *withheld_from(failure, attempt)]
-    )
+    said = [_explanation(failure, attempt), *_kept_from_verify(failure, attempt), *withheld_from(failure, attempt)]
+    if attempt.is_second:
+        said.insert(0, "It is the cross-check that failed. The first answer is kept, and is not asked for again.")
+    return " ".join(said)
 
 
 def _kept_from_verify(failure: Fault, attempt: Attempt) -> Iterator[str]:
