@@ -12,6 +12,7 @@ from haltline.api import (
     asettle,
     ask,
     atrial,
+    audits,
     diff,
     do,
     experiment,
@@ -24,6 +25,7 @@ from haltline.api import (
     resume,
     revise,
     run,
+    sample,
     settle,
     stats,
     status,
@@ -32,6 +34,7 @@ from haltline.api import (
 from haltline.protocol.errors import Busy, Halted, HaltlineError, PlanError, Refused
 from haltline.protocol.logs import Log
 from haltline.protocol.results import (
+    Audit,
     Diff,
     Event,
     PlanDiff,
@@ -39,14 +42,18 @@ from haltline.protocol.results import (
     Queue,
     Settled,
     Settlement,
+    SheetRead,
+    SheetWritten,
     Stats,
     Status,
     Trial,
     UnitDetail,
     Verdict,
 )
+from haltline.sheets import read_sheet, write_sheet
 
 __all__ = [
+    "Audit",
     "Busy",
     "Diff",
     "Event",
@@ -61,6 +68,8 @@ __all__ = [
     "Refused",
     "Settled",
     "Settlement",
+    "SheetRead",
+    "SheetWritten",
     "Stats",
     "Status",
     "Trial",
@@ -76,6 +85,7 @@ __all__ = [
     "asettle",
     "ask",
     "atrial",
+    "audits",
     "diff",
     "do",
     "experiment",
@@ -84,12 +94,15 @@ __all__ = [
     "load",
     "log",
     "queue",
+    "read_sheet",
     "resolve",
     "resume",
     "revise",
     "run",
+    "sample",
     "settle",
     "stats",
     "status",
     "trial",
+    "write_sheet",
 ]

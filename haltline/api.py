@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from haltline.protocol.config import AgentName
     from haltline.protocol.drafts import Draft
     from haltline.protocol.reports import Description, Overview
+    from haltline.protocol.sheets import Reading, Sheet, ShownResult
     from haltline.protocol.summary import PlanSummary
 
 P = ParamSpec("P")
@@ -394,6 +395,26 @@ def queue(plan: Source = None, *, workspace: Location = ".", branch: str | None 
 
 
 @takes_branch
+def sample(
+    size: int, *, brief: str | None = None, plan: Source = None, workspace: Location = ".", branch: str | None = None
+) -> list[results.Ticket]:
+    """So many done rows are drawn at random for an audit. A `Verdict` on one counts if it has `audit` set."""
+    from haltline.commands.queries.audits import sample
+
+    with _reading(plan, workspace) as reader:
+        return sample(reader, size, brief)
+
+
+@takes_branch
+def audits(plan: Source = None, *, workspace: Location = ".", branch: str | None = None) -> list[results.Audit]:
+    """Each brief that has been audited has an estimate of how many of its done rows are right."""
+    from haltline.commands.queries.audits import audits
+
+    with _reading(plan, workspace) as reader:
+        return audits(reader)
+
+
+@takes_branch
 def export(
     plan: Source = None,
     *,
@@ -429,12 +450,13 @@ def stats(
     branch: str | None = None,
 ) -> results.Stats:
     """The figures are of the plan's whole history: how often attempts halted, how they recovered, and the spend."""
+    from haltline.commands.queries.audits import audits
     from haltline.runs.stats import stats
 
     if by not in ("model", "role", "kind", "brief"):
         raise Refused(f'"{by}" is not one of model, role, kind and brief')
     with _reading(plan, workspace) as reader:
-        return stats(reader.state, by, reader.contents)
+        return msgspec.structs.replace(stats(reader.state, by, reader.contents), audits=audits(reader))
 
 
 def summary(plan: Source, on_unit: UnitSink) -> PlanSummary:
@@ -513,17 +535,41 @@ def exported(
 
 
 @contextmanager
-def writing_to(file: Path | None, plan: Source, *, is_named: bool = True) -> Iterator[None]:
+def writing_to(file: Path | None, plan: Source, workspace: Location = ".", *, is_named: bool = True) -> Iterator[None]:
     """The block may write the file, unless this raises Refused. None is standard output."""
     from haltline.commands.queries import destinations
 
     if file is None:
         yield
         return
-    with _reading(plan) as reader:
-        target = destinations.require_free(reader, _checkout(), file, is_named=is_named)
+    with _reading(plan, workspace) as reader:
+        root = _checkout(plan._checked.root if isinstance(plan, Plan) else workspace)
+        target = destinations.require_free(reader, root, file, is_named=is_named)
     yield
     target.keep_receipt()
+
+
+@contextmanager
+def sheet_for(file: Path, size: int | None, brief: str | None, plan: Source, workspace: Location) -> Iterator[Sheet]:
+    from haltline.commands.sheets import reading, writing
+
+    with _reading(plan, workspace) as reader:
+        reading.require_no_unread_work(reader, file)
+        yield writing.sheet(reader, size, brief)
+
+
+def verdicts_in(file: Path, plan: Source, workspace: Location) -> Reading:
+    from haltline.commands.sheets.reading import read
+
+    with _reading(plan, workspace) as reader:
+        return read(reader, file)
+
+
+def shown_result(unit: str, plan: Source) -> ShownResult | None:
+    from haltline.commands.sheets.writing import shown_result
+
+    with _reading(plan) as reader:
+        return shown_result(reader, unit)
 
 
 def report(plan: Source) -> Overview:

@@ -4,7 +4,8 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +15,13 @@ from rich.console import Console
 from haltline import api
 from haltline.protocol.errors import HaltlineError, PlanError, Refused
 from haltline.protocol.ids import UnitId
-from haltline.protocol.results import Action, Diff, Settled, Status, Suggestion, TicketGroup, UnitDetail
+from haltline.protocol.redact import visible
+from haltline.protocol.results import Action, Diff, Settled, Status, Suggestion, TicketGroup, UnitDetail, Verdict
+from haltline.protocol.sheets import ShownResult
 from haltline.protocol.suggested import with_branch
+from haltline.protocol.texts import text_of
 from haltline.protocol.wording import many
-from haltline.views import evidence, plans, prompts
+from haltline.views import evidence, measures, plans, prompts, sheets
 from haltline.views.live import Progress
 from haltline.views.text import Piece, command, console, say, some, state
 
@@ -32,6 +36,7 @@ class _Case:
     first: UnitDetail
     diff: Diff | None
     suggestions: list[Suggestion]
+    result: ShownResult | None  # of the first unit, if it can be corrected here
 
     @property
     def is_group(self) -> bool:
@@ -47,16 +52,15 @@ class _Case:
 
 def review(plan: str | None, commit: bool) -> bool:
     """The answer is False if a file that was to be committed is not."""
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise Refused("review needs a terminal. In a script, use queue --json with resolve, revise or experiment")
+    _require_terminal()
     out = console()
     left: set[str] = set()
     singly: set[str] = set()
     uncommitted: list[str] = []
     while group := _next(plan, left):
         units = [unit for unit in group.units if unit not in left]
-        # A held change is accepted only after its own diff was seen.
-        if units[0] in singly or group.kind == "held":
+        # A held reply, or an answer of a dispute, is taken only after it was seen.
+        if units[0] in singly or group.kind in ("held", "disputed"):
             units = units[:1]
         case = _show(out, plan, group, units)
         while (key := _choose(out, case)) == "d" and case.diff:
@@ -80,6 +84,46 @@ def review(plan: str | None, commit: bool) -> bool:
     return not uncommitted
 
 
+def audit(size: int, brief: str | None, plan: str | None, commit: bool) -> bool:
+    """Each row of a sample is shown, to be accepted or corrected. The answer is as for `review`."""
+    _require_terminal()
+    out, tickets = console(), api.sample(size, brief=brief, plan=plan)
+    uncommitted: list[str] = []
+    for number, ticket in enumerate(tickets, 1):
+        if (shown := api.shown_result(ticket.unit, plan)) is None:
+            continue
+        out.print()
+        out.rule(style="dim")
+        say(out, (ticket.unit, "bold"), (f"  {number:,} of {len(tickets):,}, drawn at random\n", "dim"))
+        sheets.result(out, shown)
+        fields: dict[str, str] = {}
+        while (key := _ask(out, {"a": "accept", "v": "correct a value", "l": "leave", "q": "quit"})) in "av":
+            if key == "v" and not (fields := _corrections(out, shown)):
+                continue
+            choice: Any = "done" if key == "v" else "accept"
+            verdict = Verdict(ticket.unit, choice, ticket.version, fields=fields if key == "v" else None, audit=True)
+            with _showing_errors(out), Progress() as progress:
+                settled = api.settle([verdict], plan=plan, commit=commit, on_event=progress)
+                uncommitted += settled.uncommitted
+                if settled.refused:
+                    raise Refused(settled.refused[0].message)
+                break
+        if key == "q":
+            break
+    if found := api.audits(plan):
+        out.print()
+        measures.audits(out, found)
+    return not uncommitted
+
+
+def _require_terminal() -> None:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise Refused(
+            "review needs a terminal, or else --output FILE for a sheet. "
+            "In a script, use queue --json with resolve, revise or experiment"
+        )
+
+
 def _next(plan: str | None, left: set[str]) -> TicketGroup | None:
     return next((group for group in api.queue(plan).groups if not left.issuperset(group.units)), None)
 
@@ -94,21 +138,28 @@ def _show(out: Console, plan: str | None, group: TicketGroup, units: list[str]) 
     out.rule(style="dim")
     about = f"  {many(len(units), 'unit')}: {some(units)}. The first:" if len(units) > 1 else ""
     say(out, state(group.priority), (f"  {group.kind} ({group.cause})", "bold"), about, "\n")
-    if first.state == "held":
+    result = api.shown_result(first.id, plan)
+    if first.state == "held" and (result or (diff and diff.diff)):
         evidence.headline(out, first)
-    if first.state != "held" or not (diff and diff.diff):
+    else:
         evidence.unit(out, first, advice=False)
+    if result:
+        out.print()
+        sheets.result(out, result, with_fields=first.proposed is not None and not first.dispute)
     if diff and diff.diff and not diff.applied and (first.state == "held" or diff.diff.count("\n") <= _DIFF_LINES):
         out.print()
         evidence.diff(out, diff)
-    return _Case(units, first, diff, api.suggestions(first.id, plan))
+    return _Case(units, first, diff, api.suggestions(first.id, plan), result)
 
 
 def _choose(out: Console, case: _Case) -> str:
-    keys = _keys_offered(case)
-    menu: list[Piece] = [piece for key, word in keys.items() for piece in ((key, "bold cyan"), f"\xa0{word}  ")]
     if case.default:
         say(out, "\nSuggested: ", case.default.text, ".")
+    return _ask(out, _keys_offered(case))
+
+
+def _ask(out: Console, keys: dict[str, str]) -> str:
+    menu: list[Piece] = [piece for key, word in keys.items() for piece in ((key, "bold cyan"), f"\xa0{word}  ")]
     say(out, "\n", *menu)
     while (key := _read_key()) not in keys:
         if not key:  # the terminal is gone
@@ -127,7 +178,10 @@ def _keys_offered(case: _Case) -> dict[str, str]:
     needs_no_edit = any(not each.after_edit for each in case.suggested("resume", "resend"))
     choices = [
         (_ENTER, "as suggested", case.default),
-        ("a", "accept", case.suggested("accept")),
+        ("a", "accept", case.suggested("accept") and not case.first.dispute),
+        ("1", "first answer", case.first.dispute),
+        ("2", "second answer", case.first.dispute),
+        ("v", "correct a value" if case.first.proposed is not None else "give the values", case.result),
         ("w", "with the strays", case.suggested("allow")),
         ("n", "no strays", case.suggested("drop")),
         ("f", "file by file", any(len(each.allow) > 1 for each in case.suggested("allow"))),
@@ -148,7 +202,11 @@ def _keys_offered(case: _Case) -> dict[str, str]:
 def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> Sequence[Settled | Status]:
     """The key approves one unit. For several, the count and the cost are confirmed."""
     units: Any = case.units if case.is_group else case.units[0]
-    try:
+    with _showing_errors(out):
+        if key == "v" and case.result:
+            return _give(case, {"fields": fields}, where) if (fields := _corrections(out, case.result)) else []
+        if key == "2" and case.first.dispute:
+            return _give(case, {"result": case.first.dispute.second}, where)
         with Progress() as progress:
             keys = {**where, "on_event": progress, "confirm": prompts.confirmer(yes=not case.is_group)}
             if key == _ENTER and case.default:
@@ -164,14 +222,46 @@ def _act(out: Console, key: str, case: _Case, where: dict[str, Any]) -> Sequence
             elif key == "x":
                 return _experiment(case, units, keys)
             else:
-                choice: Any = {"a": "accept", "s": "skip", "c": "continue"}[key]
-                seen = case.diff.attempt if key == "a" and case.diff and not case.is_group else None
-                return [api.resolve(units, choice, attempt=seen, **keys)]
+                choice: Any = {"a": "accept", "1": "accept", "s": "skip", "c": "continue"}[key]
+                return [api.resolve(units, choice, seen=None if case.is_group else case.first.version, **keys)]
+    return []
+
+
+@contextmanager
+def _showing_errors(out: Console) -> Iterator[None]:
+    try:
+        yield
     except PlanError as error:
         plans.problems(out, error.problems)
     except HaltlineError as error:
         say(out, ("error: ", "bold red"), with_branch(str(error)))
-    return []
+
+
+def _corrections(out: Console, shown: ShownResult) -> dict[str, str]:
+    """The answer has what was typed for each field, by its pointer. It is empty if the person gives up."""
+    typed: dict[str, str] = {}
+    known = {str(number): each for number, each in enumerate(shown.fields, 1)}
+    known |= {each.name: each for each in shown.fields}
+    has_one_value = len(shown.fields) == 1 and not isinstance(shown.fields[0].value, list | dict)
+    if not has_one_value:
+        sheets.fields(out, shown)
+    while name := "1" if has_one_value else prompts.line("Which field? Its number or name, or Enter when done: "):
+        field = known.get(name)
+        if field and field.choices:
+            say(out, (f"One of: {', '.join(map(text_of, field.choices))}", "dim"))
+        if (value := prompts.line(f"{visible(field.name if field else name)}: ")) is None:
+            return {}
+        if value:  # An empty text is typed as "".
+            typed[field.pointer if field else name] = "" if value == '""' else value
+        if has_one_value:
+            break
+    return {} if name is None else typed
+
+
+def _give(case: _Case, given: dict[str, Any], where: dict[str, Any]) -> list[Settled]:
+    """Only the first unit's result was shown, so only it is settled."""
+    with Progress() as progress:
+        return [api.resolve(case.first.id, "done", seen=case.first.version, on_event=progress, **given, **where)]
 
 
 def _follow(case: _Case, suggestion: Suggestion, keys: dict[str, Any]) -> Sequence[Settled | Status]:
@@ -203,8 +293,7 @@ def _settle_strays(case: _Case, key: str, keys: dict[str, Any]) -> list[Settled]
     (chosen,) = case.suggested("drop" if key == "n" else "allow")
     allow = [path for path in chosen.allow if key != "f" or prompts.agrees(f"Allow {path!r}? [y/N] ")]
     drop = [*chosen.drop, *(path for path in chosen.allow if path not in allow)]
-    seen = case.diff.attempt if case.diff else None
-    return [api.resolve(case.first.id, "accept", allow=allow, drop=drop, attempt=seen, **keys)]
+    return [api.resolve(case.first.id, "accept", allow=allow, drop=drop, seen=case.first.version, **keys)]
 
 
 def _revise(case: _Case, units: Any, keys: dict[str, Any]) -> list[Settled]:

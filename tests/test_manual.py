@@ -142,6 +142,7 @@ REPLIES = {
         mood("good"),
     ],
     "drafts.md": [says("One brief adds the tax.", result={"briefs": [TAX_BRIEF]}, usage=(1830, 112))],
+    "review.md": [order(number="A-17"), order(number="B-2")],
     "tasks.md": [PRICE],
     "corrections.md": [order(order="120")],
     "branches.md": [PRICE, APPROVAL],

@@ -38,7 +38,10 @@ def fields():
     kinds = [
         Draft,
         haltline.Log,
-        *(getattr(results, name) for name in (*PRINTED, "Event", "Proposal", "Verdict", "Settlement")),
+        *(
+            getattr(results, name)
+            for name in (*PRINTED, "Event", "Proposal", "SheetRead", "SheetWritten", "Verdict", "Settlement")
+        ),
     ]
     for name, schema in msgspec.json.schema_components(kinds)[1].items():
         for field, shape in schema.get("properties", {}).items():

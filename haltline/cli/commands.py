@@ -27,6 +27,7 @@ from haltline.protocol.config import AgentName
 from haltline.protocol.errors import HaltlineError, Interrupted, Refused
 from haltline.protocol.results import Diff, PlanDiff, Settled
 from haltline.protocol.summary import PlanSummary
+from haltline.sheets import read_sheet, write_sheet
 from haltline.views import drafts, evidence, export, formats, markdown, measures, plans
 from haltline.views import status as status_view
 from haltline.views.live import Progress
@@ -347,13 +348,43 @@ def queue(plan: Plan = None, json: Json = False) -> None:
 
 
 @app.command()
-def review(plan: Plan = None, commit: Commit = False) -> None:
-    """Walk through the open tickets, and settle each with one key."""
-    from haltline.review import review
+def review(
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write a sheet (.xlsx or .csv) to be filled in.")
+    ] = None,
+    from_: Annotated[Path | None, Option("--from", metavar="FILE", help="Carry out what a sheet says.")] = None,
+    sample: Annotated[
+        int | None, Option("--sample", min=1, max=100_000, help="Audit so many done rows, drawn at random.")
+    ] = None,
+    brief: Annotated[str | None, Option("--brief", help="With --output or --sample: only this brief.")] = None,
+    plan: Plan = None,
+    commit: Commit = False,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Settle the open tickets, or audit a sample, here or by way of a sheet."""
+    from haltline.review import audit, review
+    from haltline.views import sheets
 
-    with showing_errors(json=False):
-        if not review(plan, commit):
-            raise typer.Exit(3)
+    with showing_errors(json=json):
+        if from_ and (output or sample or brief):
+            raise Refused("--from goes with none of --output, --sample and --brief")
+        if brief and not (output or sample):
+            raise Refused("--brief goes only with --output or --sample")
+        if not (output or from_):
+            if json:
+                raise Refused("--json goes only with --output or --from. For the tickets, use: haltline queue --json")
+            is_committed = audit(sample, brief, plan, commit) if sample else review(plan, commit)
+            raise typer.Exit(0 if is_committed else 3)
+    if output:
+        show_query(json, lambda: write_sheet(output, sample=sample, brief=brief, plan=plan), sheets.written)
+    elif from_:
+        show_work(
+            json,
+            lambda emit: read_sheet(from_, plan=plan, commit=commit, confirm=confirmer(yes), on_event=emit),
+            sheets.read,
+            lambda found: 3 if found.problems or found.stopped or found.uncommitted else 0,
+        )
 
 
 @app.command()

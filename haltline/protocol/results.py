@@ -264,6 +264,29 @@ class Settlement(Struct, frozen=True):
     next: list[str] = []
 
 
+class SheetWritten(Struct, frozen=True):
+    output: str
+    rows: int
+    notes: list[str]
+    next: list[str]
+
+
+class SheetRead(Struct, frozen=True):
+    """The lists name the units whose rows were carried out. Each row that could not be has one of the `problems`."""
+
+    file: str
+    corrected: list[str]
+    accepted: list[str]
+    skipped: list[str]
+    already: int  # rows that had been carried out before
+    untouched: int
+    problems: list[Problem]
+    stopped: str | None
+    uncommitted: list[str]
+    notes: list[str]
+    next: list[str]
+
+
 class Proposal(Struct, frozen=True):
     """A person is asked to confirm a Proposal. Its costs are worst cases."""
 
@@ -380,6 +403,18 @@ class CrossCheck(Struct, frozen=True):
     neither_right: int
 
 
+class Audit(Struct, frozen=True):
+    """A person has checked so many rows of this brief, which were drawn at random and are of the brief as it is."""
+
+    brief: str
+    checked: int = 0
+    correct: int = 0
+    accuracy: float | None = None
+    accuracy_interval: tuple[float, float] | None = None
+    unjudged: int = 0  # rows that were passed over, for which the interval allows
+    outdated: int = 0  # checked rows that no longer count
+
+
 class Stats(Struct, frozen=True):
     by: str
     rows: list[Rate]
@@ -393,6 +428,7 @@ class Stats(Struct, frozen=True):
     spend_on_halts: Spend
     spend_on_experiments: Spend  # and on revisions and trials
     cross_checks: list[CrossCheck] = []
+    audits: list[Audit] = []
 
 
 class Disagreement(Struct, frozen=True):

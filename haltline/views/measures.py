@@ -5,7 +5,18 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from haltline.protocol.results import CrossCheck, Disagreement, Doctor, Rate, Shape, Share, Stats, Trial, VerifyProbe
+from haltline.protocol.results import (
+    Audit,
+    CrossCheck,
+    Disagreement,
+    Doctor,
+    Rate,
+    Shape,
+    Share,
+    Stats,
+    Trial,
+    VerifyProbe,
+)
 from haltline.protocol.wording import many, some
 from haltline.views.text import Piece, duration, money, say, short, spent, table, text
 
@@ -32,6 +43,9 @@ def stats(out: Console, found: Stats) -> None:
         ("halts settled", settled),
     ]
     table(out, ["", ""], rows)
+    if found.audits:
+        out.print()
+        audits(out, found.audits)
     say(out, ("\nSpend", "bold"))
     totals = {"in all": found.spend, "on halted attempts": found.spend_on_halts}
     totals["experiments, revisions, trials"] = found.spend_on_experiments
@@ -45,6 +59,26 @@ def _cross_check(out: Console, found: CrossCheck) -> None:
     if decided := sum(verdicts.values()):
         rows += [(f"a person found {who} right", share(Share(count, decided))) for who, count in verdicts.items()]
     table(out, ["", ""], rows)
+
+
+def audits(out: Console, found: Sequence[Audit]) -> None:
+    say(out, ("Audits of done rows", "bold"))
+    cells, notes = [], []
+    for each in found:
+        if each.accuracy_interval:
+            low, high = each.accuracy_interval
+            right = f"{each.correct:,}/{each.checked:,}"
+            cells.append((each.brief, right, f"{each.accuracy:.1%}", f"{low:.1%} to {high:.1%}"))
+        if each.unjudged:
+            rows = many(each.unjudged, "row")
+            notes.append(f"{each.brief}: the interval allows for {rows} passed over. The next sample starts there.")
+        if each.outdated:
+            rows = many(each.outdated, "checked row")
+            notes.append(f"{each.brief}: left out {rows}, not known to be of the brief and the items as they are now.")
+    if cells:
+        _figures(out, ["brief", "right", "rate", "95% interval"], cells, right=[1, 2, 3])
+    for note in notes:
+        say(out, (note, "yellow"), indent=2)
 
 
 def trial(out: Console, found: Trial) -> None:

@@ -106,6 +106,41 @@ def test_enter_in_review_follows_the_suggestion_after_asking(project, lab, termi
     assert (ends(screen), [each.body["model"] for each in lab.seen()[6:]]) == (0, ["big", "big"])
 
 
+def answer(screen, *lines):
+    for question, typed in lines:
+        screen.expect_exact(question)
+        screen.sendline(typed)
+
+
+def test_review_corrects_a_field_and_then_audits(project, lab, terminal):
+    schema = {"type": "object", "properties": {"total": {"type": "number"}, "label": {"enum": ["x", "y"]}}}
+    project.plan(rows(["held", "b", "c"], output_schema=schema, approve='item == "held"', canary=0))
+    lab.on("row", gives({"total": 4.9, "label": "x"}))
+    haltline.run()
+    screen = terminal("review")
+    screen.expect("held.*total.*4.9")
+    press(screen, "v")
+    answer(screen, ("Which field", "1"), ("total: ", "4904.94"), ("Which field", ""))
+    assert (ends(screen), haltline.inspect("row:held").result) == (0, {"total": 4904.94, "label": "x"})
+    screen = terminal("review", "--sample", "5")
+    press(screen, "a")
+    for label in ("z", "y"):  # The first is refused, and the row is asked about again.
+        press(screen, "v")
+        answer(screen, ("Which field", "label"), ("label: ", label), ("Which field", ""))
+    screen.expect("1/2.*50.0%")
+    assert ends(screen) == 0
+
+
+def test_review_takes_either_answer_of_a_dispute(project, lab, terminal):
+    project.plan(rows([1, 2], cross_check="lab/other", canary=0), on_halt="continue")
+    lab.on("row", lambda seen: gives({"by": seen.body["model"]}))
+    haltline.run()
+    screen = terminal("review")
+    press(screen, "1")
+    press(screen, "2")
+    assert (ends(screen), [unit.result["by"] for unit in haltline.status().units]) == (0, ["m", "other"])
+
+
 def test_review_needs_a_terminal(project):
     assert "needs a terminal" in project.cli("review", code=2)
 

@@ -28,6 +28,7 @@ class Standing(Struct, frozen=True, array_like=True, gc=False):
     is_listed: bool = False  # it is among its brief's rows, as they were last recorded
     has_its_row: bool = False  # and that row is the one that its work was made from
     has_grants: bool = False  # a person has allowed it files outside its scope
+    was_audited: bool = False
 
     @property
     def is_settled(self) -> bool:
@@ -51,6 +52,7 @@ class Standing(Struct, frozen=True, array_like=True, gc=False):
             lacks_manifest=self.lacks_manifest,
             is_listed=self.is_listed,
             has_grants=self.has_grants,
+            was_audited=self.was_audited,
         )
 
 
@@ -88,6 +90,7 @@ def entry_of(unit_id: str, history: UnitHistory) -> IndexEntry:
         rests_on=rests_on,
         lacks_manifest=upgrade.is_due(history),
         has_grants=any(attempt.allowed for attempt in history.attempts),
+        was_audited=any(decided.audit for _, decided in history.decisions),
     )
     return IndexEntry(standing, basis.get("row") if "shared" in basis else None, sent.request_key if sent else None)
 
