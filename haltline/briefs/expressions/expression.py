@@ -103,7 +103,9 @@ def compiled(tree: nodes.Expr) -> TemplateExpression:
     value = Exactly().visit(tree)
     template = nodes.Template([nodes.Assign(nodes.Name("result", "store"), value)])
     template.set_lineno(1).set_environment(SANDBOX)
-    return TemplateExpression(SANDBOX.from_string(template), undefined_to_none=False)
+    made = SANDBOX.from_string(template)
+    made.globals = dict(made.globals)  # Jinja copies them for each use, which is slow for its ChainMap.
+    return TemplateExpression(made, undefined_to_none=False)
 
 
 def _reached(value: Any, steps: Path, place: Path) -> Iterator[tuple[Path, Any]]:

@@ -118,7 +118,7 @@ def _each(elements: Any, attribute: str | int | None) -> list[Any]:
 
 
 def _sum(elements: Any, attribute: str | int | None = None, start: Any = 0) -> Any:
-    return values.calculate("+", sum(map(number, _each(elements, attribute))), start)
+    return values.total([number(each) for each in (start, *_each(elements, attribute))])
 
 
 def _join(elements: Any, d: str = "", attribute: str | int | None = None) -> str:

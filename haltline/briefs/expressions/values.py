@@ -40,7 +40,7 @@ class Unworkable(Exception):
 def exact(value: Any) -> Any:
     """A float becomes the decimal number that the JSON had."""
     if isinstance(value, float):
-        return _whole_if_possible(Fraction(Decimal(repr(value)))) if math.isfinite(value) else None
+        return _from_numeral(repr(value)) if math.isfinite(value) else None
     if isinstance(value, dict):
         return {name: exact(child) for name, child in value.items()}
     if isinstance(value, list):
@@ -70,7 +70,7 @@ def number(value: Any) -> Number:
     if type(value) is int or type(value) is Fraction:
         return value
     if is_numeral(value):
-        return _whole_if_possible(Fraction(Decimal(value)))
+        return _from_numeral(value)
     raise Unworkable(f"{shown(present(value))} is not a {'plain ' if isinstance(value, str) else ''}number")
 
 
@@ -90,6 +90,12 @@ def calculate(sign: str, left: Any, right: Any) -> Any:
         return _whole_if_possible(_power(left, right) if sign == "**" else _OPERATORS[sign](left, right))
     except ZeroDivisionError:
         raise Unworkable("it divides by zero") from None
+
+
+def total(numbers: list[Number]) -> Number:
+    """It is much quicker to add over one denominator than to add fractions one by one."""
+    common = math.lcm(*(each.denominator for each in numbers))
+    return _whole_if_possible(Fraction(sum(each.numerator * (common // each.denominator) for each in numbers), common))
 
 
 def rounded(value: Any, precision: Any = 0, method: str = "common") -> Number:
@@ -167,6 +173,11 @@ def shown(value: Any) -> str:
     if value is None or isinstance(value, str | bool):
         return json.dumps(value, ensure_ascii=False)
     return "an object"
+
+
+def _from_numeral(numeral: str) -> Number:
+    numerator, denominator = Decimal(numeral).as_integer_ratio()
+    return numerator if denominator == 1 else Fraction(numerator, denominator)
 
 
 def _power(base: Number, exponent: Number) -> Number:

@@ -18,21 +18,24 @@ _LANGUAGES = (
     *("he", "hi"),
 )
 _OTHER_SHORT_NAMES = {"mrz": 3, "maerz": 3, "setiembre": 9}
-_LONGEST = 60  # characters in a date
+_LONGEST = 40  # characters in a date
+_MAY_BE_A_DIGIT = re.compile("[\u0660-\u1fff\ua620-\U0001ffff]")
 _DASH = r"\-\u2010\u2011\u2013"
-_DAY = r"(?P<day>\d\d?)(?:\^\()?(?:st|nd|rd|th|er|\.?[º°]|ᵉʳ|ˢᵗ|ⁿᵈ|ʳᵈ|ᵗʰ)?(?:(?<=\D)\))?"
+_ORDINAL = r"(?:\^\()?(?:st|nd|rd|th|er|\.?[º°]|ᵉʳ|ˢᵗ|ⁿᵈ|ʳᵈ|ᵗʰ)?(?:(?<=\D)\))?"
+_DAY = rf"(?P<day>\d\d?){_ORDINAL}"
+_FIRST_DAY = rf"(?P<day>[0-9](?<!\d.)(?<!\d[.,].)\d?){_ORDINAL}"  # A search is quicker if a digit leads its pattern.
 _MONTH = r"(?P<name>(?:[^\W\d_]|[\u0300-\u036f\u0900-\u0963]){2,14}+)"
 _GAP = rf"[\s.,/{_DASH}]{{0,4}}"
 _START, _END = r"(?<!\d)(?<!\d[.,])", r"(?!\d|[.,]\d\d?(?!\d))"
 _SHORT_YEAR = r"\d\d(?!,?\s\d{4}(?![\d.,])|:\d|\s?%)"
 _NUMERIC = re.compile(
-    rf"(?<![\dA-Za-z])(?P<first>\d{{4}}|\d\d?) ?(?P<mark>[./{_DASH}]) ?(?P<second>\d\d?) ?(?P=mark) ?"
+    rf"(?P<first>[0-9](?<![\dA-Za-z].)(?:\d{{3}}|\d?)) ?(?P<mark>[./{_DASH}]) ?(?P<second>\d\d?) ?(?P=mark) ?"
     rf"(?P<third>\d{{4}}|\d\d?)(?!\d|(?P=mark)\d|,\d\d?(?![\d./{_DASH}]))"
 )
 _IN_ONE_ORDER = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf"{_START}{_DAY}{_GAP}(?:(?:day\s+)?of\s+|de\s+|d['\u2019])?{_MONTH}{_GAP}(?:(?:del?|of)\s+|['\u2019])?"
+        rf"{_FIRST_DAY}{_GAP}(?:(?:day\s+)?of\s+|de\s+|d['\u2019])?{_MONTH}{_GAP}(?:(?:del?|of)\s+|['\u2019])?"
         rf"(?P<year>\d{{4}}|{_SHORT_YEAR}){_END}",
         rf"\b{_MONTH}{_GAP}{_DAY}(?!\d){_GAP}(?P<year>\d{{4}}|(?<=[/{_DASH}])\d\d|(?<=, )\d\d|['\u2019]\d\d){_END}",
         rf"{_START}(?P<year>\d{{4}})(?: m\.)?{_GAP}{_MONTH}{_GAP}(?P<day>\d\d?)(?!,?\s\d{{4}}){_END}",
@@ -41,6 +44,7 @@ _IN_ONE_ORDER = [
         rf"(?<![\w./{_DASH}])(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)(?![^\WT]|[.,/{_DASH}]\d)",
     )
 ]
+_PATTERNS = (_NUMERIC, *_IN_ONE_ORDER)
 
 
 class Spelled(NamedTuple):
@@ -62,7 +66,7 @@ class Dates:
                 yield spelled.span
 
     def covers(self, span: Span) -> bool:
-        return next(self._around(span[0]), None) is not None
+        return any(map(_spelled, self._candidates_over(span[0])))
 
     def nearest(self, wanted: date, reach: int) -> tuple[float, Span] | None:
         """The likeness is at most 100, which a date has whose day and month are the other way round."""
@@ -73,7 +77,8 @@ class Dates:
             same = (day.year == wanted.year) + (day.month == wanted.month) + (day.day == wanted.day)
             return 20 * same + 10 / (1 + abs((day - wanted).days))
 
-        found = ((likeness(day), each.span) for each in self._between(0, reach) for day in self._meant(each))
+        dates = filter(None, map(_spelled, self._candidates(0, reach)))
+        found = ((likeness(day), each.span) for each in dates for day in self._meant(each))
         return max(found, key=lambda pair: pair[0], default=None)
 
     def _meant(self, spelled: Spelled) -> tuple[date, ...]:
@@ -104,29 +109,38 @@ class Dates:
 
     def _of_year(self, year: int) -> Iterator[Spelled]:
         """To look only around the year's last digits is much quicker than to read every date."""
-        text, digits = self._text, f"{year % 100:02}"
-        at = text.find(digits)
-        while at >= 0:
-            yield from self._around(at)
-            at = text.find(digits, at + 1)
+        for digits in _ends_of_year(year).finditer(self._text):
+            for found in self._candidates_over(digits.start()):
+                if found.re is _NUMERIC or found.end("year") == digits.end():
+                    yield from filter(None, [_spelled(found)])
 
-    def _around(self, at: int) -> Iterator[Spelled]:
-        return self._between(max(0, at - _LONGEST), at + _LONGEST, at)
+    def _candidates_over(self, at: int) -> Iterator[re.Match[str]]:
+        return (found for found in self._candidates(max(0, at - _LONGEST), at) if at < found.end())
 
-    def _between(self, start: int, end: int, covering: int | None = None) -> Iterator[Spelled]:
-        for pattern in (_NUMERIC, *_IN_ONE_ORDER):
-            at = start
-            while found := pattern.search(self._text, at, end):
+    def _candidates(self, first: int, last: int) -> Iterator[re.Match[str]]:
+        """These look like dates, and start between the two places."""
+        for pattern in _PATTERNS:
+            at = first
+            while (found := pattern.search(self._text, at, last + _LONGEST)) and found.start() <= last:
                 at = found.start() + 1  # What only looks like a date may overlap a real one.
-                if covering is not None and found.start() > covering:
-                    break
-                if covering is None or covering < found.end():
-                    yield from filter(None, [_numeric(found) if pattern is _NUMERIC else _in_one_order(found)])
+                yield found
 
 
 def in_ascii_digits(text: str) -> str:
     """The digits of other scripts are replaced, and every character keeps its place."""
-    return text if text.isascii() else re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
+    if text.isascii() or not _MAY_BE_A_DIGIT.search(text):
+        return text
+    return re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
+
+
+@lru_cache(maxsize=200)
+def _ends_of_year(year: int) -> re.Pattern[str]:
+    short, whole = f"{year % 100:02}", f"{year:04}"
+    return re.compile(rf"{short}(?:(?<=(?<!\d){whole})|(?<!\d{short})(?!\d))")
+
+
+def _spelled(found: re.Match[str]) -> Spelled | None:
+    return _numeric(found) if found.re is _NUMERIC else _in_one_order(found)
 
 
 def _numeric(found: re.Match[str]) -> Spelled | None:
@@ -138,7 +152,7 @@ def _numeric(found: re.Match[str]) -> Spelled | None:
         days = _days(first, [(int(second), int(third))])
         return Spelled(found.span(), days, True) if days else None
     days = _days(third, [(int(second), int(first)), (int(first), int(second))])
-    if len(third) == 1 or not days:
+    if not days:
         return None
     is_day_first = int(first) > 12 if max(int(first), int(second)) > 12 else None
     return Spelled(found.span(), days, len(third) == 4, mark, is_day_first)

@@ -21,6 +21,7 @@ _START = re.compile(
     rf"|(?P<script>[\^_]\(|[{_RAISED_CHARS}]+|[{_LOWERED_CHARS}]+)"
     r"|(?P<box>[☐☑☒])"
 )
+_MAY_START = re.compile(rf"[\[\^_{_RAISED_CHARS}{_LOWERED_CHARS}☐☑☒]")  # It is many times quicker to look for.
 _NO_WORDS = re.compile(r"(?:\s|\[(?:picture|not shown)[^\]\n]*\])*+")
 _BRACKETS = {"[": re.compile(r"[\[\]]"), "(": re.compile(r"[()\n]")}
 _SCRIPTS = ("^", "_")
@@ -53,7 +54,7 @@ class Edit(NamedTuple):
 def marks_in(text: str, start: int = 0, end: int | None = None) -> Iterator[Mark]:
     """They come in the order of their starts. Only a field's value is searched for further marks."""
     end = len(text) if end is None else end
-    while found := _START.search(text, start, end):
+    while (maybe := _MAY_START.search(text, start, end)) and (found := _START.search(text, maybe.start(), end)):
         first, start = found.span()
         if word := found["word"]:
             close = _closing(text, first, end if word == "struck out" else min(end, first + _LONGEST_MARK))

@@ -1,15 +1,15 @@
 """A number is found in a text however it is spelled.
 
-The text's runs of digits are indexed by their significant digits, which every spelling of a number shares. Only a run
-with the right ones is read: Babel says what its marks may mean, and its surroundings give its sign, or show that it is
-part of something else, such as an id.
+Every spelling of a number has the same significant digits, so only a run of digits with the right ones is read.
+Babel says what its marks may mean. Its surroundings give its sign, or show that it is part of something else, such as
+an id.
 """
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from haltline.planner.rules.quoting.dates import Dates, in_ascii_digits
@@ -57,6 +57,11 @@ _PHONE_OR_ACCOUNT = re.compile(
 )
 
 
+class _Run(NamedTuple):
+    span: Span
+    is_a_part: bool = False  # It stands beside a plain space that may only group the digits of a longer number.
+
+
 class _Reading(NamedTuple):
     span: Span  # with its sign
     values: tuple[Decimal, ...]
@@ -68,39 +73,49 @@ class Numbers:
     def __init__(self, text: str, decimal_mark: str | None = None) -> None:
         self._text, self._known_mark = in_ascii_digits(text), decimal_mark
         self._dates = Dates(self._text)
-        self._runs: dict[str, list[Span]] = {}
-        for run in _RUN.finditer(self._text):
-            spelling = run[0]
-            self._runs.setdefault(_significant(spelling), []).append(run.span())
-            if " " in spelling:  # These may be cells of a table.
-                for part in _UNSPACED_RUN.finditer(self._text, *run.span()):
-                    self._runs.setdefault(_significant(part[0]), []).append(part.span())
+        self._lines: dict[int, dict[str, list[_Run]]] = {}  # by their starts
 
     def spans(self, wanted: Decimal) -> Iterator[Span]:
-        for span in self._runs.get(_significant(f"{wanted:f}"), ()):
-            reading = self._read(span)
-            if reading and wanted in reading.values and not self._is_part_of_more(span):
-                yield reading.span
+        digits, at = _significant(f"{wanted:f}"), 0
+        while found := _start_of(digits[:2]).search(self._text, at):
+            start, at = self._text.rfind("\n", 0, found.start()) + 1, self._text.find("\n", found.end())
+            at = len(self._text) if at < 0 else at
+            if start not in self._lines:
+                self._lines[start] = self._runs(start, at)
+            for run in self._lines[start].get(digits, ()):
+                reading = self._read(run)
+                if reading and wanted in reading.values and not self._is_part_of_more(run.span):
+                    yield reading.span
 
     def nearest(self, wanted: Decimal) -> Iterator[tuple[float, Span]]:
         """The likest come first. A number that starts with the wanted digits was probably misread."""
         from rapidfuzz import fuzz
 
-        digits = _significant(f"{wanted:f}")
+        digits, runs = _significant(f"{wanted:f}"), self._runs(0, len(self._text))
 
         def likeness(other: str) -> float:
             ratio = fuzz.ratio(digits, other)
             return max(ratio, 80 + ratio / 5) if len(digits) > 1 and other.startswith(digits) else ratio
 
-        for score, other in sorted(((likeness(other), other) for other in self._runs), reverse=True)[:_MOST_TRIED]:
-            for span in self._runs[other][:_MOST_TRIED] if score >= _LEAST_LIKENESS else ():
-                if (reading := self._read(span)) and not self._is_part_of_more(span):
+        for score, other in sorted(((likeness(other), other) for other in runs), reverse=True)[:_MOST_TRIED]:
+            for run in runs[other][:_MOST_TRIED] if score >= _LEAST_LIKENESS else ():
+                if (reading := self._read(run)) and not self._is_part_of_more(run.span):
                     yield score, reading.span
 
-    def _read(self, span: Span) -> _Reading | None:
-        start, end = span
-        spelling, (before, after) = self._text[start:end], self._beside(span)
-        if not self._is_one_cell(span):
+    def _runs(self, start: int, end: int) -> dict[str, list[_Run]]:
+        """The runs come by their significant digits."""
+        runs: dict[str, list[_Run]] = {}
+        for run in _RUN.finditer(self._text, start, end):
+            runs.setdefault(_significant(run[0]), []).append(_Run(run.span()))
+            if " " in run[0]:
+                for part in _UNSPACED_RUN.finditer(self._text, *run.span()):
+                    runs.setdefault(_significant(part[0]), []).append(_Run(part.span(), is_a_part=True))
+        return runs
+
+    def _read(self, run: _Run) -> _Reading | None:
+        start, end = run.span
+        spelling, (before, after) = self._text[start:end], self._beside(run.span)
+        if not self._is_one_cell(run):
             return None
         if _POINT_BEFORE.search(before[-2:]) and spelling.isdecimal():
             spelling, start, before = f"0.{spelling}", start - 1, before[:-1]
@@ -123,12 +138,11 @@ class Numbers:
         start, end = span
         return self._text[max(0, start - 16) : start], self._text[end : end + 16]
 
-    def _is_one_cell(self, span: Span) -> bool:
+    def _is_one_cell(self, run: _Run) -> bool:
         """`2 380.00` is one number, unless the text marks its thousands in another way. Then it is two."""
-        start, end = span
-        if " " in self._text[start:end]:
+        if " " in self._text[run.span[0] : run.span[1]]:
             return not self._groups_without_spaces
-        return span not in self._parts or self._groups_without_spaces
+        return not run.is_a_part or self._groups_without_spaces
 
     def _is_part_of_more(self, span: Span) -> bool:
         """The digits belong to an id, a range, a fraction, a time, a date, or the number of a phone or an account."""
@@ -147,12 +161,6 @@ class Numbers:
             return False
         others = _PHONE_OR_ACCOUNT.finditer(self._text, max(0, start - _AROUND), end + _AROUND)
         return any(other.start() < end and start < other.end() and other[0].lstrip("+") != spelling for other in others)
-
-    @cached_property
-    def _parts(self) -> set[Span]:
-        """These stand on one side of a plain space that may only group the digits of one number."""
-        spaced = (span for spans in self._runs.values() for span in spans if " " in self._text[span[0] : span[1]])
-        return {part.span() for span in spaced for part in _UNSPACED_RUN.finditer(self._text, *span)}
 
     @cached_property
     def _groups_without_spaces(self) -> bool:
@@ -182,32 +190,43 @@ class Numbers:
         return marks.pop() if len(marks) == 1 else None
 
 
+@cache
+def _start_of(digits: str) -> re.Pattern[str]:
+    """The pattern finds the lines that are worth reading. Zero has no significant digits."""
+    return re.compile(r"[^\d\n]?".join(digits) or "0")
+
+
 def _significant(spelling: str) -> str:
     return (spelling if spelling.isdecimal() else "".join(filter(str.isdecimal, spelling))).strip("0")
 
 
-@lru_cache(maxsize=4096)
 def _sizes(spelling: str) -> dict[str, Decimal]:
     """Each decimal mark under which the spelling is sound gives it a size."""
     if len(spelling) > _LONGEST:
         return {}
     if spelling.isdecimal():
         return dict.fromkeys(_LOCALES, Decimal(spelling))
-    from babel.numbers import parse_decimal
-
     plain, sizes = spelling.translate(_PLAIN_MARKS), {}
     for mark, locales in _LOCALES.items():
         group = "," if mark == "." else "."
         whole, _, fraction = plain.partition(mark)
         if (" " in whole and group in whole) or (fraction and not fraction.isdecimal()):
             continue
-        for locale in locales:
-            with suppress(ValueError, ArithmeticError):
-                # Babel's strict reading takes no zeros at the end of a fraction, so it gets only the whole part.
-                size = parse_decimal(whole.replace(" ", group), locale, strict=True)
-                sizes[mark] = Decimal(f"{size}.{fraction}")
-                break
+        whole = whole.replace(" ", group)
+        if group not in whole or (whole[0] != "0" and _is_well_grouped(re.sub(r"\d", "1", whole), locales)):
+            sizes[mark] = Decimal(f"{whole.replace(group, '')}.{fraction}")
     return sizes
+
+
+@lru_cache(maxsize=256)
+def _is_well_grouped(shape: str, locales: tuple[str, ...]) -> bool:
+    """Babel is slow, so it is asked once for all the numbers of one shape, such as 1,111."""
+    from babel.numbers import parse_decimal
+
+    for locale in locales:
+        with suppress(ValueError, ArithmeticError):
+            return bool(parse_decimal(shape, locale, strict=True))
+    return False
 
 
 def _signs(before: str, after: str) -> tuple[tuple[int, ...], int, int]:

@@ -97,19 +97,22 @@ class Text:
         page, line = self._pages[number], None
         if page.first_line is not None:
             line = page.first_line + self.whole.count("\n", self._page_starts[number], start)
-        text = self._excerpt(start, min(end, start + _QUOTE_CHARS), secrets)
+        offset = max(0, start - _CONTEXT_CHARS - _MARGIN)
+        around = self.whole[offset : end + _CONTEXT_CHARS + _MARGIN]
+        hidden = [(offset + first, offset + last) for first, last, _, _ in secrets.spans(around)]
+        text = self._excerpt(start, min(end, start + _QUOTE_CHARS), hidden)
         if end - start > _QUOTE_CHARS:
             text += "..."
-        before = self._excerpt(max(0, start - _CONTEXT_CHARS), start, secrets)
-        after = self._excerpt(end, end + _CONTEXT_CHARS, secrets)
+        before = self._excerpt(max(0, start - _CONTEXT_CHARS), start, hidden)
+        after = self._excerpt(end, end + _CONTEXT_CHARS, hidden)
         return ev.Quote(pointer, secrets.seal(page.name), text, before, after, page.page, line)
 
-    def _excerpt(self, start: int, end: int, secrets: Secrets) -> str:
-        offset, parts = max(0, start - _MARGIN), []
-        for secret_start, secret_end, _, _ in secrets.spans(self.whole[offset : end + _MARGIN]):
-            if offset + secret_start < end and offset + secret_end > start:
-                parts += [self.whole[start : offset + secret_start], f"{redact.MARK} key]"]
-                start = offset + secret_end
+    def _excerpt(self, start: int, end: int, hidden: Sequence[Span]) -> str:
+        parts = []
+        for secret_start, secret_end in hidden:
+            if secret_start < end and secret_end > start:
+                parts += [self.whole[start:secret_start], f"{redact.MARK} key]"]
+                start = secret_end
         excerpt = "".join([*parts, self.whole[start:end]])
         return excerpt.replace("\ufffe", "-").replace("\x02", "-")
 

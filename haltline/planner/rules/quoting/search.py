@@ -9,6 +9,7 @@ import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import accumulate
 
 Span = tuple[int, int]
@@ -57,20 +58,42 @@ _AROUND = 80  # characters that are looked at beyond each end of a quote
 _LEAST_EFFORT = 2_000_000
 
 
-class Searchable:
+class _Skeleton:
     def __init__(self, text: str) -> None:
-        self.text = text
+        self._text = text
         self._starts = [_past_accents(text, at) for at in range(0, len(text), _BLOCK)]
         self._starts[:1] = [0]
         ends = [*self._starts[1:], len(text)]
         blocks = [_skeleton(text[start:end]) for start, end in zip(self._starts, ends, strict=True)]
-        self._skeleton = "".join(blocks)
-        self._skeleton_starts = list(accumulate(map(len, blocks), initial=0))
+        self.whole = "".join(blocks)
+        self._own_starts = list(accumulate(map(len, blocks), initial=0))
+
+    def in_text(self, at: int) -> int:
+        """`at` is a place in the skeleton, and the result is that of the character from which it comes."""
+        block = bisect_right(self._own_starts, at) - 1
+        start, wanted = self._starts[block], at - self._own_starts[block]
+        end = self._starts[block + 1] if block + 1 < len(self._starts) else len(self._text)
+        places = range(start, end)
+        return start + bisect_right(places, wanted, key=lambda last: len(_skeleton(self._text[start : last + 1])))
+
+
+class Searchable:
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    @cached_property
+    def _skeleton(self) -> _Skeleton:
+        return _Skeleton(self.text)
 
     def find(self, quote: str) -> Span | None:
         return next(self.spans(quote), None)
 
     def spans(self, quote: str) -> Iterator[Span]:
+        """A place may come twice. Most quotes are exact copies, so that is tried before the skeleton is made."""
+        if quote[:1].isalnum() and not _GAP.match(quote[-1]):
+            at = self.text.find(quote)
+            if at >= 0 and self._has_clean_ends(at, at + len(quote)):
+                yield at, at + len(quote)
         wanted = _skeleton(quote)
         if not wanted:
             yield from self._dashes(quote.strip())
@@ -78,12 +101,12 @@ class Searchable:
         gaps = _gaps(quote)
         # A text that repeats itself can agree with a quote nearly everywhere. This keeps the time linear.
         effort_left = _LEAST_EFFORT + 8 * len(self.text)
-        at = self._skeleton.find(wanted)
+        at = self._skeleton.whole.find(wanted)
         while at >= 0 and effort_left > 0:
             if span := self._span_if_same(at, wanted, gaps):
                 yield span
             effort_left -= len(wanted) + _BLOCK
-            at = self._skeleton.find(wanted, at + 1)
+            at = self._skeleton.whole.find(wanted, at + 1)
 
     def _dashes(self, quote: str) -> Iterator[Span]:
         """A table may have only a dash in a cell."""
@@ -91,7 +114,7 @@ class Searchable:
             yield from (found.span() for found in re.finditer(rf"(?<!\S){re.escape(quote)}(?!\S)", self.text))
 
     def _span_if_same(self, at: int, wanted: str, gaps: dict[int, str]) -> Span | None:
-        start, end = self._in_text(at), self._in_text(at + len(wanted) - 1) + 1
+        start, end = self._skeleton.in_text(at), self._skeleton.in_text(at + len(wanted) - 1) + 1
         passage = self.text[start:end]
         if _skeleton(passage) != wanted:  # an end lies inside a ligature, or between a letter and its accent
             return None
@@ -109,22 +132,20 @@ class Searchable:
         if taken_before is None or taken_after is None:
             return None
         start, end = start - taken_before, end + taken_after
+        return (start, end) if self._has_clean_ends(start, end) else None
+
+    def _has_clean_ends(self, start: int, end: int) -> bool:
         passage = self.text[start:end]
-        if _starts_inside(before[: len(before) - taken_before], passage) or _ends_inside(passage, after[taken_after:]):
-            return None
-        return None if self._is_among_groups(start) or self._is_among_groups(end) else (start, end)
+        before, after = self.text[max(0, start - _AROUND) : start], self.text[end : end + _AROUND]
+        if _starts_inside(before, passage) or _ends_inside(passage, after):
+            return False
+        return not (self._is_among_groups(start) or self._is_among_groups(end))
 
     def _is_among_groups(self, at: int) -> bool:
+        if not any(map(str.isdecimal, self.text[max(0, at - 1) : at + 1])):
+            return False
         numbers = _GROUPED.finditer(self.text, max(0, at - _AROUND), at + _AROUND)
         return any(number.start() < at < number.end() for number in numbers)
-
-    def _in_text(self, at: int) -> int:
-        """`at` is a place in the skeleton, and the result is that of the character from which it comes."""
-        block = bisect_right(self._skeleton_starts, at) - 1
-        start, wanted = self._starts[block], at - self._skeleton_starts[block]
-        end = self._starts[block + 1] if block + 1 < len(self._starts) else len(self.text)
-        places = range(start, end)
-        return start + bisect_right(places, wanted, key=lambda last: len(_skeleton(self.text[start : last + 1])))
 
 
 def _folded(text: str) -> str:
