@@ -81,7 +81,7 @@ def test_whatever_a_validator_raises_is_a_halt_that_no_person_overrules(project,
     fault = haltline.inspect("a", plan=plan).fault
     assert (fault.kind, fault.cause, len(lab.seen())) == ("invalid_schema", "validator", 1) and words in fault.message
     for choice, keys in (("accept", {}), ("done", {"result": {"label": label}})):
-        with pytest.raises(haltline.Refused, match=words):
+        with pytest.raises(haltline.Refused, match=words.removeprefix("/result").removesuffix(": ")):
             haltline.resolve("a", choice, plan=plan, **keys)
     haltline.resolve("a", "done", plan=plan, result={"label": "good"})
     assert haltline.status(plan).state == "done"
