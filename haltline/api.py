@@ -298,6 +298,8 @@ async def atrial(
     repeat: int | None = None,
     sample: int | None = None,
     expect: str | Sequence[str] = (),
+    compare: bool = False,
+    field: str | Sequence[str] = (),
     plan: Source = None,
     workspace: Location = ".",
     branch: str | None = None,
@@ -305,7 +307,10 @@ async def atrial(
     confirm: Confirm = True,
     on_event: Listener = None,
 ) -> results.Trial:
-    """A trial gives each model or limit the same work, and measures the replies. It changes no unit."""
+    """A trial gives each model or limit the same work, and measures the replies. It changes no unit.
+
+    With `compare`, today's answers are set against those on record, in each `field` or else as a whole.
+    """
     from haltline.commands.trial.command import trial
 
     limits = [max_tokens] if isinstance(max_tokens, int) else max_tokens
@@ -313,7 +318,16 @@ async def atrial(
         raise Refused("repeat, sample and max_tokens must each be at least 1")
     async with _writing(plan, workspace, on_event, sends=False, inputs=inputs, is_a_try=True) as engine:
         return await trial(
-            engine, unit, _several(model), limits, repeat, confirm, sample=sample, expect=_several(expect)
+            engine,
+            unit,
+            _several(model),
+            limits,
+            repeat,
+            confirm,
+            sample=sample,
+            expect=_several(expect),
+            compare=compare,
+            fields=_several(field),
         )
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import datetime
 import os
 import re
 import signal
@@ -165,3 +166,25 @@ def test_the_manuals_dataframe_prints_what_the_page_shows(project, lab, capsys):
     lab.on("", gives({"number": "A-17"}), gives({"number": "B-2"}))
     exec(program, {"__name__": "manual", "LAB": {"lab": project.provider()}})
     assert capsys.readouterr().out == shown
+
+
+def test_a_result_comes_as_an_instance_of_its_class_also_once_corrected(project, lab):
+    class Delivery(pydantic.BaseModel):
+        model_config = pydantic.ConfigDict(strict=True)
+        day: datetime.date = pydantic.Field(alias="Day")
+        orders: list[Order]
+
+    brief = rows(["a", "b"], output_schema=Delivery)
+    plan = haltline.load(project.head(name="deliveries", on_halt="continue", briefs=[brief]))
+    lab.on("row", gives({"Day": "2026-03-02", "orders": [{"quantity": 2}]}), Says("Sure."))
+    done, halted = haltline.run(plan).units
+    delivery = done.result_as(Delivery)
+    assert (delivery.day, delivery.orders) == (datetime.date(2026, 3, 2), [Order(quantity=2)])
+    assert done.result["Day"] == "2026-03-02"
+    with pytest.raises(ValueError, match="is halted, so it has no result"):
+        halted.result_as(Delivery)
+
+    delivery.orders[0].quantity = 4
+    assert haltline.resolve(done.id, "done", result=delivery, plan=plan).units[0].result_as(Delivery) == delivery
+    assert haltline.status(plan).units[0].result_as(Delivery) == delivery
+    assert [(row.group, row.halts) for row in haltline.stats(plan, by="brief").rows] == [("row", 1)]

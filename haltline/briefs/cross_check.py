@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from haltline.briefs.plan import Brief
 from haltline.briefs.quoted import NoSuchStep, fields_of, shapes_at
-from haltline.protocol.errors import nearest
+from haltline.protocol.errors import Mistake, nearest
 from haltline.protocol.results import Problem
 from haltline.protocol.strict_json import steps_of
 from haltline.protocol.wording import some
@@ -34,18 +34,24 @@ def check_cross_check(brief: Brief) -> Iterator[Problem]:
 
 
 def _check_fields(brief: Brief, pointers: list[str]) -> Iterator[Problem]:
-    """A pointer that leads nowhere would find no difference, and so pass every answer."""
     for number, pointer in enumerate(pointers):
-        steps = steps_of(pointer)
-        try:
-            shapes_at(brief.schema, steps)
-        except NoSuchStep as error:
-            step, fields = steps[error.number], fields_of(error.shapes)
-            hint = "write * for each element of a list, and end the pointer at any other value"
-            if fields:
-                hint = nearest(step, fields) or f"it has: {some(fields, 12)}"
-            message = f'cross_check cannot compare "{pointer}", since output_schema has no "{step}" there'
-            yield brief.at("cross_check", "fields", number).problem(message, hint)
+        if mistake := why_nowhere(brief, pointer):
+            message = f'cross_check cannot compare "{pointer}", since {mistake.message}'
+            yield brief.at("cross_check", "fields", number).problem(message, mistake.hint)
+
+
+def why_nowhere(brief: Brief, pointer: str) -> Mistake | None:
+    """A pointer that leads nowhere would find no difference, and so pass every answer."""
+    steps = steps_of(pointer)
+    try:
+        shapes_at(brief.schema, steps)
+    except NoSuchStep as error:
+        step, fields = steps[error.number], fields_of(error.shapes)
+        hint = "write * for each element of a list, and end the pointer at any other value"
+        if fields:
+            hint = nearest(step, fields) or f"it has: {some(fields, 12)}"
+        return Mistake(f'output_schema has no "{step}" there', hint)
+    return None
 
 
 def _misfit(brief: Brief) -> tuple[str, str] | None:

@@ -441,6 +441,12 @@ def trial(
         list[str] | None,
         Option("--expect", metavar="FIELD=COLUMN", help="Compare this field of the result with the item's column."),
     ] = None,
+    compare: Annotated[
+        bool, Option("--compare", help="Send today's brief for the rows that have a result, and list what changes.")
+    ] = False,
+    field: Annotated[
+        list[str] | None, Option("--field", metavar="NAME", help="With --compare, look only at this field.")
+    ] = None,
     model: Annotated[list[str] | None, Option("--model", help="Give it once for each model.")] = None,
     max_tokens: Annotated[
         list[int] | None, Option("--max-tokens", min=1, max=10**12, help="Or for each limit.")
@@ -450,8 +456,9 @@ def trial(
     yes: Yes = False,
     json: Json = False,
 ) -> None:
-    """Compare models by halts, right answers and cost. Applies nothing."""
+    """Compare models, or a new wording, by halts, right answers and cost. Applies nothing."""
     options: dict[str, Any] = {"plan": plan, "confirm": confirmer(yes), "sample": sample, "expect": expect or ()}
+    options |= {"compare": compare, "field": field or ()}
     show_work(
         json,
         lambda emit: api.trial(

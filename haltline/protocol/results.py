@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 M = TypeVar("M", bound="BaseModel")
 
 UnitState = Literal["pending", "running", "held", "done", "halted", "skipped"]
+ComparedAs = Literal["broken", "fixed", "halted", "changed"]  # in the order in which such rows are listed
 Priority = Literal["high", "medium", "low"]
 Action = Literal[
     "inspect", "review", "diff", "run", "redo", "resume", "resend", "revise", "experiment", "accept", "continue",
@@ -439,6 +440,28 @@ class Disagreement(Struct, frozen=True):
     answers: dict[str, Any]  # by group
 
 
+class ComparedRow(Struct, frozen=True):
+    """Today's brief gave this row another answer than the model's last one, or it halted."""
+
+    unit: str
+    outcome: ComparedAs
+    pointers: tuple[str, ...]  # to the parts of the result that differ
+    before: Any
+    now: Any
+    expected: Any  # what is right, where that is known
+    fault: Fault | None
+
+
+class Comparison(Struct, frozen=True):
+    same: int
+    changed: int
+    halted: int
+    checked: int  # rows whose right answer is known. Only those can be fixed or broken
+    fixed: int
+    broken: int
+    rows: list[ComparedRow]
+
+
 class Trial(Struct, frozen=True):
     unit: str
     rows: list[Rate]
@@ -447,6 +470,7 @@ class Trial(Struct, frozen=True):
     spend: Spend
     stopped: str | None = None
     disagreements: list[Disagreement] = []
+    comparison: Comparison | None = None
 
 
 class Probe(Struct, frozen=True):

@@ -18,6 +18,7 @@ from haltline.protocol.results import (
     VerifyProbe,
 )
 from haltline.protocol.wording import many, some
+from haltline.views.comparison import comparison
 from haltline.views.text import Piece, duration, money, say, short, spent, table, text
 
 _BRIEFS_NAMED = 5
@@ -83,16 +84,25 @@ def audits(out: Console, found: Sequence[Audit]) -> None:
 
 def trial(out: Console, found: Trial) -> None:
     say(out, (f"Trial of {found.unit}", "bold"))
+    if found.comparison:
+        comparison(out, found.comparison)
+        say(out, ("Spent: ", "dim"), spent(found.spend))
+        _conclusion(out, found, is_welcome=found.comparison.fixed > found.comparison.broken)
+        return
     if any(row.correct is not None for row in found.rows):
         _scores(out, found.rows)
     else:
         _rates(out, "model", found.rows)
         _costs(out, found.rows)
     _disagreements(out, found.disagreements)
-    for line in found.conclusion.split("\n"):
-        is_good_news = found.conclusive and not line.startswith("Warning")
-        say(out, (line, "green" if is_good_news else "yellow"))
+    _conclusion(out, found, is_welcome=True)
     say(out, ("Spent: ", "dim"), spent(found.spend))
+
+
+def _conclusion(out: Console, found: Trial, *, is_welcome: bool) -> None:
+    for line in found.conclusion.split("\n"):
+        is_good_news = found.conclusive and is_welcome and not line.startswith("Warning")
+        say(out, (line, "green" if is_good_news else "yellow"))
 
 
 def _scores(out: Console, rows: Sequence[Rate]) -> None:

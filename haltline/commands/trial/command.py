@@ -9,7 +9,7 @@ from haltline.briefs.expand import Unit
 from haltline.commands.approve import usable_model, why_unsendable
 from haltline.commands.consent import TOOLS_NOTE, Confirm, approval, require_consent, worst_cost
 from haltline.commands.select import Selection, choose
-from haltline.commands.trial import conclusion, scores
+from haltline.commands.trial import comparison, conclusion, scores
 from haltline.commands.trial.sample import Sample, draw
 from haltline.planner.engine import preflight
 from haltline.planner.engine.advance import advance
@@ -41,11 +41,18 @@ async def trial(
     *,
     sample: int | None,
     expect: Sequence[str],
+    compare: bool,
+    fields: Sequence[str],
 ) -> Trial:
-    is_of_items = bool(sample or expect)
-    chosen = draw(engine, pattern, sample, expect) if is_of_items else _one_unit(engine, pattern)
+    if fields and not compare:
+        raise Refused("--field goes only with --compare")
+    if compare and max(len(models), len(limits), repeat or 1) > 1:
+        raise Refused("--compare sends each row once, so it takes one --model, one --max-tokens and no --repeat")
+    is_of_items = bool(sample or expect or compare)
+    chosen = draw(engine, pattern, sample, expect, only_kept=compare) if is_of_items else _one_unit(engine, pattern)
     repeat = repeat or (1 if is_of_items else 10)
     brief = chosen.units[0].brief
+    compared = comparison.pointers(brief, fields) if compare else None
     await _require_read_only(engine, chosen.units[0])
     models = [usable_model(engine, model) for model in models or brief.models[:1]]
     for model in models:
@@ -58,7 +65,7 @@ async def trial(
     made = await _measure(engine, chosen.units, arms, repeat)
     total = spend(attempt for by_arm in made.values() for attempts in by_arm.values() for attempt in attempts)
     if is_of_items:
-        return _of_a_sample(engine, chosen, made, repeat, total)
+        return _of_a_sample(engine, chosen, made, repeat, total, compared)
     ((unit_id, by_arm),) = made.items()
     rows = [rate(arm, attempts) for arm, attempts in _ended(by_arm).items() if attempts]
     conclusive, words = conclusion.of_one_unit(rows)
@@ -72,21 +79,28 @@ def _one_unit(engine: Engine, pattern: str) -> Sample:
     return Sample([unit], [], [])
 
 
-def _of_a_sample(engine: Engine, sample: Sample, made: dict[str, Made], repeat: int, total: Spend) -> Trial:
-    items = []
+def _of_a_sample(
+    engine: Engine, sample: Sample, made: dict[str, Made], repeat: int, total: Spend, compared: Sequence[str] | None
+) -> Trial:
+    """`compared` are the fields in which new answers are compared with the kept ones. None compares the arms."""
+    items, pairs = [], []
     for unit in sample.units:
         ended = _ended(made[unit.id])
         if all(len(attempts) == repeat for attempts in ended.values()):
             items.append(scores.mark(unit, ended, sample.expected, engine.recorder.contents))
+            if compared is not None:
+                ((attempt,),) = ended.values()
+                pairs.append(comparison.pair(engine, unit, attempt, compared, sample.expected))
     arms = list(items[0].tries) if items else []
     rows = [scores.row(arm, items, has_labels=bool(sample.expected)) for arm in arms]
     notes = [*engine.control.notes, *sample.notes, *conclusion.unanswered(items, arms)]
     if 0 < len(items) < len(sample.units):
         notes.append(f"The figures are of the {len(items):,} of {len(sample.units):,} items that every model finished.")
-    conclusive, lines = conclusion.of_a_sample(rows, items)
+    found = None if compared is None else comparison.tally(pairs)
+    conclusive, lines = conclusion.of_a_comparison(found, pairs) if found else conclusion.of_a_sample(rows, items)
     words = "\n".join([*notes, *lines])
     brief = sample.units[0].brief
-    return Trial(brief.id, rows, conclusive, words, total, engine.control.stopped, scores.disagreements(items))
+    return Trial(brief.id, rows, conclusive, words, total, engine.control.stopped, scores.disagreements(items), found)
 
 
 def _ended(made: Made) -> Made:

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from haltline.commands.trial.scores import Item
-from haltline.protocol.results import Rate
+from haltline.commands.trial.comparison import Pair
+from haltline.commands.trial.scores import NO_ANSWER, Item
+from haltline.protocol.results import Comparison, Rate
 from haltline.protocol.wording import many
 from haltline.runs.stats import sign_test
 
 _LEVEL = 0.05
-_NO_ANSWER = ("transport_error", "provider_error", "gateway_error")
 _ALONE = "There is nothing to compare: give a second --model or --max-tokens."
 
 
@@ -40,8 +40,9 @@ def of_a_sample(rows: Sequence[Rate], items: Sequence[Item]) -> tuple[bool, list
         if not wins and not losses:
             lines.append(f"{best.group} and {other.group} did alike on every item.")
             continue
-        p = "p < 0.001" if chance < 0.001 else f"p = {chance:.3f}"
-        lines.append(f"{best.group} did better on {many(wins, 'item')}, and {other.group} on {losses:,} ({p}).")
+        lines.append(
+            f"{best.group} did better on {many(wins, 'item')}, and {other.group} on {losses:,} ({_p(chance)})."
+        )
 
     has_labels = best.correct is not None
     if close:
@@ -58,17 +59,53 @@ def of_a_sample(rows: Sequence[Rate], items: Sequence[Item]) -> tuple[bool, list
     return not close, lines
 
 
+def of_a_comparison(found: Comparison, pairs: Sequence[Pair]) -> tuple[bool, list[str]]:
+    """People check the doubtful rows, and not a fair share of all. So changes that nobody has checked count against."""
+    lines = []
+    if new_items := sum(each.has_new_item for each in pairs):
+        lines.append(f"The item itself has changed in {many(new_items, 'row')}, which may explain a new answer there.")
+    unchecked = sum(each.is_right is None and each.is_changed is not False for each in pairs)
+    fixed, broken = found.fixed, found.broken
+    if not (found.same or found.changed or found.checked):
+        return False, [*lines, "No row got a valid reply, so there is nothing to compare."]
+    if not (fixed or broken or unchecked):
+        how = "gives the same answers" if not found.changed else "is right on the same rows"
+        halts = f", though {many(found.halted, 'row')} halted" if found.halted else ""
+        return False, [*lines, f"Today's brief {how}, so it is neither better nor worse on these{halts}."]
+    if not (fixed or broken):
+        lines.append("A row is checked once you correct or confirm it, with haltline resolve or haltline review.")
+        return False, [
+            *lines,
+            f"These numbers cannot say if today's brief is better: {many(unchecked, 'row')} came out differently, "
+            "and nobody has said what is right there.",
+        ]
+    chance, verdict = sign_test(fixed, broken), "better" if fixed > broken else "worse"
+    counts = f"fixes {many(fixed, 'checked row')} and breaks {broken:,}"
+    if chance >= _LEVEL:
+        return False, [*lines, f"Today's brief {counts}, which is too close to call it better or worse ({_p(chance)})."]
+    if unchecked >= abs(fixed - broken):
+        doubt = (
+            f"but the {many(unchecked, 'row')} that nobody has checked and that came out differently may outweigh that"
+        )
+        return False, [*lines, f"Today's brief {counts} ({_p(chance)}), so it is {verdict} on those, {doubt}."]
+    return True, [*lines, f"Today's brief is {verdict}: it {counts}, more than chance explains ({_p(chance)})."]
+
+
 def unanswered(items: Sequence[Item], arms: Sequence[str]) -> list[str]:
     """A wrong key or a bad minute lowers a score as wrong answers do, and calls for another remedy."""
     lines = []
     for arm in arms:
         faults = [each.attempt.first_fault for item in items for each in item.tries[arm]]
-        if failed := [fault for fault in faults if fault and fault.kind in _NO_ANSWER]:
+        if failed := [fault for fault in faults if fault and fault.kind in NO_ANSWER]:
             lines.append(
                 f"Warning: {many(len(failed), 'halt')} of {arm} came from the provider or the network, "
                 f"and not from the model's answers. The first: {failed[0].message}"
             )
     return lines
+
+
+def _p(chance: float) -> str:
+    return "p < 0.001" if chance < 0.001 else f"p = {chance:.3f}"
 
 
 def _cheapest(rows: Sequence[Rate]) -> list[str]:

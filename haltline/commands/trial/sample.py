@@ -8,6 +8,7 @@ from haltline.commands.approve import why_unsendable
 from haltline.commands.lots import Lots
 from haltline.commands.select import Selection, named_units
 from haltline.commands.trial import labels
+from haltline.commands.trial.comparison import has_kept_result
 from haltline.planner.engine.parts import Engine
 from haltline.protocol.digest import digest_of
 from haltline.protocol.errors import Refused
@@ -22,20 +23,26 @@ class Sample:
     notes: list[str]  # on what was left out, and on what makes the scores doubtful
 
 
-def draw(engine: Engine, pattern: str, size: int | None, expect: Sequence[str]) -> Sample:
-    """Every item that has a label is drawn, if there is no `size`."""
-    units = _items(engine, pattern)
+def draw(engine: Engine, pattern: str, size: int | None, expect: Sequence[str], *, only_kept: bool) -> Sample:
+    """With no `size`, every item is drawn that has a label and, with `only_kept`, a result to compare with."""
+    units = _items(engine, pattern, may_be_lone=only_kept)
     expected = labels.expectations(expect, units)
-    notes = []
+    notes, without_result = [], 0
     lots = Lots(units, _lot)
     for position, unit in enumerate(units):
-        if not expected or labels.labels_of(unit, expected):
+        if only_kept and not has_kept_result(engine.recorder.state.of(unit.id)):
+            without_result += 1
+        elif not expected or labels.labels_of(unit, expected):
             lots.add(position, unit)
+    if without_result == len(units):
+        raise Refused(f'nothing in "{pattern}" has a result to compare with. Get some with: haltline run')
+    if without_result:
+        notes.append(f"Left out: {many(without_result, 'item')} with no result to compare with.")
     if expected:
         columns = " or ".join(f'"{each.column}"' for each in expected)
         if not lots.count:
             raise Refused(f"no item has a label in {columns}. Fill in the right answer for some of them")
-        if unlabelled := len(units) - lots.count:
+        if unlabelled := len(units) - without_result - lots.count:
             notes.append(f"Left out: {many(unlabelled, 'item')} with no label in {columns}.")
 
     chosen: list[Unit] = []
@@ -58,7 +65,7 @@ def draw(engine: Engine, pattern: str, size: int | None, expect: Sequence[str]) 
     return Sample(chosen, expected, [engine.recorder.redacted(note) for note in notes])
 
 
-def _items(engine: Engine, pattern: str) -> Sequence[Unit]:
+def _items(engine: Engine, pattern: str, *, may_be_lone: bool) -> Sequence[Unit]:
     brief = engine.plan.briefs.get(pattern)
     units: Sequence[Unit] = engine.catalog.listing(brief).units if brief else ()
     if not brief or not units:
@@ -66,7 +73,7 @@ def _items(engine: Engine, pattern: str) -> Sequence[Unit]:
         brief = units[0].brief
         if any(unit.brief is not brief for unit in units):
             raise Refused(f"a trial is of one brief, such as {brief.id}")
-    if brief.for_each is None:
+    if brief.for_each is None and not may_be_lone:
         raise Refused(f'"{brief.id}" has no for_each, so it has no items for --sample or --expect')
     if not engine.catalog.listing(brief).known:
         why = why_unsendable(engine.inputs, units[0]) or "waits for an earlier brief"

@@ -16,6 +16,8 @@ from haltline.runs.contents import Contents
 from haltline.runs.evidence import spend
 from haltline.runs.stats import rate, wilson
 
+NO_ANSWER = ("transport_error", "provider_error", "gateway_error")  # these faults say nothing of a model
+
 
 @dataclass(frozen=True)
 class Try:
