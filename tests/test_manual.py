@@ -8,6 +8,7 @@ import shutil
 from itertools import pairwise
 from pathlib import Path
 
+import openpyxl
 import pandas
 import pytest
 from confining import need_a_sandbox
@@ -27,6 +28,7 @@ DOCS = REPOSITORY / "docs"
 GUIDE = sorted(DOCS.glob("guide/*.md"))
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *GUIDE, *sorted(DOCS.glob("*.md"))]
 MINI = os.environ.get("HALTLINE_TEST_MINI")  # the program `mini`, in an environment of its own
+SELLER = r"(Example|Sample|Specimen|Placeholder)( [A-Z]\w+)+"  # of each invoice in examples/invoices
 NEW_PLAN = "# plan.yaml"
 MORE_PLAN = "# Add this to the end of plan.yaml"
 
@@ -64,7 +66,8 @@ def scripted(project, lab, monkeypatch):
     """Point the built-in providers at this test's own strict server, so that plans run exactly as they are written."""
     anthropic = structs.replace(providers.BUILT_IN["anthropic"], base_url=lab.url("anthropic"), key_env="LAB_KEY")
     address = lab.url("openai", "llama.cpp")
-    local = structs.replace(providers.BUILT_IN["local"], base_url=address, local=False, prices={"smollm2": Price(0, 0)})
+    free = dict.fromkeys(["smollm2", "smollm2-135m"], Price(0, 0))
+    local = structs.replace(providers.BUILT_IN["local"], base_url=address, local=False, prices=free)
     monkeypatch.setitem(providers.BUILT_IN, "anthropic", anthropic)
     monkeypatch.setitem(providers.BUILT_IN, "local", local)
 
@@ -104,12 +107,23 @@ def mood(result):
 
 
 def copies_an_invoice(seen):
-    """Get one total wrong, until a revision says so."""
+    """The first model makes up one total, until a revision says so, and misreads one line."""
     found = read_invoice(seen)
-    is_wrong = found["number"] == "P-0077" and "73.50" not in seen.text
-    return says(
-        "Read the invoice.", result={"number": found["number"], "total": "73.50" if is_wrong else found["total"]}
-    )
+    del found["seller"]
+    found["lines"] = [{"item": line["item"], "amount": line["amount"]} for line in found["lines"]]
+    if "haiku" in seen.body["model"] and found["number"] == "P-0077" and "73.5" not in seen.text:
+        found["total"] = 73.5
+    if "haiku" in seen.body["model"] and found["number"] == "L-2041":
+        found["lines"][1]["item"] = "Bulb 1"
+    return says("Read the invoice.", result=found)
+
+
+def accept_in_the_workbook(file):
+    book = openpyxl.load_workbook(file)
+    header, *rows = book.worksheets[0].iter_rows()
+    for row in rows:
+        row[[cell.value for cell in header].index("decision")].value = "accept"
+    book.save(file)
 
 
 # What the model replies on each page that has commands, in order. The last reply repeats.
@@ -181,6 +195,8 @@ def follow(page, project, run):
             words = shlex.split(command, comments=True)[1:]
             if words[0] == "do":
                 words.append("--yes")  # A reader is asked, and agrees.
+            if page.name == "4-documents.md" and "--from" in words:  # A reader has filled it in.
+                accept_in_the_workbook(project.root / "check.xlsx")
             printed = run(*words, code=3 if "# exits 3" in command else 0)
             if shown is not None:
                 yield command, shown, printed
@@ -462,26 +478,64 @@ def test_the_extraction_example_halts_on_an_order_that_was_made_up(project, scri
 
 
 def read_invoice(seen):
-    text = json.dumps(seen.body["messages"][-1])
-    seller = re.search(r"(Example|Sample|Specimen|Placeholder)[\w ]+", text)[0]
-    number, date = re.search(r"number: ([\w-]+)", text)[1], re.search(r"Date: ([\d-]+)", text)[1]
-    return {"seller": seller, "number": number, "date": date, "total": re.search(r"due: ([\d.]+)", text)[1]}
+    text = next(text for text in map(json.dumps, seen.body["messages"][::-1]) if re.search(SELLER, text))
+    text = text[re.search(SELLER, text).start() :].replace("\\t", " ")
+    lines = re.findall(r"([A-Z][a-z]+(?: [a-z]+)?)[ |]+(\d+)[ |]+(\d+\.\d\d)", text)
+    return {
+        "seller": re.search(SELLER, text)[0],
+        "number": re.search(r"number: ([\w-]+)", text)[1],
+        "date": re.search(r"Date: ([\d-]+)", text)[1],
+        "lines": [{"item": item, "quantity": int(count), "amount": float(amount)} for item, count, amount in lines],
+        "total": float(re.search(r"due: ([\d.]+)", text)[1]),
+    }
 
 
-def test_the_invoices_example_makes_a_spreadsheet_and_halts_on_a_total_that_was_made_up(project, scripted):
+def test_the_invoices_example_goes_from_a_folder_to_a_corrected_table_of_lines(project, lab, scripted):
     def answer(seen):
-        found = read_invoice(seen)
-        if found["number"] == "P-0077":
-            found["total"] = "73.50"
+        """Each check has one invoice to catch."""
+        found, is_first = read_invoice(seen), seen.body["model"] == "smollm2"
+        if is_first and found["number"] == "P-0077":
+            found["date"] = "2026-09-03"
+        if is_first and found["number"] == "C-1188":
+            found["lines"].pop()
+        if is_first and found["number"] == "L-2041":
+            found["number"] = "Invoice number"
         return says("Read the invoice.", result=found)
 
     copy_example(project, "invoices")
     scripted(answer)
     project.cli("run", code=3)
-    assert project.fault("invoice:invoices/paper.docx")[0] == "ungrounded"
-    project.cli("export", "--wide", "--format", "xlsx", "--output", "invoices.xlsx")
-    sheet = pandas.read_excel(project.root / "invoices.xlsx", dtype=str, engine="openpyxl").fillna("")
-    assert list(sheet["invoice.total"]) == ["93.40", "455.75", "41.20", ""]
+    coffee, freight, lamps, paper = project.states()
+    assert project.fault(coffee) == ("verify_failed", "rule") and project.states()[freight] == "held"
+    assert (project.fault(lamps)[0], project.fault(paper)[0]) == ("disputed", "ungrounded")
+    sent = len(lab.seen())
+
+    missed = '{"item": "Filters", "quantity": 2, "amount": 5.8}'
+    project.cli("resolve", coffee, "--done", "--field", f"lines.1={missed}")
+    project.cli("review", "--output", "check.xlsx")
+    book = openpyxl.load_workbook(project.root / "check.xlsx")
+    header, *rows = book.worksheets[0].iter_rows()
+    cells = {row[0].value: {name.value: cell for name, cell in zip(header, row, strict=True)} for row in rows}
+    cells[freight]["decision"].value = "accept"
+    cells[lamps]["result.number"].value = "L-2041"
+    cells[paper]["result.date"].value = "2026-03-09"
+    book.save(project.root / "check.xlsx")
+    project.cli("review", "--from", "check.xlsx", "--yes")
+    project.cli("export", "--each", "invoice.lines", "--output", "lines.xlsx")
+
+    sheet = pandas.read_excel(project.root / "lines.xlsx", engine="openpyxl")
+    names = ["invoice.number", "invoice.date", "invoice.lines.item", "invoice.lines.amount"]
+    assert sheet[names].to_numpy().tolist() == [
+        ["C-1188", "2026-03-23", "Beans", 87.6],
+        ["C-1188", "2026-03-23", "Filters", 5.8],
+        ["F-5310", "2026-03-16", "Pallet", 420],
+        ["F-5310", "2026-03-16", "Insurance", 35.75],
+        ["L-2041", "2026-03-02", "Desk lamp", 38],
+        ["L-2041", "2026-03-02", "Bulb", 3.2],
+        ["P-0077", "2026-03-09", "Copy paper", 54.5],
+        ["P-0077", "2026-03-09", "Envelopes", 18],
+    ]
+    assert (haltline.run().state, len(lab.seen())) == ("done", sent)
 
 
 RANGES = """

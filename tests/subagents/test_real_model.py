@@ -95,6 +95,10 @@ def test_the_invoices_example(project, weights):
     shutil.copytree(REPOSITORY / "examples/invoices", project.root, dirs_exist_ok=True)
     child = project.start("run", env={**os.environ, **HUB})
     said = child.communicate(timeout=900)[0]
-    rows = haltline.export("plan.yaml", wide=True)
-    totals = {row["invoice.number"]: row["invoice.total"] for row in rows}
-    assert totals == {"C-1188": "93.40", "F-5310": "455.75", "L-2041": "41.20", "P-0077": "72.50"}, said
+    # The small models make mistakes, which differ between processors. None of those in a total may pass unseen.
+    totals = {"C-1188": 93.4, "F-5310": 455.75, "L-2041": 41.2, "P-0077": 72.5}
+    units = haltline.status("plan.yaml").units
+    assert {unit.state for unit in units} <= {"done", "held", "halted"} and units[1].state != "done", said
+    assert {unit.fault.kind for unit in units if unit.fault} <= {"ungrounded", "verify_failed", "disputed"}, said
+    done = {unit.result["number"]: unit.result["total"] for unit in units if unit.state == "done"}
+    assert done and done.items() <= totals.items(), said
