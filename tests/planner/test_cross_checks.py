@@ -299,6 +299,7 @@ def test_an_added_second_model_has_a_canary(project, lab):
     answers(lab, two=Raw(404))
     plan(project, 5)
     assert (haltline.resume().state, asked(lab)) == ("halted", {"m": 5, "two": 1})
+    assert "Until its canary row:0 passes or is skipped, row leaves 4 units unsent." in haltline.status().notes
     assert "the model of cross_check" in haltline.inspect("row:0").advice[0].text
 
 

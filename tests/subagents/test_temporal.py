@@ -161,6 +161,21 @@ def test_a_killed_planner_collects_what_finished_meanwhile(fleet, project, lab):
     assert (first.result, second.fault.cause, len(lab.seen())) == ({"n": 1}, "prose", 2)
 
 
+def test_a_second_answer_that_a_worker_holds_is_collected_after_a_kill(fleet, project, lab):
+    worker = fleet.workers("one")["one"]
+    fleet.plan(question("a", cross_check="lab/two"))
+    release = threading.Event()
+    lab.on("a", gives({"n": 1}), gives({"n": 2}, after=release))
+    run = project.start("run")
+    until(lambda: len(lab.seen()) == 2)
+    run.kill()
+    run.wait()
+    release.set()
+    until(lambda: "lab/two" in worker.stdout.readline())
+    haltline.resume()
+    assert (haltline.inspect("a").dispute.second, len(lab.seen())) == ({"n": 2}, 2)
+
+
 @pytest.fixture
 def another_version(tmp_path, monkeypatch):
     """The processes that start within it have other names for these workflows."""

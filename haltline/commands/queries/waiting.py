@@ -27,7 +27,7 @@ def broken_items(catalog: Catalog) -> Iterator[str]:
 def reasons(inputs: Inputs, whole: Summary, briefs: dict[str, Summary]) -> Iterator[str]:
     plan = inputs.catalog.plan
     for name, summary in briefs.items():
-        left = summary.counts["pending"] + summary.stale
+        left = summary.counts["pending"] + summary.stale + (summary.owing if plan.briefs[name].second_model else 0)
         if left and summary.halts and (first := halted_canary(inputs, plan.briefs[name])):
             yield f"Until its canary {first} passes or is skipped, {name} leaves {many(left, 'unit')} unsent."
         yield from islice(_faults_of_rework(inputs, plan.briefs[name]), _FAULTS_TOLD)
@@ -50,7 +50,8 @@ def halted_canary(inputs: Inputs, brief: Brief) -> str | None:
         )
         passed -= sum(each.origin in canary.UNAIDED for _, each in freshness.unsure(brief))
     others = (unit for unit in freshness.to_look_at(brief) if canary.has_passed(state.of(unit.id)))
-    fresh = (unit for unit in others if not freshness.of(unit).stale)
+    conditions = map(freshness.of, others)
+    fresh = (each for each in conditions if not (each.stale or (each.owed and brief.second_model)))
     if passed + len(list(islice(fresh, max(0, brief.keys.canary - passed)))) >= brief.keys.canary:
         return None
     halted = catalog.in_order(state.halted[brief.id])

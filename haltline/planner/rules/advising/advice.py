@@ -279,7 +279,7 @@ class Adviser:
             elif kept.latest_fault.cause == "rule":
                 text = "Take the reply as it is, though it fails the rule"
             yield self._say("accept", text, unit_id)
-        if kept and kept.referred:
+        if kept and kept.referred and history.current and history.current.is_second:
             yield self._say("accept", "Take the first answer, with no cross-check", unit_id)
         if kept and kept is history.current and failure.cause == "stray":  # the model's code may be what wrote it
             yield self._say("revise", "Show the model what was wrong, with one approved attempt", unit_id)
