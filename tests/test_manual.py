@@ -157,6 +157,15 @@ REPLIES = {
     ],
     "drafts.md": [says("One brief adds the tax.", result={"briefs": [TAX_BRIEF]}, usage=(1830, 112))],
     "review.md": [order(number="A-17"), order(number="B-2")],
+    "cross-checks.md": [
+        says("Read the review.", result={"mood": found, "why": why}, usage=(190, 24))
+        for found, why in [
+            ("good", "It works."),
+            ("good", "It works."),
+            ("good", "It says great."),
+            ("bad", "It is sarcastic."),
+        ]
+    ],
     "tasks.md": [PRICE],
     "corrections.md": [order(order="120")],
     "branches.md": [PRICE, APPROVAL],
