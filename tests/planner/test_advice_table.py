@@ -67,6 +67,7 @@ CASES = {
     "verify_failed/exit_code": Case(
         writing("bad"), "once", "revise row", keys={**FILE, "verify": "grep -q good {{ item }}.txt"}
     ),
+    "verify_failed/rule": Case(gives({"bad": 1}), "once", "revise row", keys={"require": "result.bad is none"}),
     "verify_failed/stray": Case(
         writing("bad"),
         "once",
@@ -137,7 +138,7 @@ ALIKE = {
     "masked too_large unreadable unwritable",
     "no_work/no_change": "undone_by_verify",
     "low_confidence/error_marker": "empty_summary input_dropped placeholder refusal zero_output",
-    "ungrounded/not_in_source": "no_quote",
+    "ungrounded/not_in_source": "no_quote value_not_in_source",
     "bad_input/not_text": "before_documents broken credential encrypted git items link missing missing_extra no_field "
     "no_images no_pages no_piece no_text not_a_file nothing_to_quote split too_large unreadable",
     "gateway_error/http_504": "credential error_object finish_reason not_a_reply",

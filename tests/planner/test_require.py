@@ -138,5 +138,5 @@ def test_a_number_and_a_date_are_placed_as_the_source_spells_them(project, lab):
     assert project.fault("a") == ("ungrounded", "value_not_in_source")
     assert project.last("a").nearest.text == "4.904,94" and "word for word" not in lab.seen()[0].text
     project.cli("revise", "a", "--yes")
-    found = [(each.pointer, each.text, each.line) for each in next(iter(haltline.export())).quotes]
+    found = [(each["pointer"], each["text"], each["line"]) for each in haltline.export()[0]["quotes"]]
     assert found == [("/total", "4.904,94", 2), ("/day", "7. Mai 2024", 1)]
