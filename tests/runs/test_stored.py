@@ -27,7 +27,7 @@ CORRECTED = {"format-1": {"gone": {"state": "skipped", "reason": "it left the pl
 
 # A format's ledger is stored when the format is released. Until then, what it adds is listed here.
 RELEASED_FORMAT = 2
-UNRELEASED_EVENTS = {"blamed", "owed", "mended", "told", "batch_refused", "restated"}
+UNRELEASED_EVENTS = {"blamed", "owed", "mended", "told", "batch_refused", "restated", "referred", "compared"}
 
 # The tag of each request that a workspace still needs, apart from those of its halted units.
 STILL_TO_SEND = {"format-1": ["paused"], "format-2": ["batched", "killed-agent", "paused"]}
