@@ -32,6 +32,7 @@ briefs:
             date: "2025-11-30"
             lines: [{item: Hammer, quantity: 2, amount: 24.00}, {item: Nails, quantity: 5, amount: 6.10}]
             total: 30.10
+          blocked: null # without this, the smaller model writes "false" here, which is taken for a reason
     output_schema:
       type: object
       properties:
