@@ -136,13 +136,11 @@ def _fill(book: Any, tab: Any, sheet: Sheet) -> None:
             if column not in row:
                 continue
             value, look = row[column], _look(column)
-            if isinstance(value, bool):
-                tab.write_boolean(number, place, value, for_numbers[look])
-            elif tables.is_held_exactly(value):
+            if tables.is_held_exactly(value):
                 tab.write_number(number, place, value, for_numbers[look])
             elif value in (None, ""):
                 tab.write_blank(number, place, None, (for_numbers if column in sheet.numeric else for_text)[look])
-            else:
+            else:  # A truth value is text too, which every program shows alike in every language.
                 tab.write_string(number, place, text_of(value), for_text[look])
 
 
@@ -176,9 +174,7 @@ def _offer_choices(book: Any, tab: Any, sheet: Sheet) -> None:
     """A list that is long, or has a value that would be taken apart or for a number, stands on a hidden tab."""
     lists, used = None, 0
     for column, values in sheet.choices.items():
-        words = [
-            text_of(as_cell(each)).upper() if isinstance(each, bool) else text_of(as_cell(each)) for each in values
-        ]
+        words = [text_of(as_cell(each)) for each in values]
         source: Any = words
         if len(",".join(words)) > _LONGEST_LIST or any(
             not word[:1].isalpha() or {*word} & {*',;"\n'} for word in words

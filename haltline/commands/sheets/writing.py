@@ -139,7 +139,7 @@ class _Rows:
             fields = by_brief.values()
             if all(field.choices for field in fields):  # A list stays in its place when the rows are sorted.
                 made.choices[column] = list({repr(each): each for field in fields for each in field.choices}.values())
-            if all(field.kinds & {"number", "integer", "boolean"} and "string" not in field.kinds for field in fields):
+            if all(field.kinds & {"number", "integer"} and "string" not in field.kinds for field in fields):
                 made.numeric.add(column)
         if self._about_files:
             made.notes.append(
