@@ -5,6 +5,7 @@ These two functions of the API stand above the others, since they need the views
 
 from __future__ import annotations
 
+import os
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -39,7 +40,9 @@ def write_sheet(
     sheets.is_workbook(path)
     with api.writing_to(path, plan, workspace), api.sheet_for(path, sample, brief, plan, workspace) as sheet:
         sheets.write(sheet, path)
-    return SheetWritten(str(path), sheet.count, sheet.notes, [f"haltline review --from {shlex.quote(str(path))}"])
+    named = ["--plan", os.fspath(plan)] if isinstance(plan, str | os.PathLike) else []
+    reading = shlex.join(["haltline", "review", "--from", str(path), *named])
+    return SheetWritten(str(path), sheet.count, sheet.notes, [reading])
 
 
 @takes_branch

@@ -6,12 +6,13 @@ import json
 import re
 import shutil
 import subprocess
+import threading
 import zipfile
 
 import openpyxl
 import pytest
 from lab import Says, gives, writes
-from project import KEY, brief, need, question
+from project import KEY, brief, need, question, until
 
 import haltline
 from haltline.runs.stats import wilson
@@ -221,7 +222,8 @@ def test_rows_that_are_doubled_or_half_sorted_are_named(project, lab):
     haltline.write_sheet("s.csv")
     a, b, c, d = (row | {"decision": "accept"} for row in rows_of(project))
     save(project, [a, a, b, b | {"decision": "skip"}, c | {"unit": "t:3"}, d | {"unit": "t:2"}])
-    project.write("s.csv", project.read("s.csv") + "Checked on Monday\n")
+    remarks = "Checked on Monday\nTotal,,,,4,,,\n"
+    project.write("s.csv", project.read("s.csv").replace("result.label", "RESULT.LABEL") + remarks)
     found = haltline.read_sheet("s.csv")
     assert (found.accepted, list(named(found))) == (["t:0"], [4, 5, 6, 7])
 
@@ -251,6 +253,24 @@ def test_nothing_that_is_needed_is_written_over(project, lab):
     assert [row["unit"] for row in rows_of(project)] == ["t:1", "t:2"]
     save(project, [row | {"mine": "a thought"} for row in rows_of(project)])
     assert "added notes or columns" in project.cli("review", "--output", "s.csv", code=2)
+
+
+def test_a_sheet_is_read_during_a_run_and_later_stages_see_its_corrections(project, lab):
+    later = question("next", task="Go on. <<next>>", for_each={"after": "t"})
+    project.plan(table_brief(project, 2, approve=True), later, question("slow"), on_halt="continue")
+    lab.on("t", gives({"label": "x"}))
+    lab.on("next", gives({}))
+    lab.on("slow", gives({}, after=(release := threading.Event())))
+    run = project.start("run")
+    until(lambda: haltline.status().counts["held"] == 2)
+    project.cli("review", "--output", "s.csv")
+    fill_in(project, {"t:0": {"result.label": "z"}, "t:1": {"decision": "skip"}})
+    assert 't:0: label "x" -> "z"' in project.cli("review", "--from", "s.csv", "--yes")
+    release.set()
+    run.communicate(timeout=60)
+    haltline.resume()
+    assert (results()["next:0"], results()["next:1"]) == ({}, "skipped")
+    assert '"z"' in lab.seen("next")[0].body["messages"][-1]["content"]
 
 
 def audit(project, edits):

@@ -74,6 +74,7 @@ def test_another_spelling_is_no_correction(schema, written, text):
     [
         (TEXT, "120", "00120", "00120"),
         (TEXT, "00120", "'120", "120"),
+        (TEXT, "$5", "€5", "€5"),
         (TEXT, "paris", "Paris", "Paris"),
         (TEXT, "a", "'=b", "=b"),
         (TEXT, "a", "", ""),
@@ -107,6 +108,7 @@ def test_a_changed_value_is_read_by_its_field(schema, written, text, value):
     [
         (NUMBER, 5, "1,200", "can be 1.2 or 1200"),
         (NUMBER, 4.5, "04. Mai", "not a number"),
+        (NUMBER, 5, "15%", "percent"),
         (NUMBER, 5, "", "must have a value"),
         (NUMBER, 5, "#DIV/0!", "error"),
         (DATE, "2024-01-01", "05/07/2024", "can be 2024-05-07 or 2024-07-05"),

@@ -117,6 +117,8 @@ class CellReader:
         if not readings:
             raise Unclear("is not a number")
         old = Decimal(_shown(written)) if kind_of(written) == "number" else None
+        if cell.text.endswith("%") and old not in readings.values():
+            raise Unclear("can be a share or a number of percent; write it without the sign")
         meanings = self._mark.meanings(readings, old)
         if len(meanings) > 1 and is_whole and min(meanings, key=abs) % 1:
             meanings = {max(meanings, key=abs)}
@@ -178,7 +180,8 @@ class CellReader:
             news = spelling.moments(text).values()
             is_swapped = text != shown and sorted(text) == sorted(shown) and not text[:4].isdigit()
             return not is_swapped and any(new in (old, old.replace(second=0)) for old in olds for new in news)
-        if cell.kind == "any" and re.match(r"0\d|\+", text):  # No spreadsheet adds these.
+        adds_a_currency = any(unicodedata.category(each) == "Sc" and each not in shown for each in text)
+        if adds_a_currency or re.match(r"0\d|\+", text):  # No spreadsheet does that by itself.
             return False
         before, after = spelling.numbers(shown).values(), spelling.numbers(text).values()
         return any(_is_shortened(text, new, old) for old in before for new in after)

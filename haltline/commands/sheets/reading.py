@@ -49,6 +49,7 @@ def read(reader: PlanReader, file: Path) -> Reading:
 def require_no_unread_work(reader: PlanReader, file: Path) -> None:
     if not (file.is_file() and file.stat().st_size):
         return
+    audits.chosen_briefs(reader, None)  # If the plan is at fault, that is what to say.
     try:
         found = read(reader, file)
     except Refused:
@@ -101,12 +102,9 @@ class _SheetReader:
         assert self._reader.inputs
         for row in self._saved.rows:
             unit_id, version = row.text(UNIT), row.text(VERSION)
-            asks_something = any(
-                cell.text for name, cell in row.cells.items() if name == DECISION or is_under(name, RESULT)
-            )
             stamp = read_stamp(version, self._reader.name, unit_id)
             unit = self._reader.inputs.catalog.find(unit_id)
-            if not (version or unit or (unit_id and asks_something) or row.text(DECISION)):
+            if not (version or unit or ":" in unit_id or row.text(DECISION)):
                 self._found.has_remarks = True  # a note or a total under the table
             elif row.mistake:
                 self._name(row.place, f"this row cannot be read, because {row.mistake}")
@@ -185,11 +183,10 @@ class _SheetReader:
                 changes[fields[column]] = value
             elif value is Found.RESPELLED and isinstance(written, str):
                 self._respelled.append(f"{_in_words(cell.text)} for {_in_words(written)} in row {known.row.place.line}")
-        if changes:  # An empty cell is null where the result must have the field.
-            for column, each in fields.items():
-                is_empty = each.value_in(result) is None and column in known.row.cells and each not in changes
-                if is_empty and result is None and each.is_required and "null" in each.kinds:
-                    changes[each] = None
+        if changes and result is None:  # A cell that was left empty is null, where the result must have the field.
+            for each in (fields[column] for column in known.row.cells if column in fields):
+                if each.is_required and "null" in each.kinds:
+                    changes.setdefault(each, None)
         return changes
 
     def _is_carried_out(self, known: _Known, verdict: Verdict) -> bool:
@@ -203,7 +200,14 @@ class _SheetReader:
     def _fields(self, known: _Known, result: Any) -> dict[str, Field]:
         if known.unit.brief.schema is None or is_about_files(self._reader, known.unit):
             return {}
-        return {heading(each.column()): each for each in self._layouts[known.unit.brief.id].fields(result)}
+        fields = {heading(each.column()): each for each in self._layouts[known.unit.brief.id].fields(result)}
+        if lacking := {column.casefold(): each for column, each in fields.items() if column not in known.row.cells}:
+            # Its column may have changed its case.
+            others = (column for column in known.row.cells if column not in fields)
+            fields |= {
+                column: lacking.pop(column.casefold()) for column in list(others) if column.casefold() in lacking
+            }
+        return fields
 
     def _shown(self, known: _Known) -> Attempt | None:
         return self._reader.state.of(known.unit.id).attempts[known.stamp.attempt - 1] if known.stamp.attempt else None

@@ -22,6 +22,7 @@ from haltline.briefs.tables.true_kind import WORKBOOK, true_kind
 from haltline.briefs.tables.workbook import check_size, naming_damage
 from haltline.protocol import limits
 from haltline.protocol.sheets import DECISION, NOTE, RESULT, UNIT, VERSION, heading, is_under
+from haltline.protocol.texts import as_text
 
 _DELIMITERS = ",;\t|"
 _HEAD = 30  # rows that are looked at to find the header
@@ -75,13 +76,12 @@ def _workbook(data: bytes, file: str) -> Saved | None:
 
 
 def _text_file(data: bytes, file: str) -> Saved | None:
-    is_in_a_code_page = False
-    try:
-        text = decode(data, file, "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None)
-    except Unreadable:
-        if b"\0" in data or data.isascii() or data.startswith(codecs.BOM_UTF8):
-            raise
-        text, is_in_a_code_page = data.decode("cp1252", errors="replace"), True  # Excel's plain "CSV" in the West
+    is_utf_16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    is_in_a_code_page = not (b"\0" in data or data.startswith(codecs.BOM_UTF8)) and as_text(data) is None
+    if is_in_a_code_page:  # as Excel's plain "CSV" is in the West
+        text = data.decode("cp1252", errors="replace")
+    else:
+        text = decode(data, file, "utf-16" if is_utf_16 else None)
 
     def text_lines() -> Generator[str, None, None]:
         yield from io.StringIO(text, newline=None)
