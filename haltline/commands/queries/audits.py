@@ -5,7 +5,7 @@ look good, and a row that was drawn and passed over can be told by its lot, with
 """
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 
 from haltline.briefs.expand import Unit
@@ -63,16 +63,14 @@ def audits(reader: PlanReader) -> list[Audit]:
 
 def _audit(reader: PlanReader, brief_id: str, audited: list[tuple[str, Unit | None]]) -> Audit:
     """The interval allows for every row that was passed over to be wrong, and for every one to be right."""
-    readable = [unit for _, unit in audited if unit]
-    if not readable:
-        return Audit(brief_id, outdated=len(audited))
-    probed = [reader.state.of(unit.id) for unit in islice(_unchecked(reader, {brief_id}), _PROBED)]
-    models = {readable[0].brief.keys.model, *(_planned_model(each, each.current) for each in probed)}
+    models_in_use = cache(partial(_models_in_use, reader, brief_id))
     verdicts = {}
-    for unit in readable:
+    for unit in (unit for _, unit in audited if unit):
         history = reader.state.of(unit.id)
-        answer = _answer_judged(history)
-        if answer and _is_todays(reader, unit, answer) and (not probed or _planned_model(history, answer) in models):
+        if not ((answer := _answer_judged(history)) and _is_todays(reader, unit, answer)):
+            continue
+        model = _planned_model(history, answer)
+        if model == unit.brief.keys.model or model in models_in_use() or not models_in_use():
             verdicts[unit.id] = _is_right(reader, history, answer)
     checked, correct, outdated = len(verdicts), sum(verdicts.values()), len(audited) - len(verdicts)
     if not checked:
@@ -81,6 +79,12 @@ def _audit(reader: PlanReader, brief_id: str, audited: list[tuple[str, Unit | No
     unjudged = sum(1 for _ in _unchecked(reader, {brief_id}, before=last_lot))
     interval = wilson(correct, checked + unjudged)[0], wilson(correct + unjudged, checked + unjudged)[1]
     return Audit(brief_id, checked, correct, correct / checked, interval, unjudged, outdated)
+
+
+def _models_in_use(reader: PlanReader, brief_id: str) -> set[str | None]:
+    """A new model makes nothing stale, so only the rows can tell whether they have been done again by it."""
+    histories = (reader.state.of(unit.id) for unit in islice(_unchecked(reader, {brief_id}), _PROBED))
+    return {_planned_model(history, history.current) for history in histories}
 
 
 def _unchecked(reader: PlanReader, briefs: set[str], before: str | None = None) -> Iterator[Unit]:
