@@ -5,12 +5,13 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 from haltline.briefs.quoted import shapes_of
 from haltline.protocol import strict_json
 from haltline.protocol.equality import as_number, as_truth
 from haltline.protocol.errors import nearest
+from haltline.protocol.forms import EXACT, REMOVE
 from haltline.protocol.reply.schemas.unions import constants
 from haltline.protocol.reply.schemas.walk import Schema, types_of
 from haltline.protocol.results import FieldProblem
@@ -34,21 +35,40 @@ class _Misfit(Exception):
         self.problem = FieldProblem(strict_json.pointer(steps), message)
 
 
+class _Exact(NamedTuple):
+    value: Any
+
+
 def with_fields(result: Any, fields: Mapping[str, Any], schema: Schema) -> tuple[Any, list[FieldProblem]]:
-    """The result is left as it is, and a copy has the fields. A value that is no text is taken as it is."""
+    """The result is left as it is, and a copy has the fields, in their order. A value that is no text is not read."""
     result, problems = deepcopy(result), []
     shapes = shapes_of(schema, schema)
     for name, value in fields.items():
         try:
-            result = _put(result, shapes, [], _steps_of(name, result, shapes), value, schema)
+            if name.startswith(f"{REMOVE}/"):
+                _remove(result, name.removeprefix(REMOVE))
+            elif name == EXACT or name.startswith(f"{EXACT}/"):
+                result = _put(result, shapes, [], strict_json.steps_of(name), _Exact(value), schema)
+            else:
+                result = _put(result, shapes, [], _steps_of(name, result, shapes), value, schema)
         except _Misfit as misfit:
             problems.append(misfit.problem)
     return result, problems
 
 
+def _remove(result: Any, pointer: str) -> None:
+    steps = strict_json.steps_of(pointer)
+    try:
+        strict_json.follow(result, pointer)
+    except (LookupError, ValueError):
+        raise _Misfit(steps, "there is nothing to remove") from None
+    holder = strict_json.follow(result, pointer.rpartition("/")[0])
+    del holder[int(steps[-1]) if isinstance(holder, list) else steps[-1]]
+
+
 def _steps_of(name: str, result: Any, shapes: list[Schema]) -> list[str]:
     """A field of that very name wins over a path. A path may begin with "result", as it does in a rule."""
-    known = _names(result, shapes)
+    known = names_in(result, shapes)
     if name in known:
         return [name]
     if name.startswith("/") or not name:
@@ -59,17 +79,19 @@ def _steps_of(name: str, result: Any, shapes: list[Schema]) -> list[str]:
 
 
 def _put(old: Any, shapes: list[Schema], place: list[str], steps: list[str], value: Any, root: Schema) -> Any:
+    if not steps and isinstance(value, _Exact):
+        return value.value
     if not steps:
         return _read(value, old, shapes, place) if isinstance(value, str) else value
     step, *rest = steps
-    here, kinds = [*place, step], _kinds(shapes)
+    here, kinds = [*place, step], kinds_of(shapes)
     is_index = step.isascii() and step.isdigit() and len(step) < 10
     if old is None and (not kinds or kinds & {"array", "object"}):
         old = [] if "array" in kinds and (is_index or "object" not in kinds) else {}
     if isinstance(old, dict):
-        parts = _parts_of_field(shapes, step)
-        if not parts and step not in old and _names(None, shapes):
-            names = _names(old, shapes)
+        parts = parts_of_field(shapes, step)
+        if not parts and step not in old and names_in(None, shapes):
+            names = names_in(old, shapes)
             raise _Misfit(here, f"there is no such field; {nearest(step, names) or _among(names)}")
         inner = [shape for part in parts for shape in shapes_of(part, root)]
         old[step] = _put(old.get(step), inner, here, rest, value, root)
@@ -77,7 +99,7 @@ def _put(old: Any, shapes: list[Schema], place: list[str], steps: list[str], val
         if not is_index or int(step) > len(old):
             raise _Misfit(here, f"there is no such element; they count from 0, and {len(old)} would add one")
         index = int(step)
-        inner = [shape for part in _parts_of_element(shapes, index) for shape in shapes_of(part, root)]
+        inner = [shape for part in parts_of_element(shapes, index) for shape in shapes_of(part, root)]
         old[index : index + 1] = [_put(old[index] if index < len(old) else None, inner, here, rest, value, root)]
     else:
         raise _Misfit(here, f'there is no such field; name "{".".join(place) or "result"}", which is a plain value')
@@ -86,7 +108,7 @@ def _put(old: Any, shapes: list[Schema], place: list[str], steps: list[str], val
 
 def _read(text: str, old: Any, shapes: list[Schema], place: list[str]) -> Any:
     """Where the schema allows several types, the one that the field has now comes first."""
-    kinds, word = _kinds(shapes), text.strip()
+    kinds, word = kinds_of(shapes), text.strip()
     for choice in (each for shape in shapes for each in constants(shape) or ()):
         if text_of(choice) == word:
             return choice
@@ -97,7 +119,7 @@ def _read(text: str, old: Any, shapes: list[Schema], place: list[str]) -> Any:
         return text
     with suppress(strict_json.NotJson):
         value = strict_json.parse(word)
-        if not isinstance(value, str) and (not kinds or _kind_of(value) in kinds):
+        if not isinstance(value, str) and (not kinds or kind_of(value) in kinds):
             return value
         if type(value) is int and "number" in kinds:
             return value
@@ -115,19 +137,19 @@ def _read(text: str, old: Any, shapes: list[Schema], place: list[str]) -> Any:
     raise _Misfit(place, f"{json.dumps(text[:80], ensure_ascii=False)} is not {wanted}")
 
 
-def _kinds(shapes: list[Schema]) -> set[str]:
+def kinds_of(shapes: list[Schema]) -> set[str]:
     """The set is empty if the schema names no type."""
     kinds = set()
     for shape in shapes:
-        kinds |= {*types_of(shape), *map(_kind_of, constants(shape) or ())}
+        kinds |= {*types_of(shape), *map(kind_of, constants(shape) or ())}
     return kinds
 
 
-def _kind_of(value: Any) -> str:
+def kind_of(value: Any) -> str:
     return _KINDS.get(type(value), "null")
 
 
-def _names(value: Any, shapes: list[Schema]) -> list[str]:
+def names_in(value: Any, shapes: list[Schema]) -> list[str]:
     declared = [name for shape in shapes for name in shape.get("properties", {})]
     return list(dict.fromkeys([*declared, *(value if isinstance(value, dict) else ())]))
 
@@ -136,14 +158,14 @@ def _among(names: list[str]) -> str:
     return f"there are: {', '.join(names[:12])}"
 
 
-def _parts_of_field(shapes: list[Schema], name: str) -> list[Any]:
+def parts_of_field(shapes: list[Schema], name: str) -> list[Any]:
     if named := [shape["properties"][name] for shape in shapes if name in shape.get("properties", {})]:
         return named
     patterned = [part for shape in shapes for part in shape.get("patternProperties", {}).values()]
     return patterned + [shape["additionalProperties"] for shape in shapes if shape.get("additionalProperties")]
 
 
-def _parts_of_element(shapes: list[Schema], index: int) -> list[Any]:
+def parts_of_element(shapes: list[Schema], index: int) -> list[Any]:
     parts = []
     for shape in shapes:
         items = shape.get("items")
