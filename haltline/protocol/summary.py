@@ -30,6 +30,7 @@ class Summary:
 
     counts: Counter[UnitState] = field(default_factory=Counter)
     stale: int = 0
+    stale_results: int = 0  # done units that are stale or must be judged again, whose results are not given out
     by_fallback: int = 0
     by_person: int = 0
     with_gaps: int = 0
@@ -44,6 +45,7 @@ class Summary:
         for part in parts:
             whole.counts.update(part.counts)
             whole.stale += part.stale
+            whole.stale_results += part.stale_results
             whole.by_fallback += part.by_fallback
             whole.by_person += part.by_person
             whole.with_gaps += part.with_gaps
@@ -60,6 +62,7 @@ class Summary:
             return
         self.counts[view.state] += n
         self.stale += n if view.stale else 0
+        self.stale_results += n if view.state == "done" and (view.stale or view.reason) else 0
         self.by_fallback += n if view.used_fallback else 0
         self.by_person += n if view.via == "human" else 0
         self.with_gaps += n if view.gaps else 0

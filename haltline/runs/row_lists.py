@@ -4,7 +4,8 @@ A list ends where the name of its last entry says so, not at a fixed length. So 
 one list on each level of the tree, and all the others are already stored.
 """
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 from zlib import crc32
 
@@ -49,6 +50,18 @@ def read(contents: Contents, name: str) -> Iterator[tuple[str, str]]:
     yield from found.rows
     for part in found.lists:
         yield from read(contents, part)
+
+
+def read_from(contents: Contents, name: str, start: int, number: Callable[[str], int]) -> Iterator[tuple[str, str]]:
+    """The rows before `start` are not read. The tree holds no lengths, so `number` must give the place of a key."""
+    found = _decode(contents.sealed(name))
+    if found.rows:
+        yield from found.rows[max(0, start - number(found.rows[0][0])) :]
+    elif found.lists:
+        holder = max(0, bisect_right(found.lists, start, key=lambda part: number(next(read(contents, part))[0])) - 1)
+        yield from read_from(contents, found.lists[holder], start, number)
+        for part in found.lists[holder + 1 :]:
+            yield from read(contents, part)
 
 
 def _grouped(entries: Iterable[tuple[str, T]]) -> Iterator[list[T]]:

@@ -34,6 +34,8 @@ class Stage:
         self.id = brief_id
         self.brief = reader.inputs.catalog.plan.briefs[brief_id] if reader.inputs else None
         self.has_items = self.brief.for_each is not None if self.brief else had_items
+        listed = reader.state.listed.get(brief_id)
+        self._recorded_rows = listed.rows if listed and self._roster.is_indexed else None
         self.head = next(self.members(), None)
         self.follows: Stage | None = None
         self.groups: Mapping[str, str] | None = None  # with `by`: for each key of the stage that it follows, its own
@@ -59,8 +61,12 @@ class Stage:
     def is_as_recorded(self) -> bool:
         return self.head is not None and self.head.unit is None
 
-    def members(self) -> Iterator[Member]:
-        return (Member(unit_id, _key(unit_id), unit) for unit_id, unit in self._roster)
+    @property
+    def size(self) -> int:
+        return len(self._roster)
+
+    def members(self, start: int = 0) -> Iterator[Member]:
+        return (Member(unit_id, _key(unit_id), unit) for unit_id, unit in self._roster.starting_at(start))
 
     def find(self, key: str) -> Member | None:
         unit_id = str(UnitId(self.id, key))
@@ -71,8 +77,18 @@ class Stage:
     def item(self, member: Member) -> Any:
         return msgspec.json.decode(self._packed(member))
 
+    def has_the_items_of(self, other: Stage) -> bool:
+        """Mostly that can be told without reading them all."""
+        if self.size != other.size:
+            return False
+        if self._recorded_rows and self._recorded_rows == other._recorded_rows:
+            return True
+        if self.head and not ((twin := other.find(self.head.key)) and other._packed(twin) == self._packed(self.head)):
+            return False
+        return self._fingerprint == other._fingerprint
+
     @cached_property
-    def fingerprint(self) -> int:
+    def _fingerprint(self) -> int:
         """Stages with the same keys and items have the same one, in whatever order those stand."""
         pairs = (b"%a%b" % (member.key, self._packed(member)) for member in self.members())
         return sum(int.from_bytes(hashlib.sha256(pair).digest()) for pair in pairs)
@@ -93,7 +109,7 @@ def stages(reader: PlanReader) -> list[Stage]:
     firsts: list[Stage] = []
     for stage in found.values():
         if stage.has_items and not stage.follows and not stage.is_lone:
-            stage.follows = next((first for first in firsts if first.fingerprint == stage.fingerprint), None)
+            stage.follows = next((first for first in firsts if stage.has_the_items_of(first)), None)
             if not stage.follows:
                 firsts.append(stage)
 

@@ -5,8 +5,9 @@ place, and `packed` its item as JSON. If it `is_indexed`, the index's totals of 
 """
 
 from collections.abc import Iterator
+from itertools import islice
 
-from haltline.briefs.expand import Rows, Unit
+from haltline.briefs.expand import Rows, RowUnits, Unit
 from haltline.planner.inputs.catalog import Catalog
 from haltline.planner.inputs.data_files import RecordedRows
 from haltline.planner.inputs.listing import Listing, has_dynamic_items
@@ -29,6 +30,11 @@ class _InThePlan:
     def __iter__(self) -> Iterator[tuple[str, Unit | None]]:
         return ((unit.id, unit) for unit in self._listing.units)
 
+    def starting_at(self, start: int) -> Iterator[tuple[str, Unit | None]]:
+        units = self._listing.units
+        rest = map(units.unit, _keys_from(units.rows, start)) if isinstance(units, RowUnits) else units[start:]
+        return ((unit.id, unit) for unit in rest)
+
     def number(self, unit_id: str) -> int | None:
         return self._listing.number(unit_id)
 
@@ -48,7 +54,10 @@ class _OnRecord:
         return len(self._rows)
 
     def __iter__(self) -> Iterator[tuple[str, Unit | None]]:
-        return ((str(UnitId(self._brief_id, key)), None) for key in self._rows)
+        return self.starting_at(0)
+
+    def starting_at(self, start: int) -> Iterator[tuple[str, Unit | None]]:
+        return ((str(UnitId(self._brief_id, key)), None) for key in _keys_from(self._rows, start))
 
     def number(self, unit_id: str) -> int | None:
         return self._rows.number(UnitId.parse(unit_id).key)
@@ -63,6 +72,10 @@ class _OnRecord:
 
 
 Roster = _InThePlan | _OnRecord
+
+
+def _keys_from(rows: Rows, start: int) -> Iterator[str]:
+    return rows.keys_from(start) if start and isinstance(rows, RecordedRows) else islice(rows, start, None)
 
 
 def roster_of(brief_id: str, catalog: Catalog | None, state: PagedState, contents: Contents) -> Roster:

@@ -30,24 +30,31 @@ class Staleness:
         """A done result is stale also if it awaits another judging, or if its row cannot be read. Each is counted."""
         if view.state != "done":
             return False
-        is_stale = view.stale or bool(view.reason) or (unit is None and UnitId.parse(view.id).brief in self._unread)
+        is_stale = view.stale or bool(view.reason) or (unit is None and self.is_unread(UnitId.parse(view.id).brief))
         self._count += is_stale
         return is_stale
 
+    def is_unread(self, brief_id: str) -> bool:
+        return brief_id in self._unread
+
     def notes(self) -> Iterator[str]:
+        yield from self.notes_on_rows()
         if self._unread:
-            yield f"These rows are as they were last recorded, and count as stale, because {self._why_unread()}"
             return
-        if self._reader.inputs is None:
-            yield (
-                "The plan was built in Python and cannot be read here, so these rows are as they were last recorded, "
-                "and a stale result cannot be told from a good one."
-            )
         stale = many(self._count, "stale result")
         if self._count and self.gives_stale:
             yield f"This export holds {stale}. To renew what is stale: haltline run"
         elif self._count:
             yield f"Left empty: {stale}. To renew what is stale: haltline run. To export it as it is, add --stale."
+
+    def notes_on_rows(self) -> Iterator[str]:
+        if self._unread:
+            yield f"These rows are as they were last recorded, and count as stale, because {self._why_unread()}"
+        elif self._reader.inputs is None:
+            yield (
+                "The plan was built in Python and cannot be read here, so these rows are as they were last recorded, "
+                "and a stale result cannot be told from a good one."
+            )
 
     @cached_property
     def _unread(self) -> dict[str, Problem]:

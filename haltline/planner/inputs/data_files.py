@@ -29,6 +29,10 @@ class RecordedRows:
     def __iter__(self) -> Iterator[str]:
         return (key for key, _ in row_lists.read(self._contents, self.name))
 
+    def keys_from(self, start: int) -> Iterator[str]:
+        rows = row_lists.read_from(self._contents, self.name, start, lambda key: self.number(key) or 0)
+        return (key for key, _ in rows)
+
     def number(self, key: str) -> int | None:
         found = self._state.row_of(self._brief_id, key)
         return found[0] if found else None
