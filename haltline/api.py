@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import wraps
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from haltline.commands.queries.query import PlanReader
     from haltline.commands.select import Selection
     from haltline.planner.engine.parts import Engine
+    from haltline.protocol.cases import Case, Glance
     from haltline.protocol.config import AgentName
     from haltline.protocol.drafts import Draft
     from haltline.protocol.reports import Description, Overview
@@ -584,6 +585,21 @@ def shown_result(unit: str, plan: Source) -> ShownResult | None:
 
     with _reading(plan) as reader:
         return shown_result(reader, unit)
+
+
+def case(unit: str, plan: Source) -> Case:
+    from haltline.commands.queries.cases import case
+
+    with _reading(plan) as reader:
+        return case(reader, unit)
+
+
+def glance(plan: Source, unit: str | None, *, or_first: bool, without: Collection[str], with_case: bool) -> Glance:
+    """With `or_first`, the first ticket stands in for a unit that has none. Those in `without` are passed over."""
+    from haltline.commands.queries.cases import glance
+
+    with _reading(plan) as reader:
+        return glance(reader, unit, or_first=or_first, without=without, with_case=with_case)
 
 
 def report(plan: Source) -> Overview:

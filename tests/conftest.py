@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from agreement import assert_index_agrees, assert_totals_agree
+from browsing import Tabs, chromium
 from hypothesis import HealthCheck, settings
 from lab import APIS, Lab
 from project import KEY, Project
@@ -72,6 +73,14 @@ def project(tmp_path, lab, monkeypatch):
     with suppress(HaltlineError):  # some tests leave no plan, or a ledger that is rightly refused
         assert_index_agrees(root)
         assert_totals_agree(root)
+
+
+@pytest.fixture
+def tabs():
+    with chromium() as browser:
+        opened = Tabs(browser)
+        yield opened
+    assert not opened.troubles
 
 
 @pytest.fixture(params=APIS)

@@ -349,6 +349,9 @@ def queue(plan: Plan = None, json: Json = False) -> None:
 
 @app.command()
 def review(
+    web: Annotated[bool, Option("--web", help="Review on a page in your browser.")] = False,
+    port: Annotated[int, Option("--port", min=0, max=65535, help="With --web. Default: a free one.")] = 0,
+    no_open: Annotated[bool, Option("--no-open", help="With --web: only print the address.")] = False,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Write a sheet (.xlsx or .csv) to be filled in.")
     ] = None,
@@ -362,7 +365,7 @@ def review(
     yes: Yes = False,
     json: Json = False,
 ) -> None:
-    """Settle the open tickets, or audit a sample, here or by way of a sheet."""
+    """Settle the open tickets, or audit a sample, here, in a browser or by way of a sheet."""
     from haltline.review import audit, review
     from haltline.views import sheets
 
@@ -371,6 +374,16 @@ def review(
             raise Refused("--from goes with none of --output, --sample and --brief")
         if brief and not (output or sample):
             raise Refused("--brief goes only with --output or --sample")
+        if (port or no_open) and not web:
+            raise Refused("--port and --no-open go only with --web")
+        if web:
+            if output or from_ or json:
+                raise Refused("--web goes with none of --output, --from and --json")
+            from haltline.page.server import serve
+            from haltline.page.site import Site
+
+            serve(Site(plan, commit), port, opens=not no_open)
+            return
         if not (output or from_):
             if json:
                 raise Refused("--json goes only with --output or --from. For the tickets, use: haltline queue --json")

@@ -10,7 +10,7 @@ import typer
 
 from haltline.cli.commands import app
 from haltline.cli.showing import print_error
-from haltline.protocol.errors import is_machine_trouble
+from haltline.protocol.errors import explained
 from haltline.protocol.redact import visible
 from haltline.protocol.suggested import with_branch
 from haltline.views.output import guard_streams
@@ -42,18 +42,8 @@ def _run_command(*, json: bool) -> int:
     except Exception as error:
         if os.environ.get("HALTLINE_DEBUG"):
             raise
-        code, message = _explain(error)
+        code, message = explained(error)
         print(f"error: {visible(message)}", file=sys.stderr)
     if json:
         print_error(code, message)
     return code
-
-
-def _explain(error: Exception) -> tuple[int, str]:
-    if is_machine_trouble(error) or isinstance(error, MemoryError):
-        cause = str(error) or "out of memory"
-        return 3, f"this machine could not go on ({cause}). What was recorded is safe. Mend that, and try again."
-    return 1, (
-        f"this is a bug in haltline ({type(error).__name__}: {error}).\n"
-        "What was recorded is safe. For a traceback to report, set HALTLINE_DEBUG=1."
-    )

@@ -83,6 +83,17 @@ def is_machine_trouble(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in _RUN_OUT
 
 
+def explained(error: Exception) -> tuple[int, str]:
+    """An error that nobody raised on purpose gets an exit code and a message."""
+    if is_machine_trouble(error) or isinstance(error, MemoryError):
+        cause = str(error) or "out of memory"
+        return 3, f"this machine could not go on ({cause}). What was recorded is safe. Mend that, and try again."
+    return 1, (
+        f"this is a bug in haltline ({type(error).__name__}: {error}).\n"
+        "What was recorded is safe. For a traceback to report, set HALTLINE_DEBUG=1."
+    )
+
+
 def raise_if_machine_trouble(error: BaseException) -> None:
     if is_machine_trouble(error):
         raise error

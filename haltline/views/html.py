@@ -1,8 +1,12 @@
-"""The report is one HTML file that needs no network."""
+"""The review page and the report are made from the same templates. The report is one file that needs no network."""
 
 import secrets
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib.resources import files
+from typing import Any, Literal
+from urllib.parse import quote_plus
 
 import jinja2
 
@@ -20,33 +24,56 @@ from haltline.views.status import batches_out
 _MOST = {"fields": 20, "quotes": 10, "characters": 300}
 
 
-def report(overview: Overview) -> Iterator[str]:
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def joined(extension: Literal["css", "js"]) -> str:
+    """All the style sheets, or all the scripts, make one. The page's own comes first, since the others build on it."""
+    found = [file for file in (files("haltline.views") / "templates").iterdir() if file.name.endswith(f".{extension}")]
+    found.sort(key=lambda file: (file.name != f"page.{extension}", file.name))
+    return "\n".join(file.read_text(encoding="utf-8") for file in found)
+
+
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("haltline.views", "."),
+        loader=jinja2.PackageLoader("haltline.views"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
-    helpers = (text.money, text.duration, text.spent, text.tokens, named, text.short, in_a_line, many, text.cured)
-    environment.filters["with_branch"] = with_branch
-    environment.filters |= {each.__name__: each for each in (*helpers, measures.share, export.as_json, batches_out)}
+    helpers = (text.money, text.cost, text.duration, text.spent, text.tokens, text.short, text.cured, named, in_a_line)
+    environment.filters |= {
+        each.__name__: each for each in (*helpers, many, measures.share, export.as_json, batches_out)
+    }
+    environment.filters |= {"with_branch": with_branch, "grouped": "{:,}".format, "quoted": quote_plus}
+    return environment
+
+
+def report(overview: Overview) -> Iterator[str]:
     nodes, edges = charts.graph(overview)
     attempts = (attempt for unit in overview.details.values() for attempt in unit.attempts)
     faults = (attempt.fault for attempt in attempts if attempt.origin == "plan")
-    return environment.get_template("report.html").generate(
-        o=overview,
-        counts=overview.status.counts,
-        stale=overview.summary.whole.stale,
-        nodes=nodes,
-        edges=edges,
-        node_size=(charts.NODE_WIDTH, charts.NODE_HEIGHT),
-        timeline=charts.timeline(overview.spans),
-        causes=Counter(named(fault) for fault in faults if fault).most_common(12),
-        groups=_sections(overview.details.values()),
-        most=_MOST,
-        nonce=secrets.token_urlsafe(16),
+    return (
+        _environment()
+        .get_template("report.html")
+        .generate(
+            o=overview,
+            counts=overview.status.counts,
+            stale=overview.summary.whole.stale,
+            nodes=nodes,
+            edges=edges,
+            node_size=(charts.NODE_WIDTH, charts.NODE_HEIGHT),
+            timeline=charts.timeline(overview.spans),
+            causes=Counter(named(fault) for fault in faults if fault).most_common(12),
+            groups=_sections(overview.details.values()),
+            most=_MOST,
+            nonce=secrets.token_urlsafe(16),
+        )
     )
 
 

@@ -1,0 +1,1 @@
+"""`haltline review --web` serves one page, which calls the same API as the commands."""

@@ -1,0 +1,79 @@
+"""The server listens on 127.0.0.1 until Ctrl-C."""
+
+import asyncio
+import os
+import secrets
+import signal
+import socket
+import threading
+import traceback
+import webbrowser
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from haltline.page import screens
+from haltline.page.guard import add_headers, guard
+from haltline.page.site import SITE, Site, shown
+from haltline.protocol.errors import HaltlineError, Refused, explained
+from haltline.protocol.suggested import advised
+from haltline.views.text import console, say
+
+_ROUTES = [
+    *screens.routes,
+]
+_MOST_BYTES = 16 * 2**20  # of a decision
+
+
+def serve(site: Site, port: int, *, opens: bool) -> None:
+    """With port 0, the system chooses one."""
+    asyncio.run(_serve(site, port, opens=opens))
+
+
+async def _serve(site: Site, port: int, *, opens: bool) -> None:
+    await site.glance()  # A plan that cannot be shown is an error of the command.
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise Refused(f"cannot listen on port {port} ({error.strerror}). Leave out --port, to get a free one") from None
+    host, token = f"127.0.0.1:{listener.getsockname()[1]}", secrets.token_urlsafe(24)
+    runner = web.AppRunner(_application(site, host, token), access_log=None, shutdown_timeout=2)
+    await runner.setup()
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    try:
+        await web.SockSite(runner, listener).start()
+        address = f"http://{host}/{token}/"
+        print(address, flush=True)
+        say(console("err"), ("Whoever has this address can decide for you. Ctrl-C stops the page.", "dim"))
+        if opens:  # A browser for the terminal would not return until it is closed.
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        await stop.wait()
+    finally:
+        await runner.cleanup()
+
+
+def _application(site: Site, host: str, token: str) -> web.Application:
+    inner = web.Application(middlewares=[_showing_errors])
+    inner.add_routes(_ROUTES)
+    outer = web.Application(middlewares=[guard(host, token)], client_max_size=_MOST_BYTES)
+    outer[SITE] = site
+    outer.on_response_prepare.append(add_headers)
+    outer.add_subapp(f"/{token}", inner)
+    return outer
+
+
+@web.middleware
+async def _showing_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except web.HTTPException:
+        raise
+    except HaltlineError as error:
+        status, message = 409, str(advised(error))
+    except Exception as error:
+        status, message = 500, explained(error)[1]
+        if os.environ.get("HALTLINE_DEBUG"):
+            traceback.print_exc()
+    return shown(request, "problem.html", status=status, glance=None, tab="", message=message)
