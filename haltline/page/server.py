@@ -10,7 +10,7 @@ import traceback
 import webbrowser
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 
 from haltline.page import screens
 from haltline.page.guard import add_headers, guard
@@ -37,27 +37,28 @@ async def _serve(site: Site, port: int, *, opens: bool) -> None:
     except OSError as error:
         raise Refused(f"cannot listen on port {port} ({error.strerror}). Leave out --port, to get a free one") from None
     host, token = f"127.0.0.1:{listener.getsockname()[1]}", secrets.token_urlsafe(24)
-    runner = web.AppRunner(_application(site, host, token), access_log=None, shutdown_timeout=2)
+    opening_code = secrets.token_urlsafe(24) if opens else None
+    application = _application(site, token, guard(host, token, opening_code))
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=2)
     await runner.setup()
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     try:
         await web.SockSite(runner, listener).start()
-        address = f"http://{host}/{token}/"
-        print(address, flush=True)
+        print(f"http://{host}/{token}/", flush=True)
         say(console("err"), ("Whoever has this address can decide for you. Ctrl-C stops the page.", "dim"))
-        if opens:  # A browser for the terminal would not return until it is closed.
-            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        if opening_code:  # A browser for the terminal would not return until it is closed.
+            threading.Thread(target=webbrowser.open, args=[f"http://{host}/{opening_code}"], daemon=True).start()
         await stop.wait()
     finally:
         await runner.cleanup()
 
 
-def _application(site: Site, host: str, token: str) -> web.Application:
+def _application(site: Site, token: str, let_in: Middleware) -> web.Application:
     inner = web.Application(middlewares=[_showing_errors])
     inner.add_routes(_ROUTES)
-    outer = web.Application(middlewares=[guard(host, token)], client_max_size=_MOST_BYTES)
+    outer = web.Application(middlewares=[let_in], client_max_size=_MOST_BYTES)
     outer[SITE] = site
     outer.on_response_prepare.append(add_headers)
     outer.add_subapp(f"/{token}", inner)
