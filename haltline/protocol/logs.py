@@ -36,3 +36,13 @@ class Log(Struct, frozen=True):
     fault: Fault | None
     spend: Spend
     entries: list[LogEntry]
+
+
+class Conversation(Struct, frozen=True):
+    """A Conversation is a part of a log, for haltline's own screens. It is never printed as JSON."""
+
+    unit: str
+    spend: Spend
+    goes_on: bool
+    start: int  # the place of the first of these folds among all. Only the last of all can still grow
+    folds: list[list[LogEntry]]  # each is a turn, or the start of an attempt, a verify, a decision or a new state

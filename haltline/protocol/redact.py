@@ -47,6 +47,11 @@ def redact(text: str, secrets: Secrets) -> str:
     return _redact(text, secrets, 0)[0]
 
 
+def line_for_line(text: str, secrets: Secrets) -> str:
+    """Each line keeps its number. A key of several lines leaves a mark on each."""
+    return _redact(text, secrets, 0, keeps_lines=True)[0]
+
+
 def line(text: str, secrets: Secrets, size: int = 400) -> str:
     flat = visible(" ".join(redact(text[:_MARGIN], secrets)[: size * 4].split()))
     return flat if len(flat) <= size else flat[: size - 3] + "..."
@@ -99,7 +104,7 @@ def _windows(length: int, reach: int, at: int | None) -> list[tuple[int, int]]:
     return sorted((max(0, start), min(length, end)) for start, end in windows)
 
 
-def _redact(text: str, secrets: Secrets, offset: int) -> tuple[str, int]:
+def _redact(text: str, secrets: Secrets, offset: int, *, keeps_lines: bool = False) -> tuple[str, int]:
     """The redacted text comes with the place in it to which `offset` has moved."""
     spans = [(start, end, "key") for start, end, _, _ in secrets.spans(text, may_be_cut=True)]
     spaced = _ESCAPED_BLANK.sub("  ", text)  # inside JSON, the n of a line break is not part of the next word
@@ -110,6 +115,8 @@ def _redact(text: str, secrets: Secrets, offset: int) -> tuple[str, int]:
         if end > reached:
             mark = f"{MARK} {label}]" if start >= reached else ""
             start = max(start, reached)
+            if keeps_lines:
+                mark = re.sub(r"[^\r\n]+", f"{MARK} {label}]", text[start:end])
             pieces += [text[reached:start], mark]
             if offset > start:
                 moved += len(mark) - (min(offset, end) - start)

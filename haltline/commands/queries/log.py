@@ -13,7 +13,7 @@ from haltline.commands.queries.query import PlanReader
 from haltline.protocol import events as ev
 from haltline.protocol import excerpts, redact
 from haltline.protocol.faults import Fault, named
-from haltline.protocol.logs import EntryKind, Log, LogEntry
+from haltline.protocol.logs import Conversation, EntryKind, Log, LogEntry
 from haltline.protocol.results import call_subject
 from haltline.runs import evidence
 from haltline.runs.bodies import read_body
@@ -24,10 +24,27 @@ from haltline.subagents.coding.calls import last_words_and_response
 from haltline.subagents.coding.decorations import without_header
 
 _LOOK_EVERY = 0.25  # seconds
+_BEGINS_A_FOLD = ("attempt", "turn", "verify", "decision", "state")
+_FOLDS = 40
+_HEAD_ERRORS_AND_TAIL = (10_000, 2000, 10_000)  # characters of an entry in a fold
 
 
 def whole_log(reader: PlanReader, unit_id: str) -> Log:
     return _Teller(unit_id).news(reader)
+
+
+def conversation(reader: PlanReader, unit_id: str, start: int | None = None, end: int | None = None) -> Conversation:
+    """These folds of the log are given, or else its last few. Only they are redacted, which is the slow part."""
+    found = _Teller(unit_id).unredacted_news(reader)
+    folds: list[list[LogEntry]] = []
+    for entry in found.entries:
+        if not folds or entry.kind in _BEGINS_A_FOLD:
+            folds.append([])
+        folds[-1].append(entry)
+    end = len(folds) if end is None else min(end, len(folds))
+    start = max(0, end - _FOLDS) if start is None else start
+    shown = [[_shortened(_shown(entry, reader.contents)) for entry in fold] for fold in folds[start:end]]
+    return Conversation(unit_id, found.spend, _goes_on(reader, found), start, shown)
 
 
 def follow(open_reader: Callable[[], AbstractContextManager[PlanReader]], root: Path, unit_id: str) -> Iterator[Log]:
@@ -36,9 +53,7 @@ def follow(open_reader: Callable[[], AbstractContextManager[PlanReader]], root: 
     while True:
         with open_reader() as reader:
             found, plan_name = teller.news(reader), reader.name
-            goes_on = reader.running and (
-                found.state in ("pending", "running") or reader.state.of(unit_id).is_under_way
-            )
+            goes_on = _goes_on(reader, found)
         yield found
         if not goes_on:
             return
@@ -46,6 +61,14 @@ def follow(open_reader: Callable[[], AbstractContextManager[PlanReader]], root: 
         while _is_unchanged(root, plan_name, teller):
             yield msgspec.structs.replace(found, entries=[])
             time.sleep(_LOOK_EVERY)
+
+
+def _goes_on(reader: PlanReader, found: Log) -> bool:
+    return reader.running and (found.state in ("pending", "running") or reader.state.of(found.unit).is_under_way)
+
+
+def _shortened(entry: LogEntry) -> LogEntry:
+    return msgspec.structs.replace(entry, text=excerpts.in_characters(entry.text, *_HEAD_ERRORS_AND_TAIL))
 
 
 def _is_unchanged(root: Path, plan_name: str, teller: "_Teller") -> bool:
@@ -74,6 +97,10 @@ class _Teller:
         return ledger.read_unit(plan_name, self._unit_id, ledger.end.seq)[self._told :]
 
     def news(self, reader: PlanReader) -> Log:
+        found = self.unredacted_news(reader)
+        return msgspec.structs.replace(found, entries=[_shown(each, reader.contents) for each in found.entries])
+
+    def unredacted_news(self, reader: PlanReader) -> Log:
         view = reader.view(self._unit_id, reader.find(self._unit_id))
         self._contents, self._entries = reader.contents, []
         for _, (_, at, event) in self.untold(reader.ledger, reader.name):
@@ -207,15 +234,13 @@ class _Teller:
             self._say(words)
 
     def _add(self, kind: EntryKind, title: str = "", text: str = "", **more: Any) -> None:
-        if kind in ("output", "verify"):
-            text = excerpts.without_colours(text)
-        title = redact.line(title, self._contents.secrets)
-        self._entries.append(
-            LogEntry(kind, self._attempts, evidence.moment(self._at), title, self._shown(text), **more)
-        )
+        self._entries.append(LogEntry(kind, self._attempts, evidence.moment(self._at), title, text, **more))
 
-    def _shown(self, text: str) -> str:
-        return redact.visible(redact.redact(text, self._contents.secrets).replace("\r\n", "\n")).rstrip("\n")
+
+def _shown(entry: LogEntry, contents: Contents) -> LogEntry:
+    text = excerpts.without_colours(entry.text) if entry.kind in ("output", "verify") else entry.text
+    text = redact.visible(redact.redact(text, contents.secrets).replace("\r\n", "\n")).rstrip("\n")
+    return msgspec.structs.replace(entry, title=redact.line(entry.title, contents.secrets), text=text)
 
 
 def _arguments(arguments: Any) -> str:

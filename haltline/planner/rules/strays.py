@@ -37,7 +37,7 @@ def path_of(entry: FileEdit) -> str:
 def strays_of(unit: Unit, history: UnitHistory, attempt: Attempt, reply: Reply) -> Strays:
     unit = with_grants(unit, history, attempt)
     left = [path for path in _touched(history, attempt, reply) if path not in attempt.dropped]
-    forbidden = [path for path in left if _why_forbidden(attempt, path)]
+    forbidden = [path for path in left if why_forbidden(attempt, path)]
     ignored = set(attempt.ignored) - set(attempt.allowed)
     unsettled = [path for path in left if path in forbidden or path in ignored or not unit.may_write(path)]
     return Strays(unsettled, forbidden, len(unsettled) == len(left))
@@ -52,7 +52,7 @@ def settle(
     for path in sorted({*unsettled, *attempt.allowed, *attempt.dropped}):  # a person may think again
         allowing, dropping = ([each for each in given if names(each, path)] for given in (allow, drop))
         is_allowed, is_dropped = _prevails(allowing, dropping), _prevails(dropping, allowing)
-        if is_allowed and (why := _why_forbidden(attempt, path)):
+        if is_allowed and (why := why_forbidden(attempt, path)):
             raise _refusal(f'"{path}" {why}, so it cannot be allowed. Leave it out with --drop')
         if is_allowed:
             allowed.append(path)
@@ -94,7 +94,7 @@ def _touched(history: UnitHistory, attempt: Attempt, reply: Reply) -> list[str]:
     return sorted({*(change.path for change in changes), *attempt.links, *map(path_of, reply.files or ())})
 
 
-def _why_forbidden(attempt: Attempt, path: str) -> str | None:
+def why_forbidden(attempt: Attempt, path: str) -> str | None:
     if path in attempt.links:
         return "is a link or a special file"
     return paths.objection(path) or ("is a folder" if path.endswith("/") else None)
