@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from haltline.briefs import plan as plans
+    from haltline.commands.blocking import InAThread
     from haltline.commands.queries.query import PlanReader
     from haltline.commands.select import Selection
     from haltline.planner.engine.parts import Engine
@@ -69,10 +70,8 @@ UnitSink = Callable[[results.Unit], None] | None  # is given every unit in the p
 def _blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     @wraps(function)
     def blocking(*args: P.args, **keys: P.kwargs) -> T:
-        from haltline.commands.blocking import block_on
-
         listener: Any = keys.get("on_event")
-        return block_on(function(*args, **keys), listener)
+        return wait_for(function(*args, **keys), listener)
 
     blocking.__name__ = blocking.__qualname__ = function.__name__.removeprefix("a")
     return blocking
@@ -507,12 +506,43 @@ def suggestions(unit: str | None, plan: Source) -> list[results.Suggestion]:
         return reader.suggestions(reader.view(unit, found), found)
 
 
-def limits_of_agents(units: Sequence[str], plan: Source, *, resend: bool) -> list[str]:
-    from haltline.commands.agent_limits import of_going_again
-    from haltline.planner.rules.step import Mode
-
+def versions(names: Iterable[str], plan: Source) -> dict[str, str]:
+    """The answer is fit to be a decision's `seen`. A brief's id stands for all of its units."""
     with _reading(plan) as reader:
-        return of_going_again(reader.inputs, units, Mode(resend=resend)) if reader.inputs else []
+        briefs, found = reader.briefs(), {}
+        for name in names:
+            for unit_id, unit in reader.roster(name) if name in briefs else [(name, reader.find(name))]:
+                found[unit_id] = reader.version(unit_id, unit)
+        return found
+
+
+def wait_for(work: Coroutine[Any, Any, T], listener: Listener) -> T:
+    """The work takes Ctrl-C as any blocking function here does."""
+    from haltline.commands.blocking import block_on
+
+    return block_on(work, listener)
+
+
+def in_a_thread(work: Coroutine[Any, Any, T]) -> InAThread[T]:
+    from haltline.commands.blocking import InAThread
+
+    return InAThread(work, None)
+
+
+@takes_branch
+async def ago_again(
+    units: Units,
+    *,
+    resend: bool,
+    seen: Seen,
+    confirm: Confirm,
+    plan: Source = None,
+    commit: bool = False,
+    on_event: Listener = None,
+) -> Settled:
+    """These halted units go again, as far as the stop rule allows. Unlike `resume`, this works during a run."""
+    selection, checked = _selection(units, None, None, seen), _plan(plan, ".")
+    return await _decide("resume", selection, {"resend": resend}, checked, confirm, on_event, Settled, commit=commit)
 
 
 def check(plan: Source, workspace: Location, inputs: Inputs = None) -> results.Check:

@@ -382,8 +382,7 @@ def review(
             from haltline.page.server import serve
             from haltline.page.site import Site
 
-            serve(Site(plan, commit), port, opens=not no_open)
-            return
+            raise typer.Exit(serve(Site(plan, commit), port, opens=not no_open))
         if not (output or from_):
             if json:
                 raise Refused("--json goes only with --output or --from. For the tickets, use: haltline queue --json")

@@ -5,7 +5,8 @@ from msgspec import structs
 from haltline.briefs.connections.providers import full_name, model_mistake
 from haltline.briefs.expand import Unit
 from haltline.commands.agent_limits import budget_left
-from haltline.commands.consent import TOOLS_NOTE, Confirm, approval, proposal_for, require_consent
+from haltline.commands.consent import Confirm, approval, require_consent
+from haltline.commands.pricing import Pricing
 from haltline.commands.run import conclude
 from haltline.commands.select import Chosen, Selection, choose
 from haltline.planner.engine import preflight
@@ -94,17 +95,13 @@ async def make_attempts(
     await require_workers(engine.plan, engine.sender, models)
     working = [unit.id for unit in chosen.units if unit.id in listeners]
     units = [unit for unit in chosen.units if unit.id not in listeners]
-    each_inputs = map(engine.inputs.of, units)
-    steps = ((each, approved_send(state.of(each.unit.id), each.facts, approved)) for each in each_inputs)
-    proposal = proposal_for(engine, action if units else "A note", [unit.id for unit in chosen.units], steps)
-    notes = [*chosen.left_out, *proposal.notes]
-    if any(unit.brief.has_tools and not unit.brief.agent for unit in units):
-        notes.append(TOOLS_NOTE)
+    proposal = Pricing(engine.inputs).attempts(action if units else "A note", units, approved)
+    ids, notes = [unit.id for unit in chosen.units], [*chosen.left_out, *proposal.notes]
     limits = proposal.limits
     if working:
         gets_it = "An agent at work gets the note at its next turn, and no more turns than it has left."
         limits = f"{gets_it} {limits or budget_left(engine.plan, state, models)}"
-    require_consent(confirm, structs.replace(proposal, notes=notes, limits=limits))
+    require_consent(confirm, structs.replace(proposal, units=ids, notes=notes, limits=limits))
 
     if working:
         assert approved.approval and approved.approval.reason

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from haltline.page.choices import choices
+from haltline.page.choices import offer
 from haltline.page.site import SITE, shown
 from haltline.views import html
 
@@ -15,8 +15,8 @@ async def ticket(request: web.Request) -> web.Response:
     unit = request.query.get("unit")
     site = request.config_dict[SITE]
     glance = await site.glance(unit or request.query.get("next"), or_first=not unit, with_case=True)
-    offered = choices(glance.case) if glance.case else []
-    return shown(request, "ticket.html", glance=glance, tab="tickets", choices=offered)
+    offered = offer(glance, is_at_work=bool(site.work.unfinished))
+    return shown(request, "ticket.html", glance=glance, tab="tickets", offer=offered)
 
 
 @routes.get("/glance")

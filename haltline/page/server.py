@@ -12,25 +12,27 @@ import webbrowser
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from haltline.page import screens
+from haltline.page import deciding, screens
 from haltline.page.guard import add_headers, guard
 from haltline.page.site import SITE, Site, shown
+from haltline.page.work import Work
 from haltline.protocol.errors import HaltlineError, Refused, explained
 from haltline.protocol.suggested import advised
 from haltline.views.text import console, say
 
 _ROUTES = [
     *screens.routes,
+    *deciding.routes,
 ]
 _MOST_BYTES = 16 * 2**20  # of a decision
 
 
-def serve(site: Site, port: int, *, opens: bool) -> None:
-    """With port 0, the system chooses one."""
-    asyncio.run(_serve(site, port, opens=opens))
+def serve(site: Site, port: int, *, opens: bool) -> int:
+    """With port 0, the system chooses one. The answer is the exit code."""
+    return asyncio.run(_serve(site, port, opens=opens))
 
 
-async def _serve(site: Site, port: int, *, opens: bool) -> None:
+async def _serve(site: Site, port: int, *, opens: bool) -> int:
     await site.glance()  # A plan that cannot be shown is an error of the command.
     try:
         listener = socket.create_server(("127.0.0.1", port))
@@ -42,8 +44,9 @@ async def _serve(site: Site, port: int, *, opens: bool) -> None:
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=2)
     await runner.setup()
     stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it
+            asyncio.get_running_loop().add_signal_handler(number, _on_signal, number, site.work, stop)
     try:
         await web.SockSite(runner, listener).start()
         print(f"http://{host}/{token}/", flush=True)
@@ -53,6 +56,19 @@ async def _serve(site: Site, port: int, *, opens: bool) -> None:
         await stop.wait()
     finally:
         await runner.cleanup()
+    return await site.work.end()
+
+
+def _on_signal(number: int, work: Work, stop: asyncio.Event) -> None:
+    """As in any command, the first Ctrl-C or a lost terminal keeps what is being paid for."""
+    is_first = not stop.is_set()
+    stop.set()
+    if is_first:
+        work.interrupt()
+    if number == signal.SIGTERM or (number == signal.SIGINT and not is_first):
+        work.interrupt()
+    elif is_first and work.unfinished:
+        say(console("err"), "Finishing what is in flight. Press Ctrl-C again to abandon it.")
 
 
 def _application(site: Site, token: str, let_in: Middleware) -> web.Application:

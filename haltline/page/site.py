@@ -7,6 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from haltline import api
+from haltline.page.work import Work
 from haltline.protocol.cases import Glance
 from haltline.protocol.suggested import advised
 from haltline.views import html
@@ -16,10 +17,15 @@ from haltline.views import html
 class Site:
     plan: str | None
     commit: bool
-    under_way: set[str] = field(default_factory=set)  # units whose decisions are being carried out
+    work: Work = field(default_factory=Work)
+
+    @property
+    def under_way(self) -> set[str]:
+        """Decisions on these units are being carried out."""
+        return self.work.under_way
 
     async def glance(self, unit: str | None = None, *, or_first: bool = False, with_case: bool = False) -> Glance:
-        keys: dict[str, Any] = {"or_first": or_first, "without": set(self.under_way), "with_case": with_case}
+        keys: dict[str, Any] = {"or_first": or_first, "without": self.under_way, "with_case": with_case}
         return advised(await asyncio.to_thread(api.glance, self.plan, unit, **keys))
 
 

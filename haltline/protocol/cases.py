@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from haltline.protocol.results import Priority, Suggestion, UnitDetail
+from haltline.protocol.results import Priority, Proposal, Suggestion, UnitDetail
 from haltline.protocol.summary import PlanSummary
 
 
@@ -11,6 +11,7 @@ class Case(Struct, frozen=True):
 
     detail: UnitDetail
     suggestions: list[Suggestion]
+    prices: dict[str, Proposal]  # by the names of the choices that send
 
 
 class Group(Struct, frozen=True):

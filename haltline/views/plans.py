@@ -45,16 +45,19 @@ def check(out: Console, checked: Check, *, prompts: bool) -> None:
 def proposal(out: Console, asked: Proposal) -> None:
     count = f" ({len(asked.units):,})" if len(asked.units) > 1 else ""
     say(out, (f"{asked.action}: ", "bold"), some(asked.units, 5), count)
-    if asked.limits:
-        say(out, asked.limits, indent=2)
-    elif not asked.requests:
-        say(out, "No request is sent.", indent=2)
-    elif asked.cost_usd is None:
-        say(out, f"{many(asked.requests, 'request')}; the price is not known.", indent=2)
-    else:
-        say(out, f"{many(asked.requests, 'request')}, costing at most {money(asked.cost_usd)}.", indent=2)
+    say(out, price(asked), indent=2)
     for note in asked.notes:
         say(out, (note, "dim"), indent=2)
+
+
+def price(asked: Proposal) -> str:
+    if asked.limits:
+        return asked.limits
+    if not asked.requests:
+        return "No request is sent."
+    if asked.cost_usd is None:
+        return f"{many(asked.requests, 'request')}; the price is not known."
+    return f"{many(asked.requests, 'request')}, costing at most {money(asked.cost_usd)}."
 
 
 def _problem(out: Console, problem: Problem) -> None:

@@ -70,7 +70,7 @@ def test_check_and_a_resend_state_the_turns_and_the_budget(project, lab):
     assert "Up to 40 turns for each unit. The budget has 900,000 of" in " ".join(project.cli("check").split())
     lab.on("a", runs("echo zero > a.txt"), Raw(504), DONE)
     haltline.run()
-    before_review_asks = haltline.api.limits_of_agents(["a"], None, resend=True)[0]
+    before_review_asks = haltline.api.case("a", None).prices["again"].limits
     assert "up to 39 turns" in before_review_asks and "of 900,000 tokens left" in before_review_asks
     assert before_review_asks in " ".join(project.cli("resume", "--resend").split())
 

@@ -407,7 +407,7 @@ def test_a_kill_loses_no_correction(project, table):
         lambda seen: haltline.revise("a", seen=seen),
         lambda seen: haltline.experiment("a", reason="chance", seen=seen),
         lambda seen: haltline.resolve("a", "accept", seen={"a": seen}),
-        lambda seen: api.advance(None, only=["a"], redo_stale=False, redo=[], resend=True, seen=seen),
+        lambda seen: api.wait_for(api.ago_again("a", resend=True, seen=seen, confirm=True), None),
     ],
 )
 def test_a_decision_that_is_made_twice_counts_once(project, lab, decide):

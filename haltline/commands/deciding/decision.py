@@ -10,6 +10,7 @@ from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Plan
 from haltline.briefs.result_class import class_in
 from haltline.commands import approve
+from haltline.commands.again import go_again
 from haltline.commands.consent import Confirm
 from haltline.commands.resolve import Resolution, resolve
 from haltline.commands.select import Selection, why_moved_on
@@ -41,6 +42,7 @@ _COMMANDS: dict[str, Callable[..., Awaitable[Settled | Settlement]]] = {
     "resolve": _resolve,
     "revise": approve.revise,
     "experiment": approve.experiment,
+    "resume": go_again,
 }
 
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Collection
 
+from haltline.commands.queries.prices import prices
 from haltline.commands.queries.query import PlanReader
 from haltline.protocol.cases import Case, Glance, Group, Position
+from haltline.protocol.choices import offered
 
 _LISTED = 9  # units of a group
 
 
 def case(reader: PlanReader, unit_id: str) -> Case:
     unit = reader.find(unit_id)
-    return Case(reader.detail(unit_id, unit), reader.suggestions(reader.view(unit_id, unit), unit))
+    detail, suggestions = reader.detail(unit_id, unit), reader.suggestions(reader.view(unit_id, unit), unit)
+    return Case(detail, suggestions, prices(reader, unit, offered(detail, suggestions)))
 
 
 def glance(

@@ -140,6 +140,8 @@ class _Loop:
                 schedule.turn_back(job)
                 continue
             schedule.finish(job)
+            if not self._engine.is_guest:  # The command stays for its guests, who may decide on this unit anew.
+                self._floor.targets.pop(job.unit.id, None)
             self._control.emit(Event("left", job.unit.id))
             self._floor.guests_jobs += self._engine.is_guest
             if ending == "paused" and self._control.stopped == "budget":
