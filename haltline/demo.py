@@ -13,6 +13,7 @@ from haltline import api
 from haltline.protocol.errors import NO_SANDBOX, PlanError, need_extra
 from haltline.protocol.results import Status
 from haltline.system import process
+from haltline.views import prompts
 from haltline.views.text import console, say, text
 
 
@@ -78,6 +79,10 @@ def tour(model: str) -> int:
             return 3
     say(out, (f"\nThat took {status.usage.requests} requests, all on record. The files are still in {folder}.", "bold"))
     say(out, "To start a plan of your own: haltline init")
+    say(out, "The review page shows the plan, each attempt and each change in your browser:")
+    out.print(text((f"  haltline -C {shlex.quote(str(folder))} review --web", "bold cyan")), soft_wrap=True)
+    if sys.stdin.isatty() and sys.stdout.isatty() and prompts.agrees("Open it now? [y/N] "):
+        return _run(["review", "--web"], folder)
     return 0
 
 

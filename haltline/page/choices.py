@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from haltline.protocol.cases import Case, Glance
-from haltline.protocol.choices import CORRECT, SUGGESTED, Choice, for_the_person, offered
+from haltline.protocol.choices import SUGGESTED, Choice, for_the_person, offered
 from haltline.protocol.results import Proposal, Suggestion
 from haltline.protocol.wording import many
 from haltline.views.text import money
@@ -33,9 +33,6 @@ class Offer(NamedTuple):
     suggested: str = ""
     by_hand: Sequence[Suggestion] = ()  # advice that no button can follow
     has_experiment: bool = False
-    save: Button = Button(
-        CORRECT.name, "Enter", "Save the correction", "Make these values the result, with no request."
-    )
 
 
 def offer(glance: Glance, *, is_at_work: bool) -> Offer:

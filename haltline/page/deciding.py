@@ -12,7 +12,7 @@ from haltline import api
 from haltline.choosing import Chosen, carry_out, others_of
 from haltline.page.choices import FOR_ALL, RESUME, button
 from haltline.page.form import correction
-from haltline.page.line_notes import note_for_revise
+from haltline.page.line_notes import note_for_revise, noted_units
 from haltline.page.site import SITE, Site
 from haltline.page.work import Job
 from haltline.protocol.cases import Case
@@ -84,7 +84,9 @@ async def _decide(site: Site, posted: Posted, agreed: Agreed | None) -> Answer:
     seen = {posted.unit: posted.seen}
     if choice.target or is_for_all or choice.name == SUGGESTED:
         seen = agreed.seen if agreed else await asyncio.to_thread(_units_of, choice, seen, site, site.under_way)
-    note = note_for_revise(posted.values) if choice.does == "revise" else posted.values.get("note", "").strip()
+    if choice.target and (noted := [unit for unit in noted_units(posted.values) if unit in seen]):
+        seen = {unit: seen[unit] for unit in noted}  # Notes on lines say which of a brief's units are meant.
+    note = _note(choice, posted.values, seen)
     chosen = Chosen(choice, seen, note, _correction(choice, posted.values), is_audit=bool(posted.values.get("audit")))
 
     terms = button(case, plain).terms
@@ -115,10 +117,22 @@ def _as_filled_in(choice: Choice, values: dict[str, str]) -> Choice:
     if choice.does == "experiment" and (change := values.get("change", "").strip()):
         return choice.changing(change)
     if choice.name != FILE_BY_FILE:
+        against = {**dict.fromkeys(choice.allow, "drop"), **dict.fromkeys(choice.drop, "allow")}
+        if marked := [path for path, mark in against.items() if values.get(f"stray:{path}") == mark]:
+            raise Refused(f"you have marked {some(marked)} the other way. To go by the marks, choose file by file")
         return choice
     if unmarked := [path for path in choice.allow if values.get(f"stray:{path}") not in ("allow", "drop")]:
         raise Refused(f"choose allow or drop for {some(unmarked)}")
     return choice.allowing([path for path in choice.allow if values[f"stray:{path}"] == "allow"])
+
+
+def _note(choice: Choice, values: dict[str, str], seen: dict[str, str]) -> str:
+    """Notes on lines are kept with any decision, and go to no unit that they are not about."""
+    if choice.target:
+        return note_for_revise(values, next(iter(seen)) if len(seen) == 1 else None)
+    if len(seen) > 1 and noted_units(values):
+        raise Refused("a note on a line is about one unit, so it cannot go with a decision on several")
+    return note_for_revise(values)
 
 
 def _correction(choice: Choice, values: dict[str, str]) -> dict[str, Any]:

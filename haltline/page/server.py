@@ -17,6 +17,7 @@ from haltline.page.guard import add_headers, guard
 from haltline.page.site import SITE, Site, shown
 from haltline.page.work import Work
 from haltline.protocol.errors import HaltlineError, Refused, explained
+from haltline.protocol.routes import deciding_by
 from haltline.protocol.suggested import advised
 from haltline.views.text import console, say
 
@@ -29,7 +30,8 @@ _MOST_BYTES = 16 * 2**20  # of a decision
 
 def serve(site: Site, port: int, *, opens: bool) -> int:
     """With port 0, the system chooses one. The answer is the exit code."""
-    return asyncio.run(_serve(site, port, opens=opens))
+    with deciding_by("page"):
+        return asyncio.run(_serve(site, port, opens=opens))
 
 
 async def _serve(site: Site, port: int, *, opens: bool) -> int:

@@ -10,10 +10,10 @@ from contextlib import suppress
 from typing import Any
 
 from haltline import api
-from haltline.protocol.errors import HaltlineError, Interrupted, Refused
+from haltline.protocol.errors import HaltlineError, Interrupted, Refused, explained
 from haltline.protocol.results import Event, Proposal, Settled, Settlement, Status
-from haltline.protocol.routes import deciding_by
 from haltline.protocol.suggested import with_branch
+from haltline.views.text import console, say
 
 Outcome = Settled | Settlement | Status
 Start = Callable[..., Coroutine[Any, Any, Outcome]]  # takes `confirm` and `on_event`
@@ -38,8 +38,7 @@ class Job:
         self.can_answer, self.has_ended = asyncio.Event(), asyncio.Event()
         self._states: dict[str, str] = {}
         self._has_units, self._agrees, self._loop = bool(units), agrees, asyncio.get_running_loop()
-        with deciding_by("page"):
-            self._thread = api.in_a_thread(start(confirm=self._confirm, on_event=self._hear))
+        self._thread = api.in_a_thread(start(confirm=self._confirm, on_event=self._hear))
         self._thread.outcome.add_done_callback(lambda _: self._set(self.has_ended, self.can_answer))
 
     @property
@@ -61,29 +60,25 @@ class Job:
     @property
     def has_gone_wrong(self) -> bool:
         found = self.outcome
-        if self.error or "halted" in self._states.values():
-            return True
-        has_failed = isinstance(found, Settled) and not found.passed and "held" not in self._states.values()
-        return has_failed or bool(found and (found.stopped or found.uncommitted))
+        has_failed = self.error or not {"halted", "failed"}.isdisjoint(self._endings().values())
+        return bool(has_failed or (found and (found.stopped or found.uncommitted)))
 
     @property
     def said(self) -> str:
-        error, found = self.error, self.outcome
-        if isinstance(error, Interrupted):
+        error = self.error
+        if isinstance(error, Interrupted) and not self._states:
             return "interrupted"
         if isinstance(error, HaltlineError):
             return f"{'refused' if isinstance(error, Refused) else 'failed'}: {with_branch(str(error))}"
-        if error:
-            return f"failed on a bug in haltline ({type(error).__name__}). What was recorded is safe"
+        if isinstance(error, Exception):
+            return f"failed: {explained(error)[1]}"
         if self.is_under_way:
             return self.doing
-        if not self._states:
-            return "nothing has changed"
-        if self.unit and isinstance(found, Settled) and not found.passed and self._states.get(self.unit) == "failed":
-            return "it did not pass, so the unit is as it was"
-        if self.unit in self._states:
-            return self._states[self.unit]
-        return ", ".join(f"{count:,} {state}" for state, count in Counter(self._states.copy().values()).most_common())
+        endings = self._endings()
+        if self.unit in endings:
+            return endings[self.unit]
+        counts = Counter(endings.values()).most_common()
+        return ", ".join(f"{count:,} {ending}" for ending, count in counts) or "nothing has changed"
 
     @property
     def notes(self) -> list[str]:
@@ -91,6 +86,15 @@ class Job:
 
     def interrupt(self) -> None:
         self._thread.interrupt()
+
+    def _endings(self) -> dict[str, str]:
+        """What was heard comes first, since a later decision may have moved the unit before this job could end."""
+        found = self.outcome
+        units = (
+            found.units if isinstance(found, Settled) else found.carried_out if isinstance(found, Settlement) else []
+        )
+        heard = {} if self.is_under_way else self._states.copy()
+        return {unit.id: unit.state for unit in units} | heard
 
     def _confirm(self, proposal: Proposal) -> bool:
         if not self._agrees(proposal):
@@ -121,6 +125,7 @@ class Job:
 class Work:
     def __init__(self) -> None:
         self._jobs: list[Job] = []
+        self._interrupted: list[Job] = []
         self.is_ending = False
         self.has_uncommitted = False  # A file that was to be committed is not.
 
@@ -146,14 +151,16 @@ class Work:
 
     def interrupt(self) -> None:
         """The first call has each job finish what is in flight, and the second has it abandon that."""
-        self.is_ending = True
+        if not self.is_ending:
+            self.is_ending, self._interrupted = True, self.unfinished
         for job in self.unfinished:
             job.interrupt()
 
     async def end(self) -> int:
-        """The answer is the command's exit code."""
-        for job in self.unfinished:
+        """The page has gone, so the last outcomes are told in the terminal. The answer is the command's exit code."""
+        for job in self._interrupted:
             await job.has_ended.wait()
+            say(console("err"), f"{job.title}: {job.said}")
         was_interrupted = any(isinstance(job.error, Interrupted) for job in self._jobs)
         self._forget_old_jobs()
         return 130 if was_interrupted else 3 if self.has_uncommitted else 0

@@ -106,7 +106,7 @@ function followQueue() {
   const ticket = byId("ticket");
   if (!ticket || isNavigating || ticket.ariaBusy || !byId("gone").hidden) return;
   if (ticket.dataset.unit) byId("moved").hidden = byId("queue").dataset.version === ticket.dataset.seen;
-  else if (served.has(byId("queue")) || served.has(byId("totals"))) go(ticket.dataset.then, { remember: false });
+  else if (["queue", "totals", "work"].some(id => served.has(byId(id)))) go(ticket.dataset.then, { remember: false });
 }
 
 async function decide(ticket, choice) {
