@@ -33,8 +33,10 @@ if TYPE_CHECKING:
     from haltline.commands.select import Selection
     from haltline.planner.engine.parts import Engine
     from haltline.protocol.cases import Case, Glance
+    from haltline.protocol.changes import ShownFile
     from haltline.protocol.config import AgentName
     from haltline.protocol.drafts import Draft
+    from haltline.protocol.logs import Conversation
     from haltline.protocol.reports import Description, Overview
     from haltline.protocol.sheets import Reading, Sheet, ShownResult
     from haltline.protocol.summary import PlanSummary
@@ -622,6 +624,20 @@ def case(unit: str, plan: Source) -> Case:
 
     with _reading(plan) as reader:
         return case(reader, unit)
+
+
+def more_rows(unit: str, plan: Source, file_id: str, start: int, end: int | None) -> ShownFile:
+    from haltline.commands.queries.changes import more_rows
+
+    with _reading(plan) as reader:
+        return more_rows(reader, unit, file_id, start, end)
+
+
+def conversation(unit: str, plan: Source, start: int | None, end: int | None) -> Conversation:
+    from haltline.commands.queries.log import conversation
+
+    with _reading(plan) as reader:
+        return conversation(reader, unit, start, end)
 
 
 def glance(plan: Source, unit: str | None, *, or_first: bool, without: Collection[str], with_case: bool) -> Glance:

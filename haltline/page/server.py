@@ -12,7 +12,7 @@ import webbrowser
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from haltline.page import deciding, screens
+from haltline.page import changes, deciding, screens
 from haltline.page.guard import add_headers, guard
 from haltline.page.site import SITE, Site, shown
 from haltline.page.work import Work
@@ -23,6 +23,7 @@ from haltline.views.text import console, say
 
 _ROUTES = [
     *screens.routes,
+    *changes.routes,
     *deciding.routes,
 ]
 _MOST_BYTES = 16 * 2**20  # of a decision

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from haltline.protocol.changes import ShownChange
 from haltline.protocol.results import Priority, Proposal, Suggestion, UnitDetail
 from haltline.protocol.summary import PlanSummary
 
@@ -12,6 +13,7 @@ class Case(Struct, frozen=True):
     detail: UnitDetail
     suggestions: list[Suggestion]
     prices: dict[str, Proposal]  # by the names of the choices that send
+    change: ShownChange | None = None
 
 
 class Group(Struct, frozen=True):

@@ -77,3 +77,4 @@ class ShownChange(Struct, frozen=True):
     judged: list[Work]  # by a reviewer or a check that has halted
     more_judged: int  # units that are not among those
     has_conversation: bool
+    is_the_evidence: bool  # The unit has no fault but one that these parts show.

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from haltline.commands.queries.changes import shown_change
 from haltline.commands.queries.prices import prices
 from haltline.commands.queries.query import PlanReader
 from haltline.protocol.cases import Case, Glance, Group, Position
@@ -13,7 +14,8 @@ _LISTED = 9  # units of a group
 def case(reader: PlanReader, unit_id: str) -> Case:
     unit = reader.find(unit_id)
     detail, suggestions = reader.detail(unit_id, unit), reader.suggestions(reader.view(unit_id, unit), unit)
-    return Case(detail, suggestions, prices(reader, unit, offered(detail, suggestions)))
+    priced = prices(reader, unit, offered(detail, suggestions))
+    return Case(detail, suggestions, priced, change=shown_change(reader, unit_id, unit))
 
 
 def glance(

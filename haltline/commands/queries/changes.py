@@ -42,10 +42,11 @@ def shown_change(reader: PlanReader, unit_id: str, unit: Unit | None, *, to_shar
     judged = _judged_by(reader, unit, history)
     guilty = [each.unit for each in history.blame.guilty] if judged and history.blame else []
     judged.sort(key=lambda name: name not in guilty)
+    verify = _verify(reader, history.attempts[own.attempt - 1] if own and own.files else history.current)
     found = ShownChange(
         unit_id,
         own if own and own.files else None,
-        _verify(reader, history.attempts[own.attempt - 1] if own and own.files else history.current),
+        verify,
         list(_reviews(reader, unit_id, unit)),
         [
             structs.replace(work, is_blamed=name in guilty)
@@ -54,6 +55,7 @@ def shown_change(reader: PlanReader, unit_id: str, unit: Unit | None, *, to_shar
         ],
         len(judged[_JUDGED_UNITS:]),
         any(attempt.started.agent or attempt.calls for attempt in history.attempts),
+        is_the_evidence=bool(judged or verify or (own and own.files)) and _is_about_the_work(history),
     )
     return found if found.own or found.verify or found.reviews or found.judged or found.has_conversation else None
 
@@ -109,6 +111,8 @@ class _Layout:
                 file = self._opened(_listed(unit_id, change), proposed, change)
             else:
                 file = structs.replace(_listed(unit_id, Change(path, "", "")), why_not_shown=unusable[path])
+            if path in proposed.unreadable:
+                file = structs.replace(file, status="changed", facts=["replaces a file that cannot be shown"])
             name = redact.redact(path, secrets) if self.to_share else secrets.seal(path)
             yield structs.replace(
                 file,
@@ -184,6 +188,11 @@ def _compared(
     if comparison.adds_bidirectional:
         facts.append("has characters that reorder text")
     return structs.replace(file, added=comparison.added, removed=comparison.removed, facts=facts), comparison
+
+
+def _is_about_the_work(history: UnitHistory) -> bool:
+    failure = history.latest.latest_fault if history.attempts else None
+    return failure is None or failure.kind in ("out_of_scope", "verify_failed", "rejected")
 
 
 def _verify(reader: PlanReader, attempt: Attempt | None) -> VerifyEvidence | None:

@@ -21,6 +21,7 @@ class Proposed(NamedTuple):
     changes: Sequence[Change]
     read: Callable[[str], bytes]  # gives a version of a file, with its credentials sealed
     unusable: Sequence[tuple[str, str]] = ()  # each path of which the reply makes no change, and why
+    unreadable: Sequence[str] = ()  # These seem new, but would replace a file that no model may be shown.
 
 
 def proposed_change(history: UnitHistory, contents: Contents, inputs: Inputs | None) -> Proposed | None:
@@ -60,4 +61,9 @@ def _with_strays(kept: Attempt, contents: Contents, inputs: Inputs | None) -> Pr
             names = [None if text is None else digest_of(text) for text in versions]
             texts |= dict(zip(names, versions, strict=True))
             changes.append(Change(path, names[0], names[1]))
-    return Proposed(kept, False, changes, lambda name: (texts[name] or "").encode(errors="replace"), unusable)
+    unreadable = [each.path for each in changes if not each.before and inputs and inputs.catalog.files.stamp(each.path)]
+
+    def read(name: str) -> bytes:
+        return (texts[name] or "").encode(errors="replace")
+
+    return Proposed(kept, False, changes, read, unusable, unreadable)
