@@ -72,6 +72,8 @@ def answer(job: Job) -> Answer:
 
 def _do(job: Job) -> Answer:
     reader = import_module(f"{__package__}.{READERS[job.kind]}")
+    if job.boxed:
+        return Answer(boxes=reader.boxes(job.data, job.boxed))
     if job.pages and job.as_picture:
         return Answer(pages=reader.splitter.picture(job.data, job.pages[0]))
     if job.pages:

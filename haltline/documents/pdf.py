@@ -7,7 +7,7 @@ from contextlib import closing
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
-from haltline.documents import pdf_annotations, pdf_page, pdf_running
+from haltline.documents import pdf_annotations, pdf_page, pdf_running, pdf_tracing
 from haltline.documents.document import (
     Document,
     Enclosure,
@@ -17,6 +17,8 @@ from haltline.documents.document import (
     encrypted,
     unreadable,
 )
+from haltline.documents.jobs import Area, Spans
+from haltline.documents.pdf_letters import Letters
 
 # What PDFium writes differently each time that it saves.
 CREATION_DATE = re.compile(rb"/CreationDate\(D:[^)]*\)/Creator\(PDFium\)")
@@ -38,7 +40,7 @@ def read(data: bytes) -> Document:
                     len(mark) for _, mark in annotations.fields + annotations.notes
                 )
                 check_characters(characters)
-                pages.append(pdf_page.read(page, letters, annotations))
+                pages.append(pdf_page.read(page, Letters(letters), annotations))
         texts = [page.text for page in pages]
         _require_pages_of_its_own(pdf, texts[0])
         if texts[-1]:
@@ -52,6 +54,15 @@ def read(data: bytes) -> Document:
         running_lines=pdf_running.running_lines([page.edges for page in pages]),
         is_restricted=is_restricted,
     )
+
+
+def boxes(data: bytes, wanted: Spans) -> list[list[Area]]:
+    """The PDF is opened anew, since reading a page changes what is drawn of it."""
+    splitter.close()
+    with closing(_open(data)) as pdf:
+        page, annotations = _load_page(pdf, wanted.page - 1)
+        with closing(page):
+            return pdf_tracing.areas(page, annotations, wanted)
 
 
 class Splitter:

@@ -24,8 +24,8 @@ class Page(NamedTuple):
     edges: pdf_running.Edges
 
 
-def read(page: pdfium.PdfPage, text_page: pdfium.PdfTextPage, annotations: Annotations) -> Page:
-    letters = Letters(text_page)
+def read(page: pdfium.PdfPage, letters: Letters, annotations: Annotations) -> Page:
+    """The letters are left as they stand in the text, with their marks."""
     drawing = Drawing(page, letters.turns)
     turn = TURNS[letters.turns]
     pdf_fonts.decode(letters)

@@ -17,7 +17,7 @@ from haltline.documents.document import (
     too_large,
     unreadable,
 )
-from haltline.documents.jobs import Answer, Job, receive, send
+from haltline.documents.jobs import Answer, Area, Job, Spans, receive, send
 from haltline.protocol.digest import digest
 from haltline.protocol.errors import Mistake, missing_extra
 from haltline.protocol.faults import Fault, Faulted
@@ -58,6 +58,10 @@ def pdf_picture(data: bytes, page: int, known_digest: str) -> Enclosure:
     return picture
 
 
+def pdf_boxes(data: bytes, spans: Spans, known_digest: str) -> list[list[Area]]:
+    return _answer("The PDF", Job("pdf", data, boxed=spans), known_digest).boxes
+
+
 def _answer(name: str, job: Job, content: str) -> Answer:
     """`content` is the digest of the job's data."""
     if len(job.data) > DOCUMENT_BYTES:
@@ -84,7 +88,7 @@ class Reader:
         self.kept_lock = threading.Lock()  # apart from the child's, so that a slow file holds up no known one
 
     def answer(self, name: str, job: Job, content: str) -> Answer:
-        key = (job.kind, content, job.pages, job.as_picture)
+        key = (job.kind, content, job.pages, job.as_picture, job.boxed)
         if answer := self._recall(key):
             return answer
         if lack := missing(job.kind):

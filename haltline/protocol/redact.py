@@ -52,6 +52,11 @@ def line_for_line(text: str, secrets: Secrets) -> str:
     return _redact(text, secrets, 0, keeps_lines=True)[0]
 
 
+def without_keys(text: str, secrets: Secrets) -> str:
+    """Addresses and account numbers stay, for a person who is to compare a result with this text."""
+    return _redact(text, secrets, 0, only_keys=True)[0]
+
+
 def line(text: str, secrets: Secrets, size: int = 400) -> str:
     flat = visible(" ".join(redact(text[:_MARGIN], secrets)[: size * 4].split()))
     return flat if len(flat) <= size else flat[: size - 3] + "..."
@@ -104,11 +109,15 @@ def _windows(length: int, reach: int, at: int | None) -> list[tuple[int, int]]:
     return sorted((max(0, start), min(length, end)) for start, end in windows)
 
 
-def _redact(text: str, secrets: Secrets, offset: int, *, keeps_lines: bool = False) -> tuple[str, int]:
+def _redact(
+    text: str, secrets: Secrets, offset: int, *, keeps_lines: bool = False, only_keys: bool = False
+) -> tuple[str, int]:
     """The redacted text comes with the place in it to which `offset` has moved."""
-    spans = [(start, end, "key") for start, end, _, _ in secrets.spans(text, may_be_cut=True)]
+    spans = [(start, end, "key") for start, end, _, _ in secrets.spans(text, may_be_cut=not only_keys)]
     spaced = _ESCAPED_BLANK.sub("  ", text)  # inside JSON, the n of a line break is not part of the next word
     for label, pattern in _PATTERNS:
+        if only_keys and label != "key":
+            continue
         spans += [(*hit.span(1), label) for hit in pattern.finditer(spaced) if label != "card" or _luhn(hit[1])]
     pieces, reached, moved = [], 0, offset
     for start, end, label in sorted(spans):
