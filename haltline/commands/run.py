@@ -200,8 +200,8 @@ def _to_redo(catalog: Catalog, pattern: str) -> list[Unit]:
 
 def _ask_before_starting_over(engine: Engine, confirm: Confirm) -> None:
     state = engine.recorder.state
-    unvouched = [unit_id for unit_id, _ in state.units_where(lambda each: each.state == "done" and not each.rests_on)]
-    if units := [unit for unit in engine.catalog.in_order(unvouched) if has_lasting_result(unit, state.of(unit.id))]:
+    settled = [unit_id for unit_id, _ in state.units_where(lambda each: each.has_persons_result)]
+    if units := [unit for unit in engine.catalog.in_order(settled) if has_lasting_result(unit, state.of(unit.id))]:
         steps = (
             (each, Send("plan", each.facts.request))
             for each in map(engine.inputs.of, units)

@@ -104,8 +104,10 @@ class Job:
             ("resume", (), {"redo": [unit]}),
             ("revise", (unit,), {"note": "Look again."}),
             ("run", (), {"fresh": True, "limit": 8}),
+            ("resolve", (unit, "accept"), {}),
+            ("resolve", (unit, "done"), {"result": {"found": "corrected"}}),
         ]
-        return chance.choices(runs, weights=[4, 2, 2, 2, 1, 1])[0]
+        return chance.choices(runs, weights=[4, 2, 2, 2, 1, 1, 2, 2])[0]
 
 
 def unit_of(request):
@@ -279,6 +281,20 @@ def test_questions_and_decisions_read_only_the_units_that_they_are_about(project
         project.cli("experiment", "row:8", "--max-tokens", "900", "--reason", "More room.", "--yes")
     assert "row:7" in read and read <= {f"{stage}:{key}" for stage in STAGES for key in "789"}
     assert [project.states()[unit] for unit in ("second:7", "row:8")] == ["skipped", "done"]
+
+
+def test_status_reads_no_row_that_a_person_has_confirmed(project, lab, monkeypatch):
+    project.write("rows.csv", "id\n" + "".join(f"{number}\n" for number in range(20)))
+    project.plan(question("row", task="<<row>> {{ item.id }}", for_each="rows.csv", key="id"))
+    lab.on("row", gives({}))
+    haltline.run()
+    haltline.resolve([f"row:{number}" for number in range(15)], "accept")
+    haltline.resolve("row:15", "done", result={"found": 1})
+    with monkeypatch.context() as watching:
+        watching.setattr(Ledger, "read_unit", lambda *_: pytest.fail("a unit was read"))
+        assert "20 done (16 by a person's word)" in project.cli("status")
+    with pytest.raises(haltline.Refused, match="not confirmed"):
+        haltline.run(fresh=True, confirm=lambda proposal: len(proposal.units) != 16)
 
 
 def overwrite_a_page(file):

@@ -54,7 +54,7 @@ class Viewer:
                 summary.add(results.Unit("", "running"), count)
             elif not standing.halt:
                 by_fallback = standing.state == "done" and standing.origin == "fallback"
-                alike = results.Unit("", standing.state, used_fallback=by_fallback)
+                alike = results.Unit("", standing.state, via=standing.via, used_fallback=by_fallback)
                 summary.add(alike, count, has_ticket=standing.has_ticket)
         summary.add(results.Unit("", "pending"), untouched)
         return summary

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, structs
 
-from haltline.protocol.events import Origin
+from haltline.protocol.events import Origin, Via
 from haltline.protocol.ids import UnitId
 from haltline.runs import upgrade
 from haltline.runs.history import RecordedState, UnitHistory
@@ -29,6 +29,8 @@ class Standing(Struct, frozen=True, array_like=True, gc=False):
     has_its_row: bool = False  # and that row is the one that its work was made from
     has_grants: bool = False  # a person has allowed it files outside its scope
     was_audited: bool = False
+    via: Via | None = None  # if it is done
+    has_persons_result: bool = False
 
     @property
     def is_settled(self) -> bool:
@@ -91,15 +93,15 @@ def entry_of(unit_id: str, history: UnitHistory) -> IndexEntry:
         lacks_manifest=upgrade.is_due(history),
         has_grants=any(attempt.allowed for attempt in history.attempts),
         was_audited=any(decided.audit for _, decided in history.decisions),
+        via=upgrade.via(history.done, current) if history.state == "done" and history.done and current else None,
+        has_persons_result=history.persons_result is not None,
     )
     return IndexEntry(standing, basis.get("row") if "shared" in basis else None, sent.request_key if sent else None)
 
 
 def _has_plainly_passed(history: UnitHistory) -> bool:
-    """A person's word can pass what the rules would not, and a failed call may have left a gap."""
+    """A failed call may have left a gap."""
     if history.state not in ("done", "held") or history.current is None:
-        return False
-    if history.state == "done" and history.done and history.done.via == "human":
         return False
     calls = (call for attempt in history.conversation for call in attempt.call_results().values())
     return not any(call.escalated and not call.ok for call in calls)
