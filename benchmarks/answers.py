@@ -1,15 +1,15 @@
 """What `quoted` and two rules add to the CPU of a unit that reads an invoice.
 
-A unit's CPU is that of a run of many, minus that of a run of one. Each figure is the median of runs that take turns.
+A unit's CPU is that of a run of many, minus that of a run of one. The runs take turns, and the least of each kind
+counts, since other work on the machine can only add to it.
 """
 
 import json
-from statistics import median
 
 from harness import bench, table
 from invoices import invoice
 
-ROWS, CONCURRENCY, RUNS = 3000, 50, 5
+ROWS, CONCURRENCY, RUNS = 1500, 50, 4
 
 
 def record(**fields):
@@ -40,17 +40,17 @@ def cpu(b, rows, checks):
     return run.cpu
 
 
-def costs(b, checks):
-    one = cpu(b, 1, checks)
-    return one, 1000 * (cpu(b, ROWS + 1, checks) - one) / ROWS
-
-
 if __name__ == "__main__":
+    briefs = {"no checks": {}, "quoted and two rules": CHECKS}
+    times = {(name, rows): [] for rows in (1, ROWS + 1) for name in briefs}
     with bench() as opened:
-        runs = [(costs(opened, {}), costs(opened, CHECKS)) for _ in range(RUNS)]
-    plain, checked = ([median(each) for each in zip(*side, strict=True)] for side in zip(*runs, strict=True))
-    rows = [
-        (name, f"{one:.2f}", f"{unit:.2f}", f"{unit / plain[1]:.2f}")
-        for name, (one, unit) in (("no checks", plain), ("quoted and two rules", checked))
-    ]
-    table(f"{ROWS:,} invoices", ["brief", "CPU for one unit, s", "CPU per further unit, ms", "ratio"], rows)
+        for _ in range(RUNS):
+            for (name, rows), taken in times.items():
+                taken.append(cpu(opened, rows, briefs[name]))
+    one = {name: min(times[name, 1]) for name in briefs}
+    further = {name: 1000 * (min(times[name, ROWS + 1]) - one[name]) / ROWS for name in briefs}
+    table(
+        f"{ROWS:,} invoices",
+        ["brief", "CPU for one unit, s", "CPU per further unit, ms", "ratio"],
+        [(name, f"{one[name]:.2f}", f"{ms:.2f}", f"{ms / further['no checks']:.2f}") for name, ms in further.items()],
+    )

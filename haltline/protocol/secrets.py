@@ -131,6 +131,8 @@ class Secrets:
 
     def seal(self, text: str) -> str:
         """Each credential gives way to a mark from which only its holder can restore it."""
+        if len(text) < SHORTEST:
+            return text
         pieces, reached = [], 0
         for start, end, name, offset in self.spans(text):
             pieces += [text[reached:start], f"[credential {name} {offset}:{offset + end - start}]"]

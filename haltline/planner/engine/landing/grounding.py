@@ -44,7 +44,7 @@ def group_sources(engine: Engine, unit: Unit) -> list[Source]:
                 material = engine.inputs.of(row).material
                 files, fields = (
                     _files_as_seen(material, history.current, engine.recorder.contents),
-                    quotes.item_sources(row),
+                    list(quotes.item_sources(row)),
                 )
             found |= dict.fromkeys(files)
             if not row.brief.after:  # the later stages have the same item
@@ -82,7 +82,7 @@ def _sources(engine: Engine, material: Material, attempt: Attempt) -> list[Sourc
 
 def _as_stored(unit: Unit, stored: tuple[str, str], contents: Contents) -> tuple[list[Source], list[Source]]:
     as_sent = structs.replace(unit, row=bytes(contents.verbatim_value(stored[1], Raw)))
-    return contents.verbatim_value(stored[0], list[Source]), quotes.item_sources(as_sent)
+    return contents.verbatim_value(stored[0], list[Source]), list(quotes.item_sources(as_sent))
 
 
 def _files_as_seen(material: Material, attempt: Attempt, contents: Contents) -> list[Source]:

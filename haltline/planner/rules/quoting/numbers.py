@@ -24,6 +24,7 @@ _UNSPACED_RUN = re.compile(rf"[0-9]+(?:{_MARK}[0-9]+)*")
 _RUN = re.compile(
     rf"[0-9](?:(?<!0)(?<![0-9][:/-].)[0-9]{{0,2}}(?:[{_SPACES}][0-9]{{3}}(?![0-9]))+|[0-9]*)(?:{_MARK}[0-9]+)*"
 )
+_NOT_A_DIGIT = re.compile(r"[^0-9]")
 _LONGEST, _AROUND = 40, 60  # characters in a number, and those that are looked at on each side of it
 _LEAST_LIKENESS, _MOST_TRIED = 55, 200
 
@@ -72,12 +73,14 @@ class Numbers:
 
     def __init__(self, text: str, decimal_mark: str | None = None) -> None:
         self._text, self._known_mark = in_ascii_digits(text), decimal_mark
-        self._dates = Dates(self._text)
         self._lines: dict[int, dict[str, list[_Run]]] = {}  # by their starts
 
     def spans(self, wanted: Decimal) -> Iterator[Span]:
         digits, at = _significant(f"{wanted:f}"), 0
         while found := _start_of(digits[:2]).search(self._text, at):
+            if not _NOT_A_DIGIT.sub("", self._text[found.start() : found.start() + 2 * len(digits)]).startswith(digits):
+                at = found.start() + 1
+                continue
             start, at = self._text.rfind("\n", 0, found.start()) + 1, self._text.find("\n", found.end())
             at = len(self._text) if at < 0 else at
             if start not in self._lines:
@@ -155,7 +158,7 @@ class Numbers:
         if spelling.isdecimal() and not _POINT_BEFORE.search(before[-2:]):
             if len(spelling) > 2 and spelling[0] == "0":
                 return True
-            if len(spelling) in (1, 2, 4) and self._dates.covers(span):
+            if len(spelling) in (1, 2, 4) and Dates(self._text).covers(span):
                 return True
         elif " " not in spelling:
             return False
@@ -197,7 +200,7 @@ def _start_of(digits: str) -> re.Pattern[str]:
 
 
 def _significant(spelling: str) -> str:
-    return (spelling if spelling.isdecimal() else "".join(filter(str.isdecimal, spelling))).strip("0")
+    return _NOT_A_DIGIT.sub("", spelling).strip("0")
 
 
 def _sizes(spelling: str) -> dict[str, Decimal]:

@@ -54,7 +54,8 @@ class Text:
         self._pages = pages
         self.whole = "\n".join(page.text for page in pages)
         self._is_plain = pages[0].first_line is not None  # What looks like a mark in a text file is its own text.
-        self._page_starts = list(accumulate((len(page.text) + 1 for page in pages), initial=0))
+        self._page_starts = [0, *accumulate([len(page.text) + 1 for page in pages])]
+        self._hidden: dict[Span, list[Span]] = {}  # by the part that was searched, which in a short text is all of it
 
     @cached_property
     def _searchable(self) -> Searchable | Marked:
@@ -77,10 +78,23 @@ class Text:
         return Dates(self.whole)
 
     def find(self, wanted: Wanted) -> Span | None:
+        if self._surely_lacks(wanted):
+            return None
         if isinstance(wanted, str):
             return self._searchable.find(wanted)
         spans = self._dates.spans(wanted) if isinstance(wanted, date) else self._numbers.spans(wanted)
         return next(filter(self._counts, spans), None)
+
+    def _surely_lacks(self, wanted: Wanted) -> bool:
+        """Most fields of an item are short and plain, and this spares them the search. False says nothing."""
+        if not self.whole.isascii():  # A letter or a digit may then be spelled in other ways.
+            return False
+        if isinstance(wanted, str):
+            first = wanted[:1]
+            return first.isascii() and first.isalnum() and first not in self.whole
+        if isinstance(wanted, date):
+            return f"{wanted.year % 100:02}" not in self.whole
+        return not all(str(digit) in self.whole for digit in wanted.as_tuple().digits if digit)
 
     def likest(self, wanted: Decimal | date) -> tuple[float, Span] | None:
         if isinstance(wanted, date):
@@ -97,15 +111,21 @@ class Text:
         page, line = self._pages[number], None
         if page.first_line is not None:
             line = page.first_line + self.whole.count("\n", self._page_starts[number], start)
-        offset = max(0, start - _CONTEXT_CHARS - _MARGIN)
-        around = self.whole[offset : end + _CONTEXT_CHARS + _MARGIN]
-        hidden = [(offset + first, offset + last) for first, last, _, _ in secrets.spans(around)]
+        hidden = self._credentials_around(span, secrets)
         text = self._excerpt(start, min(end, start + _QUOTE_CHARS), hidden)
         if end - start > _QUOTE_CHARS:
             text += "..."
         before = self._excerpt(max(0, start - _CONTEXT_CHARS), start, hidden)
         after = self._excerpt(end, end + _CONTEXT_CHARS, hidden)
         return ev.Quote(pointer, secrets.seal(page.name), text, before, after, page.page, line)
+
+    def _credentials_around(self, span: Span, secrets: Secrets) -> list[Span]:
+        reach = _CONTEXT_CHARS + _MARGIN
+        part = start, end = max(0, span[0] - reach), min(len(self.whole), span[1] + reach)
+        if part not in self._hidden:
+            found = secrets.spans(self.whole[start:end])
+            self._hidden[part] = [(start + first, start + last) for first, last, _, _ in found]
+        return self._hidden[part]
 
     def _excerpt(self, start: int, end: int, hidden: Sequence[Span]) -> str:
         parts = []

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
+from itertools import chain
 from typing import Any, NamedTuple
 
 from haltline.briefs.expand import Unit
@@ -19,7 +20,6 @@ from haltline.protocol.faults import Fault, as_exception, fault
 from haltline.protocol.messages import Source
 from haltline.protocol.secrets import Secrets
 from haltline.protocol.strict_json import steps_of
-from haltline.protocol.texts import text_of
 from haltline.protocol.wording import many
 from haltline.runs.attempt import Attempt
 
@@ -42,22 +42,22 @@ def nothing_to_compare(unit: Unit, sources: Sequence[Source]) -> str | None:
     """A reason is given if no quote could be found, whatever the model replied. `sources` are the unit's files."""
     if unit.brief.by:  # It has the sources of its group too.
         return None
-    if any(has_words(source.text) for source in [*sources, *item_sources(unit)]):
+    if any(has_words(source.text) for source in chain(sources, item_sources(unit))):
         return None
     if sources or unit.context:
         return '"quoted" has no text to compare with: the files have none, as with a scan or an image'
     return '"quoted" has no text to compare with: there is none in an item, and no file is shown'
 
 
-def item_sources(unit: Unit) -> list[Source]:
+def item_sources(unit: Unit) -> Iterator[Source]:
     """Each text and number of the item is a source by itself, unless it only names a file."""
     for_each, item = unit.brief.for_each, unit.item
     if isinstance(for_each, ForEachKeys) and for_each.files:
-        return []
+        return
     paths = {*unit.context, *unit.allowed}
     if unit.brief.after and isinstance(item, dict) and item.keys() == {"path", "piece"}:
-        return []
-    return [field for field in _fields("item", item) if field.text not in paths]
+        return
+    yield from (field for field in _fields("item", item) if field.text not in paths)
 
 
 def binds(attempt: Attempt) -> bool:
@@ -67,8 +67,13 @@ def binds(attempt: Attempt) -> bool:
 
 def are_all_found(brief: Brief, attempt: Attempt, result: Any) -> bool:
     """The attempt's record must have every quote that the brief asks for now."""
+    return not binds(attempt) or not not_found(brief, attempt, result)
+
+
+def not_found(brief: Brief, attempt: Attempt, result: Any) -> list[str]:
+    """The attempt's record has no quote for these pointers."""
     found = {quote.pointer for quote in attempt.judged.quotes} if attempt.judged else set()
-    return not binds(attempt) or _claims(brief, result).keys() <= found
+    return [pointer for pointer in _claims(brief, result) if pointer not in found]
 
 
 def ground(brief: Brief, result: Any, sources: Sequence[Source], secrets: Secrets) -> Grounding:
@@ -125,9 +130,10 @@ def _claims(brief: Brief, result: Any) -> dict[str, Any]:
     """A field that the schema names and lets be left out counts as null, and so needs no quote."""
     claims = {}
     for pattern in brief.keys.quoted:
+        is_date = "date" in kinds_at(brief, pattern)
         for pointer, value in _reached(result, steps_of(pattern), ""):
             if value is not _ABSENT or not is_declared(brief.schema, pattern):
-                claims[pointer] = _as_wanted(value, is_date="date" in kinds_at(brief, pattern))
+                claims[pointer] = _as_wanted(value, is_date=is_date)
     return claims
 
 
@@ -166,5 +172,7 @@ def _fields(name: str, value: Any) -> Iterator[Source]:
     if isinstance(value, dict | list):
         for key, child in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _fields(f"{name}.{key}", child)
-    elif value is not None and not isinstance(value, bool):
-        yield (Source if isinstance(value, str) else NumberField)(name, text_of(value))
+    elif isinstance(value, str):
+        yield Source(name, value)
+    elif type(value) in (int, float):
+        yield NumberField(name, repr(value))
