@@ -284,13 +284,19 @@ def _check_for_verify(brief: Brief, item: Any) -> None:
             )
 
 
-def field_of(brief: Brief, item: Any, name: str | None) -> Any:
-    if name is None:
-        return item
+def with_file_fields(brief: Brief, item: Any) -> Any:
+    """An item that is a file has the parts of its path as fields."""
     if brief.names_files and (path := item if isinstance(item, str) else item.get("path")):
         file = PurePosixPath(path)
         of_file = {"path": path, "stem": file.stem, "dir": str(file.parent), "name": file.name}
-        item = of_file | item if isinstance(item, dict) else of_file
+        return of_file | item if isinstance(item, dict) else of_file
+    return item
+
+
+def field_of(brief: Brief, item: Any, name: str | None) -> Any:
+    if name is None:
+        return item
+    item = with_file_fields(brief, item)
     if isinstance(item, dict) and name in item:
         return item[name]
     value = item

@@ -197,6 +197,14 @@ class Brief:
     def second_model(self) -> str | None:
         return self.keys.cross_check.model if self.keys.cross_check else None
 
+    @property
+    def rules(self) -> list[tuple[str, Place, str]]:
+        """Each expression of `require` and `approve` comes after its key and its place."""
+        rules = [("require", self.at("require", number), rule) for number, rule in enumerate(self.keys.require)]
+        if isinstance(self.keys.approve, str):
+            rules.append(("approve", self.at("approve"), self.keys.approve))
+        return rules
+
     def naming(self, model: str) -> Place:
         """The answer is where the brief names one of its models."""
         return self.at({self.second_model: "cross_check", self.keys.model: "model"}.get(model, "fallback"))

@@ -15,7 +15,7 @@ ITEM = {"total": "0.30", "nine": "9", "ten": "10", "Net amount": " 1.5 ", "blank
 
 
 def broken(rule, result=RESULT, item=ITEM):
-    return broken_rules(SimpleNamespace(keys=SimpleNamespace(require=[rule])), result, item)
+    return broken_rules(SimpleNamespace(keys=SimpleNamespace(require=[rule]), names_files=False), result, item)
 
 
 @pytest.mark.parametrize(

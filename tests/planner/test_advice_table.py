@@ -222,7 +222,7 @@ def provider_for(case, asked):
 
 def follow(command):
     """A command that is refused exits with 2."""
-    words = shlex.split(command)[1:]
+    words = shlex.split(command.replace("/bad=VALUE", "/bad=null"))[1:]
     if words[0] in ("experiment", "revise", "resolve"):
         words.append("--yes")
     result = CliRunner().invoke(app, words, catch_exceptions=False)

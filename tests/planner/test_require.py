@@ -140,3 +140,60 @@ def test_a_number_and_a_date_are_placed_as_the_source_spells_them(project, lab):
     project.cli("revise", "a", "--yes")
     found = [(each["pointer"], each["text"], each["line"]) for each in haltline.export()[0]["quotes"]]
     assert found == [("/total", "4.904,94", 2), ("/day", "7. Mai 2024", 1)]
+
+
+def advice(unit="a"):
+    return [each.command.removeprefix("haltline ") for each in haltline.api.suggestions(unit, None)]
+
+
+@pytest.mark.parametrize(
+    ("keys", "name"),
+    [
+        ({"require": ["result.total > 0", "result.net > 3"]}, "/net"),
+        ({"quoted": ["/total", "/net"], "context_files": "bill.txt"}, "/net"),
+        ({"approve": True}, "NAME"),
+    ],
+)
+def test_a_wrong_or_held_value_is_advised_to_be_corrected(project, lab, keys, name):
+    project.write("bill.txt", "It is 3.40 in all.")
+    plan(project, **keys)
+    lab.on("a", WRONG)
+    project.cli("run", code=3)
+    (command,) = (each for each in advice() if "--field" in each)
+    assert command == f"resolve a --done --field {name}=VALUE" and "diff a" not in advice()
+    project.cli(*command.replace("NAME", "net").replace("VALUE", "4").split())
+    assert haltline.inspect("a").result == {"total": 3.4, "net": 4}
+
+
+def test_a_held_change_is_advised_to_be_seen_and_not_corrected(project, lab):
+    plan(project, approve=True, allowed_files=["a.txt"])
+    lab.on("a", Says(reply({"a.txt": "new"}, result={})))
+    project.cli("run", code=3)
+    assert advice()[0] == "diff a" and not any("--field" in each for each in advice())
+
+
+@pytest.mark.parametrize(
+    ("rule", "warning"),
+    [
+        ("result.total < item.limt", 'reads item.limt, which no item of "a" has'),
+        ("result.total < item.limit", None),
+        ("item.buyer.nme", "reads item.buyer.nme"),
+        ("item.late is none", None),
+        ('result.total == item.lines | sum(attribute="amont")', "reads item.lines[*].amont"),
+        ('result.total == item.lines | sum(attribute="amount")', None),
+    ],
+)
+@pytest.mark.parametrize("key", ["require", "approve"])
+def test_check_warns_of_a_field_that_no_item_has(project, key, rule, warning):
+    items = [{"limit": 1, "buyer": {"name": "x"}, "lines": []}, {"late": None, "lines": [{"amount": 1}]}]
+    plan(project, for_each=items, task="Read {{ item }}", **{key: [rule] if key == "require" else rule})
+    found = [each["message"] for each in project.json("check")["warnings"]]
+    assert [warning in each for each in found] == ([True] if warning else [])
+
+
+def test_a_rule_reads_the_fields_of_a_file_as_a_task_does(project, lab):
+    project.write("in/x.txt", "x")
+    rules = ["result.note == item.stem", 'item == "in/x.txt"', 'item.startswith("in/")']
+    plan(project, for_each={"files": "in/*"}, require=rules)
+    lab.on("a", gives({"note": "x"}))
+    assert not project.json("check")["warnings"] and haltline.run().state == "done"

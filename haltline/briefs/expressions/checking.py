@@ -20,10 +20,7 @@ _PLACE_OF_TEST = {"select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1}
 
 
 def check_rules(brief: Brief) -> Iterator[Problem]:
-    rules = [("require", brief.at("require", number), rule) for number, rule in enumerate(brief.keys.require)]
-    if isinstance(brief.keys.approve, str):
-        rules.append(("approve", brief.at("approve"), brief.keys.approve))
-    for key, place, rule in rules:
+    for key, place, rule in brief.rules:
         for mistake in dict.fromkeys(_mistakes(brief, rule)):
             yield place.problem(f"a rule in {key} {mistake[0]}", mistake[1])
 

@@ -5,14 +5,16 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
-from jinja2 import TemplateError, TemplateSyntaxError, nodes
+from jinja2 import TemplateError, TemplateSyntaxError, Undefined, nodes
 from jinja2.environment import TemplateExpression
 from jinja2.parser import Parser
 
+from haltline.briefs.expand import with_file_fields
 from haltline.briefs.expressions import values
 from haltline.briefs.expressions.fields import Path, paths_read
 from haltline.briefs.expressions.sandbox import SANDBOX, SIGNS, Exactly
 from haltline.briefs.expressions.values import Unworkable, shown
+from haltline.briefs.plan import Brief
 from haltline.briefs.quoted import EACH
 from haltline.protocol import strict_json
 
@@ -29,6 +31,7 @@ class Expression:
         self.tree = parsed(source)
         self.paths = paths_read(self.tree)
         self.reads_item = any(path[0] == "item" for path in self.paths)
+        self._item_fields = {path[1] for path in self.paths if path[0] == "item" and len(path) > 1}
 
     @cached_property
     def _whole(self) -> TemplateExpression:
@@ -44,6 +47,16 @@ class Expression:
         if not any(map(tree.find, (nodes.Filter, nodes.BinExpr, nodes.Call, nodes.Concat))):
             return None
         return compiled(left), SIGNS[tree.ops[0].op], compiled(right)
+
+    def item_as_read(self, brief: Brief, item: Any) -> Any:
+        """As in a task, a file is its path, unless one of its fields is named."""
+        if brief.names_files and any(map(str.isidentifier, self._item_fields)):
+            return with_file_fields(brief, item)
+        return item
+
+    def scope(self, brief: Brief, result: Any, item: Any) -> Scope:
+        """`result` is exact already, since all rules share it."""
+        return {"result": result, "item": values.exact(self.item_as_read(brief, item)) if self.reads_item else None}
 
     def is_true(self, scope: Scope) -> bool:
         """Unworkable is raised if it is neither true nor false."""
@@ -78,8 +91,9 @@ class Expression:
 expression = lru_cache(maxsize=1000)(Expression)
 
 
-def scope_of(result: Any, item: Any) -> Scope:
-    return {"result": values.exact(result), "item": values.exact(item)}
+def leads_somewhere(path: Path, value: Any) -> bool:
+    """`value` is what the path's first name stands for."""
+    return any(not isinstance(each, Undefined) for _, each in _reached(value, path[1:], ()))
 
 
 def parsed(source: str) -> nodes.Expr:

@@ -8,7 +8,7 @@ from msgspec import structs
 from haltline.briefs.expand import Unit
 from haltline.briefs.plan import Brief, Plan
 from haltline.commands.agent_limits import budget_left
-from haltline.commands.checking import prompts, turns
+from haltline.commands.checking import prompts, rules, turns
 from haltline.commands.checking.likely import Forecast
 from haltline.commands.checking.measure import Measurer
 from haltline.commands.checking.rework import most_redone
@@ -144,6 +144,7 @@ def _check_brief(
             requests.add(unit, measure)
     requests.close(past.canaries)
     warnings += measurer.warnings
+    warnings += rules.fields_of_no_item(brief, listing)
     warnings += prompts.too_long(catalog.plan, brief, requests)
     warnings += prompts.files_not_shown(catalog, brief, requests.first_units)
     warnings += prompts.gathered_into_rows(catalog, brief, requests.count)

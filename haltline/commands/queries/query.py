@@ -19,9 +19,11 @@ from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.inputs.feedback import authors_of, rework_loop
 from haltline.planner.inputs.files import editable_text
 from haltline.planner.inputs.freshness import FRESH
+from haltline.planner.inputs.lasting import has_lasting_result
 from haltline.planner.inputs.owed_commits import notes_on_waiting
 from haltline.planner.inputs.versions import version
 from haltline.planner.rules.advising.advice import Adviser, Circumstances
+from haltline.planner.rules.advising.correctable import field_to_correct
 from haltline.planner.rules.advising.cures import Cure, cures
 from haltline.planner.rules.advising.diagnosis import diagnosis, who_broke_it, why_rework_ended
 from haltline.planner.rules.advising.plan_edits import preventions, split_by_file
@@ -268,8 +270,13 @@ class PlanReader:
         for author in authors_of(catalog.plan, unit.brief):
             names = catalog.own_units(unit, author.id) if author.id in unit.brief.row_needs else [author.id]
             judged += [name for name in names if name not in waits_for]
+        settled = [
+            each.id for each in map(catalog.find, judged) if each and has_lasting_result(each, self.state.of(each.id))
+        ]
+        kept_reply = history.current and history.current.reply
+        wrong = field_to_correct(unit, history, self.contents.sealed_reply(kept_reply)) if kept_reply else None
         if not history.fault:
-            return Circumstances(inputs.facts, brief_file, judged)
+            return Circumstances(inputs.facts, brief_file, judged, to_correct=wrong)
         tally = self._tally(unit.brief)
         ways: list[Cure] = []
         if not (waits_for or inputs.facts.skip):
@@ -278,7 +285,7 @@ class PlanReader:
         strays, kept = Strays(), history.last_valid
         if kept and kept.reply and kept.latest_fault and kept.latest_fault.kind == "out_of_scope" and not waits_for:
             strays = strays_of(unit, history, kept, self.contents.sealed_reply(kept.reply))
-        return Circumstances(inputs.facts, brief_file, judged, tally, ways, split, strays)
+        return Circumstances(inputs.facts, brief_file, judged, tally, ways, split, strays, wrong, settled)
 
     def _models_for(self, inputs: UnitInputs, failure: Fault) -> list[str]:
         assert self.inputs

@@ -18,14 +18,14 @@ class Finding(NamedTuple):
 
 def broken_rules(brief: Brief, result: Any, item: Any) -> list[Finding]:
     """A rule is broken if it is false, or cannot be worked out."""
-    return _unless(True, brief.keys.require, result, item)
+    return _unless(True, brief, brief.keys.require, result, item)
 
 
 def require_rules(unit: Unit, attempt: Attempt, result: Any) -> None:
     """The rules bind a model's reply, until a person who has been told of a broken one takes it all the same."""
     if not unit.brief.keys.require or not attempt.was_worked_on or attempt.rules_overruled:
         return
-    if broken := broken_rules(unit.brief, result, _item_for(unit.brief.keys.require, unit)):
+    if broken := broken_rules(unit.brief, result, unit.item):
         first, *others = broken
         also = f"; {many(len(others), 'other rule')} failed too: " if others else ""
         raise Faulted("verify_failed", "rule", first.message + also + "; ".join(each.message for each in others))
@@ -36,7 +36,7 @@ def reason_to_hold(unit: Unit, result: Any) -> str | None:
     rule = unit.brief.keys.approve
     if isinstance(rule, bool):
         return "" if rule else None
-    return next((each.message for each in _unless(False, [rule], result, _item_for([rule], unit))), None)
+    return next((each.message for each in _unless(False, unit.brief, [rule], result, unit.item)), None)
 
 
 def read_the_item(rules: Sequence[str]) -> bool:
@@ -47,18 +47,15 @@ def read_the_item(rules: Sequence[str]) -> bool:
     return any(expression(rule).reads_item for rule in rules)
 
 
-def _item_for(rules: Sequence[str], unit: Unit) -> Any:
-    return unit.item if read_the_item(rules) else None
-
-
-def _unless(wanted: bool, rules: Sequence[str], result: Any, item: Any) -> list[Finding]:
+def _unless(wanted: bool, brief: Brief, rules: Sequence[str], result: Any, item: Any) -> list[Finding]:
     if not rules:
         return []
-    from haltline.briefs.expressions.expression import expression, scope_of
-    from haltline.briefs.expressions.values import Unworkable
+    from haltline.briefs.expressions.expression import expression
+    from haltline.briefs.expressions.values import Unworkable, exact
 
-    scope, findings = scope_of(result, item), []
+    result, findings = exact(result), []
     for rule in map(expression, rules):
+        scope = rule.scope(brief, result, item)
         try:
             if rule.is_true(scope) == wanted:
                 continue

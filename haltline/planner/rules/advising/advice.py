@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from msgspec import structs
 
+from haltline.planner.rules.advising.correctable import ANY_FIELD, can_be_named
 from haltline.planner.rules.advising.cures import Cure
 from haltline.planner.rules.advising.diagnosis import by_fault, withheld_from
 from haltline.planner.rules.advising.plan_edits import ONLY_THIS_FILE
@@ -94,6 +95,8 @@ class Circumstances:
     cures: Sequence[Cure] = ()
     split: Sequence[str] = ()  # the lines that would split its brief by file
     strays: Strays = field(default_factory=Strays)  # of its kept change
+    to_correct: str | None = None  # the field of its result, as `--field` takes it
+    settled_by_person: Sequence[str] = ()  # those of `judged` whose results no model may revise
 
 
 @dataclass(frozen=True)
@@ -154,8 +157,13 @@ class Adviser:
                     yield each
             yield self._skip(unit_id)
         elif history.state == "held":
-            yield self._say("diff", "See the change", unit_id)
-            yield self._say("accept", "Apply it", unit_id)
+            if _holds_a_change(history):
+                yield self._say("diff", "See the change", unit_id)
+                yield self._say("accept", "Apply it", unit_id)
+            else:
+                yield self._say("accept", "Take the reply as it is", unit_id)
+            if around.to_correct:
+                yield self._correct("Give the right value", unit_id, around.to_correct)
             yield self._say("revise", "Have it changed, with one approved attempt", unit_id, "--note", "what to change")
             yield self._skip(unit_id)
         elif history.state == "done":
@@ -225,8 +233,8 @@ class Adviser:
         yield self._say("second", "Take the second answer", unit_id)
         compared = history.current.compared if history.current else None
         pointer = compared.differing[0] if compared and compared.differing else ""
-        if pointer and pointer.isprintable() and "=" not in pointer:
-            yield self._say("correct", "Give the right value", unit_id, "--field", f"{pointer}=VALUE")
+        if can_be_named(pointer):
+            yield self._correct("Give the right value", unit_id, pointer)
         else:
             yield self._say("correct", "Give the right result", unit_id, "--result", "FILE")
         yield self._skip(unit_id)
@@ -236,7 +244,8 @@ class Adviser:
     def _for_halt(
         self, unit_id: str, history: UnitHistory, failure: Fault, around: Circumstances
     ) -> Iterator[Suggestion]:
-        facts, brief_file, judged = around.facts, around.brief_file, around.judged
+        facts, brief_file = around.facts, around.brief_file
+        judged = [name for name in around.judged if name not in around.settled_by_person]
         already_lifted = self._if_lifted(history, failure, facts, brief_file)
         if already_lifted:
             yield already_lifted
@@ -254,6 +263,8 @@ class Adviser:
         if is_verdict:
             for brief_id in judged[:3]:
                 yield self._say("revise", f"Have {brief_id} mended, with what was found", brief_id)
+            for settled in around.settled_by_person[:3]:
+                yield self._correct(f"Correct {settled}, whose result a person gave or confirmed", settled, ANY_FIELD)
         kept = history.last_valid
         if history.current and history.current.worked:
             yield self._say("diff", "See the agent's change", unit_id)
@@ -261,6 +272,8 @@ class Adviser:
         if kept and kept is history.current and is_revisable:
             note = ["--note", "what it lacks"] if failure.kind in ("blocked", "no_work", "low_confidence") else []
             yield self._say("revise", "Show the model what was wrong, with one approved attempt", unit_id, *note)
+        if around.to_correct:
+            yield self._correct("Give the right value", unit_id, around.to_correct)
         if not is_verdict and failure.kind in ("verify_failed", "blocked") and failure.cause != "stray":
             for brief_id in judged[:3]:
                 yield self._say("revise", f"If the cause lies in {brief_id}, show it this failure", brief_id)
@@ -364,6 +377,9 @@ class Adviser:
         found = self._say("experiment", f"{text}, {attempts}", target, *alike, *change, "--reason", reason)
         return structs.replace(found, max_tokens=cure.max_tokens, model=cure.model, reason=reason)
 
+    def _correct(self, text: str, unit_id: str, name: str) -> Suggestion:
+        return self._say("correct", text, unit_id, "--field", f"{name}=VALUE")
+
     def _skip(self, unit_id: str) -> Suggestion:
         return self._say("skip", "Go on without this unit and its dependants", unit_id)
 
@@ -405,6 +421,13 @@ def _what_to_mend(history: UnitHistory, failure: Fault, brief_file: str) -> str 
     if history.current and history.current.is_second:
         found = found._replace(edit=re.sub(r"(?<!a )\bmodel\b", "the model of cross_check", found.edit))
     return f"{instruction(found, brief_file or 'the brief')}, then"
+
+
+def _holds_a_change(history: UnitHistory) -> bool:
+    attempt = history.current
+    if history.hold != "approval" or attempt is None:  # It was taken back.
+        return True
+    return bool(attempt.worked or attempt.held_for or (attempt.judged and attempt.judged.changes))
 
 
 def _may_have_asked(history: UnitHistory, failure: Fault) -> bool:
