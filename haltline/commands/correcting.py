@@ -72,7 +72,7 @@ def _problems(unit: Unit, result: Any, *, verify: bool) -> Iterator[FieldProblem
         pointer, _, message = str(error).removeprefix("/result").partition(": ")
         yield FieldProblem(pointer, message)
     for rule in broken_rules(unit.brief, result, unit.item) if verify else ():
-        message = f"the rule {rule.message} (--no-verify overrules it)"
+        message = f"the rule {rule.message} (resolve --no-verify overrules it)"
         yield from (FieldProblem(pointer, message) for pointer in rule.pointers or [""])
 
 

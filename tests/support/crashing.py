@@ -53,5 +53,7 @@ def run_until(step, root, environ, command="run"):
     Layer.lay = watched(Layer.lay)
     if command == "undo":
         haltline.api.undo("a", None, root, True)
+    elif command == "sheet":
+        haltline.read_sheet(root / "s.csv", workspace=root)
     else:
         haltline.run(workspace=root, commit=command == "commit")

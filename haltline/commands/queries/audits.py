@@ -110,8 +110,7 @@ def _lot(plan: str, unit_id: str) -> str:
 
 
 def _can_be_audited(brief: Brief) -> bool:
-    changes_files = bool(brief.keys.allowed_files or brief.agent)
-    return brief.for_each is not None and brief.schema is not None and not changes_files
+    return brief.for_each is not None and brief.schema is not None and not brief.keys.allowed_files
 
 
 def _answer_judged(history: UnitHistory) -> Attempt | None:

@@ -9,6 +9,8 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from haltline.briefs.expand import Unit
 from haltline.briefs.source import Place, Unreadable
 from haltline.commands.queries import audits
@@ -16,7 +18,7 @@ from haltline.commands.queries.query import PlanReader
 from haltline.commands.sheets.cells import CellReader, Found, Unclear
 from haltline.commands.sheets.fields import Field, Layout
 from haltline.commands.sheets.saved import SavedRow, read_saved
-from haltline.commands.sheets.stamp import Stamp, read_stamp
+from haltline.commands.sheets.stamp import Stamp, read_stamp, stamped_as
 from haltline.commands.sheets.writing import is_about_files, item_cells
 from haltline.protocol import sheets
 from haltline.protocol.errors import Refused, nearest
@@ -68,6 +70,8 @@ class _SheetReader:
     def __init__(self, reader: PlanReader, file: Path) -> None:
         self._reader, self._file = reader, file
         self._layouts = {brief.id: Layout(brief.schema) for brief in audits.chosen_briefs(reader, None)}
+        assert reader.inputs
+        self._plan = stamped_as(reader.inputs.catalog.plan)
         self._saved = read_saved(file)
         self._cells = CellReader(self._saved)
         self._found = Reading()
@@ -77,8 +81,8 @@ class _SheetReader:
     def read(self) -> Reading:
         found, rows = self._found, list(self._known_rows())
         if found.problems and not rows:
-            example = found.problems[0].one_line
-            raise Refused(f"{self._file} has no row of the plan {self._reader.name}. Is it another plan's? {example}")
+            ask, example = "Is it another plan's, or another branch's?", found.problems[0].one_line
+            raise Refused(f"{self._file} has no row of the plan {self._plan}. {ask} {example}")
         for known in rows:
             self._learn(known)
         by_unit: dict[str, list[Touched]] = {}
@@ -102,7 +106,7 @@ class _SheetReader:
         assert self._reader.inputs
         for row in self._saved.rows:
             unit_id, version = row.text(UNIT), row.text(VERSION)
-            stamp = read_stamp(version, self._reader.name, unit_id)
+            stamp = read_stamp(version, self._plan, unit_id)
             unit = self._reader.inputs.catalog.find(unit_id)
             if not (version or unit or ":" in unit_id or row.text(DECISION)):
                 self._found.has_remarks = True  # a note or a total under the table
@@ -151,7 +155,9 @@ class _SheetReader:
             said, verdict = "take the second answer", Verdict(unit.id, "done", result=self._second(known), **keys)
         else:
             said, verdict = decision, Verdict(unit.id, "accept" if decision == "accept" else "skip", **keys)
-        if stamp.version == self._reader.version(unit.id, unit):
+        version = self._reader.version(unit.id, unit)
+        if stamp.version == version or self._was_cut_short(known, verdict):
+            verdict = structs.replace(verdict, seen=version)
             return Touched(row.place.file, row.place.line, verdict, self._reader.contents.secrets.mask(said))
         if not self._is_carried_out(known, verdict):
             state = self._reader.state.of(unit.id).state
@@ -188,6 +194,16 @@ class _SheetReader:
                 if each.is_required and "null" in each.kinds:
                     changes.setdefault(each, None)
         return changes
+
+    def _was_cut_short(self, known: _Known, verdict: Verdict) -> bool:
+        """A kill has left this very verdict on record, and not carried out."""
+        decision = self._reader.state.of(known.unit.id).decision
+        if decision is None or decision.choice != verdict.choice:
+            return False
+        if decision.reply is None:
+            return decision.attempt == known.stamp.attempt - 1
+        recorded = self._reader.contents.verbatim_value(decision.reply, Reply).result
+        return not any(corrections.field_changes(verdict.result, recorded))
 
     def _is_carried_out(self, known: _Known, verdict: Verdict) -> bool:
         history = self._reader.state.of(known.unit.id)

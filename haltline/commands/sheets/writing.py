@@ -7,7 +7,7 @@ from haltline.briefs.expand import Unit
 from haltline.commands.queries import audits
 from haltline.commands.queries.query import PlanReader
 from haltline.commands.sheets.fields import Field, Layout
-from haltline.commands.sheets.stamp import Stamp
+from haltline.commands.sheets.stamp import Stamp, stamped_as
 from haltline.protocol import strict_json
 from haltline.protocol.errors import Refused
 from haltline.protocol.events import Quote
@@ -77,9 +77,12 @@ def shown_result(reader: PlanReader, unit_id: str) -> ShownResult | None:
 def is_about_files(reader: PlanReader, unit: Unit) -> bool:
     """To pass such a unit is to pass a change to files, which a sheet does not show."""
     brief = unit.brief
-    if brief.keys.allowed_files or brief.agent or brief.is_check or brief.keys.reviews:
+    if brief.keys.allowed_files or brief.is_check or brief.keys.reviews:
         return True
-    kept = reader.state.of(unit.id).last_valid
+    history = reader.state.of(unit.id)
+    kept = history.last_valid
+    if any(attempt and attempt.worked for attempt in (kept, history.current)):
+        return True
     return bool(kept and kept.reply and reader.contents.sealed_reply(kept.reply).files)
 
 
@@ -100,6 +103,8 @@ class _Rows:
 
     def __init__(self, reader: PlanReader, layouts: dict[str, Layout], *, is_audit: bool) -> None:
         self._reader, self._layouts, self._is_audit = reader, layouts, is_audit
+        assert reader.inputs
+        self._plan = stamped_as(reader.inputs.catalog.plan)
         self._rows: Spill[dict[str, Any]] = Spill()
         self._item_columns: dict[str, None] = {}
         self._fields: dict[str, dict[str, Field]] = {}  # for each column, its field in each brief
@@ -122,7 +127,7 @@ class _Rows:
             cells = self._result_cells(unit)
             if unit.brief.schema is not None and not stamp.attempt:
                 why += "\nThere is no result. Fill one in, or skip the row."
-        own = {UNIT: unit.id, WHY: why, DECISION: None, NOTE: None, VERSION: stamp.text(reader.name, unit.id)}
+        own = {UNIT: unit.id, WHY: why, DECISION: None, NOTE: None, VERSION: stamp.text(self._plan, unit.id)}
         self._rows[unit.id] = own | item | cells
 
     def sheet(self) -> Sheet:

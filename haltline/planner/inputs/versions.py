@@ -40,7 +40,8 @@ def version(history: UnitHistory, *made_from: object) -> str:
     progress = last and (len(last.notes), None if is_at_work else len(last.requests))
     counts = len(history.attempts), len(history.decisions), history.first_live_attempt
     state = history.state, history.hold, failure and (failure.kind, failure.cause)
-    return "v" + digest_of(state, counts, progress, made_from)[:11]
+    # The reply counts, because another ledger may have come just as far with a different one.
+    return "v" + digest_of(state, counts, progress, history.proposed_reply, made_from)[:11]
 
 
 def own_files(unit: Unit) -> list[str]:
