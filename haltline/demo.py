@@ -1,5 +1,6 @@
 """`haltline demo` runs real commands on a real model, and checks that each does what the tour says."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -82,8 +83,16 @@ def tour(model: str) -> int:
     say(out, "The review page shows the plan, each attempt and each change in your browser:")
     out.print(text((f"  haltline -C {shlex.quote(str(folder))} review --web", "bold cyan")), soft_wrap=True)
     if sys.stdin.isatty() and sys.stdout.isatty() and prompts.agrees("Open it now? [y/N] "):
-        return _run(["review", "--web"], folder)
+        return _serve_the_page(folder)
     return 0
+
+
+def _serve_the_page(folder: Path) -> int:
+    from haltline.page.server import serve
+    from haltline.page.site import Site
+
+    with contextlib.chdir(folder):
+        return serve(Site(None, commit=False), 0, opens=True)
 
 
 def _why_no_sandbox(folder: Path) -> str | None:

@@ -87,6 +87,7 @@ def test_each_kind_of_ticket_is_settled_and_the_route_is_on_record(project, lab)
     page, sent = Client(project), len(lab.seen())
 
     assert "choose allow or drop for c.txt" in page.decide("stray", "files", **{"stray:b.txt": "allow"})["refused"]
+    assert "the other way" in page.decide("stray", "allow", **{"stray:b.txt": "drop"})["refused"]
     assert page.decide("stray", "files", **{"stray:b.txt": "allow", "stray:c.txt": "drop"})["said"]
     assert [project.read(path) for path in ("stray.txt", "b.txt", "c.txt")] == ["a", "b", None]
 
@@ -134,6 +135,32 @@ def test_nothing_is_spent_before_its_cost_was_shown(project, lab):
     assert "said" in page.confirm(form, asked) and page.confirm(form, asked)["moved"]
     until(lambda: "2 done" in page.work() and "Left out: row:4 has moved on" in page.work())
     assert (len(lab.seen()), project.states()["row:4"]) == (8, "halted")
+
+
+def test_the_suggestion_and_the_revision_of_judged_work_are_confirmed(project, lab):
+    roles = {**project.head()["roles"], "careful": {"model": "lab/big"}}
+    check = {"id": "check", "needs": ["a"], "verify": "grep -q green a.txt"}
+    priced(project, rows(list(range(5))), brief("a"), check, roles=roles)
+    lab.on("row", *[gives({})] * 3, Says("no"), Says("no"), gives({}))
+    lab.on("a", writes({"a.txt": "red"}), writes({"a.txt": "green"}))
+    haltline.run()
+    page = Client(project)
+    halted = next(unit for unit, state in project.states().items() if state == "halted" and unit != "check")
+
+    form = page.form(halted, "suggested")
+    asked = page.post(form)
+    assert asked["confirm"]["title"] == "One attempt with model lab/big" and len(asked["agreed"]["seen"]) == 2
+    assert page.confirm(form, {"agreed": asked["agreed"] | {"cost_usd": 0.0}})["confirm"] == asked["confirm"]
+    page.confirm(form, asked)
+    until(lambda: "2 done" in page.work())
+
+    form = page.form("check", "revise", **{'line:["a","a.txt",1,false,"red"]': "Make it green."})
+    asked = page.post(form)
+    assert asked["confirm"]["lines"][0] == "a" and len(lab.seen("a")) == 1
+    page.confirm(form, asked)
+    until(lambda: "Revise a done" in page.work())
+    assert page.confirm(form, asked)["refused"] and len(lab.seen("a")) == 2
+    assert 'which reads "red":\nMake it green.' in lab.seen("a")[1].text
 
 
 def test_several_decisions_are_under_way_at_once_and_ctrl_c_keeps_their_replies(project, lab, gate):
