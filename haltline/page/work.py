@@ -37,6 +37,7 @@ class Job:
         self.is_listed = False  # Its outcome came too late for the answer to its request, or must not be missed.
         self.can_answer, self.has_ended = asyncio.Event(), asyncio.Event()
         self._states: dict[str, str] = {}
+        self._why = ""  # the last fault
         self._has_units, self._agrees, self._loop = bool(units), agrees, asyncio.get_running_loop()
         self._thread = api.in_a_thread(start(confirm=self._confirm, on_event=self._hear))
         self._thread.outcome.add_done_callback(lambda _: self._set(self.has_ended, self.can_answer))
@@ -66,7 +67,7 @@ class Job:
     @property
     def said(self) -> str:
         error = self.error
-        if isinstance(error, Interrupted) and not self._states:
+        if isinstance(error, Interrupted) and not (self.outcome and self._states):
             return "interrupted"
         if isinstance(error, HaltlineError):
             return f"{'refused' if isinstance(error, Refused) else 'failed'}: {with_branch(str(error))}"
@@ -76,7 +77,7 @@ class Job:
             return self.doing
         endings = self._endings()
         if self.unit in endings:
-            return endings[self.unit]
+            return f"{endings[self.unit]}{self._why}"
         counts = Counter(endings.values()).most_common()
         return ", ".join(f"{count:,} {ending}" for ending, count in counts) or "nothing has changed"
 
@@ -109,6 +110,7 @@ class Job:
             return
         if event.type in (*_STATES, "failed"):
             self._states[event.unit] = event.type
+            self._why = f" on {event.text}" if event.type in ("halted", "failed") else ""
         elif event.type == "left":
             self.waiting.discard(event.unit)
         elif event.type in _DOING:

@@ -35,8 +35,10 @@ class Choice(Struct, frozen=True):
     def changing(self, typed: str) -> "Choice":
         """An experiment takes a number as its limit, and a name as its model."""
         if typed.isdecimal():
-            return structs.replace(self, model=None, max_tokens=int(typed))
-        return structs.replace(self, model=None if typed == "nothing" else typed or None, max_tokens=None)
+            return structs.replace(self, model=None, max_tokens=int(typed), reason="limit too low?")
+        if typed == "nothing":
+            return structs.replace(self, model=None, max_tokens=None, reason="chance?")
+        return structs.replace(self, model=typed, max_tokens=None, reason="wrong model?")
 
     def allowing(self, paths: Sequence[str]) -> "Choice":
         """Those of the strays that could land, and are not among these, are dropped."""
@@ -65,7 +67,8 @@ def offered(detail: UnitDetail, suggestions: Sequence[Suggestion]) -> list[Choic
         found[choice.name] = structs.replace(choice, suits_a_group=choice.suits_a_group and not is_one_of_a_kind)
     first = next((each for each in suggestions if each.is_for_group), None)
     if first and (best := next(_following(detail, first), None)) and not is_one_of_a_kind:
-        return [structs.replace(best, name=SUGGESTED, key="Enter", label="as suggested"), *found.values()]
+        suggested = structs.replace(best, name=SUGGESTED, key="Enter", label="as suggested", advice=first.text)
+        return [suggested, *found.values()]
     return list(found.values())
 
 
@@ -85,18 +88,21 @@ def _choices(detail: UnitDetail, suggestions: Sequence[Suggestion]) -> Iterator[
             yield from _following(detail, each)
     is_experiment_advised = any(each.action == "experiment" for each in suggestions)
     if detail.state == "halted" and any(attempt.model for attempt in detail.attempts) and not is_experiment_advised:
-        yield Choice("experiment", "x", "experiment", "experiment", "Make one approved attempt", suits_a_group=True)
+        text = "Make one approved attempt, with another model or limit, or with nothing changed"
+        yield Choice("experiment", "x", "experiment", "experiment", text, reason="chance?", suits_a_group=True)
     if any(each.action in ("skip", "accept") for each in suggestions):
         yield Choice("skip", "s", "skip", "skip", "Go on without this unit and its dependants", suits_a_group=True)
 
 
 def _following(detail: UnitDetail, advice: Suggestion) -> Iterator[Choice]:
-    text = advice.text.removesuffix(", then")
+    text = "Do as suggested, for this unit alone" if advice.is_for_group else advice.text.removesuffix(", then")
     match advice.action:
         case "accept" if detail.dispute:
             yield Choice("accept", "1", "first answer", "accept", text)
         case "accept":
-            yield structs.replace(ACCEPT, advice=text, suits_a_group=True)
+            has_failed_verify = detail.fault and detail.fault.kind == "verify_failed" and detail.fault.cause != "rule"
+            label = "verify again" if has_failed_verify else ACCEPT.label
+            yield structs.replace(ACCEPT, label=label, advice=text, suits_a_group=True)
         case "second":
             yield Choice("second", "2", "second answer", "second", text)
         case "allow":

@@ -102,7 +102,7 @@ def test_each_kind_of_ticket_is_settled_and_the_route_is_on_record(project, lab)
     page.decide("row:1", "accept"), page.decide("row:2", "second")
     assert [haltline.inspect(f"row:{n}").result["by"] for n in (1, 2)] == ["m", "big"]
 
-    assert "By hand:" in page.get("?unit=bad") and page.decide("bad", "accept")["moved"]
+    assert "by hand" in page.get("?unit=bad") and page.decide("bad", "accept")["moved"]
     skip = page.form("bad", "skip", note="not needed")
     assert page.post(skip) == {"said": "Skip bad: skipped"} and page.post(skip)["moved"]
     (decision,) = haltline.inspect("bad").decisions
@@ -160,7 +160,7 @@ def test_the_suggestion_and_the_revision_of_judged_work_are_confirmed(project, l
     page.confirm(form, asked)
     until(lambda: "Revise a done" in page.work())
     assert page.confirm(form, asked)["refused"] and len(lab.seen("a")) == 2
-    assert 'which reads "red":\nMake it green.' in lab.seen("a")[1].text
+    assert 'which reads "red":\nMake it green.' in lab.seen("a")[1].body["messages"][-1]["content"]
 
 
 def test_several_decisions_are_under_way_at_once_and_ctrl_c_keeps_their_replies(project, lab, gate):

@@ -171,3 +171,15 @@ def test_the_shell_completes_unit_ids(project, lab, monkeypatch):
     monkeypatch.setenv("COMP_WORDS", "haltline inspect row:n")
     monkeypatch.setenv("COMP_CWORD", "2")
     assert project.start().communicate()[0].split() == ["row:north"]
+
+
+def test_the_demo_ends_by_offering_the_page(project):
+    steps_pass = "demo._run = lambda *_: 0; demo._went_as_told = lambda *_: True"  # test_real_model.py takes the tour
+    code = f"from haltline import demo; {steps_pass}; raise SystemExit(demo.tour('anthropic/claude-haiku-4-5'))"
+    env = {**os.environ, "BROWSER": "true", "TMPDIR": str(project.root)}
+    with pexpect.spawn(sys.executable, ["-c", code], env=env, encoding="utf-8", timeout=60) as screen:
+        screen.expect("review --web.*Open it now")
+        screen.sendline("y")
+        screen.expect(r"http://127\.0\.0\.1:\d+/.*Ctrl-C")
+        screen.sendintr()
+        assert ends(screen) == 0
