@@ -9,6 +9,7 @@ from haltline.commands.select import Selection, choose
 from haltline.planner.engine.loop import drive
 from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.workers import require_workers
+from haltline.planner.rules.rework import calls_for_rework
 from haltline.planner.rules.scope import Scope
 from haltline.planner.rules.step import Mode
 from haltline.protocol.results import Settled
@@ -25,6 +26,8 @@ async def go_again(engine: Engine, selection: Selection, resend: bool, confirm: 
             return f"is {history.state}, and only a halted unit goes again"
         if engine.is_guest and unit.brief.defers:  # Only the command that holds the workspace makes batches.
             return "goes in a batch, which has to wait until the work in progress has ended"
+        if engine.is_guest and calls_for_rework(unit.brief, history):
+            return "calls for rework, which has to wait until the work in progress has ended"
         return None
 
     chosen = choose(engine.catalog, selection, objection)

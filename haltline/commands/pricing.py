@@ -15,9 +15,11 @@ from haltline.planner.rules.step import Apply, ApprovedAttempt, Mode, Send, appr
 from haltline.protocol.errors import Refused
 from haltline.protocol.faults import Faulted
 from haltline.protocol.results import Proposal
+from haltline.protocol.wording import many
 from haltline.runs import conversation
 
 TOOLS_NOTE = "With tools, each further turn is another request."
+_REWORK_NOTE = "Each round is a further attempt by each author, and another verdict."
 _FEEDBACK_WORDING = 1000  # bytes that a revision is told, beside the earlier reply and the output of verify
 
 
@@ -36,6 +38,12 @@ class Pricing:
         steps = ((each, step) for each in ready if (step := self._first_send(each, mode)))
         action = "Send again, perhaps paying twice" if mode.resend else "Go again"
         found = _noting_tools(self.proposal(action, [unit.id for unit in units], steps), units)
+        if rounds := max(unit.brief.keys.rework for unit in units):  # What a verdict will call for is not known yet.
+            own = f"{many(found.requests, 'request')} at first" if found.requests else "No request at first"
+            left = agent_limits.budget_left(self._catalog.plan, self._catalog.state)
+            rework = f"Then rework may send the judged work back, in up to {many(rounds, 'round')}."
+            limits = f"{found.limits} {rework}" if found.limits else f"{own}. {rework} {left}"
+            found = structs.replace(found, cost_usd=None, limits=limits, notes=[*found.notes, _REWORK_NOTE])
         return structs.replace(found, notes=[*notes, *found.notes])
 
     def proposal(self, action: str, unit_ids: list[str], steps: Iterable[tuple[UnitInputs, Send]]) -> Proposal:

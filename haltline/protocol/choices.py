@@ -74,8 +74,12 @@ def offered(detail: UnitDetail, suggestions: Sequence[Suggestion]) -> list[Choic
 
 def for_the_person(detail: UnitDetail, suggestions: Sequence[Suggestion]) -> list[Suggestion]:
     """No key can follow this advice. It needs an edit, or a command that is about more than the unit."""
+
+    def corrects_another(advice: Suggestion) -> bool:
+        return advice.action == "correct" and advice.unit != detail.id
+
     is_left = (each for each in suggestions if next(_following(detail, each), None) is None)
-    return [each for each in is_left if each.action in ("resume", "resend", "run", "redo")]
+    return [each for each in is_left if each.action in ("resume", "resend", "run", "redo") or corrects_another(each)]
 
 
 def _choices(detail: UnitDetail, suggestions: Sequence[Suggestion]) -> Iterator[Choice]:

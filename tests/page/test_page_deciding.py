@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from browsing import serve
+from confining import AGENT, DONE, by_agent, need_a_sandbox, runs
 from lab import Raw, Says, gives, reply, writes
 from playwright.sync_api import expect
 from project import brief, question, rows, until
@@ -191,6 +192,47 @@ def test_several_decisions_are_under_way_at_once_and_ctrl_c_keeps_their_replies(
         last.set()
     assert page.server.wait(60) == 130 and "Traceback" not in page.server.stderr.read()
     assert "+2" in haltline.diff("b").diff and len(lab.seen()) == 5
+
+
+def test_rework_is_not_passed_off_as_free_and_a_lost_run_is_told(project, lab, gate):
+    check = {"id": "check", "needs": ["a"], "verify": "grep -q green a.txt", "rework": 2}
+    priced(project, brief("a"), check, brief("held", approve=True))
+    lab.on("a", writes({"a.txt": "red"}), Raw(504), writes({"a.txt": "green"}))
+    lab.on("held", writes({"held.txt": "1"}), Says(reply({"held.txt": "2"}), after=gate))
+    haltline.run()
+    page = Client(project)
+    form = page.form("check", "again")
+    asked = page.post(form)
+    assert "in up to 2 rounds" in asked["confirm"]["lines"][1] and len(lab.seen("a")) == 2
+    page.confirm(form, asked)
+    until(lambda: "Go again with check done" in page.work() and haltline.status().state != "running")
+
+    priced(project, brief("a"), check, brief("held", approve=True), brief("slow"))
+    lab.on("slow", Says(reply({"slow.txt": "s"}), after=gate))
+    run = project.start("resume")
+    until(lambda: lab.seen("slow"))
+    assert "said" in page.decide("held", "revise", note="What I typed")
+    until(lambda: len(lab.seen("held")) == 2)
+    run.kill()
+    until(lambda: "the run ended before it had told the outcome" in page.work())
+    assert "Your note: What I typed" in page.work() and len(lab.seen("held")) == 2
+
+
+@pytest.mark.further
+def test_an_agent_is_revised_once_its_turns_were_shown(project, lab):
+    need_a_sandbox(project.root)
+    project.write("agent.py", AGENT)
+    project.plan(by_agent(approve=True, max_turns=7, verify="test -s a.txt"))
+    lab.on("a", runs("echo one > a.txt"), DONE, runs("echo two > a.txt"), DONE)
+    haltline.run()
+    page = Client(project)
+    form = page.form("a", "revise", note="Two.")
+    asked = page.post(form)
+    assert "up to 7 turns" in asked["confirm"]["lines"][1] and len(lab.seen()) == 2
+    page.confirm(form, asked)
+    until(lambda: "Revise a held" in page.work() and haltline.status().state != "running")
+    page.decide("a", "accept")
+    until(lambda: project.read("a.txt") == "two\n")
 
 
 def test_the_plan_the_branch_and_commits_hold_and_the_empty_queue_goes_on(project, lab):
