@@ -146,6 +146,9 @@ async def answer(request):
         mode, number = trouble_with(body), "0"
     if mode == "marked":
         mode, number = "malformed" if TROUBLE in await request.text() else "ok", "0"
+    if mode == "named":  # a request names its own trouble, as in unanswerable-cut
+        named = re.search(rf"{TROUBLE}-(\w+)", await request.text())
+        mode, number = named[1] if named else "ok", "0"
     if mode == "gateway":
         return web.Response(status=504, text=f"<html>Gateway Time-out ({MARK})</html>", content_type="text/html")
     if mode == "limited":  # as in limited-100x200x500: requests a second, the bucket's size, and ms for a reply

@@ -133,7 +133,7 @@ def _with_ticket(catalog: Catalog, selection: Selection) -> list[Unit]:
     if not units:
         if selection.ids or next(_matching(catalog, selection), None) is None:
             raise _no_match(catalog, selection)
-        waiting = [unit_id for unit_id, _ in state.units_where(lambda standing: standing.has_ticket)]
+        waiting = [unit_id for unit_id, _ in state.units_where(lambda standing: bool(standing.ticket))]
         units = catalog.in_order(filter(matcher([selection.pattern or "*"]), waiting))
     chosen, seen = [], set()
     for unit in units:

@@ -26,7 +26,7 @@ class State:
     def __init__(self, records: Iterable[tuple[int, ev.Record]] = ()) -> None:
         """Each record comes with the number of its row in the ledger."""
         self._units: dict[str, UnitHistory] = {}
-        self.halted: dict[str, set[str]] = {}  # the halted units, for each brief that has any
+        self._halted: dict[str, set[str]] = {}
         self.outline: list[ev.BriefOutline] = []
         self.listed: dict[str, ev.Listed] = {}
         self.unclosed = False  # its last writer is still at work, or died
@@ -40,6 +40,11 @@ class State:
         self.queues: dict[str, Queue] = {}  # by provider/model, of those that have turned a batch away
         for row, (unit_id, at, event) in records:
             self.apply(row, unit_id, at, event)
+
+    @property
+    def halted(self) -> dict[str, set[str]]:
+        """These are the halted units, for each brief that has any."""
+        return self._halted
 
     @property
     def batches_out(self) -> dict[str, Batch]:
@@ -110,7 +115,7 @@ class State:
                 self._start_budget_again()
                 self.spent = Spent()
                 self.since = row
-                self.halted.clear()
+                self._halted.clear()
                 self.longest_passed.clear()
                 self._restart_units(at)
             case ev.BatchOpened():
@@ -173,8 +178,8 @@ class State:
     def _index_halt(self, unit_id: str, *, is_halted: bool) -> None:
         brief = UnitId.parse(unit_id).brief
         if is_halted:
-            self.halted.setdefault(brief, set()).add(unit_id)
+            self._halted.setdefault(brief, set()).add(unit_id)
             return
-        self.halted[brief].remove(unit_id)
-        if not self.halted[brief]:
-            del self.halted[brief]
+        self._halted[brief].remove(unit_id)
+        if not self._halted[brief]:
+            del self._halted[brief]

@@ -1,17 +1,31 @@
 """The review queue says what waits for a person, how urgently, and what cured the like before."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from haltline.protocol.reply import confidence
-from haltline.protocol.results import Priority, Queue, Ticket, TicketGroup
+from haltline.protocol.results import Priority, Ticket
 from haltline.runs.evidence import moment, why_held
 from haltline.runs.history import TicketRecord, UnitHistory
 from haltline.runs.state import State
 from haltline.runs.storage.ledger import Ledger
 
-_ORDER: dict[Priority, int] = {"high": 0, "medium": 1, "low": 2}
+URGENCY: dict[Priority, int] = {"high": 0, "medium": 1, "low": 2}
 _RECALLED = 200  # earlier halts that are searched for a cure
+
+
+class Filing(NamedTuple):
+    """A ticket has its place in the queue by these."""
+
+    priority: Priority
+    kind: str
+    cause: str
+
+
+class Cured(NamedTuple):
+    kind: str
+    cause: str
+    by: str
 
 
 def labels(history: UnitHistory) -> tuple[str, str] | None:
@@ -24,47 +38,44 @@ def labels(history: UnitHistory) -> tuple[str, str] | None:
     return None
 
 
-def queue(units: Iterable[tuple[str, UnitHistory]], ledger: Ledger) -> Queue:
-    tickets = [ticket for unit_id, history in units if (ticket := _ticket(unit_id, history))]
-    tickets.sort(key=lambda ticket: _ORDER[ticket.priority])
-    grouped: dict[tuple[str, str], list[Ticket]] = {}
-    for ticket in tickets:
-        grouped.setdefault((ticket.kind, ticket.cause), []).append(ticket)
-    groups = [
-        TicketGroup(alike[0].priority, kind, cause, [ticket.unit for ticket in alike], cures(ledger, kind, cause))
-        for (kind, cause), alike in grouped.items()
-    ]
-    groups.sort(key=lambda group: (_ORDER[group.priority], -len(group.units)))
-    return Queue(tickets, groups)
+def filing(history: UnitHistory) -> Filing | None:
+    if not (found := labels(history)):
+        return None
+    opened = history.open_ticket
+    return Filing(_priority(history, opened) if opened and not history.hold else "low", *found)
 
 
-def cures(ledger: Ledger, kind: str, cause: str) -> dict[str, int]:
-    """The latest halts with this cause are searched, in every plan of this workspace."""
+def ticket(unit_id: str, history: UnitHistory, version: str) -> Ticket:
+    """The unit must have one."""
+    filed, opened = filing(history), history.open_ticket
+    assert filed
+    if history.hold and history.current:
+        return Ticket(unit_id, *filed, why_held(history), moment(history.current.ended), version)
+    assert opened
+    message = opened.fault.message
+    if history.state == "done":
+        message += " (the predefined answer was given)"
+    return Ticket(unit_id, *filed, message, moment(opened.opened), version)
+
+
+def cured(history: UnitHistory) -> tuple[Cured, ...]:
+    past = history.tickets
+    return tuple(
+        Cured(each.fault.kind, each.fault.cause, each.closed_by) for each in past if each.cured and each.closed_by
+    )
+
+
+def cured_elsewhere(ledger: Ledger, own_plan: str, kind: str, cause: str) -> Iterator[Cured]:
+    """The workspace's other plans may have no index at hand, so only their latest halts with this cause are read."""
     by_plan: dict[str, list[str]] = {}
     for plan, unit_id in ledger.halted_on(kind, cause, _RECALLED):
-        by_plan.setdefault(plan, []).append(unit_id)
-    found: Counter[str] = Counter()
+        if plan != own_plan:
+            by_plan.setdefault(plan, []).append(unit_id)
     for plan, unit_ids in by_plan.items():
         with ledger.folding():
             state = State(ledger.read_some(plan, unit_ids))
         for _, history in state.histories():
-            for ticket in history.tickets:
-                if ticket.cured and ticket.closed_by and (ticket.fault.kind, ticket.fault.cause) == (kind, cause):
-                    found[ticket.closed_by] += 1
-    return dict(found.most_common(3))
-
-
-def _ticket(unit_id: str, history: UnitHistory) -> Ticket | None:
-    if history.hold and history.current:
-        return Ticket(unit_id, "low", "held", _cause_of_hold(history), why_held(history), moment(history.current.ended))
-    ticket = history.open_ticket
-    if not (ticket and labels(history)):
-        return None
-    message = ticket.fault.message
-    if history.state == "done":
-        message += " (the predefined answer was given)"
-    priority = _priority(history, ticket)
-    return Ticket(unit_id, priority, ticket.fault.kind, ticket.fault.cause, message, moment(ticket.opened))
+            yield from cured(history)
 
 
 def _priority(history: UnitHistory, ticket: TicketRecord) -> Priority:

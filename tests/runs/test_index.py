@@ -329,16 +329,19 @@ MISHAPS = {
 
 @pytest.mark.parametrize("mishap", MISHAPS)
 def test_one_that_is_lost_or_damaged_is_made_again_and_lifts_no_halt(project, lab, finished, mishap):
+    def twice_if_told(command):
+        try:
+            return command()
+        except haltline.HaltlineError as error:
+            assert "Run the command again" in str(error)
+            return command()
+
     before = haltline.status()
     for command in (haltline.status, haltline.resume):
         MISHAPS[mishap](index_of(project))
-        try:
-            found = command()
-        except haltline.HaltlineError as error:
-            assert "Run the command again" in str(error)
-            found = command()
+        found = twice_if_told(command)
         assert found.units == before.units and found.usage == before.usage
-        haltline.resume()
+        twice_if_told(haltline.resume)  # Status may not have read the part that is damaged.
     assert lab.seen() == []
 
 

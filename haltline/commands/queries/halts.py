@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from collections.abc import Iterator
 
 from haltline.briefs.connections.providers import model_mistake
@@ -6,7 +7,11 @@ from haltline.briefs.plan import Brief, Plan
 from haltline.planner.rules.advising.advice import Tally
 from haltline.planner.rules.advising.cures import longest_reply
 from haltline.protocol.dialects.table import dialect_of, refusals
+from haltline.runs import tickets
 from haltline.runs.index.paged import PagedState
+from haltline.runs.storage.ledger import Ledger
+
+_CURES_TOLD = 3
 
 
 def tally(state: PagedState, brief: Brief) -> Tally:
@@ -22,6 +27,16 @@ def tally(state: PagedState, brief: Brief) -> Tally:
             found.passed += count
             found.done += count if standing.state == "done" else 0
     return found
+
+
+def cures(ledger: Ledger, plan: str, state: PagedState, kind: str, cause: str) -> dict[str, int]:
+    """These got units past such a halt most often, in any plan of this workspace."""
+    found = Counter(tickets.cured_elsewhere(ledger, plan, kind, cause))
+    for standing, count in state.standings().items():
+        for cured in standing.cures:
+            found[cured] += count
+    alike = [(cured.by, count) for cured, count in found.items() if (cured.kind, cured.cause) == (kind, cause)]
+    return dict(sorted(alike, key=lambda pair: (-pair[1], pair[0]))[:_CURES_TOLD])
 
 
 def other_models(plan: Plan, brief: Brief) -> list[str]:

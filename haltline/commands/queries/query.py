@@ -1,6 +1,5 @@
 """The questions about a plan need only the ledger, and get fuller answers when the plan can be read too."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from haltline.commands.queries import halts, waiting
 from haltline.commands.queries.daily_budget import daily_notes
 from haltline.commands.queries.roster import roster_of
 from haltline.commands.queries.summary import Viewer
+from haltline.commands.queries.tickets import OpenTickets, Pile, line_up
 from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.inputs.feedback import authors_of, rework_loop
 from haltline.planner.inputs.files import editable_text
@@ -72,7 +72,7 @@ class PlanReader:
         catalog = self.inputs.catalog if self.inputs else None
         self.roster = cache(partial(roster_of, catalog=catalog, state=self.state, contents=self.contents))
         self._tally = cache(partial(halts.tally, self.state))
-        self._cures = cache(partial(tickets.cures, self.ledger))
+        self._cures = cache(partial(halts.cures, self.ledger, self.name, self.state))
         self._other_models = cache(halts.other_models)
         self._halted_canary = cache(waiting.halted_canary)
 
@@ -229,19 +229,21 @@ class PlanReader:
                     return read_body(request.sent.conversation, self.contents.sealed_value)
         raise Refused(f"no coding agent has sent a request for {unit_id}. For a prompt, see: haltline check --prompts")
 
+    @cached_property
+    def open_tickets(self) -> OpenTickets:
+        briefs = {standing.brief for standing in self.state.standings() if standing.ticket}
+        return OpenTickets(self.state, {name: self.roster(name) for name in self.briefs() if name in briefs})
+
     def queue(self) -> results.Queue:
-        open_ = self.units_where(lambda standing: standing.has_ticket and not standing.batch)
-        found = tickets.queue(((unit_id, self.state.of(unit_id)) for unit_id, _ in open_), self.ledger)
-        commands: dict[tuple[str, str], list[str]] = {}
-        for (_, kind, cause), suggestion in self._group_suggestions.items():
-            commands.setdefault((kind, cause), []).append(suggestion.command)
-        groups = [
-            structs.replace(group, next=list(dict.fromkeys(commands.get((group.kind, group.cause), []))))
-            for group in found.groups
-        ]
-        units = dict(open_)
-        with_versions = [structs.replace(t, version=self.version(t.unit, units[t.unit])) for t in found.tickets]
-        return structs.replace(found, tickets=with_versions, groups=groups)
+        open_ = self.units_where(lambda standing: bool(standing.ticket) and not standing.batch)
+        found = [tickets.ticket(name, self.state.of(name), self.version(name, unit)) for name, unit in open_]
+        found.sort(key=lambda ticket: tickets.URGENCY[ticket.priority])
+        return results.Queue(found, [self._ticket_group(pile) for pile in self.open_tickets.piles])
+
+    def _ticket_group(self, pile: Pile) -> results.TicketGroup:
+        labels = pile.kind, pile.cause
+        commands = dict.fromkeys(each.command for key, each in self._group_suggestions.items() if key[1:] == labels)
+        return results.TicketGroup(pile.priority, *labels, list(pile.units()), self._cures(*labels), list(commands))
 
     def _suggestions(self, view: results.Unit, unit: Unit | None, around: Circumstances) -> list[Suggestion]:
         has_left_the_plan = self.inputs and not unit
@@ -300,25 +302,29 @@ class PlanReader:
     @cached_property
     def _group_suggestions(self) -> dict[tuple[str, str, str], Suggestion]:
         """The keys are brief, kind and cause, and the largest group comes first."""
-        if self.running or not self.state.halted:
+        if self.running or not self.inputs:
             return {}
-        sizes: Counter[tuple[str, str, str]] = Counter()
-        key: tuple[str, str, str]
-        # The unit that has tried least speaks for the group. The command leaves out those that have had it.
-        speakers: dict[tuple[str, str, str], tuple[int, Unit]] = {}
-        for unit_id, unit in self.units_where(lambda standing: bool(standing.halt) and not standing.batch):
-            standing = self.state.standing_of(unit_id)
-            if unit and standing and standing.halt and self._tally(unit.brief).most_have_passed:
-                key, tries = (unit.brief.id, *standing.halt), standing.tries
-                sizes[key] += 1
-                if key not in speakers or tries < speakers[key][0]:
-                    speakers[key] = tries, unit
+        halted = {standing.brief for standing in self.state.standings() if standing.halt}
+        ranked = []
+        for number, brief in enumerate(self.inputs.catalog.plan.briefs.values()):
+            if brief.id in halted and self._tally(brief).most_have_passed:
+                by_cause = line_up(self.state, brief.id, self.roster(brief.id), lambda standing: standing.halt)
+                ranked += [(-each.count, number, each.first, (brief.id, *halt)) for halt, each in by_cause.items()]
         suggestions = {}
-        for key, _ in sizes.most_common():
-            _, unit = speakers[key]
-            if found := self.adviser.for_group(unit.id, self.state.of(unit.id), self._circumstances(unit.id, unit)):
+        for *_, key in sorted(ranked):
+            unit = self._speaker(*key)
+            if unit and (
+                found := self.adviser.for_group(unit.id, self.state.of(unit.id), self._circumstances(unit.id, unit))
+            ):
                 suggestions[key] = found
         return suggestions
+
+    def _speaker(self, brief_id: str, *halt: str) -> Unit | None:
+        """The unit that has tried least speaks for its group. The command leaves out those that have had it."""
+        roster = self.roster(brief_id)
+        by_tries = line_up(self.state, brief_id, roster, lambda each: each.tries if each.halt == halt else None)
+        _, unit_id = by_tries[min(by_tries)].first
+        return roster.unit(unit_id)
 
     def _prevention(self, unit: Unit | None, around: Circumstances) -> list[str]:
         if not (self.inputs and unit and (failure := self.state.of(unit.id).fault)):

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.commands.queries.roster import Roster
+from haltline.commands.queries.tickets import line_up
 from haltline.planner.inputs.facts import Inputs
 from haltline.planner.inputs.freshness import DECISION, FRESH, WORK_REPLACED, Condition
 from haltline.protocol import results
@@ -45,7 +47,7 @@ class Viewer:
     def _from_totals(self, brief_id: str, roster: Roster) -> Summary:
         summary, totals = Summary(), Counter(self.state.listed_standings(brief_id))
         untouched = len(roster) - totals.total()
-        self._add_halted(summary, roster, {each for each in totals if each.halt and not each.batch})
+        self._add_halted(summary, brief_id, roster)
         for unit_id, standing in self._unsure(brief_id, {each for each in totals if not (each.halt or each.batch)}):
             totals[standing] -= 1
             self._add(summary, unit_id, roster.unit(unit_id))
@@ -55,7 +57,7 @@ class Viewer:
             elif not standing.halt:
                 by_fallback = standing.state == "done" and standing.origin == "fallback"
                 alike = results.Unit("", standing.state, via=standing.via, used_fallback=by_fallback)
-                summary.add(alike, count, has_ticket=standing.has_ticket)
+                summary.add(alike, count, has_ticket=standing.ticket is not None)
         summary.add(results.Unit("", "pending"), untouched)
         return summary
 
@@ -68,15 +70,21 @@ class Viewer:
             unsure = {each for each in standings if each.is_unfinished or each.rests_on is None}
         yield from self.state.units_where(unsure.__contains__)
 
-    def _add_halted(self, summary: Summary, roster: Roster, standings: set[Standing]) -> None:
+    def _add_halted(self, summary: Summary, brief_id: str, roster: Roster) -> None:
         """They go in the plan's order, and those after the first few of each cause are only counted."""
-        halted = sorted(self.state.units_where(standings.__contains__), key=lambda pair: roster.number(pair[0]) or 0)
-        for unit_id, standing in halted:
-            alike = summary.halts.get(standing.halt) if standing.halt else None
-            if alike and len(alike.first) == NAMED_UNITS and not standing.is_unfinished:
-                summary.add(results.Unit(unit_id, "halted", fault=alike.fault))
+        by_cause = line_up(self.state, brief_id, roster, lambda standing: standing.halt)
+        named = {pair: cause for cause, lineup in by_cause.items() for pair in islice(lineup.after(), NAMED_UNITS)}
+        unfinished = line_up(self.state, brief_id, roster, lambda each: each.halt if each.is_unfinished else None)
+        at_work = {pair: cause for cause, lineup in unfinished.items() for pair in lineup.after()}
+        for pair, cause in sorted((named | at_work).items()):
+            _, unit_id = pair
+            if cause in summary.halts and pair not in at_work:
+                summary.add(results.Unit(unit_id, "halted", fault=summary.halts[cause].fault))
             else:
                 self._add(summary, unit_id, roster.unit(unit_id))
+        for cause, lineup in by_cause.items():
+            alike = summary.halts[cause]
+            summary.add(results.Unit("", "halted", fault=alike.fault), lineup.count - alike.count)
 
     def _add(self, summary: Summary, unit_id: str, unit: Unit | None) -> None:
         condition, history = self.condition(unit), self.state.of(unit_id)

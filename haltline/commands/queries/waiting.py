@@ -41,7 +41,9 @@ def reasons(inputs: Inputs, whole: Summary, briefs: dict[str, Summary]) -> Itera
 
 def halted_canary(inputs: Inputs, brief: Brief) -> str | None:
     catalog, state = inputs.catalog, inputs.catalog.state
-    if brief.for_each is None or not brief.keys.canary or brief.id not in state.halted:
+    if brief.for_each is None or not brief.keys.canary:
+        return None
+    if not any(standing.halt for standing in state.standings() if standing.brief == brief.id):
         return None
     freshness, passed = inputs.freshness, 0
     if catalog.listing(brief).is_recorded:  # The index can count most of them.

@@ -16,14 +16,17 @@ from haltline.runs.storage import integrity
 from haltline.runs.storage.files import remove_database
 from haltline.runs.storage.names import HOME
 
-_VERSION = 9  # raise it when the tables, or what the fold makes of an event, change. Older files are then rebuilt
+_VERSION = 10  # raise it when the tables, or what the fold makes of an event, change. Older files are then rebuilt
 _NAME = "the index of the ledger"
 _SETTINGS = "PRAGMA synchronous=NORMAL; PRAGMA cache_size=-8000;"
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE snapshot (data BLOB NOT NULL, checksum INTEGER NOT NULL);
-CREATE TABLE units (id TEXT PRIMARY KEY, standing INTEGER NOT NULL, row BLOB, request TEXT) WITHOUT ROWID;
+CREATE TABLE units (
+    id TEXT PRIMARY KEY, standing INTEGER NOT NULL, row BLOB, request TEXT, place INTEGER
+) WITHOUT ROWID;
 CREATE INDEX units_by_standing ON units (standing);
+CREATE INDEX units_by_place ON units (standing, place) WHERE place IS NOT NULL;
 CREATE TABLE rows (
     list INTEGER, key TEXT, number INTEGER NOT NULL, name BLOB NOT NULL, checksum INTEGER NOT NULL,
     PRIMARY KEY (list, key)
@@ -33,8 +36,11 @@ COMMIT;
 """
 _ERRORS = (sqlite3.Error, OSError, UnicodeDecodeError)
 _AT_ONCE = 2000
+_PLACES_AT_ONCE = 32  # Most who ask for units in order want only the first few.
+_LINES = "SELECT id, standing, row, request, place FROM units"
 
-Line = tuple[str, int, str | None, str | None]  # a unit's id, the number of its standing, its row, and its request
+# A line has a unit's id and the number of its standing, and then the rest of its IndexEntry.
+Line = tuple[str, int, str | None, str | None, int | None]
 
 
 class IndexFile:
@@ -94,16 +100,27 @@ class IndexFile:
         return False
 
     def line(self, unit_id: str) -> Line | None:
-        found = self._ask("SELECT id, standing, row, request FROM units WHERE id = ?", unit_id)
+        found = self._ask(f"{_LINES} WHERE id = ?", unit_id)
         return _line(found[0]) if found else None
 
     def lines(self, standing: int) -> Iterator[Line]:
         """The file may be written meanwhile."""
-        query = "SELECT id, standing, row, request FROM units WHERE standing = ? AND id > ? ORDER BY id LIMIT ?"
+        query = f"{_LINES} WHERE standing = ? AND id > ? ORDER BY id LIMIT ?"
         last = ""
         while found := self._ask(query, standing, last, _AT_ONCE):
             yield from map(_line, found)
             last = found[-1][0]
+
+    def places(self, standing: int, beyond: int, *, backwards: bool) -> Iterator[tuple[int, str]]:
+        """The pairs are of place and unit, and begin with the nearest."""
+        further = "place < ? ORDER BY place DESC" if backwards else "place > ? ORDER BY place"
+        query = f"SELECT place, id FROM units WHERE standing = ? AND {further} LIMIT ?"
+        while found := self._ask(query, standing, beyond, _PLACES_AT_ONCE):
+            yield from found
+            beyond = found[-1][0]
+
+    def count_before(self, standing: int, place: int) -> int:
+        return int(self._ask("SELECT count(*) FROM units WHERE standing = ? AND place < ?", standing, place)[0][0])
 
     def row(self, list_number: int, key: str) -> tuple[int, str] | None:
         """The result is the row's place in the list, and its name."""
@@ -116,11 +133,11 @@ class IndexFile:
         return None
 
     def put_lines(self, lines: Iterable[Line]) -> None:
-        values = [(unit_id, standing, row and bytes.fromhex(row), request) for unit_id, standing, row, request in lines]
-        self._write("INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?)", values)
+        values = [(unit_id, standing, row and bytes.fromhex(row), *rest) for unit_id, standing, row, *rest in lines]
+        self._write("INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?, ?)", values)
 
     def move_units(self, standing: int, to: int) -> None:
-        self._write("UPDATE units SET standing = ?, row = NULL WHERE standing = ?", [(to, standing)])
+        self._write("UPDATE units SET standing = ?, row = NULL, place = NULL WHERE standing = ?", [(to, standing)])
 
     def put_rows(self, list_number: int, rows: Iterable[tuple[str, str]]) -> int:
         """The result is the number of rows. One may replace another, since masking can make two keys the same."""
@@ -188,9 +205,9 @@ def _path(home: Path, plan: str) -> Path:
     return home / f"index-{digest(plan.encode(errors='backslashreplace'))[:16]}.db"
 
 
-def _line(found: tuple[str, int, bytes | None, str | None]) -> Line:
-    unit_id, standing, row, request = found
-    return unit_id, standing, row.hex() if isinstance(row, bytes) else None, request
+def _line(found: tuple[str, int, bytes | None, str | None, int | None]) -> Line:
+    unit_id, standing, row, request, place = found
+    return unit_id, standing, row.hex() if isinstance(row, bytes) else None, request, place
 
 
 def _row_checksum(key: str, number: int, name: bytes) -> int:

@@ -6,7 +6,8 @@ stands. It says which row of the ledger it has reached, and the rows after that 
 is missing, damaged or from another ledger is built again from the first row.
 """
 
-from collections.abc import Callable, Iterator
+import heapq
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from weakref import WeakValueDictionary
@@ -101,6 +102,7 @@ class PagedState(State):
         self._may_have_new_rows = False
         self._unsaved: set[str] = set()  # units that have changed since the last save. They stay in memory
         self._unregistered: set[str] = set()  # those of them whose entries are out of date
+        self._knows_halted = False
         self._room = KEPT
         self._in_use: WeakValueDictionary[str, UnitHistory] = WeakValueDictionary()
         self._restore(snapshot)
@@ -110,6 +112,16 @@ class PagedState(State):
     @property
     def is_new(self) -> bool:
         return not self.standings()
+
+    @property
+    def halted(self) -> dict[str, set[str]]:
+        """They are read when they are first asked for. Most questions can do with the totals."""
+        if not self._knows_halted:
+            found: dict[str, set[str]] = {}
+            for unit_id, standing in self.units_where(lambda each: each.halt is not None):
+                found.setdefault(standing.brief, set()).add(unit_id)
+            self._halted, self._knows_halted = found, True
+        return self._halted
 
     def of(self, unit_id: str) -> UnitHistory:
         history = self._units.get(unit_id)
@@ -154,6 +166,20 @@ class PagedState(State):
         """Nothing may be recorded until they have been gone through."""
         self._register_changes()
         return ((unit_id, entry.standing) for unit_id, entry in self._register.having(is_wanted))
+
+    def in_order(self, standings: Iterable[Standing], beyond: int, *, backwards: bool) -> Iterator[tuple[int, str]]:
+        """The standings are those of one brief's listed rows that wait for a person. Each comes with its place.
+
+        Nothing may be recorded until they have been gone through.
+        """
+        self._register_changes()
+        each = [self._register.in_order(standing, beyond, backwards=backwards) for standing in standings]
+        return heapq.merge(*each, reverse=backwards)
+
+    def count_before(self, standings: Iterable[Standing], place: int) -> int:
+        """This counts the units that `in_order` gives before that place."""
+        self._register_changes()
+        return sum(self._register.count_before(standing, place) for standing in standings)
 
     def row_of(self, brief_id: str, key: str) -> tuple[int, str] | None:
         """The result is the row's place among those last recorded for the brief, and its name."""
@@ -208,9 +234,7 @@ class PagedState(State):
         self.since = snapshot.restarts[-1][0] if snapshot.restarts else 0
         self.batches, self.batch_ids = {batch.label: batch for batch in snapshot.batches}, snapshot.batch_ids
         self.queues = snapshot.queues
-        for unit_id, entry in self._register.having(lambda standing: bool(standing.halt or standing.batch)):
-            if entry.standing.halt:
-                self.halted.setdefault(entry.standing.brief, set()).add(unit_id)
+        for unit_id, entry in self._register.having(lambda standing: bool(standing.batch)):
             if entry.standing.batch and entry.request_key:
                 self.batches[entry.standing.batch].waiting[entry.request_key] = unit_id
 
@@ -229,6 +253,10 @@ class PagedState(State):
         super()._apply_to_plan(row, at, event)
         self._may_have_new_rows |= type(event) is ev.Listed
 
+    def _index_halt(self, unit_id: str, *, is_halted: bool) -> None:
+        if self._knows_halted:
+            super()._index_halt(unit_id, is_halted=is_halted)
+
     def _to_change(self, unit_id: str) -> UnitHistory:
         history = self.of(unit_id)
         if history is UNTOUCHED:
@@ -244,7 +272,7 @@ class PagedState(State):
             if history is not UNTOUCHED:
                 fold.restart(history, at)
         self._restarts.append((self.since, at))
-        self._has_restarted = True
+        self._has_restarted = self._knows_halted = True  # No unit is halted now.
 
     def _read(self, unit_id: str) -> UnitHistory:
         records = self._ledger.read_unit(self._plan, unit_id, self._reached) if self._reached else []

@@ -3,7 +3,8 @@
 Changes wait in memory until `write`, so a reader can lay the ledger's latest events over an index that lags.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
@@ -31,6 +32,7 @@ class Register:
         self.file, self.totals = file, totals
         self._numbers = {standing: number for number, standing in enumerate(totals.standings)}
         self._unwritten: dict[str, Line] = {}
+        self._replaced: list[Line] = []  # what the file still says of those units
 
     def counts(self) -> dict[Standing, int]:
         return {self.totals.standings[number]: count for number, count in self.totals.counts.items()}
@@ -51,9 +53,37 @@ class Register:
             if found != count:
                 raise self.file.damaged("its units do not add up to its totals")
 
+    def in_order(self, standing: Standing, beyond: int, *, backwards: bool) -> Iterator[tuple[int, str]]:
+        """Each unit that has a place beyond this one comes with it, the nearest first. Nothing may be put meanwhile."""
+        number = self._numbers[standing]
+        written = (
+            pair for pair in self.file.places(number, beyond, backwards=backwards) if pair[1] not in self._unwritten
+        )
+        unwritten = [
+            (place, unit_id)
+            for unit_id, its_number, _, _, place in self._unwritten.values()
+            if its_number == number and place is not None and (place < beyond if backwards else place > beyond)
+        ]
+        found = 0
+        for pair in heapq.merge(written, sorted(unwritten, reverse=backwards), reverse=backwards):
+            found += 1
+            yield pair
+        if beyond < 0 and not backwards and found != self.totals.counts[number]:
+            raise self.file.damaged("its units do not add up to its totals")
+
+    def count_before(self, standing: Standing, place: int) -> int:
+        number = self._numbers[standing]
+
+        def count(lines: Iterable[Line]) -> int:
+            return sum(its_number == number and at is not None and at < place for _, its_number, _, _, at in lines)
+
+        return self.file.count_before(number, place) - count(self._replaced) + count(self._unwritten.values())
+
     def put(self, unit_id: str, entry: IndexEntry) -> None:
         if earlier := self._unwritten.get(unit_id) or self.file.line(unit_id):
             self._count(self._number(self._entry(earlier).standing), -1)
+            if unit_id not in self._unwritten:
+                self._replaced.append(earlier)
         self._add(unit_id, self._against_its_row(unit_id, entry))
 
     def row(self, brief: str, key: str) -> tuple[int, str] | None:
@@ -63,6 +93,7 @@ class Register:
     def write(self) -> None:
         self.file.put_lines(self._unwritten.values())
         self._unwritten.clear()
+        self._replaced.clear()
 
     def reset(self, becomes: Callable[[Standing], Standing]) -> None:
         self.write()
@@ -98,12 +129,11 @@ class Register:
             self.write()
 
     def _against_its_row(self, unit_id: str, entry: IndexEntry) -> IndexEntry:
-        row = self.row(*UnitId.parse(unit_id))
-        return entry.against(row[1] if row else None)
+        return entry.against(self.row(*UnitId.parse(unit_id)))
 
     def _add(self, unit_id: str, entry: IndexEntry) -> None:
         number = self._number(entry.standing)
-        self._unwritten[unit_id] = (unit_id, number, entry.row, entry.request_key)
+        self._unwritten[unit_id] = (unit_id, number, entry.row, entry.request_key, entry.place)
         self._count(number, 1)
 
     def _lines(self, number: int) -> Iterator[Line]:
@@ -111,10 +141,10 @@ class Register:
         yield from (line for line in self._unwritten.values() if line[1] == number)
 
     def _entry(self, line: Line) -> IndexEntry:
-        _, number, row, request_key = line
+        _, number, row, request_key, place = line
         if number not in self.totals.counts:
             raise self.file.damaged("a unit is missing from its totals")
-        return IndexEntry(self.totals.standings[number], row, request_key)
+        return IndexEntry(self.totals.standings[number], row, request_key, place)
 
     def _number(self, standing: Standing) -> int:
         if standing not in self._numbers:

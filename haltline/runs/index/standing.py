@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from haltline.protocol.events import Origin, Via
 from haltline.protocol.ids import UnitId
-from haltline.runs import upgrade
+from haltline.runs import tickets, upgrade
 from haltline.runs.history import RecordedState, UnitHistory
 
 _A_PERSONS_WORD = "person"
@@ -17,7 +17,8 @@ class Standing(Struct, frozen=True, array_like=True, gc=False):
     state: RecordedState = "pending"
     halt: tuple[str, str] | None = None  # its kind and its cause
     tries: int = 0  # the live attempts of a halted unit
-    has_ticket: bool = False  # or is held
+    ticket: tickets.Filing | None = None  # A held unit has one too.
+    cures: tuple[tickets.Cured, ...] = ()  # of its earlier halts
     batch: str | None = None  # the label of the one that it waits in
     is_unfinished: bool = False
     has_work: bool = False
@@ -49,6 +50,7 @@ class Standing(Struct, frozen=True, array_like=True, gc=False):
     def after_restart(self) -> "Standing":
         return Standing(
             self.brief,
+            cures=self.cures,
             batch=self.batch,
             has_work=self.has_work,
             lacks_manifest=self.lacks_manifest,
@@ -62,12 +64,16 @@ class IndexEntry(NamedTuple):
     standing: Standing
     row: str | None  # as in its basis
     request_key: str | None  # of its request in a batch
+    place: int | None = (
+        None  # of its row, if it waits for a person. A new row would change the places of too many others
+    )
 
-    def against(self, listed_row: str | None) -> "IndexEntry":
-        """`listed_row` names the unit's row among those that were last recorded, if it is there."""
+    def against(self, listed: tuple[int, str] | None) -> "IndexEntry":
+        """`listed` has the place and the name of the unit's row among those that were last recorded, if it is there."""
+        place, listed_row = listed or (None, None)
         has_its_row = listed_row is not None and self.row is not None and listed_row.startswith(self.row)
         standing = structs.replace(self.standing, is_listed=listed_row is not None, has_its_row=has_its_row)
-        return IndexEntry(standing, self.row, self.request_key)
+        return IndexEntry(standing, self.row, self.request_key, place if standing.ticket or standing.halt else None)
 
 
 def entry_of(unit_id: str, history: UnitHistory) -> IndexEntry:
@@ -83,7 +89,8 @@ def entry_of(unit_id: str, history: UnitHistory) -> IndexEntry:
         history.state,
         halt=(failure.kind, failure.cause) if failure else None,
         tries=len(history.live_attempts) if failure else 0,
-        has_ticket=bool(history.hold or (history.open_ticket and history.state in ("halted", "done"))),
+        ticket=tickets.filing(history),
+        cures=tickets.cured(history),
         batch=sent.batch if sent else None,
         is_unfinished=history.is_unfinished,
         has_work=history.has_work,
