@@ -89,6 +89,7 @@ class Pile:
 class Spot(NamedTuple):
     """A ticket stands at this spot in its pile. Its neighbours come with the nearest first."""
 
+    unit: str
     pile: Pile
     lineup: Lineup
     place: int
@@ -126,7 +127,7 @@ class OpenTickets:
         for pile in self.piles:
             for lineup in pile.lineups:
                 if standing in lineup.standings and (place := lineup.roster.number(unit_id)) is not None:
-                    return Spot(pile, lineup, place)
+                    return Spot(unit_id, pile, lineup, place)
         return None
 
     def following(self, spot: Spot | None) -> Iterator[str]:
