@@ -68,9 +68,8 @@ def cured(history: UnitHistory) -> tuple[Cured, ...]:
 def cured_elsewhere(ledger: Ledger, own_plan: str, kind: str, cause: str) -> Iterator[Cured]:
     """The workspace's other plans may have no index at hand, so only their latest halts with this cause are read."""
     by_plan: dict[str, list[str]] = {}
-    for plan, unit_id in ledger.halted_on(kind, cause, _RECALLED):
-        if plan != own_plan:
-            by_plan.setdefault(plan, []).append(unit_id)
+    for plan, unit_id in ledger.halted_on(kind, cause, _RECALLED, but=own_plan):
+        by_plan.setdefault(plan, []).append(unit_id)
     for plan, unit_ids in by_plan.items():
         with ledger.folding():
             state = State(ledger.read_some(plan, unit_ids))

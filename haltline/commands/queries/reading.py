@@ -1,6 +1,6 @@
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from haltline.briefs.plan import Plan
@@ -10,11 +10,11 @@ from haltline.planner.engine import recovery
 from haltline.planner.inputs.facts import Inputs
 from haltline.planner.rules.advising.advice import Adviser
 from haltline.protocol.drafts import is_draft
-from haltline.protocol.errors import PlanError
+from haltline.protocol.errors import HaltlineError, PlanError
 from haltline.protocol.secrets import Secrets
 from haltline.runs.contents import Contents
 from haltline.runs.index import paged
-from haltline.runs.storage.ledger import for_reading
+from haltline.runs.storage.ledger import for_reading, for_writing
 from haltline.workspace.read import Files
 
 DEFAULT_PLAN = "plan.yaml"
@@ -61,6 +61,20 @@ def open_reader(root: Path, source: Plan | str | None) -> Iterator[PlanReader]:
         is_the_default = name == last if last else plan.path == DEFAULT_PLAN
         adviser = Adviser(None if is_the_default else plan.path)
         yield PlanReader(name, ledger, state, inputs.catalog.contents, inputs, running, adviser, notes)
+
+
+def renew_index(root: Path, source: str | None) -> None:
+    """A process that will ask many questions makes a missing index once, where each reader would make its own.
+
+    No event is recorded. If the workspace is taken or cannot be written, the readers do without.
+    """
+    with suppress(HaltlineError, OSError):
+        with for_reading(root) as ledger:
+            name = _recorded_name(root, source, ledger.plans())
+            if name is None or paged.has_index(ledger, name):
+                return
+        with for_writing(root) as ledger, paged.for_writing(ledger, name) as state:
+            state.save()
 
 
 def _last_run(paths: dict[str, str | None]) -> str | None:

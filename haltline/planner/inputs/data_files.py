@@ -14,6 +14,9 @@ from haltline.system.stamps import Stamp
 
 _ALWAYS_HASHED = 2**20  # bytes
 
+# Only a writer puts a file's stamp into the index. Without this, a process that reads often would hash it each time.
+_hashed: dict[Path, KnownFile] = {}
+
 
 class RecordedRows:
     """These are a brief's rows as the ledger last listed them."""
@@ -51,15 +54,16 @@ def look_at(root: Path, path: str, state: PagedState) -> KnownFile | None:
     try:
         with (root / path).open("rb") as file:
             began, stamp = time.time_ns(), Stamp.of(os.fstat(file.fileno()))
-            known = state.known_files.get(path)
-            if known and known.seen == stamp:
-                return known
+            for known in (state.known_files.get(path), _hashed.get(root / path)):
+                if known and known.seen == stamp:
+                    state.known_files[path] = known
+                    return known
             known = KnownFile(stamp, hashlib.file_digest(file, "sha256").hexdigest())
     except (OSError, ValueError) as error:
         raise_if_machine_trouble(error)
         return None
     if stamp.size > _ALWAYS_HASHED and stamp.had_settled(began):
-        state.known_files[path] = known
+        state.known_files[path] = _hashed[root / path] = known
     return known
 
 

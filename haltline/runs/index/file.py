@@ -111,6 +111,9 @@ class IndexFile:
             yield from map(_line, found)
             last = found[-1][0]
 
+    def ids(self, standing: int) -> list[str]:
+        return [unit_id for (unit_id,) in self._ask("SELECT id FROM units WHERE standing = ?", standing)]
+
     def places(self, standing: int, beyond: int, *, backwards: bool) -> Iterator[tuple[int, str]]:
         """The pairs are of place and unit, and begin with the nearest."""
         further = "place < ? ORDER BY place DESC" if backwards else "place > ? ORDER BY place"

@@ -7,6 +7,7 @@ is missing, damaged or from another ledger is built again from the first row.
 """
 
 import heapq
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -30,6 +31,8 @@ from haltline.runs.storage.ledger import Ledger, Place
 
 KEPT = 2000  # histories in memory, beside those that are in use
 SAVE_EVERY = 500  # changed units. It bounds what a reader must catch up on during a run
+_FEW = 25  # changed units that are worth a save once some time has passed
+_SAVE_AFTER = 0.25  # seconds, so that there is less to catch up on in all but the quickest runs
 _CATCH_UP_AT_ONCE = 10 * SAVE_EVERY
 
 
@@ -76,6 +79,14 @@ def for_writing(ledger: Ledger, plan: str) -> Iterator["PagedState"]:
         yield PagedState(ledger, *found)
 
 
+def has_index(ledger: Ledger, plan: str) -> bool:
+    """Without one, each reader folds all of the plan's events."""
+    found = _usable_index(ledger, plan, to_write=False)
+    if found:
+        found[0].close()
+    return found is not None
+
+
 def _usable_index(ledger: Ledger, plan: str, *, to_write: bool) -> tuple[IndexFile, _Snapshot] | None:
     if ledger.home is None or ledger.was_touched:
         return None
@@ -102,6 +113,7 @@ class PagedState(State):
         self._may_have_new_rows = False
         self._unsaved: set[str] = set()  # units that have changed since the last save. They stay in memory
         self._unregistered: set[str] = set()  # those of them whose entries are out of date
+        self._saved_at = time.monotonic()
         self._knows_halted = False
         self._room = KEPT
         self._in_use: WeakValueDictionary[str, UnitHistory] = WeakValueDictionary()
@@ -118,8 +130,9 @@ class PagedState(State):
         """They are read when they are first asked for. Most questions can do with the totals."""
         if not self._knows_halted:
             found: dict[str, set[str]] = {}
-            for unit_id, standing in self.units_where(lambda each: each.halt is not None):
-                found.setdefault(standing.brief, set()).add(unit_id)
+            for standing in self.standings():
+                if standing.halt:
+                    found.setdefault(standing.brief, set()).update(self._register.ids(standing))
             self._halted, self._knows_halted = found, True
         return self._halted
 
@@ -200,7 +213,9 @@ class PagedState(State):
 
     @property
     def should_be_saved(self) -> bool:
-        return len(self._unsaved) >= SAVE_EVERY or self._has_restarted or self._may_have_new_rows
+        if len(self._unsaved) >= SAVE_EVERY or self._has_restarted or self._may_have_new_rows:
+            return True
+        return len(self._unsaved) >= _FEW and time.monotonic() - self._saved_at > _SAVE_AFTER and not self._ledger.loss
 
     def save(self) -> None:
         """Only the writer saves, and only when all that it has applied is committed to the ledger."""
@@ -226,6 +241,7 @@ class PagedState(State):
             self.queues,
         )
         self._register.file.commit(msgspec.json.encode(snapshot))
+        self._saved_at = time.monotonic()
 
     def _restore(self, snapshot: _Snapshot) -> None:
         self.outline, self.listed, self.unclosed = snapshot.outline, snapshot.listed, snapshot.unclosed

@@ -13,6 +13,7 @@ from haltline.runs.index.file import IndexFile, Line
 from haltline.runs.index.standing import IndexEntry, Standing
 
 _MOST_UNWRITTEN = 5000
+_MISCOUNTED = "its units do not add up to its totals"
 
 
 class RowList(Struct, array_like=True):
@@ -51,7 +52,16 @@ class Register:
                 found += 1
                 yield line[0], self._entry(line)
             if found != count:
-                raise self.file.damaged("its units do not add up to its totals")
+                raise self.file.damaged(_MISCOUNTED)
+
+    def ids(self, standing: Standing) -> set[str]:
+        """This is several times quicker than `having`, but has them all in memory."""
+        number = self._numbers[standing]
+        found = set(self.file.ids(number)).difference(self._unwritten)
+        found.update(line[0] for line in self._unwritten.values() if line[1] == number)
+        if len(found) != self.totals.counts[number]:
+            raise self.file.damaged(_MISCOUNTED)
+        return found
 
     def in_order(self, standing: Standing, beyond: int, *, backwards: bool) -> Iterator[tuple[int, str]]:
         """Each unit that has a place beyond this one comes with it, the nearest first. Nothing may be put meanwhile."""
@@ -69,7 +79,7 @@ class Register:
             found += 1
             yield pair
         if beyond < 0 and not backwards and found != self.totals.counts[number]:
-            raise self.file.damaged("its units do not add up to its totals")
+            raise self.file.damaged(_MISCOUNTED)
 
     def count_before(self, standing: Standing, place: int) -> int:
         number = self._numbers[standing]

@@ -181,10 +181,11 @@ class Ledger:
         opening = self._last_opening(plan)
         return opening[1].inputs if opening else None
 
-    def halted_on(self, kind: str, cause: str, most: int) -> list[tuple[str, str]]:
-        """The pairs are of plan and unit, and the latest come first."""
-        query = "SELECT plan, unit FROM events WHERE tag = ? ORDER BY seq DESC LIMIT ?"
-        return list(dict.fromkeys(self._rows(query, f"{kind}/{cause}", most)))
+    def halted_on(self, kind: str, cause: str, most: int, *, but: str | None = None) -> list[tuple[str, str]]:
+        """The pairs are of plan and unit, and the latest come first. Those of the plan `but` are then left out."""
+        latest = "SELECT seq, plan, unit FROM events WHERE tag = ? ORDER BY seq DESC LIMIT ?"
+        query = f"SELECT plan, unit FROM ({latest}) WHERE plan IS NOT ? ORDER BY seq DESC"
+        return list(dict.fromkeys(self._rows(query, f"{kind}/{cause}", most, but)))
 
     def has_live_writer(self) -> bool:
         return self.home is not None and lock.is_held(self.home)
