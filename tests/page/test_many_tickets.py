@@ -71,7 +71,7 @@ def assert_follows_the_queue(project, chance):
             assert shown.units == group.units[shown.passed_over :][:9]
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=further) for seed in range(1, 6))])
+@pytest.mark.parametrize("seed", [0, *further(*range(1, 6))])
 def test_the_page_has_the_order_of_the_queue_whatever_the_index_knows(project, monkeypatch, tmp_path, seed):
     monkeypatch.setattr(index_file, "_PLACES_AT_ONCE", 2)
     chance = random.Random(seed)
