@@ -167,13 +167,57 @@ EXAMPLE_INVOICES = {
 }
 
 
+def printed_invoice(seller, number, date, lines, total):
+    """A PDF with a letterhead and a ruled table. Its places are in points."""
+    navy, grey, black = "0.11 0.21 0.34", "0.78 0.81 0.84", "0.1 0.1 0.1"
+
+    def words(x, y, text, font="/Plain 12", colour=black):
+        return f"BT {colour} rg {font} Tf {x:.1f} {y} Td ({text}) Tj ET\n"
+
+    def figure(right, y, text):
+        return words(right - sum(3.34 if sign == "." else 6.67 for sign in text), y, text)
+
+    def rule(y, width, colour):
+        return f"{colour} RG {width} w 72 {y} m 472 {y} l S\n"
+
+    drawing = words(72, 750, f"Seller: {seller}", "/Bold 20", navy) + rule(734, 2, navy)
+    drawing += words(72, 702, f"Invoice number: {number}") + words(72, 680, f"Date: {date}")
+    for x, heading in [(72, "Item"), (311, "Quantity"), (426, "Amount")]:
+        drawing += words(x, 628, heading, "/Bold 12", navy)
+    drawing, y = drawing + rule(617, 1, navy), 597
+    for item, quantity, amount in lines:
+        drawing += words(72, y, item) + figure(360, y, str(quantity)) + figure(472, y, f"{amount:.2f}")
+        drawing, y = drawing + rule(y - 12, 0.5, grey), y - 32
+    drawing += words(324, y - 14, f"Total due: {total:.2f} EUR", "/Bold 14")
+    fonts = (
+        "/Plain<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>/Bold<</Type/Font/Subtype/Type1/BaseFont/Helvetica-Bold>>"
+    )
+    objects = [
+        "<</Type/Catalog/Pages 2 0 R>>",
+        "<</Type/Pages/Count 1/Kids[3 0 R]>>",
+        f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 595 842]/Resources<</Font<<{fonts}>>>>/Contents 4 0 R>>",
+        f"<</Length {len(drawing)}>>\nstream\n{drawing}\nendstream",
+    ]
+    body, offsets = "%PDF-1.4\n%\xe2\xe3\0\n", "0000000000 65535 f \n"  # The second line tells git that it is no text.
+    for count, text in enumerate(objects, 1):
+        offsets += f"{len(body):010} 00000 n \n"
+        body += f"{count} 0 obj\n{text}\nendobj\n"
+    return f"{body}xref\n0 5\n{offsets}trailer\n<</Size 5/Root 1 0 R>>\nstartxref\n{len(body)}\n%%EOF\n".encode(
+        "latin-1"
+    )
+
+
 def make_example():
     for name, (seller, number, date, lines) in EXAMPLE_INVOICES.items():
         rows = [cells(item, quantity, f"{amount:.2f}") for item, quantity, amount in lines]
         total = sum(amount for _, _, amount in lines)
         body = p(f"Seller: {seller}") + p(f"Invoice number: {number}") + p(f"Date: {date}")
         body += table(3, cells("Item", "Quantity", "Amount"), *rows) + p(f"Total due: {total:.2f} EUR")
-        convert(open_document("text", body, page_styles()), HERE.parents[2] / "examples/invoices/invoices" / name)
+        target = HERE.parents[2] / "examples/invoices/invoices" / name
+        if target.suffix == ".pdf":
+            target.write_bytes(printed_invoice(seller, number, date, lines, total))
+        else:
+            convert(open_document("text", body, page_styles()), target)
 
 
 def main():
