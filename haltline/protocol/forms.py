@@ -1,5 +1,7 @@
 """The page shows a result as a form, beside the sources that it was made from."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Literal
 
 from msgspec import Struct
@@ -71,6 +73,10 @@ class Mark(Struct, frozen=True):
     start: int
     end: int
 
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.kind, self.pointer
+
 
 class Passage(Struct):
     """A Passage is a text file, one page of a document, or one field of a row."""
@@ -81,6 +87,17 @@ class Passage(Struct):
     marks: list[Mark] = []
     is_drawn: bool = False  # There is a picture of it.
     note: str = ""
+
+    @property
+    def runs(self) -> Iterator[tuple[str, list[Mark]]]:
+        """Marks may overlap, so the text is cut wherever one starts or ends."""
+        cuts = {0, len(self.text), *(edge for mark in self.marks for edge in (mark.start, mark.end))}
+        waiting, covering = sorted(self.marks, key=lambda mark: -mark.start), list[Mark]()
+        for start, end in pairwise(sorted(cuts)):
+            while waiting and waiting[-1].start <= start:
+                covering.append(waiting.pop())
+            covering = [mark for mark in covering if mark.end > start]
+            yield self.text[start:end], covering.copy()
 
 
 class ShownSource(Struct):
@@ -95,7 +112,7 @@ class ResultCase(Struct, frozen=True):
     form: Field
     has_result: bool
     can_be_corrected: bool
-    doubts: list[Doubt]  # Each is told once, though it may be about several fields.
+    is_the_evidence: bool  # It shows why the unit waits, so the attempts can stay folded.
     sources: list[ShownSource]
     models: tuple[str, str] | None = None  # that differ
     differences: list[Difference] = []

@@ -36,7 +36,12 @@ def reason_to_hold(unit: Unit, result: Any) -> str | None:
     rule = unit.brief.keys.approve
     if isinstance(rule, bool):
         return "" if rule else None
-    return next((each.message for each in _unless(False, unit.brief, [rule], result, unit.item)), None)
+    return next((each.message for each in reasons_to_hold(unit, result)), None)
+
+
+def reasons_to_hold(unit: Unit, result: Any) -> list[Finding]:
+    rule = unit.brief.keys.approve
+    return [] if isinstance(rule, bool) else _unless(False, unit.brief, [rule], result, unit.item)
 
 
 def read_the_item(rules: Sequence[str]) -> bool:

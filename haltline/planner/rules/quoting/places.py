@@ -1,3 +1,4 @@
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from datetime import date
@@ -51,7 +52,7 @@ class Text:
     """A text is one field, or one file with its pages joined, since a sentence may run on to the next page."""
 
     def __init__(self, pages: Sequence[Source]) -> None:
-        self._pages = pages
+        self.pages = pages
         self.whole = "\n".join(page.text for page in pages)
         self._is_plain = pages[0].first_line is not None  # What looks like a mark in a text file is its own text.
         self._page_starts = [0, *accumulate([len(page.text) + 1 for page in pages])]
@@ -61,14 +62,14 @@ class Text:
     def _searchable(self) -> Searchable | Marked:
         running = tuple(
             (offset + start, offset + end)
-            for page, offset in zip(self._pages, self._page_starts, strict=False)
+            for page, offset in zip(self.pages, self._page_starts, strict=False)
             for start, end in _running_lines(page)
         )
         return (_kept_prepared if len(self.whole) > _WORTH_KEEPING else _prepared)(self.whole, running, self._is_plain)
 
     @cached_property
     def _numbers(self) -> "Numbers":
-        mark = "." if isinstance(self._pages[0], NumberField) else None
+        mark = "." if isinstance(self.pages[0], NumberField) else None
         return (_kept_numbers_in if len(self.whole) > _WORTH_KEEPING else _numbers_in)(self.whole, mark)
 
     @cached_property
@@ -78,12 +79,25 @@ class Text:
         return Dates(self.whole)
 
     def find(self, wanted: Wanted) -> Span | None:
-        if self._surely_lacks(wanted):
-            return None
-        if isinstance(wanted, str):
-            return self._searchable.find(wanted)
-        spans = self._dates.spans(wanted) if isinstance(wanted, date) else self._numbers.spans(wanted)
-        return next(filter(self._counts, spans), None)
+        return None if self._surely_lacks(wanted) else next(self.spans(wanted), None)
+
+    def spans(self, wanted: Wanted) -> Iterator[Span]:
+        """The first is the one that `find` gives. A text's later places are those that are spelled as that one is."""
+        if not isinstance(wanted, str):
+            spans = self._dates.spans(wanted) if isinstance(wanted, date) else self._numbers.spans(wanted)
+            yield from filter(self._counts, spans)
+        elif first := self._searchable.find(wanted):
+            yield first
+            again = re.compile(rf"(?<!\S){re.escape(self.whole[first[0] : first[1]])}(?![^\s.,;:]|[.,:]\S)")
+            yield from filter(self._counts, (each.span() for each in again.finditer(self.whole, first[1])))
+
+    def on_pages(self, span: Span) -> Iterator[tuple[Source, Span]]:
+        """Each page that the span touches comes with its own part of it."""
+        for number in range(bisect_right(self._page_starts, span[0]) - 1, len(self.pages)):
+            page, offset = self.pages[number], self._page_starts[number]
+            if offset >= span[1]:
+                return
+            yield page, (max(0, span[0] - offset), min(len(page.text), span[1] - offset))
 
     def _surely_lacks(self, wanted: Wanted) -> bool:
         """Most fields of an item are short and plain, and this spares them the search. False says nothing."""
@@ -108,7 +122,7 @@ class Text:
     def quote(self, pointer: str, span: Span, secrets: Secrets) -> ev.Quote:
         start, end = span
         number = bisect_right(self._page_starts, start) - 1
-        page, line = self._pages[number], None
+        page, line = self.pages[number], None
         if page.first_line is not None:
             line = page.first_line + self.whole.count("\n", self._page_starts[number], start)
         hidden = self._credentials_around(span, secrets)

@@ -73,13 +73,13 @@ def are_all_found(brief: Brief, attempt: Attempt, result: Any) -> bool:
 def not_found(brief: Brief, attempt: Attempt, result: Any) -> list[str]:
     """The attempt's record has no quote for these pointers."""
     found = {quote.pointer for quote in attempt.judged.quotes} if attempt.judged else set()
-    return [pointer for pointer in _claims(brief, result) if pointer not in found]
+    return [pointer for pointer in claims_of(brief, result) if pointer not in found]
 
 
 def ground(brief: Brief, result: Any, sources: Sequence[Source], secrets: Secrets) -> Grounding:
     texts = texts_of(sources)
     quotes, failed = [], {}
-    for pointer, value in _claims(brief, result).items():
+    for pointer, value in claims_of(brief, result).items():
         if isinstance(value, Wanted) and (quote := _found(pointer, value, texts, secrets)):
             quotes.append(quote)
         else:
@@ -126,7 +126,7 @@ def _why_not(value: Any, secrets: Secrets) -> tuple[str, str]:
     return "not_in_source", f"is not in the item or the files, word for word: {shown}"
 
 
-def _claims(brief: Brief, result: Any) -> dict[str, Any]:
+def claims_of(brief: Brief, result: Any) -> dict[str, Any]:
     """A field that the schema names and lets be left out counts as null, and so needs no quote."""
     claims = {}
     for pattern in brief.keys.quoted:
