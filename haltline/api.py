@@ -7,6 +7,7 @@ The planner is imported inside each function, so that `haltline --help` and `imp
 from __future__ import annotations
 
 import os
+import time
 import warnings
 from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
     from haltline.protocol.config import AgentName
     from haltline.protocol.drafts import Draft
     from haltline.protocol.logs import Conversation
-    from haltline.protocol.reports import Description, Overview
+    from haltline.protocol.reports import Description, Figures, Found, Overview, PlanMap, Wanted
     from haltline.protocol.sheets import Reading, Sheet, ShownResult
     from haltline.protocol.summary import PlanSummary
 
@@ -646,6 +647,28 @@ def glance(plan: Source, unit: str | None, *, or_first: bool, without: Collectio
 
     with _reading(plan) as reader:
         return glance(reader, unit, or_first=or_first, without=without, with_case=with_case)
+
+
+def plan_map(plan: Source) -> PlanMap:
+    from haltline.commands.queries.overview import plan_map
+
+    with _reading(plan) as reader:
+        return advised(plan_map(reader))
+
+
+def figures(plan: Source) -> Figures:
+    from haltline.commands.queries.overview import figures
+
+    with _reading(plan) as reader:
+        return figures(reader)
+
+
+def find_rows(plan: Source, wanted: Wanted, start: int, most: int) -> Found:
+    from haltline.commands.queries.table import find
+
+    began = time.monotonic()
+    with _reading(plan) as reader:
+        return find(reader, wanted, start, most, began)
 
 
 def report(plan: Source) -> Overview:

@@ -551,15 +551,6 @@ class ResultRow(Struct, frozen=True):
     outcomes: dict[str, StageResult]  # by brief
 
 
-class Results(Struct, frozen=True):
-    """The rows are the first of one pipeline, out of `total`."""
-
-    item_fields: list[str]
-    fields: dict[str, list[str | None]]  # of each brief's result
-    rows: list[ResultRow]
-    total: int
-
-
 class Event(Struct, frozen=True, gc=False):
     """An Event tells of progress as it happens. A listener should ignore types that it does not know."""
 

@@ -72,6 +72,13 @@ class Summary:
             self.other_tickets += n
 
     @property
+    def shown_counts(self) -> Counter[str]:
+        """A stale result counts as "stale" here, and not as "done"."""
+        counts = Counter({str(state): count for state, count in self.counts.items()})
+        counts.update(done=-self.stale_results, stale=self.stale_results)
+        return counts
+
+    @property
     def is_settled(self) -> bool:
         return self.counts.keys() <= {"done", "skipped"}
 

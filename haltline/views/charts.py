@@ -1,4 +1,4 @@
-"""These functions work out the geometry of the report's drawings."""
+"""These functions work out the geometry of the drawings of a plan."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from haltline.protocol.reports import Overview, Span
-from haltline.protocol.results import UnitState
+from haltline.protocol.reports import PlanMap, Span
 from haltline.protocol.summary import Summary
 
 WIDTH = 1000
-NODE_WIDTH, NODE_HEIGHT = 190, 56
+_NODE_WIDTH = 230
 _BARS, _LANES = 400, 24  # past these, the timeline counts attempts instead of drawing each
 _IDLE = 60.0  # a longer pause between attempts is drawn as a break
-_STATES: tuple[UnitState, ...] = ("halted", "running", "held", "pending", "done", "skipped")
+_STATES = ("halted", "running", "held", "stale", "pending", "done", "skipped")
 
 
 @dataclass(frozen=True)
@@ -24,8 +23,17 @@ class Node:
     x: int
     y: int
     state: str  # the most pressing among its units
-    counts: list[tuple[UnitState, int]]
+    counts: list[tuple[str, int]]
     total: int
+    lines: list[str]  # the counts in words
+
+
+class Graph(NamedTuple):
+    nodes: list[Node]
+    edges: list[tuple[Node, Node]]
+    node_size: tuple[int, int]
+    width: int
+    height: int
 
 
 @dataclass(frozen=True)
@@ -59,21 +67,33 @@ class _Placed(NamedTuple):
     pause: float | None  # where one was left out, if that was just before it
 
 
-def graph(overview: Overview) -> tuple[list[Node], list[tuple[Node, Node]]]:
+def graph(plan_map: PlanMap) -> Graph:
     columns: dict[str, int] = {}
     filled: Counter[int] = Counter()
     nodes = {}
-    for name, needs in overview.needs.items():
+    totals = {name: plan_map.summary.briefs.get(name, Summary()).shown_counts for name in plan_map.needs}
+    counts = {name: [(state, each[state]) for state in _STATES if each[state]] for name, each in totals.items()}
+    lines = {name: _lines(each) for name, each in counts.items()}
+    height = 42 + 16 * max(map(len, lines.values()), default=1)
+    for name, needs in plan_map.needs.items():
         column = columns[name] = 1 + max((columns[need] for need in needs), default=-1)
-        states = overview.summary.briefs.get(name, Summary()).counts
-        counts = [(state, states[state]) for state in _STATES if states[state]]
-        most_pressing = counts[0][0] if counts else "done"
-        x = 2 + column * (NODE_WIDTH + 50)
-        y = 2 + filled[column] * (NODE_HEIGHT + 14)
-        nodes[name] = Node(name, x, y, most_pressing, counts, states.total())
+        most_pressing = counts[name][0][0] if counts[name] else "done"
+        x = 2 + column * (_NODE_WIDTH + 50)
+        y = 2 + filled[column] * (height + 14)
+        nodes[name] = Node(name, x, y, most_pressing, counts[name], totals[name].total(), lines[name])
         filled[column] += 1
-    edges = [(nodes[need], nodes[name]) for name, needs in overview.needs.items() for need in needs]
-    return list(nodes.values()), edges
+    edges = [(nodes[need], nodes[name]) for name, needs in plan_map.needs.items() for need in needs]
+    right = max((node.x for node in nodes.values()), default=0) + _NODE_WIDTH + 2
+    bottom = max((node.y for node in nodes.values()), default=0) + height + 2
+    return Graph(list(nodes.values()), edges, (_NODE_WIDTH, height), right, bottom)
+
+
+def _lines(counts: list[tuple[str, int]]) -> list[str]:
+    """Two counts go on a line. A brief of one unit just has its state."""
+    if sum(count for _, count in counts) <= 1:
+        return [counts[0][0] if counts else "no units"]
+    words = [f"{count:,} {state}" for state, count in counts]
+    return [", ".join(words[at : at + 2]) for at in range(0, len(words), 2)]
 
 
 def timeline(spans: Collection[Span]) -> Timeline | None:

@@ -1,11 +1,10 @@
 """The review page and the report are made from the same templates. The report is one file that needs no network."""
 
 import secrets
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.resources import files
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 from urllib.parse import quote_plus
 
 import jinja2
@@ -13,15 +12,15 @@ import jinja2
 from haltline.protocol.excerpts import in_a_line
 from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
-from haltline.protocol.reports import Overview
+from haltline.protocol.reports import Overview, RowState
 from haltline.protocol.results import UnitDetail
 from haltline.protocol.suggested import with_branch
 from haltline.protocol.wording import many
 from haltline.views import charts, export, measures, text
+from haltline.views.result_tables import Look
 from haltline.views.status import batches_out
 
-# What a table of results shows of each item or result, of each unit's quotes, and of each value.
-_MOST = {"fields": 20, "quotes": 10, "characters": 300}
+_LISTED = 25  # units of a group in the report. The others are folded away
 
 
 def render(template: str, **values: Any) -> str:
@@ -47,33 +46,28 @@ def _environment() -> jinja2.Environment:
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
     helpers = (text.money, text.cost, text.duration, text.spent, text.tokens, text.short, text.cured, named, in_a_line)
-    environment.filters |= {
-        each.__name__: each for each in (*helpers, many, measures.share, export.as_json, batches_out)
-    }
+    more = (many, measures.share, measures.audit_notes, export.as_json, batches_out)
+    environment.filters |= {each.__name__: each for each in (*helpers, *more)}
     environment.filters |= {"with_branch": with_branch, "grouped": "{:,}".format, "quoted": quote_plus}
     return environment
 
 
 def report(overview: Overview) -> Iterator[str]:
-    nodes, edges = charts.graph(overview)
-    attempts = (attempt for unit in overview.details.values() for attempt in unit.attempts)
-    faults = (attempt.fault for attempt in attempts if attempt.origin == "plan")
-    return (
-        _environment()
-        .get_template("report.html")
-        .generate(
-            o=overview,
-            counts=overview.status.counts,
-            stale=overview.summary.whole.stale,
-            nodes=nodes,
-            edges=edges,
-            node_size=(charts.NODE_WIDTH, charts.NODE_HEIGHT),
-            timeline=charts.timeline(overview.spans),
-            causes=Counter(named(fault) for fault in faults if fault).most_common(12),
-            groups=_sections(overview.details.values()),
-            most=_MOST,
-            nonce=secrets.token_urlsafe(16),
-        )
+    template = _environment().get_template("report.html")
+    return template.generate(
+        live=False,
+        overview=overview,
+        plan_map=overview.plan_map,
+        graph=charts.graph(overview.plan_map),
+        figures=overview.figures,
+        timeline=charts.timeline(overview.figures.spans),
+        singles=[row for table in overview.results if not table.has_items for row in table.rows],
+        look=Look(live=False, in_the_file=overview.cases),
+        states=get_args(RowState),
+        groups=_sections(case.detail for case in overview.cases.values()),
+        listed=_LISTED,
+        style=joined("css"),
+        nonce=secrets.token_urlsafe(16),
     )
 
 

@@ -70,16 +70,22 @@ def audits(out: Console, found: Sequence[Audit]) -> None:
             low, high = each.accuracy_interval
             right = f"{each.correct:,}/{each.checked:,}"
             cells.append((each.brief, right, f"{each.accuracy:.1%}", f"{low:.1%} to {high:.1%}"))
-        if each.unjudged:
-            rows = many(each.unjudged, "row")
-            notes.append(f"{each.brief}: the interval allows for {rows} passed over. The next sample starts there.")
-        if each.outdated:
-            rows = many(each.outdated, "checked row")
-            notes.append(f"{each.brief}: left out {rows}, not known to be of the brief and the items as they are now.")
+        notes += audit_notes(each)
     if cells:
         _figures(out, ["brief", "right", "rate", "95% interval"], cells, right=[1, 2, 3])
     for note in notes:
         say(out, (note, "yellow"), indent=2)
+
+
+def audit_notes(found: Audit) -> list[str]:
+    notes = []
+    if found.unjudged:
+        rows = many(found.unjudged, "row")
+        notes.append(f"{found.brief}: the interval allows for {rows} passed over. The next sample starts there.")
+    if found.outdated:
+        rows = many(found.outdated, "checked row")
+        notes.append(f"{found.brief}: left out {rows}, not known to be of the brief and the items as they are now.")
+    return notes
 
 
 def trial(out: Console, found: Trial) -> None:

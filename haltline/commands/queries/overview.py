@@ -1,21 +1,27 @@
-"""`export`, `report` and `diff` go through a whole plan's record."""
+"""`export`, `report`, `diff` and the page's screen of the plan are about a whole plan."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, islice
 
 import msgspec
 
+from haltline.briefs import expand
+from haltline.commands.queries.audits import audits
+from haltline.commands.queries.changes import shown_change
 from haltline.commands.queries.query import PlanReader
+from haltline.commands.queries.report_tables import tables
 from haltline.commands.queries.staleness import Staleness
-from haltline.commands.queries.wide import quotes_of, results
+from haltline.commands.queries.wide import quotes_of
 from haltline.protocol import redact
+from haltline.protocol.cases import Case
 from haltline.protocol.digest import digest
 from haltline.protocol.drafts import is_task
 from haltline.protocol.faults import named
 from haltline.protocol.ids import UnitId
-from haltline.protocol.reports import ENTRIES, Description, HaltGroup, Overview, Review, Span
-from haltline.protocol.results import PlanDiff, Row, Unit, UnitDetail
+from haltline.protocol.reports import ENTRIES, Description, Figures, HaltGroup, Overview, PlanMap, Review, Span
+from haltline.protocol.results import PlanDiff, Row, Unit
 from haltline.protocol.secrets import map_texts
 from haltline.runs import evidence
 from haltline.runs.attempt import Attempt
@@ -25,8 +31,8 @@ from haltline.runs.stats import stats
 from haltline.runs.summaries import whole_summary
 from haltline.system.spill import Spill
 
-_DIFF_CHARS = 20_000  # of each diff that a report holds
 _DONE_DIFFS = 200
+_AT_WORK = 24
 
 
 def rows(reader: PlanReader, staleness: Staleness) -> Iterator[Row]:
@@ -42,29 +48,43 @@ def rows(reader: PlanReader, staleness: Staleness) -> Iterator[Row]:
         yield Row(unit_id, item, view.state, view.via, is_stale or view.stale, view.fault, result, gaps, quotes)
 
 
-def overview(reader: PlanReader) -> Overview:
-    """The units in detail are those that have ever failed or are held, and the first that changed files."""
-    details: Spill[UnitDetail] = Spill()
-    diffs: Spill[str] = Spill()
+def plan_map(reader: PlanReader) -> PlanMap:
+    unfinished = reader.state.units_where(lambda each: reader.running and each.is_unfinished and not each.batch)
+    histories = ((unit_id, reader.state.of(unit_id)) for unit_id, _ in list(islice(unfinished, 10 * _AT_WORK)))
+    at_work = [unit_id for unit_id, each in histories if each.open_attempt and not each.open_attempt.paused]
+    return PlanMap(reader.summary(), reader.briefs(), at_work[:_AT_WORK])
+
+
+def figures(reader: PlanReader) -> Figures:
     spans: Spill[Span] = Spill(is_sorted=True)
-    numbers, room = count(), _DONE_DIFFS
-    for unit_id, unit in reader.units():
-        history = reader.state.of(unit_id)
+    causes: Counter[str] = Counter()
+    numbers = count()
+    for unit_id, history in reader.state.histories():
+        name = redact.line(unit_id, reader.contents.secrets)
         for attempt in history.attempts:
             if attempt.requests:  # as text, these keys sort by time
-                spans.add(f"{attempt.at:022.9f} {next(numbers):012}", _span(unit_id, attempt))
+                spans.add(f"{attempt.at:022.9f} {next(numbers):012}", _span(name, attempt))
+            if attempt.origin == "plan" and attempt.first_fault:
+                causes[named(attempt.first_fault)] += 1
+    rates = msgspec.structs.replace(stats(reader.state, "model", reader.contents), audits=audits(reader))
+    return Figures(rates, causes.most_common(), spans.values())
+
+
+def overview(reader: PlanReader) -> Overview:
+    """The units in detail are those that have ever failed or are held, and the first that changed files."""
+    cases: Spill[Case] = Spill()
+    room = _DONE_DIFFS
+    for unit_id, unit in reader.units():
+        history = reader.state.of(unit_id)
         had_trouble = history.state == "held" or any(attempt.first_fault for attempt in history.attempts)
         if not had_trouble:
             if not (room and history.done and history.done.changes):
                 continue
             room -= 1
-        details[unit_id] = reader.detail(unit_id, unit)
-        if (found := reader.diff(unit_id)) and found.diff:
-            text = found.diff.replace("\r\n", "\n")
-            diffs[unit_id] = redact.sample(text, reader.contents.secrets, size=_DIFF_CHARS)[0]
-    made = evidence.moment(time.time())
-    rates, tables = stats(reader.state, "model", reader.contents), list(results(reader))
-    return Overview(made, reader.summary(), rates, reader.briefs(), spans.values(), details, diffs, tables)
+        cases.add(unit_id, _shared_case(reader, unit_id, unit))
+    made, staleness = evidence.moment(time.time()), Staleness(reader, gives_stale=False)
+    results, notes = list(tables(reader, staleness)), list(staleness.notes_on_rows())
+    return Overview(made, plan_map(reader), figures(reader), results, notes, cases)
 
 
 def whole_diff(reader: PlanReader) -> PlanDiff:
@@ -120,6 +140,10 @@ def description(reader: PlanReader) -> Description:
     found.units = [*troubled, *sound]
     found.halts.extend(HaltGroup(fault, settled_by, units) for (fault, settled_by), units in halts.items())
     return found
+
+
+def _shared_case(reader: PlanReader, unit_id: str, unit: expand.Unit | None) -> Case:
+    return Case(reader.detail(unit_id, unit), [], {}, change=shown_change(reader, unit_id, unit, to_share=True))
 
 
 def _reviews(reader: PlanReader, unit_id: str) -> Iterator[Review]:

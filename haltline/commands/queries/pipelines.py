@@ -62,6 +62,10 @@ class Stage:
         return self.head is not None and self.head.unit is None
 
     @property
+    def schema(self) -> dict[str, Any]:
+        return self.brief.schema if self.brief and isinstance(self.brief.schema, dict) else {}
+
+    @property
     def size(self) -> int:
         return len(self._roster)
 

@@ -1,31 +1,27 @@
-"""`export --wide` and the report have one row for each item, with each stage's outcome beside it."""
+"""`export --wide` has one row for each item, with each stage's outcome beside it."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 from msgspec import structs
 
-from haltline.briefs import slots
-from haltline.briefs.expand import field_of, fields_used
+from haltline.briefs.expand import field_of
 from haltline.commands.queries import columns
 from haltline.commands.queries.elements import ListField, lists_declared, lists_in
 from haltline.commands.queries.pipelines import Member, Stage, side_by_side, stages
 from haltline.commands.queries.query import PlanReader
 from haltline.commands.queries.staleness import Staleness
-from haltline.protocol import redact
 from haltline.protocol.errors import Refused
 from haltline.protocol.events import Quote
 from haltline.protocol.faults import named
-from haltline.protocol.results import ResultRow, Results, StageResult, Table, quote_places
-from haltline.protocol.secrets import Secrets, map_texts
+from haltline.protocol.results import ResultRow, StageResult, Table, Unit, quote_places
+from haltline.protocol.secrets import map_texts
 from haltline.protocol.wording import many
 from haltline.runs import evidence
 from haltline.runs.history import UnitHistory
 from haltline.system.spill import Spill
 
-_REPORT_ROWS = 200
 _WHOLE = None  # in place of a field's name, for a result that is not an object
 
 
@@ -50,22 +46,33 @@ def wide(
     sheet = _Sheet(reader, chosen or every, firsts or every[:1], staleness, spread=spread)
     if names is None:
         return Table(sheet.columns, (line for row in sheet.rows() for line in sheet.lines(row)))
-    lists = [_list_name(stage, field) for stage in chosen or every for field in lists_declared(_schema(stage))]
+    lists = [_list_name(stage, field) for stage in chosen or every for field in lists_declared(stage.schema)]
     kept = columns.choose(names, sheet.columns, [] if spread else lists)
     return Table(kept, _narrowed(sheet, kept, on_note))
 
 
-def results(reader: PlanReader) -> Iterator[Results]:
-    """A brief with no for_each is a pipeline of one row."""
-    pipelines: dict[Stage, list[Stage]] = {}
-    for stage in stages(reader):
-        pipelines.setdefault(stage.first, []).append(stage)
-    for first, members in pipelines.items():
-        sheet = _Sheet(reader, members, [first], Staleness(reader, gives_stale=False), _used_fields(members))
-        fields = {stage.id: list(sheet.fields[stage]) for stage in members}
-        if any(fields.values()):
-            rows = [_redacted(row, reader.contents.secrets) for row in islice(sheet.rows(), _REPORT_ROWS)]
-            yield Results(list(sheet.item_columns), fields, rows, sum(1 for _ in first.members()))
+def outcome_of(reader: PlanReader, view: Unit, member: Member, staleness: Staleness) -> StageResult:
+    history = reader.state.of(member.id)
+    cost = evidence.spend(attempt for attempt in history.attempts if attempt.row > reader.state.since).cost_usd
+    model = _model(history)
+    if view.state != "done":
+        return StageResult(view.state, model, cost, fault=view.fault)
+    is_stale = staleness.judge(view, member.unit)
+    if is_stale and not staleness.gives_stale:
+        return StageResult("stale", model, cost, via=view.via)
+    fields, quotes = fields_of(view.result), quotes_of(reader, member.id)
+    return StageResult("stale" if is_stale else "done", model, cost, fields, quotes, view.gaps, via=view.via)
+
+
+def item_of(reader: PlanReader, stage: Stage, member: Member, only: Sequence[str] | None = None) -> dict[str, Any]:
+    """With `only`, the item has just those fields."""
+    item = stage.item(member)
+    if item is None:
+        return {}
+    if only is not None and isinstance(item, dict):
+        item = {name: field_of(stage.brief, item, name) for name in only} if stage.brief and member.unit else {}
+    item = map_texts(item, reader.contents.secrets.seal)
+    return item if isinstance(item, dict) else {"item": item}
 
 
 def quotes_of(reader: PlanReader, unit_id: str) -> tuple[Quote, ...]:
@@ -84,12 +91,11 @@ class _Sheet:
         members: Sequence[Stage],
         firsts: Sequence[Stage],
         staleness: Staleness,
-        only: Sequence[str] | None = None,
         spread: tuple[Stage, ListField] | None = None,
     ) -> None:
-        """With `only`, an item shows just those fields. With `spread`, each element of that list is a line."""
+        """With `spread`, each element of that list is a line."""
         self._reader, self._stages, self._firsts = reader, members, firsts
-        self._staleness, self._only, self._spread = staleness, only, spread
+        self._staleness, self._spread = staleness, spread
         self._rows_of_group = _rows_of_groups(firsts, [stage for stage in members if stage.is_grouped])
         self._repeated: Spill[StageResult] = Spill()  # of the units that stand on several rows
         self._own: dict[Stage, list[str]] = {}
@@ -104,7 +110,7 @@ class _Sheet:
             if spread and spread[0] is stage:
                 self._make_room_for_elements(*spread, own)
             stage_columns += [*own[:3], *self.result_columns[stage], *own[3:]]
-        items = (self._item(first, member) for first in firsts for member in first.members())
+        items = (item_of(reader, first, member) for first in firsts for member in first.members())
         names = dict.fromkeys(name for item in items for name in item)
         self.item_columns = _item_columns(list(names), set(stage_columns))
         self.columns = [*self.item_columns.values(), *stage_columns]
@@ -114,7 +120,7 @@ class _Sheet:
             beside = [stage for stage in self._stages if first in stage.lineage or not stage.has_items]
             for row, members in side_by_side(first, beside):
                 outcomes = {stage.id: self._outcome_once(stage, member) for stage, member in members.items()}
-                yield ResultRow(self._item(first, row), outcomes)
+                yield ResultRow(item_of(self._reader, first, row), outcomes)
 
     def lines(self, row: ResultRow) -> Iterator[dict[str, Any]]:
         """An item with no element, because its list is empty or it has no result, still has a line."""
@@ -131,7 +137,7 @@ class _Sheet:
                 cells[column] /= len(elements)
         quotes = field.share_out(outcome.quotes if outcome else (), len(elements))
         for element, own_quotes in zip(elements, quotes, strict=True):
-            line = cells | {self._element_columns[name]: value for name, value in _fields(element).items()}
+            line = cells | {self._element_columns[name]: value for name, value in fields_of(element).items()}
             if "quoted_at" in self._own[stage]:
                 line[f"{stage.id}.quoted_at"] = quote_places(own_quotes)
             yield line
@@ -157,10 +163,10 @@ class _Sheet:
 
     def _make_room_for_elements(self, stage: Stage, field: ListField, own: Sequence[str]) -> None:
         """The elements' columns take the place of the list's, or stand after that of the object which holds it."""
-        names = dict.fromkeys(field.declared(_schema(stage)))
+        names = dict.fromkeys(field.declared(stage.schema))
         for result in _results_of(self._reader, stage):
             for element in field.elements(result):
-                names |= dict.fromkeys(_fields(element))
+                names |= dict.fromkeys(fields_of(element))
         shown, holder = self.result_columns[stage], field.steps[0] if field.steps else _WHOLE
         place = shown.index(self.fields[stage][holder]) + 1 if holder in self.fields[stage] else len(shown)
         if len(field.steps) <= 1 and holder in self.fields[stage]:
@@ -177,7 +183,7 @@ class _Sheet:
 
     def _learn(self, stage: Stage) -> tuple[list[str], dict[str | None, str]]:
         """A result's columns are the schema's fields, and then any others that it has."""
-        schema = _schema(stage)
+        schema = stage.schema
         declared = schema.get("properties", {})
         names: dict[str | None, None] = dict.fromkeys(declared)
         has_quotes, has_gaps = bool(stage.brief and stage.brief.keys.quoted), False
@@ -188,7 +194,7 @@ class _Sheet:
         for unit_id in ids:
             history = self._reader.state.of(unit_id)
             view = evidence.unit_view(unit_id, history, self._reader.contents, stale=None, running=False)
-            names |= dict.fromkeys(_fields(view.result))
+            names |= dict.fromkeys(fields_of(view.result))
             has_quotes = has_quotes or bool(quotes_of(self._reader, unit_id))
             has_gaps = has_gaps or bool(view.gaps)
         own = ["state", "model", "cost_usd", "via", "fault"]
@@ -197,18 +203,6 @@ class _Sheet:
         if has_gaps:
             own.append("gaps")
         return own, {name: f"{stage.id}.{_field_column(name, own)}" for name in names}
-
-    def _item(self, stage: Stage, member: Member) -> dict[str, Any]:
-        item = stage.item(member)
-        if item is None:
-            return {}
-        if self._only is not None and isinstance(item, dict):
-            if self._only and stage.brief and member.unit:
-                item = {name: field_of(stage.brief, item, name) for name in self._only}
-            else:  # Its key, which is part of its unit's id, still tells the row from the others.
-                item = {"key": member.key}
-        item = map_texts(item, self._reader.contents.secrets.seal)
-        return item if isinstance(item, dict) else {"item": item}
 
     def _outcome_once(self, stage: Stage, member: Member) -> StageResult:
         """It takes all of a group's rows to tell whether it is stale, so that is not done again for each of them."""
@@ -219,19 +213,10 @@ class _Sheet:
         return outcome
 
     def _outcome(self, stage: Stage, member: Member) -> StageResult:
-        unit_id, state = member.id, self._reader.state
-        view, history = self._reader.view(unit_id, member.unit), state.of(unit_id)
-        cost = evidence.spend(attempt for attempt in history.attempts if attempt.row > state.since).cost_usd
-        if cost and stage.is_grouped:  # so that the column adds up to what was spent
-            cost /= self._rows_of_group[unit_id]
-        model = _model(history)
-        if view.state != "done":
-            return StageResult(view.state, model, cost, fault=view.fault)
-        is_stale = self._staleness.judge(view, member.unit)
-        if is_stale and not self._staleness.gives_stale:
-            return StageResult("stale", model, cost, via=view.via)
-        fields, quotes = _fields(view.result), quotes_of(self._reader, unit_id)
-        return StageResult("stale" if is_stale else "done", model, cost, fields, quotes, view.gaps, via=view.via)
+        outcome = outcome_of(self._reader, self._reader.view(member.id, member.unit), member, self._staleness)
+        if outcome.cost_usd and stage.is_grouped:  # so that the column adds up to what was spent
+            return structs.replace(outcome, cost_usd=outcome.cost_usd / self._rows_of_group[member.id])
+        return outcome
 
 
 def _find_list(reader: PlanReader, every: Sequence[Stage], name: str) -> tuple[Stage, ListField]:
@@ -239,7 +224,7 @@ def _find_list(reader: PlanReader, every: Sequence[Stage], name: str) -> tuple[S
 
     def candidates() -> Iterator[tuple[Stage, ListField]]:
         for stage in every:
-            yield from ((stage, field) for field in lists_declared(_schema(stage)))
+            yield from ((stage, field) for field in lists_declared(stage.schema))
         for stage in sorted(every, key=lambda stage: not name.startswith(f"{stage.id}.")):
             for result in _results_of(reader, stage):
                 yield from ((stage, field) for field in lists_in(result))
@@ -255,10 +240,6 @@ def _find_list(reader: PlanReader, every: Sequence[Stage], name: str) -> tuple[S
 
 def _list_name(stage: Stage, field: ListField) -> str:
     return ".".join([stage.id, *(field.steps or ["result"])])
-
-
-def _schema(stage: Stage) -> dict[str, Any]:
-    return stage.brief.schema if stage.brief and isinstance(stage.brief.schema, dict) else {}
 
 
 def _results_of(reader: PlanReader, stage: Stage) -> Iterator[Any]:
@@ -291,48 +272,6 @@ def _narrowed(sheet: _Sheet, kept: Sequence[str], on_note: Callable[[str], None]
             )
 
 
-def _used_fields(pipeline: Sequence[Stage]) -> list[str] | None:
-    """A report is made to be shared, so it has only the fields that the briefs use. None stands for all of them."""
-    names: list[str] = []
-    for stage in pipeline:
-        if stage.brief is None or stage.is_as_recorded or stage.is_lone:
-            continue
-        if stage.is_grouped:  # Its item is no row, but one field of the rows.
-            names += [stage.brief.by] if stage.brief.by and stage.follows and not stage.follows.is_grouped else []
-        elif stage.brief.names_files or any(
-            not slot["field"] for slot in slots.ITEM.finditer(stage.brief.keys.task or "")
-        ):
-            return None
-        else:
-            key = stage.brief.keys.key
-            names += sorted(fields_used(stage.brief), key=lambda name: name != key)
-    return list(dict.fromkeys(names))
-
-
-def _redacted(row: ResultRow, secrets: Secrets) -> ResultRow:
-    """A report is made to be shared, so its values are masked as evidence is."""
-
-    def mask(text: str) -> str:
-        return redact.line(text, secrets)
-
-    def masked(values: dict[Any, Any]) -> dict[Any, Any]:
-        return {name: map_texts(value, mask) for name, value in values.items()}
-
-    outcomes = {}
-    for brief_id, outcome in row.outcomes.items():
-        quotes = tuple(_redacted_quote(quote, secrets) for quote in outcome.quotes)
-        outcomes[brief_id] = structs.replace(outcome, fields=masked(outcome.fields), quotes=quotes)
-    return ResultRow(masked(row.item), outcomes)
-
-
-def _redacted_quote(quote: Quote, secrets: Secrets) -> Quote:
-    before, text, after = (redact.redact(part, secrets) for part in (quote.before, quote.text, quote.after))
-    whole = redact.redact(quote.before + quote.text + quote.after, secrets)
-    if whole != before + text + after:  # something to mask lies across the quote's edge
-        before = after = ""
-    return structs.replace(quote, before=before, text=text, after=after)
-
-
 def _rows_of_groups(firsts: Sequence[Stage], grouped: Sequence[Stage]) -> Mapping[str, int]:
     counts: Spill[int] = Spill()
     for first in firsts:
@@ -351,7 +290,7 @@ def _model(history: UnitHistory) -> str | None:
     return None
 
 
-def _fields(result: Any) -> dict[str | None, Any]:
+def fields_of(result: Any) -> dict[str | None, Any]:
     if result is None:
         return {}
     return result if isinstance(result, dict) else {_WHOLE: result}
