@@ -160,6 +160,15 @@ def test_a_missing_result_halts_its_unit_alone(each_api, lab):
     assert states(each_api) == ["done"] * 4 + ["halted"]
 
 
+def test_units_that_go_again_from_a_review_go_in_a_batch_again(project, lab):
+    lab.on("row", MISSING, MISSING, GOOD)
+    project.plan(batched(3), on_halt="continue")
+    haltline.run()
+    seen = {ticket.unit: ticket.version for ticket in haltline.queue().tickets}
+    settled = haltline.api.wait_for(haltline.api.ago_again(list(seen), resend=True, seen=seen, confirm=True), None)
+    assert (settled.passed, sizes(lab), lab.live()) == (True, [3, 2], [])
+
+
 def test_a_batch_that_is_rejected_whole_is_one_cause(each_api, lab):
     lab.on("row", GOOD)
     lab.reject("The model is retired.")
