@@ -72,7 +72,7 @@ class Findings(Struct, frozen=True):
 class ShownChange(Struct, frozen=True):
     unit: str
     own: Work | None
-    verify: VerifyEvidence | None
+    verifies: list[VerifyEvidence]  # the last run or, of work that is held for its tests, the runs with and without
     reviews: list[Findings]  # the unit's own as a reviewer, or those of its work
     judged: list[Work]  # by a reviewer or a check that has halted
     more_judged: int  # units that are not among those

@@ -42,11 +42,11 @@ def shown_change(reader: PlanReader, unit_id: str, unit: Unit | None, *, to_shar
     judged = _judged_by(reader, unit, history)
     guilty = [each.unit for each in history.blame.guilty] if judged and history.blame else []
     judged.sort(key=lambda name: name not in guilty)
-    verify = _verify(reader, history.attempts[own.attempt - 1] if own and own.files else history.current)
+    verifies = list(_verifies(reader, history.attempts[own.attempt - 1] if own and own.files else history.current))
     found = ShownChange(
         unit_id,
         own if own and own.files else None,
-        verify,
+        verifies,
         list(_reviews(reader, unit_id, unit)),
         [
             structs.replace(work, is_blamed=name in guilty)
@@ -55,9 +55,9 @@ def shown_change(reader: PlanReader, unit_id: str, unit: Unit | None, *, to_shar
         ],
         len(judged[_JUDGED_UNITS:]),
         any(attempt.started.agent or attempt.calls for attempt in history.attempts),
-        is_the_evidence=bool(judged or verify or (own and own.files)) and _is_about_the_work(history),
+        is_the_evidence=bool(judged or verifies or (own and own.files)) and _is_about_the_work(history),
     )
-    return found if found.own or found.verify or found.reviews or found.judged or found.has_conversation else None
+    return found if found.own or found.verifies or found.reviews or found.judged or found.has_conversation else None
 
 
 def more_rows(reader: PlanReader, unit_id: str, file_id: str, start: int, end: int | None) -> ShownFile:
@@ -195,14 +195,13 @@ def _is_about_the_work(history: UnitHistory) -> bool:
     return failure is None or failure.kind in ("out_of_scope", "verify_failed", "rejected")
 
 
-def _verify(reader: PlanReader, attempt: Attempt | None) -> VerifyEvidence | None:
-    if not (attempt and attempt.verifies):
-        return None
-    last, secrets = attempt.verifies[-1], reader.contents.secrets
-    output = reader.contents.sealed_text(last.output).replace("\r\n", "\n")
-    return VerifyEvidence(
-        redact.redact(last.command, secrets), last.exit_code, redact.output(output, secrets, _VERIFY_CHARS).rstrip()
-    )
+def _verifies(reader: PlanReader, attempt: Attempt | None) -> Iterator[VerifyEvidence]:
+    if attempt is None:
+        return
+    for run in attempt.verifies[-2 if attempt.held_for and attempt.verifies[-1].exit_code != 0 else -1 :]:
+        printed, secrets = reader.contents.sealed_text(run.output).replace("\r\n", "\n"), reader.contents.secrets
+        output = redact.output(printed, secrets, _VERIFY_CHARS).rstrip()
+        yield VerifyEvidence(redact.redact(run.command, secrets), run.exit_code, output)
 
 
 def _judged_by(reader: PlanReader, unit: Unit | None, history: UnitHistory) -> list[str]:

@@ -40,6 +40,13 @@
   document.addEventListener("shown", ({ target }) => {
     const shown = target.querySelector(".conversation[data-follow]");
     if (shown) setTimeout(follow, FOLLOW_MS, shown);
+    if (target.id === "conversation" && target === document.activeElement) target.scrollIntoView();
+  });
+
+  document.addEventListener("click", ({ target }) => {
+    if (!target.closest("[data-to-conversation]")) return;
+    byId("conversation").focus();
+    byId("conversation").scrollIntoView();
   });
 
   document.addEventListener("click", async ({ target }) => {
