@@ -117,7 +117,7 @@ def test_it_opens_whole(project, stored):
         assert holds(project.json("inspect", unit), expected), unit
     assert "+committed" in haltline.diff("file").diff
     project.cli("report")
-    assert "+committed" in project.read("report.html")
+    assert '<b>+</b><span class="code">committed' in project.read("report.html")
     assert project.json("stats")["rows"]
     assert {"halted", "held"} <= {ticket["unit"] for ticket in project.json("queue")["tickets"]}
 

@@ -40,7 +40,7 @@ def test_the_report_works_offline_in_light_and_dark(project, lab, tabs, count):
     page.locator("#results tbody:visible td").first.click()
     assert EVIL in page.locator(".unit[open]:visible").inner_text()
     page.get_by_label("Filter by unit").fill("verify exited")
-    assert EVIL in page.locator(".unit:visible").inner_text()
+    expect(page.locator(".unit:visible .line.added .code")).to_have_text(EVIL)
     backgrounds = set()
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)
