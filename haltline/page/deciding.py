@@ -84,8 +84,10 @@ async def _decide(site: Site, posted: Posted, agreed: Agreed | None) -> Answer:
     seen = {posted.unit: posted.seen}
     if choice.target or is_for_all or choice.name == SUGGESTED:
         seen = agreed.seen if agreed else await asyncio.to_thread(_units_of, choice, seen, site, site.under_way)
-    if choice.target and (noted := [unit for unit in noted_units(posted.values) if unit in seen]):
-        seen = {unit: seen[unit] for unit in noted}  # Notes on lines say which of a brief's units are meant.
+    if choice.target and not agreed and (noted := noted_units(posted.values)):
+        # Notes on lines say which of a brief's units are meant. No note is left unsent, so the dialog may name more.
+        unnoted = seen if seen.keys().isdisjoint(noted) else {}
+        seen = unnoted | await asyncio.to_thread(api.versions, noted, site.plan)
     note = _note(choice, posted.values, seen)
     chosen = Chosen(choice, seen, note, _correction(choice, posted.values), is_audit=bool(posted.values.get("audit")))
 
@@ -127,9 +129,9 @@ def _as_filled_in(choice: Choice, values: dict[str, str]) -> Choice:
 
 
 def _note(choice: Choice, values: dict[str, str], seen: dict[str, str]) -> str:
-    """Notes on lines are kept with any decision, and go to no unit that they are not about."""
+    """Notes on lines are kept with any decision."""
     if choice.target:
-        return note_for_revise(values, next(iter(seen)) if len(seen) == 1 else None)
+        return note_for_revise(values, is_for_several=len(seen) > 1)
     if len(seen) > 1 and noted_units(values):
         raise Refused("a note on a line is about one unit, so it cannot go with a decision on several")
     return note_for_revise(values)

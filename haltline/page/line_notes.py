@@ -10,6 +10,7 @@ from haltline.protocol.errors import Refused
 
 _PREFIX = "line:"
 _QUOTED_CHARS = 400
+_FOR_SEVERAL = "Others get these notes too. Act only on those that are about your own change."
 
 
 class _Place(NamedTuple):
@@ -22,9 +23,11 @@ class _Place(NamedTuple):
     text: str
 
 
-def note_for_revise(values: Mapping[str, str], unit: str | None = None) -> str:
-    """A reviewer's screen may show the work of several units. With `unit`, notes on the others' lines are left out."""
-    on_lines = [f"{_said(place)}\n{note}" for place, note in _notes(values) if unit in (None, place.unit)]
+def note_for_revise(values: Mapping[str, str], *, is_for_several: bool = False) -> str:
+    """A reviewer's screen may show the work of several units, which are all sent the same note."""
+    on_lines = [f"{_said(place)}\n{note}" for place, note in _notes(values)]
+    if on_lines and is_for_several:
+        on_lines.insert(0, _FOR_SEVERAL)
     return "\n\n".join(filter(None, [values.get("note", "").strip(), *on_lines]))
 
 

@@ -124,13 +124,16 @@ def test_strays_are_settled_one_by_one_and_judged_work_takes_notes(project, lab,
     tab.goto(f"{address}?unit=r")
     assert tab.locator(".findings li").all_text_contents() == [EVIL]
     assert tab.locator(".code").all_text_contents() == ["by b", "by c"]
-    tab.locator(".line i").last.click()
-    tab.keyboard.type("Sign it.")
+    for line in tab.locator(".line").all():
+        line.locator("i").last.click()
+        tab.keyboard.type("Sign it.")
     tab.get_by_role("button", name="Revise c").click()
-    tab.get_by_role("button", name="Go ahead").click()
-    until(lambda: len(lab.seen("c")) == 2)
-    assert 'which reads "by c":\nSign it.' in lab.seen("c")[1].body["messages"][-1]["content"]
-    assert len(lab.seen("b")) == 1
+    expect(tab.locator("#confirm")).to_contain_text("b, c")
+    tab.keyboard.press("Enter")
+    until(lambda: len(lab.seen("b")) == len(lab.seen("c")) == 2)
+    for name in "bc":
+        told = lab.seen(name)[1].body["messages"][-1]["content"]
+        assert f'which reads "by {name}":\nSign it.' in told and "about your own change" in told
 
 
 def test_a_conversation_is_followed_and_its_earlier_turns_are_loaded(agent, project, lab, tabs):

@@ -1,7 +1,6 @@
 """The questions about a plan need only the ledger, and get fuller answers when the plan can be read too."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from itertools import islice
@@ -12,12 +11,12 @@ from msgspec import structs
 from haltline.briefs.expand import Unit
 from haltline.commands.queries import halts, waiting
 from haltline.commands.queries.daily_budget import daily_notes
+from haltline.commands.queries.proposed import proposed_change
 from haltline.commands.queries.roster import roster_of
 from haltline.commands.queries.summary import Viewer
 from haltline.commands.queries.tickets import OpenTickets, Pile, line_up
 from haltline.planner.inputs.facts import Inputs, UnitInputs
 from haltline.planner.inputs.feedback import authors_of, rework_loop
-from haltline.planner.inputs.files import editable_text
 from haltline.planner.inputs.freshness import FRESH
 from haltline.planner.inputs.lasting import has_lasting_result
 from haltline.planner.inputs.owed_commits import notes_on_waiting
@@ -27,14 +26,12 @@ from haltline.planner.rules.advising.correctable import field_to_correct
 from haltline.planner.rules.advising.cures import Cure, cures
 from haltline.planner.rules.advising.diagnosis import diagnosis, who_broke_it, why_rework_ended
 from haltline.planner.rules.advising.plan_edits import preventions, split_by_file
-from haltline.planner.rules.edits import edited
 from haltline.planner.rules.rework import Loop
-from haltline.planner.rules.strays import Strays, path_of, strays_of
+from haltline.planner.rules.strays import Strays, strays_of
 from haltline.protocol import excerpts, redact, results
-from haltline.protocol.digest import digest_of
 from haltline.protocol.errors import Refused, nearest
-from haltline.protocol.events import BatchSubmitted, Change
-from haltline.protocol.faults import Fault, Faulted
+from haltline.protocol.events import BatchSubmitted
+from haltline.protocol.faults import Fault
 from haltline.protocol.ids import UnitId
 from haltline.protocol.results import Suggestion
 from haltline.protocol.summary import FEW_UNITS, PlanSummary, Summary
@@ -184,43 +181,11 @@ class PlanReader:
 
     def diff(self, unit_id: str) -> results.Diff | None:
         """The diff shows a unit's change, or else its kept reply's, or a coding agent's change so far."""
-        history = self.state.of(unit_id)
-        kept, done = history.last_valid, history.done
-        unjudged = history.unjudged_work
-        if unjudged and (unjudged.worked or not (kept or done)):
-            text = diffs.unified(unjudged.worked, self.contents.sealed_text)
-            return results.Diff(unit_id, False, unjudged.number + 1, text)
-        if kept and history.state != "done" and not (done and done.attempt == kept.number):
-            if not kept.judged and kept.latest_fault and kept.latest_fault.cause == "not_allowed":
-                return results.Diff(unit_id, False, kept.number + 1, self._diff_with_strays(kept))
-            changes = kept.judged.changes if kept.judged else ()
-            return results.Diff(unit_id, False, kept.number + 1, diffs.unified(changes, self.contents.sealed_text))
-        if done:
-            text = diffs.unified(done.changes, self.contents.sealed_text)
-            return results.Diff(unit_id, not history.withdrawn, done.attempt + 1, text)
-        return None
-
-    def _diff_with_strays(self, kept: Attempt) -> str:
-        """A person who is to allow a file must see what the reply would make of it as it is now."""
-        assert kept.reply
-        seen, seal = kept.started.seen or {}, self.contents.secrets.seal
-        entries, changes = self.contents.sealed_reply(kept.reply).files or [], []
-        texts: dict[str | None, str | None] = {}
-
-        def before(path: str) -> str | None:
-            if path in seen:
-                return self.contents.sealed_text(seen[path])
-            text = editable_text(self.inputs.catalog.files, path) if self.inputs else None
-            return text and seal(text)
-
-        for path in dict.fromkeys(map(path_of, entries)):
-            with suppress(Faulted):  # accepting it will say what is wrong with these entries
-                own = [each for each in entries if path_of(each) == path]
-                for versions in edited(own, lambda _: True, before).values():
-                    names = [None if text is None else digest_of(text) for text in versions]
-                    texts |= dict(zip(names, versions, strict=True))
-                    changes.append(Change(path, names[0], names[1]))
-        return diffs.unified(changes, lambda name: texts[name] or "")
+        found = proposed_change(self.state.of(unit_id), self.contents, self.inputs)
+        if found is None:
+            return None
+        text = diffs.unified(found.changes, lambda name: found.read(name).decode(errors="replace"))
+        return results.Diff(unit_id, found.applied, found.attempt.number + 1, text)
 
     def last_request(self, unit_id: str) -> dict[str, Any]:
         for attempt in reversed(self.state.of(unit_id).attempts):
