@@ -1,15 +1,16 @@
 """What `quoted` and two rules add to the CPU of a unit that reads an invoice.
 
 A unit's CPU is that of a run of many, minus that of a run of one. The runs take turns, and the least of each kind
-counts, since other work on the machine can only add to it.
+counts, since other work on the machine can only add to it. An argument gives another number of turns than three.
 """
 
 import json
+import sys
 
 from harness import bench, table
 from invoices import invoice
 
-ROWS, CONCURRENCY, RUNS = 1500, 50, 4
+ROWS, CONCURRENCY, RUNS = 1500, 50, 3
 
 
 def record(**fields):
@@ -44,7 +45,7 @@ if __name__ == "__main__":
     briefs = {"no checks": {}, "quoted and two rules": CHECKS}
     times = {(name, rows): [] for rows in (1, ROWS + 1) for name in briefs}
     with bench() as opened:
-        for _ in range(RUNS):
+        for _ in range(int(sys.argv[1]) if sys.argv[1:] else RUNS):
             for (name, rows), taken in times.items():
                 taken.append(cpu(opened, rows, briefs[name]))
     one = {name: min(times[name, 1]) for name in briefs}
