@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from haltline.protocol.changes import ShownFile
     from haltline.protocol.config import AgentName
     from haltline.protocol.drafts import Draft
+    from haltline.protocol.forms import Box, Picture
     from haltline.protocol.logs import Conversation
     from haltline.protocol.reports import Description, Figures, Found, Overview, PlanMap, Wanted
     from haltline.protocol.sheets import Reading, Sheet, ShownResult
@@ -669,6 +670,20 @@ def find_rows(plan: Source, wanted: Wanted, start: int, most: int) -> Found:
     began = time.monotonic()
     with _reading(plan) as reader:
         return find(reader, wanted, start, most, began)
+
+
+def picture(unit: str, file: str, page: int, plan: Source) -> Picture:
+    from haltline.commands.forms.case import picture
+
+    with _reading(plan) as reader:
+        return picture(reader, unit, file, page)
+
+
+def boxes(unit: str, file: str, page: int, plan: Source) -> list[Box]:
+    from haltline.commands.forms.case import boxes
+
+    with _reading(plan) as reader:
+        return boxes(reader, unit, file, page)
 
 
 def report(plan: Source) -> Overview:

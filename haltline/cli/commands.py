@@ -382,7 +382,8 @@ def review(
             from haltline.page.server import serve
             from haltline.page.site import Site
 
-            raise typer.Exit(serve(Site(plan, commit), port, opens=not no_open))
+            drawn = api.sample(sample, brief=brief, plan=plan) if sample else []
+            raise typer.Exit(serve(Site(plan, commit, sample=drawn), port, opens=not no_open))
         if not (output or from_):
             if json:
                 raise Refused("--json goes only with --output or --from. For the tickets, use: haltline queue --json")

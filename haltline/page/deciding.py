@@ -16,7 +16,7 @@ from haltline.page.line_notes import note_for_revise, noted_units
 from haltline.page.site import SITE, Site
 from haltline.page.work import Job
 from haltline.protocol.cases import Case
-from haltline.protocol.choices import CORRECT, FILE_BY_FILE, SUGGESTED, Choice, offered
+from haltline.protocol.choices import ACCEPT, CORRECT, FILE_BY_FILE, SUGGESTED, Choice, offered
 from haltline.protocol.errors import HaltlineError, Refused
 from haltline.protocol.redact import visible
 from haltline.protocol.results import Proposal, Status
@@ -109,7 +109,8 @@ async def _decide(site: Site, posted: Posted, agreed: Agreed | None) -> Answer:
 
 
 def _choice(case: Case, name: str) -> Choice:
-    for choice in (CORRECT, *offered(case.detail, case.suggestions)):
+    confirming = [ACCEPT] if case.detail.state == "done" and case.result else []
+    for choice in (CORRECT, *offered(case.detail, case.suggestions), *confirming):
         if choice.name == name:
             return choice
     raise _MovedOn(f"that is not offered for {case.detail.id} as things stand. Look at it again")

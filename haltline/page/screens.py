@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from haltline.page import sampling
 from haltline.page.choices import offer
 from haltline.page.site import SITE, shown
 from haltline.views import html
@@ -14,6 +15,8 @@ async def ticket(request: web.Request) -> web.Response:
     """`unit` names any unit. `next` names a ticket, for which the first one stands in if it has been settled."""
     unit = request.query.get("unit")
     site = request.config_dict[SITE]
+    if site.sample and not unit:
+        return await sampling.screen(request)
     glance = await site.glance(unit or request.query.get("next"), or_first=not unit, with_case=True)
     offered = offer(glance, is_at_work=bool(site.work.unfinished))
     return shown(request, "ticket.html", glance=glance, tab="tickets", offer=offered)

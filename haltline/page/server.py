@@ -12,7 +12,7 @@ import webbrowser
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from haltline.page import changes, deciding, plan, results, screens
+from haltline.page import changes, deciding, documents, plan, results, screens
 from haltline.page.guard import add_headers, guard
 from haltline.page.site import SITE, Site, shown
 from haltline.page.work import Work
@@ -23,6 +23,7 @@ from haltline.views.text import console, say
 
 _ROUTES = [
     *screens.routes,
+    *documents.routes,
     *plan.routes,
     *results.routes,
     *changes.routes,

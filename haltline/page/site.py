@@ -9,6 +9,7 @@ from aiohttp import web
 from haltline import api
 from haltline.page.work import Work
 from haltline.protocol.cases import Glance
+from haltline.protocol.results import Ticket
 from haltline.protocol.suggested import advised
 from haltline.views import html
 
@@ -18,6 +19,7 @@ class Site:
     plan: str | None
     commit: bool
     work: Work = field(default_factory=Work)
+    sample: list[Ticket] = field(default_factory=list)  # the rows that were drawn for an audit
 
     @property
     def under_way(self) -> set[str]:

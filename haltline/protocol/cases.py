@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from haltline.protocol.changes import ShownChange
+from haltline.protocol.forms import ResultCase
 from haltline.protocol.results import Priority, Proposal, Suggestion, UnitDetail
 from haltline.protocol.summary import PlanSummary
 
@@ -14,6 +15,7 @@ class Case(Struct, frozen=True):
     suggestions: list[Suggestion]
     prices: dict[str, Proposal]  # by the names of the choices that send
     change: ShownChange | None = None
+    result: ResultCase | None = None
 
 
 class Group(Struct, frozen=True):

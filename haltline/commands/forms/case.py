@@ -1,7 +1,10 @@
 """The screen for a result has its form, what is in doubt, and the sources."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
+
+from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.commands.forms import building
@@ -11,17 +14,19 @@ from haltline.commands.queries.query import PlanReader
 from haltline.commands.sheets.writing import is_about_files
 from haltline.planner.rules.quoting import quotes
 from haltline.planner.rules.requirements import broken_rules, reasons_to_hold
+from haltline.protocol import redact
 from haltline.protocol.errors import Refused
 from haltline.protocol.events import Quote
 from haltline.protocol.faults import Faulted
 from haltline.protocol.forms import Box, Doubt, Field, Picture, ResultCase
 from haltline.protocol.results import Dispute
+from haltline.protocol.secrets import map_texts
 from haltline.runs import disputes
 from haltline.runs.history import UnitHistory
 
 
-def result_case(reader: PlanReader, unit: Unit | None, *, with_sources: bool = True) -> ResultCase | None:
-    """A unit has one if its result can be decided on its own. Without the sources, no file is read."""
+def result_case(reader: PlanReader, unit: Unit | None, *, to_share: bool = False) -> ResultCase | None:
+    """A unit has one if its result can be decided on its own. A copy `to_share` is redacted, and has no sources."""
     if unit is None or unit.brief.schema is None or reader.inputs is None or is_about_files(reader, unit):
         return None
     history, result = reader.state.of(unit.id), reader.proposed(unit.id)
@@ -29,22 +34,26 @@ def result_case(reader: PlanReader, unit: Unit | None, *, with_sources: bool = T
         return None
     is_at_rest = history.state in ("done", "held", "halted")
     has_result = is_at_rest and history.proposed_reply is not None
-    form = building.form_of(unit.brief.schema, result if has_result else building.ABSENT)
-    dispute = disputes.standing(history, reader.contents)
+    secrets, dispute = reader.contents.secrets, disputes.standing(history, reader.contents)
+
+    def shown(value: Any) -> Any:
+        return map_texts(value, partial(redact.redact, secrets=secrets)) if to_share else value
+
+    form = building.form_of(unit.brief.schema, shown(result) if has_result else building.ABSENT)
     judged = history.proposing.judged if has_result and history.proposing else None
     found, near = {quote.pointer: quote for quote in (judged.quotes if judged else ())}, {}
-    sources = _sources(reader, unit) if with_sources else None
+    sources = None if to_share else _sources(reader, unit)
     if sources:
         marked = _mark(sources.marker, unit, result, dispute)
-        secrets = reader.contents.secrets
         found, near = ({key: text.quote(key, span, secrets) for key, (text, span) in each.items()} for each in marked)
     for pointer, quote in found.items():
         if (field := building.field_for(form, pointer)).pointer == pointer:
-            field.quote, field.place = quote.text, _place(quote)
+            field.quote, field.place = shown(quote.text), shown(_place(quote))
     for doubt, pointers in _doubts(unit, history, result, found, near) if has_result else ():
         _attach(form, doubt, pointers or [""])
     if dispute:
         _attach(form, Doubt("dispute", "The two models differ here."), dispute.pointers)
+        dispute = structs.replace(dispute, first=shown(dispute.first), second=shown(dispute.second))
     return ResultCase(
         unit.id,
         form,

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from itertools import islice
 
+from haltline.commands.forms.case import result_case
 from haltline.commands.queries.changes import shown_change
 from haltline.commands.queries.prices import prices
 from haltline.commands.queries.query import PlanReader
@@ -17,7 +18,9 @@ def case(reader: PlanReader, unit_id: str) -> Case:
     unit = reader.find(unit_id)
     detail, suggestions = reader.detail(unit_id, unit), reader.suggestions(reader.view(unit_id, unit), unit)
     priced = prices(reader, unit, offered(detail, suggestions))
-    return Case(detail, suggestions, priced, change=shown_change(reader, unit_id, unit))
+    return Case(
+        detail, suggestions, priced, change=shown_change(reader, unit_id, unit), result=result_case(reader, unit)
+    )
 
 
 def glance(

@@ -8,6 +8,7 @@ from itertools import count, islice
 import msgspec
 
 from haltline.briefs import expand
+from haltline.commands.forms.case import result_case
 from haltline.commands.queries.audits import audits
 from haltline.commands.queries.changes import shown_change
 from haltline.commands.queries.query import PlanReader
@@ -143,7 +144,8 @@ def description(reader: PlanReader) -> Description:
 
 
 def _shared_case(reader: PlanReader, unit_id: str, unit: expand.Unit | None) -> Case:
-    return Case(reader.detail(unit_id, unit), [], {}, change=shown_change(reader, unit_id, unit, to_share=True))
+    change, result = shown_change(reader, unit_id, unit, to_share=True), result_case(reader, unit, to_share=True)
+    return Case(reader.detail(unit_id, unit), [], {}, change=change, result=result)
 
 
 def _reviews(reader: PlanReader, unit_id: str) -> Iterator[Review]:

@@ -6,7 +6,7 @@
   const own = (node, selector) => [...node.querySelectorAll(selector)].filter(each => each.parentElement.closest(".node") === node);
   const controlOf = node => node.querySelector(":scope > textarea, :scope > select");
   const does = name => document.querySelector(`#values [data-does=${name}]`);
-  const saver = () => document.querySelector(".decisions [value=correct]");
+  const saver = () => document.querySelector("#values [name=choice]");
   const nodeFor = (root, was) => [...root.querySelectorAll(".node")].find(each => each.dataset.was === was);
   const escaped = step => step.replaceAll("~", "~0").replaceAll("/", "~1");
   const firstControl = part => [...part.querySelectorAll("textarea, select, input, .add")].find(each => each.checkVisibility());
@@ -53,8 +53,7 @@
     values.querySelector(".edits").replaceChildren(...isChanged ? inputs : []);
     values.querySelector(".overrule").hidden = true;
     values.classList.toggle("is-changed", isChanged);
-    does("undo").hidden = !isChanged;
-    values.dispatchEvent(new Event("change", { bubbles: true }));
+    does("undo").hidden = saver().hidden = !isChanged;
   }
 
   const actions = {
