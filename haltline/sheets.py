@@ -14,6 +14,7 @@ from msgspec import structs
 
 from haltline import api
 from haltline.protocol.results import Proposal, Settlement, SheetRead, SheetWritten
+from haltline.protocol.routes import deciding_by
 from haltline.protocol.suggested import takes_branch
 from haltline.protocol.wording import many
 
@@ -66,14 +67,15 @@ def read_sheet(
 
     settled = Settlement([], [])
     if by_unit:
-        settled = api.settle(
-            [each.verdict for each in reading.touched],
-            plan=plan,
-            workspace=workspace,
-            commit=commit,
-            confirm=confirm_in_full if callable(confirm) else confirm,
-            on_event=on_event,
-        )
+        with deciding_by("file"):
+            settled = api.settle(
+                [each.verdict for each in reading.touched],
+                plan=plan,
+                workspace=workspace,
+                commit=commit,
+                confirm=confirm_in_full if callable(confirm) else confirm,
+                on_event=on_event,
+            )
     refused = [by_unit[each.unit].problem(each.message) for each in settled.refused]
     done: dict[str, list[str]] = {"done": [], "accept": [], "skip": []}
     for unit in settled.carried_out:

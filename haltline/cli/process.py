@@ -12,6 +12,7 @@ from haltline.cli.commands import app
 from haltline.cli.showing import print_error
 from haltline.protocol.errors import explained
 from haltline.protocol.redact import visible
+from haltline.protocol.routes import deciding_by
 from haltline.protocol.suggested import with_branch
 from haltline.views.output import guard_streams
 
@@ -32,7 +33,8 @@ def _run_command(*, json: bool) -> int:
     """Messages are printed plainly here, since the machine may have no descriptor left for an import."""
     chosen: dict[str, str | None] = {}
     try:
-        return int(app(prog_name="haltline", obj=chosen, standalone_mode=False) or 0)
+        with deciding_by("terminal" if os.isatty(0) else "script"):
+            return int(app(prog_name="haltline", obj=chosen, standalone_mode=False) or 0)
     except typer.Abort:
         code, message = 130, with_branch("Interrupted. See: haltline status", chosen.get("branch"))
         print(message, file=sys.stderr)

@@ -106,7 +106,7 @@ async def make_attempts(
     if working:
         assert approved.approval and approved.approval.reason
         for unit_id in working:
-            listeners[unit_id](ev.Told(approved.approval.by, approved.approval.reason))
+            listeners[unit_id](ev.Told(approved.approval.by, approved.approval.reason, approved.approval.route))
         await engine.recorder.durable()
         engine.control.notes.append(f"The note is on record, and reaches {some(working, 3)} at its next turn.")
     passed = not units or await drive_approved(engine, [unit.id for unit in units], approved)

@@ -1,6 +1,8 @@
 import getpass
+import os
 import time
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 
 from haltline.commands import agent_limits
 from haltline.planner.attempts import subagent_for
@@ -13,10 +15,14 @@ from haltline.protocol import events as ev
 from haltline.protocol.errors import Refused
 from haltline.protocol.faults import Faulted
 from haltline.protocol.results import Proposal
+from haltline.protocol.routes import Route, route_in
 from haltline.runs import conversation
 from haltline.runs.evidence import moment
 
 Confirm = bool | Callable[[Proposal], bool]
+
+# A planner that carries out the decision of another process sets this meanwhile.
+callers_route: ContextVar[Route | None] = ContextVar("callers_route", default=None)
 
 TOOLS_NOTE = "With tools, each further turn is another request."
 _FEEDBACK_WORDING = 1000  # bytes that a revision is told, beside the earlier reply and the output of verify
@@ -84,5 +90,9 @@ def person() -> str:
         return "unknown"
 
 
+def route() -> Route:
+    return callers_route.get() or route_in(os.environ)
+
+
 def approval(reason: str | None, changed: dict[str, str | int], caveat: str | None = None) -> ev.Approval:
-    return ev.Approval(person(), moment(time.time()), reason, changed, caveat)
+    return ev.Approval(person(), moment(time.time()), reason, changed, caveat, route())

@@ -10,7 +10,7 @@ from haltline.briefs.expand import Unit
 from haltline.briefs.result_class import class_in, require_accepted
 from haltline.commands.accepting import acceptance, require_all_used
 from haltline.commands.approve import make_attempts, settled, storable, why_unsendable
-from haltline.commands.consent import Confirm, approval, person, require_consent
+from haltline.commands.consent import Confirm, approval, person, require_consent, route
 from haltline.commands.correcting import reply_by_hand
 from haltline.commands.run import IN_A_BATCH
 from haltline.commands.select import Selection, choose
@@ -113,7 +113,9 @@ def ruling_on(
         decided = ev.Decided("done", "", corrects=kept.number if kept else None)
     else:
         decided = ev.Decided("skip", "")
-    decided = structs.replace(decided, by=person(), note=note, verify=resolution.verify, audit=resolution.audit)
+    decided = structs.replace(
+        decided, by=person(), route=route(), note=note, verify=resolution.verify, audit=resolution.audit
+    )
     return Ruling(unit, decided, reply)
 
 

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.commands import agent_limits
-from haltline.commands.consent import Confirm, person, proposal_for, require_consent
+from haltline.commands.consent import Confirm, person, proposal_for, require_consent, route
 from haltline.commands.queries.query import PlanReader
 from haltline.commands.select import Seen, Selection, choose, matcher, named_units, why_moved_on
 from haltline.planner.engine.landing.commits import commit_what_is_left
@@ -73,16 +73,15 @@ async def run_plan(engine: Engine, options: Options) -> PlanSummary:
     await require_workers(engine.plan, engine.sender, (model for unit in sendable for model in unit.brief.models))
 
     if options.fresh:
-        recorder.record(PLAN, ev.Restarted(person()))
+        recorder.record(PLAN, ev.Restarted(person(), route()))
     for unit_id in redone:
-        recorder.record(unit_id, ev.Decided("redo", person()))
+        recorder.record(unit_id, ev.Decided("redo", person(), route=route()))
     await commit_what_is_left(engine, squash=options.squash)
     halted = [unit_id for units in state.halted.values() for unit_id in units if selects(unit_id)]
     attempts_before = {unit_id: len(state.of(unit_id).attempts) for unit_id in halted}
 
-    scope = Scope(
-        Mode(options.redo_stale, options.resend), options.keep_going, selects, options.limit, detach=options.detach
-    )
+    mode = Mode(options.redo_stale, options.resend, (person(), route()))
+    scope = Scope(mode, options.keep_going, selects, options.limit, detach=options.detach)
     scope = replace(scope, consents=partial(_consents_to_rework, engine, options.confirm))
     for sentence in agent_limits.of_going_again(engine.inputs, halted, scope.mode):
         control.notice(sentence)

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from haltline.briefs.expand import Unit
 from haltline.commands.approve import settled
-from haltline.commands.consent import Confirm, person, require_consent
+from haltline.commands.consent import Confirm, person, require_consent, route
 from haltline.commands.select import Selection, choose
 from haltline.planner.engine.parts import Engine
 from haltline.protocol import events as ev
@@ -70,6 +70,6 @@ async def _take_back(engine: Engine, unit_id: str, changes: list[ev.Change]) -> 
             workspace.writer.prune(made)
     except Faulted as error:
         raise Refused(f"{unit_id} was not undone: {error}") from None
-    recorder.record(unit_id, ev.Decided("undo", person()))
+    recorder.record(unit_id, ev.Decided("undo", person(), route=route()))
     recorder.record(unit_id, ev.Held(done.attempt, "undone"))
     recorder.commit()

@@ -12,6 +12,7 @@ from haltline.protocol.faults import Fault
 from haltline.protocol.manifest import Manifest
 from haltline.protocol.messages import Usage
 from haltline.protocol.reply.confidence import Sign
+from haltline.protocol.routes import Route
 
 Origin = Literal["plan", "experiment", "revision", "fallback", "human", "trial", "rework", "cross_check"]
 Via = Literal["model", "experiment", "revision", "fallback", "human", "check", "rework"]
@@ -33,6 +34,7 @@ class Approval(Struct, frozen=True):
     reason: str | None
     changed: dict[str, str | int]
     caveat: str | None
+    route: Route | None = None
 
 
 class Rework(Struct, frozen=True):
@@ -142,6 +144,7 @@ class Finished(_Event, frozen=True, tag="finished"):
 
 class Restarted(_Event, frozen=True, tag="restarted"):
     by: str
+    route: Route | None = None
 
 
 # About one batch. Its members are the requests whose Sent names its label
@@ -204,6 +207,7 @@ class Started(_Event, frozen=True, tag="started"):
     past_canary: bool = False  # Its brief had been proved, so a halt on this attempt holds no other row.
     sources: tuple[str, str] | None = None  # with `quoted`, these name the text of its files and its item, as sent
     checks: int | None = None  # It is a cross-check, which gives a second answer beside this attempt's.
+    resent: tuple[str, Route] | None = None  # who asked, with --resend, for what may have been billed already
 
 
 class Restated(_Event, frozen=True, tag="restated"):
@@ -333,6 +337,7 @@ class Told(_Event, frozen=True, tag="told"):
 
     by: str
     note: str
+    route: Route | None = None
 
 
 class Suspended(_Event, frozen=True, tag="suspended"):
@@ -347,7 +352,9 @@ class Dropped(_Event, frozen=True, tag="dropped"):
 
 
 class Decided(_Event, frozen=True, tag="decided"):
-    choice: Literal["accept", "done", "skip", "undo", "redo"]
+    """The last three choices are stored as Told, Started and Restarted, and only the fold puts them in this form."""
+
+    choice: Literal["accept", "done", "skip", "undo", "redo", "note", "resend", "fresh"]
     by: str
     note: str | None = None
     attempt: int | None = None
@@ -358,6 +365,7 @@ class Decided(_Event, frozen=True, tag="decided"):
     seen: dict[str, str] | None = None  # the digests of allowed files that a reply's entries are applied to
     corrects: int | None = None  # the attempt whose result the person's `reply` takes the place of
     audit: bool = False  # The unit was drawn at random, to be checked.
+    route: Route | None = None
 
 
 class Done(_Event, frozen=True, tag="done"):

@@ -147,3 +147,6 @@ class Description:
     reviews: list[Review] = field(default_factory=list)  # the first ENTRIES
     review_count: int = 0
     halts: list[HaltGroup] = field(default_factory=list)
+    decisions: dict[tuple[str, str], list[str]] = field(
+        default_factory=dict
+    )  # the units, by the choice and who made it

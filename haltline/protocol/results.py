@@ -10,6 +10,7 @@ from haltline.protocol.events import Approval, Origin, Quote, Via
 from haltline.protocol.faults import Fault
 from haltline.protocol.messages import Usage
 from haltline.protocol.reply.confidence import Sign
+from haltline.protocol.routes import Route
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -171,6 +172,7 @@ class Decision(Struct, frozen=True):
     allowed: tuple[str, ...] = ()  # the files outside its scope that were to land
     dropped: tuple[str, ...] = ()
     changes: tuple[FieldChange, ...] = ()  # that the person made to the result
+    route: Route | None = None
 
 
 class Advice(Struct, frozen=True):

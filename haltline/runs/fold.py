@@ -34,6 +34,7 @@ def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
         case ev.Told():
             attempt = history.attempts[-1]
             attempt.notes += ((len(attempt.requests), event.note),)
+            _list_decision(history, at, ev.Decided("note", event.by, event.note, route=event.route))
         case ev.Suspended():
             attempt = history.attempts[-1]
             attempt.paused, attempt.earlier_calls = True, len(attempt.calls)
@@ -84,7 +85,8 @@ def apply(history: UnitHistory, row: int, at: float, event: ev.Event) -> None:
             raise ValueError(f"{event} is not about a unit")
 
 
-def restart(history: UnitHistory, at: float) -> None:
+def restart(history: UnitHistory, at: float, event: ev.Restarted) -> None:
+    _list_decision(history, at, ev.Decided("fresh", event.by, route=event.route))
     _start_over(history, at, "abandoned", set_attempts_aside=True)
     history.times_settled = 0
     history.owed = None
@@ -116,6 +118,9 @@ def _received(attempt: Attempt, at: float, event: ev.Received) -> None:
 def _started(history: UnitHistory, row: int, at: float, event: ev.Started) -> None:
     history.open_attempt = Attempt(len(history.attempts), event, row, at, at, event.reply, event.request.manifest)
     history.attempts += (history.open_attempt,)
+    if event.resent:
+        by, route = event.resent
+        _list_decision(history, at, ev.Decided("resend", by, route=route))
     if event.origin == "human" and history.decision:
         history.open_attempt.corrects = history.decision.corrects
         history.open_attempt.amends = history.state == "done" and history.decision.corrects is not None
@@ -137,6 +142,12 @@ def _referred(history: UnitHistory, event: ev.Referred) -> None:
 def _reopen(history: UnitHistory) -> None:
     history.state = "pending"
     history.fault = history.hold = history.skip = None
+
+
+def _list_decision(history: UnitHistory, at: float, decided: ev.Decided) -> None:
+    """There is nothing to carry out. Records without a route are left out, so that old units read as they did."""
+    if decided.route:
+        history.decisions += ((at, decided),)
 
 
 def _decided(history: UnitHistory, at: float, event: ev.Decided) -> None:

@@ -1,11 +1,13 @@
 """A history has all that the ledger says about one unit. `fold.py` builds it, and everything else only reads it."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault
+from haltline.protocol.routes import who
 from haltline.runs.attempt import Attempt
 
 RecordedState = Literal["pending", "held", "done", "halted", "skipped"]
@@ -176,6 +178,15 @@ class UnitHistory(Struct, weakref=True):
     def turns_so_far(self) -> int:
         """They are those of the latest attempt, and of all that it goes on from."""
         return sum(attempt.turns for attempt in self.lineage(len(self.attempts) - 1))
+
+    def choices(self) -> Iterator[tuple[str, str]]:
+        """Each decision and each approved attempt is given as what was chosen, and by whom."""
+        for attempt in self.attempts:
+            if approval := attempt.started.approval:
+                choice = "revise" if attempt.origin == "revision" else "experiment"
+                yield "continue" if attempt.started.waives else choice, who(approval.by, approval.route)
+        for _, decided in self.decisions:
+            yield decided.choice, who(decided.by, decided.route)
 
     def lineage(self, number: int | None) -> list[Attempt]:
         chain = []

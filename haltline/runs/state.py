@@ -93,9 +93,9 @@ class State:
             self._units[unit_id] = UnitHistory()
         return self._units[unit_id]
 
-    def _restart_units(self, at: float) -> None:
+    def _restart_units(self, at: float, event: ev.Restarted) -> None:
         for history in self._units.values():
-            fold.restart(history, at)
+            fold.restart(history, at, event)
 
     def _apply_to_plan(self, row: int, at: float, event: ev.PlanEvent) -> None:
         match event:
@@ -117,7 +117,7 @@ class State:
                 self.since = row
                 self._halted.clear()
                 self.longest_passed.clear()
-                self._restart_units(at)
+                self._restart_units(at, event)
             case ev.BatchOpened():
                 self.batches[event.label] = Batch(event)
             case ev.BatchBegun():

@@ -24,6 +24,7 @@ from haltline.protocol.results import (
     UnitDetail,
     call_subject,
 )
+from haltline.protocol.routes import who
 from haltline.protocol.suggested import with_branch
 from haltline.protocol.wording import many
 from haltline.views.text import (
@@ -63,11 +64,13 @@ def unit(out: Console, found: UnitDetail, *, advice: bool = True) -> None:
         out.print()
         for number, earlier in list(enumerate(found.attempts[:-1], 1))[-8:]:
             ending = named(earlier.fault) if earlier.fault else "no fault"
+            if earlier.approval:
+                ending += f" (approved by {who(earlier.approval.by, earlier.approval.route)})"
             say(out, ("Earlier    ", "bold"), (f"{_title(number, earlier)}: {ending}", "dim"))
         _attempt(out, len(found.attempts), found.attempts[-1])
     for decision in found.decisions:
         note = f": {decision.note}" if decision.note else ""
-        field(out, "decided", f"{decision.choice}, by {decision.by} at {decision.at}", note)
+        field(out, "decided", f"{decision.choice}, by {who(decision.by, decision.route)}, {decision.at}", note)
         for change in decision.changes[:_CHANGED_FIELDS]:
             old, new = (cut(json.dumps(value, ensure_ascii=False), 240) for value in (change.old, change.new))
             field(out, "changed", f"{change.pointer or 'the result'} from ", (old, "red"), " to ", (new, "green"))
@@ -282,7 +285,7 @@ def _approval(out: Console, attempt: Attempt) -> None:
         return
     changed = "".join(f", {key} {value}" for key, value in approval.changed.items())
     reason = f": {approval.reason}" if approval.reason else ""
-    field(out, "approved", f"by {approval.by}{changed}{reason}")
+    field(out, "approved", f"by {who(approval.by, approval.route)}{changed}{reason}")
     if approval.caveat and not attempt.fault:
         field(out, "caveat", (approval.caveat, "yellow"))
 

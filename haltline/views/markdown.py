@@ -67,6 +67,7 @@ def description(found: Description) -> str:
     lines += _section("What verified it", _verified(found))
     lines += _section("Reviews", _reviews(found), left_out=found.review_count - len(found.reviews))
     lines += _section("Halts", _halts(found))
+    lines += _section("Who decided", _decisions(found))
     return "\n".join([*lines, f"Spent: {spent(status.usage)}.", ""])
 
 
@@ -116,6 +117,11 @@ def _reviews(found: Description) -> Iterator[str]:
         if len(review.findings) > 5:
             entry += f"\n  - and {len(review.findings) - 5:,} more"
         yield entry
+
+
+def _decisions(found: Description) -> Iterator[str]:
+    for (choice, who), units in found.decisions.items():
+        yield f"{code(some(units, 5))}: {choice}, by {code(who)}."
 
 
 def _halts(found: Description) -> Iterator[str]:

@@ -39,6 +39,7 @@ def test_a_note_reaches_a_working_agent_at_its_next_turn(project, lab, under_way
     assert [each.text.count("the-other-way") for each in lab.seen()] == [0, 0, 1, 1]
     assert project.read("a.txt") == ("zero\nfirst\nnoted\n" if under_way.calls else "zero\nnoted\n")
     assert len(haltline.inspect("a").attempts) == 1 and "the-other-way" in project.cli("log", "a")
+    assert [(each.choice, each.route.way) for each in haltline.inspect("a").decisions] == [("note", "script")]
 
 
 def test_a_paused_agent_goes_on_with_a_note(project, lab):

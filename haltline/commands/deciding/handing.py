@@ -17,7 +17,7 @@ import msgspec
 from pydantic import BaseModel
 
 from haltline.briefs.plan import Plan
-from haltline.commands.consent import Confirm, require_consent
+from haltline.commands.consent import Confirm, require_consent, route
 from haltline.commands.deciding.decision import Decision, carry_out, edition_of
 from haltline.commands.deciding.hosting import Handed, open_to_decisions
 from haltline.planner.engine import channel
@@ -81,7 +81,7 @@ async def _hand_over(
 ) -> tuple[str, Any]:
     """The kind of the answer is empty if the planner ended without having taken the decision."""
     asks = confirm if isinstance(confirm, bool) else None
-    handed = msgspec.to_builtins(Handed(decision, str(plan.root), plan.name, edition_of(plan), asks))
+    handed = msgspec.to_builtins(Handed(decision, route(), str(plan.root), plan.name, edition_of(plan), asks))
 
     interrupted, ready = asyncio.create_task(interrupt().wait()), asyncio.create_task(line.receive())
     try:

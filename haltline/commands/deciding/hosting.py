@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from haltline.briefs.plan import Plan
-from haltline.commands.consent import person
+from haltline.commands.consent import callers_route, person
 from haltline.commands.deciding.decision import Decision, carry_out
 from haltline.planner.engine import preflight
 from haltline.planner.engine.channel import Channel, Line
@@ -26,12 +26,14 @@ from haltline.planner.observers import progress
 from haltline.protocol import events as ev
 from haltline.protocol.errors import Busy, HaltlineError, PlanError, Refused, trace_of
 from haltline.protocol.results import Event, Proposal, Settled, Settlement
+from haltline.protocol.routes import Route, who
 from haltline.protocol.wording import some
 from haltline.workspace.git import require_repository
 
 
 class Handed(msgspec.Struct):
     decision: Decision
+    route: Route
     workspace: str
     plan: str
     edition: dict[str, str]
@@ -139,16 +141,19 @@ class _Host:
                 await asyncio.Future()
 
         watches = [asyncio.create_task(pause_when(each)) for each in (caller_interrupts, host.control.interrupted)]
+        routed = callers_route.set(handed.route)
         try:
             settled = await carry_out(
                 guest, decision, confirm if handed.confirm is None else handed.confirm, handed.edition
             )
         finally:
+            callers_route.reset(routed)
             del self._reporters[line]
             for watch in watches:
                 watch.cancel()
         if units := settled.units if isinstance(settled, Settled) else settled.carried_out:
-            host.control.notice(f"{person()} used {decision.command} on {some([unit.id for unit in units], 3)}.")
+            named = some([unit.id for unit in units], 3)
+            host.control.notice(f"{who(person(), handed.route)} used {decision.command} on {named}.")
         return settled
 
     def _report(self, unit_id: str, event: ev.Event) -> None:

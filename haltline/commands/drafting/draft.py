@@ -13,7 +13,7 @@ from haltline.briefs.drafts.layout import plan_text
 from haltline.briefs.load import load
 from haltline.briefs.plan import Plan
 from haltline.briefs.source import plain
-from haltline.commands.consent import TOOLS_NOTE, Confirm, require_consent, worst_cost
+from haltline.commands.consent import TOOLS_NOTE, Confirm, person, require_consent, route, worst_cost
 from haltline.commands.drafting import lending
 from haltline.commands.drafting.advice import draft_command, redo_command
 from haltline.commands.drafting.rules import sound_plan_text, with_its_rules
@@ -57,7 +57,7 @@ async def draft(
     asking = with_its_rules(load(root, asked.record, text=record))
     async with open_engine(asking, listener, interrupt(), sends=True) as engine:
         lending.keep(root / asked.record, record)
-        await _ask(engine, asked, confirm, Mode(resend=resend))
+        await _ask(engine, asked, confirm, Mode(resend=resend, asked_by=(person(), route())))
         reader, control = conclude(engine), engine.control
         unit = reader.detail(UNIT, reader.find(UNIT))
         found = Draft(None, asked.record, unit, reader.status().usage, stopped=control.stopped, notes=control.notes)

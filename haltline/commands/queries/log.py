@@ -15,6 +15,7 @@ from haltline.protocol import excerpts, redact
 from haltline.protocol.faults import Fault, named
 from haltline.protocol.logs import Conversation, EntryKind, Log, LogEntry
 from haltline.protocol.results import call_subject
+from haltline.protocol.routes import who
 from haltline.runs import evidence
 from haltline.runs.bodies import read_body
 from haltline.runs.contents import Contents
@@ -135,7 +136,8 @@ class _Teller:
                 self._failed(event.fault)
             case ev.Decided():
                 paths = [*(f"allowed {path}" for path in event.allowed), *(f"dropped {path}" for path in event.dropped)]
-                self._add("decision", f"{event.choice}, by {event.by}", "\n".join(filter(None, [event.note, *paths])))
+                title = f"{event.choice}, by {who(event.by, event.route)}"
+                self._add("decision", title, "\n".join(filter(None, [event.note, *paths])))
                 self._reply(event.reply)
             case ev.Compared() if not event.differing:
                 self._add("state", f"attempts {event.attempt + 1} and {event.second + 1} agree")
@@ -148,7 +150,7 @@ class _Teller:
             case ev.Skipped():
                 self._add("state", "skipped", event.reason)
             case ev.Told():
-                self._add("note", f"from {event.by}", event.note)
+                self._add("note", f"by {who(event.by, event.route)}", event.note)
             case ev.Suspended():
                 self._add("state", "paused")
             case ev.Returned():
@@ -162,7 +164,8 @@ class _Teller:
             event.origin if event.origin != "plan" else None,
             event.agent,
             event.request.model,
-            f"approved by {event.approval.by}" if event.approval else None,
+            f"approved by {who(event.approval.by, event.approval.route)}" if event.approval else None,
+            f"sent again by {who(*event.resent)}" if event.resent else None,
         ]
         reason = event.approval.reason if event.approval and not event.note else None
         self._add("attempt", ", ".join(filter(None, about)), reason or "", number=self._attempts)

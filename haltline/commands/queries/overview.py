@@ -124,6 +124,8 @@ def description(reader: PlanReader) -> Description:
         for key in dict.fromkeys((named(ticket.fault), ticket.closed_by) for ticket in history.tickets):
             if key[1] != MENDED_WORK:  # The reviews tell of a rejection that was mended.
                 halts.setdefault(key, []).append(unit.id)
+        for decision in dict.fromkeys(history.choices()):
+            found.decisions.setdefault(decision, []).append(unit.id)
         brief = briefs.get(UnitId.parse(unit.id).brief)
         if brief and brief.keys.reviews:
             for review in _reviews(reader, unit.id):

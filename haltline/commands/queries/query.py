@@ -156,6 +156,7 @@ class PlanReader:
                     d.allowed,
                     d.dropped,
                     corrections.changes_of(history, d, self.contents),
+                    d.route,
                 )
                 for at, d in history.decisions
             ],

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Literal, assert_never
 
+from msgspec import structs
+
 from haltline.briefs.expand import Unit
 from haltline.planner.attempts import subagent_for
 from haltline.planner.engine import starting
@@ -12,7 +14,7 @@ from haltline.planner.engine.parts import Engine
 from haltline.planner.engine.sending.gate import Gate
 from haltline.planner.inputs.facts import UnitInputs
 from haltline.planner.inputs.feedback import feedback
-from haltline.planner.rules.step import Apply, ApprovedAttempt, Mode, Record, Send, Stay, Supply, next_step
+from haltline.planner.rules.step import Apply, ApprovedAttempt, Mode, Record, Send, Stay, Supply, is_a_resend, next_step
 from haltline.protocol import events as ev
 from haltline.protocol.ports import Deferred, NoRoom
 
@@ -55,7 +57,7 @@ async def advance(
             case Send():
                 notes_before = len(step.resumes.notes) if step.resumes else 0
                 is_planned = step.origin in ("plan", "cross_check")
-                ending = await _send(engine, unit_id, inputs, step, may_start, may_defer and is_planned)
+                ending = await _send(engine, unit_id, inputs, step, mode, may_start, may_defer and is_planned)
                 if ending == "paused" and _has_paused_for_a_note(engine, unit_id, notes_before):
                     may_start = _always  # It is work in flight, which another unit's halt does not stop.
                 elif ending != "finished":
@@ -105,7 +107,13 @@ async def _read_inputs(engine: Engine, unit: Unit) -> UnitInputs:
 
 
 async def _send(
-    engine: Engine, unit_id: str, inputs: UnitInputs, step: Send, may_start: Callable[[], bool], past_canary: bool
+    engine: Engine,
+    unit_id: str,
+    inputs: UnitInputs,
+    step: Send,
+    mode: Mode,
+    may_start: Callable[[], bool],
+    past_canary: bool,
 ) -> Ending:
     recorder, unit = engine.recorder, inputs.unit
     note = None
@@ -116,7 +124,9 @@ async def _send(
 
     def record_start() -> None:
         if not step.resumes:
-            recorder.record(unit_id, starting.started(engine, inputs.material, step, prepared, note, past_canary))
+            resent = mode.asked_by if mode.resend and is_a_resend(recorder.state.of(unit_id), step) else None
+            started = starting.started(engine, inputs.material, step, prepared, note, past_canary)
+            recorder.record(unit_id, structs.replace(started, resent=resent) if resent else started)
         for event in prepared.opening:
             recorder.record(unit_id, event)
         if step.lifted_by:

@@ -180,7 +180,7 @@ class Pass:
         approved = scope.targets.get(unit.id) if scope.targets else self._rounds.authors.get(unit.id)
         is_wanted, mode = scope.wants(unit.id) or approved is not None, scope.mode
         if self._rounds.have_led_to(unit):  # Even `resume` renews what its own rework has made stale.
-            mode = Mode(redo_stale=True, resend=mode.resend and unit.id not in self._had_a_turn)
+            mode = Mode(redo_stale=True, resend=mode.resend and unit.id not in self._had_a_turn, asked_by=mode.asked_by)
         elif unit.id in self._had_a_turn:
             is_wanted = False
         if not is_wanted and history.fault:

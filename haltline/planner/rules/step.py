@@ -43,6 +43,7 @@ from haltline.protocol import events as ev
 from haltline.protocol.faults import Fault, Kind, Lift, lifted_by
 from haltline.protocol.manifest import ASKS, JUDGES, RECHECKS, SETS, SHOWS, changed_for, parts_with
 from haltline.protocol.reply import confidence
+from haltline.protocol.routes import Route
 from haltline.runs.attempt import Attempt
 from haltline.runs.history import UnitHistory
 
@@ -78,6 +79,7 @@ class Facts(Struct, frozen=True, gc=False):
 class Mode(Struct, frozen=True):
     redo_stale: bool = False
     resend: bool = False
+    asked_by: tuple[str, Route] | None = None  # goes on record with each resend
 
 
 class ApprovedAttempt(Struct, frozen=True):
@@ -456,6 +458,13 @@ def _is_forbidden(case: _Case, request: ev.Fingerprint) -> bool:
 
 def _may_resend(attempt: Attempt, mode: Mode) -> bool:
     return mode.resend and attempt.lifted_by == "resend"
+
+
+def is_a_resend(history: UnitHistory, step: Send) -> bool:
+    """A rework that broke off has left its unit as it was, so there is no halt to tell by."""
+    if step.origin == "rework":
+        return bool(history.attempts) and history.attempts[-1].lifted_by == "resend"
+    return step.lifted_by == "resend"
 
 
 def ending_after(history: UnitHistory, failed: Attempt) -> ev.Halted | ev.Dropped:

@@ -16,7 +16,7 @@ from haltline.runs.storage import integrity
 from haltline.runs.storage.files import remove_database
 from haltline.runs.storage.names import HOME
 
-_VERSION = 10  # raise it when the tables, or what the fold makes of an event, change. Older files are then rebuilt
+_VERSION = 11  # raise it when the tables, or what the fold makes of an event, change. Older files are then rebuilt
 _NAME = "the index of the ledger"
 _SETTINGS = "PRAGMA synchronous=NORMAL; PRAGMA cache_size=-8000;"
 _SCHEMA = f"""

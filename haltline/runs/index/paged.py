@@ -44,7 +44,7 @@ class KnownFile(Struct, frozen=True):
 class _Snapshot(Struct):
     plan: str
     reached: Place = Place(0, 0)
-    restarts: list[tuple[int, float]] = []  # the row of each, and when
+    restarts: list[tuple[int, float, ev.Restarted]] = []  # each with its row and its time
     totals: Totals = msgspec.field(default_factory=Totals)
     files: dict[str, KnownFile] = {}
     # The rest is as in State.
@@ -281,13 +281,13 @@ class PagedState(State):
         self._unregistered.add(unit_id)
         return history
 
-    def _restart_units(self, at: float) -> None:
+    def _restart_units(self, at: float, event: ev.Restarted) -> None:
         """The others are restarted as they are read. A save must follow at once, so that the register knows."""
         self._register_changes()
         for history in {**self._in_use, **self._units}.values():
             if history is not UNTOUCHED:
-                fold.restart(history, at)
-        self._restarts.append((self.since, at))
+                fold.restart(history, at, event)
+        self._restarts.append((self.since, at, event))
         self._has_restarted = self._knows_halted = True  # No unit is halted now.
 
     def _read(self, unit_id: str) -> UnitHistory:
@@ -299,10 +299,10 @@ class PagedState(State):
         with self._ledger.folding():
             for seq, (_, at, event) in records:
                 while restarts and restarts[0][0] < seq:
-                    fold.restart(history, restarts.pop(0)[1])
+                    fold.restart(history, *restarts.pop(0)[1:])
                 fold.apply(history, seq, at, event)
-        for _, at in restarts:
-            fold.restart(history, at)
+        for _, at, restarted in restarts:
+            fold.restart(history, at, restarted)
         return history
 
     def _make_room(self) -> None:
