@@ -732,6 +732,18 @@ def init(model: str | None) -> str:
     return write_starter(_checkout(), model, os.environ)
 
 
+def skill() -> str:
+    from haltline.commands.skill import text
+
+    return text()
+
+
+def install_skill() -> dict[str, str]:
+    from haltline.commands.skill import install
+
+    return install(_checkout())
+
+
 def schema(kind: Literal["plan", "brief"]) -> dict[str, Any]:
     from haltline.briefs.models import json_schema
 

@@ -616,6 +616,19 @@ def schema(
 
 
 @app.command()
+def skill(
+    install: Annotated[bool, Option("--install", help="Write it where Claude Code and Codex look.")] = False,
+    json: Json = False,
+) -> None:
+    """Print the skill that teaches your own coding agent to use haltline."""
+    if install:
+        show_work(
+            json, lambda _: api.install_skill(), _show_installed, lambda did: 3 if "edited" in did.values() else 0
+        )
+    show_query(json, lambda: {"skill": api.skill()}, lambda _, found: print_exactly(found["skill"]))
+
+
+@app.command()
 def worker(file: Annotated[str, Argument(metavar="FILE", help="Its executor and providers, as in a plan.")]) -> None:
     """Send requests for planners on other machines, through Temporal."""
     with showing_errors(json=False), Progress() as progress:
@@ -633,6 +646,16 @@ def _given_inputs(pairs: list[str] | None) -> dict[str, str]:
             raise Refused("--set takes NAME=VALUE, as in: --set style=terse")
         inputs[name] = value
     return inputs
+
+
+def _show_installed(out: Console, outcomes: dict[str, str]) -> None:
+    words = {
+        "written": "is written.",
+        "unchanged": "is up to date.",
+        "edited": "has been edited, so it was left as it is. To replace it, delete it and install again.",
+    }
+    for path, outcome in outcomes.items():
+        say(out, f"{path} {words[outcome]}")
 
 
 def _show_patch(out: Console, found: PlanDiff) -> None:
