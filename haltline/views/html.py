@@ -14,6 +14,7 @@ from haltline.protocol.faults import named
 from haltline.protocol.redact import visible
 from haltline.protocol.reports import Overview, RowState
 from haltline.protocol.results import UnitDetail
+from haltline.protocol.routes import who
 from haltline.protocol.suggested import with_branch
 from haltline.protocol.wording import many
 from haltline.views import charts, export, measures, text
@@ -48,7 +49,7 @@ def _environment() -> jinja2.Environment:
     helpers = (text.money, text.cost, text.duration, text.spent, text.tokens, text.short, text.cured, named, in_a_line)
     more = (many, measures.share, measures.audit_notes, export.as_json, batches_out)
     environment.filters |= {each.__name__: each for each in (*helpers, *more)}
-    environment.filters |= {"with_branch": with_branch, "grouped": "{:,}".format, "quoted": quote_plus}
+    environment.filters |= {"with_branch": with_branch, "grouped": "{:,}".format, "quoted": quote_plus, "who": who}
     return environment
 
 
