@@ -77,3 +77,19 @@ def test_the_reports_results_are_masked_as_its_evidence_is(project, lab):
     project.cli("report")
     page = project.read("report.html")
     assert page.count("<q>") == 3 and "example.com" not in page
+
+
+def test_a_unit_in_detail_has_its_result_until_that_is_stale(project, lab):
+    project.plan(rows([{"n": 1, "text": "old"}], key="n", cross_check="lab/two"))
+    lab.on("row", lambda seen: gives({"label": seen.body["model"], "to": "ada@example.com"}))
+    haltline.run()
+    project.cli("report")
+    page = project.read("report.html")
+    assert "Two answers" in page and "Cross-check of row" in page
+    assert "example.com" not in page and "<button" not in page
+    haltline.resolve("row:1", "accept")
+    project.cli("report")
+    assert 'aria-label="Result"' in project.read("report.html")
+    project.plan(rows([{"n": 1, "text": "new"}], key="n", cross_check="lab/two"))
+    project.cli("report")
+    assert 'aria-label="Result"' not in project.read("report.html")

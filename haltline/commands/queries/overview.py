@@ -74,7 +74,7 @@ def figures(reader: PlanReader) -> Figures:
 def overview(reader: PlanReader) -> Overview:
     """The units in detail are those that have ever failed or are held, and the first that changed files."""
     cases: Spill[Case] = Spill()
-    room = _DONE_DIFFS
+    room, staleness = _DONE_DIFFS, Staleness(reader, gives_stale=False)
     for unit_id, unit in reader.units():
         history = reader.state.of(unit_id)
         had_trouble = history.state == "held" or any(attempt.first_fault for attempt in history.attempts)
@@ -82,8 +82,8 @@ def overview(reader: PlanReader) -> Overview:
             if not (room and history.done and history.done.changes):
                 continue
             room -= 1
-        cases.add(unit_id, _shared_case(reader, unit_id, unit))
-    made, staleness = evidence.moment(time.time()), Staleness(reader, gives_stale=False)
+        cases.add(unit_id, _shared_case(reader, staleness, unit_id, unit))
+    made = evidence.moment(time.time())
     results, notes = list(tables(reader, staleness)), list(staleness.notes_on_rows())
     return Overview(made, plan_map(reader), figures(reader), results, notes, cases)
 
@@ -145,9 +145,10 @@ def description(reader: PlanReader) -> Description:
     return found
 
 
-def _shared_case(reader: PlanReader, unit_id: str, unit: expand.Unit | None) -> Case:
-    change, result = shown_change(reader, unit_id, unit, to_share=True), result_case(reader, unit, to_share=True)
-    return Case(reader.detail(unit_id, unit), [], {}, change=change, result=result)
+def _shared_case(reader: PlanReader, staleness: Staleness, unit_id: str, unit: expand.Unit | None) -> Case:
+    detail = reader.detail(unit_id, unit)
+    result = None if detail.stale or staleness.judge(detail, unit) else result_case(reader, unit, to_share=True)
+    return Case(detail, [], {}, change=shown_change(reader, unit_id, unit, to_share=True), result=result)
 
 
 def _reviews(reader: PlanReader, unit_id: str) -> Iterator[Review]:
