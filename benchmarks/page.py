@@ -32,7 +32,8 @@ MOST_RATIO, MOST_MS = 2, 200
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 # The time is taken in the page, from the key until the frame in which the next screen is drawn.
-PRESS = """key => new Promise(done => {
+PRESS = """key => new Promise((done, fail) => {
+  setTimeout(() => fail(new Error(`The key ${key} led to no new screen.`)), 20_000);
   const began = performance.now();
   const drawn = () => requestAnimationFrame(() => setTimeout(() => done(performance.now() - began)));
   document.addEventListener("shown", event => event.target.id === "screen" && drawn());
@@ -179,9 +180,10 @@ def measure(b, kept):
     small, large, spare = (copy_of(b, each, f"copy-{n}") for n, each in enumerate([*kept, kept[0]]))
     with ExitStack() as stack:
         pages = [stack.enter_context(serving(b, folder)) for folder in (small, large, spare)]
-        print(f"The plans have {pages[0].tickets:,} and {pages[1].tickets:,} tickets.", flush=True)
-        rows = [*over_http(pages[:2]), *in_chromium([pages[2], pages[1]])]
-    return [*rows, starts(b, [small, large])]
+        print(f"| tickets | {pages[0].tickets:,} | {pages[1].tickets:,} |", flush=True)
+        yield from over_http(pages[:2])
+        yield from in_chromium([pages[2], pages[1]])
+    yield starts(b, [small, large])
 
 
 def meets_its_aim(measure, few, many):
@@ -203,12 +205,13 @@ if __name__ == "__main__":
         for size in sizes:
             if not (home / str(size)).exists():
                 run_plan(opened, home / str(size), size)
-        measured = measure(opened, [home / str(size) for size in sizes])
-    columns = [*(f"{size:,} rows, ms" for size in sizes), "ratio"]
-    figures = [
-        (name, *(text for few, many in pairs for text in (f"{few:.0f}", f"{many:.0f}", f"{many / few:.2f}")))
-        for name, *pairs in measured
-    ]
-    table("The review page", ["measure", *columns, *(f"server's CPU: {each}" for each in columns)], figures)
-    if missed := [name for name, walls, _ in measured if not meets_its_aim(name, *walls)]:
+        columns = [*(f"{size:,} rows, ms" for size in sizes), "ratio"]
+        table("The review page", ["measure", *columns, *(f"server's CPU: {each}" for each in columns)], [])
+        missed = []
+        for name, walls, cpu in measure(opened, [home / str(size) for size in sizes]):
+            cells = [f"{few:.0f} | {many:.0f} | {many / few:.2f}" for few, many in (walls, cpu)]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+            if not meets_its_aim(name, *walls):
+                missed.append(name)
+    if missed:
         raise SystemExit(f"the aim was missed for: {'; '.join(missed)}")
