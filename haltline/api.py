@@ -642,6 +642,14 @@ def conversation(unit: str, plan: Source, start: int | None, end: int | None) ->
         return conversation(reader, unit, start, end)
 
 
+def prepare_for_review(plan: str | None) -> None:
+    """A process that will show many tickets does here what would slow down each of them, or its first decision."""
+    from haltline.commands.deciding import handing  # noqa: F401
+    from haltline.commands.queries.reading import renew_index
+
+    renew_index(_root(may_begin=False), plan)
+
+
 def glance(plan: Source, unit: str | None, *, or_first: bool, without: Collection[str], with_case: bool) -> Glance:
     """With `or_first`, the first ticket stands in for a unit that has none. Those in `without` are passed over."""
     from haltline.commands.queries.cases import glance

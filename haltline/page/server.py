@@ -12,6 +12,7 @@ import webbrowser
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from haltline import api
 from haltline.page import changes, deciding, documents, plan, results, screens
 from haltline.page.guard import add_headers, guard
 from haltline.page.site import SITE, Site, shown
@@ -39,6 +40,7 @@ def serve(site: Site, port: int, *, opens: bool) -> int:
 
 
 async def _serve(site: Site, port: int, *, opens: bool) -> int:
+    api.prepare_for_review(site.plan)
     await site.glance()  # A plan that cannot be shown is an error of the command.
     try:
         listener = socket.create_server(("127.0.0.1", port))

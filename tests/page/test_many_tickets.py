@@ -15,7 +15,6 @@ from project import Project, further, question
 
 import haltline
 from haltline import api
-from haltline.commands.queries.reading import renew_index
 from haltline.planner.inputs import data_files
 from haltline.runs.index import file as index_file
 from haltline.runs.index import paged
@@ -146,7 +145,7 @@ def test_a_long_lived_reader_builds_the_index_and_hashes_the_rows_only_once(proj
         os.utime(name, (1, 1))  # as if they had been copied here
     with ledger.for_reading(project.root) as before:
         end = before.end
-    renew_index(project.root, None)
+    api.prepare_for_review(None)
     glance()
     with ledger.for_reading(project.root) as after, monkeypatch.context() as watching:
         watching.delattr(IndexFile, "private")
@@ -155,13 +154,13 @@ def test_a_long_lived_reader_builds_the_index_and_hashes_the_rows_only_once(proj
 
 
 def test_the_index_is_left_alone_where_nothing_has_run_or_another_command_writes(project):
-    renew_index(project.root, None)
+    api.prepare_for_review(None)
     assert not (project.root / ".haltline").exists()
     run_over(project, {"a": "prose"})
     (index,) = (project.root / ".haltline").glob("index-*.db")
     index.unlink()
     with ledger.for_writing(project.root):
-        renew_index(project.root, None)
+        api.prepare_for_review(None)
     assert glance().tickets == 1 and not index.exists()
 
 
