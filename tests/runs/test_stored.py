@@ -26,14 +26,20 @@ STORED = REPOSITORY / "tests/stored"
 CORRECTED = {"format-1": {"gone": {"state": "skipped", "reason": "it left the plan, which closed its halt"}}}
 
 # A format's ledger is stored when the format is released. Until then, what it adds is listed here.
-RELEASED_FORMAT = 2
-UNRELEASED_EVENTS = {"blamed", "owed", "mended", "told", "batch_refused", "restated", "referred", "compared"}
+RELEASED_FORMAT = 3
+UNRELEASED_EVENTS = set()
 
 # The tag of each request that a workspace still needs, apart from those of its halted units.
-STILL_TO_SEND = {"format-1": ["paused"], "format-2": ["batched", "killed-agent", "paused"]}
+STILL_TO_SEND = {"format-1": ["paused"]} | dict.fromkeys(
+    ["format-2", "format-3"], ("batched", "killed-agent", "paused")
+)
 # What only a person can end.
 UNSETTLED = {"halted": "halted", "held": "held", "skipped": "skipped"}
-LEFT = {"format-1": UNSETTLED, "format-2": UNSETTLED | {"row:47": "halted", "stage:47": "pending"}}
+LEFT = {
+    "format-1": UNSETTLED,
+    "format-2": UNSETTLED | {"row:47": "halted", "stage:47": "pending"},
+    "format-3": UNSETTLED,
+}
 
 
 @pytest.fixture(params=range(1, RELEASED_FORMAT + 1))
@@ -137,6 +143,15 @@ def test_its_rows_are_exported(project, stored, has_its_plan):
     }
 
 
+def test_routes_audits_and_blame_are_read_back(project):
+    project.restore("format-3")
+    ways = {unit: haltline.inspect(unit).decisions[-1].route.way for unit in ("row:1", "row:2", "row:7", "skipped")}
+    assert ways == {"row:1": "file", "row:2": "terminal", "row:7": "page", "skipped": "script"}
+    assert "from the shell of Claude Code" in " ".join(project.cli("log", "revised").split())
+    assert [(audit["checked"], audit["correct"]) for audit in project.json("stats")["audits"]] == [(3, 2)]
+    assert "part:b" in haltline.inspect("suite").diagnosis
+
+
 def test_an_agents_conversation_and_the_quotes_are_read_back(project):
     project.restore("format-2")
     messages = project.json("inspect", "agent", "--request")["messages"]
@@ -152,12 +167,12 @@ def test_nothing_is_stale_until_its_task_changes(project, stored):
     assert [unit.id for unit in haltline.status().units if unit.stale] == []
     project.write("plan.yaml", project.read("plan.yaml").replace("<<row>>", "<<row>> Be brief."))
     rows = [unit for unit in haltline.status().units if unit.id.startswith("row:") and unit.state == "done"]
-    assert rows and all(unit.stale for unit in rows)
+    assert rows and all(unit.stale != (unit.via == "human") for unit in rows)  # A person's result lasts.
 
 
 def test_its_halts_still_bind(project, lab, resumable):
     haltline.run()
-    assert sorted(seen.tag for seen in lab.seen()) == STILL_TO_SEND[resumable.name]
+    assert sorted(seen.tag for seen in lab.seen()) == list(STILL_TO_SEND[resumable.name])
     assert unfinished(project) == LEFT[resumable.name] | {"lost": "halted"}
     assert [unit.id for unit in haltline.status().units if unit.stale] == []
 
