@@ -108,6 +108,7 @@ def test_each_kind_of_ticket_is_settled_and_the_route_is_on_record(project, lab)
     assert page.post(skip) == {"said": "Skip bad: skipped"} and page.post(skip)["moved"]
     (decision,) = haltline.inspect("bad").decisions
     assert (decision.note, len(lab.seen()), page.stop()) == ("not needed", sent, 0)
+    assert decision.route.way == "page"
 
 
 def test_nothing_is_spent_before_its_cost_was_shown(project, lab):
