@@ -782,7 +782,6 @@ async def aadvance(
     inputs: Inputs = None,
     only: Sequence[str] = (),
     redo: Sequence[str] = (),
-    seen: Seen = None,
     commit: bool = False,
     on_event: Listener = None,
     on_unit: UnitSink = None,
@@ -795,7 +794,7 @@ async def aadvance(
     checked = _plan(plan, workspace, inputs, may_begin=options["redo_stale"])
     commit = commit or options.get("squash", False)
     async with open_to_decisions(checked, on_event, sends=True, commit=commit, checks_all=True) as engine:
-        found = await run_plan(engine, Options(only=_several(only), redo=_several(redo), seen=_plain(seen), **options))
+        found = await run_plan(engine, Options(only=_several(only), redo=_several(redo), **options))
         _list_units(reader_of(engine), on_unit)
         return found
 

@@ -2,7 +2,7 @@
 
 from haltline.briefs.expand import Unit
 from haltline.commands.approve import settled
-from haltline.commands.consent import Confirm, require_consent
+from haltline.commands.consent import Confirm, person, require_consent, route
 from haltline.commands.pricing import Pricing
 from haltline.commands.run import IN_A_BATCH, Options, run_plan
 from haltline.commands.select import Selection, choose
@@ -16,7 +16,7 @@ from haltline.protocol.results import Settled
 
 
 async def go_again(engine: Engine, selection: Selection, resend: bool, confirm: Confirm) -> Settled:
-    state, mode = engine.recorder.state, Mode(resend=resend)
+    state, mode = engine.recorder.state, Mode(resend=resend, asked_by=(person(), route()))
 
     def objection(unit: Unit) -> str | None:
         history = state.of(unit.id)

@@ -10,9 +10,10 @@ from msgspec import structs
 
 from haltline.briefs.expand import Unit
 from haltline.commands import agent_limits
-from haltline.commands.consent import Confirm, person, proposal_for, require_consent, route
+from haltline.commands.consent import Confirm, person, require_consent, route
+from haltline.commands.pricing import Pricing
 from haltline.commands.queries.query import PlanReader
-from haltline.commands.select import Seen, Selection, choose, matcher, named_units, why_moved_on
+from haltline.commands.select import Selection, choose, matcher, named_units
 from haltline.planner.engine.landing.commits import commit_what_is_left
 from haltline.planner.engine.loop import drive
 from haltline.planner.engine.parts import Engine
@@ -49,7 +50,6 @@ class Options:
     confirm: Confirm = False
     detach: bool = False
     squash: bool = False
-    seen: Seen = None  # of the units that `only` names
 
 
 async def run_plan(engine: Engine, options: Options) -> PlanSummary:
@@ -62,8 +62,6 @@ async def run_plan(engine: Engine, options: Options) -> PlanSummary:
             "Collect it with: haltline resume, or end it with: haltline cancel"
         )
     selects = _selector(engine.catalog, options.only)
-    if options.seen is not None:
-        selects = _as_they_were_seen(engine, options)
     redone = {unit.id: unit for pattern in options.redo for unit in _to_redo(engine.catalog, pattern)}
     if options.fresh:
         _ask_before_starting_over(engine, options.confirm)
@@ -175,16 +173,6 @@ def _selector(catalog: Catalog, only: Sequence[str]) -> Selects:
     return selects
 
 
-def _as_they_were_seen(engine: Engine, options: Options) -> Selects:
-    """A unit that has moved on is left out, so the same decision made twice sends nothing twice."""
-    if not options.only:
-        raise Refused("seen goes only with the ids of the units that it is about")
-    selection = Selection(None, ids=options.only)
-    chosen = choose(engine.catalog, selection, lambda unit: why_moved_on(engine.inputs, unit, options.seen))
-    engine.control.notes += chosen.left_out
-    return {unit.id for unit in chosen.units}.__contains__
-
-
 def _to_redo(catalog: Catalog, pattern: str) -> list[Unit]:
     def objection(unit: Unit) -> str | None:
         state = catalog.state.of(unit.id).state
@@ -207,7 +195,7 @@ def _ask_before_starting_over(engine: Engine, confirm: Confirm) -> None:
             if each.facts.request.model
         )
         action = "Start over, and replace results that a person gave or confirmed"
-        require_consent(confirm, proposal_for(engine, action, [unit.id for unit in units], steps))
+        require_consent(confirm, Pricing(engine.inputs).proposal(action, [unit.id for unit in units], steps))
 
 
 def _ask_before_redoing(engine: Engine, options: Options, selects: Selects, named: dict[str, Unit]) -> None:
@@ -227,7 +215,7 @@ def _ask_before_redoing(engine: Engine, options: Options, selects: Selects, name
         return
     each_inputs = map(engine.inputs.of, units)
     steps = ((each, Send("plan", each.facts.request)) for each in each_inputs if each.facts.request.model)
-    proposal = proposal_for(engine, "Redo work that is done", [unit.id for unit in units], steps)
+    proposal = Pricing(engine.inputs).proposal("Redo work that is done", [unit.id for unit in units], steps)
     if unsure:
         notes.append(f"{unsure:,} of them are redone only if what they need turns out different.")
     notes.append("To finish the plan and leave done units alone: haltline resume")
@@ -256,7 +244,9 @@ def _consents_to_rework(engine: Engine, confirm: Confirm, check: str, attempts: 
     engine.recorder.commit()  # The answer may be long in coming.
     engine.control.emit(Event("asking"))
     try:
-        require_consent(confirm, proposal_for(engine, f"Rework all that {check} needs", list(attempts), steps))
+        require_consent(
+            confirm, Pricing(engine.inputs).proposal(f"Rework all that {check} needs", list(attempts), steps)
+        )
     except Refused:
         how = "resume(confirm=True)" if confirm is False else "haltline resume --yes"
         units = many(len(attempts), "unit")

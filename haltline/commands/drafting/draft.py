@@ -13,10 +13,11 @@ from haltline.briefs.drafts.layout import plan_text
 from haltline.briefs.load import load
 from haltline.briefs.plan import Plan
 from haltline.briefs.source import plain
-from haltline.commands.consent import TOOLS_NOTE, Confirm, person, require_consent, route, worst_cost
+from haltline.commands.consent import Confirm, person, require_consent, route
 from haltline.commands.drafting import lending
 from haltline.commands.drafting.advice import draft_command, redo_command
 from haltline.commands.drafting.rules import sound_plan_text, with_its_rules
+from haltline.commands.pricing import TOOLS_NOTE, Pricing
 from haltline.commands.queries.check import check
 from haltline.commands.run import conclude
 from haltline.planner.engine.loop import drive
@@ -126,7 +127,7 @@ async def _ask(engine: Engine, asked: DraftRequest, confirm: Confirm, mode: Mode
     if isinstance(step, Send):
         await require_workers(engine.plan, engine.sender, [asked.model])
         notes = [f"The model may read this workspace, in up to {unit.brief.keys.max_turns} turns. {TOOLS_NOTE}"]
-        cost = worst_cost(engine, inputs, step)
+        cost = Pricing(engine.inputs).worst_cost(inputs, step)
         require_consent(confirm, Proposal(f"Ask {asked.model} for a plan", [UNIT], 1, cost, notes))
     elif history.state == "done":
         engine.control.notes.append("This draft was on record, so nothing was sent.")

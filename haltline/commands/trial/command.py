@@ -7,7 +7,8 @@ from itertools import product
 
 from haltline.briefs.expand import Unit
 from haltline.commands.approve import usable_model, why_unsendable
-from haltline.commands.consent import TOOLS_NOTE, Confirm, approval, require_consent, worst_cost
+from haltline.commands.consent import Confirm, approval, require_consent
+from haltline.commands.pricing import TOOLS_NOTE, Pricing
 from haltline.commands.select import Selection, choose
 from haltline.commands.trial import comparison, conclusion, scores
 from haltline.commands.trial.sample import Sample, draw
@@ -119,12 +120,12 @@ def _arms(models: Sequence[str], limits: Sequence[int]) -> Arms:
 
 
 def _proposal(engine: Engine, sample: Sample, arms: Arms, repeat: int) -> Proposal:
-    costs = []
+    pricing, costs = Pricing(engine.inputs), []
     for unit in sample.units:
         inputs = engine.inputs.of(unit)
         for arm in arms.values():
             step = Send("trial", with_overrides(inputs.facts.request, arm.model, arm.max_tokens))
-            costs += [worst_cost(engine, inputs, step)] * repeat
+            costs += [pricing.worst_cost(inputs, step)] * repeat
     notes = ["Nothing is applied and verify does not run, so this measures the replies alone.", *sample.notes]
     if sample.units[0].brief.has_tools:
         notes.append(TOOLS_NOTE)
