@@ -187,7 +187,7 @@ class Pipeline:
 
 
 def _may_pass(wanted: Wanted, standing: Standing) -> bool:
-    if wanted.by_person and not (standing.state == "done" and standing.rests_on is None):
+    if wanted.by_person and standing.via != "human":
         return False
     match wanted.state:
         case None:
