@@ -1,6 +1,7 @@
 """The frame of the review page and a halt's evidence, in a real browser."""
 
 import signal
+from urllib.request import ProxyHandler, build_opener
 
 from browsing import EVIL, serve
 from lab import Says, gives
@@ -8,6 +9,17 @@ from playwright.sync_api import expect
 from project import KEY, rows
 
 import haltline
+
+
+def test_a_stale_result_is_not_counted_as_done(project, lab):
+    lab.on("row", gives({}))
+    project.plan(rows(["a", "b"]))
+    haltline.run()
+    project.plan(rows(["a", "b"], task="Another task for {{ item }} <<row>>"))
+    _, address = serve(project)
+    with build_opener(ProxyHandler({})).open(f"{address}glance") as answer:
+        counts = answer.read().decode()
+    assert "2 stale" in counts and "2 done" not in counts
 
 
 def test_a_halt_is_shown_as_text_with_its_fault_marked(project, lab, tabs):
