@@ -102,6 +102,13 @@ def adds_with_a_test(name, formula, of_100):
     return runs(f"cat > shop.py <<END\n{code}END\ncat > test_shop.py <<END\n{test}END")
 
 
+def cut_for_the_third_review(seen):
+    """The last two rows are sent at once, so their order says nothing."""
+    if "Bright and cheap" in seen.text and seen.body["max_tokens"] == 200:
+        return Says('{"summary": "The reviewer says that the lamp is', end="cut", usage=(190, 200))
+    return mood("good")
+
+
 def mood(result):
     return says("Read the review.", result=result, usage=(190, 14))
 
@@ -150,11 +157,7 @@ REPLIES = {
         APPROVAL,
     ],
     # Three requests are doctor's, three the trial's, and the rest the run's.
-    "guide/6-a-large-run.md": [
-        *[mood("good")] * 8,
-        Says('{"summary": "The reviewer says that the lamp is', end="cut", usage=(190, 200)),
-        mood("good"),
-    ],
+    "guide/6-a-large-run.md": [*[mood("good")] * 7, cut_for_the_third_review],
     "drafts.md": [says("One brief adds the tax.", result={"briefs": [TAX_BRIEF]}, usage=(1830, 112))],
     "review.md": [order(number="A-17"), order(number="B-2")],
     "cross-checks.md": [

@@ -15,7 +15,7 @@ from haltline.protocol.redact import visible
 from haltline.protocol.reports import Overview, RowState
 from haltline.protocol.results import UnitDetail
 from haltline.protocol.routes import who
-from haltline.protocol.suggested import with_branch
+from haltline.protocol.suggested import chosen_branch, with_branch
 from haltline.protocol.wording import many
 from haltline.views import charts, export, measures, text
 from haltline.views.result_tables import Look
@@ -50,6 +50,7 @@ def _environment() -> jinja2.Environment:
     more = (many, measures.share, measures.audit_notes, export.as_json, batches_out)
     environment.filters |= {each.__name__: each for each in (*helpers, *more)}
     environment.filters |= {"with_branch": with_branch, "grouped": "{:,}".format, "quoted": quote_plus, "who": who}
+    environment.globals["branch"] = chosen_branch.get
     return environment
 
 
