@@ -309,8 +309,9 @@ def _command(value: Any) -> Any:
 
 
 def _flag_or_rule(value: Any) -> bool | str:
-    if not isinstance(value, bool | str):
-        raise ValueError("must be true, false, or one expression such as result.total > 1000")
+    is_meant_as_a_flag = isinstance(value, str) and value.strip().lower() in ("yes", "no", "on", "off")
+    if is_meant_as_a_flag or not isinstance(value, bool | str):
+        raise ValueError("must be true or false, or one expression such as result.total > 1000")
     return value
 
 
