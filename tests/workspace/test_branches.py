@@ -336,7 +336,7 @@ def test_every_suggested_command_carries_the_branch(project, lab):
 
 
 def test_the_flag_is_known_for_every_command_that_has_a_record():
-    for name in typer.main.get_command(app).commands.keys() - {"demo", "init", "schema", "worker"}:
+    for name in typer.main.get_command(app).commands.keys() - {"demo", "init", "schema", "skill", "worker"}:
         assert with_branch(with_branch(f"See: haltline {name}.", "x"), "y") == f"See: haltline {name} --branch x."
 
 
