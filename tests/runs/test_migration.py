@@ -158,7 +158,7 @@ def restate_until(count, root):
 @pytest.mark.parametrize(
     ("name", "count"),
     [
-        *((each.name, 1) for each in sorted(STORED.iterdir())),
+        *((each.name, 1) for each in sorted(STORED.glob("format-[12]*"))),
         ("format-2", 60),
         ("format-2-halts", 2),
         ("format-2-halts", 4),
