@@ -91,6 +91,7 @@ def test_the_manuals_trials(project, weights, name, shorter):
     assert [row["attempts"] for row in json.loads(child.communicate(timeout=900)[0])["rows"]] == [1, 1]
 
 
+@pytest.mark.further
 def test_the_invoices_example(project, weights):
     shutil.copytree(REPOSITORY / "examples/invoices", project.root, dirs_exist_ok=True)
     child = project.start("run", env={**os.environ, **HUB})

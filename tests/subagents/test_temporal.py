@@ -132,7 +132,7 @@ def test_bad_replies_cost_one_request_and_leave_nothing_raw_in_the_history(fleet
     assert KEY.encode() not in history and b"someone@" not in history
 
 
-@pytest.mark.parametrize("names", [("one", "two"), ("one",)])
+@pytest.mark.parametrize("names", [("one", "two"), pytest.param(("one",), marks=pytest.mark.further)])
 def test_a_killed_worker_is_an_interruption_and_nothing_is_sent_again(fleet, project, lab, names):
     workers = fleet.workers(*names)
     fleet.plan(question("a"))

@@ -87,7 +87,7 @@ def test_a_step_ends_when_its_time_is_up_and_a_filter_reads_only_its_own_rows(pr
     haltline.run()
     ticks = iter(range(10_000))
     clock = SimpleNamespace(monotonic=lambda: next(ticks) * table.STEP_SECONDS / 4.5)  # A step has time for five rows.
-    for module in (api, table):
+    for module in (api.reviewing, table):
         monkeypatch.setattr(module, "time", clock)
     assert [(len(found), steps) for found, steps in map(all_found, [Wanted(text="bad"), Wanted(state="halted")])] == [
         (1, 6),
