@@ -59,7 +59,7 @@ def main(folder):
     words = [*HALTLINE, "review", "--web", "--no-open"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, **place) as server, chromium() as browser:
         try:
-            tab = Tabs(browser).open(f"{server.stdout.readline().strip()}?unit={SHOWN}", width=1400, height=900)
+            tab = Tabs(browser).open(f"{server.stdout.readline().strip()}?unit={SHOWN}", width=1400, height=745)
             tab.wait_for_selector("rect.quote")
             tab.wait_for_load_state("networkidle")
             tab.screenshot(path=REPOSITORY / "docs/review-page.png")
