@@ -1,5 +1,6 @@
 """The screen for a change to code, through a real server and ledger, and in a real browser."""
 
+import re
 import threading
 
 import pytest
@@ -68,7 +69,7 @@ def test_a_change_is_read_noted_and_revised(project, lab, tabs):
 
     for left in ("2,100", "100"):
         expect(tab.locator("[data-unread]")).to_contain_text("Not all is shown: 1 file")
-        large.get_by_role("button", name=f"{left} more changed lines not shown").click()
+        large.get_by_role("button", name=re.compile(f"^{left} more changed lines not shown")).click()
     expect(tab.locator("[data-unread], [data-more]")).to_have_count(0)
     assert large.locator(".code").all_text_contents() == long.splitlines()
 

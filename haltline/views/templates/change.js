@@ -1,8 +1,6 @@
 // This script moves through a change, loads the rows that were left out, and takes notes on lines.
 {
   const STOPS = ".line, .gap button";
-  const worked = new Map(); // each change that has a note or a choice in it, so that a look elsewhere loses neither
-  const screenKey = () => JSON.stringify([byId("ticket")?.dataset.unit, byId("ticket")?.dataset.seen]);
   const listed = file => file.closest(".work").querySelector(`nav [href="#${file.id}"]`);
   const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
@@ -117,17 +115,11 @@
 
   document.addEventListener("shown", ({ target }) => {
     const change = target.querySelector("#ticket .change");
-    if (!change) return;
-    if (worked.has(screenKey())) change.replaceWith(worked.get(screenKey()));
-    else prepare(change);
-    countNotes();
+    if (change) prepare(change);
   });
 
-  document.addEventListener("input", ({ target }) => {
-    if (!target.closest(".change")) return;
-    worked.set(screenKey(), target.closest(".change"));
-    countNotes();
-  });
+  document.addEventListener("restored", countNotes);
+  document.addEventListener("input", ({ target }) => { if (target.closest(".change")) countNotes(); });
 
   document.addEventListener("focusin", ({ target }) => {
     const file = target.closest(".work .file");

@@ -120,6 +120,7 @@ async function decide(ticket, choice) {
   }
   if (answer?.said) {
     say(answer.said);
+    document.dispatchEvent(new CustomEvent("decided", { detail: unit }));
     if (ticket.isConnected) await go(then);
   } else if (answer?.refused) {
     if (ticket.isConnected) showRefusal(ticket, answer);
