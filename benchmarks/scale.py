@@ -111,6 +111,7 @@ class Measures:
         if plans:
             self.questions(small, plans[-1])
             self.listings(plans[-1])
+            self.report(plans[-1])
             self.idle_resume(small, plans[-1])
             self.decisions(small, plans[-1])
         # A plan at the limit is refused when it gains a row.
@@ -181,6 +182,14 @@ class Measures:
                 printed = size_of(plan.output) / 1e6
                 show(measure, f"{measured.wall:.1f} s, {measured.megabytes:.0f} MB, for {printed:,.0f} MB of output")
                 show(f"CPU of {measure}, over that of the run", f"{measured.cpu / plan.ran.cpu:.3f}")
+
+    def report(self, plan):
+        measure = f"report at {plan.units:,}"
+        with self.apart(measure):
+            measured = plan.command("report", says="report.html")
+            written = size_of(plan.folder / "report.html") / 1e6
+            show(measure, f"{measured.wall:.1f} s, {measured.megabytes:.0f} MB, for a file of {written:.1f} MB")
+            show(f"CPU of {measure}, over that of the run", f"{measured.cpu / plan.ran.cpu:.3f}")
 
     def idle_resume(self, small, large):
         def resume(plan, _=None):
