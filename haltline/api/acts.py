@@ -61,12 +61,23 @@ async def arun(
 
     With `detach` it does not wait for batches, and `batches` in the status says how many are still out.
     """
-    units: list[results.Unit] = []
-    options: dict[str, Any] = {"only": only, "limit": limit, "redo": redo, "fresh": fresh, "detach": detach}
-    options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirm, "inputs": inputs}
-    options["squash"] = squash
-    found = await aadvance(plan, workspace, redo_stale=True, on_event=on_event, on_unit=units.append, **options)
-    return msgspec.structs.replace(found.status, units=units)
+    return await _advance_and_list(
+        plan,
+        workspace,
+        redo_stale=True,
+        inputs=inputs,
+        only=only,
+        limit=limit,
+        redo=redo,
+        fresh=fresh,
+        resend=resend,
+        keep_going=keep_going,
+        detach=detach,
+        commit=commit,
+        squash=squash,
+        confirm=confirm,
+        on_event=on_event,
+    )
 
 
 @takes_branch
@@ -88,11 +99,27 @@ async def aresume(
     on_event: Listener = None,
 ) -> Status:
     """A resume finishes what is not done, as far as the stop rule allows. Done units are not paid for again."""
+    return await _advance_and_list(
+        plan,
+        workspace,
+        redo_stale=False,
+        inputs=inputs,
+        only=only,
+        limit=limit,
+        redo=redo,
+        resend=resend,
+        keep_going=keep_going,
+        detach=detach,
+        commit=commit,
+        squash=squash,
+        confirm=confirm,
+        on_event=on_event,
+    )
+
+
+async def _advance_and_list(plan: Source, workspace: Location, **options: Any) -> Status:
     units: list[results.Unit] = []
-    options: dict[str, Any] = {"only": only, "limit": limit, "redo": redo, "detach": detach}
-    options |= {"resend": resend, "keep_going": keep_going, "commit": commit, "confirm": confirm, "inputs": inputs}
-    options["squash"] = squash
-    found = await aadvance(plan, workspace, redo_stale=False, on_event=on_event, on_unit=units.append, **options)
+    found = await aadvance(plan, workspace, on_unit=units.append, **options)
     return msgspec.structs.replace(found.status, units=units)
 
 

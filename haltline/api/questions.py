@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any, Literal, overload
 
 import msgspec
 
@@ -16,9 +16,6 @@ from haltline.protocol.errors import Refused
 from haltline.protocol.logs import Log
 from haltline.protocol.results import Status
 from haltline.protocol.suggested import takes_branch, with_branch
-
-if TYPE_CHECKING:
-    pass
 
 
 @takes_branch
