@@ -1,5 +1,6 @@
 """What a person has typed into a ticket stays until it is decided, in a real browser."""
 
+import pytest
 from browsing import serve
 from lab import gives, writes
 from playwright.sync_api import expect
@@ -7,6 +8,7 @@ from project import brief, rows
 
 import haltline
 
+FIRST, SECOND = "row:a", "row:b"
 SCHEMA = {
     "type": "object",
     "properties": {"name": {"type": "string"}, "count": {"type": "integer"}},
@@ -37,56 +39,53 @@ def asks_before_a_reload(tab):
     return asked == ["beforeunload"]
 
 
-def held_rows(project, lab):
+def field(tab, label):
+    return tab.locator("#values").get_by_label(label, exact=True)
+
+
+@pytest.fixture
+def tab(project, lab, tabs):
+    """Three rows are held, and the name in the first has been changed but not saved."""
     project.plan(rows(list("abc"), output_schema=SCHEMA, approve=True, canary=0), on_halt="continue")
     lab.on("row", gives({"name": "Lamp", "count": 1}))
     haltline.run()
-    return list(project.states())
+    opened = tabs.open(f"{serve(project)[1]}?unit={FIRST}")
+    field(opened, "name").fill("Bulb")
+    return opened
 
 
-def test_a_correction_and_a_note_stay_with_their_own_ticket(project, lab, tabs):
-    first, second, _ = held_rows(project, lab)
-    tab = tabs.open(f"{serve(project)[1]}?unit={first}")
-    name, count = (tab.locator("#values").get_by_label(each, exact=True) for each in ("name", "count"))
+def test_a_correction_and_a_note_stay_with_their_own_ticket(tab):
+    name, count = field(tab, "name"), field(tab, "count")
     note = tab.locator("[name=note]")
-    name.fill("Bulb")
     note.fill("See the second page.")
 
-    show(tab, second)
+    show(tab, SECOND)
     assert (name.input_value(), note.input_value()) == ("Lamp", "")
     assert asks_before_a_reload(tab)
 
-    show(tab, first)
+    show(tab, FIRST)
     assert (name.input_value(), note.input_value()) == ("Bulb", "See the second page.")
     count.fill("2")
     tab.keyboard.press("Enter")
-    expect(tab.locator("h1")).to_have_text(second)
-    assert haltline.inspect(first).result == {"name": "Bulb", "count": 2}
+    expect(tab.locator("h1")).to_have_text(SECOND)
+    assert haltline.inspect(FIRST).result == {"name": "Bulb", "count": 2}
     assert not asks_before_a_reload(tab)
 
 
-def test_a_restored_correction_can_be_undone(project, lab, tabs):
-    first, second, _ = held_rows(project, lab)
-    tab = tabs.open(f"{serve(project)[1]}?unit={first}")
-    name = tab.locator("#values").get_by_label("name", exact=True)
-    name.fill("Bulb")
-    show(tab, second)
-    show(tab, first)
+def test_a_restored_correction_can_be_undone(tab):
+    show(tab, SECOND)
+    show(tab, FIRST)
     tab.get_by_role("button", name="Undo changes").click()
-    expect(name).to_have_value("Lamp")
+    expect(field(tab, "name")).to_have_value("Lamp")
     assert not asks_before_a_reload(tab)
 
 
-def test_what_was_typed_about_one_attempt_is_not_shown_with_the_next(project, lab, tabs):
-    first, second, _ = held_rows(project, lab)
-    tab = tabs.open(f"{serve(project)[1]}?unit={first}")
-    name = tab.locator("#values").get_by_label("name", exact=True)
-    name.fill("Bulb")
-    show(tab, second)
+def test_what_was_typed_about_one_attempt_is_not_shown_with_the_next(project, lab, tab):
+    show(tab, SECOND)
     lab.on("row", gives({"name": "Desk", "count": 1}))
-    project.cli("revise", first, "--note", "Look again.", "--yes")
-    show(tab, first)
-    expect(name).to_have_value("Desk")
+    project.cli("revise", FIRST, "--note", "Look again.", "--yes")
+    show(tab, FIRST)
+    expect(field(tab, "name")).to_have_value("Desk")
     assert not asks_before_a_reload(tab)
 
 

@@ -30,9 +30,11 @@ RELEASED_FORMAT = 3
 UNRELEASED_EVENTS = set()
 
 # The tag of each request that a workspace still needs, apart from those of its halted units.
-STILL_TO_SEND = {"format-1": ["paused"]} | dict.fromkeys(
-    ["format-2", "format-3"], ("batched", "killed-agent", "paused")
-)
+STILL_TO_SEND = {
+    "format-1": ["paused"],
+    "format-2": ["batched", "killed-agent", "paused"],
+    "format-3": ["batched", "killed-agent", "paused"],
+}
 # What only a person can end.
 UNSETTLED = {"halted": "halted", "held": "held", "skipped": "skipped"}
 LEFT = {
@@ -172,7 +174,7 @@ def test_nothing_is_stale_until_its_task_changes(project, stored):
 
 def test_its_halts_still_bind(project, lab, resumable):
     haltline.run()
-    assert sorted(seen.tag for seen in lab.seen()) == list(STILL_TO_SEND[resumable.name])
+    assert sorted(seen.tag for seen in lab.seen()) == STILL_TO_SEND[resumable.name]
     assert unfinished(project) == LEFT[resumable.name] | {"lost": "halted"}
     assert [unit.id for unit in haltline.status().units if unit.stale] == []
 
